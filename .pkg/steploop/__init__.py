@@ -1,0 +1,1 @@
+"""A small graph runtime, and an experiment agent whose token cost per step stays flat."""

@@ -1,0 +1,1 @@
+"""Agents: graphs built from the runtime and the tools."""

@@ -1,0 +1,164 @@
+"""Chat messages, and the reducer that keeps a list of them."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, field, fields
+from typing import Annotated, Any, ClassVar, Literal, TypedDict
+
+REMOVE_ALL_MESSAGES = "__remove_all__"
+
+
+@dataclass
+class BaseMessage:
+    """One turn of a conversation. `content` is text, or a list of content blocks."""
+
+    type: ClassVar[str]
+    content: Any = ""
+    _: KW_ONLY
+    id: str | None = None
+    name: str | None = None
+    additional_kwargs: dict[str, Any] = field(default_factory=dict)
+    response_metadata: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def text(self) -> str:
+        """The content without its images and other blocks."""
+        if isinstance(self.content, str):
+            return self.content
+        return "".join(b if isinstance(b, str) else b.get("text", "") for b in self.content or ())
+
+    def pretty_print(self) -> None:
+        calls = [f"{call['name']}({call['args']})" for call in getattr(self, "tool_calls", ())]
+        print(f"--- {self.type} ---", *filter(None, [self.text, *calls]), sep="\n")
+
+
+@dataclass
+class HumanMessage(BaseMessage):
+    type = "human"
+
+
+@dataclass
+class SystemMessage(BaseMessage):
+    type = "system"
+
+
+@dataclass(kw_only=True)
+class AIMessage(BaseMessage):
+    """A model's reply.
+
+    A tool call is `{"name", "args", "id"}`. One that cannot be run goes to `invalid_tool_calls`,
+    with its raw text as `args` and an `error`.
+    """
+
+    type = "ai"
+    tool_calls: list[dict[str, Any]] = field(default_factory=list)
+    invalid_tool_calls: list[dict[str, Any]] = field(default_factory=list)
+    usage_metadata: dict[str, Any] | None = None
+
+
+@dataclass(kw_only=True)
+class ToolMessage(BaseMessage):
+    """The result of the tool call with the id `tool_call_id`."""
+
+    type = "tool"
+    tool_call_id: str
+    status: Literal["success", "error"] = "success"
+    artifact: Any = None
+
+
+@dataclass
+class RemoveMessage(BaseMessage):
+    """Tells `add_messages` to delete the message with this `id`."""
+
+    type = "remove"
+
+
+MESSAGE_TYPES: dict[str, type[BaseMessage]] = {
+    kind.type: kind for kind in (HumanMessage, SystemMessage, AIMessage, ToolMessage, RemoveMessage)
+}
+_ROLES = {"user": "human", "assistant": "ai", "developer": "system"}
+
+
+def to_message(value: Any) -> BaseMessage:
+    """Read a message, a string, a `(role, content)` pair or an OpenAI-style dict."""
+    if isinstance(value, BaseMessage):
+        if isinstance(value, AIMessage) and type(value) is not AIMessage:  # a sum of chunks
+            return AIMessage(**{f.name: getattr(value, f.name) for f in fields(AIMessage)})
+        return value
+    if isinstance(value, str):
+        return HumanMessage(value)
+    if isinstance(value, tuple | list) and len(value) == 2:
+        value = {"role": value[0], "content": value[1]}
+    if not isinstance(value, Mapping):
+        raise ValueError(
+            f"Cannot read a {type(value).__name__} as a message. Give a message, a string, "
+            "a (role, content) pair or a dict with 'role' and 'content'."
+        )
+    return _from_mapping(value)
+
+
+def to_messages(value: Any) -> list[BaseMessage]:
+    """Read one message or a list of them, in any form that `to_message` takes."""
+    return [to_message(item) for item in (value if isinstance(value, list) else [value])]
+
+
+def _from_mapping(value: Mapping[str, Any]) -> BaseMessage:
+    role = str(value.get("role", value.get("type")))
+    kind = MESSAGE_TYPES.get(_ROLES.get(role, role))
+    if kind is None:
+        raise ValueError(f"Unknown message role {role!r}. Use user, assistant, system or tool.")
+    if kind is ToolMessage and "tool_call_id" not in value:
+        raise ValueError("A tool message needs the 'tool_call_id' of the call that it answers.")
+    names = {f.name for f in fields(kind)}
+    known = {key: item for key, item in value.items() if key in names and item is not None}
+    if "tool_calls" in known:
+        known["tool_calls"] = [_plain_call(call) for call in known["tool_calls"]]
+    if extra := {key: value[key] for key in value if key not in names | {"role", "type"}}:
+        known["additional_kwargs"] = {**known.get("additional_kwargs", {}), **extra}
+    return kind(**known)
+
+
+def _plain_call(call: dict[str, Any]) -> dict[str, Any]:
+    if "function" not in call:
+        return call
+    import json
+
+    arguments = call["function"].get("arguments") or {}
+    args = json.loads(arguments) if isinstance(arguments, str) else arguments
+    return {"name": call["function"]["name"], "args": args, "id": call.get("id")}
+
+
+def new_message_id() -> str:
+    return os.urandom(16).hex()
+
+
+def add_messages(left: Any, right: Any) -> list[BaseMessage]:
+    """Append `right` to `left`. A known id replaces its message; a RemoveMessage deletes it."""
+    merged = {_identify(message): message for message in to_messages(left)}
+    removed = set()
+    for message in to_messages(right):
+        key = _identify(message)
+        if not isinstance(message, RemoveMessage):
+            merged[key] = message
+            removed.discard(key)
+        elif key == REMOVE_ALL_MESSAGES:
+            merged, removed = {}, set()
+        elif key in merged:
+            removed.add(key)
+        else:
+            raise ValueError(f"Cannot remove message {key!r}: no message has that id.")
+    for key in removed:
+        del merged[key]
+    return list(merged.values())
+
+
+def _identify(message: BaseMessage) -> str:
+    if message.id is None:
+        message.id = new_message_id()
+    return message.id
+
+
+class MessagesState(TypedDict):
+    """A state with one key, `messages`. Subclass it to add more."""
+
+    messages: Annotated[list[BaseMessage], add_messages]
