@@ -1,0 +1,75 @@
+import random
+
+import pytest
+
+from steploop.tools.errors import InputError
+from steploop.tools.text import decode_text, read_text
+
+CHINESE = [
+    "温度,压力,产率\n220,5,85\n",
+    "solvent,yield\n水,3\n",
+    "T (℃),yield\n20,3\n",
+    "T (°C),yield\n20,3\n",
+    "催化剂Y可使最佳温度降低约50℃。\n",
+    "pH值,yield\n7,3\n",
+]
+WESTERN = [
+    "T (°C),yield\n20,3\n",
+    "Größe;Ausbeute\n1;2\n",
+    "reação,yield\n1,2\n",
+    "volume (µL),température\n1,2\n",
+    "it’s 5\xa0°C here\n",
+    "café,naïve\n",
+]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32", "gbk"])
+@pytest.mark.parametrize("text", CHINESE)
+def test_chinese_text_in_every_encoding(text, encoding):
+    assert decode_text(text.encode(encoding)) == text
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "cp1252"])
+@pytest.mark.parametrize("text", WESTERN)
+def test_western_text_is_not_taken_for_chinese(text, encoding):
+    assert decode_text(text.encode(encoding)) == text
+
+
+def test_line_endings_become_newlines():
+    assert decode_text(b"a\r\nb\rc\n") == "a\nb\nc\n"
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"x" * 101, "limit of 100 bytes"),
+        (b"PK\x03\x04...", "Save it as CSV"),
+        (b"\x89PNG\x00\x00\x00\x00\x01", "binary"),
+        (b"\xff\xfea\x00b", "not valid utf-16"),
+    ],
+)
+def test_refusals_name_the_file_and_the_cause(tmp_path, content, message):
+    path = tmp_path / "notes.txt"
+    path.write_bytes(content)
+    with pytest.raises(InputError, match=rf"notes\.txt.*{message}"):
+        read_text(path, max_bytes=100)
+
+
+def test_a_missing_file_and_a_folder(tmp_path):
+    with pytest.raises(InputError, match="no such file"):
+        read_text(tmp_path / "absent")
+    with pytest.raises(InputError, match="cannot be read"):
+        read_text(tmp_path)
+
+
+def test_any_bytes_give_text_or_an_input_error():
+    rng = random.Random(0)
+    decoded = 0
+    for _ in range(2000):
+        try:
+            text = decode_text(rng.randbytes(rng.randrange(12)))
+        except InputError:
+            continue
+        assert "\r" not in text and "\x00" not in text
+        decoded += 1
+    assert decoded > 1000
