@@ -1,0 +1,286 @@
+"""Add, search, list and forget memories. Every call names its user and sees no one else's."""
+
+import hashlib
+import os
+import sqlite3
+import unicodedata
+import warnings
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, TypedDict, Unpack
+
+from .. import retrieval
+from ..errors import InputError
+from . import vectors
+from .database import prepare, transaction
+
+MAX_TEXT = 5_000_000  # characters in one entry
+_BATCH = 64  # passages embedded between two writes
+
+_CONDITIONS = {
+    "type": "e.type = ?",
+    "source": "EXISTS (SELECT 1 FROM sources WHERE entry = e.id AND source = ?)",
+    "since": "e.time >= ?",
+    "until": "e.time < ?",
+}
+_CHUNKS = "chunks c JOIN entries e ON e.id = c.entry"
+
+
+class Filters(TypedDict, total=False):
+    type: str | None
+    source: str | None
+    since: datetime | None
+    until: datetime | None
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A stored text. `time` is when it was last added, and `sources` all that it came from."""
+
+    id: int
+    text: str
+    user: str
+    type: str
+    sources: tuple[str, ...]
+    time: datetime
+
+
+@dataclass(frozen=True)
+class Hit:
+    """A passage of `entry` that matches a query. Scores compare within one search only."""
+
+    text: str
+    score: float
+    entry: Entry
+
+
+class Memory:
+    """Texts ranked by BM25, and by meaning as well when `embeddings` is given."""
+
+    def __init__(
+        self, path: str | os.PathLike[str], embeddings: vectors.Embedder | None = None
+    ) -> None:
+        self.path = Path(path).expanduser().absolute()
+        self.embeddings = embeddings
+        prepare(self.path)
+
+    def add(
+        self,
+        text: str,
+        *,
+        user: str,
+        type: str = "note",
+        source: str = "",
+        time: datetime | None = None,
+    ) -> int:
+        """Store a text and return its id. A duplicate of the same type merges with the first."""
+        return self.add_many([text], user=user, type=type, source=source, time=time)[0]
+
+    def add_many(
+        self,
+        texts: Iterable[str],
+        *,
+        user: str,
+        type: str = "note",
+        source: str = "",
+        time: datetime | None = None,
+    ) -> list[int]:
+        """Store all of the texts or none. They are embedded by the next search that needs them."""
+        if not isinstance(user, str) or not user:
+            raise InputError(f"A memory needs the name of its user, not {user!r}.")
+        checked = [_storable(text) for text in texts]
+        stamp = (time or datetime.now(UTC)).timestamp()
+        with transaction(self.path, write=True) as db:
+            db.execute("INSERT OR IGNORE INTO users (name) VALUES (?)", [user])
+            owner = _owner(db, user)
+            ids = [_insert(db, owner, type, stamp, text) for text in checked]
+            if source:
+                rows = [(entry, source) for entry in ids]
+                db.executemany("INSERT OR IGNORE INTO sources VALUES (?, ?)", rows)
+        return ids
+
+    def search(self, query: str, *, user: str, k: int = 5, **filters: Unpack[Filters]) -> list[Hit]:
+        """The best `k` passages. The query is plain text: no character in it is an operator."""
+        if k < 1 or not query.strip():
+            return []
+        depth = max(4 * k, 50)  # a passage that is middling in both rankings may win overall
+        similar = self._by_meaning(query, user, depth, filters)
+        with transaction(self.path) as db:
+            ranked = _by_keyword(db, query, _owner(db, user), depth, filters)
+            if similar:
+                ranked = retrieval.fuse([chunk for chunk, _ in ranked], similar)
+            return [
+                Hit(text, score, _entry(db, entry, user))
+                for chunk, score in ranked[:k]
+                for text, entry in db.execute("SELECT text, entry FROM chunks WHERE id=?", [chunk])
+            ]
+
+    def entries(
+        self, *, user: str, limit: int | None = None, **filters: Unpack[Filters]
+    ) -> list[Entry]:
+        """The user's entries, newest first."""
+        with transaction(self.path) as db:
+            where, values = _where(_owner(db, user), filters)
+            sql = f"SELECT id FROM entries e WHERE {where} ORDER BY time DESC, id DESC LIMIT ?"
+            rows = db.execute(sql, [*values, -1 if limit is None else limit])
+            return [_entry(db, entry, user) for (entry,) in rows]
+
+    def forget(self, *ids: int, user: str) -> int:
+        """Erase those of the entries that are the user's, and return how many that was."""
+        with transaction(self.path, write=True) as db:
+            owner = _owner(db, user)
+            return sum(_erase(db, owner, entry) for entry in ids if 0 < entry < 2**63)
+
+    def reembed(self) -> None:
+        """Replace every user's vectors with those of the present embedding model."""
+        if self.embeddings is None:
+            raise InputError("There is no embedding model to embed with. Name one.")
+        model = _identify(self.embeddings)  # fails before anything is deleted
+        with transaction(self.path, write=True) as db:
+            db.execute("DELETE FROM vectors")
+            db.execute("DELETE FROM embedder")
+            users = db.execute("SELECT name FROM users").fetchall()
+        for (user,) in users:
+            self._embed_missing(self.embeddings, model, user)
+
+    def _by_meaning(self, query: str, user: str, k: int, filters: Filters) -> list[int]:
+        if self.embeddings is None:
+            return []
+        try:
+            model = _identify(self.embeddings)
+            self._embed_missing(self.embeddings, model, user)
+            target = vectors.pack(
+                self.embeddings.embed_query(retrieval.chunk(query.strip()[:800])[0])
+            )
+        except InputError:
+            raise
+        except Exception as error:  # each embedder has errors of its own
+            warnings.warn(f"Searching by keyword only. Embedding failed: {error}", stacklevel=3)
+            return []
+        with transaction(self.path) as db:
+            vectors.check_model(db, *model)
+            where, values = _where(_owner(db, user), filters)
+            sql = f"SELECT c.id, vector FROM {_CHUNKS} JOIN vectors ON chunk = c.id WHERE {where}"
+            return vectors.nearest(target, db.execute(sql, values), k)
+
+    def _embed_missing(
+        self, embeddings: vectors.Embedder, model: tuple[str, bytes], user: str
+    ) -> None:
+        with transaction(self.path) as db:
+            vectors.check_model(db, *model)
+            missing = db.execute(
+                f"SELECT c.id, c.text FROM {_CHUNKS} WHERE e.user = ? "
+                "AND c.id NOT IN (SELECT chunk FROM vectors)",
+                [_owner(db, user)],
+            ).fetchall()
+        for start in range(0, len(missing), _BATCH):
+            ids, texts = zip(*missing[start : start + _BATCH], strict=True)
+            blobs = [vectors.pack(vector) for vector in embeddings.embed_documents(list(texts))]
+            # No lock was held during that request: the model or the passages may have gone.
+            with transaction(self.path, write=True) as db:
+                vectors.check_model(db, *model)
+                if not db.execute("SELECT 1 FROM embedder").fetchone():
+                    db.execute("INSERT INTO embedder VALUES (?, ?)", model)
+                sql = "INSERT OR IGNORE INTO vectors SELECT id, ? FROM chunks WHERE id = ?"
+                db.executemany(sql, zip(blobs, ids, strict=True))
+
+
+def _identify(embeddings: vectors.Embedder) -> tuple[str, bytes]:
+    name = getattr(embeddings, "model", type(embeddings).__name__)
+    return str(name), vectors.pack(embeddings.embed_query(vectors.PROBE))
+
+
+def _storable(text: str) -> str:
+    if len(text) > MAX_TEXT:
+        raise InputError(f"A memory holds up to {MAX_TEXT:,} characters. Split this text.")
+    if not text.strip():
+        raise InputError("A memory cannot be empty.")
+    return text.strip().encode("utf-8", "replace").decode("utf-8")
+
+
+def _owner(db: sqlite3.Connection, user: str) -> int:
+    """The user's number, or 0, which owns nothing."""
+    row = db.execute("SELECT id FROM users WHERE name = ?", [user]).fetchone()
+    return int(row[0]) if row else 0
+
+
+def _where(owner: int, filters: Filters) -> tuple[str, list[Any]]:
+    if unknown := filters.keys() - _CONDITIONS.keys():
+        raise TypeError(f"Unknown filter {min(unknown)!r}. Use {', '.join(_CONDITIONS)}.")
+    given = {name: value for name, value in filters.items() if value is not None}
+    values = [v.timestamp() if isinstance(v, datetime) else v for v in given.values()]
+    return " AND ".join(["e.user = ?", *(_CONDITIONS[name] for name in given)]), [owner, *values]
+
+
+def _entry(db: sqlite3.Connection, entry: int, user: str) -> Entry:
+    sql = "SELECT text, type, time FROM entries WHERE id = ?"
+    text, kind, stamp = db.execute(sql, [entry]).fetchone()
+    sources = [row[0] for row in db.execute("SELECT source FROM sources WHERE entry = ?", [entry])]
+    return Entry(entry, text, user, kind, tuple(sources), datetime.fromtimestamp(stamp, UTC))
+
+
+def _insert(db: sqlite3.Connection, owner: int, kind: str, stamp: float, text: str) -> int:
+    # Only case, spacing and a last full stop may differ: "200 °C" and "250 °C" are two facts.
+    wording = " ".join(unicodedata.normalize("NFC", text).casefold().split()).rstrip(".!。！")
+    key = [owner, kind, hashlib.sha256(wording.encode("utf-8")).digest()[:16]]
+    sql = "SELECT id FROM entries WHERE user = ? AND type = ? AND digest = ?"
+    if known := db.execute(sql, key).fetchone():
+        db.execute("UPDATE entries SET time = max(time, ?) WHERE id = ?", [stamp, known[0]])
+        return int(known[0])
+    sql = "INSERT INTO entries VALUES (NULL, ?, ?, ?, ?, ?)"
+    entry = db.execute(sql, [*key, stamp, text]).lastrowid or 0
+    for passage in retrieval.chunk(text):
+        chunk = db.execute("INSERT INTO chunks VALUES (NULL, ?, ?)", [entry, passage]).lastrowid
+        terms = retrieval.tokenize(passage)
+        rows = [(owner, term, chunk, count, len(terms)) for term, count in Counter(terms).items()]
+        db.executemany("INSERT INTO postings VALUES (?, ?, ?, ?, ?)", rows)
+        _tally(db, owner, chunks=1, terms=len(terms))
+    return entry
+
+
+def _erase(db: sqlite3.Connection, owner: int, entry: int) -> bool:
+    if not db.execute("DELETE FROM entries WHERE id = ? AND user = ?", [entry, owner]).rowcount:
+        return False
+    for chunk, passage in db.execute("SELECT id, text FROM chunks WHERE entry = ?", [entry]):
+        terms = retrieval.tokenize(passage)
+        rows = [(owner, term, chunk) for term in set(terms)]
+        db.executemany("DELETE FROM postings WHERE user = ? AND term = ? AND chunk = ?", rows)
+        db.execute("DELETE FROM vectors WHERE chunk = ?", [chunk])
+        _tally(db, owner, chunks=-1, terms=-len(terms))
+    db.execute("DELETE FROM chunks WHERE entry = ?", [entry])
+    db.execute("DELETE FROM sources WHERE entry = ?", [entry])
+    return True
+
+
+def _tally(db: sqlite3.Connection, owner: int, *, chunks: int, terms: int) -> None:
+    sql = "UPDATE users SET chunks = chunks + ?, terms = terms + ? WHERE id = ?"
+    db.execute(sql, [chunks, terms, owner])
+
+
+def _by_keyword(
+    db: sqlite3.Connection, query: str, owner: int, k: int, filters: Filters
+) -> list[tuple[int, float]]:
+    """The BM25 of `retrieval.Index`, summed inside SQLite."""
+    where, values = _where(owner, filters)
+    terms = retrieval.query_terms(query)
+    totals = db.execute("SELECT chunks, terms FROM users WHERE id = ?", [owner]).fetchone()
+    if not terms or not totals or not totals[1]:
+        return []
+    weights: list[str | float] = []
+    for term in terms:
+        sql = "SELECT count(*) FROM postings WHERE user = ? AND term = ?"
+        weights += [term, retrieval.rarity(db.execute(sql, [owner, term]).fetchone()[0], totals[0])]
+    allowed = f"EXISTS (SELECT 1 FROM {_CHUNKS} WHERE c.id = p.chunk AND {where})"
+    filtered = len(values) > 1
+    k1, b = retrieval.K1, retrieval.B
+    sql = f"""
+        WITH query (term, weight) AS (VALUES {", ".join(["(?, ?)"] * len(terms))})
+        SELECT chunk, sum(weight * count * {k1 + 1} / (count + {k1} * ({1 - b} + {b} * length / ?)))
+        FROM query CROSS JOIN postings p ON p.user = ? AND p.term = query.term
+        GROUP BY chunk {f"HAVING {allowed}" if filtered else ""} ORDER BY 2 DESC, 1 DESC LIMIT ?
+    """
+    average = totals[1] / totals[0]
+    return db.execute(sql, [*weights, average, owner, *(values if filtered else []), k]).fetchall()
