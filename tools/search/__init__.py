@@ -1,0 +1,29 @@
+"""The mathematics of a campaign: search spaces, a Gaussian-process surrogate and its analysis.
+
+Everything here is a pure function of its arguments and needs only the standard library.
+"""
+
+from .analysis import analyze, pareto_front
+from .parameters import Categorical, Ordered, Parameter, Params, Range, Value
+from .proposals import Candidate, expected_gain, more_to_gain, suggest
+from .space import Space
+from .surrogate import Estimate, Observation, Surrogate
+
+__all__ = [
+    "Candidate",
+    "Categorical",
+    "Estimate",
+    "Observation",
+    "Ordered",
+    "Parameter",
+    "Params",
+    "Range",
+    "Space",
+    "Surrogate",
+    "Value",
+    "analyze",
+    "expected_gain",
+    "more_to_gain",
+    "pareto_front",
+    "suggest",
+]

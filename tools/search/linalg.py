@@ -1,0 +1,62 @@
+"""The little linear algebra that the search needs, on lists.
+
+A symmetric or lower-triangular matrix is stored as its lower rows, so row i has i + 1 entries.
+Inner loops are `sum(map(mul, ...))`, which runs in C and stops at the shorter list.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+from operator import mul
+
+Triangle = list[list[float]]
+
+
+def dot(a: Iterable[float], b: Iterable[float]) -> float:
+    total: float = sum(map(mul, a, b))
+    return total
+
+
+def forward(factor: Triangle, vector: Sequence[float]) -> list[float]:
+    """Solve L x = vector."""
+    solution: list[float] = []
+    for row, value in zip(factor, vector, strict=False):
+        solution.append((value - sum(map(mul, row, solution))) / row[-1])
+    return solution
+
+
+def solve(factor: Triangle, vector: Sequence[float]) -> list[float]:
+    """Solve L Lᵀ x = vector."""
+    rest = forward(factor, vector)
+    solution = []
+    for row in reversed(factor):
+        last = rest.pop() / row[-1]
+        solution.append(last)
+        rest = [value - last * entry for value, entry in zip(rest, row, strict=False)]
+    return solution[::-1]
+
+
+def extend(factor: Triangle, row: Sequence[float]) -> None:
+    """Grow a Cholesky factor by the next lower row of its matrix."""
+    solved = forward(factor, row)
+    # The floor absorbs rounding when two rows are nearly the same.
+    solved.append(math.sqrt(max(row[-1] - dot(solved, solved), 1e-12 * row[-1])))
+    factor.append(solved)
+
+
+def cholesky(matrix: Iterable[Sequence[float]]) -> Triangle:
+    """The L for which L Lᵀ is the matrix."""
+    factor: Triangle = []
+    for row in matrix:
+        extend(factor, row)
+    return factor
+
+
+def inverse(factor: Triangle) -> Triangle:
+    """The inverse of L Lᵀ."""
+    columns: Triangle = []  # of the inverse of L, each from the diagonal down
+    for j, diagonal in enumerate(factor):
+        column = [1 / diagonal[-1]]
+        for row in factor[j + 1 :]:
+            column.append(-sum(map(mul, row[j:], column)) / row[-1])
+        columns.append(column[::-1])  # reversed, so that all columns line up at the start
+    return [[sum(map(mul, a, b)) for b in columns[: i + 1]] for i, a in enumerate(columns)]

@@ -1,0 +1,99 @@
+"""Move a point onto its constraints, for regions that random draws never hit, such as a mixture."""
+
+import math
+from collections.abc import Sequence
+
+from .constraints import Condition, Formula
+from .linalg import cholesky, dot, solve
+from .parameters import Ordered, Params, Range
+
+Numeric = Range | Ordered
+
+NEWTON_STEPS = 20
+
+
+def repair(
+    params: Params, free: Sequence[Numeric], conditions: Sequence[Condition]
+) -> Params | None:
+    """A nearby point with allowed values that meets every condition, if one is found.
+
+    Rounding breaks an equality, so the parameters are rounded one at a time, in the order given,
+    and those still free make up for it.
+    """
+    point = dict(params)
+    for index, parameter in enumerate(free):
+        if not _project(point, free[index:], conditions):
+            return None
+        exact = float(point[parameter.name])
+        point[parameter.name] = parameter.nearest(exact)
+        if not _project(point, free[index + 1 :], conditions):
+            point[parameter.name] = _second_choice(parameter, exact, conditions)
+    return point if all(condition.holds(point) for condition in conditions) else None
+
+
+def _second_choice(parameter: Numeric, exact: float, conditions: Sequence[Condition]) -> float:
+    """When the nearest value will not do: more digits for an equality, else round the other way."""
+    if parameter.size is None and any(condition.equality for condition in conditions):
+        return min(max(float(f"{exact:.12g}"), parameter.low), parameter.high)
+    nearest = parameter.nearest(exact)
+    reach = exact - nearest
+    while reach and abs(reach) < 2 * (parameter.high - parameter.low):
+        reach *= 2
+        if (other := parameter.nearest(nearest + reach)) != nearest:
+            return other
+    return nearest
+
+
+def _project(point: Params, free: Sequence[Numeric], conditions: Sequence[Condition]) -> bool:
+    """Take the shortest Newton steps that close the gaps. `point` changes only on success."""
+    moved = dict(point)
+    active: list[Formula] = []
+    for _ in range(NEWTON_STEPS):
+        broken = [c for c in conditions if not c.holds(moved)]
+        if not broken:
+            point.update(moved)
+            return True
+        if not free or any(c.gap is None for c in broken):
+            return False
+        active += [
+            c.gap
+            for c in conditions
+            if c.gap and c.gap not in active and (c.equality or c in broken)
+        ]
+        try:
+            free = _newton_step(moved, free, active)
+        except (ArithmeticError, ValueError):
+            return False
+    return False
+
+
+def _newton_step(point: Params, free: Sequence[Numeric], gaps: Sequence[Formula]) -> list[Numeric]:
+    """Move `point`, and return the parameters that have not run into a bound."""
+    sizes = [gap(point) for gap in gaps]
+    slopes = [
+        [_slope(gap, size, point, parameter) for parameter in free]
+        for gap, size in zip(gaps, sizes, strict=True)
+    ]
+    gram = [[dot(a, b) for b in slopes[: i + 1]] for i, a in enumerate(slopes)]
+    pulls = solve(cholesky(gram), sizes)
+    unblocked = []
+    for parameter, column in zip(free, zip(*slopes, strict=True), strict=True):
+        target = float(point[parameter.name]) - dot(pulls, column) * _scale(parameter, point)
+        if not math.isfinite(target):
+            raise OverflowError
+        point[parameter.name] = min(max(target, parameter.low), parameter.high)
+        if parameter.low <= target <= parameter.high:
+            unblocked.append(parameter)
+    return unblocked
+
+
+def _slope(gap: Formula, size: float, point: Params, parameter: Numeric) -> float:
+    nudged = float(point[parameter.name]) + 1e-6 * _scale(parameter, point)
+    return float(gap({**point, parameter.name: nudged}) - size) / 1e-6
+
+
+def _scale(parameter: Numeric, point: Params) -> float:
+    """How much the value changes per unit of position."""
+    if isinstance(parameter, Range) and parameter.log:
+        return float(point[parameter.name]) * math.log(parameter.high / parameter.low)
+    return parameter.high - parameter.low

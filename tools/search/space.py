@@ -1,0 +1,208 @@
+"""A search space: which settings are allowed, and how to draw them without listing them all."""
+
+import math
+import reprlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
+from functools import cached_property
+from itertools import product
+from random import Random
+
+from ..errors import InputError
+from .constraints import Constraint
+from .parameters import Categorical, Ordered, Parameter, Params, Range, Value, parse_parameter
+from .repair import repair
+
+Key = tuple[Value, ...]
+Point = tuple[float, ...]  # one position for each parameter
+
+MAX_PARAMETERS = 100
+MAX_CONSTRAINTS = 100
+MAX_LISTED = 100_000  # a larger grid is only ever sampled
+PATIENCE = 300  # draws in a row that bring nothing new before sampling gives up
+
+
+class Space:
+    """Built from a spec's [parameters], its constraints and, for a table, the measured rows."""
+
+    def __init__(
+        self,
+        parameters: Mapping[str, object],
+        constraints: Sequence[str] = (),
+        rows: Iterable[Mapping[str, object]] | None = None,
+    ) -> None:
+        self.parameters = _parse_parameters(parameters)
+        self.constraints = _parse_constraints(constraints, self.parameters)
+        self.categorical = tuple(isinstance(p, Categorical) for p in self.parameters.values())
+        self._conditions = [part for each in self.constraints for part in each.conditions]
+        self._rows = None if rows is None else self._allowed_rows(rows)
+        if self.constraints and self.exhausted([]):
+            texts = " and ".join(repr(constraint.text) for constraint in self.constraints)
+            raise InputError(
+                f"constraints: no settings within the bounds and steps were found to meet {texts}; "
+                "loosen a constraint or change the bounds"
+            )
+
+    @property
+    def size(self) -> int | None:
+        """The number of rows, or of grid cells before constraints; None for a continuum."""
+        if self._rows is not None:
+            return len(self._rows)
+        return math.prod(parameter.size or 0 for parameter in self.parameters.values()) or None
+
+    def read(self, params: Mapping[str, object]) -> Params:
+        """Give earlier data its types. It may lie outside today's bounds, levels and constraints."""
+        return self._convert(params, lambda parameter, value: parameter.read(value))
+
+    def clean(self, proposal: Mapping[str, object]) -> Params:
+        """Round a proposal to the grid and check it. The InputError says why it is refused."""
+        for name in proposal:
+            if name not in self.parameters:
+                names = ", ".join(self.parameters)
+                raise InputError(f"{reprlib.repr(name)} is not a parameter; give only {names}")
+        params = self._convert(proposal, lambda parameter, value: parameter.clean(value))
+        for constraint in self.constraints:
+            if not constraint.holds(params):
+                raise InputError(f"{_show(params)} breaks the constraint {constraint.text}")
+        if self._rows is not None and self.key(params) not in self._rows:
+            raise InputError(f"{_show(params)} is not in the table; choose a measured row")
+        return params
+
+    def contains(self, params: Mapping[str, object]) -> bool:
+        """Whether these very settings could be proposed today."""
+        try:
+            typed = self.read(params)
+            return self.clean(typed) == typed
+        except InputError:
+            return False
+
+    def key(self, params: Mapping[str, Value]) -> Key:
+        """Equal for repeats of the same settings, and hashable."""
+        return tuple([parameter.read(params[name]) for name, parameter in self.parameters.items()])
+
+    def encode(self, params: Mapping[str, Value]) -> Point:
+        return tuple([each.position(params[name]) for name, each in self.parameters.items()])
+
+    def exhausted(self, tried: Iterable[Mapping[str, Value]]) -> bool:
+        return not self.sample(Random(0), 1, set(map(self.key, tried)))
+
+    def check_continues(self, old: "Space") -> None:
+        """Refuse a change of spec after which the trials made in `old` would mean nothing."""
+        for name in {**old.parameters, **self.parameters}:
+            before, now = old.parameters.get(name), self.parameters.get(name)
+            if before is None:
+                change = "it is new, so earlier trials have no value for it"
+            elif now is None:
+                change = "it is gone, but earlier trials depend on it (to fix it, list one level)"
+            elif before.unit and now.unit and before.unit != now.unit:
+                change = f"its unit changed from {before.unit} to {now.unit}"
+            elif isinstance(before, Categorical) != isinstance(now, Categorical):
+                change = f"it changed from {before.kind} to {now.kind}"
+            else:
+                continue
+            raise InputError(f"parameters.{name}: {change}; undo that, or start a new campaign")
+
+    def sample(self, rng: Random, count: int, taken: Set[Key] = frozenset()) -> list[Params]:
+        """Up to `count` different allowed settings that are not taken. None: all are used up."""
+        found: dict[Key, Params] = {}
+        misses = 0
+        while len(found) < count and misses < (10 if found else PATIENCE):
+            params = self._draw(rng)
+            misses += 1
+            if params and (key := tuple(params.values())) not in taken and key not in found:
+                found[key], misses = params, 0
+        if len(found) < count and self._can_list(cheaply=bool(found)):
+            left = [params for params in self._listed if tuple(params.values()) not in taken]
+            return rng.sample(left, min(count, len(left)))
+        return list(found.values())
+
+    def settle(self, params: Params, rng: Random) -> Params | None:
+        """These settings if the constraints and the table allow them, else nearby ones or None."""
+        if self._rows is not None:
+            return self._rows.get(tuple(params.values()))
+        if all(condition.holds(params) for condition in self._conditions):
+            return params
+        numeric = [p for p in self.parameters.values() if isinstance(p, Range | Ordered)]
+        rng.shuffle(numeric)
+        numeric.sort(key=lambda parameter: parameter.size or math.inf)  # round the coarsest first
+        return repair(params, numeric, self._conditions)
+
+    def _draw(self, rng: Random) -> Params | None:
+        if self._rows is not None:
+            return rng.choice(self._listed)
+        # A repair ends on the edge of the region, so first try for a point that needs none.
+        for _ in range(1 if any(condition.equality for condition in self._conditions) else 10):
+            params = {name: parameter.sample(rng) for name, parameter in self.parameters.items()}
+            if all(condition.holds(params) for condition in self._conditions):
+                return params
+        return self.settle(params, rng)
+
+    def _can_list(self, cheaply: bool) -> bool:
+        limit = MAX_LISTED // 20 if cheaply else MAX_LISTED
+        return self._rows is not None or (self.size or math.inf) <= limit
+
+    @cached_property
+    def _listed(self) -> list[Params]:
+        if self._rows is not None:
+            return list(self._rows.values())
+        return [cell for cell in self._grid() if all(c.holds(cell) for c in self._conditions)]
+
+    def _grid(self) -> Iterator[Params]:
+        for values in product(*(parameter.values() for parameter in self.parameters.values())):
+            yield dict(zip(self.parameters, values, strict=True))
+
+    def _allowed_rows(self, rows: Iterable[Mapping[str, object]]) -> dict[Key, Params]:
+        self._rows = None  # while they are checked against the bounds and constraints alone
+        allowed = {self.key(row): row for row in map(self.read, rows) if self.contains(row)}
+        if not allowed:
+            raise InputError(
+                "parameters: no row of the table is within the bounds, levels and constraints; "
+                "widen them, or leave [parameters] out"
+            )
+        return allowed
+
+    def _convert(
+        self, params: Mapping[str, object], convert: Callable[[Parameter, object], Value]
+    ) -> Params:
+        converted = {}
+        for name, parameter in self.parameters.items():
+            if name not in params:
+                raise InputError(f"{name}: it is missing; give {parameter.describe()}")
+            try:
+                converted[name] = convert(parameter, params[name])
+            except InputError as error:
+                raise InputError(f"{name}: {error}") from None
+        return converted
+
+
+def _parse_parameters(specs: Mapping[str, object]) -> dict[str, Parameter]:
+    if not isinstance(specs, Mapping) or not specs:
+        raise InputError("parameters: add at least one, such as x = { low = 0, high = 1 }")
+    if len(specs) > MAX_PARAMETERS:
+        raise InputError(f"parameters: there are {len(specs)}; keep at most {MAX_PARAMETERS}")
+    parameters = {}
+    for name, spec in specs.items():
+        if not isinstance(name, str) or not name.strip():
+            raise InputError(f"parameters: {name!r} cannot be a name; use some text")
+        try:
+            parameters[name] = parse_parameter(name, spec)
+        except InputError as error:
+            raise InputError(f"parameters.{name}: {error}") from None
+    return parameters
+
+
+def _parse_constraints(texts: Sequence[str], known: Mapping[str, Parameter]) -> list[Constraint]:
+    if not isinstance(texts, list | tuple) or not all(isinstance(text, str) for text in texts):
+        raise InputError('constraints: write a list of texts, such as ["a + b <= 1"]')
+    if len(texts) > MAX_CONSTRAINTS:
+        raise InputError(f"constraints: there are {len(texts)}; keep at most {MAX_CONSTRAINTS}")
+    constraints = []
+    for text in texts:
+        try:
+            constraints.append(Constraint(text, known))
+        except InputError as error:
+            raise InputError(f"constraints: in {text[:80]!r}, {error}") from None
+    return constraints
+
+
+def _show(params: Params) -> str:
+    return ", ".join(f"{name}={value}" for name, value in params.items())
