@@ -62,25 +62,26 @@ def _unmarked_utf16(data: bytes) -> str | None:
     even, odd = data[0:4096:2].count(0), data[1:4096:2].count(0)
     if len(data) % 2 or max(even, odd) < min(len(data), 4096) / 20:
         return None
-    if odd > 4 * even:
+    if odd > 2 * even:
         return "utf-16-le"
-    return "utf-16-be" if even > 4 * odd else None
+    return "utf-16-be" if even > 2 * odd else None
 
 
 def _decode_bytewise(data: bytes) -> str:
+    if (text := _try_decoding(data, "utf-8")) is not None:
+        return text
+    chinese = _try_decoding(data, "gb18030")  # a superset of GBK
+    western = _try_decoding(data, "cp1252")
+    if chinese and western:
+        return chinese if _looks_chinese(chinese[:_EVIDENCE_CHARS]) else western
+    return chinese or western or data.decode("utf-8")
+
+
+def _try_decoding(data: bytes, encoding: str) -> str | None:
     try:
-        return data.decode("utf-8")
+        return data.decode(encoding)
     except UnicodeDecodeError:
-        pass
-    try:
-        chinese = data.decode("gb18030")  # a superset of GBK
-    except UnicodeDecodeError:
-        return data.decode("cp1252")
-    try:
-        western = data.decode("cp1252")
-    except UnicodeDecodeError:
-        return chinese
-    return chinese if _looks_chinese(chinese[:_EVIDENCE_CHARS]) else western
+        return None
 
 
 def _looks_chinese(text: str) -> bool:
@@ -107,4 +108,5 @@ def _reads_as_western(character: str, beside: str) -> bool:
     pair = character.encode("gb18030").decode("cp1252", "replace")
     if pair.isalpha() and (pair.islower() or pair.isupper()):
         return any(letter.isalpha() for letter in beside)
-    return pair[0] != "¡" and pair[0] != "£" and all(sign in _WESTERN_SIGNS for sign in pair)
+    # GBK keeps its punctuation and units in the rows that begin with these two bytes.
+    return pair[0] not in "¡£" and all(sign in _WESTERN_SIGNS for sign in pair)

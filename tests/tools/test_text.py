@@ -7,11 +7,11 @@ from steploop.tools.text import decode_text, read_text
 
 CHINESE = [
     "温度,压力,产率\n220,5,85\n",
-    "solvent,yield\n水,3\n",
+    "solvent,yield\n醇,3\n",
     "T (℃),yield\n20,3\n",
     "T (°C),yield\n20,3\n",
     "催化剂Y可使最佳温度降低约50℃。\n",
-    "pH值,yield\n7,3\n",
+    "pH值,产率\n7,3\n",
 ]
 WESTERN = [
     "T (°C),yield\n20,3\n",

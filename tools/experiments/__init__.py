@@ -1,0 +1,24 @@
+"""Between the user's files and the experiment agent: the spec, the runners and results files."""
+
+from .cluster import dask_executor
+from .loading import load_spec
+from .outcome import Outcome
+from .results import Results, Row, parse_results, read_results
+from .runners import Runner, make_runner, trial_seed
+from .spec import Budget, Experiment, Spec
+
+__all__ = [
+    "Budget",
+    "Experiment",
+    "Outcome",
+    "Results",
+    "Row",
+    "Runner",
+    "Spec",
+    "dask_executor",
+    "load_spec",
+    "make_runner",
+    "parse_results",
+    "read_results",
+    "trial_seed",
+]

@@ -1,0 +1,90 @@
+"""Call an experiment function. Run as a script, this is the child process of one trial.
+
+It imports nothing from steploop, so that it starts quickly.
+"""
+
+import importlib
+import importlib.util
+import inspect
+import json
+import os
+import sys
+import traceback
+from collections.abc import Callable, Mapping
+from typing import Any
+
+
+def call(function: Callable[..., Any], params: Mapping[str, Any], seed: int) -> dict[str, Any]:
+    """Either {"value": plain data} or {"error": one line, "traceback": text}."""
+    try:
+        return {"value": plain(_call_as_declared(function, dict(params), seed))}
+    except (Exception, SystemExit) as error:
+        return _describe(error)
+
+
+def plain(value: Any) -> Any:
+    """The value as JSON data. Arrays and tensors give their numbers, other objects their text."""
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    if hasattr(value, "_asdict"):
+        return plain(value._asdict())
+    if isinstance(value, Mapping):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if callable(getattr(value, "tolist", None)):
+        return plain(value.tolist())
+    return float(value) if hasattr(value, "__float__") else str(value)
+
+
+def _call_as_declared(function: Callable[..., Any], params: dict[str, Any], seed: int) -> Any:
+    try:
+        signature = inspect.signature(function)
+    except (TypeError, ValueError):  # some built-in callables have none
+        return function(params)
+    extra = {"seed": seed} if "seed" in signature.parameters else {}
+    try:
+        signature.bind(params, **extra)
+    except TypeError:  # written as run(temperature, pressure)
+        return function(**(extra | params))
+    return function(params, **extra)
+
+
+def _describe(error: BaseException) -> dict[str, Any]:
+    return {
+        "error": f"{type(error).__name__}: {error}".removesuffix(": "),
+        "traceback": "".join(traceback.format_exception(error)),
+    }
+
+
+def _load(location: str, name: str) -> Any:
+    """`location` is the path of a .py file, or a module's name."""
+    if not location.endswith(".py"):
+        sys.path.insert(0, os.getcwd())
+        return getattr(importlib.import_module(location), name)
+    folder, file_name = os.path.split(location)
+    sys.path.insert(0, folder)
+    spec = importlib.util.spec_from_file_location(file_name.removesuffix(".py"), location)
+    assert spec and spec.loader
+    module = importlib.util.module_from_spec(spec)
+    sys.modules[spec.name] = module  # pickle and dataclasses look for it there
+    spec.loader.exec_module(module)
+    return getattr(module, name)
+
+
+def main() -> None:
+    location, name, seed, reply_path = sys.argv[1:]
+    sys.argv = [location]  # the user's file may parse arguments of its own
+    params = json.load(sys.stdin)
+    try:
+        function = _load(location, name)
+    except Exception as error:
+        reply = _describe(error)
+    else:
+        reply = call(function, params, int(seed))
+    with open(reply_path, "w", encoding="utf-8") as file:
+        json.dump(reply, file)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,53 @@
+"""Run trials on a Dask cluster, whose workers have steploop and the experiment's files."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor, Future
+from contextlib import contextmanager
+from importlib import import_module
+from typing import Any
+
+from ..errors import InputError
+from .runners import abandoned
+
+
+@contextmanager
+def dask_executor(address: str, connect_seconds: float = 15) -> Iterator[Executor]:
+    """An executor on the scheduler at `address`. Dask runs a trial again if its worker dies."""
+    try:
+        distributed = import_module("distributed")
+    except ImportError:
+        raise InputError("Dask is not installed. Run: pip install 'steploop[dask]'") from None
+    try:
+        client = distributed.Client(address, timeout=connect_seconds, set_as_default=False)
+    except ValueError as error:
+        raise InputError(f"{address!r} is not a Dask address ({error}). Use HOST:PORT.") from None
+    except OSError:
+        raise ConnectionError(
+            f"No Dask scheduler answers at {address}. Start one with `dask scheduler`."
+        ) from None
+    with client:
+        # Not pure: two trials with equal arguments are replicates, and both must run.
+        yield _WatchedExecutor(client.get_executor(pure=False))
+
+
+class _WatchedExecutor(Executor):
+    def __init__(self, executor: Executor) -> None:
+        self._executor = executor
+
+    def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        # As one closure, so that Dask does not search the arguments for tasks of its own.
+        return self._executor.submit(run_trial, lambda: function(*args, **kwargs))
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        self._executor.shutdown(wait=wait and not cancel_futures)
+
+
+def run_trial(trial: Callable[[], Any]) -> Any:
+    """On the worker. Dask only marks a task as cancelled when its client goes, so watch for it."""
+    worker = import_module("distributed").get_worker()
+    task = worker.state.tasks[worker.get_current_task()]
+    token = abandoned.set(lambda: task.state == "cancelled")
+    try:
+        return trial()
+    finally:
+        abandoned.reset(token)

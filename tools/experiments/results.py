@@ -1,0 +1,258 @@
+"""Turn a table of results into typed rows. It is all read, or refused with a row and column."""
+
+import os
+import re
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+from ..errors import InputError
+from ..search import Categorical, Ordered, Parameter, Params, Range, Space, Value
+from ..tables.headings import fold, split_unit, units_clash
+from ..tables.numbers import NumberStyle, is_number, parse_number
+from ..tables.reader import MAX_ROWS, Line, Table, read_table
+from ..tables.writer import cell_text, format_cell
+from .child import plain
+from .fields import suggestion
+from .outcome import MAX_OBSERVATION_CHARS, MAX_OBSERVATIONS
+from .spec import Spec
+
+Status: TypeAlias = Literal["result", "pending", "failed", "withdrawn"]
+
+# What a result's cell, or a `status` column, may say in place of a number.
+_STATES: dict[str, Status] = {
+    **dict.fromkeys(("", "pending", "running", "tbd", "na", "n/a", "#n/a", "-", "待定"), "pending"),
+    **dict.fromkeys(("failed", "fail", "failure", "error", "nan", "失败"), "failed"),
+    **dict.fromkeys(("withdrawn", "withdraw", "cancelled", "canceled", "撤回"), "withdrawn"),
+}
+_SUCCESS_WORDS = ("ok", "result", "done", "complete", "completed", "success")
+
+
+@dataclass(frozen=True)
+class Row:
+    number: int  # in the file
+    trial: int | None
+    status: Status
+    params: Params  # complete, unless the row has a trial number or is pending
+    metrics: dict[str, float]  # complete for a result, otherwise empty
+    observations: dict[str, Any]
+    error: str = ""  # the words in which a failure was reported
+
+
+@dataclass(frozen=True)
+class Results:
+    rows: list[Row]
+    notes: list[str]  # what the user should know about how the file was read
+
+
+def read_results(path: str | os.PathLike[str], spec: Spec) -> Results:
+    table = open_table(path, spec.space, spec.metrics)
+    return RowReader(table, spec.space, spec.metrics, spec.ignore).read()
+
+
+def parse_results(rows: Iterable[Mapping[str, Any]], spec: Spec) -> Results:
+    """Read dicts by the rules for a file. They are flat, or nested as a campaign's trials are."""
+    records: list[dict[str, str]] = []
+    for number, row in enumerate(rows, 1):
+        if not isinstance(row, Mapping):
+            raise InputError(f"results, row {number}: it is {type(row).__name__}. Give a dict.")
+        if number > MAX_ROWS:
+            raise InputError(f"results: there are over {MAX_ROWS:,} rows. Give fewer at a time.")
+        records.append(_flatten(plain(row)))
+    if not records:
+        return Results([], [])
+    headings = list(dict.fromkeys(name for record in records for name in record))
+    lines = [
+        Line(number, [record.get(heading, "") for heading in headings])
+        for number, record in enumerate(records, 1)
+    ]
+    table = Table("results", headings, lines)
+    return RowReader(table, spec.space, spec.metrics, spec.ignore).read()
+
+
+def _flatten(row: Mapping[str, Any]) -> dict[str, str]:
+    flat = dict(row)
+    for group in ("observations", "params", "metrics"):
+        if isinstance(flat.get(group), dict):
+            members = flat.pop(group)
+            flat = members | flat if group == "observations" else flat | members
+    return {name: format_cell(value).strip() for name, value in flat.items()}
+
+
+def open_table(path: str | os.PathLike[str], space: Space | None, metrics: Iterable[str]) -> Table:
+    parameters = space.parameters if space else {}
+    levels = [str(v) for p in parameters.values() if isinstance(p, Categorical) for v in p.levels]
+    states = [word for word in _STATES if word != "-"]  # a row of units has dashes too
+    return read_table(path, [*parameters, *metrics], [*levels, *states])
+
+
+def state_of(cell: str) -> Status | None:
+    """What the cell says in place of a result: "PENDING", or "failed: the vial cracked"."""
+    return _STATES.get(fold(re.split(r"[:(：（]", cell_text(cell))[0] or cell))
+
+
+def require_columns(table: Table, names: Iterable[str], found: Mapping[str, int]) -> None:
+    for name in names:
+        if name not in found:
+            spare = [h for i, h in enumerate(table.headings) if h and i not in found.values()]
+            fix = suggestion(name, spare, "Add it, or rename a column.")
+            header = ", ".join(heading[:40] for heading in table.headings[:30])
+            raise InputError(f"{table.source}: no column is named {name!r}. {fix} Found: {header}")
+
+
+class NumberColumn:
+    """The numbers of one column. Its cells decide together how an unclear one is read."""
+
+    def __init__(self, table: Table, index: int, file_style: NumberStyle, unit: str = "") -> None:
+        self.table, self.index = table, index
+        cells = table.column(index)
+        style = NumberStyle.of(cells)
+        self.style = style if style.decimal_marks else file_style
+        self.has_percent = any(cell.endswith("%") and is_number(cell) for cell in cells)
+        stated = [unit for _, unit in split_unit(table.headings[index])]
+        stated += [cell.strip("()[]") for cell in table.subheadings[index : index + 1]]
+        for other in stated:
+            if units_clash(unit, other):
+                raise InputError(
+                    f"{table.source}, column {table.headings[index]!r}: it is in {other}, and "
+                    f"the spec says {unit}. Convert the column to {unit}."
+                )
+        self.unit = unit or next(iter(stated), "")
+
+    def read(self, line: Line, hint: str = "") -> float:
+        cell = line.cells[self.index]
+        try:
+            number = parse_number(cell, self.style, self.table.delimiter, self.unit)
+        except ValueError as error:
+            hint = "" if is_number(cell) else hint
+            raise self.table.error(line, self.index, f"{cell[:60]!r} {error}{hint}") from None
+        if self.has_percent and not cell.endswith("%") and 0 < abs(number) < 1:
+            problem = f"{cell} is among percentages. Write {number:g}% or {number * 100:g}%"
+            raise self.table.error(line, self.index, problem)
+        return number
+
+
+class RowReader:
+    def __init__(
+        self, table: Table, space: Space, metrics: Collection[str], ignore: Collection[str]
+    ) -> None:
+        self.table, self.parameters, self.metrics = table, space.parameters, metrics
+        names = [*self.parameters, *metrics]
+        own = [name for name in ("trial", "status") if name not in names]
+        found = table.find_columns(dict.fromkeys([*names, *own, *ignore]))
+        self.columns = {name: found[name] for name in names if name in found}
+        self.trial, self.status = (found.get(n) if n in own else None for n in ("trial", "status"))
+        if self.status is None:
+            require_columns(table, metrics, found)
+        if self.trial is None:
+            require_columns(table, self.parameters, found)
+        self.found = found
+        self.extra = [i for i in range(len(table.headings)) if i not in found.values()]
+
+        numeric = [n for n in self.columns if not isinstance(self.parameters.get(n), Categorical)]
+        self.style = NumberStyle.of(c for name in numeric for c in table.column(found[name]))
+        units = {name: parameter.unit for name, parameter in self.parameters.items()}
+        self.numbers = {
+            name: NumberColumn(table, found[name], self.style, units.get(name, ""))
+            for name in numeric
+        }
+        self.unknown_levels: dict[tuple[str, Value], int] = {}
+
+    def read(self) -> Results:
+        rows = [self._row(line) for line in self.table.lines]
+        unknown = [
+            f"{self.table.source}, row {number}: {name} {level!r} is not a level in the spec."
+            for (name, level), number in self.unknown_levels.items()
+        ]
+        return Results(rows, self.table.notes + unknown[:10])
+
+    def _row(self, line: Line) -> Row:
+        trial = self._trial(line)
+        observations = self._observations(line)
+        said = "" if self.status is None else line.cells[self.status]
+        if state_of(said) is None and fold(said) not in _SUCCESS_WORDS:
+            observations["status"] = cell_text(said)[:MAX_OBSERVATION_CHARS]
+        status, metrics, words = self._result(line, said)
+        params = {}
+        for name, parameter in self.parameters.items():
+            if name in self.columns and line.cells[self.columns[name]]:
+                params[name] = self._value(line, parameter)
+            elif (
+                name in self.columns
+                and isinstance(parameter, Categorical)
+                and "" in parameter.levels
+            ):
+                params[name] = ""
+            elif trial is None and status != "pending":
+                require_columns(self.table, [name], self.found)
+                raise self.table.error(line, self.columns[name], "it is empty. Fill it in")
+        return Row(line.number, trial, status, params, metrics, observations, words)
+
+    def _trial(self, line: Line) -> int | None:
+        if self.trial is None or not (cell := line.cells[self.trial]):
+            return None
+        if not (match := re.fullmatch(r"'?0*([1-9]\d{0,8})(?:[.,]0{1,2})?", cell)):
+            raise self.table.error(
+                line,
+                self.trial,
+                f"{cell[:60]!r} is not a trial's number. Keep the number that `ask` wrote; "
+                "for earlier data, leave it empty or rename the column",
+            )
+        return int(match[1])
+
+    def _result(self, line: Line, said: str) -> tuple[Status, dict[str, float], str]:
+        """The row's status, its metrics, and the words that reported a failure."""
+        cells = {name: line.cells[self.found[name]] for name in self.metrics if name in self.found}
+        for status in ("withdrawn", "failed"):
+            for cell in (said, *cells.values()):
+                if state_of(cell) == status:
+                    return status, {}, cell[:MAX_OBSERVATION_CHARS] if status == "failed" else ""
+        require_columns(self.table, self.metrics, self.found)
+        hint = ", or failed, withdrawn or pending"
+        metrics = {
+            name: self.numbers[name].read(line, hint)
+            for name, cell in cells.items()
+            if state_of(cell) is None
+        }
+        return ("result", metrics, "") if len(metrics) == len(cells) else ("pending", {}, "")
+
+    def _value(self, line: Line, parameter: Parameter) -> Value:
+        index = self.columns[parameter.name]
+        cell = line.cells[index]
+        if isinstance(parameter, Categorical):
+            return self._level(line, parameter, cell_text(cell))
+        assert isinstance(parameter, Range | Ordered)
+        number = self.numbers[parameter.name].read(line)
+        if cell.endswith("%") and "%" not in parameter.unit and parameter.high <= 1 < number:
+            problem = f"{cell} is a percentage, and the spec has {parameter.describe()}"
+            raise self.table.error(line, index, f"{problem}. Write {number / 100:g}")
+        try:
+            return parameter.read(number)
+        except InputError as error:
+            raise self.table.error(line, index, f"{error} within ±1e100. Rescale it") from None
+
+    def _level(self, line: Line, parameter: Categorical, text: str) -> Value:
+        level = parameter.read(text)
+        if level not in parameter.levels:
+            spellings = (fold(text), fold(text).replace(",", "."))
+            alike = [each for each in parameter.levels if fold(str(each)) in spellings]
+            if len(alike) == 1:
+                return alike[0]
+            self.unknown_levels.setdefault((parameter.name, level), line.number)
+        return level
+
+    def _observations(self, line: Line) -> dict[str, Any]:
+        observations: dict[str, Any] = {}
+        for index in self.extra:
+            heading, cell = self.table.headings[index], line.cells[index]
+            if heading and cell and len(observations) < MAX_OBSERVATIONS:
+                observations[heading[:100]] = self._observation(cell)
+        return observations
+
+    def _observation(self, cell: str) -> Value:
+        """A number where it plainly is one. A label such as 007 stays text."""
+        if re.fullmatch(r"-?(0|[1-9]\d*)([.,]\d+)?([eE][+-]?\d+)?", cell):
+            with suppress(ValueError):
+                return parse_number(cell, self.style, self.table.delimiter)
+        return cell_text(cell)[:MAX_OBSERVATION_CHARS]

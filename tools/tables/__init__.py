@@ -1,0 +1,6 @@
+"""CSV files: reading them as people save them, and writing them safely for a spreadsheet."""
+
+from .reader import Table, read_table
+from .writer import format_csv
+
+__all__ = ["Table", "format_csv", "read_table"]

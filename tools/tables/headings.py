@@ -1,0 +1,55 @@
+"""Tell which name a column heading means: "Temperature (°C)" is `temperature`, in °C."""
+
+import re
+import unicodedata
+
+_UNIT_PATTERNS = (
+    re.compile(r"(.+?)[(\[](.*)[)\]]"),  # time (min), time [min]
+    re.compile(r"(.+?)(?:/|,| in )(.+)"),  # time / min, time in min
+    re.compile(r"(.+?)(%|°[CF])"),
+)
+_LAST_WORD = re.compile(r"(.+)[ _]([^ _]+)")
+_MAX_HEADING_CHARS = 200
+
+# Each line lists the spellings of one unit. Nothing is converted: this only catches a mismatch.
+_SPELLINGS = """
+    c °c degc celsius | f °f degf fahrenheit | k kelvin | % pct percent
+    ms | s sec secs seconds | min mins minutes | h hr hrs hour hours | d day days
+    pa | kpa | mpa | mbar | bar | atm | psi | torr | rpm
+    μg ug | mg | g | kg | μl ul | ml | l | μmol umol | mmol | mol | nm | μm um | mm | cm | m
+"""
+_UNITS = {
+    spelling: group.split()[0]
+    for group in re.split(r"[|\n]", _SPELLINGS)
+    for spelling in group.split()
+}
+
+
+def fold(text: str) -> str:
+    """The text without its case, width, accents' composition and spacing."""
+    return "".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+def name_key(name: str) -> str:
+    """Equal for "reaction_time", "Reaction Time" and "reactionTime"."""
+    return re.sub(r"[_\-()\[\]°\u200b\ufeff]", "", fold(name))
+
+
+def split_unit(heading: str) -> list[tuple[str, str]]:
+    """Each way to read the heading as a name followed by a unit."""
+    heading = unicodedata.normalize("NFKC", heading[:_MAX_HEADING_CHARS])
+    matches = [pattern.fullmatch(heading) for pattern in _UNIT_PATTERNS]
+    last_word = _LAST_WORD.fullmatch(heading)
+    if last_word and fold(last_word[2]) in _UNITS:
+        matches.append(last_word)
+    return [(match[1].strip(), match[2].strip()) for match in matches if match]
+
+
+def same_unit(first: str, second: str) -> bool:
+    first, second = fold(first), fold(second)
+    return _UNITS.get(first, first) == _UNITS.get(second, second)
+
+
+def units_clash(first: str, second: str) -> bool:
+    """Whether both are known units, and different ones. "(set point)" clashes with nothing."""
+    return fold(first) in _UNITS and fold(second) in _UNITS and not same_unit(first, second)
