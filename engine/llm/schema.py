@@ -4,6 +4,8 @@ import re
 from collections.abc import Callable, Collection, Mapping
 from typing import TYPE_CHECKING, Annotated, Any, get_args, get_origin, get_type_hints
 
+from .errors import SetupError
+
 if TYPE_CHECKING:
     from pydantic import BaseModel
 
@@ -15,6 +17,7 @@ _CHILDREN = (
     *("items", "prefixItems", "contains", "additionalProperties", "propertyNames"),
     *("anyOf", "oneOf", "allOf", "not"),
 )
+_SHAPES = {"type", "properties", "anyOf", "$ref", "enum", "const"}
 _SECTION = re.compile(
     r"^(Args|Arguments|Parameters|Returns|Yields|Raises|Examples?): *$", re.MULTILINE
 )
@@ -90,7 +93,7 @@ def json_schema(model: Any) -> Schema:
     from pydantic import TypeAdapter
 
     schema = TypeAdapter(model).json_schema()
-    return rewrite(schema, lambda node: {key: node[key] for key in node if key != "title"})
+    return dict(rewrite(schema, lambda node: {key: node[key] for key in node if key != "title"}))
 
 
 def rewrite(schema: Any, change: Callable[[Schema], Schema]) -> Any:
@@ -106,6 +109,70 @@ def rewrite(schema: Any, change: Callable[[Schema], Schema]) -> Any:
         elif key in _CHILDREN:
             node[key] = rewrite(value, change)
     return change(node)
+
+
+def resolve(reference: str, root: Schema) -> Any:
+    """The part of `root` that a `$ref` points to."""
+    node: Any = root
+    try:
+        for part in reference.removeprefix("#").split("/")[1:]:
+            part = part.replace("~1", "/").replace("~0", "~")
+            node = node[int(part) if isinstance(node, list) else part]
+        if reference.partition("/")[0] == "#":
+            return node
+    except (LookupError, TypeError, ValueError):
+        pass
+    raise SetupError(f"The schema has no {reference!r}", "A $ref must point inside the schema.")
+
+
+def wrap_in_object(schema: Schema) -> tuple[Schema, bool]:
+    """Servers want an object at the root. Anything else becomes its `value`, and True is given."""
+    if "$ref" in schema:
+        schema = {**resolve(schema["$ref"], schema), **schema}
+        del schema["$ref"]
+    if schema.get("type") == "object" or "properties" in schema:
+        return schema, False
+    inner = dict(schema)
+    shared: Schema = {key: inner.pop(key) for key in ("$defs", "definitions") if key in inner}
+    return {"type": "object", "properties": {"value": inner}, "required": ["value"], **shared}, True
+
+
+def strict_schema(schema: Schema) -> Schema | None:
+    """`schema` as OpenAI's strict mode wants it, or None if it has parts of no fixed shape."""
+    loose = []
+
+    def simplify(node: Schema) -> Schema:
+        node = {key: node[key] for key in node if key not in ("default", "discriminator")}
+        if len(node.get("allOf", ())) == 1:
+            node = {**node.pop("allOf")[0], **node}
+        if "oneOf" in node:
+            node["anyOf"] = node.pop("oneOf")
+        return node
+
+    def close(node: Schema) -> Schema:
+        if "$ref" in node and len(node) > 1:  # a reference may have no siblings, but a union may
+            node["anyOf"] = [{"$ref": node.pop("$ref")}]
+        if node.get("additionalProperties") or not node.keys() & _SHAPES or "allOf" in node:
+            loose.append(node)
+        elif "properties" in node:
+            required = node.get("required", ())
+            fields = {
+                k: v if k in required else _nullable(v) for k, v in node["properties"].items()
+            }
+            node |= {"properties": fields, "required": [*fields], "additionalProperties": False}
+        elif "object" in node.get("type", ()):
+            loose.append(node)
+        return node
+
+    closed: Schema = rewrite(rewrite(schema, simplify), close)
+    return None if loose else closed
+
+
+def _nullable(schema: Any) -> Any:
+    null = {"type": "null"}
+    if not isinstance(schema, dict) or "anyOf" not in schema:
+        return {"anyOf": [schema, null]}
+    return schema if null in schema["anyOf"] else {**schema, "anyOf": [*schema["anyOf"], null]}
 
 
 def tool_definition(tool: Any) -> Schema:

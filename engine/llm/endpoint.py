@@ -1,0 +1,150 @@
+"""Where requests go, with which key, and how the key is kept out of everything else."""
+
+import json
+import math
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING, Any
+from urllib.parse import SplitResult, parse_qsl, quote, unquote, urlsplit
+
+from .errors import AuthenticationError, SetupError
+from .values import mend, to_json
+
+if TYPE_CHECKING:
+    import httpx
+
+OPENAI_URL = "https://api.openai.com/v1"
+# A shorter key is a placeholder such as "ollama", and taking that out of replies would spoil them.
+_REAL_KEY_LENGTH = 12
+_SECRET_NAME = re.compile(r"key|token|auth|secret|sig|password|cookie|^code$", re.IGNORECASE)
+
+
+@dataclass(repr=False, eq=False)
+class Endpoint:
+    """The connection settings that `ChatModel` and `Embeddings` share."""
+
+    base_url: str | None = None
+    api_key: Any = None
+    _: KW_ONLY
+    timeout: float | None = 600
+    max_retries: int = 2
+    max_reply_bytes: int = 64 * 2**20
+    default_headers: Mapping[str, str] | None = None
+    auth_header: str = "Authorization"
+    proxy: str | None = None
+    ca_file: str | os.PathLike[str] | None = None
+    http_client: "httpx.Client | None" = None
+    http_async_client: "httpx.AsyncClient | None" = None
+
+    def __post_init__(self) -> None:
+        if self.timeout is not None:
+            check_number("timeout", self.timeout, least=0.001)
+        check_number("max_retries", self.max_retries, least=0)
+        check_number("max_reply_bytes", self.max_reply_bytes, least=1)
+        self.parts = _split(self.base_url or os.environ.get("OPENAI_BASE_URL") or OPENAI_URL)
+        self.address = _address(self.parts)  # without credentials or query, so safe to show
+        self.key = self._find_key()
+        self.headers = self._build_headers()
+        secrets = self._find_secrets()
+        self.secrets = [secret for secret in secrets if len(secret) >= _REAL_KEY_LENGTH]
+        self._short_secrets = [secret for secret in secrets if secret not in self.secrets]
+
+    def url(self, path: str) -> str:
+        own_login = self.http_client or self.http_async_client or self.default_headers
+        if self.address == OPENAI_URL and not (self.key or own_login):
+            raise AuthenticationError(
+                "There is no key for OpenAI, so nothing was sent",
+                "Set STEPLOOP_API_KEY, or name your server with base_url or OPENAI_BASE_URL.",
+            )
+        return self.parts._replace(path=self.parts.path + path).geturl()
+
+    def redact(self, text: str) -> str:
+        for secret in self.secrets:
+            text = text.replace(secret, "[key]")
+        return mend(text)
+
+    def redact_value(self, value: Any) -> Any:
+        text = to_json(value)
+        return value if (clean := self.redact(text)) == text else json.loads(clean)
+
+    def quote(self, text: str) -> str:
+        """A server's words, made fit for an error: one short line with no key in it."""
+        text = self.redact(text)[:4000]
+        for secret in self._short_secrets:
+            text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", "[key]", text)
+        text = re.sub(r"[\s\x00-\x1f\x7f-\x9f]+", " ", text).strip()
+        return text if len(text) <= 600 else text[:600] + "…"
+
+    def _find_key(self) -> str:
+        key = self.api_key
+        if key is None:
+            fallback = os.environ.get("OPENAI_API_KEY", "") if self._trusted() else ""
+            key = os.environ.get("STEPLOOP_API_KEY") or fallback
+        key = key.get_secret_value() if hasattr(key, "get_secret_value") else key
+        if not isinstance(key, str) or not re.fullmatch(r"[ -~]*", key.strip()):
+            raise SetupError(
+                "The API key is not plain ASCII text on one line",
+                "Copy it again: an invisible character may have come with it.",
+            )
+        return key.strip()
+
+    def _trusted(self) -> bool:
+        """Whether this is the endpoint that OPENAI_API_KEY was meant for."""
+        if self.address == OPENAI_URL:
+            return True
+        try:
+            return self.address == _address(_split(os.environ.get("OPENAI_BASE_URL", "")))
+        except SetupError:
+            return False
+
+    def _build_headers(self) -> dict[str, str]:
+        # Uncompressed, so that a small download cannot swell past max_reply_bytes in one piece.
+        headers = {"content-type": "application/json", "accept-encoding": "identity"}
+        if self.key:
+            name = self.auth_header.lower()
+            headers[name] = f"Bearer {self.key}" if name == "authorization" else self.key
+        for name, value in (self.default_headers or {}).items():
+            headers[name.lower()] = str(value).strip()
+        for name, value in headers.items():
+            if not (re.fullmatch(r"[\w.-]+", name, re.ASCII) and re.fullmatch(r"[ -~]*", value)):
+                raise SetupError(f"The header {name!r} is not valid", "Use one line of ASCII text.")
+        return headers
+
+    def _find_secrets(self) -> list[str]:
+        named = [*self.headers.items(), *parse_qsl(self.parts.query)]
+        for client in filter(None, (self.http_client, self.http_async_client)):
+            named += client.headers.items()
+        found = {
+            value.removeprefix("Bearer ") for name, value in named if _SECRET_NAME.search(name)
+        }
+        found |= {self.key, unquote(self.parts.password or "")}
+        forms = {form for key in found for form in (key, quote(key, safe=""), to_json(key)[1:-1])}
+        return sorted(filter(None, forms), key=len, reverse=True)
+
+
+def check_number(name: str, value: Any, least: float) -> None:
+    if not isinstance(value, int | float) or not least <= value < math.inf:
+        raise SetupError(f"{name} is {value!r}", f"Give a number of {least} or more.")
+
+
+def _split(url: str) -> SplitResult:
+    url = str(url).strip()
+    try:
+        parts = urlsplit(url)
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        valid = False
+    if not valid or " " in url or not url.isprintable():
+        shown = re.sub(r"[^/]*@|\?.*", "", url)
+        raise SetupError(
+            f"The base URL {shown!r} is not valid",
+            "Write it in full with http:// or https://, as in http://127.0.0.1:8080/v1.",
+        )
+    path = re.sub(r"(/chat/completions|/embeddings)?/*$", "", parts.path, count=1)
+    return parts._replace(path=path, fragment="")
+
+
+def _address(parts: SplitResult) -> str:
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2].lower()}{parts.path}"

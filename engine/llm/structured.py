@@ -1,0 +1,182 @@
+"""Structured output: ask for a schema, check the answer here, and ask again if it is wrong."""
+
+import re
+from collections.abc import AsyncIterator, Iterator, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Literal, get_args
+
+from ..messages import AIMessage, HumanMessage
+from .adapt import SCHEMA_IN_PROMPT
+from .call import Call
+from .endpoint import check_number
+from .errors import ModelError, SetupError, StructuredOutputError, TruncatedError
+from .exchange import deadline_for
+from .history import all_calls
+from .reply import TRUNCATED
+from .request import Request, schema_instruction
+from .schema import json_schema, strict_schema, wrap_in_object
+from .steps import Steps
+from .usage import add_usage, make_usage
+from .validate import Validator
+from .values import Json, as_dict, from_json, is_json, to_json
+
+if TYPE_CHECKING:
+    from .chat import ChatModel
+
+Method = Literal["json_schema", "json_mode", "function_calling", "prompt"]
+
+
+class StructuredModel:
+    """What `with_structured_output` returns. Its streams yield one item: the checked answer."""
+
+    def __init__(
+        self,
+        model: "ChatModel",
+        schema: Any,
+        method: Method,
+        include_raw: bool,
+        strict: bool,
+        reasks: int,
+    ) -> None:
+        if method not in get_args(Method):
+            raise SetupError(f"Unknown method {method!r}", f"Use one of {get_args(Method)}.")
+        check_number("reasks", reasks, least=0)
+        self.model, self.include_raw, self.reasks = model, include_raw, reasks
+        self.answer = _Answer(schema)
+        self.params = _params(self.answer, method, strict)
+
+    def invoke(self, input: Any, config: Any = None, **params: Any) -> Any:
+        return self.model._run(self._steps(input, params))
+
+    async def ainvoke(self, input: Any, config: Any = None, **params: Any) -> Any:
+        return await self.model._arun(self._steps(input, params))
+
+    def stream(self, input: Any, config: Any = None, **params: Any) -> Iterator[Any]:
+        yield self.invoke(input, config, **params)
+
+    async def astream(self, input: Any, config: Any = None, **params: Any) -> AsyncIterator[Any]:
+        yield await self.ainvoke(input, config, **params)
+
+    def _steps(self, input: Any, params: Json) -> Steps[Any]:
+        request = self.model._request(input, {**params, **self.params})
+        request.schema = None if request.required_tools else self.answer.schema
+        try:
+            raw, parsed = yield from self._ask_until_valid(request)
+        except StructuredOutputError as error:
+            if not self.include_raw:
+                raise
+            return {"raw": error.reply, "parsed": None, "parsing_error": error}
+        return {"raw": raw, "parsed": parsed, "parsing_error": None} if self.include_raw else parsed
+
+    def _ask_until_valid(self, request: Request) -> Steps[tuple[AIMessage, Any]]:
+        endpoint, question = self.model._endpoint, request.messages
+        deadline, usage = deadline_for(endpoint), make_usage(requests=0)
+        for _ in range(int(self.reasks) + 1):
+            try:
+                reply = yield from Call(self.model, request, deadline).run()
+            except ModelError as error:
+                error.usage = add_usage(usage, error.usage)
+                raise
+            usage = add_usage(usage, reply.usage_metadata or {})
+            reply = replace(reply, usage_metadata=usage)
+            text = _answer_text(reply)
+            if reply.response_metadata.get("finish_reason") in TRUNCATED and not is_json(text):
+                raise _failed(TruncatedError("The output limit cut the answer short"), reply)
+            try:
+                return reply, self.answer.read(text)
+            except ValueError as error:
+                problem = endpoint.quote(str(error))
+            correction = HumanMessage(self._correction(request, text, problem))
+            request = replace(request, messages=[*question, AIMessage(text[:4000]), correction])
+        cause = f"The model's answer does not fit the schema: {problem}"
+        raise _failed(StructuredOutputError(cause), reply)
+
+    def _correction(self, request: Request, text: str, problem: str) -> str:
+        """The server may have accepted the schema and not applied it, so now the model sees it."""
+        changes = self.model.adaptations
+        if request.enforces_schema(changes) and not is_json(text):
+            self.model._learn(SCHEMA_IN_PROMPT, "The endpoint ignored response_format.")
+        elif request.enforces_schema(changes):
+            return f"That is not valid: {problem}. {schema_instruction(self.answer.schema)}"
+        return f"That is not valid: {problem}. Answer again, correctly."
+
+
+class _Answer:
+    """The shape that the caller wants, and the reading of a reply into it."""
+
+    def __init__(self, wanted: Any) -> None:
+        self.adapter = None
+        if isinstance(wanted, Mapping):
+            name = wanted.get("title") or wanted.get("name")
+            original = as_dict(wanted.get("schema") or wanted.get("parameters")) or dict(wanted)
+        else:
+            from pydantic import TypeAdapter
+
+            self.adapter = TypeAdapter(wanted)
+            name, original = getattr(wanted, "__name__", None), json_schema(wanted)
+        self.name = re.sub(r"[^\w-]", "_", str(name or "answer"), flags=re.ASCII)[:64]
+        self.validator = Validator(original)
+        self.schema, self.wrapped = wrap_in_object(original)
+
+    def read(self, text: str) -> Any:
+        """Raises ValueError with a message that the model can act on."""
+        try:
+            value = _find_json(text)
+            if self.wrapped and as_dict(value).keys() == {"value"}:
+                value = value["value"]
+            value = self.validator.without_placeholders(value)
+            return self._build(value) if self.adapter else self.validator.check(value)
+        except RecursionError:
+            raise ValueError("it is nested too deeply") from None
+
+    def _build(self, value: Any) -> Any:
+        from pydantic import ValidationError
+
+        assert self.adapter
+        try:
+            return self.adapter.validate_json(to_json(value))
+        except ValidationError as error:
+            found = [f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()[:10]]
+            raise ValueError("; ".join(line.removeprefix(": ") for line in found)) from None
+
+
+def _params(answer: _Answer, method: Method, strict: bool) -> Json:
+    """The body fields for a method. Bound tools are unset: many servers cannot do both at once."""
+    params: Json = {"tools": None, "tool_choice": None, "response_format": None}
+    if method == "function_calling":
+        tool = {"name": answer.name, "parameters": answer.schema}
+        params |= {"tools": [tool], "tool_choice": answer.name}
+    elif method == "json_mode":
+        params["response_format"] = {"type": "json_object"}
+    elif method == "json_schema":
+        closed = strict_schema(answer.schema) if strict else None
+        spec = {"name": answer.name, "schema": closed or answer.schema, "strict": bool(closed)}
+        params["response_format"] = {"type": "json_schema", "json_schema": spec}
+    return params
+
+
+def _answer_text(reply: AIMessage) -> str:
+    if not (calls := all_calls(reply)):
+        return reply.text
+    arguments = calls[0]["args"]
+    return arguments if isinstance(arguments, str) else to_json(arguments)
+
+
+def _find_json(text: str) -> Any:
+    """The whole text, or else its last code block, or else what its outermost brackets hold."""
+    candidates = [text, *reversed(re.findall(r"```(?:json)?(.*?)```", text, re.DOTALL | re.I))]
+    for opening, closing in sorted((("{", "}"), ("[", "]")), key=lambda pair: text.find(pair[0])):
+        if opening in text:
+            candidates.append(text[text.find(opening) : text.rfind(closing) + 1])
+    for candidate in candidates:
+        if is_json(candidate):
+            return from_json(candidate)
+    try:
+        return from_json(candidates[-1])
+    except ValueError as error:
+        raise ValueError(f"it is not JSON ({error})") from None
+
+
+def _failed(error: ModelError, reply: AIMessage) -> ModelError:
+    error.reply, error.usage = reply, reply.usage_metadata or error.usage
+    return error

@@ -1,0 +1,118 @@
+"""Checking a value against a JSON schema, for callers who give a dict and not a pydantic class."""
+
+import math
+import operator
+import re
+from collections.abc import Callable, Iterator
+from itertools import islice
+from typing import Any
+
+from .schema import Schema, resolve, rewrite
+from .values import to_json
+
+_TYPES = {dict: "object", list: "array", str: "string", bool: "boolean", type(None): "null"}
+# keyword: the type that it constrains, and the test of a value against the keyword's own value
+_LIMITS: dict[str, tuple[str, Callable[[Any, Any], Any]]] = {
+    "minimum": ("number", operator.ge),
+    "maximum": ("number", operator.le),
+    "exclusiveMinimum": ("number", operator.gt),
+    "exclusiveMaximum": ("number", operator.lt),
+    "multipleOf": ("number", lambda value, step: abs(math.remainder(value, step)) < step * 1e-6),
+    "minLength": ("string", lambda value, size: len(value) >= size),
+    "maxLength": ("string", lambda value, size: len(value) <= size),
+    "pattern": ("string", lambda value, pattern: re.search(pattern, value)),
+    "minItems": ("array", lambda value, size: len(value) >= size),
+    "maxItems": ("array", lambda value, size: len(value) <= size),
+    "uniqueItems": ("array", lambda value, on: not on or len({*map(to_json, value)}) == len(value)),
+    "minProperties": ("object", lambda value, size: len(value) >= size),
+    "maxProperties": ("object", lambda value, size: len(value) <= size),
+}
+
+
+class Validator:
+    def __init__(self, root: Schema) -> None:
+        self.root = root
+        # A broken reference is the caller's mistake, so report it before any request.
+        rewrite(root, lambda node: resolve(node.get("$ref", "#"), root))
+
+    def check(self, value: Any) -> Any:
+        if problems := list(islice(self._problems(value, self.root, "answer"), 10)):
+            raise ValueError("; ".join(problems))
+        return value
+
+    def without_placeholders(self, value: Any, schema: Any = None) -> Any:
+        """Strict mode sends null for a property that was left out. Leave it out again."""
+        schema = self.root if schema is None else schema
+        if not isinstance(schema, dict) or not isinstance(value, dict | list):
+            return value
+        for part in self._parts(schema):
+            value = self.without_placeholders(value, part)
+        for option in (*schema.get("anyOf", ()), *schema.get("oneOf", ())):
+            if self._fits(cleaned := self.without_placeholders(value, option), option):
+                return cleaned
+        children = _children(value, schema)
+        if isinstance(value, list):
+            return [self.without_placeholders(item, child) for _, item, child in children]
+        return {
+            key: self.without_placeholders(item, child)
+            for key, item, child in children
+            if item is not None or key in schema.get("required", ()) or self._fits(None, child)
+        }
+
+    def _parts(self, schema: Schema) -> list[Any]:
+        referred = [resolve(schema["$ref"], self.root)] if "$ref" in schema else []
+        return [*referred, *schema.get("allOf", ())]
+
+    def _fits(self, value: Any, schema: Any) -> bool:
+        return not any(self._problems(value, schema, ""))
+
+    def _problems(self, value: Any, schema: Any, path: str) -> Iterator[str]:
+        if not isinstance(schema, dict):
+            yield from [] if schema else [f"{path} is not allowed"]
+            return
+        yield from (f"{path} {problem}" for problem in _own_problems(value, schema))
+        for part in self._parts(schema):
+            yield from self._problems(value, part, path)
+        for keyword in schema.keys() & {"anyOf", "oneOf"}:
+            found = [next(self._problems(value, option, path), "") for option in schema[keyword]]
+            if all(found):
+                yield " or ".join(found)
+            elif keyword == "oneOf" and found.count("") > 1:
+                yield f"{path} fits more than one of its alternatives"
+        if "not" in schema and self._fits(value, schema["not"]):
+            yield f"{path} must not fit {to_json(schema['not'])}"
+        if "if" in schema:
+            branch = "then" if self._fits(value, schema["if"]) else "else"
+            yield from self._problems(value, schema.get(branch, True), path)
+        for key, item, child in _children(value, schema):
+            yield from self._problems(item, child, f"{path}.{key}")
+
+
+def _own_problems(value: Any, schema: Schema) -> Iterator[str]:
+    kind = _TYPES.get(type(value), "number")
+    kinds = {kind, "integer"} if kind == "number" and value == int(value) else {kind}
+    wanted = schema.get("type", kind)
+    if kinds.isdisjoint([wanted] if isinstance(wanted, str) else wanted):
+        yield f"must be of type {wanted}"
+    allowed = [schema["const"]] if "const" in schema else schema.get("enum", [value])
+    if not any(value == one and isinstance(one, bool) == (kind == "boolean") for one in allowed):
+        yield f"must be one of {to_json(allowed)}"
+    for keyword, (constrained, holds) in _LIMITS.items():
+        if keyword in schema and kind == constrained and not holds(value, schema[keyword]):
+            yield f"breaks {keyword} {schema[keyword]}"
+    if kind == "object":
+        yield from (f"lacks {key!r}" for key in schema.get("required", ()) if key not in value)
+
+
+def _children(value: Any, schema: Schema) -> Iterator[tuple[Any, Any, Any]]:
+    """The key, the value and the schema of each member of a list or an object."""
+    if isinstance(value, list):
+        first = schema.get("prefixItems", ())
+        for index, item in enumerate(value):
+            yield index, item, first[index] if index < len(first) else schema.get("items", True)
+    elif isinstance(value, dict):
+        patterns = schema.get("patternProperties", {})
+        for key, item in value.items():
+            matching = (child for pattern, child in patterns.items() if re.search(pattern, key))
+            other = next(matching, schema.get("additionalProperties", True))
+            yield key, item, schema.get("properties", {}).get(key, other)
