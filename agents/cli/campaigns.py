@@ -1,0 +1,118 @@
+"""What the campaign commands share: their flags, the default folder, and the printed outcome."""
+
+import argparse
+import io
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from .common import positive_int, printable, say
+
+if TYPE_CHECKING:
+    from ..experiment import Campaign
+
+NOISY = 0.005  # of the range of results: the noise above which confirming is worth offering
+MAX_FRONT_LINES = 20
+
+
+def add_folder_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--dir", type=Path, metavar="D", help="the campaign's folder; default: steploop-NAME"
+    )
+    parser.add_argument("--seed", type=int, metavar="N", help="of a new campaign; default: 0")
+
+
+def add_campaign_flags(parser: argparse.ArgumentParser) -> None:
+    add_folder_flags(parser)
+    parser.add_argument(
+        "--trials", type=positive_int, metavar="N", help="the budget; a larger one extends"
+    )
+    parser.add_argument(
+        "--confirm", type=int, metavar="N", help="end with N replicates of the best trial"
+    )
+
+
+def folder_for(args: argparse.Namespace) -> Path:
+    """The default lies beside the spec, so that it is the same from any working directory."""
+    spec = Path(args.spec)
+    return args.dir or spec.with_name(f"steploop-{spec.stem}")
+
+
+@contextmanager
+def explained(folder: Path) -> Iterator[None]:
+    """When a campaign is cut short, say what it has found and how to go on."""
+    from ...engine.llm import ModelError
+    from ..experiment.conclusion import describe
+    from ..experiment.folder import find_campaign
+
+    try:
+        yield
+    except (KeyboardInterrupt, ModelError):
+        if campaign := find_campaign(folder):
+            best = f" Best so far: {describe(campaign.best)}." if campaign.best else ""
+            say(f"Stopped with {len(campaign.finished)} trials saved in {folder}.{best}")
+            say("Run the same command again to resume.")
+        raise
+
+
+def print_csv(names: list[str], rows: list[dict[str, Any]]) -> None:
+    """UTF-8 whatever the locale. A file gets the mark that Excel needs to show more than ASCII."""
+    from ...tools.tables import format_csv
+
+    text = format_csv(names, rows)
+    if sys.stdout.isatty() or not isinstance(sys.stdout, io.TextIOWrapper):
+        print(printable(text), end="")
+        return
+    marked = not text.isascii() and sys.stdout.seekable()
+    sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    sys.stdout.write("\ufeff" * marked + text)
+
+
+def print_outcome(campaign: "Campaign") -> None:
+    from ..experiment.conclusion import describe, verdict
+
+    lines = campaign.state["conclusion"].splitlines() or verdict(campaign)
+    front = sorted(campaign.front, key=campaign.score, reverse=True)
+    if front:
+        lines += ["", "Pareto front:", *(f"  {describe(t)}" for t in front[:MAX_FRONT_LINES])]
+    if len(front) > MAX_FRONT_LINES:
+        lines.append(f"  and {len(front) - MAX_FRONT_LINES} more, which --json lists")
+    lines += ["", *_sources(campaign), *_planner(campaign)]
+    if campaign.state["conclusion"] and _worth_confirming(campaign):
+        lines.append("The results look noisy. To repeat the best trial, add --confirm 3.")
+    print(printable("\n".join(lines)))
+
+
+def _sources(campaign: "Campaign") -> list[str]:
+    from ..experiment.result import sources
+    from ..experiment.wording import columns, number
+
+    rows = [["proposed by", "trials", "failed", "best", "median"]]
+    for source, record in sources(campaign).items():
+        values = (record["best"], record["median"])
+        shown = ["" if value is None else number(value, campaign.spread) for value in values]
+        rows.append([source, str(record["trials"]), str(record["failed"]), *shown])
+    return [*columns(rows), ""] if len(rows) > 1 else []
+
+
+def _planner(campaign: "Campaign") -> list[str]:
+    state, usage = campaign.state, campaign.state["usage"]
+    lines = [f"Planner: the model {state['model']}" if state["model"] else "Planner: built-in"]
+    if usage["calls"]:
+        notes = [step.get("note", "").partition(":")[0] for step in state["steps"]]
+        estimated = " (estimated)" if usage["estimated"] else ""
+        cost = "" if campaign.cost is None else f", costing {campaign.cost:.4g}"
+        lines.append(
+            f"Model calls: {usage['calls']:,}, with {campaign.tokens:,} tokens{estimated}{cost}. "
+            f"Replies re-asked: {notes.count('re-asked')}; replaced: {notes.count('replaced')}."
+        )
+    return lines
+
+
+def _worth_confirming(campaign: "Campaign") -> bool:
+    experiment, estimates = campaign.spec.experiment, campaign.estimates
+    if campaign.spec.budget.confirm or (experiment and experiment.kind == "table"):
+        return False
+    return bool(estimates and estimates["noise"] > NOISY * campaign.spread > 0)

@@ -1,0 +1,76 @@
+"""`steploop status` and `steploop trials`. They only read, so a running campaign is safe."""
+
+import argparse
+from collections import Counter
+from typing import TYPE_CHECKING, Any
+
+from .campaigns import print_csv, print_outcome
+from .common import Commands, add_command, add_json_flag, print_json, printable
+
+if TYPE_CHECKING:
+    from ..experiment import Campaign
+    from ..experiment.state import Trial
+
+MAX_OBSERVATION_COLUMNS = 100
+
+
+def register(commands: Commands) -> None:
+    summary = "Show how a campaign stands."
+    parser = add_command(commands, "status", status, summary, "steploop status steploop-demo")
+    parser.add_argument("dir", metavar="D", help="the campaign's folder")
+    add_json_flag(parser)
+
+    summary = "List a campaign's trials, with who proposed each and why."
+    example = "steploop trials steploop-demo --csv > trials.csv"
+    parser = add_command(commands, "trials", trials, summary, example)
+    parser.add_argument("dir", metavar="D", help="the campaign's folder")
+    formats = parser.add_mutually_exclusive_group()
+    formats.add_argument("--json", action="store_true", help="print JSON")
+    formats.add_argument("--csv", action="store_true", help="print CSV")
+
+
+def status(args: argparse.Namespace) -> None:
+    from ..experiment import load_campaign, result_of
+
+    campaign = load_campaign(args.dir)
+    if args.json:
+        print_json(result_of(campaign).to_dict())
+        return
+    counts = Counter(trial["status"] for trial in campaign.trials)
+    tally = ", ".join(f"{count} {word}" for word, count in counts.items()) or "no trials yet"
+    spent = f"{len(campaign.budgeted)} of {campaign.spec.budget.trials}"
+    standing = "Ended" if campaign.state["conclusion"] else "Not ended"
+    print(printable(f"{campaign.spec.objective}\n{standing}: {tally}; budget used: {spent}.\n"))
+    print_outcome(campaign)
+
+
+def trials(args: argparse.Namespace) -> None:
+    from ..experiment import load_campaign
+
+    campaign = load_campaign(args.dir)
+    names = ["trial", *campaign.spec.space.parameters, *campaign.spec.metrics, "status", "source"]
+    rows = [_flatten(trial) for trial in campaign.trials]
+    if args.json:
+        print_json(campaign.trials)
+    elif args.csv:
+        seen = Counter(name for trial in campaign.trials for name in trial["observations"])
+        observed = [name for name, _ in seen.most_common(MAX_OBSERVATION_COLUMNS)]
+        print_csv(list(dict.fromkeys([*names, *observed, "reason", "note", "error"])), rows)
+    else:
+        _print_table(campaign, names, rows)
+
+
+def _flatten(trial: "Trial") -> dict[str, Any]:
+    identity = {"trial": trial["trial"], "status": trial["status"]}
+    return {**trial, **trial["observations"], **identity, **trial["params"], **trial["metrics"]}
+
+
+def _print_table(campaign: "Campaign", names: list[str], rows: list[dict[str, Any]]) -> None:
+    from ..experiment.wording import columns, shorten
+
+    table = [[*names, "why"]]
+    for trial, row in zip(campaign.trials, rows, strict=True):
+        cells = [f"{v:.8g}" if isinstance(v := row.get(n, ""), float) else str(v) for n in names]
+        why = trial.get("error") or trial.get("note") or trial["reason"]
+        table.append([shorten(cell, 70) for cell in (*cells, why)])
+    print(printable("\n".join(columns(table))))

@@ -1,0 +1,110 @@
+"""Run a campaign from Python: `optimize`, or `ask` and `tell` when a person runs the trials."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from ...engine.llm import ChatModel
+from ...tools.errors import InputError
+from ...tools.experiments import Spec, load_spec, make_runner, parse_results, read_results
+from .bench import Bench, Matcher, Told
+from .briefing import Prompter, brief
+from .driver import Driver
+from .folder import PathLike
+from .lab import Machine
+from .opening import check_count
+from .result import Result, result_of
+from .session import Approver, Progress
+from .state import Trial
+
+SpecLike = PathLike | Mapping[str, Any] | Spec
+
+
+def optimize(
+    spec: SpecLike,
+    experiment: Callable[..., Any] | None = None,
+    model: ChatModel | None = None,
+    dir: PathLike | None = None,
+    seed: int | None = None,
+    *,
+    trials: int | None = None,
+    confirm: int | None = None,
+    parallel: int = 1,
+    executor: Executor | None = None,
+    approve: Approver | None = None,
+    progress: Progress | None = None,
+    prompter: Prompter = brief,
+) -> Result:
+    """Search for the best settings. docs/first-campaign.md describes the arguments.
+
+    With a `dir`, every step is saved there and the same call resumes; with none, nothing is
+    written. A new campaign's seed is 0 unless one is given.
+    """
+    spec = _loaded(spec)
+    runner = make_runner(spec, experiment)
+    check_count("parallel", parallel)
+    with ExitStack() as stack:
+        driver = stack.enter_context(Driver(spec, dir, seed, trials, confirm, progress))
+        driver.plan_with(model, prompter)
+        if executor is None and parallel > 1:
+            executor = ThreadPoolExecutor(parallel, "steploop-trial")
+            stack.callback(executor.shutdown, wait=False)
+        machine = Machine(runner, driver.folder, parallel, executor)
+        stack.callback(machine.stop)
+        campaign = driver.run(machine, approve)
+        machine.tidy()
+        return result_of(campaign)
+
+
+def ask(
+    spec: SpecLike,
+    dir: PathLike,
+    n: int = 1,
+    model: ChatModel | None = None,
+    seed: int | None = None,
+    *,
+    trials: int | None = None,
+    confirm: int | None = None,
+    progress: Progress | None = None,
+) -> list[Trial]:
+    """Plan `n` new trials, or as many as are left. They stay pending until they are told."""
+    bench = Bench(wanted=check_count("n", n))
+    with Driver(_loaded(spec), Path(dir), seed, trials, confirm, progress) as driver:
+        driver.plan_with(model)
+        given = driver.stored.state["handed_out"] if driver.stored else 0
+        return [trial for trial in driver.run(bench).pending if trial["trial"] > given]
+
+
+def tell(
+    spec: SpecLike,
+    results: PathLike | Mapping[str, Any] | Iterable[Mapping[str, Any]],
+    dir: PathLike,
+    seed: int | None = None,
+) -> Told:
+    """Record results from a CSV file or from dicts: all of them or, on an error, none."""
+    spec = _loaded(spec)
+    if isinstance(results, str | os.PathLike):
+        source, table = Path(results).name, read_results(results, spec)
+    elif isinstance(results, Iterable):
+        rows = [results] if isinstance(results, Mapping) else results
+        source, table = "results", parse_results(rows, spec)
+    else:
+        raise InputError(f"Cannot tell a {type(results).__name__}. Give a CSV file or dicts.")
+    with Driver(spec, Path(dir), seed) as driver:
+        matcher = Matcher(driver.stored or driver.blank(), source)
+        matcher.match(table.rows)
+        if matcher.changed:
+            driver.resume(Bench(wanted=0), sorted(matcher.changed.values(), key=_number))
+    matcher.told.notes[:0] = table.notes
+    return matcher.told
+
+
+def _loaded(spec: SpecLike) -> Spec:
+    return spec if isinstance(spec, Spec) else load_spec(spec)
+
+
+def _number(trial: Trial) -> int:
+    return trial["trial"]

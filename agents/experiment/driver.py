@@ -1,0 +1,102 @@
+"""One run of the graph: hold the folder, reconcile the spec, invoke, and raise a model's error."""
+
+import logging
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, Self, cast
+
+from ...engine import Command, JsonFileSaver
+from ...engine.llm import ChatModel
+from ...tools.errors import InputError
+from ...tools.experiments import Spec
+from .advisor import Advisor
+from .briefing import Prompter, brief
+from .campaign import Campaign
+from .folder import CONFIG, PathLike, find_campaign, held
+from .graph import build_graph
+from .lab import Lab
+from .notes import Notes
+from .opening import current_spec, opening_state
+from .session import Approver, Progress, Session
+from .state import State, Trial, new_state
+
+logger = logging.getLogger("steploop.campaign")
+
+
+class Driver:
+    """Inside its `with` block, no other run can change the campaign."""
+
+    def __init__(
+        self,
+        spec: Spec,
+        dir: PathLike | None,
+        seed: int | None,
+        trials: int | None = None,
+        confirm: int | None = None,
+        progress: Progress | None = None,
+    ) -> None:
+        self.folder = None if dir is None else Path(dir)
+        self._declared, self._seed, self._progress = spec, seed, progress
+        self._overrides = {"trials": trials, "confirm": confirm}
+        self._notes = Notes(spec)
+        self._advisor: Advisor | None = None
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            if self.folder:
+                stack.enter_context(held(self.folder))
+            self.stored = find_campaign(self.folder) if self.folder else None
+            self.spec = current_spec(self._declared, self.stored, self._overrides)
+            self._model = self.stored.state["model"] if self.stored else None
+            self._exits = stack.pop_all()
+        if self.spec.objective != self._declared.objective:
+            logger.warning("A campaign keeps its first objective: %s", self.spec.objective)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._exits.close()
+
+    def blank(self) -> Campaign:
+        return Campaign(self.spec, new_state())
+
+    def plan_with(self, model: ChatModel | None, prompter: Prompter = brief) -> None:
+        if model is None and self._model:
+            logger.warning(
+                "This campaign used the model %s, but none is given now, "
+                "so the built-in planner takes over.",
+                self._model,
+            )
+        if model is not None and not hasattr(model, "with_structured_output"):
+            raise InputError(f"The model must be a ChatModel, not {type(model).__name__}.")
+        self._model = model.model if model else None
+        self._advisor = Advisor(model, self.spec.space, prompter) if model else None
+        if self._progress:
+            planner = f"the model {self._model}" if model else "built-in (no model is set)"
+            done = f"; resuming after {len(self.stored.finished)} trials" if self.stored else ""
+            self._progress(f"Planner: {planner}{done}")
+
+    def run(self, lab: Lab, approve: Approver | None = None) -> Campaign:
+        """Run until the campaign ends, or waits for a person."""
+        session = self._session(lab)
+        session.approve = approve
+        campaign = self._invoke(self._opening(), session)
+        if session.model_error:
+            raise session.model_error
+        return campaign
+
+    def resume(self, lab: Lab, results: list[Trial]) -> None:
+        """Bring the campaign to its interrupt under today's spec, and answer that with results."""
+        session = self._session(lab)
+        session.expects_results = True
+        self._invoke({**self._opening(), "decision": None}, session)
+        self._invoke(Command(resume=results), session)
+
+    def _opening(self) -> dict[str, Any]:
+        return opening_state(self._declared, self.spec, self.stored, self._seed, self._model)
+
+    def _session(self, lab: Lab) -> Session:
+        return Session(self.spec, lab, self._notes, self.folder, self._advisor, self._progress)
+
+    def _invoke(self, input: Any, session: Session) -> Campaign:
+        graph = build_graph().compile(JsonFileSaver(self.folder) if self.folder else None)
+        return Campaign(self.spec, cast(State, graph.invoke(input, CONFIG, context=session)))

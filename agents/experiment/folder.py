@@ -1,0 +1,58 @@
+"""A campaign's folder: its journal, and the logs of its trials."""
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, cast
+
+from ...engine import JsonFileSaver, ThreadBusyError
+from ...tools.errors import InputError
+from ...tools.experiments import Spec
+from .campaign import Campaign
+from .graph import build_graph
+from .state import FORMAT, State
+
+THREAD = "campaign"
+CONFIG = {"configurable": {"thread_id": THREAD}}
+
+PathLike = str | os.PathLike[str]
+
+
+def load_campaign(dir: PathLike) -> Campaign:
+    """Read a campaign, even a running or crashed one. It needs no file but the journal."""
+    if campaign := find_campaign(Path(dir)):
+        return campaign
+    raise InputError(f"{dir}: there is no campaign here. Give the --dir of a run, or of an ask.")
+
+
+@contextmanager
+def held(folder: Path) -> Iterator[None]:
+    """Keep other runs out from reading a campaign to changing it, which may take two invokes."""
+    with ExitStack() as stack:
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(JsonFileSaver(folder).claim("owner"))
+        except OSError as error:
+            problem = f"cannot be the campaign's folder ({error.strerror})"
+            raise InputError(f"{folder}: {problem}. Give another.") from None
+        except ThreadBusyError:
+            raise ThreadBusyError(
+                f"The campaign in {folder} is in use by another run. Wait for that to end, or "
+                "stop it. Meanwhile `steploop status` still works."
+            ) from None
+        yield
+
+
+def find_campaign(folder: Path) -> Campaign | None:
+    if not folder.is_dir():
+        return None
+    values: dict[str, Any] = build_graph().compile(JsonFileSaver(folder)).get_state(CONFIG).values
+    if "format" not in values:
+        return None
+    if values["format"] > FORMAT:
+        raise InputError(
+            f"{folder}: the campaign has format version {values['format']}, and this steploop "
+            f"reads up to {FORMAT}. Upgrade steploop."
+        )
+    return Campaign(Spec.from_json(values["spec"]), cast(State, values))

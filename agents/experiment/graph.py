@@ -1,0 +1,67 @@
+"""The experiment agent's wiring."""
+
+from collections.abc import Callable
+from typing import Any
+
+from ...engine import END, START, Runtime, StateGraph
+from . import nodes
+from .campaign import Campaign
+from .session import Session
+from .state import State
+from .summary import summary_due
+
+ACTIONS = {
+    "SEARCH": "search",
+    "FORMULATE_HYPOTHESIS": "hypothesize",
+    "ANALYZE": "analyze",
+    "DESIGN_RUN": "design",
+    "FINISH": "finish",
+}
+OTHER_NODES = ("guard", "decide", "submit", "collect", "recover", "summarize", "conclude")
+
+
+def build_graph() -> StateGraph:
+    # The guards end a campaign, so the runtime's limit on steps must not.
+    graph = StateGraph(State, context_schema=Session, recursion_limit=10**9)
+    for name in (*ACTIONS.values(), *OTHER_NODES):
+        graph.add_node(name, _in_session(getattr(nodes, name)))
+
+    graph.add_edge(START, "guard")
+    graph.add_conditional_edges(
+        "guard", _in_session(after_guard), ["summarize", "decide", "submit", "conclude"]
+    )
+    graph.add_conditional_edges("decide", chosen_action, ACTIONS)
+    graph.add_edge("design", "submit")
+    graph.add_edge("submit", "collect")
+    graph.add_conditional_edges("collect", after_collect, ["recover", "guard"])
+    for name in ("search", "hypothesize", "analyze", "finish", "recover", "summarize"):
+        graph.add_edge(name, "guard")
+    graph.add_edge("conclude", END)
+    return graph
+
+
+def after_guard(campaign: Campaign, session: Session) -> str:
+    if summary_due(campaign):
+        return "summarize"
+    if not nodes.must_wait(campaign, session):
+        return "decide"
+    if campaign.pending or session.expects_results or not campaign.state["stop_reason"]:
+        return "submit"
+    return "conclude"
+
+
+def chosen_action(state: State) -> str:
+    assert state["decision"]
+    return state["decision"]["action"]
+
+
+def after_collect(state: State) -> str:
+    return "recover" if state["failures"] else "guard"
+
+
+def _in_session(function: Callable[[Campaign, Session], Any]) -> Callable[..., Any]:
+    def adapted(state: State, runtime: Runtime[Session]) -> Any:
+        return function(Campaign(runtime.context.spec, state), runtime.context)
+
+    adapted.__name__ = function.__name__
+    return adapted

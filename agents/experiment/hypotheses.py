@@ -1,0 +1,70 @@
+"""What later results say about each hypothesis.
+
+Code cannot judge a sentence. A hypothesis gets a verdict only if it names the settings that it
+favours; of any other, the record says how the best result moved while it stood.
+"""
+
+from typing import Literal
+
+from ...tools.search import Categorical, Params, Space
+from .campaign import Campaign
+from .state import Hypothesis, Trial
+from .wording import number, plural
+
+NEAR = 0.15  # of a parameter's range
+TOP = 0.1  # of the range of results
+
+Verdict = Literal["open", "supported", "contradicted"]
+
+
+class Assessed(Hypothesis):
+    verdict: Verdict
+    evidence: str
+
+
+def assess(campaign: Campaign, index: int) -> Assessed:
+    hypothesis, *successors = campaign.state["hypotheses"][index:]
+    start = hypothesis["after_trial"]
+    later = [trial for trial in campaign.finished if trial["trial"] > start]
+    verdict: Verdict = "open"
+    if hypothesis["params"]:
+        verdict, evidence = _test(campaign, hypothesis["params"], later)
+    else:
+        stood = [t for t in later if not successors or t["trial"] <= successors[0]["after_trial"]]
+        evidence = _movement(campaign, start, stood)
+    return Assessed(**hypothesis, verdict=verdict, evidence=evidence)
+
+
+def _test(campaign: Campaign, favoured: Params, later: list[Trial]) -> tuple[Verdict, str]:
+    near = [trial for trial in later if _is_near(campaign.spec.space, trial["params"], favoured)]
+    best_near, best = campaign.best_of(near), campaign.best
+    if not near:
+        return "open", "no trial near it yet"
+    if best_near is None or best is None:
+        return "contradicted", f"{plural(len(near), 'trial')} near it failed"
+    evidence = f"best {_result(campaign, best_near)} in {plural(len(near), 'trial')} near it"
+    if campaign.score(best) - campaign.score(best_near) > TOP * campaign.spread:
+        return "contradicted", f"{evidence}, {_result(campaign, best)} elsewhere"
+    return "supported" if campaign.spread else "open", evidence
+
+
+def _movement(campaign: Campaign, start: int, later: list[Trial]) -> str:
+    before = campaign.best_of(trial for trial in campaign.ok if trial["trial"] <= start)
+    after = campaign.best_of(later)
+    if after is None:
+        return "no result since"
+    earlier = f", {_result(campaign, before)} before" if before else ""
+    return f"best {_result(campaign, after)} in {plural(len(later), 'trial')} since{earlier}"
+
+
+def _result(campaign: Campaign, trial: Trial) -> str:
+    return number(trial["metrics"][campaign.metric], campaign.spread, digits=3)
+
+
+def _is_near(space: Space, params: Params, favoured: Params) -> bool:
+    for name, value in favoured.items():
+        parameter = space.parameters[name]
+        reach = 0 if isinstance(parameter, Categorical) else NEAR
+        if abs(parameter.position(params[name]) - parameter.position(value)) > reach:
+            return False
+    return True

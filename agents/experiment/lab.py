@@ -1,0 +1,144 @@
+"""Where trials run by themselves: one at a time in this thread, or several on an executor."""
+
+import json
+import re
+import shutil
+from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future
+from functools import partial
+from pathlib import Path
+from queue import Empty, SimpleQueue
+from typing import Protocol
+
+from ...tools.experiments import Outcome, Runner
+from .campaign import Campaign
+from .state import Log, Trial
+from .wording import shorten
+
+_NOTABLE = re.compile(r"warn|error|exception|fail", re.IGNORECASE)
+
+
+class Lab(Protocol):
+    """Pending trials are in the state, so a lab can lose everything else and carry on."""
+
+    def has_room(self, campaign: Campaign) -> bool:
+        """Whether to plan another trial before waiting for results."""
+
+    def submit(self, campaign: Campaign) -> None:
+        """Start the pending trials that are not running yet."""
+
+    def collect(self, campaign: Campaign, wait: bool) -> list[Trial]:
+        """The trials that have finished since the last call. With `wait`, at least one."""
+
+
+class Machine:
+    """Runs an experiment's trials.
+
+    A result may arrive while the graph is busy, say with a slow model. It goes to `uncollected/`
+    at once, so a crash before it reaches the journal does not make the trial run again.
+    """
+
+    def __init__(
+        self, runner: Runner, folder: Path | None, slots: int, executor: Executor | None
+    ) -> None:
+        self._runner, self._folder, self._slots, self._executor = runner, folder, slots, executor
+        self._running: dict[int, Future[Outcome] | None] = {}
+        self._arrivals: SimpleQueue[Trial | BaseException] = SimpleQueue()
+
+    def has_room(self, campaign: Campaign) -> bool:
+        return len(campaign.pending) < self._slots
+
+    def submit(self, campaign: Campaign) -> None:
+        for trial in campaign.pending:
+            number = trial["trial"]
+            if number in self._running:
+                continue
+            if saved := self._saved_result(trial):
+                self._running[number] = None
+                self._arrivals.put(saved)
+            elif self._executor and len(self._running) < self._slots:
+                future = self._executor.submit(self._runner, trial["params"], trial["seed"])
+                self._running[number] = future
+                future.add_done_callback(partial(self._arrive, trial))
+
+    def collect(self, campaign: Campaign, wait: bool) -> list[Trial]:
+        self.submit(campaign)
+        if self._executor is None and not self._running:
+            trial = campaign.pending[0]
+            return [self._finish(trial, self._runner(trial["params"], trial["seed"]))]
+        finished: list[Trial] = []
+        while not self._arrivals.empty() or (wait and not finished):
+            try:
+                arrival = self._arrivals.get(timeout=1)  # an endless wait ignores Ctrl-C on Windows
+            except Empty:
+                continue
+            if isinstance(arrival, BaseException):
+                raise arrival
+            del self._running[arrival["trial"]]
+            finished.append(arrival)
+        return finished
+
+    def stop(self) -> None:
+        """End whatever still runs. Those trials stay pending."""
+        self._runner.stop()
+        for future in filter(None, self._running.values()):
+            future.cancel()
+
+    def tidy(self) -> None:
+        """Call this once every result is in the journal."""
+        if self._folder:
+            shutil.rmtree(self._folder / "uncollected", ignore_errors=True)
+
+    def _arrive(self, trial: Trial, future: Future[Outcome]) -> None:
+        """Runs in one of the executor's threads, where an exception would be lost."""
+        try:
+            finished = self._finish(trial, future.result())
+            self._write(f"uncollected/{trial['trial']}.json", json.dumps(finished))
+            self._arrivals.put(finished)
+        except CancelledError:
+            problem = f"The executor cancelled trial {trial['trial']}. Run again to resume."
+            self._arrivals.put(RuntimeError(problem))
+        except BaseException as error:
+            if isinstance(error, BrokenExecutor) or type(error).__name__ == "KilledWorker":
+                died = Outcome(cause="exit", error=f"its worker died: {shorten(str(error), 300)}")
+                self._arrivals.put(self._finish(trial, died))
+            else:
+                self._arrivals.put(error)
+
+    def _saved_result(self, trial: Trial) -> Trial | None:
+        if self._folder is None:
+            return None
+        try:
+            saved: Trial = json.loads(
+                (self._folder / f"uncollected/{trial['trial']}.json").read_bytes()
+            )
+        except (FileNotFoundError, ValueError):  # not there, or cut short by the crash
+            return None
+        return (
+            saved if (saved["params"], saved["seed"]) == (trial["params"], trial["seed"]) else None
+        )
+
+    def _finish(self, pending: Trial, outcome: Outcome) -> Trial:
+        trial = pending.copy()
+        trial["status"] = "ok" if outcome.ok else "failed"
+        trial["metrics"], trial["observations"] = outcome.metrics, outcome.observations
+        trial["seconds"] = round(outcome.seconds, 3)
+        if outcome.cause:
+            trial["cause"], trial["error"] = outcome.cause, outcome.error
+        if outcome.log.strip():
+            file = self._write(f"logs/{trial['trial']}.txt", outcome.log)
+            trial["log"] = Log(digest=_digest(outcome.log), file=file)
+        return trial
+
+    def _write(self, name: str, text: str) -> str | None:
+        if self._folder is None:
+            return None
+        path = self._folder / name
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(text, encoding="utf-8")
+        return name
+
+
+def _digest(log: str) -> str:
+    """The last line that looks like trouble, or else the last line."""
+    lines = log.strip().splitlines()
+    return shorten(next(filter(_NOTABLE.search, reversed(lines)), lines[-1]), 200)

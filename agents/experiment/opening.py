@@ -1,0 +1,91 @@
+"""How a run begins: what today's spec and options change in a new or a stored campaign."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from ...tools.errors import InputError
+from ...tools.experiments import Spec
+from .campaign import Campaign
+from .state import Hypothesis, Summary, Trial, new_state
+
+
+def current_spec(spec: Spec, stored: Campaign | None, overrides: Mapping[str, int | None]) -> Spec:
+    """The spec to work with. An override such as --trials lasts until the spec's own changes."""
+    budget: dict[str, Any] = {}
+    for name, value in overrides.items():
+        if value is not None:
+            budget[name] = check_count(name, value, least=0 if name == "confirm" else 1)
+        elif stored and stored.state["spec_budget"][name] == getattr(spec.budget, name):
+            budget[name] = getattr(stored.spec.budget, name)
+    if stored:
+        spec.check_continues(stored.spec)
+        spec = replace(spec, objective=stored.spec.objective)
+    return replace(spec, budget=replace(spec.budget, **budget))
+
+
+def check_count(name: str, value: object, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, int) or value < least:
+        raise InputError(f"{name} must be a whole number of {least} or more, not {value!r}.")
+    return value
+
+
+def opening_state(
+    declared: Spec, spec: Spec, stored: Campaign | None, seed: int | None, model: str | None
+) -> dict[str, Any]:
+    """The graph's input: all of a new state, or the keys to change in a stored one."""
+    if seed is not None and type(seed) is not int:
+        raise InputError(f"The seed must be a whole number, not {seed!r}.")
+    update: dict[str, Any] = {
+        "spec": spec.to_json(),
+        "spec_budget": {"trials": declared.budget.trials, "confirm": declared.budget.confirm},
+        "model": model,
+    }
+    if spec.hypothesis and (stored is None or stored.spec.hypothesis != spec.hypothesis):
+        after = len(stored.state["trials"]) if stored else 0
+        stated = Hypothesis(text=spec.hypothesis, by="person", after_trial=after, params={})
+        update["hypotheses"] = [stated]
+    if stored is None:
+        return {**new_state(), **update, "seed": seed or 0}
+    if seed not in (None, stored.state["seed"]):
+        raise InputError(
+            f"This campaign has the seed {stored.state['seed']}, not {seed}. "
+            "Leave the seed out to continue it, or use another folder for a new one."
+        )
+    old: Mapping[str, Any] = stored.state
+    changes = {key: value for key, value in update.items() if old[key] != value}
+    return changes | _reopen(spec, stored)
+
+
+def _reopen(spec: Spec, stored: Campaign) -> dict[str, Any]:
+    """Let the guards judge afresh whether the campaign is over."""
+    state = stored.state
+    update: dict[str, Any] = {"conclusion": ""}
+    old, new = stored.spec.to_json(), spec.to_json()
+    moved = any(old[key] != new[key] for key in ("parameters", "constraints"))
+    if (
+        moved
+        or stored.spec.budget.trials != spec.budget.trials
+        or state["stop_reason"] != "finished"
+    ):
+        update["stop_reason"] = None
+    if state["stop_reason"] == "failures":
+        update["failures_excused"] = sum(trial["status"] == "failed" for trial in stored.budgeted)
+    decision = state["decision"]
+    if decision and ("stop_reason" in decision or not _still_allowed(spec, stored)):
+        update["decision"] = None
+    if moved:
+        update |= {"analysis": [], "summary": Summary(text="", covers=0)}
+    if not spec.manual:  # at the bench, a trial that was handed out may be under way
+        outside = [trial for trial in stored.pending if not spec.space.contains(trial["params"])]
+        update["trials"] = [_withdrawn(trial) for trial in outside]
+    return update
+
+
+def _still_allowed(spec: Spec, stored: Campaign) -> bool:
+    decision = stored.decision
+    return decision["action"] != "DESIGN_RUN" or spec.space.contains(decision["params"])
+
+
+def _withdrawn(trial: Trial) -> Trial:
+    return {**trial, "status": "withdrawn", "note": "the spec no longer allows these settings"}

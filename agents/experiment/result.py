@@ -1,0 +1,89 @@
+"""What a campaign has found, for programs."""
+
+import copy
+from dataclasses import dataclass, field, fields
+from statistics import median
+from typing import Any
+
+from .campaign import Campaign
+from .conclusion import confirmation
+from .hypotheses import Assessed, assess
+from .state import Trial, Usage
+
+
+@dataclass(frozen=True)
+class Result:
+    """docs/first-campaign.md describes each field."""
+
+    planner: str
+    model: str | None
+    objective: str
+    stop_reason: str | None
+    best: Trial | None
+    estimate: dict[str, Any] | None
+    confirmation: dict[str, Any] | None
+    pareto: list[Trial] = field(repr=False)
+    trials: list[Trial] = field(repr=False)
+    hypotheses: list[Assessed] = field(repr=False)
+    sources: dict[str, dict[str, Any]] = field(repr=False)
+    conclusion: str = field(repr=False)
+    usage: Usage
+    cost: float | None
+    seconds: float
+
+    def to_dict(self) -> dict[str, Any]:
+        """The JSON that `--json` prints."""
+        return {each.name: copy.deepcopy(getattr(self, each.name)) for each in fields(self)}
+
+
+def result_of(campaign: Campaign) -> Result:
+    state = campaign.state
+    return Result(
+        planner="model" if state["model"] else "builtin",
+        model=state["model"],
+        objective=campaign.spec.objective,
+        stop_reason=state["stop_reason"] if state["conclusion"] else None,
+        best=campaign.best,
+        estimate=_estimate(campaign),
+        confirmation=confirmation(campaign),
+        pareto=campaign.front,
+        trials=campaign.trials,
+        hypotheses=[assess(campaign, index) for index in range(len(state["hypotheses"]))],
+        sources=sources(campaign),
+        conclusion=state["conclusion"],
+        usage=state["usage"],
+        cost=campaign.cost,
+        seconds=round(state["seconds"], 3),
+    )
+
+
+def _estimate(campaign: Campaign) -> dict[str, Any] | None:
+    if not (analysis := campaign.estimates):
+        return None
+    return {
+        "metric": campaign.metric,
+        "mean": analysis["best"]["mean"],
+        "sd": analysis["best"]["sd"],
+        "noise": analysis["noise"],
+        "most_promising": analysis["estimated_best"],
+    }
+
+
+def sources(campaign: Campaign) -> dict[str, dict[str, Any]]:
+    """How the trials of each proposer fared."""
+    groups: dict[str, list[Trial]] = {}
+    for trial in campaign.finished:
+        if "replicate_of" not in trial:
+            groups.setdefault(trial["source"], []).append(trial)
+    return {source: _record(campaign, trials) for source, trials in groups.items()}
+
+
+def _record(campaign: Campaign, trials: list[Trial]) -> dict[str, Any]:
+    values = [trial["metrics"][campaign.metric] for trial in trials if trial["status"] == "ok"]
+    best = campaign.best_of(trials)
+    return {
+        "trials": len(trials),
+        "failed": len(trials) - len(values),
+        "best": best["metrics"][campaign.metric] if best else None,
+        "median": median(values) if values else None,
+    }

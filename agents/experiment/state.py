@@ -1,0 +1,142 @@
+"""What a campaign remembers. All of it is plain JSON, so a journal reads without this code."""
+
+import operator
+from typing import Annotated, Any, Literal, NotRequired, TypedDict
+
+from ...tools.search import Params
+
+FORMAT = 1
+
+Action = Literal["SEARCH", "FORMULATE_HYPOTHESIS", "ANALYZE", "DESIGN_RUN", "FINISH"]
+Decider = Literal["model", "builtin", "guard", "person"]
+Source = Literal["model", "surrogate", "initial", "imported", "person"]
+
+
+class Log(TypedDict):
+    digest: str
+    file: str | None  # relative to the campaign's folder, if it has one
+
+
+class Trial(TypedDict):
+    trial: int  # counts from 1, and is never reused
+    status: Literal["pending", "ok", "failed", "withdrawn"]
+    params: Params
+    metrics: dict[str, float]
+    observations: dict[str, Any]
+    source: Source  # who proposed the settings
+    chosen_by: Decider  # who decided to run them
+    reason: str
+    note: NotRequired[str]  # what code or a person changed about the decision
+    seed: NotRequired[int]
+    seconds: NotRequired[float]
+    log: NotRequired[Log]
+    cause: NotRequired[str]  # of a failure, in one word
+    error: NotRequired[str]
+    replicate_of: NotRequired[int]
+    first_told: NotRequired[str]  # a corrected import's old row, so that it is not imported again
+
+
+class Call(TypedDict):
+    prompt_tokens: int
+    completion_tokens: int
+    estimated: bool
+
+
+class Usage(Call):
+    calls: int
+
+
+class Decision(TypedDict):
+    action: Action
+    reason: str
+    by: Decider
+    params: NotRequired[Params]  # the settings to run, or those that a hypothesis favours
+    source: NotRequired[Source]
+    replicate_of: NotRequired[int]
+    query: NotRequired[str]
+    hypothesis: NotRequired[str]
+    stop_reason: NotRequired[str]  # of a FINISH that is not the model's
+    note: NotRequired[str]  # why the model's reply was re-asked or replaced
+    calls: NotRequired[list[Call]]
+
+
+class Step(Decision):
+    """A decision that has been carried out."""
+
+    result: str
+    trial: NotRequired[int]
+
+
+class Hypothesis(TypedDict):
+    text: str
+    by: Decider
+    after_trial: int
+    params: Params  # where it expects the best results; empty if it does not say
+
+
+class Summary(TypedDict):
+    text: str
+    covers: int  # how many trials had finished when it was written
+
+
+def by_number(trials: list[Trial], changed: list[Trial]) -> list[Trial]:
+    """Add new trials and replace known ones, so that the journal holds only what changed."""
+    merged = list(trials)
+    for trial in changed:
+        merged[trial["trial"] - 1 : trial["trial"]] = [trial]
+    return merged
+
+
+class State(TypedDict):
+    # Set when a run begins.
+    format: int
+    spec: dict[str, Any]
+    spec_budget: dict[str, int]  # what the spec itself said, before flags overrode it
+    seed: int
+    model: str | None  # None for the built-in planner
+
+    # The full record, which only grows. The model never sees it whole.
+    trials: Annotated[list[Trial], by_number]
+    steps: Annotated[list[Step], operator.add]
+    hypotheses: Annotated[list[Hypothesis], operator.add]
+
+    # Working memory, which has a fixed size. The briefing is made from it.
+    latest: list[int]  # the trials that finished last
+    findings: list[str]  # passages that searches found, newest first
+    analysis: list[dict[str, Any]]  # one for each metric
+    summary: Summary
+
+    # Control.
+    decision: Decision | None  # made, but not yet carried out
+    failures: list[int]  # trials that have just failed, for the recover node
+    handed_out: int  # the last trial that `ask` has given to a person
+    failures_excused: int  # failures that have already stopped the campaign once
+    usage: Usage
+    seconds: float
+    stop_reason: str | None
+    conclusion: str
+
+
+def new_state() -> State:
+    return State(
+        format=FORMAT,
+        spec={},
+        spec_budget={},
+        seed=0,
+        model=None,
+        trials=[],
+        steps=[],
+        hypotheses=[],
+        latest=[],
+        findings=[],
+        analysis=[],
+        summary=Summary(text="", covers=0),
+        decision=None,
+        failures=[],
+        handed_out=0,
+        failures_excused=0,
+        usage=Usage(calls=0, prompt_tokens=0, completion_tokens=0, estimated=False),
+        seconds=0.0,
+        stop_reason=None,
+        conclusion="",
+    )
