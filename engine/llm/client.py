@@ -9,8 +9,10 @@ from .connections import Connections
 from .drivers import adrive, drive
 from .endpoint import Endpoint
 from .errors import SetupError
+from .exchange import Exchange, deadline_for
 from .steps import Job, Steps, T
 from .usage import Usage, add_usage, make_usage
+from .values import as_dict, as_list, as_text
 
 SETTINGS = frozenset(field.name for field in fields(Endpoint))
 
@@ -40,6 +42,10 @@ class Client:
         with self._lock:
             return dict(self._usage)
 
+    def list_models(self) -> list[str]:
+        """The names that the endpoint lists. Not every server has such a list."""
+        return self._run(self._list_models())
+
     def close(self) -> None:
         """Close idle connections now, and not when the model is collected."""
         self._connections.close()
@@ -52,6 +58,12 @@ class Client:
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(model={self.model!r}, base_url={self.base_url!r})"
+
+    def _list_models(self) -> Steps[list[str]]:
+        exchange = Exchange(self._endpoint, deadline_for(self._endpoint))
+        yield from exchange.send("/models", None)
+        listed = as_list(as_dict((yield from exchange.receive())).get("data"))
+        return [self._endpoint.quote(as_text(as_dict(item).get("id"))) for item in listed]
 
     def _count(self, usage: Usage) -> None:
         with self._lock:

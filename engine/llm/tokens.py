@@ -12,24 +12,22 @@ from functools import cache
 from typing import Any
 
 from ..messages import BaseMessage, to_messages
+from . import vocabulary
 from .chunks import REASONING
 from .history import all_calls
 from .values import to_json
 
-VOCABULARIES = {  # name: SHA-256
-    "o200k_base": "446a9538cb6c348e3516120d7c08b09f57c36495e2acfffe59a5bf8b0cfb1a2d",
-    "cl100k_base": "223921b76ee99bde995b7ff738513eef100fb51d18c93597a113bcffe865b2a7",
-}
 _MESSAGE_TOKENS = 4  # the role and the marks around a message
 _BLOCK_TOKENS = 1000  # an allowance for an image or a file
 _SLICE = 2000  # characters; tiktoken is quadratic, or panics, on a long run of one kind
 # Each match is guessed to be one token: part of a word, a few digits, or some space or marks.
 _PIECE = (
     r"[A-Z]?[aeiouy]?(?:[b-df-hj-np-tv-xz]{1,2}[aeiouy]{1,2}){1,2}[b-df-hj-np-tv-xz]{0,2}"
-    r"|[A-Za-z]{1,2}|[0-9]{1,3}|[!-/:-@\[-`{-~]{1,2}|[\u0400-\u045f]{1,2}"
+    r"|[A-Za-z][a-z]?|[0-9]{1,3}|[!-/:-@\[-`{-~]{1,2}|[\u0400-\u045f]{1,2}"
     r"| (?=[0-9])| {2,16}|\n{1,4}|[^ ]"
 )
-_RARE = r"[\u2190-\u2bff\u3400-\u4dff\U00010000-\U0010ffff]"  # emoji and such: 3 tokens each
+# Emoji, symbols and scripts that vocabularies lack take a token for each of their bytes.
+_RARE = r"[\u0e80-\u1dff\u2190-\u2fff\u3400-\u4dff\ua000-\uabff\U00010000-\U0010ffff]"
 
 
 def count_tokens(value: Any, model: str | None = None) -> int:
@@ -60,29 +58,6 @@ def counts_are_estimates(model: str | None = None) -> bool:
     return _encoding(model) is None
 
 
-def vocabulary_url(name: str) -> str:
-    return f"https://openaipublic.blob.core.windows.net/encodings/{name}.tiktoken"
-
-
-def vocabulary_path(name: str) -> str | None:
-    """Where tiktoken looks for a vocabulary, or None if its cache is switched off."""
-    import hashlib
-    import tempfile
-
-    folder = os.environ.get("TIKTOKEN_CACHE_DIR", os.environ.get("DATA_GYM_CACHE_DIR"))
-    if folder is None:
-        folder = os.path.join(tempfile.gettempdir(), "data-gym-cache")
-    file = hashlib.sha1(vocabulary_url(name).encode(), usedforsecurity=False).hexdigest()
-    return os.path.join(folder, file) if folder else None
-
-
-def identify_vocabulary(data: bytes) -> str | None:
-    import hashlib
-
-    digest = hashlib.sha256(data).hexdigest()
-    return next((name for name in VOCABULARIES if VOCABULARIES[name] == digest), None)
-
-
 def _count_message(message: BaseMessage, model: str | None) -> int:
     content = message.content
     blocks = content if isinstance(content, list) else [content or ""]
@@ -111,18 +86,18 @@ def _slices(text: str) -> Iterator[str]:
 def _encoding(model: str | None) -> Any:
     older = re.match(r"gpt-(3\.?5|4(-|$))|text-embedding-(3|ada)", model or "")
     name = "cl100k_base" if older else "o200k_base"
-    path = vocabulary_path(name)
+    path = vocabulary.path_of(name)
     try:
-        return _load(name, path, os.stat(path).st_mtime_ns) if path else None
+        return _load(name, path, os.stat(path).st_mtime_ns)
     except OSError:
         return None
 
 
 @cache
 def _load(name: str, path: str, modified: int) -> Any:
-    with open(path, "rb") as file:
-        if identify_vocabulary(file.read()) != name:
-            return None
+    """`path` and `modified` are the cache's key, so that a file installed later is noticed."""
+    if not vocabulary.is_installed(name):
+        return None
     try:
         import tiktoken
     except ImportError:
