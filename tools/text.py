@@ -19,7 +19,6 @@ _MARKS = (
 )
 _FOREIGN_RUN = re.compile(r"[^\x00-\x7f]+")
 _EVIDENCE_CHARS = 100_000
-_WESTERN_SIGNS = "°µ±²³½¼¾·×÷€£¥©®™§«»‘’“”„–—…•¿¡ºª‰\xa0"
 
 
 def read_text(path: str | os.PathLike[str], max_bytes: int = MAX_TEXT_BYTES) -> str:
@@ -104,9 +103,8 @@ def _looks_chinese(text: str) -> bool:
 
 
 def _reads_as_western(character: str, beside: str) -> bool:
-    """Two accents inside a word ("Größe", "reação") or two signs ("\xa0°") make one character."""
+    """Two accents or signs beside a letter ("Größe", "m²·K") also make one Chinese character."""
     pair = character.encode("gb18030").decode("cp1252", "replace")
-    if pair.isalpha() and (pair.islower() or pair.isupper()):
-        return any(letter.isalpha() for letter in beside)
-    # GBK keeps its punctuation and units in the rows that begin with these two bytes.
-    return pair[0] not in "¡£" and all(sign in _WESTERN_SIGNS for sign in pair)
+    accents = pair.isalpha() and (pair.islower() or pair.isupper())
+    signs = all(sign in "°µ²³·" for sign in pair)
+    return (accents or signs) and any(letter.isalpha() for letter in beside)

@@ -20,6 +20,7 @@ WESTERN = [
     "volume (µL),température\n1,2\n",
     "it’s 5\xa0°C here\n",
     "café,naïve\n",
+    "U (W/m²·K),x\n",
 ]
 
 

@@ -23,17 +23,16 @@ def call(function: Callable[..., Any], params: Mapping[str, Any], seed: int) -> 
 
 
 def plain(value: Any) -> Any:
-    """The value as JSON data. Arrays and tensors give their numbers, other objects their text."""
+    """The value as JSON data. An object of any other kind gives its number or its text."""
     if value is None or type(value) in (bool, int, float, str):
         return value
-    if hasattr(value, "_asdict"):
-        return plain(value._asdict())
+    for method in ("_asdict", "to_dict", "tolist"):  # named tuples, pandas, arrays and tensors
+        if callable(getattr(value, method, None)):
+            return plain(getattr(value, method)())
     if isinstance(value, Mapping):
         return {str(key): plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [plain(item) for item in value]
-    if callable(getattr(value, "tolist", None)):
-        return plain(value.tolist())
     return float(value) if hasattr(value, "__float__") else str(value)
 
 

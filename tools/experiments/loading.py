@@ -241,7 +241,8 @@ def _function(section: Section) -> str:
         raise section.wrong("function", 'a file and a name, such as "lab.py:run"')
     if not location.endswith(".py"):
         package = location.partition(".")[0]
-        if not (PathFinder.find_spec(package, [str(section.folder)]) or find_spec(package)):
+        beside = PathFinder.find_spec(package, [str(section.folder)])
+        if package == "__main__" or not (beside or package in sys.modules or find_spec(package)):
             raise section.error("function", f"there is no module {package}. Install it.")
         return f"{location}:{name}"
     path = section.existing("function", location)

@@ -1,13 +1,15 @@
 """A table of measured results as an experiment: its parameters, and the mean of each setting."""
 
+import math
 import statistics
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from ..errors import InputError
 from ..search import Space, Value
+from ..tables.headings import fold, tidy
 from ..tables.numbers import NumberStyle, is_number
-from ..tables.reader import Table
+from ..tables.reader import Line, Table
 from ..tables.writer import cell_text
 from .results import NumberColumn, Row, RowReader, open_table, require_columns, state_of
 
@@ -55,17 +57,20 @@ def levels_by_column(table: Table, skip: Collection[int]) -> dict[str, list[Any]
     for index, heading in enumerate(table.headings):
         if not heading or index in skip:
             continue
+        if heading in levels:
+            raise InputError(f"{table.source}: two columns are named {heading!r}. Rename one.")
         lines = {line.cells[index]: line for line in reversed(table.lines)}  # the first of each
         if "" in lines:
             fix = "Fill it in, or list the column in `ignore`"
             raise table.error(lines[""], index, f"it is empty. {fix}")
         if _holds_numbers(lines):
             column = NumberColumn(table, index, style)
-            # Twelve digits, so that 0.30000000000000004 and 0.3 are one level.
-            numbers = {_rounded(column.read(line)) for line in lines.values()}
+            numbers = {_without_dust(column.read(line)) for line in lines.values()}
             levels[heading] = sorted(numbers)
         else:
-            levels[heading] = list(dict.fromkeys(map(cell_text, table.column(index))))
+            _refuse_damaged_numbers(table, index, lines)
+            texts = (tidy(cell_text(cell)) for cell in table.column(index))
+            levels[heading] = list(dict.fromkeys(texts))
     return levels
 
 
@@ -73,8 +78,23 @@ def _holds_numbers(cells: Collection[str]) -> bool:
     return all(is_number(cell) and not cell.startswith("'") for cell in cells)
 
 
-def _rounded(number: float) -> float:
-    return float(f"{number:.12g}") if isinstance(number, float) else number
+def _refuse_damaged_numbers(table: Table, index: int, lines: Mapping[str, Line]) -> None:
+    """One "n/a" must not turn numbers into categories. A word such as "auto" may."""
+    texts = [cell for cell in lines if not is_number(cell)]
+    if 3 * len(texts) > len(lines):
+        return
+    for cell in texts:
+        if not cell.isalnum() or fold(cell) in ("nan", "na", "inf"):
+            fix = "Correct it, or list the column's levels under [parameters]"
+            raise table.error(lines[cell], index, f"{cell[:60]!r} is among numbers. {fix}")
+
+
+def _without_dust(number: float) -> float:
+    """0.30000000000000004 becomes 0.3, and 2.0 becomes 2. Digits that were really measured stay."""
+    if number % 1 == 0 and abs(number) < 1e15:
+        return int(number)
+    short = float(f"{number:.12g}")
+    return short if math.isclose(short, number, rel_tol=1e-15) else number
 
 
 def _merge(replicates: Sequence[Row]) -> dict[str, Any]:
@@ -91,4 +111,4 @@ def _merge(replicates: Sequence[Row]) -> dict[str, Any]:
 
 
 def _mean(metric: str, rows: Sequence[Row]) -> float:
-    return _rounded(statistics.mean(row.metrics[metric] for row in rows))
+    return _without_dust(statistics.mean(row.metrics[metric] for row in rows))

@@ -19,9 +19,11 @@ _NUMBER = r"[+-]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:e[+-]?\d+)?|nan|inf(?:inity)?)"
 _BARE_NUMBER = re.compile(rf"({_NUMBER}) ?%?", re.IGNORECASE)
 _NUMBER_WITH_UNIT = re.compile(rf"({_NUMBER})(?: ?%| [^\d\s]\S*)?", re.IGNORECASE)
 _PAIR = re.compile(r"([^\W\d][^:=]{0,79}?)\s*[:=]\s*(\S.*)")
-_NEXT_PAIR = re.compile(r"[\s,;|](?=[^\W\d][\w./-]{0,79} ?[:=])")
+_NEXT_NAME = r"(?=[^\W\d][\w ./-]{0,79}[:=])"
+_END_OF_PAIR = re.compile(  # punctuation, or the space after a one-word value
+    rf"(?:[,;|\t]| - ) ?{_NEXT_NAME}|(?P<value>=[^\s=,;|]+|[:=] ?[+.\d-][^\s:=,;|]*) {_NEXT_NAME}"
+)
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
-_MAX_REPORT_LINES = 10_000
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,7 @@ def from_value(value: Any, metrics: Sequence[str], log: str = "") -> Outcome:
     elif len(metrics) == 1:
         reported = {metrics[0]: value}
     else:
-        problem = f"it returned {value!r:.60}. Return a dict with {', '.join(metrics)}"
+        problem = f"it returned {value!r}. Return a dict with {', '.join(metrics)}"
         return Outcome(log=log, cause="no_metric", error=problem)
 
     values: dict[str, float] = {}
@@ -73,12 +75,11 @@ def from_output(stdout: str, metrics: Sequence[str], log: str) -> Outcome:
 
     Where a name is reported more than once, the last report counts.
     """
-    lines = _COLOUR.sub("", stdout).lstrip("\ufeff").strip().splitlines()[-_MAX_REPORT_LINES:]
+    lines = _COLOUR.sub("", stdout).lstrip("\ufeff").strip().splitlines()
     reported: dict[str, Any] = {}
     for name, value in _reports(lines):
-        name = next((metric for metric in metrics if metric == name), None) or next(
-            (metric for metric in metrics if _means(name, metric)), name
-        )
+        if name not in metrics:
+            name = next((metric for metric in metrics if _means(name, metric)), name)
         reported.pop(name, None)  # so that the order is that of the last reports
         reported[name] = value
     if lines and len(metrics) == 1 and _BARE_NUMBER.fullmatch(lines[-1].strip()):
@@ -113,24 +114,23 @@ def _end_of_object(lines: Sequence[str], start: int) -> int:
 
 def _parse_object(text: str) -> dict[Any, Any] | None:
     text = text[text.index("{") :]  # after any label, as in `RESULT {"loss": 0.1}`
-    for parse in (json.loads, ast.literal_eval):  # the second reads print(some_dict)
-        try:
-            data = parse(text)
-        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            continue
-        return data if isinstance(data, dict) else None
-    return None
+    try:
+        if text.startswith("{'"):  # from print(some_dict), where NaN is a bare word
+            data = ast.literal_eval(re.sub(r"(?<=': )(nan|-?inf)(?=[,}])", r"'\1'", text))
+        else:
+            data = json.loads(text)
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return None
+    return data if isinstance(data, dict) else None
 
 
 def _pairs(line: str) -> Iterator[tuple[str, Any]]:
     """One pair, or several as in "epoch=3 loss=0.25"."""
-    whole = _PAIR.fullmatch(line)
-    parts = [_PAIR.fullmatch(part.strip(" \t,;|")) for part in _NEXT_PAIR.split(line)]
-    pairs = [part for part in parts if part]
-    if len(pairs) < 2 or not any(_BARE_NUMBER.fullmatch(pair[2]) for pair in pairs):
-        pairs = [whole] if whole else []
-    elif whole and not parts[0]:  # "val loss: 1, lr: 2" begins with "val loss", not with "loss"
-        pairs[0] = _PAIR.fullmatch(f"{whole[1]}={pairs[0][2]}") or pairs[0]
+    line = re.sub("  +", " ", line)
+    parts = _END_OF_PAIR.sub(r"\g<value>\n", line).split("\n")
+    pairs = [pair for part in parts if (pair := _PAIR.fullmatch(part.strip()))]
+    if not any(_BARE_NUMBER.fullmatch(pair[2]) for pair in pairs):  # a sentence, then
+        pairs = [pair] if (pair := _PAIR.fullmatch(line)) else []
     for pair in pairs:
         number = _as_number(pair[2]) if _BARE_NUMBER.fullmatch(pair[2]) else None
         yield pair[1], pair[2] if number is None else number
@@ -157,6 +157,6 @@ def _as_number(value: Any) -> float | None:
 
 def _explain_missing(metric: str, given: Any, others: Sequence[str]) -> str:
     if given is not None:
-        return f"{metric} is {given!r:.60}, which is not a number"
+        return f"{metric} is {given!r}, which is not a number"
     found = f", only {', '.join(others[-5:])}" if others else ""
     return f'it reported no {metric}{found}. Return or print {{"{metric}": number}}'

@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeAlias
 
 from ..errors import InputError
 from ..search import Categorical, Ordered, Parameter, Params, Range, Space, Value
-from ..tables.headings import fold, split_unit, units_clash
+from ..tables.headings import fold, split_unit, tidy, units_clash
 from ..tables.numbers import NumberStyle, is_number, parse_number
 from ..tables.reader import MAX_ROWS, Line, Table, read_table
 from ..tables.writer import cell_text, format_cell
@@ -89,6 +89,8 @@ def open_table(path: str | os.PathLike[str], space: Space | None, metrics: Itera
 
 def state_of(cell: str) -> Status | None:
     """What the cell says in place of a result: "PENDING", or "failed: the vial cracked"."""
+    if cell[:1].isdigit():
+        return None
     return _STATES.get(fold(re.split(r"[:(：（]", cell_text(cell))[0] or cell))
 
 
@@ -107,8 +109,8 @@ class NumberColumn:
     def __init__(self, table: Table, index: int, file_style: NumberStyle, unit: str = "") -> None:
         self.table, self.index = table, index
         cells = table.column(index)
-        style = NumberStyle.of(cells)
-        self.style = style if style.decimal_marks else file_style
+        marks = NumberStyle.of(cells).decimal_marks or file_style.decimal_marks
+        self.style = NumberStyle(marks, file_style.groups_thousands)
         self.has_percent = any(cell.endswith("%") and is_number(cell) for cell in cells)
         stated = [unit for _, unit in split_unit(table.headings[index])]
         stated += [cell.strip("()[]") for cell in table.subheadings[index : index + 1]]
@@ -221,7 +223,7 @@ class RowReader:
         index = self.columns[parameter.name]
         cell = line.cells[index]
         if isinstance(parameter, Categorical):
-            return self._level(line, parameter, cell_text(cell))
+            return self._level(line, parameter, tidy(cell_text(cell)))
         assert isinstance(parameter, Range | Ordered)
         number = self.numbers[parameter.name].read(line)
         if cell.endswith("%") and "%" not in parameter.unit and parameter.high <= 1 < number:

@@ -25,6 +25,11 @@ _UNITS = {
 }
 
 
+def tidy(text: str) -> str:
+    """One spelling for texts that look alike: "é" as one character, and plain spaces."""
+    return unicodedata.normalize("NFC", text).replace("\xa0", " ")
+
+
 def fold(text: str) -> str:
     """The text without its case, width, accents' composition and spacing."""
     return "".join(unicodedata.normalize("NFKC", text).casefold().split())

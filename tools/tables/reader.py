@@ -23,7 +23,8 @@ MAX_COLUMNS = 2_000
 _DELIMITERS = ",;\t|"
 _SAMPLE_ROWS = 100  # the header must be among these
 _SAMPLE_CHARS = 500_000
-_SUMMARY_WORDS = {"total", "totals", "sum", "mean", "average", "合计", "总计", "平均"}
+_TOTALS = ("total", "totals", "合计", "总计")
+_STATISTICS = ("sum", "mean", "average", "平均")
 
 
 class Line(NamedTuple):
@@ -94,14 +95,14 @@ def read_table(
 
 
 def _split(text: str, delimiter: str, source: str, strict: bool = True) -> Iterator[Line]:
-    """The rows that hold anything but a comment."""
+    """The rows that hold anything but a comment or a Markdown fence."""
     file = io.StringIO(re.sub(r'" +$', '"', text, flags=re.MULTILINE))
     rows = csv.reader(file, delimiter=delimiter, skipinitialspace=True, strict=strict)
     number = 0
     try:
         for number, row in enumerate(rows, 1):
             cells = [cell.strip() for cell in row]
-            if any(cells) and not (len(cells) == 1 and cells[0].startswith("#")):
+            if any(cells) and not (len(cells) == 1 and cells[0].startswith(("#", "```"))):
                 yield Line(number, cells)
     except csv.Error as error:
         if strict:
@@ -148,13 +149,18 @@ def _drop_rows_that_are_not_data(table: Table, words: Collection[str]) -> None:
     if table.lines and _is_second_header(table.lines[0].cells, table.lines[1:], words):
         number, table.subheadings = table.lines.pop(0)
         table.notes.append(f"{table.source}: row {number} was read as part of the header.")
-    while len(table.lines) > 1:
-        label = fold(next(cell for cell in table.lines[-1].cells if cell)).rstrip(":")
-        seen_above = any(label == fold(line.cells[0]) for line in table.lines[:-1])
-        if label not in _SUMMARY_WORDS or label in words or seen_above:
-            break
+    if len(table.lines) > 1 and _is_summary(table.lines[-1].cells, table.lines[:-1], words):
         number = table.lines.pop().number
         table.notes.append(f"{table.source}: row {number} was left out as a summary.")
+
+
+def _is_summary(cells: Sequence[str], above: Sequence[Line], words: Collection[str]) -> bool:
+    label = fold(cells[0]).rstrip(":")
+    column = {fold(line.cells[0]) for line in above}
+    if label in words or label in column:
+        return False
+    # Among words, "mean" may well be a level: a kind of pooling, say.
+    return label in _TOTALS or (label in _STATISTICS and any(map(is_number, column)))
 
 
 def _is_second_header(cells: Sequence[str], below: Sequence[Line], words: Collection[str]) -> bool:

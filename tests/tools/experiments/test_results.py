@@ -1,0 +1,275 @@
+import csv
+import io
+import os
+import random
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from steploop.tools.errors import InputError
+from steploop.tools.experiments import load_spec, make_runner, parse_results, read_results
+from steploop.tools.tables import format_csv
+
+PARAMETERS = {
+    "base": ["None", "KOAc", "2,6-lutidine"],
+    "temperature": {"low": -50, "high": 2000, "unit": "°C"},
+    "feed_ratio": {"low": 0, "high": 1},
+}
+SPEC = load_spec({"parameters": PARAMETERS, "metrics": {"yield": "maximize"}})
+HEADER = "base,temperature,feed_ratio,yield\n"
+
+
+@pytest.fixture
+def save(tmp_path):
+    def save(text, encoding="utf-8"):
+        (tmp_path / "results.csv").write_bytes(text.encode(encoding))
+        return tmp_path / "results.csv"
+
+    return save
+
+
+def saved_by_someone(rng, trials):
+    """The trials as CSV text, with a random mix of habits."""
+    delimiter, mark = rng.choice(",;\t"), rng.choice(".,")
+    columns = {
+        "base": rng.choice(["base", "Base ", "BASE"]),
+        "temperature": rng.choice(["Temperature (°C)", "temperature [degC]", "temperature/°C"]),
+        "feed_ratio": rng.choice(["feed_ratio", "Feed Ratio", "feedRatio (-)"]),
+        "yield": rng.choice(["yield", "Yield (%)", "Yield %", "yield, %"]),
+    }
+    order = [*columns, *rng.choice([[], ["remark"], ["remark", ""]])]
+    rng.shuffle(order)
+    percent = rng.choice(["", "%", " %"])
+    rows = rng.choice([[], [["Run of 3 May, yield; first try"], []], [["by", "the night shift"]]])
+    rows.append([columns.get(name, name) for name in order])
+    if rng.random() < 0.3:
+        rows.append([{"temperature": "°C", "yield": "%"}.get(name, "") for name in order])
+    for params, result in trials:
+        cells = {name: str(value).replace(".", mark) for name, value in params.items()}
+        cells |= {"yield": str(result).replace(".", mark) + percent, "remark": 'a "b";\nc, d'}
+        rows += [[cells.get(name, "") for name in order], *rng.choice([[], [[]], [[""] * 4]])]
+    text = io.StringIO()
+    quoting = rng.choice([csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+    ending = rng.choice(["\n", "\r\n"])
+    csv.writer(text, delimiter=delimiter, lineterminator=ending, quoting=quoting).writerows(rows)
+    return text.getvalue()
+
+
+def test_every_mix_of_habits_gives_the_same_trials(save):
+    rng = random.Random(3)
+    for _ in range(300):
+        trials = [
+            (
+                {
+                    "base": rng.choice(PARAMETERS["base"]),
+                    "temperature": round(rng.uniform(-50, 2000), 1),
+                    "feed_ratio": round(rng.random(), 3),
+                },
+                round(rng.uniform(0, 100), rng.randrange(4)),
+            )
+            for _ in range(rng.randint(1, 6))
+        ]
+        text = saved_by_someone(rng, trials)
+        encoding = rng.choice(["utf-8", "utf-8-sig", "utf-16", "gbk", "cp1252"])
+        rows = read_results(save(text, encoding), SPEC).rows
+        assert [(row.params, row.metrics["yield"]) for row in rows] == trials, text
+
+
+def test_a_damaged_file_gives_rows_or_an_input_error(save):
+    rng = random.Random(4)
+    text = "trial," + HEADER + '1,None,20.5,0.5,84\n,"KOAc",1250,0.25,failed\n3,KOAc,-5,1,\n'
+    pieces = [*"\",;\t\n%'.-e9 ²", "", "1e999", "9" * 500, "nan", "０", "\x00"]
+    endings = Counter()
+    for _ in range(1000):
+        damaged = text
+        for _ in range(rng.randint(1, 3)):
+            at = rng.randrange(len(damaged))
+            damaged = damaged[:at] + rng.choice(pieces) + damaged[at + rng.randrange(3) :]
+        try:
+            rows = read_results(save(damaged), SPEC).rows
+        except InputError as error:
+            assert "results.csv" in str(error)
+            endings["refused"] += 1
+        else:
+            assert all((row.status == "result") == bool(row.metrics) for row in rows)
+            endings["read"] += 1
+    assert min(endings["read"], endings["refused"]) > 100
+
+
+@pytest.mark.parametrize(
+    ("cells", "numbers"),
+    [
+        (['"1,234.5"', '"2,000"'], [1234.5, 2000]),
+        (['"1.234,5"', "2.000"], [1234.5, 2000]),
+        (['"1,5"', '"2,125"'], [1.5, 2.125]),
+        (["1.5", '"2,000"'], [1.5, 2000]),
+        (["1 234", "1'234.5", "−3", "１２", "1.5E+02", ".5"], [1234, 1234.5, -3, 12, 150, 0.5]),
+    ],
+)
+def test_neighbours_settle_how_a_number_is_read(save, cells, numbers):
+    text = HEADER + "".join(f"None,20 °C,1,{cell}\n" for cell in cells)
+    assert [row.metrics["yield"] for row in read_results(save(text), SPEC).rows] == numbers
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (HEADER + 'None,20,1,"1,234"', "row 2, column 'yield'.*1234 or 1.234"),
+        (HEADER + "None,20,1,84,5", "row 2, column 5.*more cells"),
+        (HEADER + "None,20,1,84%\nNone,20,1,0.8", "row 3, column 'yield'.*0.8% or 80%"),
+        (HEADER + "None,20,25%,84", "row 2, column 'feed_ratio'.*Write 0.25"),
+        (HEADER + "None,20,1,5\n\nNone,20,1,<5", "row 4, column 'yield'.*not a number"),
+        (HEADER + "None,hot,low,high\nKOAc,20,1,5", "row 2, column 'yield'"),
+        (HEADER + "None,300 K,1,5", "row 2, column 'temperature'"),
+        (HEADER + "None,10²,1,5", "row 2, column 'temperature'"),
+        (HEADER + "None,,1,5", "row 2, column 'temperature'.*empty"),
+        (HEADER + 'None,20,1,5\n"KOAc,20,1,5\nNone,20,1,5', "row 3.*is closed"),
+        ("trial," + HEADER + "A1,None,20,1,5", "row 2, column 'trial'"),
+        (HEADER.replace("ture", "ture (K)"), "in K, and the spec says °C"),
+        (HEADER.replace("yield", "yeild"), "no column is named 'yield'.*'yeild'"),
+        (HEADER.replace("yield", "Yield (GC),Yield (NMR)"), "columns 4 .* and 5 .* both"),
+        ("\n\n", "is empty"),
+    ],
+)
+def test_an_unclear_file_is_refused_with_its_row_and_column(save, text, message):
+    with pytest.raises(InputError, match=rf"results\.csv.*{message}"):
+        read_results(save(text), SPEC)
+
+
+def test_statuses_and_observations(save):
+    text = """trial,yield,status,colour,lot
+        1,84,done,red,007
+        2,,,,
+        3,PENDING,,,
+        4,failed: the vial cracked,,,
+        5,12,withdrawn,,
+        6,NaN,,,
+        7,13,pending,,2.5
+        8,14,rerun,,
+    """
+    rows = read_results(save(text), SPEC).rows
+    assert [(row.trial, row.status, row.observations) for row in rows] == [
+        (1, "result", {"colour": "red", "lot": "007"}),
+        (2, "pending", {}),
+        (3, "pending", {}),
+        (4, "failed", {}),
+        (5, "withdrawn", {}),
+        (6, "failed", {}),
+        (7, "result", {"lot": 2.5}),
+        (8, "result", {"status": "rerun"}),
+    ]
+    assert rows[3].error == "failed: the vial cracked"
+
+
+def test_rows_left_out_and_strange_levels_are_noted(save):
+    text = HEADER + "TYPE,DATA,DATA,DATA\nkoac,9000,1,5\nCsF,20,1,6\nTotal,9020,2,11\n"
+    results = read_results(save(text), SPEC)
+    assert [row.params["base"] for row in results.rows] == ["KOAc", "CsF"]
+    notes = " ".join(results.notes)
+    assert "row 2 was read" in notes and "row 5 was left out" in notes and "'CsF'" in notes
+
+
+def test_dicts_follow_the_same_rules():
+    params = {"base": "None", "temperature": 1.125, "feed_ratio": 1}
+    given = [
+        params | {"yield": 5, "note": "=1"},
+        {"trial": 2, "params": params, "metrics": {"yield": float("nan")}},
+        {"trial": 3, "status": "withdrawn"},
+    ]
+    rows = parse_results(given, SPEC).rows
+    assert [row.status for row in rows] == ["result", "failed", "withdrawn"]
+    assert (rows[0].params, rows[0].observations) == (params, {"note": "=1"})
+    with pytest.raises(InputError, match="row 1, column 'yield'"):
+        parse_results([{"trial": 1, "yield": "high"}], SPEC)
+
+
+def test_text_that_we_write_stays_text_and_reads_back(save):
+    rng = random.Random(5)
+    pieces = [*"=+-@'\",;\t\n .#", "1", "0", "e5", "a", "温", "None", "total", "SUM(A1)"]
+    for _ in range(300):
+        level = "".join(rng.choices(pieces, k=rng.randint(1, 5)))
+        level += "" if level.strip("' \t\n") else "a"  # a blank cell is no level
+        parameters = {"=name": [level, "other"], "x": {"low": -9, "high": 9}}
+        spec = load_spec({"parameters": parameters, "metrics": {"y": "maximize"}})
+        trials = [{"=name": name, "x": round(rng.uniform(-9, 9), 3)} for name in ("other", level)]
+        text = format_csv([*parameters, "y"], [trial | {"y": 1} for trial in trials])
+        first_cells = [row[0] for row in csv.reader(io.StringIO(text))]
+        assert not any(cell.lstrip(" ").startswith(tuple("=+-@\t")) for cell in first_cells)
+        assert [row.params for row in read_results(save(text), spec).rows] == trials, text
+
+
+def test_labels_that_a_spreadsheet_would_rewrite_are_protected():
+    row = dict(zip("abcdef", ["007", "1-2", "12", -1.5, None, True], strict=True))
+    assert format_csv(list(row), [row]) == "a,b,c,d,e,f\n'007,'1-2,12,-1.5,,true\n"
+
+
+def test_a_file_over_the_row_limit_is_refused(save, monkeypatch):
+    monkeypatch.setattr("steploop.tools.tables.reader.MAX_ROWS", 2)
+    with pytest.raises(InputError, match="over 2 rows"):
+        read_results(save(HEADER + "None,1,1,1\n" * 3), SPEC)
+
+
+def table_spec(path, **more):
+    return load_spec({"metrics": {"y": "maximize"}, "experiment": {"table": str(path)}, **more})
+
+
+TABLE = (
+    "Screen 4\n;id;base;conc;Y (%)\n0;a;None;0,1;10\n1;b;None;0,1;20\n2;c;KOAc;2;7\n3;d;CsF;2;\n"
+)
+
+
+def test_a_table_gives_its_parameters_and_averages_replicates(save):
+    spec = table_spec(save(TABLE), ignore=["id"])
+    assert spec.parameters == {"base": ["None", "KOAc"], "conc": [0.1, 2]}
+    assert spec.space.size == 2 and not spec.space.contains({"base": "None", "conc": 2})
+    assert make_runner(spec)({"base": "None", "conc": 0.1}, 0).metrics == {"y": 15}
+
+
+def test_a_last_row_named_mean_is_a_level_among_words_only(save):
+    assert table_spec(save("pool,y\nmax,1\nmean,2\n")).parameters == {"pool": ["max", "mean"]}
+    assert table_spec(save("x,y\n1,1\n3,3\nmean,2\n")).parameters == {"x": [1, 3]}
+
+
+def test_parameters_narrow_a_table_and_other_columns_are_observed(save):
+    spec = table_spec(save(TABLE), parameters={"conc": {"low": 1, "high": 5}}, ignore=["id"])
+    assert spec.space.size == 1
+    assert make_runner(spec)({"conc": 2.0}, 0).observations == {"base": "KOAc"}
+
+
+@pytest.mark.parametrize(
+    ("text", "more", "message"),
+    [
+        ("x,y\n1,1\n2,1\nn/a,1\n", {}, "row 4, column 'x'.*among numbers"),
+        ("x,note,y\n1,,1\n", {}, "row 2, column 'note'.*ignore"),
+        ("x,y\n1,\n", {}, "no row has a result"),
+        ("x,note,y\n1,a,1\n", {"ignore": ["notes"]}, "Did you mean 'note'"),
+    ],
+)
+def test_a_wrong_table(save, text, more, message):
+    with pytest.raises(InputError, match=message):
+        table_spec(save(text), **more)
+
+
+WIDE = {"low": 0, "high": 1000}
+
+
+@pytest.mark.skipif("STEPLOOP_TEST_DATA" not in os.environ, reason="needs the published data")
+@pytest.mark.parametrize(
+    ("name", "parameters", "metrics", "statuses"),
+    [
+        ("perovskite_bom", {"CsPbI": WIDE}, ["instability_index"], {"result": 139}),
+        ("reizman_suzuki_two_header_rows", {"t_res": WIDE}, ["ton", "yld"], {"result": 96}),
+        ("edboplus_pending", {"νCNssy": WIDE}, ["yield", "ee"], {"result": 3, "pending": 1725}),
+        (
+            "edboplus_suzuki_none_level",
+            {"base": ["None", "KOAc"]},
+            ["objective_conversion", "objective_selectivity"],
+            {"result": 352},
+        ),
+    ],
+)
+def test_files_as_published(name, parameters, metrics, statuses):
+    spec = load_spec({"parameters": parameters, "metrics": dict.fromkeys(metrics, "maximize")})
+    path = Path(os.environ["STEPLOOP_TEST_DATA"], "as-published", f"{name}.csv")
+    assert Counter(row.status for row in read_results(path, spec).rows) == statuses

@@ -1,0 +1,174 @@
+import json
+import os
+import pickle
+import signal
+import subprocess
+import sys
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+
+import pytest
+
+from steploop.tools.experiments import load_spec, make_runner, trial_seed
+from support.processes import SLEEPING_FAMILY, is_running, started_pids, wait_until
+
+PARAMS = {"x": 1.5, "name": "a b; $(echo c)"}
+posix_only = pytest.mark.skipif(os.name != "posix", reason="uses POSIX signals")
+
+
+def spec_of(**experiment):
+    parameters = {"x": {"low": 0, "high": 9}, "name": [PARAMS["name"]]}
+    return {"parameters": parameters, "metrics": {"y": "maximize"}, "experiment": experiment}
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+def command(code, *arguments, **more):
+    return make_runner(load_spec(spec_of(command=[sys.executable, "-c", code, *arguments], **more)))
+
+
+def function(folder, source, **more):
+    (folder / "lab.py").write_text(source, encoding="utf-8")
+    return make_runner(load_spec(spec_of(**{"function": "lab.py:run", **more})))
+
+
+def test_a_command_gets_placeholders_stdin_and_its_folder_but_no_shell(folder, monkeypatch):
+    code = (
+        "import json, os, sys\n"
+        "seen = dict(argv=sys.argv[1:], stdin=json.load(sys.stdin), at=os.getcwd())\n"
+        "print(json.dumps(dict(seen, y=1)))"
+    )
+    runner = command(code, "--x={x}", "{name}", "{seed}", "{{x}}", '{"a": {x}}')
+    monkeypatch.chdir(folder.parent)
+    assert pickle.loads(pickle.dumps(runner))(PARAMS, 7).observations == {
+        "argv": ["--x=1.5", PARAMS["name"], "7", "{x}", '{"a": 1.5}'],
+        "stdin": PARAMS,
+        "at": str(folder),
+    }
+
+
+def test_a_command_that_exits_badly_fails_whatever_it_printed():
+    outcome = command("import sys; print('y: 1'); sys.exit('out of reagent')")(PARAMS, 0)
+    assert (outcome.cause, outcome.error) == ("exit", "exit status 1: out of reagent")
+    assert outcome.log.split() == ["y:", "1", "out", "of", "reagent"]
+
+
+def test_a_flood_of_output_is_bounded_and_keeps_the_result():
+    code = (
+        "import sys\n"
+        "for out in sys.stderr, sys.stdout: out.write(('.' * 999 + chr(10)) * 5000)\n"
+        "sys.stdout.buffer.write(bytes([255, 10])); print(4)"
+    )
+    outcome = command(code)(PARAMS, 0)
+    assert outcome.metrics == {"y": 4}
+    assert len(outcome.log) < 2_001_000
+
+
+def test_keys_reach_no_log_error_or_observation(monkeypatch):
+    monkeypatch.setenv("STEPLOOP_API_KEY", "sk-ours-123456")
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-theirs-123456")
+    show = "import os, sys; keys = [v for k, v in os.environ.items() if k.endswith('_API_KEY')]\n"
+    good = command(show + "print(dict(y=len([k for k in keys if '123456' in k]), keys=keys))")
+    outcomes = [good(PARAMS, 0), command(show + "sys.exit(str(keys))")(PARAMS, 0)]
+    assert outcomes[0].metrics == {"y": 1}  # the experiment may need OPENAI_API_KEY itself
+    assert "123456" not in repr(outcomes) and "[OPENAI_API_KEY]" in outcomes[1].error
+
+
+def test_a_function_runs_in_a_child_and_imports_its_neighbours(folder):
+    (folder / "helper.py").write_text("DOUBLE = 2", encoding="utf-8")
+    source = (
+        "import os, sys, helper\n"
+        "def run(params, seed):\n"
+        "    print('y: 99 温度')\n"
+        "    light = 'steploop' not in sys.modules\n"
+        "    return dict(y=params['x'] * helper.DOUBLE, seed=seed, pid=os.getpid(), light=light)\n"
+    )
+    for location in ("lab.py:run", "lab:run"):
+        outcome = function(folder, source, function=location)(PARAMS, 7)
+        assert (outcome.metrics, outcome.log.strip()) == ({"y": 3}, "y: 99 温度")
+        assert outcome.observations.pop("pid") != os.getpid()
+        assert outcome.observations == {"seed": 7, "light": True}
+
+
+@pytest.mark.parametrize(
+    ("body", "cause", "words"),
+    [
+        ("raise KeyError('k')", "exception", "KeyError: 'k'"),
+        ("raise SystemExit(0)", "exception", "SystemExit"),
+        ("os._exit(3)", "exit", "exit status 3"),
+        ("os._exit(0)", "no_metric", "before run returned"),
+        ("return float('nan')", "nan", "y is NaN"),
+        ("return None", "no_metric", "no y"),
+    ],
+)
+def test_each_failure_of_a_function_has_its_cause(folder, body, cause, words):
+    outcome = function(folder, f"import os\ndef run(params):\n    {body}\n")(PARAMS, 0)
+    assert outcome.cause == cause and words in outcome.error
+
+
+def test_a_callable_runs_here_and_its_result_can_be_stored():
+    spec = load_spec(spec_of())
+
+    def experiment(params):
+        params.clear()
+        return {"y": os.getpid(), "odd": [float("inf")], "set": {1}, "long": "é\ud800" * 5000}
+
+    outcome = make_runner(spec, experiment)(PARAMS, 0)
+    assert outcome.metrics == {"y": os.getpid()} and PARAMS
+    stored = json.dumps(outcome.observations, allow_nan=False, ensure_ascii=False).encode()
+    assert len(stored) < 2000 and outcome.log.count("é") == 5000
+    assert make_runner(spec, lambda x, name, seed: x + seed)(PARAMS, 2).metrics == {"y": 3.5}
+
+
+def test_ctrl_c_in_a_callable_is_not_a_failed_trial():
+    def interrupted(params):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        make_runner(load_spec(spec_of()), interrupted)(PARAMS, 0)
+
+
+def test_trial_seeds_differ_and_never_change():
+    seeds = {trial_seed(campaign, trial) for campaign in range(30) for trial in range(30)}
+    assert len(seeds) == 900 and all(0 <= seed < 2**31 for seed in seeds)
+    assert trial_seed(0, 1) == 1419524863
+
+
+@posix_only
+def test_a_time_out_ends_the_whole_group_even_if_it_resists(folder, monkeypatch):
+    monkeypatch.setattr("steploop.tools.experiments.process.GRACE_SECONDS", 0.2)
+    stubborn = "import signal; signal.signal(signal.SIGTERM, signal.SIG_IGN)\n"
+    outcome = command(stubborn + SLEEPING_FAMILY, timeout=1.5)(PARAMS, 0)
+    assert (outcome.cause, outcome.error) == ("timeout", "timed out after 1.5 s")
+    wait_until(lambda: not any(map(is_running, started_pids(folder))))
+
+
+@posix_only
+def test_stop_ends_trials_on_other_threads(folder):
+    runner = command(SLEEPING_FAMILY)
+    with ThreadPoolExecutor() as pool:
+        future = pool.submit(runner, PARAMS, 0)
+        pids = started_pids(folder)
+        runner.stop()
+        with pytest.raises(CancelledError):
+            future.result(30)
+    wait_until(lambda: not any(map(is_running, pids)))
+
+
+@posix_only
+@pytest.mark.parametrize("name", ["SIGKILL", "SIGINT"])
+def test_an_experiment_does_not_outlive_its_campaign(folder, name):
+    spec = spec_of(command=[sys.executable, "-c", SLEEPING_FAMILY])
+    code = (
+        "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+        "from steploop.tools.experiments import *\n"
+        f"make_runner(load_spec({spec}))({PARAMS}, 0)"
+    )
+    with subprocess.Popen([sys.executable, "-c", code], stderr=subprocess.DEVNULL) as campaign:
+        pids = started_pids(folder)
+        assert all(map(is_running, pids))
+        campaign.send_signal(getattr(signal, name))
+    wait_until(lambda: not any(map(is_running, pids)))

@@ -1,0 +1,126 @@
+"""Draft a spec from a CSV file of earlier or planned experiments."""
+
+import json
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ..errors import InputError
+from ..tables.numbers import is_number
+from ..tables.reader import Table
+from .measured import levels_by_column
+from .results import open_table, require_columns, state_of
+
+_MAX_LISTED_NUMBERS = 12
+_LABEL_HEADING = re.compile(
+    r"(sample|run|exp|experiment)?[ _]?(id|no\.?|index|#)|entry|date|notes?|comments?|status"
+    r"|source|编号|序号|日期|备注",
+    re.IGNORECASE,
+)
+_UNWANTED = re.compile(r"loss|error|cost|latency|rmse|impurit|instabilit", re.IGNORECASE)
+
+_TEMPLATE = """\
+# Drafted from a CSV file. Check that every result is under [metrics], with the right direction.
+objective = {objective}
+ignore = {ignore}  # columns that are neither a parameter nor a metric
+
+[parameters]
+{parameters}
+
+[metrics]  # "maximize" or "minimize"
+{metrics}
+
+[experiment]
+{experiment}
+
+[budget]
+trials = 20
+"""
+_REPLAY = """\
+table = {path}  # replays the measured rows
+# To go on at the bench, use the next line instead, and give the file to `steploop tell`.
+# manual = true"""
+
+
+def draft_spec(path: Path, folder: Path, goals: Mapping[str, str]) -> str:
+    """The text of a spec to be saved in `folder`. With no `goals`, the metrics are guessed."""
+    table = open_table(path, None, goals)
+    if not table.lines:
+        raise InputError(f"{path}: has no rows under its header. Add a few trials.")
+    named = [index for index, heading in enumerate(table.headings) if heading]
+    found = table.find_columns(["trial", *goals])
+    require_columns(table, goals, found)
+    usable = [i for i in named if i != found.get("trial") and not _is_label(table, i)]
+    directions = {found[name]: direction for name, direction in goals.items()}
+    for index in () if goals else _guess_metrics(table, usable):
+        directions[index] = "minimize" if _UNWANTED.search(table.headings[index]) else "maximize"
+
+    inputs = [index for index in usable if index not in directions and all(table.column(index))]
+    if not inputs:
+        raise InputError(f"{path}: no column is left as a parameter. Add one with no empty cell.")
+    levels = levels_by_column(table, skip=[index for index in named if index not in inputs])
+    metrics = {table.headings[index]: direction for index, direction in directions.items()}
+    ignored = [i for i in named if i not in (*inputs, *directions, found.get("trial"))]
+    measured = any(all(is_number(line.cells[i]) for i in directions) for line in table.lines)
+    replay = _REPLAY.format(path=_toml(_path_from(folder, path)))
+    return _TEMPLATE.format(
+        objective=_toml(f"Find the settings with the best {' and '.join(metrics)}"),
+        ignore=_toml([table.headings[index] for index in ignored]),
+        parameters="\n".join(
+            f"{_key(name)} = {_domain(each, len(table.lines))}" for name, each in levels.items()
+        ),
+        metrics="\n".join(f"{_key(name)} = {_toml(goal)}" for name, goal in metrics.items()),
+        experiment=replay if measured else "manual = true  # use `steploop ask` and `tell`",
+    )
+
+
+def _is_label(table: Table, index: int) -> bool:
+    """A column that names or counts the rows, or remarks on them."""
+    cells = table.column(index)
+    counts = (list(map(str, range(start, start + len(cells)))) for start in (0, 1))
+    counts_rows = index == 0 and len(table.headings) > 2 and len(cells) > 3 and cells in counts
+    return counts_rows or bool(_LABEL_HEADING.fullmatch(table.headings[index]))
+
+
+def _guess_metrics(table: Table, columns: Sequence[int]) -> list[int]:
+    """The columns that say PENDING, or else the last column of numbers."""
+    numeric = [
+        index
+        for index in columns
+        if all(is_number(cell) or state_of(cell) for cell in table.column(index))
+    ]
+    if not numeric:
+        raise InputError(
+            f"{table.source}: no column holds only results. Name it with --maximize or --minimize."
+        )
+    awaited = [index for index in numeric if "PENDING" in map(str.upper, table.column(index))]
+    return awaited or numeric[-1:]
+
+
+def _domain(levels: list[Any], row_count: int) -> str:
+    """A few numbers that keep coming back are levels. Others are points in a range."""
+    if len(levels) <= min(_MAX_LISTED_NUMBERS, (row_count + 1) // 2) or isinstance(levels[0], str):
+        return _toml(levels)
+    low, high = levels[0], levels[-1]
+    scale = ", log = true" if low > 0 and high / low >= 1000 else ""
+    step = ", step = 1" if all(level % 1 == 0 for level in levels) else ""
+    return f"{{ low = {low}, high = {high}{step}{scale} }}"
+
+
+def _path_from(folder: Path, path: Path) -> str:
+    """Relative for a file nearby, so that the two can be moved together."""
+    folder, path = folder.resolve(), path.resolve()
+    if path.is_relative_to(folder.parent):
+        return Path(os.path.relpath(path, folder)).as_posix()
+    return path.as_posix()
+
+
+def _key(name: str) -> str:
+    return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else _toml(name)
+
+
+def _toml(value: object) -> str:
+    """Text, numbers and lists are written alike in JSON and TOML, but for the DEL character."""
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
