@@ -2,6 +2,7 @@
 
 import math
 import statistics
+import unicodedata
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -69,8 +70,11 @@ def levels_by_column(table: Table, skip: Collection[int]) -> dict[str, list[Any]
             levels[heading] = sorted(numbers)
         else:
             _refuse_damaged_numbers(table, index, lines)
-            texts = (tidy(cell_text(cell)) for cell in table.column(index))
-            levels[heading] = list(dict.fromkeys(texts))
+            # Full-width letters make no new level. Another case does: Co is not CO.
+            spellings: dict[str, str] = {}
+            for text in map(cell_text, table.column(index)):
+                spellings.setdefault(unicodedata.normalize("NFKC", text), tidy(text))
+            levels[heading] = list(spellings.values())
     return levels
 
 

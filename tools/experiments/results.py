@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
 from ..errors import InputError
-from ..search import Categorical, Ordered, Parameter, Params, Range, Space, Value
+from ..search import Categorical, Ordered, Params, Range, Space, Value
 from ..tables.headings import fold, split_unit, tidy, units_clash
 from ..tables.numbers import NumberStyle, is_number, parse_number
 from ..tables.reader import MAX_ROWS, Line, Table, read_table
@@ -27,6 +27,7 @@ _STATES: dict[str, Status] = {
     **dict.fromkeys(("withdrawn", "withdraw", "cancelled", "canceled", "撤回"), "withdrawn"),
 }
 _SUCCESS_WORDS = ("ok", "result", "done", "complete", "completed", "success")
+_MAX_NOTES = 10
 
 
 @dataclass(frozen=True)
@@ -135,39 +136,62 @@ class NumberColumn:
         return number
 
 
+class LevelColumn:
+    """The categories of one column, however each is spelled."""
+
+    def __init__(self, parameter: Categorical) -> None:
+        self.parameter = parameter
+        self.known = set(parameter.levels)
+        self.by_spelling: dict[str, list[Value]] = {}
+        for level in parameter.levels:
+            self.by_spelling.setdefault(fold(str(level)), []).append(level)
+
+    def read(self, cell: str) -> Value:
+        """The level that the cell means, or else its text."""
+        level = self.parameter.read(tidy(cell_text(cell)))
+        if level in self.known:
+            return level
+        spelling = fold(str(level))
+        alike = self.by_spelling.get(spelling) or self.by_spelling.get(spelling.replace(",", "."))
+        return alike[0] if alike and len(alike) == 1 else level
+
+
 class RowReader:
+    """Finds the columns once, then reads each line."""
+
     def __init__(
         self, table: Table, space: Space, metrics: Collection[str], ignore: Collection[str]
     ) -> None:
         self.table, self.parameters, self.metrics = table, space.parameters, metrics
         names = [*self.parameters, *metrics]
-        own = [name for name in ("trial", "status") if name not in names]
-        found = table.find_columns(dict.fromkeys([*names, *own, *ignore]))
-        self.columns = {name: found[name] for name in names if name in found}
-        self.trial, self.status = (found.get(n) if n in own else None for n in ("trial", "status"))
+        self.columns = table.find_columns(dict.fromkeys([*names, "trial", "status", *ignore]))
+        self.trial = self.columns.get("trial")
+        self.status = None if "status" in (*names, *ignore) else self.columns.get("status")
         if self.status is None:
-            require_columns(table, metrics, found)
+            require_columns(table, metrics, self.columns)
         if self.trial is None:
-            require_columns(table, self.parameters, found)
-        self.found = found
-        self.extra = [i for i in range(len(table.headings)) if i not in found.values()]
+            require_columns(table, self.parameters, self.columns)
+        self.extra = [i for i in range(len(table.headings)) if i not in self.columns.values()]
 
-        numeric = [n for n in self.columns if not isinstance(self.parameters.get(n), Categorical)]
-        self.style = NumberStyle.of(c for name in numeric for c in table.column(found[name]))
+        present = {name: self.columns[name] for name in names if name in self.columns}
+        self.levels = {
+            name: LevelColumn(parameter)
+            for name, parameter in self.parameters.items()
+            if name in present and isinstance(parameter, Categorical)
+        }
+        numeric = {name: index for name, index in present.items() if name not in self.levels}
+        self.style = NumberStyle.of(cell for i in numeric.values() for cell in table.column(i))
         units = {name: parameter.unit for name, parameter in self.parameters.items()}
         self.numbers = {
-            name: NumberColumn(table, found[name], self.style, units.get(name, ""))
-            for name in numeric
+            name: NumberColumn(table, index, self.style, units.get(name, ""))
+            for name, index in numeric.items()
         }
-        self.unknown_levels: dict[tuple[str, Value], int] = {}
+        self.remarks: dict[str, int] = {}  # each with the first row that it applies to
 
     def read(self) -> Results:
         rows = [self._row(line) for line in self.table.lines]
-        unknown = [
-            f"{self.table.source}, row {number}: {name} {level!r} is not a level in the spec."
-            for (name, level), number in self.unknown_levels.items()
-        ]
-        return Results(rows, self.table.notes + unknown[:10])
+        notes = [f"{self.table.source}, row {n}: {remark}." for remark, n in self.remarks.items()]
+        return Results(rows, self.table.notes + notes[:_MAX_NOTES])
 
     def _row(self, line: Line) -> Row:
         trial = self._trial(line)
@@ -176,20 +200,21 @@ class RowReader:
         if state_of(said) is None and fold(said) not in _SUCCESS_WORDS:
             observations["status"] = cell_text(said)[:MAX_OBSERVATION_CHARS]
         status, metrics, words = self._result(line, said)
+        params = self._params(line, required=trial is None and status != "pending")
+        return Row(line.number, trial, status, params, metrics, observations, words)
+
+    def _params(self, line: Line, required: bool) -> Params:
         params = {}
         for name, parameter in self.parameters.items():
-            if name in self.columns and line.cells[self.columns[name]]:
-                params[name] = self._value(line, parameter)
-            elif (
-                name in self.columns
-                and isinstance(parameter, Categorical)
-                and "" in parameter.levels
-            ):
-                params[name] = ""
-            elif trial is None and status != "pending":
-                require_columns(self.table, [name], self.found)
+            filled = name in self.columns and line.cells[self.columns[name]]
+            if name in self.levels and (filled or "" in self.levels[name].known):
+                params[name] = self._level(line, name)
+            elif filled and isinstance(parameter, Range | Ordered):
+                params[name] = self._number(line, parameter)
+            elif required:
+                require_columns(self.table, [name], self.columns)
                 raise self.table.error(line, self.columns[name], "it is empty. Fill it in")
-        return Row(line.number, trial, status, params, metrics, observations, words)
+        return params
 
     def _trial(self, line: Line) -> int | None:
         if self.trial is None or not (cell := line.cells[self.trial]):
@@ -205,28 +230,31 @@ class RowReader:
 
     def _result(self, line: Line, said: str) -> tuple[Status, dict[str, float], str]:
         """The row's status, its metrics, and the words that reported a failure."""
-        cells = {name: line.cells[self.found[name]] for name in self.metrics if name in self.found}
+        cells = {
+            name: line.cells[self.columns[name]] for name in self.metrics if name in self.columns
+        }
         for status in ("withdrawn", "failed"):
             for cell in (said, *cells.values()):
                 if state_of(cell) == status:
                     return status, {}, cell[:MAX_OBSERVATION_CHARS] if status == "failed" else ""
-        require_columns(self.table, self.metrics, self.found)
+        require_columns(self.table, self.metrics, self.columns)
         hint = ", or failed, withdrawn or pending"
         metrics = {
             name: self.numbers[name].read(line, hint)
             for name, cell in cells.items()
             if state_of(cell) is None
         }
-        return ("result", metrics, "") if len(metrics) == len(cells) else ("pending", {}, "")
+        if len(metrics) == len(cells):
+            return "result", metrics, ""
+        if metrics:
+            self.remarks.setdefault("a row with only some of its metrics is pending", line.number)
+        return "pending", {}, ""
 
-    def _value(self, line: Line, parameter: Parameter) -> Value:
-        index = self.columns[parameter.name]
-        cell = line.cells[index]
-        if isinstance(parameter, Categorical):
-            return self._level(line, parameter, tidy(cell_text(cell)))
-        assert isinstance(parameter, Range | Ordered)
-        number = self.numbers[parameter.name].read(line)
-        if cell.endswith("%") and "%" not in parameter.unit and parameter.high <= 1 < number:
+    def _number(self, line: Line, parameter: Range | Ordered) -> Value:
+        column = self.numbers[parameter.name]
+        index, cell, number = column.index, line.cells[column.index], column.read(line)
+        is_percent = cell.endswith("%") or column.unit == "%"
+        if is_percent and "%" not in parameter.unit and parameter.high <= 1 < number:
             problem = f"{cell} is a percentage, and the spec has {parameter.describe()}"
             raise self.table.error(line, index, f"{problem}. Write {number / 100:g}")
         try:
@@ -234,14 +262,10 @@ class RowReader:
         except InputError as error:
             raise self.table.error(line, index, f"{error} within ±1e100. Rescale it") from None
 
-    def _level(self, line: Line, parameter: Categorical, text: str) -> Value:
-        level = parameter.read(text)
-        if level not in parameter.levels:
-            spellings = (fold(text), fold(text).replace(",", "."))
-            alike = [each for each in parameter.levels if fold(str(each)) in spellings]
-            if len(alike) == 1:
-                return alike[0]
-            self.unknown_levels.setdefault((parameter.name, level), line.number)
+    def _level(self, line: Line, name: str) -> Value:
+        level = self.levels[name].read(line.cells[self.columns[name]])
+        if level not in self.levels[name].known:
+            self.remarks.setdefault(f"{name} {level!r} is not a level in the spec", line.number)
         return level
 
     def _observations(self, line: Line) -> dict[str, Any]:

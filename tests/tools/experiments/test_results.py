@@ -121,6 +121,7 @@ def test_neighbours_settle_how_a_number_is_read(save, cells, numbers):
         (HEADER + "None,20,25%,84", "row 2, column 'feed_ratio'.*Write 0.25"),
         (HEADER + "None,20,1,5\n\nNone,20,1,<5", "row 4, column 'yield'.*not a number"),
         (HEADER + "None,hot,low,high\nKOAc,20,1,5", "row 2, column 'yield'"),
+        (HEADER.replace("ratio", "ratio %") + "None,20,25,84", "row 2.*Write 0.25"),
         (HEADER + "None,300 K,1,5", "row 2, column 'temperature'"),
         (HEADER + "None,10²,1,5", "row 2, column 'temperature'"),
         (HEADER + "None,,1,5", "row 2, column 'temperature'.*empty"),
@@ -168,6 +169,12 @@ def test_rows_left_out_and_strange_levels_are_noted(save):
     assert [row.params["base"] for row in results.rows] == ["KOAc", "CsF"]
     notes = " ".join(results.notes)
     assert "row 2 was read" in notes and "row 5 was left out" in notes and "'CsF'" in notes
+
+
+def test_a_row_with_some_of_its_metrics_waits_and_says_so(save):
+    spec = load_spec({"parameters": {"x": [1]}, "metrics": {"a": "maximize", "b": "minimize"}})
+    results = read_results(save("x,a,b\n1,2,\n"), spec)
+    assert results.rows[0].status == "pending" and "row 2" in results.notes[0]
 
 
 def test_dicts_follow_the_same_rules():
@@ -229,6 +236,12 @@ def test_a_table_gives_its_parameters_and_averages_replicates(save):
 def test_a_last_row_named_mean_is_a_level_among_words_only(save):
     assert table_spec(save("pool,y\nmax,1\nmean,2\n")).parameters == {"pool": ["max", "mean"]}
     assert table_spec(save("x,y\n1,1\n3,3\nmean,2\n")).parameters == {"x": [1, 3]}
+
+
+def test_levels_differ_by_case_but_not_by_how_a_letter_is_encoded(save):
+    spec = table_spec(save("m,y\nCo,1\nCO,2\nNi,3\nＮｉ,5\né,1\ne\u0301,1\n"))
+    assert spec.parameters == {"m": ["Co", "CO", "Ni", "é"]}
+    assert make_runner(spec)({"m": "Ni"}, 0).metrics == {"y": 4}
 
 
 def test_parameters_narrow_a_table_and_other_columns_are_observed(save):
