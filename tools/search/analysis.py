@@ -6,13 +6,13 @@ from random import Random
 from statistics import fmean
 from typing import Any
 
+from .geometry import Point
 from .parameters import Categorical, Parameter, Value
-from .space import Point, Space
+from .space import Space
 from .surrogate import Observation, Surrogate, sign_of
 
 BACKGROUND = 24  # settings of the other parameters that an effect is averaged over
 CURVE_POINTS = 9
-MAX_LEVELS = 30
 FLAT = 0.02  # the importance below which no trend is claimed
 
 
@@ -82,7 +82,7 @@ def _effects(space: Space, surrogate: Surrogate, sign: int) -> list[dict[str, An
                 "importance": importance,
                 "trend": _trend(parameter, [sign * score for _, score in curve], importance),
                 "best": max(curve, key=lambda pair: pair[1])[0],
-                "effect": [[x, sign * surrogate.model.warp.value(score)] for x, score in curve],
+                "effect": [[x, sign * surrogate.model.warp.result(score)] for x, score in curve],
             }
         )
     return sorted(effects, key=lambda effect: -effect["importance"])
@@ -92,7 +92,10 @@ def _sweep(
     surrogate: Surrogate, background: Sequence[Point], axis: int, parameter: Parameter
 ) -> tuple[list[tuple[Value, float]], float]:
     """The mean score at each value, and the variance that the parameter causes, interactions too."""
-    values = parameter.spread(MAX_LEVELS if isinstance(parameter, Categorical) else CURVE_POINTS)
+    values = parameter.spread(CURVE_POINTS)
+    if isinstance(parameter, Categorical):  # an untried level has no effect to speak of
+        tried = {point[axis] for point in surrogate.model.process.data.points}
+        values = [x for x in parameter.levels if parameter.position(x) in tried] or values
     positions = [parameter.position(value) for value in values]
     mean = surrogate.model.process.mean
     lines = [[mean((*p[:axis], x, *p[axis + 1 :])) for x in positions] for p in background]

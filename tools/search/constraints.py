@@ -21,9 +21,10 @@ MAX_LENGTH = 2000
 MAX_DEPTH = 120
 TOLERANCE = 1e-10  # relative: 0.1 + 0.2 == 0.3 must hold
 
+# A sum that cancels to within rounding is zero, so that a + b - 1 == 0 can hold.
 ARITHMETIC: dict[type, Callable[[float, float], float]] = {
-    ast.Add: lambda a, b: 0.0 if _equal(a, -b, 1e-15) else a + b,
-    ast.Sub: lambda a, b: 0.0 if _equal(a, b, 1e-15) else a - b,
+    ast.Add: lambda a, b: 0.0 if _equal(a, -b) else a + b,
+    ast.Sub: lambda a, b: 0.0 if _equal(a, b) else a - b,
     ast.Mult: operator.mul,
     ast.Div: operator.truediv,
     ast.Mod: operator.mod,
@@ -121,9 +122,15 @@ class Constraint:
         if type(sign) not in COMPARISONS:
             raise InputError("compare numbers with <=, >=, <, >, == or !=")
         compare, a, b = COMPARISONS[type(sign)], self._number(left), self._number(right)
+        clearance = {ast.Lt: 1e-8, ast.Gt: -1e-8}.get(type(sign), 0.0)  # the limit itself is out
+
+        def gap(params: Mapping[str, Value]) -> Any:
+            limit = b(params)
+            return a(params) - limit + clearance * (abs(limit) or 1.0)
+
         return Condition(
             test=lambda params: compare(a(params), b(params)),
-            gap=None if isinstance(sign, ast.NotEq) else lambda params: a(params) - b(params),
+            gap=None if isinstance(sign, ast.NotEq) else gap,
             equality=isinstance(sign, ast.Eq),
         )
 
@@ -180,5 +187,5 @@ def _level(category: Categorical, node: ast.expr) -> Value:
     raise InputError(f"compare {category.name} with {category.describe()}, in quotes")
 
 
-def _equal(a: float, b: float, tolerance: float = TOLERANCE) -> bool:
-    return math.isclose(a, b, rel_tol=tolerance)
+def _equal(a: float, b: float) -> bool:
+    return math.isclose(a, b, rel_tol=TOLERANCE)

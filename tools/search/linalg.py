@@ -16,6 +16,11 @@ def dot(a: Iterable[float], b: Iterable[float]) -> float:
     return total
 
 
+def gram(vectors: Sequence[Sequence[float]]) -> Triangle:
+    """The dot product of every two vectors."""
+    return [[sum(map(mul, a, b)) for b in vectors[: i + 1]] for i, a in enumerate(vectors)]
+
+
 def forward(factor: Triangle, vector: Sequence[float]) -> list[float]:
     """Solve L x = vector."""
     solution: list[float] = []
@@ -59,4 +64,4 @@ def inverse(factor: Triangle) -> Triangle:
         for row in factor[j + 1 :]:
             column.append(-sum(map(mul, row[j:], column)) / row[-1])
         columns.append(column[::-1])  # reversed, so that all columns line up at the start
-    return [[sum(map(mul, a, b)) for b in columns[: i + 1]] for i, a in enumerate(columns)]
+    return gram(columns)

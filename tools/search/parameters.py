@@ -58,6 +58,11 @@ class Parameter(ABC):
             return self.at(rng.random())
         return self.at(rng.randrange(self.size) / max(self.size - 1, 1))
 
+    def move(self, value: Value, radius: float, rng: Random) -> Value:
+        """A random value about `radius` away, or a step or two on a grid coarser than that."""
+        radius = max(radius, 1.5 / (self.size or math.inf))
+        return self.at(self.position(value) + rng.gauss(0, radius))
+
     def spread(self, count: int) -> list[Value]:
         """Up to `count` values, evenly spaced from one end to the other."""
         return list(dict.fromkeys(self.at(i / max(count - 1, 1)) for i in range(count)))
@@ -215,9 +220,12 @@ class Categorical(Parameter):
         return level
 
     def position(self, value: Value) -> float:
-        index = self._index.get(str(value))
+        index = self._index.get(str(self.read(value)))
         # A level that has left the spec still needs an identity, the same in every process.
         return -1.0 - zlib.crc32(ascii(value).encode()) if index is None else float(index)
+
+    def move(self, value: Value, radius: float, rng: Random) -> Value:
+        return self.sample(rng)
 
     def at(self, position: float) -> Value:
         return self.levels[round(min(max(position, 0.0), 1.0) * (len(self.levels) - 1))]

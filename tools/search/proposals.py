@@ -1,25 +1,40 @@
-"""Choosing the next trials: a space-filling opening, then the highest expected improvement."""
+"""Choosing the next trials: a space-filling opening, then the highest expected improvement.
+
+Nothing is remembered between calls. Random numbers come from the seed and the number of trials,
+so a campaign that is stopped and resumed makes the same trials as one that is not.
+"""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from heapq import nlargest
 from random import Random
 from typing import Literal
 
-from .design import most_needed
-from .gp import T
-from .parameters import Categorical, Params, Value
-from .space import Key, Point, Space
-from .surrogate import Estimate, Model, Observation, Surrogate, sign_of
+from .acquisition import Acquisition, Risk
+from .geometry import Embedding, Point, distances, least_covered
+from .parameters import Params, Value
+from .space import Key, Space
+from .surrogate import Estimate, Observation
 
-T.update(open=5, opend=0, rand=60, starts=3, moves=10, rounds=5, xi=0.0)
+POOL = 70  # random settings that each choice starts from
+CLIMBERS = 3  # settings whose neighbours are tried in each round
+NEIGHBOURS = 10
+RADII = (0.2, 0.12, 0.07, 0.04, 0.02)  # one round each, as a share of a parameter's range
+MAX_PENDING = 100  # beyond this many unknown results, further trials only fill the space
+MAX_COVERED = 200  # the latest trials that space filling keeps away from
+MIN_SPACING = 0.05  # between trials that run together
+WORTHWHILE = 0.001  # expected improvement, as a share of the range of results
+OPEN = (4, 0.8)
+MOD = 3
 
 
 @dataclass(frozen=True)
 class Candidate:
     params: Params
     source: Literal["initial", "surrogate"]
-    predicted: dict[str, Estimate] = field(default_factory=dict)
+    predicted: dict[str, Estimate] = field(default_factory=dict)  # empty during the opening
+    exploring: bool = False  # chosen to fill a gap, not for its expected improvement
 
 
 def suggest(
@@ -33,104 +48,127 @@ def suggest(
 ) -> list[Candidate]:
     """The next `n` trials, or as many as the space has left. Equal arguments give equal trials."""
     search = _Search(space, observations, goals, seed)
-    search.pending += pending
+    for params in pending:
+        search.add_pending(params)
     batch: list[Candidate] = []
-    while len(batch) < n and (candidate := search.next()):
+    while len(batch) < n:
+        if batch:
+            search.add_pending(batch[-1].params)
+        candidate = search.choose()
+        if candidate is None:
+            break
         batch.append(candidate)
-        search.pending.append(candidate.params)
     return batch
 
 
 def expected_gain(
     space: Space, observations: Sequence[Observation], seed: int = 0, *, goals: Mapping[str, str]
 ) -> float:
+    """The next trial's expected improvement, as a share of the range of results so far.
+
+    It is infinite while too little is known to say, and zero when the space is used up.
+    """
     search = _Search(space, observations, goals, seed)
-    return search.gain if search.next() else 0.0
+    return search.gain() if search.choose() else 0.0
 
 
 def more_to_gain(
     space: Space, observations: Sequence[Observation], seed: int = 0, *, goals: Mapping[str, str]
 ) -> bool:
-    return expected_gain(space, observations, seed, goals=goals) > 0.002
+    """Whether it is too early to stop. A fit can be sure and wrong, so it must say no for a while."""
+    if space.exhausted(observation.params for observation in observations):
+        return False
+    counts = range(len(observations), len(observations) - 4, -1)
+    return any(
+        expected_gain(space, observations[: max(count, 0)], seed, goals=goals) > WORTHWHILE
+        for count in counts
+    )
 
 
 class _Search:
+    """What is known during one call of `suggest`."""
+
     def __init__(
         self, space: Space, observations: Sequence[Observation], goals: Mapping[str, str], seed: int
     ) -> None:
-        self.space, self.observations, self.goals, self.seed = space, observations, goals, seed
-        self.pending: list[Mapping[str, Value]] = []
-        self.gain = math.inf
-        self.good = [o for o in observations if all(o.value(m) is not None for m in goals)]
+        self.space, self.seed = space, seed
+        self.taken = {space.key(observation.params) for observation in observations}
+        points = [space.encode(observation.params) for observation in observations]
+        self.finished, self.pending = points, list[Point]()
+        self.params_at = {p: o.params for p, o in zip(points, observations, strict=True)}
+        self.worth: dict[Key, float] = {}  # of the settings that the latest climb looked at
 
-    def next(self) -> Candidate | None:
-        space = self.space
-        tried = [o.params for o in self.observations] + self.pending
-        taken = set(map(space.key, tried))
-        rng = Random(f"{self.seed} {len(tried)}")
-        informative = any(len({o.value(m) for o in self.good}) > 1 for m in self.goals)
-        opening = (
-            len(taken) < T["open"] + T["opend"] * len(space.parameters)
-            or len(self.good) < 3
-            or not informative
-        )
-        pool = space.sample(rng, T["pool"] if opening else T["rand"], taken)
+        rows = [tuple(map(observation.value, goals)) for observation in observations]
+        complete = [row for row in rows if None not in row]
+        opening = min(OPEN[0] + OPEN[1] * len(space.axes), 12)
+        self.risk = Risk(space, points, [any(x is not None for x in row) for row in rows])
+        self.acquisition = None
+        if len(self.taken) >= opening and len(complete) >= 3 and len(set(complete)) > 1:
+            self.acquisition = Acquisition(space, observations, points, goals)
+
+    def add_pending(self, params: Mapping[str, Value]) -> None:
+        self.taken.add(self.space.key(params))
+        self.pending.append(self.space.encode(params))
+        if self.acquisition and len(self.pending) < MAX_PENDING:
+            self.acquisition.discount(self.pending[-1])
+
+    def choose(self) -> Candidate | None:
+        count = len(self.finished) + len(self.pending)
+        rng = Random(f"{self.seed} {count}")
+        pool = self.space.sample(rng, POOL, self.taken)
         if not pool:
             return None
-        if opening:
-            return Candidate(
-                dict(most_needed(space, pool, list(map(space.encode, tried)))), "initial"
-            )
-        surrogates = {m: Surrogate(space, self.good, m, g, T["cap"]) for m, g in self.goals.items()}
-        first = next(iter(surrogates.values()))
-        gp = first.model.process
-        for params in (
-            self.pending + [o.params for o in self.observations if o.metrics is None][-30:]
-        ):
-            point = space.encode(params)
-            m, s = gp.predict(point)
-            gp.suppose(point, m - s)
-        ranked = sorted(first.model.data.points, key=gp.mean, reverse=True)
-        best = gp.mean(ranked[0]) + T["xi"]
-        scores: dict[Key, tuple[float, Params]] = {}
+        acquisition = self.acquisition
+        if acquisition is None:
+            return Candidate(self._fill_gap(pool), "initial", exploring=True)
+        # A weak effect may never convince, so every third trial follows the fit regardless.
+        exploring = len(self.pending) >= MAX_PENDING or (count % MOD > 0 and self._lost())
+        params = self._fill_gap(pool) if exploring else self._climb(acquisition, pool, rng)
+        predicted = acquisition.predict(self.space.encode(params))
+        return Candidate(params, "surrogate", predicted, exploring)
 
-        def look(params: Params | None) -> None:
-            if params and (key := tuple(params.values())) not in taken and key not in scores:
-                m, s = gp.predict(space.encode(params))
-                z = (m - best) / s
-                ei = s * (
-                    z * math.erfc(-z / math.sqrt(2)) / 2
-                    + math.exp(-z * z / 2) / math.sqrt(2 * math.pi)
-                )
-                scores[key] = (ei, params)
+    def gain(self) -> float:
+        if self.acquisition is None or self._lost():
+            return math.inf
+        return math.exp(max(self.worth.values())) / self.acquisition.score_range()
 
-        for params in pool:
-            look(params)
-        starts = [
-            {name: first._tried[p][name] for name in space.parameters}
-            for p in ranked[: T["starts"]]
-        ]
-        starts = [s for s in starts if space.contains(s)]
-        for r in range(T["rounds"]):
-            for start in starts:
-                for _ in range(T["moves"]):
-                    look(space.settle(self._move(start, 0.2 * 0.6**r, rng), rng))
-            starts = [p for _, p in sorted(scores.values(), key=lambda x: -x[0])[: T["starts"]]]
-        ei, params = max(scores.values(), key=lambda x: x[0])
-        self.gain = ei / 4
-        return Candidate(
-            dict(params), "surrogate", {m: s.predict(params) for m, s in surrogates.items()}
-        )
+    def _lost(self) -> bool:
+        """Whether a narrow peak may lie between trials that show only noise. Not on a coarse grid."""
+        return not self.space.coarse and not (self.acquisition and self.acquisition.has_lead())
 
-    def _move(self, params: Params, radius: float, rng: Random) -> Params:
-        moved = dict(params)
-        parameters = list(self.space.parameters.values())
-        chosen = rng.choice(parameters)
-        radius *= math.exp(rng.gauss(0, 0.7))
-        for p in parameters:
-            if isinstance(p, Categorical) or (p.size or 99) < 8:
-                if p is chosen or rng.random() < 0.1:
-                    moved[p.name] = p.sample(rng)
-            elif p is chosen or rng.random() < 0.5:
-                moved[p.name] = p.at(p.position(params[p.name]) + rng.gauss(0, radius))
-        return moved
+    def _fill_gap(self, pool: Sequence[Params]) -> Params:
+        points = {self.space.encode(params): params for params in pool}
+        likely = [point for point in points if self.risk.log_success(point) > math.log(0.5)]
+        safe = likely or nlargest(len(points) // 4 + 1, points, key=self.risk.log_success)
+        tried = (self.finished + self.pending)[-MAX_COVERED:]
+        return dict(points[safe[least_covered(self.space.axes, safe, tried)]])
+
+    def _climb(self, acquisition: Acquisition, pool: Sequence[Params], rng: Random) -> Params:
+        """Look at the pool and around the best trials, then ever closer around the best found."""
+        space, radii = self.space, RADII
+        leaders = [self.params_at[point] for point in acquisition.aim(rng)]
+        climbers = [space.clip(params) for params in leaders[:CLIMBERS]]
+        if self.worth:  # later members of a batch start from what the one before found
+            pool, radii = [*pool[: POOL // 3], *self._best(POOL // 4)], (RADII[0], RADII[2])
+        self.worth = {}
+        self._look_at(acquisition, pool)
+        for radius in radii:
+            moves = [space.neighbour(params, radius, rng) for params in climbers * NEIGHBOURS]
+            self._look_at(acquisition, filter(None, moves))
+            climbers = self._best(CLIMBERS)
+        return climbers[0]
+
+    def _look_at(self, acquisition: Acquisition, settings: Iterable[Params]) -> None:
+        embed = Embedding(self.space.axes, self.pending)
+        running = list(map(embed, self.pending))
+        for params in settings:
+            key = tuple(params.values())
+            if key not in self.taken and key not in self.worth:
+                point = self.space.encode(params)
+                worth = acquisition.log_gain(point) + self.risk.log_success(point)
+                crowded = running and min(distances(embed(point), running)) < MIN_SPACING
+                self.worth[key] = worth - 1e12 if crowded else worth  # still a last resort
+
+    def _best(self, count: int) -> list[Params]:
+        keys = nlargest(count, self.worth, key=self.worth.__getitem__)
+        return [dict(zip(self.space.parameters, key, strict=True)) for key in keys]

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from .constraints import Condition, Formula
-from .linalg import cholesky, dot, solve
+from .linalg import cholesky, dot, gram, solve
 from .parameters import Ordered, Params, Range
 
 Numeric = Range | Ordered
@@ -74,8 +74,7 @@ def _newton_step(point: Params, free: Sequence[Numeric], gaps: Sequence[Formula]
         [_slope(gap, size, point, parameter) for parameter in free]
         for gap, size in zip(gaps, sizes, strict=True)
     ]
-    gram = [[dot(a, b) for b in slopes[: i + 1]] for i, a in enumerate(slopes)]
-    pulls = solve(cholesky(gram), sizes)
+    pulls = solve(cholesky(gram(slopes)), sizes)
     unblocked = []
     for parameter, column in zip(free, zip(*slopes, strict=True), strict=True):
         target = float(point[parameter.name]) - dot(pulls, column) * _scale(parameter, point)

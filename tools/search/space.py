@@ -9,15 +9,16 @@ from random import Random
 
 from ..errors import InputError
 from .constraints import Constraint
+from .geometry import Axis, Embedding, Point, Vector, distances
 from .parameters import Categorical, Ordered, Parameter, Params, Range, Value, parse_parameter
 from .repair import repair
 
 Key = tuple[Value, ...]
-Point = tuple[float, ...]  # one position for each parameter
 
 MAX_PARAMETERS = 100
 MAX_CONSTRAINTS = 100
 MAX_LISTED = 100_000  # a larger grid is only ever sampled
+FEW_VALUES = 12
 PATIENCE = 300  # draws in a row that bring nothing new before sampling gives up
 
 
@@ -32,7 +33,10 @@ class Space:
     ) -> None:
         self.parameters = _parse_parameters(parameters)
         self.constraints = _parse_constraints(constraints, self.parameters)
-        self.categorical = tuple(isinstance(p, Categorical) for p in self.parameters.values())
+        self.axes = tuple(
+            Axis(isinstance(p, Categorical), p.size) for p in self.parameters.values()
+        )
+        self.coarse = all(a.categorical or (a.size or math.inf) <= FEW_VALUES for a in self.axes)
         self._conditions = [part for each in self.constraints for part in each.conditions]
         self._rows = None if rows is None else self._allowed_rows(rows)
         if self.constraints and self.exhausted([]):
@@ -95,7 +99,7 @@ class Space:
                 change = "it is gone, but earlier trials depend on it (to fix it, list one level)"
             elif before.unit and now.unit and before.unit != now.unit:
                 change = f"its unit changed from {before.unit} to {now.unit}"
-            elif isinstance(before, Categorical) != isinstance(now, Categorical):
+            elif not _comparable(before, now):
                 change = f"it changed from {before.kind} to {now.kind}"
             else:
                 continue
@@ -115,16 +119,52 @@ class Space:
             return rng.sample(left, min(count, len(left)))
         return list(found.values())
 
-    def settle(self, params: Params, rng: Random) -> Params | None:
+    def clip(self, params: Mapping[str, Value]) -> Params:
+        """The nearest values within the bounds. Levels that are gone become the first level."""
+        clipped = self.read(params)
+        for name, parameter in self.parameters.items():
+            if isinstance(parameter, Range | Ordered):
+                clipped[name] = parameter.nearest(float(clipped[name]))
+            elif parameter.position(clipped[name]) < 0:
+                clipped[name] = parameter.at(0)
+        return clipped
+
+    def neighbour(self, params: Params, radius: float, rng: Random) -> Params | None:
+        """Random allowed settings near these, if any are found."""
+        moved = dict(params)
+        chosen = rng.choice(list(self.parameters))
+        radius *= rng.lognormvariate(0, 0.7)
+        for name, parameter in self.parameters.items():
+            # A change of level is a big jump, so two at once should be rare.
+            jumps = isinstance(parameter, Categorical) or (parameter.size or math.inf) < 8
+            if name == chosen or rng.random() < (0.5 / len(moved) if jumps else 0.5):
+                moved[name] = parameter.move(params[name], radius, rng)
+        return self._settle(moved, rng)
+
+    def _settle(self, params: Params, rng: Random) -> Params | None:
         """These settings if the constraints and the table allow them, else nearby ones or None."""
         if self._rows is not None:
-            return self._rows.get(tuple(params.values()))
+            return self._rows.get(tuple(params.values())) or self._nearby_row(params, rng)
         if all(condition.holds(params) for condition in self._conditions):
             return params
         numeric = [p for p in self.parameters.values() if isinstance(p, Range | Ordered)]
         rng.shuffle(numeric)
         numeric.sort(key=lambda parameter: parameter.size or math.inf)  # round the coarsest first
         return repair(params, numeric, self._conditions)
+
+    def _nearby_row(self, params: Params, rng: Random) -> Params:
+        """The nearest of a few hundred rows, taken at even intervals through the table."""
+        embed, vectors = self._embedded_rows
+        stride = len(vectors) // 400 + 1
+        start = rng.randrange(stride)
+        gaps = distances(embed(self.encode(params)), vectors[start::stride])
+        return self._listed[start + stride * gaps.index(min(gaps))]
+
+    @cached_property
+    def _embedded_rows(self) -> tuple[Embedding, list[Vector]]:
+        points = list(map(self.encode, self._listed))
+        embed = Embedding(self.axes, points[:: len(points) // 200 + 1])
+        return embed, list(map(embed, points))
 
     def _draw(self, rng: Random) -> Params | None:
         if self._rows is not None:
@@ -134,7 +174,7 @@ class Space:
             params = {name: parameter.sample(rng) for name, parameter in self.parameters.items()}
             if all(condition.holds(params) for condition in self._conditions):
                 return params
-        return self.settle(params, rng)
+        return self._settle(params, rng)
 
     def _can_list(self, cheaply: bool) -> bool:
         limit = MAX_LISTED // 20 if cheaply else MAX_LISTED
@@ -202,6 +242,12 @@ def _parse_constraints(texts: Sequence[str], known: Mapping[str, Parameter]) -> 
         except InputError as error:
             raise InputError(f"constraints: in {text[:80]!r}, {error}") from None
     return constraints
+
+
+def _comparable(before: Parameter, now: Parameter) -> bool:
+    if isinstance(before, Ordered) and isinstance(now, Categorical):  # [1, 2] became [1, 2, "none"]
+        return any(level in now.levels for level in before.levels)
+    return isinstance(before, Categorical) == isinstance(now, Categorical)
 
 
 def _show(params: Params) -> str:

@@ -1,18 +1,26 @@
-"""From trials to a fitted model of one metric, at a cost that stays bounded however many."""
+"""From trials to a fitted model of one metric, at a cost that stays bounded however many.
+
+Results pass through three forms: a metric's *value*; a *result*, which is the value signed so that
+higher is better; and a *score*, which is the result warped to suit a Gaussian process.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import repeat
 from statistics import fmean
 from typing import NamedTuple
 
-from .gp import T, Data, Embedding, GaussianProcess, fit_kernel
+from .fitting import fit_kernel
+from .geometry import Axis, Point, in_bounds, spread_out
+from .gp import MIN_NOISE, Data, GaussianProcess
 from .parameters import Params, Value
-from .space import Point, Space
+from .space import Space
 
-T.update(knee=1.0, q=0.25, cap=64)
-Result = tuple[Point, float]
+Results = Sequence[tuple[Point, float]]
+
+MAX_POINTS = 120  # the most distinct settings that estimates are drawn from
+HUGE = 8e307  # two of these still add up to a finite number
+KNEE = 1.0
 
 
 @dataclass(frozen=True)
@@ -33,7 +41,6 @@ class Estimate(NamedTuple):
 
 
 def sign_of(goal: str) -> int:
-    """Inside the search, higher is always better."""
     if goal not in ("maximize", "minimize"):
         raise ValueError(f'a goal is "maximize" or "minimize", not {goal!r}')
     return 1 if goal == "maximize" else -1
@@ -42,86 +49,86 @@ def sign_of(goal: str) -> int:
 class Warp:
     """Maps results to scores of zero mean and unit spread, and back.
 
-    Results far below the rest are drawn in on a log scale, so one disaster cannot flatten the
-    differences between the good ones.
+    Below a knee at the lower quartile the scale is logarithmic, so that a few disasters cannot
+    flatten the differences between the good results.
     """
 
-    def __init__(self, values: Sequence[float]) -> None:
-        self._unit = max(map(abs, values)) or 1.0  # dividing by it first rules out overflow
-        ranked = sorted(value / self._unit for value in values)
+    def __init__(self, results: Sequence[float]) -> None:
+        self._unit = max(map(abs, results)) or 1.0  # dividing by it first rules out overflow
+        ranked = sorted(result / self._unit for result in results)
         top = ranked[-1]
-        usual = ranked[int(len(ranked) * T["q"])]
-        if usual == top:
-            usual = max((value for value in ranked if value < top), default=top - 1)
-        self._width = max((top - usual) * T["knee"], 1e-300)
+        lower = [result for result in ranked if result < top] or [top - 1]
+        self._width = max((top - lower[min(len(ranked) // 4, len(lower) - 1)]) * KNEE, 1e-300)
         self._knee = top - self._width
-        bent = [self._bend(value) for value in ranked]
+        bent = list(map(self._bend, results))
         self._centre = fmean(bent)
-        self._spread = math.sqrt(fmean((x - self._centre) ** 2 for x in bent)) or 1.0
+        self._spread = math.sqrt(fmean((x - self._centre) ** 2 for x in bent)) or 1e-12
 
-    def score(self, value: float) -> float:
-        return (self._bend(value / self._unit) - self._centre) / self._spread
+    def score(self, result: float) -> float:
+        return (self._bend(result) - self._centre) / self._spread
 
-    def value(self, score: float) -> float:
+    def result(self, score: float) -> float:
         bent = score * self._spread + self._centre
         height = bent if bent > 0 else -math.expm1(min(-bent, 700))
-        return min(max((self._knee + height * self._width) * self._unit, -8e307), 8e307)
+        return min(max((self._knee + height * self._width) * self._unit, -HUGE), HUGE)
 
-    def _bend(self, value: float) -> float:
-        height = (value - self._knee) / self._width
+    def _bend(self, result: float) -> float:
+        height = (result / self._unit - self._knee) / self._width
         return height if height > 0 else -math.log1p(-height)
 
 
 class Model:
-    """A Gaussian process on the scores of some results, of which higher is better."""
+    """A Gaussian process on the scores of at most `limit` distinct points."""
 
-    def __init__(
-        self, categorical: tuple[bool, ...], results: Sequence[Result], limit: int
-    ) -> None:
-        self.warp, self.data = _prepare(categorical, results, limit)
-        # Fitting the kernel is the slow part. It sees the results up to the last milestone, so
-        # the cache answers in between, and a resumed campaign still gets the very same kernel.
-        _, settled = _prepare(categorical, results[: _milestone(len(results))], limit)
-        self.process = GaussianProcess(self.data, fit_kernel(settled))
+    def __init__(self, axes: tuple[Axis, ...], results: Results, limit: int) -> None:
+        self.results = results
+        self.warp, data = _prepare(axes, results, limit)
+        # Fitting the kernel is the slow part. It sees only the results up to the last milestone,
+        # so its cache answers in between, and a resumed campaign gets the very same kernel.
+        _, earlier = _prepare(axes, results[: _milestone(len(results))], limit)
+        self.process = GaussianProcess(data, fit_kernel(earlier))
+        self.noise = math.sqrt(self.process.kernel.noise + MIN_NOISE)
+
+    def estimate(self, mean: float, sd: float, sign: int) -> Estimate:
+        """Turn a score and its uncertainty into the metric's own units."""
+        low, middle, high = map(self.warp.result, (mean - sd, mean, mean + sd))
+        return Estimate(sign * middle + 0.0, (high - low) / 2)
 
 
 class Surrogate:
-    """Estimates of one metric, in its own units, from every trial that measured it."""
+    """Estimates of one metric, in its own units, from the trials that measured it."""
 
     def __init__(
-        self,
-        space: Space,
-        observations: Sequence[Observation],
-        metric: str,
-        goal: str,
-        limit: int = 120,
+        self, space: Space, observations: Sequence[Observation], metric: str, goal: str
     ) -> None:
         self._space, self._sign = space, sign_of(goal)
-        measured = [(o.params, v) for o in observations if (v := o.value(metric)) is not None]
-        if not measured:
+        self._tried: dict[Point, Mapping[str, Value]] = {}
+        results = []
+        for observation in observations:
+            if (value := observation.value(metric)) is not None:
+                point = space.encode(observation.params)
+                self._tried[point] = observation.params
+                results.append((point, self._sign * value))
+        if not results:
             raise ValueError(f"no trial has a result for {metric} yet")
-        results = [(space.encode(params), self._sign * value) for params, value in measured]
-        self._tried = {point: o[0] for (point, _), o in zip(results, measured, strict=True)}
-        self.model = Model(space.categorical, results, limit)
+        self.model = Model(space.axes, results, MAX_POINTS)
 
     @property
     def noise(self) -> float:
         """The standard deviation of one measurement, near the best results."""
-        model = self.model
-        return self._estimate(max(model.data.values), math.sqrt(model.process.kernel.noise)).sd
+        top = max(self.model.process.data.values)
+        return self.model.estimate(top, self.model.noise, self._sign).sd
 
     def predict(self, params: Mapping[str, Value]) -> Estimate:
         """The metric's true value at these settings, and how uncertain that is."""
-        return self._estimate(*self.model.process.predict(self._space.encode(params)))
+        mean, sd = self.model.process.predict(self._space.encode(params))
+        return self.model.estimate(mean, sd, self._sign)
 
     def best(self) -> tuple[Params, Estimate]:
         """The tried settings with the best estimate: under noise, not always the best result."""
-        params = self._tried[max(self.model.data.points, key=self.model.process.mean)]
+        process = self.model.process
+        params = self._tried[max(process.data.points, key=process.mean)]
         return dict(params), self.predict(params)
-
-    def _estimate(self, mean: float, sd: float) -> Estimate:
-        low, middle, high = map(self.model.warp.value, (mean - sd, mean, mean + sd))
-        return Estimate(self._sign * middle, (high - low) / 2)
 
 
 def _milestone(count: int) -> int:
@@ -132,32 +139,23 @@ def _milestone(count: int) -> int:
     return milestone
 
 
-def _prepare(
-    categorical: tuple[bool, ...], results: Sequence[Result], limit: int
-) -> tuple[Warp, Data]:
+def _prepare(axes: tuple[Axis, ...], results: Results, limit: int) -> tuple[Warp, Data]:
     replicates: dict[Point, list[float]] = {}
-    for point, value in results:
-        replicates.setdefault(point, []).append(value)
+    for point, result in results:
+        replicates.setdefault(point, []).append(result)
     if len(replicates) > limit:
-        ranked = sorted(
-            replicates, key=lambda p: -sum(v / len(replicates[p]) for v in replicates[p])
-        )
-        replicates = {point: replicates[point] for point in _thin(categorical, ranked, limit)}
-    warp = Warp([value for values in replicates.values() for value in values])
-    groups = [list(map(warp.score, values)) for values in replicates.values()]
+        replicates = {point: replicates[point] for point in _subset(axes, replicates, limit)}
+    warp = Warp([result for group in replicates.values() for result in group])
+    groups = [list(map(warp.score, group)) for group in replicates.values()]
     means = tuple(map(fmean, groups))
     scatter = sum((x - mean) ** 2 for xs, mean in zip(groups, means, strict=True) for x in xs)
-    return warp, Data(categorical, tuple(replicates), means, tuple(map(len, groups)), scatter)
+    return warp, Data(axes, tuple(replicates), means, tuple(map(len, groups)), scatter)
 
 
-def _thin(categorical: tuple[bool, ...], ranked: Sequence[Point], limit: int) -> list[Point]:
-    """Keep the best points for detail, then those farthest from any kept, for the wide view."""
-    vectors = list(map(Embedding(categorical, [1.0] * len(categorical), ranked[:limit]), ranked))
-    gaps = [math.inf] * len(ranked)
-    kept: list[int] = []
-    while len(kept) < limit:
-        index = len(kept) if len(kept) < limit // 3 else gaps.index(max(gaps))
-        kept.append(index)
-        gaps = list(map(min, gaps, map(math.dist, repeat(vectors[index]), vectors)))
-        gaps[index] = -1.0
-    return [ranked[index] for index in kept]
+def _subset(axes: Sequence[Axis], replicates: dict[Point, list[float]], limit: int) -> list[Point]:
+    """The best points for detail, the latest so that no mistake is made twice, and a wide view."""
+    means = {point: sum(x / len(xs) for x in xs) for point, xs in replicates.items()}
+    ranked = sorted(means, key=means.__getitem__, reverse=True)
+    inside = [point for point in ranked if in_bounds(axes, point)]
+    certain = dict.fromkeys([ranked[0], *inside[: limit // 4], *list(means)[-limit // 4 :]])
+    return spread_out(axes, list(dict.fromkeys([*certain, *ranked])), len(certain), limit)

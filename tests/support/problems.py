@@ -1,0 +1,173 @@
+"""Problems with known answers, for the search's tests and its benchmark.
+
+Each builder takes a seed and returns a Problem. Functions are scored by the true value, or the
+regret, at the trial that looked best; tables by the best value found.
+"""
+
+import csv
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from random import Random
+from statistics import fmean
+
+from steploop.tools.search import Observation, Space, suggest
+
+
+@dataclass
+class Problem:
+    parameters: dict
+    truth: Callable  # params -> the noise-free value, or None for a failed trial
+    goal: str = "minimize"
+    noisy: Callable = lambda value: value
+    optimum: float = 0.0  # subtracted from the score, which makes it a regret
+    constraints: list = field(default_factory=list)
+    rows: list | None = None
+
+    @cached_property
+    def space(self):
+        return Space(self.parameters, self.constraints, self.rows)
+
+    def run(self, params):
+        value = self.truth(params)
+        return Observation(params, None if value is None else {"y": self.noisy(value)})
+
+    def score(self, observations):
+        pick = max if self.goal == "maximize" else min
+        best = pick((o for o in observations if o.metrics), key=lambda o: o.metrics["y"])
+        return self.truth(best.params) - self.optimum
+
+
+def campaign(problem, trials, seed=0, batch=1, start=()):
+    observations = list(start)
+    while len(observations) < trials:
+        candidates = suggest(
+            problem.space, observations, (), batch, seed, goals={"y": problem.goal}
+        )
+        if not candidates:
+            break
+        observations += [problem.run(candidate.params) for candidate in candidates]
+    return observations
+
+
+def box(count, low, high):
+    return {f"x{i}": {"low": low, "high": high} for i in range(count)}
+
+
+def material_x(seed, peak=(220, 5)):
+    rng = Random(f"noise {seed}")
+
+    def truth(p):
+        distance = ((p["temperature"] - peak[0]) / 50) ** 2 + ((p["pressure"] - peak[1]) / 5) ** 2
+        return 85 * (1 - min(distance, 1))
+
+    parameters = {"temperature": {"low": 100, "high": 350}, "pressure": {"low": 0.5, "high": 15}}
+    return Problem(parameters, truth, "maximize", lambda y: max(y + rng.uniform(-2, 2), 0))
+
+
+def material_x_moved(seed):
+    """The peak is anywhere in the middle 80% of each range, in a new place for every seed."""
+    rng = Random(f"peak {seed}")
+    return material_x(seed, (rng.uniform(125, 325), rng.uniform(1.95, 13.55)))
+
+
+def branin(seed):
+    def truth(p):
+        x, y = p["x"], p["y"]
+        valley = y - 5.1 * x**2 / (4 * math.pi**2) + 5 * x / math.pi - 6
+        return valley**2 + 10 * (1 - 1 / (8 * math.pi)) * math.cos(x) + 10
+
+    parameters = {"x": {"low": -5, "high": 10}, "y": {"low": 0, "high": 15}}
+    return Problem(parameters, truth, optimum=0.397887)
+
+
+def hartmann6(seed):
+    wells = [
+        (1.0, (10, 3, 17, 3.5, 1.7, 8), (1312, 1696, 5569, 124, 8283, 5886)),
+        (1.2, (0.05, 10, 17, 0.1, 8, 14), (2329, 4135, 8307, 3736, 1004, 9991)),
+        (3.0, (3, 3.5, 1.7, 10, 17, 8), (2348, 1451, 3522, 2883, 3047, 6650)),
+        (3.2, (17, 8, 0.05, 10, 0.1, 14), (4047, 8828, 8732, 5743, 1091, 381)),
+    ]
+
+    def truth(p):
+        return -sum(
+            depth * math.exp(-sum(a[i] * (p[f"x{i}"] - centre[i] / 1e4) ** 2 for i in range(6)))
+            for depth, a, centre in wells
+        )
+
+    return Problem(box(6, 0, 1), truth, optimum=-3.32237)
+
+
+def rosenbrock4(seed):
+    def truth(p):
+        x = [p[f"x{i}"] for i in range(4)]
+        return sum(100 * (x[i + 1] - x[i] ** 2) ** 2 + (1 - x[i]) ** 2 for i in range(3))
+
+    return Problem(box(4, -2, 2), truth)
+
+
+def ackley5(seed):
+    rng = Random(f"centre {seed}")
+    centre = [rng.uniform(-4, 4) for _ in range(5)]
+
+    def truth(p):
+        x = [p[f"x{i}"] - centre[i] for i in range(5)]
+        funnel = 20 * math.exp(-0.2 * math.sqrt(fmean(v * v for v in x)))
+        return 20 + math.e - funnel - math.exp(fmean(math.cos(2 * math.pi * v) for v in x))
+
+    return Problem(box(5, -5, 5), truth)
+
+
+def training(seed):
+    """Like tuning a network: log, stepped and categorical parameters, noise, runs that diverge."""
+    rng = Random(f"noise {seed}")
+    optimisers = {"sgd": (-1.5, 0.1), "adam": (-3.0, 0.0), "rmsprop": (-3.5, 0.15)}
+
+    def truth(p):
+        best_rate, handicap = optimisers[p["optimiser"]]
+        excess = math.log10(p["rate"]) - best_rate
+        if excess > 1.5:
+            return None
+        shape = 0.02 * (p["layers"] - 5) ** 2 + 2 * (p["dropout"] - 0.2) ** 2
+        return handicap + 0.2 * excess**2 + shape + 0.03 * abs(math.log2(p["batch"] / 64))
+
+    parameters = {
+        "rate": {"low": 1e-5, "high": 1, "log": True},
+        "layers": {"low": 1, "high": 8, "step": 1},
+        "dropout": {"low": 0, "high": 0.7},
+        "batch": [16, 32, 64, 128, 256],
+        "optimiser": list(optimisers),
+    }
+    return Problem(parameters, truth, noisy=lambda y: y + rng.gauss(0, 0.01))
+
+
+def mixture(seed):
+    """Four fractions that sum to 1, with the best blend in a new place for every seed."""
+    rng = Random(f"blend {seed}")
+    shares = [rng.expovariate(1) for _ in range(4)]
+
+    def truth(p):
+        squares = sum((p[f"x{i}"] - shares[i] / sum(shares)) ** 2 for i in range(4))
+        return 1 - math.exp(-8 * squares)
+
+    return Problem(box(4, 0, 1), truth, constraints=["x0 + x1 + x2 + x3 == 1"])
+
+
+@cache
+def table(path):
+    """A published table whose last column is to be maximised. Replicate rows are averaged."""
+    with open(path, encoding="utf-8", newline="") as file:
+        (*names, _), *lines = csv.reader(file)
+    results = {}
+    for *cells, value in lines:
+        key = tuple(float(c) if c.replace(".", "", 1).isdigit() else c for c in cells)
+        results.setdefault(key, []).append(float(value))
+
+    def truth(p):
+        values = results.get(tuple(p[name] for name in names))
+        return fmean(values) if values else None
+
+    parameters = {name: sorted({key[i] for key in results}) for i, name in enumerate(names)}
+    rows = [dict(zip(names, key, strict=True)) for key in results]
+    return Problem(parameters, truth, "maximize", rows=rows)

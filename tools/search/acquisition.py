@@ -1,0 +1,156 @@
+"""How much a trial at some settings is worth: its expected improvement, if it succeeds."""
+
+import math
+from collections.abc import Mapping, Sequence
+from copy import copy
+from random import Random
+
+from .geometry import Point, in_bounds
+from .space import Space
+from .surrogate import Estimate, Model, Observation, sign_of
+
+MAX_POINTS = 80  # the most distinct settings that one model of the search is fitted to
+MAX_FAILURES = 20  # how many of the latest failures get a stand-in result
+LEADERS = 6
+CONVINCING = 3.0  # log odds that the results are more than noise
+STANDS_OUT = 4.0
+GRID_MARGIN = 0.3  # in standard deviations of the results
+NOISE_MARGIN = 1.0
+LIE = 0.5
+FAILED_LIE = 1.0
+
+
+class Risk:
+    """The chance that a trial succeeds, learned from where trials have failed."""
+
+    def __init__(self, space: Space, points: Sequence[Point], succeeded: Sequence[bool]) -> None:
+        outcomes = list(zip(points, map(float, succeeded), strict=True))
+        mixed = len(set(succeeded)) > 1
+        self._model = Model(space.axes, outcomes, MAX_POINTS // 2) if mixed else None
+
+    def log_success(self, point: Point) -> float:
+        if self._model is None:
+            return 0.0
+        mean, sd = self._model.process.predict(point)
+        return _log_chance((mean - self._model.warp.score(0.5)) / math.hypot(sd, self._model.noise))
+
+
+class Acquisition:
+    """One model for each metric, and a bar that the next trial should clear in all of them."""
+
+    def __init__(
+        self,
+        space: Space,
+        observations: Sequence[Observation],
+        points: Sequence[Point],
+        goals: Mapping[str, str],
+    ) -> None:
+        self._space = space
+        self._signs = {metric: sign_of(goal) for metric, goal in goals.items()}
+        self._models: list[Model] = []
+        for metric, sign in self._signs.items():
+            values = zip(points, (each.value(metric) for each in observations), strict=True)
+            results = [(point, sign * value) for point, value in values if value is not None]
+            self._models.append(Model(space.axes, results, MAX_POINTS))
+        # Stand-in results go into copies, so that predictions rest on real results alone.
+        self._processes = [copy(model.process) for model in self._models]
+        self._scores = self._observed_scores()
+        self._bars: list[float] = []
+        self._weights: list[float] = []
+        measured = {point for model in self._models for point, _ in model.results}
+        for point in [point for point in points if point not in measured][-MAX_FAILURES:]:
+            self.discount(point, FAILED_LIE)
+
+    def has_lead(self) -> bool:
+        """False while the results could all be noise, which is not worth climbing."""
+        return any(map(_has_lead, self._models))
+
+    def predict(self, point: Point) -> dict[str, Estimate]:
+        return {
+            metric: model.estimate(*model.process.predict(point), sign)
+            for (metric, sign), model in zip(self._signs.items(), self._models, strict=True)
+        }
+
+    def discount(self, point: Point, lie: float = 0) -> None:
+        """Suppose that a pending or failed trial disappoints, so that the search looks elsewhere."""
+        for process in self._processes:
+            mean, sd = process.predict(point)
+            process.suppose(point, mean - (lie or LIE) * sd)
+
+    def aim(self, rng: Random) -> list[Point]:
+        """Set the bar for the next trial, and return the tried points that come closest to it.
+
+        With several metrics, the bar is where a random ray from the worst corner of the Pareto
+        front crosses the front. With one, that is simply the best result so far.
+        """
+        champions = [
+            max(self._scores.values(), key=lambda s: s[i]) for i in range(len(self._signs))
+        ]
+        columns = list(zip(*champions, strict=True))
+        origin = [min(column) - 0.1 for column in columns]
+        self._weights = [(max(c) - min(c) + 0.1) * (0.01 + rng.expovariate(1)) for c in columns]
+
+        def reach(scores: Sequence[float]) -> float:
+            return min((s - o) / w for s, o, w in zip(scores, origin, self._weights, strict=True))
+
+        leaders = sorted(self._scores, key=lambda point: -reach(self._scores[point]))[:LEADERS]
+        # The bar rests on estimates, since the best of several noisy results is mostly luck.
+        reaches = {p: reach([process.mean(p) for process in self._processes]) for p in leaders}
+        self._bars = [
+            start + weight * max(reaches.values()) + self._margin(model)
+            for start, weight, model in zip(origin, self._weights, self._models, strict=True)
+        ]
+        return sorted(leaders, key=lambda point: -reaches[point])
+
+    def log_gain(self, point: Point) -> float:
+        """The log of the expected improvement along the ray, in scores.
+
+        That is the chance of clearing every bar, times the likely excess over the tightest one.
+        """
+        log_chance, excess = 0.0, math.inf
+        for process, bar, weight in zip(self._processes, self._bars, self._weights, strict=True):
+            mean, sd = process.predict(point)
+            z = (mean - bar) / sd
+            log_chance += _log_chance(z)
+            excess = min(excess, sd * _mean_excess(z) * max(self._weights) / weight)
+        return log_chance + math.log(excess)
+
+    def score_range(self) -> float:
+        values = [model.process.data.values for model in self._models]
+        return max(max(scores) - min(scores) for scores in values) or 1.0
+
+    def _margin(self, model: Model) -> float:
+        """An improvement must beat the noise. A coarse grid has no fine tuning, so it asks more."""
+        return NOISE_MARGIN * model.noise + (GRID_MARGIN if self._space.coarse else 0.0)
+
+    def _observed_scores(self) -> dict[Point, list[float]]:
+        """The scores of points with every metric. One out of bounds cannot be the one to beat."""
+        tables = [dict(model.results) for model in self._models]
+        complete = [point for point in tables[0] if all(point in table for table in tables)]
+        inside = [point for point in complete if in_bounds(self._space.axes, point)]
+        return {
+            point: [m.warp.score(t[point]) for m, t in zip(self._models, tables, strict=True)]
+            for point in inside or complete
+        }
+
+
+def _has_lead(model: Model) -> bool:
+    ranked = sorted({result for _, result in model.results})
+    worst, middle, best = ranked[0], ranked[(len(ranked) - 1) // 2], ranked[-1]
+    just_improved = model.results[-1][1] == best > worst
+    stands_out = best - worst > STANDS_OUT * (middle - worst)
+    return just_improved or stands_out or model.process.evidence() > CONVINCING
+
+
+def _log_chance(z: float) -> float:
+    """The log of the standard normal distribution function, safe far into the tail."""
+    if z < -20:
+        return -z * z / 2 - math.log(-z * math.sqrt(math.tau))
+    return math.log(math.erfc(-z / math.sqrt(2)) / 2)
+
+
+def _mean_excess(z: float) -> float:
+    """The mean of a normal variable with mean z and unit variance, given that it is above zero."""
+    if z < -20:
+        return -1 / z
+    return z + math.exp(-z * z / 2 - _log_chance(z)) / math.sqrt(math.tau)

@@ -1,0 +1,131 @@
+"""Fit a kernel: the most probable length scales, signal and noise, given the data and priors.
+
+The unknowns are handled as one list of logs: each length, then the signal, then the noise. They
+are found by Newton's method with the "average information" in place of the true curvature, which
+costs little more than the gradient and needs only a few steps.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from operator import mul
+from typing import NamedTuple
+
+from .geometry import Axis, distances
+from .gp import MIN_NOISE, OFFSET, Data, GaussianProcess, Kernel
+from .linalg import cholesky, dot, forward, gram, inverse, solve
+
+
+class Prior(NamedTuple):
+    """A log-normal belief."""
+
+    median: float
+    width: float  # the standard deviation of the log
+
+
+CATEGORY = Prior(2.0, 0.3)  # levels behave much alike, so main effects are learned first
+LENGTH = Prior(0.2, 0.5)  # for one parameter; it grows with the root of their number
+SIGNAL = Prior(2.0, 0.8)
+NOISE = Prior(0.005, 2.5)
+LEVELS_PER_BEND = 6  # whoever lists three levels expects a simple trend across them
+
+MAX_STEPS = 8
+LONGEST_STEP = 2.5
+SMALL_GAIN = 0.05
+
+
+@lru_cache(maxsize=32)
+def fit_kernel(data: Data) -> Kernel:
+    priors = [_length_prior(axis, len(data.axes)) for axis in data.axes] + [SIGNAL, NOISE]
+    fit = _Fit(data, priors, [math.log(prior.median) for prior in priors])
+    for _ in range(MAX_STEPS):
+        better = next((trial for trial in fit.next_fits() if trial.score > fit.score), fit)
+        gain, fit = better.score - fit.score, better
+        if gain < SMALL_GAIN:
+            break
+    return fit.process.kernel
+
+
+def _length_prior(axis: Axis, dimensions: int) -> Prior:
+    if axis.categorical:
+        return CATEGORY
+    coarse = LEVELS_PER_BEND / axis.size if axis.size else 0.0
+    return Prior(max(LENGTH.median * math.sqrt(dimensions), coarse), LENGTH.width)
+
+
+class _Fit:
+    """One choice of kernel, with its log posterior probability as `score`."""
+
+    def __init__(self, data: Data, priors: Sequence[Prior], logs: Sequence[float]) -> None:
+        self.data, self.priors, self.logs = data, priors, logs
+        *lengths, signal, noise = map(math.exp, logs)
+        self.process = GaussianProcess(data, Kernel(tuple(lengths), signal, noise))
+        # Replicates tell of the noise directly: their scatter should be `repeats` times the noise.
+        self.repeats = sum(data.counts) - len(data.counts)
+        self.scatter = data.scatter / (noise + MIN_NOISE)
+        self.surprises = [
+            (log - math.log(prior.median)) / prior.width
+            for log, prior in zip(logs, priors, strict=True)
+        ]
+        misfit = self.repeats * math.log(noise + MIN_NOISE) + self.scatter
+        misfit += dot(self.surprises, self.surprises)
+        self.score = self.process.log_likelihood() - misfit / 2
+
+    def next_fits(self) -> Iterator["_Fit"]:
+        """The fit after a Newton step, then after shorter ones in case that overshoots."""
+        step = self._newton_step()
+        limit = LONGEST_STEP / max(LONGEST_STEP, *map(abs, step))
+        for share in (limit, limit * 0.4, limit * 0.1):
+            logs = [log + share * change for log, change in zip(self.logs, step, strict=True)]
+            yield _Fit(self.data, self.priors, logs)
+
+    def _newton_step(self) -> list[float]:
+        process = self.process
+        pulls, traces = zip(*self._derivatives(), strict=True)
+        slopes = [(dot(p, process.weights) - t) / 2 for p, t in zip(pulls, traces, strict=True)]
+        curvature = gram([[x / math.sqrt(2) for x in forward(process.factor, p)] for p in pulls])
+        for index, prior in enumerate(self.priors):
+            slopes[index] -= self.surprises[index] / prior.width
+            curvature[index][index] += 1 / prior.width**2
+        slopes[-1] += (self.scatter - self.repeats) / 2
+        curvature[-1][-1] += (self.scatter + self.repeats) / 4
+        return solve(cholesky(curvature), slopes)
+
+    def _derivatives(self) -> Iterator[tuple[list[float], float]]:
+        """For each unknown, with D the derivative of K by it: D · weights, and trace(K⁻¹ D)."""
+        data, process = self.data, self.process
+        kernel, weights, k_inverse = process.kernel, process.weights, inverse(process.factor)
+
+        # For a length, D is this matrix times the squared differences along that axis.
+        decay = [
+            [kernel.signal * 5 / 3 * (1 + s) * math.exp(-s) for s in distances(v, process.vectors)]
+            for v in process.vectors
+        ]
+        by_weights = [list(map(mul, row, weights)) for row in decay]
+        by_inverse = [list(map(mul, *rows)) for rows in zip(decay, k_inverse, strict=True)]
+        for index, length in enumerate(kernel.lengths):
+            squares = _squared_differences(data, index)
+            pull = [total / length**2 for total in map(dot, by_weights, squares)]
+            yield pull, 2 * sum(map(dot, by_inverse, squares)) / length**2  # rows are half-length
+
+        # For the noise, D is diagonal. For the signal, it is K without the noise and the offset.
+        noises = [kernel.noise / count for count in data.counts]
+        noise_pull = list(map(mul, noises, weights))
+        noise_trace = dot(noises, (row[-1] for row in k_inverse))
+        offset_pull = OFFSET * sum(weights)
+        offset_trace = OFFSET * sum(2 * sum(row) - row[-1] for row in k_inverse)
+        yield (
+            [
+                value - pull - offset_pull
+                for value, pull in zip(data.values, noise_pull, strict=True)
+            ],
+            len(weights) - noise_trace - offset_trace,
+        )
+        yield noise_pull, noise_trace
+
+
+def _squared_differences(data: Data, index: int) -> list[list[float]]:
+    column = [point[index] for point in data.points]
+    if data.axes[index].categorical:
+        return [[0.0 if a == b else 1.0 for b in column] for a in column]
+    return [[(a - b) * (a - b) for b in column] for a in column]
