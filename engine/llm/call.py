@@ -22,7 +22,7 @@ from .steps import Steps
 from .thinking import Preview
 from .tokens import count_tokens
 from .usage import Usage, add_usage, make_usage, read_usage
-from .values import Json, as_dict, to_json
+from .values import Json, as_dict, as_text, to_json
 
 if TYPE_CHECKING:
     from .chat import ChatModel
@@ -164,7 +164,7 @@ class Call:
 
     def _check_nothing_was_dropped(self, usage: Usage) -> None:
         read = usage["input_tokens"]
-        size = sum(len(m.text.encode("utf-8", "replace")) for m in self.request.messages)
+        size = sum(len(as_text(m.content).encode(errors="replace")) for m in self.request.messages)
         # Counting is slow, so first rule out most requests by their size.
         if size > max(8000, 7 * read) and (sent := self._prompt_tokens()) > 2 * read:
             warn(

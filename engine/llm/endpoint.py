@@ -66,8 +66,8 @@ class Endpoint:
         return mend(text)
 
     def redact_value(self, value: Any) -> Any:
-        text = to_json(value)
-        return value if (clean := self.redact(text)) == text else json.loads(clean)
+        """A copy that is fit to store: no key, no broken text, and None for infinity."""
+        return json.loads(self.redact(to_json(value)), parse_constant=lambda name: None)
 
     def quote(self, text: str) -> str:
         """A server's words, made fit for an error: one short line with no key in it."""

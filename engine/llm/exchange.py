@@ -13,13 +13,12 @@ from .errors import ModelError, ReplyTooLargeError, SetupError, StreamCutError
 from .failures import is_failure, read_failure
 from .sse import EventParser
 from .steps import Read, Send, Steps, T, Wait
-from .values import Json, mend
+from .values import Json, from_json, mend
 
 LONGEST_WAIT = 120  # seconds; a server that asks for more is not waited for
 _USAGE_GRACE = 5  # seconds to wait for the usage that follows a finish reason
 _CLOSE_GRACE = 0.05  # seconds to wait for a stream's end, which frees its connection for reuse
 _PADDING = b"\xef\xbb\xbf \t\r\n"  # a byte order mark, and blank lines that keep a request alive
-_DECODER = json.JSONDecoder(strict=False, parse_constant=lambda name: None)
 
 
 def warn(text: str) -> None:
@@ -116,8 +115,8 @@ class Exchange:
     def _parse(self, text: str) -> Json:
         payload: Any
         try:
-            payload = _DECODER.decode(text)
-        except (ValueError, RecursionError):
+            payload = from_json(text, lenient=True)
+        except ValueError:
             payload = text
             if self.status < 300 and text.startswith("{"):
                 raise StreamCutError("The endpoint sent incomplete or broken JSON") from None

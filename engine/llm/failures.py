@@ -20,7 +20,7 @@ _EMBEDDINGS_ADVICE = "Use an embedding model, and start llama.cpp with --embeddi
 _SIZE_ADVICE = "This one request is over the per-minute allowance: shorten it or raise the limit."
 _OVERFLOW = (
     r"context_length_exceeded|context_window_exceeded|exceed_context_size|maximum context length"
-    r"|exceeds? the context|available context size|(prompt|input) is too (long|large)"
+    r"|exceeds? the context|available context size|(prompt|input)( \(.{,20}\))? is too (long|large)"
     r"|input token count|reduce the length|than the context length|context size has been exceeded"
     r"|maximum model length"
 )

@@ -24,7 +24,7 @@ class Reply:
         self.text: list[str] = []
         self.reasoning: list[str] = []
         self.refusal: list[str] = []
-        self.calls = CallMerger()
+        self.merger = CallMerger()
         self.opaque: Json = {}
         self.metadata: Json = {"endpoint": endpoint.address}
         self.started = False  # the model has begun, so the request has a cost
@@ -49,7 +49,7 @@ class Reply:
 
     def _add_fields(self, fields: Json, streamed: bool) -> tuple[str, str]:
         for call in filter(as_dict, as_list(fields.get("tool_calls"))):
-            self.calls.add(call, streamed)
+            self.merger.add(call, streamed)
         if details := as_list(fields.get("reasoning_details")):
             self.opaque.setdefault("reasoning_details", []).extend(details)
         if fields.get("extra_content"):
@@ -71,7 +71,7 @@ class Reply:
     def message(self, has_tools: bool, runnable_text: Collection[str], whole: bool) -> AIMessage:
         """The reply so far, without the key. `runnable_text` names tools that text may call."""
         thoughts, content = split_thinking("".join(self.text))
-        drafts = self.calls.drafts
+        drafts = self.merger.calls()
         if has_tools and not drafts:
             content, drafts = calls_in_text(content, runnable_text)
         truncated = not whole or self.metadata.get("finish_reason") in TRUNCATED

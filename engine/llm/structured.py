@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from .chat import ChatModel
 
 Method = Literal["json_schema", "json_mode", "function_calling", "prompt"]
+_OPENING = re.compile(r"[{\[]")
+_INSIDE = re.compile(r'[{}\[\]]|"(?:[^"\\]|\\.)*+"?')  # a bracket, or a string to step over
 
 
 class StructuredModel:
@@ -120,14 +122,11 @@ class _Answer:
 
     def read(self, text: str) -> Any:
         """Raises ValueError with a message that the model can act on."""
-        try:
-            value = _find_json(text)
-            if self.wrapped and as_dict(value).keys() == {"value"}:
-                value = value["value"]
-            value = self.validator.without_placeholders(value)
-            return self._build(value) if self.adapter else self.validator.check(value)
-        except RecursionError:
-            raise ValueError("it is nested too deeply") from None
+        value = _find_json(text)
+        if self.wrapped and as_dict(value).keys() == {"value"}:
+            value = value["value"]
+        value = self.validator.without_placeholders(value)
+        return self._build(value) if self.adapter else self.validator.check(value)
 
     def _build(self, value: Any) -> Any:
         from pydantic import ValidationError
@@ -163,18 +162,28 @@ def _answer_text(reply: AIMessage) -> str:
 
 
 def _find_json(text: str) -> Any:
-    """The whole text, or else its last code block, or else what its outermost brackets hold."""
-    candidates = [text, *reversed(re.findall(r"```(?:json)?(.*?)```", text, re.DOTALL | re.I))]
-    for opening, closing in sorted((("{", "}"), ("[", "]")), key=lambda pair: text.find(pair[0])):
-        if opening in text:
-            candidates.append(text[text.find(opening) : text.rfind(closing) + 1])
-    for candidate in candidates:
-        if is_json(candidate):
-            return from_json(candidate)
+    """The whole text if it is JSON; otherwise the last object in it, or else the last list."""
+    spans = sorted(_bracketed(text)[::-1], key=lambda span: span.startswith("["))
+    found = next((span for span in (text, *spans) if is_json(span)), None)
     try:
-        return from_json(candidates[-1])
+        return from_json(found or max(spans, key=len, default=text))
     except ValueError as error:
         raise ValueError(f"it is not JSON ({error})") from None
+
+
+def _bracketed(text: str) -> list[str]:
+    """The outermost bracketed spans, so that part of a broken object is never taken for a whole."""
+    spans, depth, start, position = [], 0, 0, 0
+    while match := (_INSIDE if depth else _OPENING).search(text, position):
+        position = match.end()
+        if match[0] in "{[":
+            start = start if depth else match.start()
+            depth += 1
+        elif match[0] in "}]":
+            depth -= 1
+            if not depth:
+                spans.append(text[start:position])
+    return spans
 
 
 def _failed(error: ModelError, reply: AIMessage) -> ModelError:

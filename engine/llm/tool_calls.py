@@ -24,13 +24,26 @@ class Draft:
     pieces: list[str] = field(default_factory=list)
     extra_content: Any = None
     error: str = ""
+    follows: "Draft | None" = None  # the finished call whose id or index this one took over
 
     @property
     def arguments(self) -> str:
         return "".join(self.pieces)
 
     def is_whole(self) -> bool:
-        return bool(self.name) and self.arguments.rstrip().endswith("}") and is_json(self.arguments)
+        closed = self.name and self.pieces and self.pieces[-1].rstrip()[-1:] in ("}", "")
+        return bool(closed) and is_json(self.arguments)
+
+    def is_over(self, name: str) -> bool:
+        """Whether a delta that brings `name` starts another call. Not every call has arguments."""
+        return self.is_whole() or (not self.pieces and self.name not in ("", name))
+
+    def is_repeat(self) -> bool:
+        """Whether this only says the call before it again, whole or by its name."""
+        if not self.follows or self.name != self.follows.name:
+            return False
+        same_id = self.id and self.id == self.follows.id
+        return not self.pieces or bool(same_id and self.arguments == self.follows.arguments)
 
 
 class CallMerger:
@@ -48,21 +61,21 @@ class CallMerger:
         text = arguments if isinstance(arguments, str | None) else to_json(arguments)
         index = delta["index"] if isinstance(delta.get("index"), int) else None
         draft = self._continued(call_id, index, name) if streamed else None
-        if draft and name and draft.is_whole():
-            if call_id and (name, text or draft.arguments) == (draft.name, draft.arguments):
-                text = ""  # a repeat of the whole call, or of its heading
-            else:
-                draft = None
-        elif draft and name and draft.name not in ("", name) and not draft.arguments:
-            draft = None  # the call before this one takes no arguments
-        if draft is None:
-            self.drafts.append(draft := Draft())
+        if draft is None or (name and draft.is_over(name)):
+            self.drafts.append(draft := Draft(follows=draft))
         draft.id, draft.name = draft.id or call_id, draft.name or name
-        draft.pieces.append(text or "")
+        if text:
+            draft.pieces.append(text)
         draft.extra_content = delta.get("extra_content") or draft.extra_content
         self._by_id[call_id] = draft
         if index is not None and (call_id or name or len(self.drafts) == 1):
             self._by_index[index] = draft
+
+    def calls(self) -> list[Draft]:
+        for draft in reversed(self.drafts):
+            if draft.follows and draft.is_repeat():
+                draft.follows.extra_content = draft.follows.extra_content or draft.extra_content
+        return [draft for draft in self.drafts if not draft.is_repeat()]
 
     def _continued(self, call_id: str, index: int | None, name: str) -> Draft | None:
         """The call that a delta belongs to, or None if it starts one."""

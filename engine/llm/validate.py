@@ -1,6 +1,5 @@
 """Checking a value against a JSON schema, for callers who give a dict and not a pydantic class."""
 
-import math
 import operator
 import re
 from collections.abc import Callable, Iterator
@@ -8,7 +7,7 @@ from itertools import islice
 from typing import Any
 
 from .schema import Schema, resolve, rewrite
-from .values import to_json
+from .values import as_dict, to_json
 
 _TYPES = {dict: "object", list: "array", str: "string", bool: "boolean", type(None): "null"}
 # keyword: the type that it constrains, and the test of a value against the keyword's own value
@@ -17,7 +16,7 @@ _LIMITS: dict[str, tuple[str, Callable[[Any, Any], Any]]] = {
     "maximum": ("number", operator.le),
     "exclusiveMinimum": ("number", operator.gt),
     "exclusiveMaximum": ("number", operator.lt),
-    "multipleOf": ("number", lambda value, step: abs(math.remainder(value, step)) < step * 1e-6),
+    "multipleOf": ("number", lambda value, step: _is_multiple(value, step)),
     "minLength": ("string", lambda value, size: len(value) >= size),
     "maxLength": ("string", lambda value, size: len(value) <= size),
     "pattern": ("string", lambda value, pattern: re.search(pattern, value)),
@@ -84,6 +83,11 @@ class Validator:
         if "if" in schema:
             branch = "then" if self._fits(value, schema["if"]) else "else"
             yield from self._problems(value, schema.get(branch, True), path)
+        contained = schema.get("contains") if isinstance(value, list) else None
+        if contained and not any(self._fits(item, contained) for item in value):
+            yield f"{path} must contain an item that fits {to_json(contained)}"
+        for key in as_dict(value):
+            yield from self._problems(key, schema.get("propertyNames", True), f"{path} key {key!r}")
         for key, item, child in _children(value, schema):
             yield from self._problems(item, child, f"{path}.{key}")
 
@@ -102,6 +106,12 @@ def _own_problems(value: Any, schema: Schema) -> Iterator[str]:
             yield f"breaks {keyword} {schema[keyword]}"
     if kind == "object":
         yield from (f"lacks {key!r}" for key in schema.get("required", ()) if key not in value)
+
+
+def _is_multiple(value: float, step: float) -> bool:
+    from fractions import Fraction  # of the decimal text, so that 0.3 is a multiple of 0.1
+
+    return Fraction(str(value)) % Fraction(str(step)) == 0
 
 
 def _children(value: Any, schema: Schema) -> Iterator[tuple[Any, Any, Any]]:

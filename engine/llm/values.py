@@ -5,6 +5,7 @@ import math
 from typing import Any
 
 Json = dict[str, Any]
+_MAX_DEPTH = 64  # so that later code, such as the journal's, can recurse freely
 
 
 def as_dict(value: Any) -> Json:
@@ -23,12 +24,15 @@ def to_json(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
 
 
-def from_json(text: str) -> Any:
-    """Parse what a model wrote. Raises ValueError, also for NaN and infinity."""
+def from_json(text: str, lenient: bool = False) -> Any:
+    """Raises ValueError, also for deep nesting and, unless `lenient`, for NaN and infinity."""
     try:
-        return _DECODER.decode(text)
+        value = (_LENIENT if lenient else _FINITE).decode(text)
+        if text.count("{") + text.count("[") <= _MAX_DEPTH or _is_shallow(value):
+            return value
     except RecursionError:
-        raise ValueError("it is nested too deeply") from None
+        pass
+    raise ValueError("it is nested too deeply")
 
 
 def is_json(text: str) -> bool:
@@ -52,5 +56,13 @@ def _finite(text: str) -> float:
     return number
 
 
+def _is_shallow(value: Any) -> bool:
+    level = [value]
+    for _ in range(_MAX_DEPTH):
+        level = [child for item in level for child in as_dict(item).values() or as_list(item)]
+    return not level
+
+
 # Not strict, because models put real line breaks inside strings.
-_DECODER = json.JSONDecoder(parse_float=_finite, parse_constant=_finite, strict=False)
+_FINITE = json.JSONDecoder(parse_float=_finite, parse_constant=_finite, strict=False)
+_LENIENT = json.JSONDecoder(parse_constant=lambda name: None, strict=False)

@@ -85,10 +85,11 @@ class Endpoint:
     """Serves /chat/completions from `script`, /embeddings from `embed`, and any GET from `get`.
 
     `embed` maps a text to a vector; `embeddings` replaces it with a script of `Error`s, `Raw`s or
-    None for the usual answer. `get` maps a path to an `Error` or `Raw`.
+    None for the usual answer. `get` maps a path to an `Error` or `Raw`. `tls` is an SSLContext.
     """
 
-    def __init__(self, script="OK", *, embed=word_vector, embeddings=None, get=None):
+    def __init__(self, script="OK", *, embed=word_vector, embeddings=None, get=None, tls=None):
+        self.tls = tls
         self.script, self.embed, self.embeddings = script, embed, embeddings
         self.get = get or (lambda path: Raw({"data": [{"id": "scripted"}]}))
         self.requests = []  # the body of each chat request
@@ -101,7 +102,9 @@ class Endpoint:
     def __enter__(self):
         self._server = _Server(("127.0.0.1", 0), _Handler)
         self._server.endpoint = self
-        self.origin = f"http://127.0.0.1:{self._server.server_port}"
+        if self.tls:
+            self._server.socket = self.tls.wrap_socket(self._server.socket, server_side=True)
+        self.origin = f"{'https' if self.tls else 'http'}://127.0.0.1:{self._server.server_port}"
         self.url = self.origin + "/v1"
         threading.Thread(target=self._server.serve_forever, args=(0.005,), daemon=True).start()
         return self

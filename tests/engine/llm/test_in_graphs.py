@@ -1,0 +1,86 @@
+"""The model inside a node, and the scripted model beside the real one."""
+
+import pytest
+
+from steploop.engine import START, JsonFileSaver, MessagesState, StateGraph, context, llm
+from steploop.engine.messages import AIMessage, HumanMessage
+from support.endpoint import Error, Reply
+
+THREAD = {"configurable": {"thread_id": "t"}}
+
+
+def chat_graph(node, **options):
+    return (
+        StateGraph(MessagesState).add_node("chat", node).add_edge(START, "chat").compile(**options)
+    )
+
+
+@pytest.fixture(params=["served", "scripted"])
+def model(request, serve):
+    if request.param == "served":
+        return serve(["one two three", Error(401)])[0]
+    return llm.ScriptedModel(["one two three", llm.AuthenticationError("No")])
+
+
+def test_invoke_streams_when_someone_listens(model):
+    graph = chat_graph(lambda state: {"messages": [model.invoke(state["messages"])]})
+    items = list(graph.stream({"messages": ["Hi"]}, stream_mode=["messages", "values"]))
+    chunks = [item[0] for mode, item in items if mode == "messages"]
+    reply = items[-1][1]["messages"][-1]
+    assert [chunk.content for chunk in chunks] == ["one ", "two ", "three", ""]
+    assert {chunk.id for chunk in chunks} == {reply.id} and type(reply) is AIMessage
+
+
+def test_each_call_is_recorded_with_its_prompt_and_reply(model):
+    question, seen = HumanMessage("Hi"), []
+
+    def node(state):
+        seen.append(model.invoke([question]))
+        with pytest.raises(llm.AuthenticationError):
+            model.invoke([question])
+        seen.extend(context.current.get().events)
+
+    chat_graph(node).invoke({"messages": []})
+    reply, good, bad = seen
+    assert good["prompt"][0] is question and good["reply"] is reply and good["error"] is None
+    assert (good["kind"], good["usage"]) == ("model", reply.usage_metadata)
+    assert bad["reply"] is None and "STEPLOOP_API_KEY" in bad["error"]
+
+
+def test_an_echoed_key_never_reaches_the_journal(serve, tmp_path):
+    key = "sk-made-up-0123456789"
+    model, _ = serve([Reply(f"You sent {key}"), Error(401, f"Wrong key {key}")], api_key=key)
+    graph = chat_graph(
+        lambda state: {"messages": [model.invoke(state["messages"])]},
+        checkpointer=JsonFileSaver(tmp_path),
+    )
+    graph.invoke({"messages": ["Hi"]}, THREAD)
+    with pytest.raises(llm.AuthenticationError):
+        graph.invoke({"messages": ["Again"]}, THREAD)
+    stored = b"".join(path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
+    assert b"You sent [key]" in stored and key.encode() not in stored
+
+
+def test_a_stream_left_early_is_counted_and_the_model_goes_on(serve):
+    model, _ = serve("one two three")
+    stream = model.stream("Hi")
+    assert next(stream).content == "one "
+    stream.close()
+    assert model.usage["estimated"] and model.usage["output_tokens"]
+    assert model.invoke("Hi").content == "one two three"
+
+
+def test_the_scripted_model_plays_calls_in_every_way(ask):
+    calls = [{"name": "f", "args": {"a": 1}, "id": "1"}, {"name": "g", "args": {}, "id": "2"}]
+    usage = {"input_tokens": 5, "output_tokens": 2}
+    model = llm.ScriptedModel([AIMessage("So", tool_calls=calls, usage_metadata=usage)])
+    reply = ask(model.bind_tools([{"name": "f"}]))
+    assert (reply.content, reply.tool_calls, model.usage["total_tokens"]) == ("So", calls, 7)
+    with pytest.raises(llm.SetupError, match="no replies left"):
+        ask(model)
+
+
+def test_a_script_may_be_a_function():
+    model = llm.ScriptedModel(lambda messages: messages[-1].text.upper())
+    assert model.invoke([("user", "hi")]).content == "HI"
+    assert model.prompts == [[HumanMessage("hi")]]

@@ -1,0 +1,276 @@
+"""Structured output and schemas. Numbers are rows of the table in docs/endpoints.md."""
+
+import asyncio
+import json
+from types import SimpleNamespace
+from typing import Annotated, Literal
+
+import pytest
+from pydantic import BaseModel, Field
+
+from steploop.engine import llm
+from steploop.engine.llm.schema import call_arguments, json_schema, signature_model
+from support.endpoint import Error, Reply, call
+
+
+class Cat(BaseModel):
+    kind: Literal["cat"]
+    lives: int = 9
+
+
+class Dog(BaseModel):
+    kind: Literal["dog"]
+
+
+class Home(BaseModel):
+    title: str = "home"
+    pet: Cat | Dog = Field(discriminator="kind")
+    spare: Dog = Field(description="Another")
+    note: str | None = None
+
+
+class Score(BaseModel):
+    value: int = Field(le=10)
+
+
+class Tree(BaseModel):
+    children: list["Tree"]
+
+
+def nodes(schema):
+    if isinstance(schema, dict):
+        yield schema
+    for child in schema.values() if isinstance(schema, dict) else schema:
+        if isinstance(child, dict | list):
+            yield from nodes(child)
+
+
+def sent_format(server):
+    return server.requests[-1]["response_format"]["json_schema"]
+
+
+def test_09_a_strict_schema_is_sent_and_the_original_is_checked(serve):
+    answer = {"title": None, "pet": {"kind": "cat", "lives": None}, "spare": {"kind": "dog"}}
+    model, server = serve({**answer, "note": None})
+    home = model.with_structured_output(Home).invoke("Hi")
+    assert (home.title, home.pet.lives, home.note) == ("home", 9, None)
+    assert sent_format(server)["strict"] and "title" in sent_format(server)["schema"]["properties"]
+    for node in nodes(sent_format(server)["schema"]):
+        assert not node.keys() & {"default", "oneOf", "allOf", "discriminator"}
+        assert "$ref" not in node or len(node) == 1
+        if "properties" in node:
+            assert (node["required"], node["additionalProperties"]) == (
+                [*node["properties"]],
+                False,
+            )
+    assert server.requests[0]["messages"] == [{"role": "user", "content": "Hi"}]
+
+
+@pytest.mark.parametrize(
+    "schema, answer, parsed, strict",
+    [
+        (list[int], {"value": [1]}, [1], True),
+        ({"type": "array", "items": {"type": "integer"}}, "[1]", [1], True),
+        (Cat | Dog, {"value": {"kind": "dog"}}, Dog(kind="dog"), True),
+        (Tree, {"children": [{"children": []}]}, Tree(children=[Tree(children=[])]), True),
+        (dict[str, int], {"a": 1}, {"a": 1}, False),
+    ],
+)
+def test_09_any_root_becomes_an_object(serve, schema, answer, parsed, strict):
+    model, server = serve(answer)
+    assert model.with_structured_output(schema).invoke("Hi") == parsed
+    assert (sent_format(server)["schema"]["type"], sent_format(server)["strict"]) == (
+        "object",
+        strict,
+    )
+
+
+@pytest.mark.parametrize(
+    "refused, steps",
+    [
+        ({"json_schema"}, ["json_schema", "json_object", "json_object"]),
+        ({"json_schema", "json_object"}, ["json_schema", "json_object", None, None]),
+    ],
+)
+def test_10_the_format_steps_down_and_stays_down(serve, refused, steps):
+    def kind(body):
+        return body.get("response_format", {}).get("type")
+
+    error = Error(400, "This response_format type is unavailable now")
+    model, server = serve(lambda body: error if kind(body) in refused else {"value": 1})
+    for _ in range(2):
+        assert model.with_structured_output(Score).invoke("Hi").value == 1
+    assert [kind(body) for body in server.requests] == steps
+    assert all(
+        word in server.requests[-1]["messages"][0]["content"] for word in ("JSON", "maximum")
+    )
+
+
+def test_10_one_refused_schema_does_not_spoil_it_for_others(serve):
+    model, server = serve(
+        [Error(400, "Invalid schema for response_format"), {"value": 1}, {"kind": "dog"}]
+    )
+    model.with_structured_output(Score).invoke("Hi")
+    model.with_structured_output(Dog).invoke("Hi")
+    assert sent_format(server)["name"] == "Dog"
+
+
+def test_11_a_server_that_ignores_the_schema_is_found_out(serve):
+    def script(body):
+        return (
+            'Sure:\n```json\n{"value": 3}\n```' if "maximum" in str(body["messages"]) else "Three"
+        )
+
+    model, server = serve(script)
+    scorer = model.with_structured_output(Score)
+    assert [scorer.invoke("Hi").value, asyncio.run(scorer.ainvoke("Hi")).value] == [3, 3]
+    assert len(server.requests) == 3
+
+
+def test_11_reasks_are_bounded_show_the_error_and_are_all_counted(serve):
+    model, server = serve(
+        Reply('{"value": 11}', usage={"prompt_tokens": 7, "completion_tokens": 3})
+    )
+    with pytest.raises(llm.StructuredOutputError, match="less than or equal to 10") as caught:
+        model.with_structured_output(Score, reasks=3).invoke("Hi")
+    assert (caught.value.usage["total_tokens"], len(server.requests)) == (40, 4)
+    assert "less than or equal to 10" in server.requests[1]["messages"][-1]["content"]
+    result = model.with_structured_output(Score, include_raw=True, reasks=0).invoke("Hi")
+    assert (result["parsed"], result["raw"].content) == (None, '{"value": 11}')
+    assert isinstance(result["parsing_error"], llm.StructuredOutputError)
+
+
+def test_12_bound_tools_are_not_sent_with_a_format(serve):
+    model, server = serve({"value": 1})
+    model.bind_tools([Dog], tool_choice="Dog").with_structured_output(Score).invoke("Hi")
+    assert server.requests[0].keys() == {"model", "messages", "response_format"}
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        Reply(None, extra={"refusal": "I will not"}),
+        Reply('{"val', finish_reason="content_filter"),
+        Error(400, "The prompt was filtered", "content_filter"),
+    ],
+)
+def test_13_a_refusal_is_never_retried_or_repaired(serve, answer):
+    model, server = serve(answer, max_retries=2)
+    with pytest.raises(llm.RefusalError):
+        model.with_structured_output(Score).invoke("Hi")
+    with pytest.raises(llm.RefusalError):
+        list(model.stream("Hi"))
+    assert len(server.requests) == 2
+
+
+def test_a_truncated_answer_is_not_repaired(serve):
+    model, server = serve(Reply('{"value": 1} or rather {"val', finish_reason="length"))
+    with pytest.raises(llm.TruncatedError):
+        model.with_structured_output(Score).invoke("Hi")
+    assert len(server.requests) == 1
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'See [1]: {"value": 2}, as asked.',
+        'Given {x}, I say {"value": 2}. Or {y}.',
+        '<think>{"value": 1}</think>{"value": 2}',
+    ],
+)
+def test_json_is_found_among_prose(text):
+    assert llm.ScriptedModel([text]).with_structured_output(Score, reasks=0).invoke("Hi").value == 2
+
+
+def test_part_of_a_broken_object_is_not_an_answer():
+    model = llm.ScriptedModel(['{"draft": "}", "first": {"value": 2}, oops}'])
+    with pytest.raises(llm.StructuredOutputError, match="not JSON"):
+        model.with_structured_output(Score, reasks=0).invoke("Hi")
+
+
+def test_the_other_methods(serve):
+    model, server = serve([Reply("", [call("Score", {"value": 2})]), {"value": 2}])
+    for method in ("function_calling", "json_mode", "prompt"):
+        assert list(model.with_structured_output(Score, method=method).stream("Hi")) == [
+            Score(value=2)
+        ]
+    called, json_mode, prompted = server.requests
+    assert called["tool_choice"]["function"]["name"] == "Score"
+    assert json_mode["response_format"] == {"type": "json_object"}
+    assert "response_format" not in prompted and "maximum" in prompted["messages"][0]["content"]
+
+
+@pytest.mark.parametrize(
+    "schema, good, bad",
+    [
+        ({"type": "integer"}, 2.0, True),
+        ({"type": ["string", "null"]}, None, 1),
+        ({"enum": [1, "a"]}, "a", True),
+        ({"const": "a"}, "a", "b"),
+        ({"minimum": 1, "exclusiveMaximum": 2}, 1, 2),
+        ({"multipleOf": 0.1}, 0.3, 0.35),
+        ({"multipleOf": 2}, 10**400, 10**400 + 1),
+        ({"pattern": "^a", "maxLength": 2}, "ab", "abc"),
+        ({"items": {"type": "string"}, "prefixItems": [{"const": 1}]}, [1, "a"], [1, 1]),
+        ({"uniqueItems": True}, [1, 2], [1, 1]),
+        ({"contains": {"const": 2}}, [1, 2], [1]),
+        ({"required": ["a"]}, {"a": None}, {}),
+        ({"propertyNames": {"maxLength": 1}}, {"a": 1}, {"ab": 1}),
+        ({"patternProperties": {"^a": {}}, "additionalProperties": False}, {"ab": 1}, {"b": 1}),
+        ({"anyOf": [{"type": "string"}, {"minimum": 3}]}, 3, 2),
+        ({"oneOf": [{"minimum": 1}, {"minimum": 2}]}, 1, 2),
+        ({"allOf": [{"minimum": 1}], "not": {"const": 2}}, 1, 2),
+        ({"if": {"minimum": 5}, "then": {"const": 6}}, 4, 5),
+        ({"$ref": "#/$defs/small"}, 1, 2),
+    ],
+    ids=lambda value: ",".join(value) if isinstance(value, dict) else "",
+)
+def test_a_dict_schema_is_checked_locally(schema, good, bad):
+    whole = {"properties": {"x": schema}, "required": ["x"], "$defs": {"small": {"maximum": 1}}}
+    before = json.dumps(whole)
+    model = llm.ScriptedModel([{"x": bad}, {"x": good}])
+    assert model.with_structured_output(whole).invoke("Hi") == {"x": good}
+    assert "answer.x" in model.prompts[1][-1].content
+    assert json.dumps(whole) == before
+
+
+def test_a_broken_reference_is_refused_before_any_request():
+    with pytest.raises(llm.SetupError, match="nowhere"):
+        llm.ScriptedModel([]).with_structured_output({"properties": {"x": {"$ref": "#/nowhere"}}})
+
+
+def test_a_signature_becomes_a_schema():
+    def find(title: str, json: Annotated[int, "How many"] = 1, config: "Missing" = None):  # noqa: F821
+        """Find a book.
+
+        Args:
+            title (str): Its title,
+                in full.
+        """
+
+    model = signature_model(find, skip={"config"})
+    assert json_schema(model)["properties"] == {
+        "title": {"type": "string", "description": "Its title, in full."},
+        "json": {"type": "integer", "description": "How many", "default": 1},
+    }
+    assert call_arguments(model(title="a", json="2")) == {"title": "a", "json": 2}
+    with pytest.raises(ValueError, match="'config'"):
+        signature_model(find)
+
+
+def test_every_kind_of_tool_can_be_bound():
+    def add(a: int):
+        """Add one."""
+
+    shaped = SimpleNamespace(name="shaped", description="An object", parameters={"type": "object"})
+    model = llm.ScriptedModel(["OK"])
+    whole = {"type": "function", "function": {"name": "whole"}}
+    model.bind_tools([add, Dog, shaped, {"name": "bare"}, whole]).invoke("Hi")
+    functions = [tool["function"] for tool in model.requests[0]["tools"]]
+    assert [function["name"] for function in functions] == ["add", "Dog", "shaped", "bare", "whole"]
+    assert (functions[0]["description"], functions[0]["parameters"]["required"]) == (
+        "Add one.",
+        ["a"],
+    )
+    with pytest.raises(ValueError, match="int as a tool"):
+        model.bind_tools([3])
