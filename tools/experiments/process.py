@@ -88,9 +88,9 @@ if sys.platform == "win32":
 
     @contextmanager
     def _guarded(arguments: Sequence[str], **options: Any) -> "Iterator[subprocess.Popen[bytes]]":
-        own_group = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
-        process = subprocess.Popen(arguments, **own_group, **options)
-        with _start_guard(_WINDOWS_GUARD, str(process.pid), **own_group):
+        own_group = subprocess.CREATE_NEW_PROCESS_GROUP
+        process = subprocess.Popen(arguments, creationflags=own_group, **options)
+        with _start_guard(_WINDOWS_GUARD, str(process.pid), creationflags=own_group):
             yield process
         process.wait()
 
