@@ -71,11 +71,11 @@ def ask(
     progress: Progress | None = None,
 ) -> list[Trial]:
     """Plan `n` new trials, or as many as are left. They stay pending until they are told."""
-    bench = Bench(wanted=check_count("n", n))
+    check_count("n", n)
     with Driver(_loaded(spec), Path(dir), seed, trials, confirm, progress) as driver:
         driver.plan_with(model)
-        given = driver.stored.state["handed_out"] if driver.stored else 0
-        return [trial for trial in driver.run(bench).pending if trial["trial"] > given]
+        bench = Bench(n, driver.campaign.state["handed_out"])
+        return bench.batch(driver.run(bench))
 
 
 def tell(
@@ -94,10 +94,10 @@ def tell(
     else:
         raise InputError(f"Cannot tell a {type(results).__name__}. Give a CSV file or dicts.")
     with Driver(spec, Path(dir), seed) as driver:
-        matcher = Matcher(driver.stored or driver.blank(), source)
+        matcher = Matcher(driver.campaign, source)
         matcher.match(table.rows)
         if matcher.changed:
-            driver.resume(Bench(wanted=0), sorted(matcher.changed.values(), key=_number))
+            driver.resume(Bench(), sorted(matcher.changed.values(), key=_number))
     matcher.told.notes[:0] = table.notes
     return matcher.told
 

@@ -14,21 +14,22 @@ from .wording import assignments, outcome
 
 
 class Bench:
-    def __init__(self, wanted: int) -> None:
-        self._wanted = wanted
+    """Has room for a batch of `wanted` trials beyond the last one that was `handed_out`."""
+
+    def __init__(self, wanted: int = 0, handed_out: int = 0) -> None:
+        self._wanted, self._handed_out = wanted, handed_out
+
+    def batch(self, campaign: Campaign) -> list[Trial]:
+        return [trial for trial in campaign.pending if trial["trial"] > self._handed_out]
 
     def has_room(self, campaign: Campaign) -> bool:
-        return len(new_batch(campaign)) < self._wanted
+        return len(self.batch(campaign)) < self._wanted
 
     def submit(self, campaign: Campaign) -> None:
         """There is nothing to start: `ask` hands the batch over."""
 
     def collect(self, campaign: Campaign, wait: bool) -> list[Trial]:
         return interrupt({"pending": len(campaign.pending)}) if wait else []
-
-
-def new_batch(campaign: Campaign) -> list[Trial]:
-    return [trial for trial in campaign.pending if trial["trial"] > campaign.state["handed_out"]]
 
 
 @dataclass

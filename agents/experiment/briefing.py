@@ -4,25 +4,28 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from ...engine import BaseMessage, HumanMessage, SystemMessage
+from ...engine.llm import estimate_tokens
 from ...tools.experiments import Spec
 from ...tools.search import Candidate, Params
 from .campaign import Campaign
 from .guards import may_propose, must_experiment
 from .hypotheses import assess
-from .state import Trial
-from .wording import analysis_text, clip, estimate, number, setting, shorten
+from .state import Step, Trial
+from .wording import clip, estimate, number, setting, shorten, trends
 
 BEST = 2
 FRONT = 4
+MAX_OBJECTIVE = 1000
 
-# Caps in tokens: a base, and an allowance for each parameter and metric.
+# Caps in tokens, by an estimate that errs high: a base, and more for each parameter and metric.
 CAPS = {
-    "Summary": (95, 5),
-    "Notes": (80, 0),
-    "Hypothesis": (40, 2),
-    "Analysis": (20, 15),
-    "Last step": (240, 0),
-    "remarks": (30, 2),
+    "summary": (85, 5),
+    "notes": (55, 2),
+    "passage": (100, 0),
+    "hypothesis": (30, 3),
+    "analysis": (10, 15),
+    "result": (280, 0),
+    "remarks": (35, 2),
 }
 
 
@@ -46,17 +49,17 @@ def brief(situation: Situation) -> list[BaseMessage]:
 def instructions(spec: Spec) -> str:
     """The same for a whole run, so that a provider's prompt cache can hit."""
     parameters = spec.space.parameters
-    search = "SEARCH notes (query), " if spec.notes or spec.memory else ""
-    goals = ", ".join(f"{goal} {name}" for name, goal in spec.metrics.items())
-    target = "" if spec.budget.target is None else f", target {spec.budget.target:g}"
+    search = "SEARCH (query), " if spec.notes or spec.memory else ""
+    goals = "|".join(f"{name} ({goal})" for name, goal in spec.metrics.items())
+    target = "" if spec.budget.target is None else f" (target {spec.budget.target:g})"
     lines = [
-        "Plan experiments. Reply in JSON with action and a short reason: "
-        "DESIGN_RUN (candidate number, or your own params), "
-        f"{search}FORMULATE_HYPOTHESIS (hypothesis, params it favours), ANALYZE or FINISH.",
-        f"{clip(spec.objective, 1000)} ({goals}{target})",
-        *(f"{name}: {parameter.describe()}" for name, parameter in parameters.items()),
+        "Plan experiments. Reply in JSON: reason, action. "
+        f"Actions: DESIGN_RUN (candidate or params), {search}"
+        "FORMULATE_HYPOTHESIS (hypothesis, params), ANALYZE, FINISH.",
+        clip(spec.objective, MAX_OBJECTIVE) + target,
+        *(f"{name} {parameter.describe()}" for name, parameter in parameters.items()),
         *(f"Require {constraint.text}" for constraint in spec.space.constraints),
-        f"Rows: {', '.join(parameters)} → {', '.join(spec.metrics)}",
+        f"Rows: {'|'.join(parameters)}→{goals}",
     ]
     return "\n".join(lines)
 
@@ -64,48 +67,70 @@ def instructions(spec: Spec) -> str:
 def question(situation: Situation) -> str:
     """The end of a briefing: the surrogate's candidates, and what the guards allow now."""
     campaign = situation.campaign
-    lines = [f"Candidates for trial {len(campaign.budgeted) + 1} of {campaign.spec.budget.trials}:"]
+    lines = [f"Candidates for trial {len(campaign.budgeted) + 1}/{campaign.spec.budget.trials}:"]
     for position, candidate in enumerate(situation.candidates, 1):
-        predicted = ", ".join(estimate(*each) for each in candidate.predicted.values())
-        lines.append(f"{position}) {_settings(campaign, candidate.params)} → {predicted or '?'}")
+        predicted = "|".join(estimate(*each) for each in candidate.predicted.values())
+        lines.append(f"{position}) {_settings(campaign, candidate.params)}→{predicted or '?'}")
     if must_experiment(campaign):
         lines.append("You must DESIGN_RUN now.")
     if not may_propose(campaign):
-        lines.append("Pick a candidate, not your own params.")
+        lines.append("Pick a candidate, not params.")
     return "\n".join(lines)
 
 
 def trial_row(campaign: Campaign, trial: Trial, remarks: bool = True) -> str:
     metrics = campaign.spec.metrics if trial["status"] == "ok" else ()
-    spread = campaign.spread if len(metrics) == 1 else 0.0
-    digits = 3 if len(metrics) == 1 else 5
-    result = ", ".join(number(trial["metrics"][name], spread, digits) for name in metrics)
-    row = f"{_settings(campaign, trial['params'])} → {result or trial['status']}"
-    seen = [trial.get("error", ""), *(f"{k}: {v}" for k, v in trial["observations"].items())]
-    text = _capped(campaign, "remarks", "; ".join(filter(None, seen))) if remarks else ""
-    return f"{row} {text}".rstrip()
+    spread, digits = (campaign.spread, 3) if len(metrics) == 1 else (0.0, 5)
+    result = "|".join(number(trial["metrics"][name], spread, digits) for name in metrics)
+    row = f"{_settings(campaign, trial['params'])}→{result or trial['status']}"
+    return f"{row} {_remarks(campaign, trial)}".rstrip() if remarks else row
+
+
+def _remarks(campaign: Campaign, trial: Trial) -> str:
+    """A failure's cause and the observations, unnamed where the summary has already named them."""
+    summary = campaign.state["summary"]["text"]
+    lone = len(trial["observations"]) == 1
+    seen = [
+        str(value) if lone and f"; {name}: " in summary else f"{name}: {value}"
+        for name, value in trial["observations"].items()
+    ]
+    return _capped(campaign, "remarks", "; ".join(filter(None, [trial.get("error"), *seen])))
 
 
 def _memory(campaign: Campaign) -> list[str]:
-    state, space = campaign.state, campaign.spec.space
-    just_searched = any(step["action"] == "SEARCH" for step in state["steps"][-1:])
-    share = _cap(campaign, "Analysis") // len(campaign.spec.metrics)
+    state = campaign.state
     parts = {
-        "Summary": state["summary"]["text"],
-        "Notes": " | ".join(
-            passage
-            for passage in state["findings"]
-            if not (just_searched and passage in state["steps"][-1]["result"])  # shown below
-        ),
-        "Analysis": " | ".join(clip(analysis_text(space, a), share - 3) for a in state["analysis"]),
+        "Summary": _capped(campaign, "summary", state["summary"]["text"]),
+        "Notes": _findings(campaign),
+        "Analysis": _analysis(campaign),
+        "Hypothesis": _hypothesis(campaign),
     }
-    lines = [f"{title}: {_capped(campaign, title, text)}" for title, text in parts.items() if text]
-    if state["hypotheses"]:
-        current = assess(campaign, -1)
-        verdict = "" if current["verdict"] == "open" else f"{current['verdict']}: "
-        text = _capped(campaign, "Hypothesis", current["text"])
-        lines.append(f"Hypothesis: {text} ({verdict}{current['evidence']})")
-    return lines
+    return [f"{title}: {text}" for title, text in parts.items() if text]
+
+
+def _findings(campaign: Campaign) -> str:
+    """As many whole passages as fit. Straight after a search, "Last step" has them all."""
+    last = "".join(step["result"] for step in _unseen_step(campaign))
+    passages = [passage for passage in campaign.state["findings"] if passage not in last]
+    while passages[1:] and estimate_tokens(" ".join(passages)) > _cap(campaign, "notes"):
+        passages.pop()
+    return _capped(campaign, "passage", " ".join(passages))
+
+
+def _analysis(campaign: Campaign) -> str:
+    analyses = campaign.state["analysis"]
+    texts = [trends(campaign.spec.space, analysis) for analysis in analyses]
+    if len(analyses) > 1:
+        texts = [f"{each['metric']}: {text}" for each, text in zip(analyses, texts, strict=True)]
+    return " ".join(_capped(campaign, "analysis", text) for text in texts)
+
+
+def _hypothesis(campaign: Campaign) -> str:
+    if not campaign.state["hypotheses"]:
+        return ""
+    current = assess(campaign, -1)
+    standing = current["evidence"] if current["verdict"] == "open" else current["verdict"]
+    return f"{_capped(campaign, 'hypothesis', current['text'])} ({standing})"
 
 
 def _results(campaign: Campaign) -> list[str]:
@@ -116,27 +141,33 @@ def _results(campaign: Campaign) -> list[str]:
     tables = {
         "Best:": [trial_row(campaign, t, remarks=False) for t in front or campaign.ranked[:BEST]],
         "Latest:": [trial_row(campaign, trial) for trial in latest],
-        "Log:": [clip(t["log"]["digest"], 30) for t in latest[-1:] if "log" in t],
+        "Log:": [
+            _capped(campaign, "remarks", t["log"]["digest"]) for t in latest[-1:] if "log" in t
+        ],
         "Pending:": [_settings(campaign, trial["params"]) for trial in campaign.pending[-3:]],
     }
     return [line for title, rows in tables.items() if rows for line in (title, *rows)]
 
 
 def _last_step(campaign: Campaign) -> list[str]:
-    """What the last step gave, where no other part shows it: a search, or a refusal."""
+    """What the last step gave, where no other part shows it."""
+    for step in _unseen_step(campaign):
+        if step["action"] in ("SEARCH", "ANALYZE"):
+            return [f"Last step: {_capped(campaign, 'result', step['result'])}"]
+        if "note" in step:
+            return [f"Last step: {_capped(campaign, 'remarks', step['note'])}"]
+    return []
+
+
+def _unseen_step(campaign: Campaign) -> list[Step]:
+    """The last step, passing over an analysis that a guard slipped in after it."""
     steps = campaign.state["steps"][-2:]
-    if steps and steps[-1]["by"] == "guard" and steps[-1]["action"] == "ANALYZE":
-        steps.pop()  # the model has not yet seen what came of the step before
-    if not steps:
-        return []
-    step = steps[-1]
-    text = step["result"] if step["action"] == "SEARCH" else clip(step.get("note", ""), 40)
-    return [f"Last step: {_capped(campaign, 'Last step', text)}"] if text else []
+    return [step for step in steps if (step["by"], step["action"]) != ("guard", "ANALYZE")][-1:]
 
 
 def _settings(campaign: Campaign, params: Params) -> str:
     space = campaign.spec.space
-    return ", ".join(shorten(setting(space, name, params[name]), 200) for name in space.parameters)
+    return "|".join(shorten(setting(space, name, params[name]), 200) for name in space.parameters)
 
 
 def _cap(campaign: Campaign, part: str) -> int:

@@ -8,7 +8,7 @@ from .campaign import Campaign
 from .guards import STOP_REASONS
 from .hypotheses import assess
 from .state import Trial
-from .wording import analysis_text, assignments, estimate, outcome, plural
+from .wording import assignments, estimate, outcome, plural, trends
 
 
 def write_conclusion(campaign: Campaign) -> str:
@@ -17,7 +17,9 @@ def write_conclusion(campaign: Campaign) -> str:
     failed = f" ({len(campaign.failed)} failed)" if campaign.failed else ""
     lines = verdict(campaign)
     analyses = campaign.analysis if campaign.estimates else []
-    lines += [f"Analysis: {analysis_text(campaign.spec.space, each)}." for each in analyses]
+    lines += [
+        f"Analysis of {each['metric']}: {trends(campaign.spec.space, each)}." for each in analyses
+    ]
     if state["hypotheses"]:
         last = assess(campaign, -1)
         lines.append(f"Hypothesis: {last['text']} ({last['verdict']}: {last['evidence']}).")

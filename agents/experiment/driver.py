@@ -56,8 +56,10 @@ class Driver:
     def __exit__(self, *exception: object) -> None:
         self._exits.close()
 
-    def blank(self) -> Campaign:
-        return Campaign(self.spec, new_state())
+    @property
+    def campaign(self) -> Campaign:
+        """The campaign as it stood before this run."""
+        return self.stored or Campaign(self.spec, new_state())
 
     def plan_with(self, model: ChatModel | None, prompter: Prompter = brief) -> None:
         if model is None and self._model:

@@ -31,7 +31,7 @@ def build_graph() -> StateGraph:
         "guard", _in_session(after_guard), ["summarize", "decide", "submit", "conclude"]
     )
     graph.add_conditional_edges("decide", chosen_action, ACTIONS)
-    graph.add_edge("design", "submit")
+    graph.add_conditional_edges("design", after_design, ["submit", "guard"])
     graph.add_edge("submit", "collect")
     graph.add_conditional_edges("collect", after_collect, ["recover", "guard"])
     for name in ("search", "hypothesize", "analyze", "finish", "recover", "summarize"):
@@ -53,6 +53,10 @@ def after_guard(campaign: Campaign, session: Session) -> str:
 def chosen_action(state: State) -> str:
     assert state["decision"]
     return state["decision"]["action"]
+
+
+def after_design(state: State) -> str:
+    return "submit" if "trial" in state["steps"][-1] else "guard"  # or a person rejected it
 
 
 def after_collect(state: State) -> str:

@@ -1,6 +1,6 @@
 """The summarizer. It is code, not a model call, and folds any number of trials into one line."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 
 from ...tools.search import Categorical
 from .campaign import Campaign
@@ -55,10 +55,9 @@ def _observations(campaign: Campaign) -> list[str]:
 
 
 def _steps(campaign: Campaign) -> list[str]:
-    """What the model has already done besides experiments, so that it need not repeat itself."""
-    counts = Counter(step["action"] for step in campaign.state["steps"] if step["by"] == "model")
-    done = [f"{action} ×{counts[action]}" for action in ("SEARCH", "ANALYZE") if counts[action]]
-    return [", ".join(done)] if done else []
+    """How often the model has searched, so that it need not repeat itself."""
+    searches = sum(step["action"] == "SEARCH" for step in campaign.state["steps"])
+    return [f"searched ×{searches}"] if searches else []
 
 
 def _tally(campaign: Campaign, group: list[Trial]) -> str:
@@ -67,7 +66,7 @@ def _tally(campaign: Campaign, group: list[Trial]) -> str:
         return f"×{len(group)}"
     regions = [_region(campaign, name, group) for name in campaign.spec.space.parameters]
     inside, where = min(regions, key=lambda region: region[0])
-    return f"×{len(group)}" + (f" at {where}" if inside < len(campaign.finished) else "")
+    return f"×{len(group)}" + (f" ({where})" if inside < len(campaign.finished) else "")
 
 
 def _region(campaign: Campaign, name: str, group: list[Trial]) -> tuple[int, str]:
@@ -79,10 +78,10 @@ def _region(campaign: Campaign, name: str, group: list[Trial]) -> tuple[int, str
         levels = shorten("/".join(map(str, seen)), 60)
         return sum(map(set(seen).__contains__, everywhere)), f"{name} {levels}"
     low, high = min(seen, key=float), max(seen, key=float)
-    ends = " to ".join(dict.fromkeys(setting(space, name, end) for end in (low, high)))
+    ends = "..".join(dict.fromkeys(setting(space, name, end) for end in (low, high)))
     return sum(float(low) <= float(x) <= float(high) for x in everywhere), f"{name} {ends}"
 
 
 def _span(values: list[float]) -> str:
     low, high = min(values), max(values)
-    return " to ".join(dict.fromkeys(number(end, high - low, digits=3) for end in (low, high)))
+    return "..".join(dict.fromkeys(number(end, high - low, digits=3) for end in (low, high)))

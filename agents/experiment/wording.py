@@ -9,8 +9,8 @@ from ...tools.search import Range, Space, Value
 from .state import Trial
 
 _TRENDS = {
-    "peak": "peak near {}",
-    "valley": "valley, best near {}",
+    "peak": "peak {}",
+    "valley": "valley, best {}",
     "levels": "best {}",
     "rising": "rising",
     "falling": "falling",
@@ -78,17 +78,24 @@ def columns(rows: list[list[str]]) -> list[str]:
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
-def analysis_text(space: Space, analysis: Mapping[str, Any]) -> str:
-    """One metric's analysis: each parameter's importance and trend, most important first."""
+def trends(space: Space, analysis: Mapping[str, Any]) -> str:
+    """The noise, then each parameter's importance and trend, most important first."""
+    results = plural(analysis["results"], "result")
     if not analysis["parameters"]:
-        return f"{analysis['metric']}: too few results ({analysis['results']}) to show a trend"
-    best = analysis["estimated_best"]
+        return f"too early, with {results}"
     effects = [
-        f"{effect['name']} {effect['importance']:.0%}, "
+        f"{effect['name']} {effect['importance']:.0%} "
         + _TRENDS[effect["trend"]].format(setting(space, effect["name"], effect["best"]))
         for effect in analysis["parameters"]
     ]
-    return (
-        f"{analysis['metric']} at best {estimate(best['mean'], best['sd'])}, "
-        f"noise {number(analysis['noise'], digits=2)}; {'; '.join(effects)}"
-    )
+    return f"{results}, noise {number(analysis['noise'], digits=2)}; {'; '.join(effects)}"
+
+
+def analysis_text(space: Space, analysis: Mapping[str, Any]) -> str:
+    """One metric's analysis in full."""
+    text = f"{analysis['metric']}: {trends(space, analysis)}"
+    if not analysis["parameters"]:
+        return text
+    best = analysis["estimated_best"]
+    value = estimate(best["mean"], best["sd"])
+    return f"{text}; best estimate {value} at {assignments(best['params'])}"

@@ -1,0 +1,126 @@
+"""Ask and tell, from Python."""
+
+from itertools import pairwise
+from random import Random
+
+import pytest
+
+from steploop.agents import ask, optimize, tell
+from steploop.agents.experiment import build_graph, load_campaign, result_of
+from steploop.engine import JsonFileSaver
+from steploop.engine.llm import AuthenticationError
+from steploop.tools.errors import InputError
+from support.campaigns import FIRST, hill, line_spec, propose, scripted
+
+SPEC = {**line_spec(8), "experiment": {"manual": True}}
+
+
+def results(folder):
+    return [(t["status"], t["metrics"].get("y")) for t in load_campaign(folder).trials]
+
+
+def answers(batch):
+    return [{"trial": trial["trial"], "y": hill(trial["params"])} for trial in batch]
+
+
+def test_a_batch_is_diverse_and_waits_at_an_interrupt(tmp_path):
+    xs = sorted(trial["params"]["x"] for trial in ask(SPEC, tmp_path, n=4))
+    assert min(b - a for a, b in pairwise(xs)) > 5
+    graph = build_graph().compile(JsonFileSaver(tmp_path))
+    snapshot = graph.get_state({"configurable": {"thread_id": "campaign"}})
+    assert snapshot.next == ("collect",) and snapshot.interrupts[0].value == {"pending": 4}
+
+
+def test_results_come_in_any_order_and_in_part_until_the_budget_is_spent(tmp_path):
+    first = ask(SPEC, tmp_path, n=5)
+    told = tell(SPEC, [*answers(first)[:2:-1], {"trial": 1, "y": "failed: cracked"}], tmp_path)
+    assert told.answered == [5, 4, 1]
+    assert [status for status, _ in results(tmp_path)] == ["failed", *["pending"] * 2, "ok", "ok"]
+    second = ask(SPEC, tmp_path, n=5)
+    assert [trial["trial"] for trial in second] == [6, 7, 8]
+    assert result_of(load_campaign(tmp_path)).stop_reason is None
+    assert tell(SPEC, answers(first[1:] + second), tmp_path).known == 2
+    assert result_of(load_campaign(tmp_path)).stop_reason == "trials"
+    assert ask(SPEC, tmp_path) == []
+    assert len(ask(SPEC, tmp_path, n=5, trials=10)) == 2
+
+
+def test_a_result_can_be_corrected_and_withdrawn(tmp_path):
+    ask(SPEC, tmp_path, n=2)
+    tell(SPEC, [{"trial": 1, "y": 900}, {"trial": 2, "y": 50}], tmp_path)
+    assert tell(SPEC, {"trial": 1, "y": 9}, tmp_path).corrected == [1]
+    assert load_campaign(tmp_path).best["trial"] == 2
+    assert tell(SPEC, {"trial": 2, "y": "withdrawn"}, tmp_path).withdrawn == [2]
+    assert results(tmp_path) == [("ok", 9)]
+    model = scripted()
+    assert [trial["trial"] for trial in ask(SPEC, tmp_path, model=model)] == [3]
+    assert "900" not in model.prompts[0][-1].text and "→50" not in model.prompts[0][-1].text
+
+
+def test_the_settings_that_were_really_run_are_recorded(tmp_path):
+    ask(SPEC, tmp_path)
+    assert "x=33" in tell(SPEC, {"trial": 1, "x": 33, "y": 5, "look": "cloudy"}, tmp_path).notes[0]
+    (trial,) = load_campaign(tmp_path).trials
+    assert (trial["params"], trial["observations"]) == ({"x": 33}, {"look": "cloudy"})
+
+
+def test_earlier_data_is_free_and_informs_the_search(tmp_path):
+    earlier = [{"x": x, "y": hill({"x": x})} for x in (-20, 5, 20, 35, 45, 75, 90, 100, 130)]
+    assert len(tell(line_spec(2), earlier, tmp_path).imported) == 9
+    result = optimize(line_spec(2), hill, dir=tmp_path)
+    assert [trial["source"] for trial in result.trials] == ["imported"] * 9 + ["surrogate"] * 2
+    assert abs(result.best["params"]["x"] - 60) < 5
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_telling_a_growing_file_again_and_again_equals_telling_it_once(tmp_path, seed):
+    rng = Random(seed)
+    rows = [{"x": rng.randrange(3), "y": rng.choice([1, 2.0, 2, "failed"])} for _ in range(30)]
+    for length in (rng.randrange(30), rng.randrange(30), 30, 30):
+        tell(SPEC, rng.sample(rows[:length], length), tmp_path)
+    found = [(t["params"]["x"], t["metrics"].get("y", 0)) for t in load_campaign(tmp_path).trials]
+    assert sorted(found) == sorted((r["x"], 0 if r["y"] == "failed" else r["y"]) for r in rows)
+
+
+def test_corrected_earlier_data_is_not_imported_again(tmp_path):
+    rows = [{"x": 1, "y": 10}, {"x": 2, "y": 20}, {"x": 3, "y": 30}]
+    tell(SPEC, rows, tmp_path)
+    tell(SPEC, [{"trial": 1, "y": 11}, {"x": 2, "y": "withdrawn"}], tmp_path)
+    assert tell(SPEC, rows, tmp_path).known == 3
+    assert tell(SPEC, [{"x": 1, "y": 11}, {"x": 2, "y": "withdrawn"}], tmp_path).known == 2
+    assert results(tmp_path) == [("ok", 11), ("ok", 30)]
+
+
+@pytest.mark.parametrize(
+    ("row", "problem"),
+    [
+        ({"trial": 9, "y": 1}, "no trial 9"),
+        ({"trial": 1, "y": 2}, "row 1 gives trial 1 another result"),
+        ({"trial": 2, "y": "high"}, "high"),
+    ],
+)
+def test_a_bad_row_is_named_and_nothing_is_half_told(tmp_path, row, problem):
+    ask(SPEC, tmp_path, n=2)
+    with pytest.raises(InputError, match=f"row 2.*{problem}"):
+        tell(SPEC, [{"trial": 1, "y": 1}, row], tmp_path)
+    assert results(tmp_path) == [("pending", None)] * 2
+
+
+def test_a_model_cannot_fill_a_batch_with_unproven_ideas(tmp_path):
+    batch = ask(SPEC, tmp_path, n=7, model=scripted(*(propose(x=x) for x in range(7))))
+    assert [trial["source"] for trial in batch].count("model") == 3
+
+
+def test_a_batch_cut_short_is_completed_by_the_next_ask(tmp_path):
+    with pytest.raises(AuthenticationError):
+        ask(SPEC, tmp_path, n=3, model=scripted(FIRST, AuthenticationError("wrong key")))
+    assert [trial["trial"] for trial in ask(SPEC, tmp_path, n=3, model=scripted())] == [1, 2, 3]
+
+
+def test_the_winner_can_be_confirmed_at_the_bench(tmp_path):
+    tell(SPEC, answers(ask(SPEC, tmp_path, n=8)), tmp_path)
+    best = load_campaign(tmp_path).best
+    replicates = ask(SPEC, tmp_path, n=5, confirm=2)
+    assert [trial["params"] for trial in replicates] == [best["params"]] * 2
+    tell(SPEC, answers(replicates), tmp_path)
+    assert result_of(load_campaign(tmp_path)).confirmation["replicates"] == 2
