@@ -1,1 +1,88 @@
-"""The graph runtime."""
+"""The graph runtime. It needs only the standard library. Start reading at loop.py."""
+
+from .checkpoint.json_file import JsonFileSaver
+from .checkpoint.postgres import PostgresSaver
+from .checkpoint.saver import BaseCheckpointSaver, InMemorySaver
+from .checkpoint.sqlite import SqliteSaver
+from .compiled import CompiledStateGraph
+from .config import RunnableConfig
+from .context import (
+    Runtime,
+    StreamWriter,
+    get_config,
+    get_runtime,
+    get_stream_writer,
+    interrupt,
+    record_event,
+)
+from .control import END, START, Command, Interrupt, Overwrite, RetryPolicy, Send
+from .errors import (
+    EmptyInputError,
+    GraphRecursionError,
+    InvalidUpdateError,
+    JournalError,
+    ThreadBusyError,
+    UnstorableValueError,
+)
+from .graph import StateGraph
+from .messages import (
+    REMOVE_ALL_MESSAGES,
+    AIMessage,
+    BaseMessage,
+    HumanMessage,
+    MessagesState,
+    RemoveMessage,
+    SystemMessage,
+    ToolMessage,
+    add_messages,
+)
+from .snapshot import StateSnapshot
+from .state import Scratch
+
+# LangGraph's other names for the same things.
+AnyMessage = BaseMessage
+MemorySaver = InMemorySaver
+
+__all__ = [
+    "END",
+    "REMOVE_ALL_MESSAGES",
+    "START",
+    "AIMessage",
+    "AnyMessage",
+    "BaseCheckpointSaver",
+    "BaseMessage",
+    "Command",
+    "CompiledStateGraph",
+    "EmptyInputError",
+    "GraphRecursionError",
+    "HumanMessage",
+    "InMemorySaver",
+    "Interrupt",
+    "InvalidUpdateError",
+    "JournalError",
+    "JsonFileSaver",
+    "MemorySaver",
+    "MessagesState",
+    "Overwrite",
+    "PostgresSaver",
+    "RemoveMessage",
+    "RetryPolicy",
+    "RunnableConfig",
+    "Runtime",
+    "Scratch",
+    "Send",
+    "SqliteSaver",
+    "StateGraph",
+    "StateSnapshot",
+    "StreamWriter",
+    "SystemMessage",
+    "ThreadBusyError",
+    "ToolMessage",
+    "UnstorableValueError",
+    "add_messages",
+    "get_config",
+    "get_runtime",
+    "get_stream_writer",
+    "interrupt",
+    "record_event",
+]

@@ -3,9 +3,11 @@
 import os
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field, fields
+from operator import attrgetter
 from typing import Annotated, Any, ClassVar, Literal, TypedDict
 
 REMOVE_ALL_MESSAGES = "__remove_all__"
+_ID = attrgetter("id")
 
 
 @dataclass
@@ -132,30 +134,44 @@ def new_message_id() -> str:
     return os.urandom(16).hex()
 
 
-def add_messages(left: Any, right: Any) -> list[BaseMessage]:
-    """Append `right` to `left`. A known id replaces its message; a RemoveMessage deletes it."""
-    merged = {_identify(message): message for message in to_messages(left)}
-    removed = set()
-    for message in to_messages(right):
-        key = _identify(message)
-        if not isinstance(message, RemoveMessage):
-            merged[key] = message
-            removed.discard(key)
-        elif key == REMOVE_ALL_MESSAGES:
-            merged, removed = {}, set()
-        elif key in merged:
-            removed.add(key)
-        else:
-            raise ValueError(f"Cannot remove message {key!r}: no message has that id.")
-    for key in removed:
-        del merged[key]
-    return list(merged.values())
+def with_ids(value: Any) -> list[BaseMessage]:
+    """As `to_messages`, and a message that has no id is given one."""
+    return [identified(message) for message in to_messages(value)]
 
 
-def _identify(message: BaseMessage) -> str:
+def identified(message: BaseMessage) -> BaseMessage:
     if message.id is None:
         message.id = new_message_id()
-    return message.id
+    return message
+
+
+def add_messages(left: Any, right: Any) -> list[BaseMessage]:
+    """Append `right` to `left`. A known id replaces its message; a RemoveMessage deletes it."""
+    added = with_ids(right)
+    if _only_appends(left, added):
+        return [*left, *added]
+    merged = {message.id: message for message in with_ids(left)}
+    removed = set()
+    for message in added:
+        if not isinstance(message, RemoveMessage):
+            merged[message.id] = message
+            removed.discard(message.id)
+        elif message.id == REMOVE_ALL_MESSAGES:
+            merged, removed = {}, set()
+        elif message.id in merged:
+            removed.add(message.id)
+        else:
+            raise ValueError(f"Cannot remove message {message.id!r}: no message has that id.")
+    return [message for key, message in merged.items() if key not in removed]
+
+
+def _only_appends(left: Any, added: list[BaseMessage]) -> bool:
+    """The usual case. It is checked with no loop in Python, so that a long chat stays quick."""
+    new_ids = {message.id for message in added if not isinstance(message, RemoveMessage)}
+    try:
+        return len(new_ids) == len(added) and (new_ids | {None}).isdisjoint(map(_ID, left))
+    except (AttributeError, TypeError):  # `left` is not yet a list of messages
+        return False
 
 
 class MessagesState(TypedDict):

@@ -1,0 +1,1 @@
+"""Threads on disk: the record format, the value codec and the savers."""

@@ -1,0 +1,200 @@
+"""Python values to JSON and back, exactly.
+
+Plain data stays plain. Anything else becomes an object whose "$" key names its kind. A kind is
+only ever looked up among the built-in ones and the graph's own classes: loading imports nothing
+that a file names.
+"""
+
+import dataclasses
+from collections.abc import Iterable, Mapping
+from enum import Enum
+from math import isfinite
+from typing import Any, get_args, get_origin, get_type_hints
+
+from ..control import MISSING, Command, Interrupt, Overwrite, Send
+from ..errors import JournalError, UnstorableValueError
+from ..messages import MESSAGE_TYPES, AIMessage, BaseMessage, to_message
+from ..state import has_fields, is_pydantic
+from .records import Json
+
+_OURS = {kind.__name__: kind for kind in (Send, Command, Interrupt, Overwrite, type(MISSING))}
+_MESSAGE_DEFAULTS: dict[str, Any] = {**vars(AIMessage()), "status": "success", "artifact": None}
+_LONGEST_INT = 10**300
+
+
+class Codec:
+    """`classes` are the user's, by name. Without them, their objects decode as plain dicts."""
+
+    def __init__(self, classes: Mapping[str, type] | None = None) -> None:
+        self.strict = classes is not None
+        self.classes = {**_OURS, **(classes or {})}
+        self._names = {kind: name for name, kind in (*_OURS.items(), *self.classes.items())}
+
+    def encode(self, value: Any) -> Json:
+        kind = type(value)
+        if kind is str or kind is bool or value is None:
+            return value
+        if kind is int:
+            return value if abs(value) < _LONGEST_INT else {"$": "int", "value": hex(value)}
+        if kind is float:
+            return value if isfinite(value) else {"$": "float", "value": repr(value)}
+        if kind is list:
+            return [self.encode(item) for item in value]
+        if kind is dict:
+            return self.pack_dict(value, [self.encode(item) for item in value.values()])
+        if kind in self._names:
+            return self._encode_object(value)
+        if isinstance(value, BaseMessage):
+            return self._encode_message(to_message(value))
+        from .standard import take_apart
+
+        if parts := take_apart(value):
+            return {"$": parts[0], "value": self.encode(parts[1])}
+        raise _refusal(kind)
+
+    def pack_dict(self, keys: Iterable[Any], items: list[Json]) -> Json:
+        """A dict, from its keys and its already encoded items."""
+        plain = dict(zip(keys, items, strict=True))
+        if "$" not in plain and set(map(type, plain)) <= {str}:
+            return plain
+        return {"$": "dict", "keys": [self.encode(key) for key in plain], "values": items}
+
+    def _encode_message(self, message: BaseMessage) -> Json:
+        if MESSAGE_TYPES.get(getattr(message, "type", "")) is not type(message):
+            raise _refusal(type(message))
+        data = {"$": message.type}
+        for key, item in vars(message).items():
+            if key in message.__dataclass_fields__ and item != _MESSAGE_DEFAULTS.get(key, MISSING):
+                data[key] = self.encode(item)
+        return data
+
+    def _encode_object(self, value: Any) -> Json:
+        data: dict[str, Json] = {"$": "object", "class": self._names[type(value)]}
+        if isinstance(value, Enum):
+            return data | {"value": self.encode(value.value)}
+        if isinstance(value, tuple):
+            return data | {"fields": self.encode(value._asdict())}  # type: ignore[attr-defined]
+        if dataclasses.is_dataclass(value):
+            fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+            return data | {"fields": self.encode(fields | getattr(value, "__dict__", {}))}
+        try:
+            data["fields"] = self.encode(dict(value))
+        except UnstorableValueError:
+            if not _survives_json(value):
+                raise
+            return data | {"json": value.model_dump_json(by_alias=True)}  # URLs and the like
+        if unset := [key for key, _ in value if key not in value.model_fields_set]:
+            data["unset"] = unset
+        if value.__pydantic_private__:
+            data["private"] = self.encode(value.__pydantic_private__)
+        return data
+
+    def decode(self, data: Json) -> Any:
+        if type(data) is list:
+            return [self.decode(item) for item in data]
+        if type(data) is not dict:
+            return data
+        fields = {
+            key: self.decode(item) if type(item) in (dict, list) else item
+            for key, item in data.items()
+        }
+        tag = fields.pop("$", None)
+        if tag is None:
+            return fields
+        if tag in MESSAGE_TYPES:
+            return MESSAGE_TYPES[tag](**fields)
+        if tag == "dict":
+            return dict(zip(fields["keys"], fields["values"], strict=True))
+        if tag == "object":
+            return self._decode_object(fields)
+        from .standard import put_together
+
+        return put_together(tag, fields["value"])
+
+    def _decode_object(self, data: dict[str, Any]) -> Any:
+        kind: Any = self.classes.get(data["class"])
+        if kind is None and not self.strict:
+            return data.get("fields", data.get("value", data.get("json")))
+        if kind is None:
+            raise JournalError(
+                f"The thread holds a {data['class']!r}, and the graph has no class of that name. "
+                "Mention it in the state's annotations, or pass compile(types=[…])."
+            )
+        if issubclass(kind, Enum):
+            return kind(data["value"])
+        if issubclass(kind, tuple):
+            return kind(**data["fields"])
+        if dataclasses.is_dataclass(kind):
+            return _restore_dataclass(kind, data["fields"])
+        if "json" in data:
+            return kind.model_validate_json(data["json"])
+        # Validators ran when it was made. A second pass could change it.
+        model = kind.model_construct({*data["fields"]} - {*data.get("unset", ())}, **data["fields"])
+        for key, item in data.get("private", {}).items():
+            setattr(model, key, item)
+        return model
+
+
+def classes_in(hints: Iterable[Any]) -> dict[str, type]:
+    """The storable classes that annotations lead to, through their fields and subclasses."""
+    found: dict[str, type] = {}
+    queue, seen = list(hints), set()
+    for hint in queue:
+        if id(hint) in seen:
+            continue
+        seen.add(id(hint))
+        queue += [*get_args(hint), get_origin(hint), getattr(hint, "__value__", None)]
+        if not isinstance(hint, type) or hint in MESSAGE_TYPES.values() or hint is BaseMessage:
+            continue
+        if is_pydantic(hint):
+            queue += [field.annotation for field in hint.model_fields.values()]  # type: ignore[attr-defined]
+        elif has_fields(hint):
+            queue += _hints_of(hint)
+        if _is_storable_class(hint):
+            name = hint.__name__
+            found[f"{hint.__module__}.{hint.__qualname__}" if name in found else name] = hint
+            queue += hint.__subclasses__()
+    return found
+
+
+def _hints_of(kind: type) -> list[Any]:
+    try:
+        return list(get_type_hints(kind).values())
+    except Exception:  # a forward reference to a local class
+        return list(kind.__annotations__.values())
+
+
+def _is_storable_class(kind: type) -> bool:
+    if kind.__module__ in ("enum", "pydantic.main"):
+        return False
+    is_record = dataclasses.is_dataclass(kind) or is_pydantic(kind) or hasattr(kind, "_asdict")
+    return is_record or issubclass(kind, Enum)
+
+
+def _restore_dataclass(kind: Any, stored: dict[str, Any]) -> Any:
+    """Skip __init__, whose __post_init__ ran already. A field added since takes its default."""
+    value = object.__new__(kind)
+    for field in dataclasses.fields(kind):
+        if field.name not in stored and field.default_factory is not dataclasses.MISSING:
+            stored[field.name] = field.default_factory()
+        elif field.default is not dataclasses.MISSING:
+            stored.setdefault(field.name, field.default)
+    for key, item in stored.items():
+        object.__setattr__(value, key, item)
+    return value
+
+
+def _survives_json(model: Any) -> bool:
+    try:
+        return bool(model.model_validate_json(model.model_dump_json(by_alias=True)) == model)
+    except ValueError:
+        return False
+
+
+def _refusal(kind: type) -> UnstorableValueError:
+    fix = (
+        "Mention the class in the state's annotations, or pass compile(types=[…])."
+        if _is_storable_class(kind)
+        else "Convert it to plain data, or mark the key as Annotated[…, Scratch]."
+    )
+    return UnstorableValueError(f"a {kind.__name__} cannot be saved. {fix}")

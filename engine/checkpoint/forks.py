@@ -1,0 +1,92 @@
+"""Finding the checkpoint that a config means, and branching from one that is in the past."""
+
+import re
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from .journal import Journal
+from .records import Record
+from .thread import Thread
+
+
+def locate(thread: Thread, configurable: Mapping[str, Any]) -> int | None:
+    """The checkpoint that a config names, or the newest in its namespace."""
+    wanted = configurable.get("checkpoint_id")
+    if wanted:
+        return (
+            int(wanted) if str(wanted).isdecimal() and int(wanted) in thread.checkpoints else None
+        )
+    namespace = configurable.get("checkpoint_ns") or ""
+    return thread.heads.get(namespace) or latest_call(thread, namespace)
+
+
+def latest_call(thread: Thread, path: str) -> int | None:
+    """The newest checkpoint of the subgraph at `path`, such as `outer|inner`, over all its runs."""
+    heads = [head for namespace, head in list(thread.heads.items()) if path_of(namespace) == path]
+    return max(heads, default=None)
+
+
+def path_of(namespace: str) -> str:
+    return re.sub(r":[^|+]*", "", namespace)
+
+
+def caller_of(namespace: str) -> int:
+    """The checkpoint whose task started the subgraph in `namespace`."""
+    return int(re.findall(r":(\d+)", namespace)[-1])
+
+
+def rewind(journal: Journal, checkpoint: int, answering: bool) -> int:
+    """Make `checkpoint` the point that a run goes on from, and return the root's checkpoint.
+
+    The past is never changed. Going back adds a fork: a copy of the checkpoint, and of whatever
+    had happened within its step by then, subgraphs included.
+    """
+    thread = journal.thread
+    root, is_newest = checkpoint, True
+    while True:
+        namespace = thread.checkpoints[root].get("ns", "")
+        is_newest = is_newest and thread.heads[namespace] == root
+        if not namespace:
+            break
+        root = caller_of(namespace)
+    progress = thread.progress.get(root, [])
+    pauses = [record["id"] for record in progress if record.get("status") == "paused"]
+    if answering and pauses:
+        # Keep the step as it stood when it last waited for an answer.
+        later = [r["id"] for r in progress if r["type"] == "command" and r["id"] > pauses[-1]]
+        if is_newest and not later:
+            return root
+        return _fork(journal, thread.checkpoints[root], "", until=min(later, default=None))
+    source = thread.checkpoints[checkpoint]["source"]
+    if is_newest and (answering or checkpoint != root or source in ("update", "fork")):
+        return root
+    until = None if is_newest else checkpoint + 1
+    return _fork(journal, thread.checkpoints[root], "", until)
+
+
+def _fork(journal: Journal, original: Record, namespace: str, until: int | None) -> int:
+    """Copy a checkpoint into `namespace`, with the records of its step whose ids are below `until`."""
+    thread = journal.thread
+    copy = {key: original[key] for key in ("next", "joins", "deferred") if key in original}
+    fork = journal.add(
+        {"type": "checkpoint", "parent": original["id"], "source": "fork"}
+        | {"step": original["step"] + 1, "at": round(time.time(), 3), **copy}
+        | ({"ns": namespace} if namespace else {})
+    )
+    limit = until or fork
+    for record in list(thread.progress.get(original["id"], ())):
+        if record["id"] < limit:
+            journal.add(
+                {key: record[key] for key in record if key not in ("id", "crc")}
+                | {"checkpoint": fork}
+            )
+    children = {
+        record["ns"]: record
+        for record in list(thread.checkpoints.values())
+        if record["id"] < limit and "ns" in record and caller_of(record["ns"]) == original["id"]
+    }
+    for child_namespace, child in children.items():
+        step = re.sub(r":\d+", f":{fork}", child_namespace.rpartition("|")[2])
+        _fork(journal, child, f"{namespace}|{step}" if namespace else step, limit)
+    return fork

@@ -1,0 +1,247 @@
+"""A runnable graph. Each call here picks a driver and hands the work to the one loop."""
+
+import inspect
+import weakref
+from collections.abc import AsyncGenerator, Generator, Iterator, Mapping, Sequence
+from contextvars import Context
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import islice
+from typing import TYPE_CHECKING, Any, Self, Unpack
+
+from .checkpoint.codec import Codec, classes_in
+from .checkpoint.records import Record
+from .checkpoint.saver import BaseCheckpointSaver
+from .config import RunnableConfig, merge, thread_of
+from .control import START
+from .drawing import Graph, draw
+from .driver import Driver, SyncDriver, finish, iterate
+from .edit import apply_update
+from .loop import super_steps
+from .node import Node
+from .routing import Join
+from .run import Run, RunOptions
+from .snapshot import Reader, StateSnapshot
+from .state import Schema, State
+from .streaming import Listener
+
+if TYPE_CHECKING:
+    from .async_driver import AsyncDriver
+    from .graph import StateGraph
+
+Config = Mapping[str, Any] | None
+Modes = str | Sequence[str] | None
+
+
+@dataclass(eq=False, repr=False)
+class CompiledStateGraph:
+    """Made by `StateGraph.compile`. It holds nothing of a run, so threads may share it."""
+
+    builder: "StateGraph"
+    name: str
+    nodes: dict[str, Node]
+    joins: list[Join]
+    state: State
+    input: Schema
+    output: Schema
+    checkpointer: BaseCheckpointSaver | bool | None
+    store: Any
+    types: tuple[type, ...]
+    config: RunnableConfig
+    interrupt_before: frozenset[str] = frozenset()
+    interrupt_after: frozenset[str] = frozenset()
+
+    # Running
+
+    def invoke(
+        self,
+        input: Any,
+        config: Config = None,
+        *,
+        stream_mode: Modes = "values",
+        **options: Unpack[RunOptions],
+    ) -> Any:
+        """Run until the graph ends or pauses, and return the state.
+
+        An input of None or a Command resumes the thread. Another `stream_mode` returns its chunks.
+        """
+        options["output_keys"] = options.get("output_keys") or list(self.output.fields)
+        if stream_mode != "values":
+            return list(self.stream(input, config, stream_mode=stream_mode, **options))
+        return finish(super_steps(Run(self, config, SyncDriver(), **options), input))
+
+    async def ainvoke(
+        self,
+        input: Any,
+        config: Config = None,
+        *,
+        stream_mode: Modes = "values",
+        **options: Unpack[RunOptions],
+    ) -> Any:
+        options["output_keys"] = options.get("output_keys") or list(self.output.fields)
+        if stream_mode != "values":
+            return [
+                c async for c in self.astream(input, config, stream_mode=stream_mode, **options)
+            ]
+        driver = _async_driver()
+        return await driver.finish(super_steps(Run(self, config, driver, **options), input))
+
+    def stream(
+        self,
+        input: Any,
+        config: Config = None,
+        *,
+        stream_mode: Modes = None,
+        subgraphs: bool = False,
+        **options: Unpack[RunOptions],
+    ) -> Generator[Any, None, None]:
+        """Run, and yield what happens. With a list of modes, a chunk is `(mode, data)`."""
+        driver = SyncDriver()
+        run = Run(
+            self, config, driver, Listener(stream_mode or "updates", subgraphs, driver), **options
+        )
+        return iterate(lambda: super_steps(run, input))
+
+    def astream(
+        self,
+        input: Any,
+        config: Config = None,
+        *,
+        stream_mode: Modes = None,
+        subgraphs: bool = False,
+        **options: Unpack[RunOptions],
+    ) -> AsyncGenerator[Any, None]:
+        driver = _async_driver()
+        run = Run(
+            self, config, driver, Listener(stream_mode or "updates", subgraphs, driver), **options
+        )
+        chunks = driver.iterate(lambda: super_steps(run, input))
+        # After a `break`, asyncio closes the generator only later. The thread is freed at once.
+        weakref.finalize(chunks, run.close, GeneratorExit()).atexit = False
+        return chunks
+
+    def with_config(self, config: Config = None, **more: Any) -> Self:
+        """The same graph with defaults for every call's config."""
+        return replace(self, config=merge(self.config, config, more))
+
+    # Reading and editing a thread
+
+    def get_state(self, config: Config, *, subgraphs: bool = False) -> StateSnapshot:
+        return self._reader(config).state(subgraphs)
+
+    def get_state_history(
+        self,
+        config: Config,
+        *,
+        filter: Mapping[str, Any] | None = None,
+        before: RunnableConfig | None = None,
+        limit: int | None = None,
+    ) -> Iterator[StateSnapshot]:
+        """Every checkpoint of the thread, forks included, newest first."""
+        return islice(self._reader(config).history(filter, before), limit)
+
+    def update_state(
+        self, config: Config, values: Any, as_node: str | None = None
+    ) -> RunnableConfig:
+        """Write `values` as if `as_node` had returned them; by default, the node that ran last."""
+        return finish(apply_update(self._editing(config, SyncDriver()), values, as_node))
+
+    async def aget_state(self, config: Config, *, subgraphs: bool = False) -> StateSnapshot:
+        from asyncio import to_thread
+
+        return await to_thread(self.get_state, config, subgraphs=subgraphs)
+
+    async def aget_state_history(
+        self, config: Config, **options: Any
+    ) -> AsyncGenerator[StateSnapshot, None]:
+        from asyncio import to_thread
+
+        for snapshot in await to_thread(self.get_state_history, config, **options):
+            yield snapshot
+
+    async def aupdate_state(
+        self, config: Config, values: Any, as_node: str | None = None
+    ) -> RunnableConfig:
+        driver = _async_driver()
+        return await driver.finish(apply_update(self._editing(config, driver), values, as_node))
+
+    def _saver(self) -> BaseCheckpointSaver:
+        if not isinstance(self.checkpointer, BaseCheckpointSaver):
+            raise ValueError("This graph keeps no threads. Use compile(checkpointer=…).")
+        return self.checkpointer
+
+    def _reader(self, config: Config) -> Reader:
+        merged = merge(self.config, config)
+        return Reader(self, self._saver().load(thread_of(merged)), merged)
+
+    def _editing(self, config: Config, driver: Driver) -> Run:
+        self._saver()
+        return Context().run(Run, self, config, driver)  # never a subgraph of the calling node
+
+    # The graph's own shape
+
+    def get_graph(self) -> Graph:
+        return draw(self)
+
+    async def aget_graph(self) -> Graph:
+        return draw(self)
+
+    @cached_property
+    def shape(self) -> Record:
+        edges = [list(edge) for edge in draw(self).edges]
+        return {"type": "graph", "name": self.name, "nodes": list(self.nodes), "edges": edges}
+
+    @cached_property
+    def deferred(self) -> set[str]:
+        return {name for name, node in self.nodes.items() if node.defer}
+
+    @cached_property
+    def codec(self) -> Codec:
+        hints = [field.annotation for field in self.state.fields.values()]
+        schemas = [node.schema.kind for node in self.nodes.values()]
+        inner = [node.subgraph.codec.classes for node in self.nodes.values() if node.subgraph]
+        inherited = {name: kind for classes in inner for name, kind in classes.items()}
+        return Codec(inherited | classes_in([*hints, *schemas, *self.types]))
+
+    def at(self, namespace: str) -> "tuple[CompiledStateGraph, Codec]":
+        """The subgraph whose checkpoints are in `namespace`, and the codec that they need."""
+        if not namespace:
+            return self, self.codec
+        step, _, rest = namespace.partition("|")
+        node = self.nodes.get(step.partition(":")[0])
+        inner = node and (node.subgraph or _graph_called_by(node))
+        if inner is None:
+            raise ValueError(f"Cannot find the subgraph of {step!r}. Add it with add_node.")
+        graph, codec = inner.at(rest)
+        return graph, Codec(self.codec.classes | codec.classes)
+
+    def breakpoints(self, names: str | Sequence[str]) -> frozenset[str]:
+        known = frozenset(self.nodes) - {START}
+        if names == "*":
+            return known
+        wanted = frozenset([names] if isinstance(names, str) else names)
+        if unknown := sorted(wanted - known):
+            raise ValueError(f"Cannot break at {unknown}: the nodes are {sorted(known)}.")
+        return wanted
+
+    def read_context(self, context: Any) -> Any:
+        kind = self.builder.context_schema
+        is_class = isinstance(kind, type) and not issubclass(kind, dict)
+        return kind(**context) if is_class and isinstance(context, dict) else context
+
+
+def _async_driver() -> "AsyncDriver":
+    from .async_driver import AsyncDriver
+
+    return AsyncDriver()
+
+
+def _graph_called_by(node: Node) -> CompiledStateGraph | None:
+    """A graph that the node's function refers to, as a variable or through `self`."""
+    code = inspect.unwrap(node.function.code)
+    if not (inspect.isfunction(code) or inspect.ismethod(code)):
+        return None
+    names = inspect.getclosurevars(code)
+    attributes = getattr(getattr(code, "__self__", None), "__dict__", {})
+    reachable = (*names.nonlocals.values(), *names.globals.values(), *attributes.values())
+    return next((each for each in reachable if isinstance(each, CompiledStateGraph)), None)

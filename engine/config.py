@@ -1,0 +1,53 @@
+"""A run's config: the dict that LangGraph programs pass beside the input."""
+
+from collections.abc import Mapping
+from typing import Any
+
+RunnableConfig = dict[str, Any]
+
+DEFAULT_RECURSION_LIMIT = 25
+_LIMITS = ("recursion_limit", "max_concurrency")
+_PLAIN = (*_LIMITS, "callbacks", "run_id", "run_name")
+
+
+def merge(*layers: Mapping[str, Any] | None) -> RunnableConfig:
+    """Later layers win. A key that is no config key, such as `thread_id`, is a configurable."""
+    merged: RunnableConfig = {"configurable": {}, "metadata": {}, "tags": []}
+    for layer in layers:
+        if not isinstance(layer, Mapping | None):
+            raise TypeError(
+                f"The config must be a dict such as {{'configurable': {{'thread_id': '1'}}}}, "
+                f"not {layer!r}."
+            )
+        for key, value in (layer or {}).items():
+            if value is None:
+                continue
+            if key in _LIMITS and not (isinstance(value, int | float) and value >= 1):
+                raise ValueError(f"{key} must be a number of 1 or more, not {value!r}.")
+            if key in _PLAIN:
+                merged[key] = value
+            elif key == "tags":
+                merged[key] = list(dict.fromkeys([*merged[key], *value]))
+            elif key in ("configurable", "metadata"):
+                merged[key].update(value)
+            else:
+                merged["configurable"][key] = value
+    return merged
+
+
+def thread_of(config: RunnableConfig) -> str:
+    thread_id = config["configurable"].get("thread_id")
+    if thread_id is None:
+        raise ValueError(
+            "A graph with a checkpointer needs a thread. "
+            "Pass config={'configurable': {'thread_id': 'any name'}}."
+        )
+    return str(thread_id)
+
+
+def address(thread_id: Any, namespace: str, checkpoint: int | None = None) -> RunnableConfig:
+    """The config that points at one checkpoint, or at the newest of a namespace."""
+    configurable = {"thread_id": thread_id, "checkpoint_ns": namespace}
+    if checkpoint is not None:
+        configurable["checkpoint_id"] = f"{checkpoint:08d}"  # so that ids sort as text
+    return {"configurable": configurable}

@@ -1,0 +1,201 @@
+"""StateGraph: collects nodes and edges, checks them, and compiles them."""
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Self
+
+from .checkpoint.saver import BaseCheckpointSaver
+from .compiled import CompiledStateGraph
+from .control import END, START, RetryPolicy
+from .node import Branch, Function, Node, name_of
+from .routing import Join
+from .state import Schema, State
+from .subgraph import SubgraphNode
+
+Paths = Mapping[Any, str] | Sequence[str] | None
+
+
+class StateGraph:
+    """A graph whose nodes read one shared state and return the keys that they change.
+
+    `recursion_limit` is the default for runs whose config sets none.
+    """
+
+    def __init__(
+        self,
+        state_schema: Any,
+        context_schema: Any = None,
+        *,
+        input_schema: Any = None,
+        output_schema: Any = None,
+        recursion_limit: int | None = None,
+    ) -> None:
+        self.state_schema = state_schema
+        self.context_schema = context_schema
+        self.input_schema = input_schema or state_schema
+        self.output_schema = output_schema or state_schema
+        self.recursion_limit = recursion_limit
+        self.nodes: dict[str, Node] = {}
+        self.edges: set[tuple[str, str]] = set()
+        self.branches: dict[str, list[Branch]] = {}
+        self._joins: list[Join] = []
+        self._schemas: dict[Any, Schema] = {}
+        for kind in (self.state_schema, self.input_schema, self.output_schema):
+            self._schema(kind)
+
+    def __class_getitem__(cls, _types: Any) -> type[Self]:
+        return cls
+
+    def add_node(
+        self,
+        node: Any,
+        action: Any = None,
+        *,
+        defer: bool = False,
+        metadata: Mapping[str, Any] | None = None,
+        input_schema: Any = None,
+        retry_policy: RetryPolicy | Sequence[RetryPolicy] | None = None,
+        destinations: Mapping[str, str] | Sequence[str] | None = None,
+    ) -> Self:
+        """Add `action` under the name `node`, or the function `node` under its own name.
+
+        A deferred node waits until no other node is due. `destinations` lists, for drawings,
+        where its Commands may go.
+        """
+        name, action = (node, action) if isinstance(node, str) else (name_of(node), node)
+        if name in self.nodes:
+            raise ValueError(f"There is already a node named {name!r}. Choose another name.")
+        if name in (START, END) or "|" in name or ":" in name:
+            raise ValueError(f"{name!r} cannot name a node: START, END, '|' and ':' are reserved.")
+        subgraph = action if isinstance(action, CompiledStateGraph) else None
+        function = Function(SubgraphNode(subgraph) if subgraph else action)
+        policies = [retry_policy] if isinstance(retry_policy, RetryPolicy) else retry_policy
+        labels = destinations if isinstance(destinations, Mapping) else {}
+        self.nodes[name] = Node(
+            name,
+            function,
+            self._schema(input_schema or function.input_class()),
+            retry_policies=policies or (),
+            defer=defer,
+            metadata=metadata or {},
+            destinations={to: labels.get(to) for to in destinations or function.named_targets()},
+            subgraph=subgraph,
+        )
+        return self
+
+    def add_sequence(self, nodes: Iterable[Any]) -> Self:
+        """Add functions, or `(name, function)` pairs, with an edge from each to the next."""
+        previous = None
+        for node in nodes:
+            name, action = node if isinstance(node, tuple) else (name_of(node), node)
+            self.add_node(name, action)
+            if previous is not None:
+                self.add_edge(previous, name)
+            previous = name
+        if previous is None:
+            raise ValueError("A sequence needs at least one node.")
+        return self
+
+    def add_edge(self, start_key: str | Sequence[str], end_key: str) -> Self:
+        """Run `end_key` after `start_key`, or after all of them when it is a list."""
+        sources = [start_key] if isinstance(start_key, str) else list(start_key)
+        if END in sources or end_key == START:
+            raise ValueError("No edge can leave END or enter START.")
+        if isinstance(start_key, str):
+            self.edges.add((start_key, end_key))
+        elif (join := Join(frozenset(sources), end_key)) not in self._joins:
+            self._joins.append(join)
+        return self
+
+    def add_conditional_edges(self, source: str, path: Any, path_map: Paths = None) -> Self:
+        """After `source`, go where the router `path` says: a node, END, a Send or a list."""
+        router = Function(path)
+        listed = router.named_targets() if path_map is None else path_map
+        paths: dict[Hashable, str] = (
+            dict(listed) if isinstance(listed, Mapping) else {name: name for name in listed}
+        )
+        branch = Branch(router, self._schema(router.input_class()), paths or None)
+        self.branches.setdefault(source, []).append(branch)
+        return self
+
+    def set_entry_point(self, key: str) -> Self:
+        return self.add_edge(START, key)
+
+    def set_conditional_entry_point(self, path: Any, path_map: Paths = None) -> Self:
+        return self.add_conditional_edges(START, path, path_map)
+
+    def set_finish_point(self, key: str) -> Self:
+        return self.add_edge(key, END)
+
+    def compile(
+        self,
+        checkpointer: BaseCheckpointSaver | bool | None = None,
+        *,
+        store: Any = None,
+        interrupt_before: Sequence[str] | str | None = None,
+        interrupt_after: Sequence[str] | str | None = None,
+        name: str | None = None,
+        types: Iterable[type] = (),
+    ) -> CompiledStateGraph:
+        """Check the graph and make it runnable. Later changes to this builder do not reach it.
+
+        `types` are dataclasses, enums or pydantic models that the journal must store although
+        the state's annotations do not mention them.
+        """
+        if not isinstance(checkpointer, BaseCheckpointSaver | bool | None):
+            raise TypeError(
+                f"The checkpointer must be a saver such as InMemorySaver(), not {checkpointer!r}."
+            )
+        nodes = self._wire()
+        graph = CompiledStateGraph(
+            builder=self,
+            name=name or "graph",
+            nodes=nodes,
+            joins=list(self._joins),
+            state=State(list(self._schemas.values())),
+            input=self._schema(self.input_schema),
+            output=self._schema(self.output_schema),
+            checkpointer=checkpointer,
+            store=store,
+            types=tuple(types),
+            config={"recursion_limit": self.recursion_limit} if self.recursion_limit else {},
+        )
+        graph.interrupt_before = graph.breakpoints(interrupt_before or ())
+        graph.interrupt_after = graph.breakpoints(interrupt_after or ())
+        return graph
+
+    def _schema(self, kind: Any) -> Schema:
+        kind = kind or self.state_schema
+        if kind not in self._schemas:
+            self._schemas[kind] = Schema(kind)
+        return self._schemas[kind]
+
+    def _wire(self) -> dict[str, Node]:
+        """Copies of the nodes with their edges attached. START is a node that writes the input."""
+        start = Node(START, Function(lambda update: update), self._schema(self.input_schema))
+        nodes = {
+            node.name: replace(
+                node,
+                edges=sorted(to for source, to in self.edges if source == node.name),
+                branches=list(self.branches.get(node.name, ())),
+            )
+            for node in (start, *self.nodes.values())
+        }
+        if unknown := sorted(map(repr, self._names_used() - {*nodes, END})):
+            raise ValueError(
+                f"An edge names {', '.join(unknown)}, but no such node was added. "
+                f"The nodes are {list(self.nodes)}."
+            )
+        if not (nodes[START].edges or nodes[START].branches):
+            raise ValueError("The graph has no entry point. Add one: add_edge(START, 'node').")
+        return nodes
+
+    def _names_used(self) -> set[str]:
+        branches = [branch for listed in self.branches.values() for branch in listed]
+        return {
+            *self.branches,
+            *(name for edge in self.edges for name in edge),
+            *(name for join in self._joins for name in (*join.sources, join.target)),
+            *(name for branch in branches for name in (branch.paths or {}).values()),
+            *(name for node in self.nodes.values() for name in node.destinations),
+        }
