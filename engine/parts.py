@@ -9,10 +9,12 @@ from dataclasses import replace
 from typing import Any
 
 from .context import current
-from .control import GraphInterrupt
+from .control import END, START, GraphInterrupt
 from .driver import Driver, SyncDriver, finish
+from .graph import StateGraph
 from .loop import perform_alone, perform_together
 from .node import Function
+from .run import Run
 from .task import Task
 
 
@@ -31,7 +33,7 @@ class Part(Task):
 
 
 def run_parts(sources: Sequence[Any]) -> list[Any]:
-    """From inside a node, call each source with None, side by side, and return their results."""
+    """Call each source with None, side by side, and return their results."""
     return finish(_run(sources, SyncDriver()))
 
 
@@ -43,8 +45,7 @@ async def arun_parts(sources: Sequence[Any]) -> list[Any]:
 
 
 async def _run(sources: Sequence[Any], driver: Driver) -> list[Any]:
-    whole = current.get()
-    assert whole
+    whole = current.get() or _stand_in(driver)
     prefix = f"{whole.slot}p{whole.next_child()}"
     parts = [Part(whole, f"{prefix}.{number}", source) for number, source in enumerate(sources)]
     todo = [part for part in parts if part.status != "done"]
@@ -62,3 +63,9 @@ async def _run(sources: Sequence[Any], driver: Driver) -> list[Any]:
     if any(part.status == "paused" for part in parts):
         raise GraphInterrupt([question for part in parts for question in part.interrupts])
     return [part.writes[0][1] for part in parts]
+
+
+def _stand_in(driver: Driver) -> Task:
+    """Outside a graph, the parts belong to a task of an empty one."""
+    graph = StateGraph(dict).add_edge(START, END).compile()
+    return Task(Run(graph, None, driver), graph.nodes[START])

@@ -1,0 +1,163 @@
+"""@tool: a function that a model can call, described by its signature and docstring."""
+
+import inspect
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, get_args, get_origin, overload
+
+from ..engine import Command, RunnableConfig, Runtime, ToolMessage
+from ..engine.context import current
+from ..engine.llm import schema
+from ..engine.node import is_async, name_of
+
+
+@dataclass(frozen=True)
+class InjectedState:
+    """`Annotated[dict, InjectedState]` gets the graph's state, or one `field` of it."""
+
+    field: str | None = None
+
+
+class InjectedToolCallId:
+    """`Annotated[str, InjectedToolCallId]` gets the id of the call."""
+
+
+class ToolArgumentError(ValueError):
+    """The arguments of a call do not fit the tool."""
+
+
+class Tool:
+    """The model never sees or sets an injected parameter, a RunnableConfig or a Runtime."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        name: str | None = None,
+        description: str | None = None,
+        args_schema: Any = None,
+    ) -> None:
+        self.func = function
+        self.name = name or name_of(function)
+        summary = description or schema.read_docstring(function)[0]
+        self.description: str = summary or getattr(args_schema, "__doc__", None) or ""
+        if not self.description:
+            raise ValueError(f"The tool {self.name!r} needs a docstring: the model reads it.")
+        self._given_schema = args_schema
+
+    @cached_property
+    def args_schema(self) -> Any:
+        return self._given_schema or schema.signature_model(self.func, skip=self._injected)
+
+    @cached_property
+    def parameters(self) -> dict[str, Any]:
+        """The JSON schema of the arguments."""
+        described = schema.json_schema(self.args_schema)
+        return {key: value for key, value in described.items() if key != "description"}
+
+    @property
+    def args(self) -> dict[str, Any]:
+        return dict(self.parameters.get("properties", {}))
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.func(*args, **kwargs)
+
+    def invoke(self, input: Any, config: Any = None, *, state: Any = None) -> Any:
+        """Validate the arguments and call. Given a whole tool call, return a ToolMessage."""
+        if is_async(self.func):
+            raise TypeError(f"The tool {self.name!r} is async. Use ainvoke or astream.")
+        return self._reply(input, self.func(**self._arguments(input, config, state)))
+
+    async def ainvoke(self, input: Any, config: Any = None, *, state: Any = None) -> Any:
+        if is_async(self.func):
+            return self._reply(input, await self.func(**self._arguments(input, config, state)))
+        from asyncio import to_thread
+
+        return await to_thread(self.invoke, input, config, state=state)
+
+    def _arguments(self, input: Any, config: Any, state: Any) -> dict[str, Any]:
+        from pydantic import ValidationError
+
+        call_id, given = (input["id"], input["args"]) if self._is_call(input) else (None, input)
+        if not isinstance(given, Mapping):
+            given = dict.fromkeys(list(self.args)[:1], given)
+        try:
+            values = self.args_schema.model_validate(given)
+        except ValidationError as error:
+            faults = [f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()]
+            raise ToolArgumentError(f"Bad arguments for {self.name}. {'; '.join(faults)}") from None
+        arguments = dict(values) if self._given_schema else schema.call_arguments(values)
+        task = current.get()
+        for name, mark in self._injected.items():
+            if isinstance(mark, InjectedState):
+                arguments[name] = read_key(state, mark.field) if mark.field else state
+            elif mark == "config":
+                arguments[name] = config or (task.config if task else {"configurable": {}})
+            elif mark == "runtime":
+                arguments[name] = task and task.runtime
+            else:
+                arguments[name] = call_id
+        return arguments
+
+    def _is_call(self, input: Any) -> bool:
+        if not isinstance(input, Mapping) or not {"args", "id"} <= input.keys():
+            return False
+        return input.get("type") == "tool_call" or input.get("name") == self.name
+
+    def _reply(self, input: Any, result: Any) -> Any:
+        if not self._is_call(input) or isinstance(result, Command | ToolMessage):
+            return result
+        return ToolMessage(_as_text(result), name=self.name, tool_call_id=input["id"])
+
+    @cached_property
+    def _injected(self) -> dict[str, Any]:
+        injected: dict[str, Any] = {}
+        for name, parameter in inspect.signature(self.func).parameters.items():
+            hint = schema.resolve_hint(self.func, name, parameter.annotation)
+            for mark in get_args(hint):
+                if mark is InjectedState or mark is InjectedToolCallId:
+                    injected[name] = mark()
+                elif isinstance(mark, InjectedState | InjectedToolCallId):
+                    injected[name] = mark
+            if hint is RunnableConfig or (name == "config" and hint is Any):
+                injected[name] = "config"
+            elif (get_origin(hint) or hint) is Runtime:
+                injected[name] = "runtime"
+        return injected
+
+
+@overload
+def tool(function: Callable[..., Any], /, *, description: str | None = None) -> Tool: ...
+@overload
+def tool(
+    name: str | None = None, /, *, description: str | None = None, args_schema: Any = None
+) -> Callable[[Callable[..., Any]], Tool]: ...
+def tool(
+    subject: Any = None,
+    /,
+    *,
+    description: str | None = None,
+    args_schema: Any = None,
+    parse_docstring: bool = True,
+) -> Any:
+    """Use as `@tool`, or as `@tool("name", description=…, args_schema=…)`.
+
+    A docstring's `Args:` section is always read, whatever `parse_docstring` says.
+    """
+    if callable(subject):
+        return Tool(subject, None, description, args_schema)
+    return lambda function: Tool(function, subject, description, args_schema)
+
+
+def read_key(state: Any, key: str) -> Any:
+    return state[key] if isinstance(state, Mapping) else getattr(state, key)
+
+
+def _as_text(result: Any) -> str:
+    if isinstance(result, str):
+        return result
+    try:
+        return json.dumps(result, ensure_ascii=False)
+    except (TypeError, ValueError):
+        return str(result)
