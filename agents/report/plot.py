@@ -1,0 +1,194 @@
+"""Small SVG plots, for a page or as a file of their own."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, Literal, NamedTuple
+from unicodedata import east_asian_width
+
+from .markup import Markup, asset, tag
+from .scale import Axis, Scale
+
+LETTER = 6.6  # about how wide a character is
+SHADES = 12
+CROWD = 200  # dots are drawn smaller from this many on
+
+
+class Point(NamedTuple):
+    x: Any
+    y: Any  # None puts it on the bottom edge
+    note: str = ""  # shown under the pointer, or beside a bar
+
+
+@dataclass(frozen=True)
+class Series:
+    label: str  # for the legend; an empty one is left out
+    points: Sequence[Point]
+    mark: Literal["line", "dot", "ring", "cross", "bar"] = "line"  # a bar runs from x = 0
+    color: Literal["blue", "orange", "green", "purple", "red", "grey", "ink"] = "blue"
+
+
+@dataclass(frozen=True)
+class Heat:
+    """A shaded grid beneath the series. A cell's shade runs from 0 to 1; a missing one is blank."""
+
+    cells: dict[tuple[Any, Any], float]
+    palest: str
+    deepest: str
+
+
+def plot(
+    title: str,
+    x: Axis,
+    y: Axis,
+    series: Sequence[Series],
+    heat: Heat | None = None,
+    *,
+    width: int = 400,
+    height: int = 250,
+    standalone: bool = False,
+) -> Markup:
+    """An <svg>. A standalone one carries its own style; a page must include plot.css."""
+    points = [point[:2] for each in series for point in each.points]
+    points += heat.cells if heat else ()
+    across, up = Scale(x, (p[0] for p in points)), Scale(y, (p[1] for p in points))
+    frame = _Frame(across, up, width, height)
+    legend, bottom = _legend(series, heat, width, height + 10)
+    return tag(
+        "svg",
+        [tag("title", title), tag("style", asset("plot.css"))] if standalone else None,
+        frame.axes(),
+        frame.shading(heat) if heat else None,
+        (tag("g", frame.marks(each), class_=f"{each.mark} {each.color}") for each in series),
+        legend,
+        xmlns="http://www.w3.org/2000/svg" if standalone else None,
+        width=width if standalone else None,
+        viewBox=f"0 0 {width} {bottom}",
+        class_="plot",
+        role="img",
+        aria_label=title,
+    )
+
+
+def text_width(text: str) -> float:
+    return LETTER * sum(1.9 if east_asian_width(letter) in "WF" else 1 for letter in text)
+
+
+def fitted(text: str, room: float, **attributes: str | float) -> Markup:
+    """A <text> that is cut to fit, with the whole of it under the pointer."""
+    kept = text[: int(room / LETTER) + 1]
+    if text_width(kept) <= room:
+        return tag("text", text, **attributes)
+    while kept and text_width(kept + "…") > room:
+        kept = kept[:-1]
+    return tag("text", kept + "…", tag("title", text), **attributes)
+
+
+class _Frame:
+    """The rectangle that the data is drawn in."""
+
+    def __init__(self, across: Scale, up: Scale, width: int, height: int) -> None:
+        self.across, self.up = across, up
+        widest = max((text_width(text) for _, text in up.ticks()), default=0)
+        self.left, self.right = 30 + min(widest, width / 3.5), width - 14.0
+        self.top, self.bottom = 10.0, height - 42.0
+
+    def x(self, value: Any) -> float:
+        return self.left + self.across.share(value) * (self.right - self.left)
+
+    def y(self, value: Any) -> float:
+        return self.bottom - self.up.share(value) * (self.bottom - self.top)
+
+    def axes(self) -> Iterator[Markup]:
+        left, right, top, bottom = self.left, self.right, self.top, self.bottom
+        ticks = self.up.ticks()
+        for value, text in ticks[:: math.ceil(len(ticks) * 14 / (bottom - top)) or 1]:
+            y = self.y(value)
+            yield tag("path", d=f"M{left:.1f} {y:.1f}H{right}", class_="grid")
+            yield fitted(text, left - 29, x=left - 7, y=y + 4, text_anchor="end")
+        ticks, longest = self.across.ticks(), 44 if self.across.levels else 120
+        needed = min(max((text_width(text) + 8 for _, text in ticks), default=0), longest)
+        ticks = ticks[:: math.ceil(len(ticks) * needed / (right - left)) or 1]
+        for value, text in ticks:
+            x, room = self.x(value), (right - left) / len(ticks) - 4
+            yield tag("path", d=f"M{x:.1f} {bottom}v4", class_="axis")
+            yield fitted(text, room, x=x, y=bottom + 18, text_anchor="middle")
+        yield tag("path", d=f"M{left:.1f} {bottom}H{right}", class_="axis")
+        under = f"translate({(left + right) / 2:.1f} {bottom + 36})"
+        beside = f"translate(13 {(top + bottom) / 2:.1f}) rotate(-90)"
+        yield fitted(self.across.axis.label, right - left, transform=under, class_="label")
+        yield fitted(self.up.axis.label, bottom, transform=beside, class_="label")
+
+    def marks(self, series: Series) -> Iterator[Markup]:
+        places = [(self.x(x), self.y(y), note) for x, y, note in series.points]
+        if series.mark == "line":
+            yield tag("polyline", points=" ".join(f"{x:.1f},{y:.1f}" for x, y, _ in places))
+        elif series.mark == "bar":
+            thickness = min(0.6 * (self.bottom - self.top) / max(len(places), 1), 28.0)
+            yield from (_bar(self.x(0), x, y, thickness, note) for x, y, note in places)
+        else:
+            size = 3.8 if len(places) < CROWD else 2.2
+            yield from (_symbol(series.mark, x, y, size, note) for x, y, note in places)
+
+    def shading(self, heat: Heat) -> Iterator[Markup]:
+        """One path for each shade, which is far smaller than one element for each cell."""
+        columns = _spans({self.x(x) for x, _ in heat.cells}, self.left, self.right)
+        rows = _spans({self.y(y) for _, y in heat.cells}, self.top, self.bottom)
+        outlines = [""] * SHADES
+        for (x, y), shade in heat.cells.items():
+            (left, right), (top, bottom) = columns[self.x(x)], rows[self.y(y)]
+            outlines[round(shade * (SHADES - 1))] += f"M{left} {top}H{right}V{bottom}H{left}z"
+        yield from map(_shaded, outlines, range(SHADES))
+
+
+def _spans(centres: set[float], start: float, end: float) -> dict[float, tuple[int, int]]:
+    """Each cell reaches halfway to its neighbours."""
+    ordered = sorted(centres)
+    edges = [start, *((a + b) / 2 for a, b in pairwise(ordered)), end]
+    return dict(zip(ordered, pairwise(map(round, edges)), strict=False))
+
+
+def _shaded(outline: str, shade: int) -> Markup:
+    return tag("path", d=outline, class_="heat", opacity=f"{0.06 + 0.8 * shade / SHADES:.2f}")
+
+
+def _bar(zero: float, x: float, y: float, thickness: float, note: str) -> Markup:
+    top, length = y - thickness / 2, abs(x - zero)
+    bar = tag("rect", x=min(x, zero), y=top, width=length, height=thickness, rx=3)
+    return tag("g", bar, tag("text", note, x=max(x, zero) + 5, y=y + 4))
+
+
+def _symbol(mark: str, x: float, y: float, size: float, note: str = "") -> Markup:
+    hint = tag("title", note) if note else None
+    if mark == "cross":
+        return tag("path", hint, d=f"M{x - 3.5:.1f} {y - 3.5:.1f}l7 7m0 -7l-7 7")
+    return tag("circle", hint, cx=x, cy=y, r=7 if mark == "ring" else size)
+
+
+def _legend(
+    series: Sequence[Series], heat: Heat | None, width: int, top: int
+) -> tuple[list[Markup], int]:
+    """The keys, in as many rows as they need, and where the last row ends."""
+    keys: list[tuple[list[Markup], float]] = []
+    for each in series:
+        if each.label and each.points:
+            line = tag("polyline", points="0,0 14,0")
+            sample = line if each.mark == "line" else _symbol(each.mark, 7, 0, 3.8)
+            group = tag("g", sample, class_=f"{each.mark} {each.color}")
+            label = fitted(each.label, width - 40, x=19, y=4)
+            keys.append(([group, label], 19 + text_width(each.label)))
+    if heat:
+        start = round(text_width(heat.palest)) + 4
+        ramp = [_shaded(f"M{start + 5 * n} -5h5v10h-5z", n) for n in range(SHADES)]
+        end = start + 5 * SHADES + 4
+        ends = [tag("text", heat.palest, y=4), tag("text", heat.deepest, x=end, y=4)]
+        keys.append((ramp + ends, end + text_width(heat.deepest)))
+    placed: list[Markup] = []
+    x, y = 8.0, top
+    for parts, needed in keys:
+        if placed and x + needed > width:
+            x, y = 8.0, y + 19
+        placed.append(tag("g", parts, transform=f"translate({x:.0f} {y})"))
+        x += needed + 10
+    return placed, y + 12
