@@ -11,7 +11,17 @@ from ...tools.errors import InputError
 from .common import say
 
 # Each module declares its commands in `register(commands)`.
-COMMAND_MODULES: list[str] = ["run", "bench", "status", "init", "doctor", "vocabulary"]
+COMMAND_MODULES: list[str] = [
+    "run",
+    "bench",
+    "status",
+    "init",
+    "chat",
+    "memory",
+    "compare",
+    "doctor",
+    "vocabulary",
+]
 
 
 def build_parser() -> argparse.ArgumentParser:
