@@ -209,7 +209,7 @@ class CompiledStateGraph:
             return self, self.codec
         step, _, rest = namespace.partition("|")
         node = self.nodes.get(step.partition(":")[0])
-        inner = node and (node.subgraph or _graph_called_by(node))
+        inner = (node.subgraph or _graph_called_by(node)) if node else None
         if inner is None:
             raise ValueError(f"Cannot find the subgraph of {step!r}. Add it with add_node.")
         graph, codec = inner.at(rest)

@@ -8,7 +8,7 @@ from .config import RunnableConfig, address
 from .control import END, START
 from .entry import find_checkpoint
 from .errors import InvalidUpdateError
-from .routing import Agenda, route
+from .routing import Agenda, route, spent
 from .run import Run
 from .task import Task
 
@@ -28,13 +28,14 @@ async def apply_update(run: Run, values: Any, as_node: str | None) -> RunnableCo
             run.step = -1
             journal.add(run.graph.shape)
 
+        tasks: list[Task] = []
         if as_node == END and values is None:
-            tasks, run.agenda = [], Agenda([], run.agenda.joins, [])
+            run.agenda = Agenda([], spent(run.graph, run.agenda), [])
             run.fold(tasks)
         else:
             tasks = [await _act(run, _last_tasks(run.recorder), values, as_node)]
             run.fold(tasks)
-            run.agenda = route(run.graph, run.agenda, tasks)
+            run.agenda = route(run.graph, run.agenda, tasks, ran=False)
         await run.checkpoint("update", tasks)
         return address(run.config["configurable"]["thread_id"], run.namespace, run.recorder.head)
 
@@ -48,8 +49,9 @@ async def _act(run: Run, last: list[Outcome], values: Any, as_node: str | None) 
         raise InvalidUpdateError(f"There is no node {names[0]!r}. Choose from {list(nodes)}.")
     task = Task(run, nodes[names[0]])
     task.accept(values)
-    # Edges and routers are followed afresh, but a jump that the node made cannot be made again.
-    task.goto = task.goto or [to for each in last if each.name == task.name for to in each.goto]
+    if not (as_node or task.goto):
+        # Edges and routers are followed afresh, but the node is not there to repeat its jump.
+        task.goto = [target for outcome in last for target in outcome.goto]
     await task.follow_branches(run.driver)
     task.status = "done"
     return task

@@ -9,7 +9,7 @@ from .checkpoint.outcome import read_outcome
 from .checkpoint.recorder import Recorder
 from .control import MISSING, START, Command, Send
 from .errors import EmptyInputError, JournalError
-from .routing import Agenda, arrange, check_targets
+from .routing import Agenda, arrange, check_targets, spent
 from .run import Run
 from .state import pairs
 
@@ -100,7 +100,8 @@ async def _start(run: Run, input: Any) -> None:
         input = _read_input(run, input)
         if state.validates:
             state.fold(run.values, input.items())
-    run.agenda = Agenda([Send(START, input), *arrange(goto)], run.agenda.joins, run.agenda.deferred)
+    joins = spent(run.graph, run.agenda)
+    run.agenda = Agenda([Send(START, input), *arrange(goto)], joins, run.agenda.deferred)
     run.outcomes = {}
     run.step += 1
     await run.checkpoint("input", [])

@@ -14,7 +14,7 @@ from typing import Any
 from .control import INTERRUPT, MISSING, START, GraphInterrupt
 from .driver import Driver
 from .entry import begin
-from .routing import route, warn_of_open_joins
+from .routing import in_start_order, route, warn_of_open_joins
 from .run import Run
 from .task import Task
 
@@ -52,7 +52,7 @@ async def execute(run: Run, tasks: list[Task]) -> None:
     if len(tasks) == 1 and tasks[0].status != "done" and not run.audience.live:
         await perform_alone(tasks[0], run.driver)
         return
-    todo = [task for task in tasks if task.status != "done"]
+    todo = [task for task in in_start_order(run.graph, tasks) if task.status != "done"]
     if len(tasks) > 1:
         for task in tasks:
             if task.status == "done":
@@ -99,7 +99,9 @@ async def perform_together(
 
 async def pause(run: Run, tasks: list[Task]) -> Any:
     """Stop at a breakpoint, or at the questions that `tasks` asked."""
-    interrupts = [question for task in tasks for question in task.interrupts]
+    interrupts = [
+        question for task in in_start_order(run.graph, tasks) for question in task.interrupts
+    ]
     if run.parent:
         raise GraphInterrupt(interrupts)
     for task in tasks:

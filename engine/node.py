@@ -29,7 +29,7 @@ class Function:
             else:
                 self.blocking = source
         self.name = name_of(source)
-        self.code: Any = self.blocking or self.awaitable
+        self.code: Callable[..., Any] = self.blocking or self.awaitable or source
         try:
             self.parameters = list(inspect.signature(self.code).parameters)
         except ValueError:  # a built-in

@@ -1,16 +1,19 @@
 """What runs next: from the tasks of one step to the agenda of the following one."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from .control import END, START, Send, Target
 from .errors import InvalidUpdateError
 
 if TYPE_CHECKING:
+    from .checkpoint.outcome import Outcome
     from .compiled import CompiledStateGraph
     from .task import Task
+
+AnyTask = TypeVar("AnyTask", bound="Outcome")
 
 
 class Join(NamedTuple):
@@ -33,25 +36,32 @@ class Agenda:
     deferred: list[str]  # nodes that wait until nothing else is due
 
 
-def route(graph: "CompiledStateGraph", agenda: Agenda, finished: Sequence["Task"]) -> Agenda:
-    """The agenda after the `finished` tasks."""
+def route(
+    graph: "CompiledStateGraph", agenda: Agenda, finished: Sequence["Task"], ran: bool = True
+) -> Agenda:
+    """The agenda after the `finished` tasks.
+
+    If what was due never `ran`, as in update_state, it is dropped, but for joins and deferred
+    nodes: nothing would make those due again.
+    """
     targets: list[Target] = []
     for task in finished:
         targets += task.goto
         targets += task.node.edges
         targets += task.routes
-    joins = agenda.joins
-    if graph.joins:
-        joins, completed = _advance(graph.joins, joins, {task.node.name for task in finished})
-        targets += completed
-    due, deferred = arrange(targets), agenda.deferred
-    if graph.deferred:
-        held = [name for name in due if isinstance(name, str) and name in graph.deferred]
-        due = [target for target in due if target not in held]
-        deferred = sorted({*deferred, *held})
-        if not due:
-            due, deferred = list(deferred), []
-    return Agenda(due, joins, deferred)
+    if not (graph.joins or graph.deferred):
+        return Agenda(arrange(targets), agenda.joins, agenda.deferred)
+
+    before = agenda.joins
+    left = [] if ran else [name for name in agenda.due if name in _gathering(graph, before)]
+    joins, completed = _advance(graph.joins, spent(graph, agenda) if ran else before, finished)
+    due = arrange(targets + completed)
+    held = {name for name in due if isinstance(name, str) and name in graph.deferred}
+    due = [target for target in (*due, *left) if isinstance(target, Send) or target not in held]
+    deferred = sorted(held.union(agenda.deferred))
+    if all(isinstance(target, Send) or target in left for target in due):
+        due, deferred = [*due, *deferred], []
+    return Agenda(arrange(due), joins, deferred)
 
 
 def arrange(targets: list[Target]) -> list[Target]:
@@ -62,17 +72,40 @@ def arrange(targets: list[Target]) -> list[Target]:
     return [*names, *(target for target in targets if isinstance(target, Send))]
 
 
+def in_start_order(graph: "CompiledStateGraph", tasks: Iterable[AnyTask]) -> list[AnyTask]:
+    """Sends first, then nodes as they were added: the order in which tasks start and are listed."""
+    rank = {name: index for index, name in enumerate(graph.nodes)}
+    return sorted(tasks, key=lambda task: -1 if task.slot else rank.get(task.name, len(rank)))
+
+
+def spent(graph: "CompiledStateGraph", agenda: Agenda) -> dict[str, list[str]]:
+    """The joins once the due nodes are dealt with: a complete join then starts again."""
+    done = {join.key for join in _complete(graph, agenda.joins) if join.target in agenda.due}
+    return {key: arrived for key, arrived in agenda.joins.items() if key not in done}
+
+
+def _complete(graph: "CompiledStateGraph", joins: dict[str, list[str]]) -> list[Join]:
+    return [join for join in graph.joins if join.sources.issubset(joins.get(join.key, ()))]
+
+
+def _gathering(graph: "CompiledStateGraph", joins: dict[str, list[str]]) -> list[str]:
+    return [*graph.deferred, *(join.target for join in _complete(graph, joins))]
+
+
 def _advance(
-    joins: list[Join], progress: dict[str, list[str]], ran: set[str]
-) -> tuple[dict[str, list[str]], list[str]]:
-    waiting, completed = {}, []
+    joins: list[Join], before: dict[str, list[str]], finished: Sequence["Task"]
+) -> tuple[dict[str, list[str]], list[Target]]:
+    """The joins after these tasks, and the targets of those that they complete."""
+    names = {task.name for task in finished}
+    after: dict[str, list[str]] = {}
+    completed: list[Target] = []
     for join in joins:
-        arrived = join.sources & ran.union(progress.get(join.key, ()))
-        if arrived == join.sources:
+        earlier = set(before.get(join.key, ()))
+        if arrived := join.sources & (earlier | names):
+            after[join.key] = sorted(arrived)
+        if arrived == join.sources != earlier:
             completed.append(join.target)
-        elif arrived:
-            waiting[join.key] = sorted(arrived)
-    return waiting, completed
+    return after, completed
 
 
 def check_targets(graph: "CompiledStateGraph", source: str, targets: Sequence[Any]) -> None:

@@ -61,7 +61,9 @@ class Run:
             outer.context if outer and context is None else context
         )
         self.store: Any = outer.store if outer and graph.store is None else graph.store
-        self.audience: Audience = Audience(listener, outer and outer.audience, self.namespace)
+        self.audience: Audience = Audience(
+            listener, outer.audience if outer else None, self.namespace
+        )
         self.before = graph.breakpoints(interrupt_before or ()) or graph.interrupt_before
         self.after = graph.breakpoints(interrupt_after or ()) or graph.interrupt_after
         self.keys = ROOT if graph.state.main.is_root else output_keys or list(graph.state.fields)

@@ -11,7 +11,8 @@ from .checkpoint.position import Position
 from .checkpoint.records import Record
 from .checkpoint.thread import Thread
 from .config import RunnableConfig, address
-from .control import START, Interrupt, Send
+from .control import Interrupt, Send
+from .routing import in_start_order
 from .run import slots
 
 if TYPE_CHECKING:
@@ -96,11 +97,12 @@ class Reader:
                 values = graph.state.fold(values, [w for outcome in done for w in outcome.writes])
         answered = position.answers.keys() if is_latest else ()
         tasks = [
-            self._task(graph, record, each, answered, subgraphs) for each in _sends_first(outcomes)
+            self._task(graph, record, each, answered, subgraphs)
+            for each in in_start_order(graph, outcomes)
         ]
         return StateSnapshot(
             values=graph.state.pick(values),
-            next=tuple(outcome.name for outcome in _sends_first(waiting)),
+            next=tuple(outcome.name for outcome in in_start_order(graph, waiting)),
             config=self._address(checkpoint),
             metadata=_metadata(record),
             created_at=datetime.fromtimestamp(record["at"], UTC).isoformat(),
@@ -160,7 +162,3 @@ class Reader:
 
 def _metadata(record: Record) -> dict[str, Any]:
     return {"source": record["source"], "step": record["step"], "parents": {}}
-
-
-def _sends_first(outcomes: list[Outcome]) -> list[Outcome]:
-    return sorted(outcomes, key=lambda outcome: not outcome.slot and outcome.name != START)

@@ -22,7 +22,7 @@ Values = dict[str, Any]
 ROOT = "__root__"  # the one key of a state with no named fields, such as `dict` or a list
 PURE_REDUCERS = (operator.add, operator.concat, operator.or_, add_messages)
 _CONTAINERS = frozenset({list, dict, set, deque, defaultdict, OrderedDict, Counter})
-_CONCRETE = {
+_CONCRETE: dict[Any, type] = {
     **dict.fromkeys([abc.Sequence, abc.MutableSequence], list),
     **dict.fromkeys([abc.Set, abc.MutableSet], set),
     **dict.fromkeys([abc.Mapping, abc.MutableMapping], dict),

@@ -66,14 +66,17 @@ def rewind(journal: Journal, checkpoint: int, answering: bool) -> int:
 
 
 def _fork(journal: Journal, original: Record, namespace: str, until: int | None) -> int:
-    """Copy a checkpoint into `namespace`, with the records of its step whose ids are below `until`."""
+    """Copy a checkpoint into `namespace`, with its step's records before the id `until`."""
     thread = journal.thread
-    copy = {key: original[key] for key in ("next", "joins", "deferred") if key in original}
-    fork = journal.add(
-        {"type": "checkpoint", "parent": original["id"], "source": "fork"}
-        | {"step": original["step"] + 1, "at": round(time.time(), 3), **copy}
-        | ({"ns": namespace} if namespace else {})
-    )
+    copy: Record = {
+        "type": "checkpoint",
+        "parent": original["id"],
+        "source": "fork",
+        "step": original["step"] + 1,
+        "at": round(time.time(), 3),
+    }
+    copy |= {key: original[key] for key in ("next", "joins", "deferred") if key in original}
+    fork = journal.add(copy | {"ns": namespace} if namespace else copy)
     limit = until or fork
     for record in list(thread.progress.get(original["id"], ())):
         if record["id"] < limit:

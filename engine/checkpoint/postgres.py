@@ -56,6 +56,8 @@ class PostgresSaver(BaseCheckpointSaver):
 
     @contextmanager
     def lock(self, name: str) -> Iterator[Append]:
+        waits = True
+
         def append(lines: list[bytes], sync: bool) -> None:
             nonlocal waits
             if sync != waits:
@@ -63,7 +65,6 @@ class PostgresSaver(BaseCheckpointSaver):
                 waits = sync
             conn.execute(_APPEND, {"thread": name, "records": [line.decode() for line in lines]})
 
-        waits = True
         with self._connection() as conn:
             if not conn.execute(f"SELECT pg_try_advisory_lock({_LOCK_KEY})", [name]).fetchone()[0]:
                 raise ThreadBusyError(name)

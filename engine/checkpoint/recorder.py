@@ -40,7 +40,7 @@ class Recorder:
         writes, self._commanded = self._commanded, []
         for task in tasks:
             writes += task.writes
-        record = {
+        record: Record = {
             "type": "checkpoint",
             "parent": self.head,
             "source": source,

@@ -13,9 +13,11 @@ if TYPE_CHECKING:
     from sqlite3 import Connection
 
 _TABLE = """CREATE TABLE IF NOT EXISTS steploop_records (
-    thread TEXT NOT NULL, line INTEGER NOT NULL, record TEXT NOT NULL, PRIMARY KEY (thread, line))"""
+    thread TEXT NOT NULL, line INTEGER NOT NULL, record TEXT NOT NULL,
+    PRIMARY KEY (thread, line))"""
 _APPEND = """INSERT INTO steploop_records
-    SELECT :thread, coalesce(max(line), 0) + 1, :record FROM steploop_records WHERE thread = :thread"""
+    SELECT :thread, coalesce(max(line), 0) + 1, :record
+    FROM steploop_records WHERE thread = :thread"""
 
 
 class SqliteSaver(BaseCheckpointSaver):
