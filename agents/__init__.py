@@ -4,18 +4,34 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .coder import create_code_agent
     from .experiment import ask, optimize, tell
+    from .react import AgentState, create_react_agent, react_graph
+    from .repo import create_repo_agent
+    from .research import create_research_agent
 
 # Each name is imported on first use, so that `steploop --help` loads none of them.
 _MODULES = {
+    "AgentState": "react",
     "ask": "experiment",
+    "create_code_agent": "coder",
+    "create_react_agent": "react",
+    "create_repo_agent": "repo",
+    "create_research_agent": "research",
     "optimize": "experiment",
+    "react_graph": "react",
     "tell": "experiment",
 }
 
 __all__ = [
+    "AgentState",
     "ask",
+    "create_code_agent",
+    "create_react_agent",
+    "create_repo_agent",
+    "create_research_agent",
     "optimize",
+    "react_graph",
     "tell",
 ]
 

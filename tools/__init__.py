@@ -5,28 +5,42 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .errors import InputError
+    from .files import file_tools
     from .function_tool import InjectedState, InjectedToolCallId, Tool, tool
+    from .memory import Memory
+    from .memory.tools import memory_tools
     from .tool_node import ToolNode, tools_condition
+    from .web import WebLimits, web_tools
 
 # Each name is imported on first use, so that an experiment's child process starts quickly.
 _MODULES = {
     "InjectedState": "function_tool",
     "InjectedToolCallId": "function_tool",
     "InputError": "errors",
+    "Memory": "memory",
     "Tool": "function_tool",
     "ToolNode": "tool_node",
+    "WebLimits": "web",
+    "file_tools": "files",
+    "memory_tools": "memory.tools",
     "tool": "function_tool",
     "tools_condition": "tool_node",
+    "web_tools": "web",
 }
 
 __all__ = [
     "InjectedState",
     "InjectedToolCallId",
     "InputError",
+    "Memory",
     "Tool",
     "ToolNode",
+    "WebLimits",
+    "file_tools",
+    "memory_tools",
     "tool",
     "tools_condition",
+    "web_tools",
 ]
 
 

@@ -1,0 +1,7 @@
+"""A tool-using agent with guards, approval and a context of bounded size."""
+
+from .approval import review
+from .graph import create_react_agent, react_graph
+from .state import AgentState
+
+__all__ = ["AgentState", "create_react_agent", "react_graph", "review"]

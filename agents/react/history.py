@@ -1,0 +1,63 @@
+"""A conversation as exchanges. Whatever is kept or dropped, a call goes with its results."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from ...engine import AIMessage, BaseMessage, HumanMessage, ToolMessage
+
+Exchange = list[BaseMessage]  # one message, then a result for each of its calls
+
+_UNFINISHED = "Error: this call was cut off before it gave a result. It may or may not have run."
+
+
+def calls_of(message: BaseMessage) -> list[dict[str, Any]]:
+    return message.tool_calls + message.invalid_tool_calls if isinstance(message, AIMessage) else []
+
+
+def text_of(message: BaseMessage) -> str:
+    """Everything that a message says, its calls included."""
+    calls = [f"{call['name']}({as_json(call.get('args'))})" for call in calls_of(message)]
+    return "\n".join(filter(None, [message.text, *calls]))
+
+
+def as_json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, default=str)
+
+
+def exchanges(messages: Sequence[BaseMessage]) -> list[Exchange]:
+    """Close each open call with an error result, and leave out any result that has no call."""
+    grouped: list[Exchange] = []
+    waiting: dict[Any, list[tuple[Exchange, int]]] = {}  # by call id, the places for results
+    for message in messages:
+        if not isinstance(message, ToolMessage):
+            exchange = [message, *map(_closing, calls_of(message))]
+            grouped.append(exchange)
+            ids = [call.get("id") or "" for call in calls_of(message)]
+            waiting |= {call_id: [] for call_id in ids}  # ids may recur: results answer the latest
+            for position, call_id in enumerate(ids, start=1):
+                waiting[call_id].append((exchange, position))
+        elif places := waiting.get(message.tool_call_id):
+            exchange, position = places.pop(0)
+            exchange[position] = message
+    return grouped
+
+
+def _closing(call: dict[str, Any]) -> ToolMessage:
+    return ToolMessage(
+        _UNFINISHED, tool_call_id=call.get("id") or "", name=call["name"], status="error"
+    )
+
+
+def task_start(history: Sequence[Exchange]) -> int:
+    """The position of the newest human message, or -1."""
+    humans = (
+        at for at in reversed(range(len(history))) if isinstance(history[at][0], HumanMessage)
+    )
+    return next(humans, -1)
+
+
+def task_replies(history: Sequence[Exchange]) -> list[AIMessage]:
+    """The model's turns on the current task."""
+    since = history[task_start(history) + 1 :]
+    return [message for message, *_ in since if isinstance(message, AIMessage)]

@@ -1,0 +1,70 @@
+"""The tools with which the model manages its own context and turns."""
+
+from typing import Annotated, Any
+
+from ...engine import BaseMessage, Command, ToolMessage
+from ...engine.llm import count_tokens
+from ...tools import InjectedState, InjectedToolCallId, Tool, tool
+from ...tools.errors import InputError
+from ...tools.retrieval import Index, chunk
+from .context import clip
+from .history import calls_of, text_of
+from .state import merge_notes
+
+State = Annotated[dict[str, Any], InjectedState]
+CallId = Annotated[str, InjectedToolCallId]
+NOTES_SHARE = 8  # notes may take this part of the context: an eighth
+
+
+def render_notes(notes: dict[str, str]) -> str:
+    return "\n".join(f"- {key}: {text}" for key, text in notes.items())
+
+
+def own_tools(budget: int, max_turns: int) -> list[Tool]:
+    @tool
+    def read_back(state: State, ref: int, offset: int = 0) -> str:
+        """Read a piece of an earlier message that was cut."""
+        if not 0 <= ref < len(state["messages"]):
+            raise InputError(f"There is no ref {ref}. Find one with search_history.")
+        text = text_of(state["messages"][ref])
+        if not 0 <= offset <= len(text):
+            raise InputError(f"Give an offset from 0 to {len(text)}.")
+        piece = clip(text[offset:], budget // 4)
+        end = offset + len(piece)
+        return piece + (f"\n[More: read_back(ref={ref}, offset={end})]" if end < len(text) else "")
+
+    @tool
+    def search_history(state: State, query: str) -> str:
+        """Search all earlier messages and tool results, even those no longer shown."""
+        return _search(state["messages"][:-1], query) or "Nothing matches. Try other words."
+
+    @tool
+    def save_note(state: State, call_id: CallId, key: str, text: str) -> Command[Any]:
+        """Keep a key fact in view: old messages will fade. Empty text deletes the note."""
+        notes = merge_notes(state.get("notes", {}), {key: text})
+        if text and count_tokens(render_notes(notes)) > budget // NOTES_SHARE:
+            raise InputError("The notes are full. Shorten this one, or delete another first.")
+        done = ToolMessage("Saved.", tool_call_id=call_id, name="save_note")
+        return Command(update={"notes": {key: text}, "messages": [done]})
+
+    @tool
+    def set_turn_limit(call_id: CallId, turns: int) -> Command[Any]:
+        """Limit how many turns this task may take in all."""
+        limit = max(1, min(turns, max_turns))
+        done = ToolMessage(f"The limit is {limit}.", tool_call_id=call_id, name="set_turn_limit")
+        return Command(update={"turn_limit": limit, "messages": [done]})
+
+    return [read_back, search_history, save_note, set_turn_limit]
+
+
+def _search(messages: list[BaseMessage], query: str) -> str:
+    texts = ["" if _is_echo(message) else text_of(message) for message in messages]
+    passages = [(ref, part) for ref, text in enumerate(texts) for part in chunk(text, 400)]
+    best = [passages[at] for at, _ in Index([part for _, part in passages]).search(query)]
+    return "\n\n".join(f"[ref={ref}, offset={texts[ref].find(part)}] {part}" for ref, part in best)
+
+
+def _is_echo(message: BaseMessage) -> bool:
+    """Earlier look-ups and their results would crowd out what they quote."""
+    names = {call["name"] for call in calls_of(message)} or {message.name}
+    return names <= {"read_back", "search_history"}

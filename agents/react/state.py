@@ -1,0 +1,28 @@
+"""What the agent keeps. `messages` holds everything; only the view sent to the model is cut."""
+
+from typing import Annotated, Any
+
+from ...engine import MessagesState
+
+
+def merge_notes(old: dict[str, str], new: dict[str, str]) -> dict[str, str]:
+    return {key: text for key, text in (old | new).items() if text}
+
+
+def latest(old: Any, new: Any) -> Any:
+    """Unlike a plain key, this lets two parallel tool calls both write."""
+    return new
+
+
+class AgentState(MessagesState, total=False):
+    notes: Annotated[dict[str, str], merge_notes]
+    summary: str
+    summarized: int  # how many exchanges the summary covers
+    llm_input_messages: Any  # what a pre_model_hook wants sent in place of `messages`
+    # The rest is about the current task, which starts at the newest human message.
+    task_id: str | None
+    turns: int
+    tokens: int
+    turn_limit: Annotated[int | None, latest]  # the model's own
+    context_limit: int | None  # learned from an overflow
+    stop_reason: str | None

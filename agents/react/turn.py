@@ -1,0 +1,156 @@
+"""The `agent` node: check the guards, fit the request into its budget, ask the model."""
+
+import inspect
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from itertools import takewhile
+from typing import Any
+
+from ...engine import REMOVE_ALL_MESSAGES, AIMessage, BaseMessage, RemoveMessage, SystemMessage
+from ...engine.llm import ContextOverflowError, ReplyError, count_tokens
+from ...engine.messages import to_messages
+from ...tools.errors import InputError
+from .context import LEAST_ROOM, Context, clip, size_of
+from .guards import REASONS, Guards
+from .history import exchanges, task_replies, task_start
+from .own_tools import NOTES_SHARE, render_notes
+
+_NEW_TASK: dict[str, Any] = {"turns": 0, "tokens": 0, "turn_limit": None, "context_limit": None}
+_STATED_LIMIT = re.compile(r"context (?:length|size|window)(?: is| of)? \(?(\d{3,})")
+
+
+@dataclass(frozen=True)
+class Agent:
+    model: Any  # with the tools bound
+    bare_model: Any  # without
+    tool_tokens: int
+    prompt: Any
+    guards: Guards
+    context_tokens: int | None
+    window: int | None
+
+    def invoke(self, state: dict[str, Any], config: Any) -> dict[str, Any]:
+        turn = Turn(self, state, config)
+        while turn.reply is None:
+            with turn.recovering():
+                turn.reply = turn.model.invoke(turn.request())
+        return turn.update(turn.reply)
+
+    async def ainvoke(self, state: dict[str, Any], config: Any) -> dict[str, Any]:
+        turn = Turn(self, state, config)
+        while turn.reply is None:
+            with turn.recovering():
+                turn.reply = await turn.model.ainvoke(turn.request())
+        return turn.update(turn.reply)
+
+
+class Turn:
+    """Everything about one call to the model except making it."""
+
+    def __init__(self, agent: Agent, state: dict[str, Any], config: Any) -> None:
+        self.agent, self.state = agent, state
+        self.history = exchanges(state["messages"])
+        start = task_start(self.history)
+        task_id = self.history[start][0].id if start >= 0 else None
+        so_far = state if state.get("task_id") == task_id else {}
+        self.counters = {key: so_far.get(key, zero) for key, zero in _NEW_TASK.items()}
+        self.counters["task_id"] = task_id
+        self.stop_reason = agent.guards.stop_reason(self.counters, task_replies(self.history))
+        self.model = agent.bare_model if self.stop_reason else agent.model
+        self.instructions, shown = _apply_prompt(agent.prompt, state, config)
+        self.context = Context(exchanges(shown), state["messages"])
+        self.reply: AIMessage | None = None
+        self.hidden = 0  # how many old exchanges the last request left out
+        self.sent: list[BaseMessage] = []
+        self.overflowed = False
+
+    @property
+    def budget(self) -> int | None:
+        return self.counters["context_limit"] or self.agent.context_tokens
+
+    def request(self) -> list[BaseMessage]:
+        system, room = self._system(), self.budget
+        if room is not None:
+            room -= self.agent.tool_tokens + size_of(system)
+            if room < LEAST_ROOM:
+                raise InputError(
+                    f"The prompt and the tools leave no room in {self.budget:,} tokens. "
+                    "Raise context_tokens, or shorten them."
+                )
+        messages, self.hidden = self.context.fit(room, self.agent.window)
+        self.sent = [*system, *messages]
+        return self.sent
+
+    def _system(self) -> list[BaseMessage]:
+        """The fixed part comes first, so that a provider's prompt cache still hits."""
+        parts = [self.instructions]
+        remembered = {
+            "Your notes": render_notes(self.state.get("notes", {})),
+            "Summary of the conversation so far": self.state.get("summary"),
+        }
+        for title, text in remembered.items():
+            if text:
+                parts.append(f"{title}:\n{clip(text, (self.budget or 10**9) // NOTES_SHARE)}")
+        if self.stop_reason:
+            parts.append(f"Use no more tools: {REASONS[self.stop_reason]}. Give your answer now.")
+        text = "\n\n".join(filter(None, parts))
+        return [SystemMessage(text)] if text else []
+
+    @contextmanager
+    def recovering(self) -> Iterator[None]:
+        """Allow one smaller try after an overflow, and let a stopped run end without an answer."""
+        try:
+            yield
+        except ContextOverflowError as error:
+            fixed = self.agent.tool_tokens + size_of(self._system())
+            size = self.agent.tool_tokens + size_of(self.sent)
+            if self.overflowed or size - fixed <= LEAST_ROOM:
+                raise
+            stated = [int(limit) * 3 // 4 for limit in _STATED_LIMIT.findall(str(error))]
+            self.overflowed = True
+            self.counters["context_limit"] = max(
+                min([(size + fixed) // 2, *stated]), fixed + LEAST_ROOM
+            )
+        except ReplyError as error:
+            if not self.stop_reason:
+                raise
+            self.reply = AIMessage(usage_metadata=error.usage)
+
+    def update(self, reply: AIMessage) -> dict[str, Any]:
+        if self.stop_reason:
+            content = reply.content or f"Stopped without an answer: {REASONS[self.stop_reason]}."
+            reply = replace(reply, content=content, tool_calls=[], invalid_tool_calls=[])
+        paired = [message for exchange in self.history for message in exchange]
+        # A result that closes an open call is new, and belongs before the messages that followed.
+        closed_calls = any(message.id is None for message in paired)
+        rewritten = [RemoveMessage(id=REMOVE_ALL_MESSAGES), *paired] if closed_calls else []
+        used_up = {"llm_input_messages": None} if self.state.get("llm_input_messages") else {}
+        answered = not (reply.tool_calls or reply.invalid_tool_calls)
+        return {
+            **self.counters,
+            **used_up,
+            "messages": [*rewritten, reply],
+            "turns": self.counters["turns"] + 1,
+            "tokens": self.counters["tokens"] + tokens_used(self.sent, reply),
+            "stop_reason": self.stop_reason or ("answered" if answered else None),
+        }
+
+
+def tokens_used(request: list[BaseMessage], reply: AIMessage) -> int:
+    return (reply.usage_metadata or {}).get("total_tokens") or count_tokens([*request, reply])
+
+
+def _apply_prompt(prompt: Any, state: dict[str, Any], config: Any) -> tuple[str, list[BaseMessage]]:
+    """The system prompt and the messages after it. A function may give the first, or both."""
+    messages = to_messages(state.get("llm_input_messages") or state["messages"])
+    if callable(prompt):
+        extra = {"config": config} if "config" in inspect.signature(prompt).parameters else {}
+        prompt = prompt({**state, "messages": messages}, **extra)
+        if isinstance(prompt, list):
+            prompt, messages = None, to_messages(prompt)
+    if prompt:
+        messages = [SystemMessage(prompt) if isinstance(prompt, str) else prompt, *messages]
+    system = list(takewhile(lambda message: isinstance(message, SystemMessage), messages))
+    return "\n\n".join(message.text for message in system), messages[len(system) :]

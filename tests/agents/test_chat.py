@@ -1,0 +1,153 @@
+"""`steploop chat` and `steploop memory`."""
+
+import io
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from steploop.agents.cli.main import main
+from support.endpoint import Endpoint, Error, Raw, Reply, call
+
+ANALYSIS = {"needs_code": True, "plan": "Easy."}
+PROGRAM = {"code": "one = 2", "tests": "from solution import one\nassert one == 1"}
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path))
+    for name in ("STEPLOOP_MEMORY", "STEPLOOP_MODEL", "STEPLOOP_SEARCH_URL"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def run(capsys, monkeypatch):
+    def run(*args, typed="", status=0):
+        monkeypatch.setattr("sys.stdin", io.StringIO(typed))
+        actual, output = main(args), capsys.readouterr()
+        assert actual == status, output.err
+        return output
+
+    return run
+
+
+def chat(endpoint, *args, thread="t"):
+    return ["chat", "--model", "m", "--base-url", endpoint.url, "--thread", thread, *args]
+
+
+def test_it_streams_shows_calls_and_tokens_and_remembers_the_thread(run):
+    Path("app.py").write_text("def main(): ...\n", encoding="utf-8")
+    script = [
+        Reply("Let me look.", [call("search_files", {"text": "main"})]),
+        "It is \x1b[2Jthere.",
+        "Yes",
+    ]
+    with Endpoint(script) as endpoint:
+        out, err = run(*chat(endpoint, "--agent", "repo", "Where is main?"))
+        assert run(*chat(endpoint, "--agent", "repo"), typed="\nSure?\n/quit\nNo\n").out == "Yes\n"
+    assert out == "Let me look.\nIt is \ufffd[2Jthere.\n\nLooked at: app.py:1\n"
+    assert '→ search_files {"text": "main"}\n  ← app.py:1:' in err and "tokens; answered]" in err
+    assert all(body["stream"] for body in endpoint.requests) and len(endpoint.requests) == 3
+    assert "Where is main?" in str(endpoint.requests[2])
+
+
+def test_research_reads_a_private_host_only_when_allowed(run):
+    with Endpoint(get=lambda path: Raw(b"Fact", content_type="text/plain")) as site:
+        scrape = Reply("", [call("scrape_web", {"url": site.origin})])
+        with Endpoint([scrape, "One", scrape, "Two"]) as endpoint:
+            command = chat(endpoint, "--agent", "research", "--search-url", site.origin, "Go")
+            assert "none were consulted" in run(*command).out and site.paths == []
+            assert "(read)" in run(*command, "--allow-private", site.origin[7:]).out
+
+
+def test_approval_waits_across_runs(run):
+    with Endpoint([ANALYSIS, PROGRAM]) as endpoint:
+        command = chat(endpoint, "--agent", "code")
+        assert "Waiting for approval" in run(*command, "Make one").err
+        out, err = run(*command, typed='yes but wait\ny\nedit {"code": "one = 1"}\n')
+    assert "one = 2" in err and err.count("none of the choices") == 1 and "· repair" in err
+    assert "one = 1" in out and "The tests passed. Repairs: 1." in out
+
+
+def test_a_preference_given_in_one_process_shapes_the_prompt_in_another(run):
+    first = {"needs_code": False, "plan": "I will.", "preferences": ["Prefer itertools"]}
+    with Endpoint([first, ANALYSIS, PROGRAM]) as endpoint:
+        command = chat(endpoint, "--agent", "code", "Always use that", thread="earlier")
+        subprocess.run([sys.executable, "-m", "steploop", *command], check=True)
+        out = run(*chat(endpoint, "--agent", "code", "Make one"), typed="n not now\n").out
+    assert "Prefer itertools" in endpoint.requests[2]["messages"][0]["content"]
+    assert "not run" in out and "not now" in out
+    assert "Prefer itertools" in run("memory", "list", "--source", "earlier").out
+
+
+def test_a_failed_turn_can_be_resumed(run):
+    with Endpoint([Error(401, "Bad key"), "Hello"]) as endpoint:
+        assert "STEPLOOP_API_KEY" in run(*chat(endpoint, "Hi"), status=1).err
+        out, err = run(*chat(endpoint), typed="/resume\n/resume\n")
+    assert out == "Hello\n" and "did not finish" in err and "nothing to resume" in err
+
+
+def test_the_version_1_thread_continues(run):
+    shutil.copytree(Path(__file__).parents[1] / "fixtures" / "chat-v1", "threads")
+    with Endpoint("In app.py:1.") as endpoint:
+        run(*chat(endpoint, "--agent", "repo", "--dir", "threads", "Again?", thread="tour"))
+        out = run(
+            *chat(endpoint, "--agent", "code", "--dir", "threads", thread="code"), typed="y\n"
+        ).out
+    system, *rest = endpoint.requests[0]["messages"]
+    assert "entry: app.py" in system["content"] and "The tests passed" in out
+    assert [m["role"] for m in rest] == ["user", "assistant", "tool", "tool", "assistant", "user"]
+
+
+def test_bad_arguments_exit_2_before_any_request(run):
+    assert "--model" in run("chat", "Hi", status=2).err
+    with Endpoint() as endpoint:
+        for args, why in [
+            (["--agent", "research", "Hi"], "--search-url"),
+            (["--agent", "research", "--search-url", "nonsense", "Hi"], "search URL"),
+            (["--agent", "repo", "--folder", "missing", "Hi"], "not a folder"),
+            (["--agent", "repo", "--context-tokens", "50", "Hi"], "no room"),
+            ([" "], "empty"),
+        ]:
+            assert why in run(*chat(endpoint, *args), status=2).err
+    assert endpoint.requests == []
+
+
+def test_memory_add_list_search_and_forget(run):
+    assert run("memory", "add", "催化剂降低温度").out == "1\n"
+    run("memory", "add", "Use \x1b[2J pathlib", "--type", "preference")
+    run("memory", "add", "温度", "--user", "other")
+    assert "\x1b" not in run("memory", "list").out
+    [hit] = json.loads(run("memory", "search", "温度", "--json").out)
+    assert (hit["id"], hit["text"]) == (1, "催化剂降低温度")
+    assert run("memory", "list", "--until", "2001-01-01").out == ""
+    for args in (["forget"], ["forget", "1", "3"], ["reembed"], ["list", "--memory", "typo"]):
+        run("memory", *args, status=2)
+    run("memory", "forget", "2")
+    assert [row["id"] for row in json.loads(run("memory", "list", "--json").out)] == [1]
+    run("memory", "forget", "--all")
+    assert run("memory", "list").out == "" != run("memory", "list", "--user", "other").out
+
+
+def test_memory_is_embedded_again_on_request(run):
+    run("memory", "add", "tea")
+    with Endpoint() as endpoint:
+        flags = ["--base-url", endpoint.url, "--embedding-model"]
+        assert "tea" in run("memory", "search", "coffee", *flags, "old").out
+        assert "reembed" in run("memory", "search", "coffee", *flags, "new", status=2).err
+        run("memory", "reembed", *flags, "new")
+        assert "tea" in run("memory", "search", "coffee", *flags, "new").out
+
+
+@pytest.mark.skipif("STEPLOOP_TEST_LIVE_URL" not in os.environ, reason="needs a live server")
+@pytest.mark.parametrize("agent", ["plain", "repo"])
+def test_live_chat_turn(run, agent):
+    model = ["--model", "smollm2", "--base-url", os.environ["STEPLOOP_TEST_LIVE_URL"]]
+    out, err = run("chat", *model, "--agent", agent, "--max-tokens", "12", "Say hello.")
+    assert out.strip() and "tokens; answered]" in err

@@ -1,0 +1,244 @@
+import asyncio
+import itertools
+import operator
+import subprocess
+import sys
+from typing import Annotated
+
+import pytest
+from pydantic import BaseModel
+
+from steploop.agents import create_react_agent, react_graph
+from steploop.engine import END, AIMessage, Command, InMemorySaver, JsonFileSaver, MessagesState
+from steploop.engine.llm import ChatModel, EmptyReplyError, ScriptedModel
+from steploop.tools import InputError, Memory, ToolNode, memory_tools, tool
+from support.endpoint import Endpoint, Reply, call
+
+THREAD = {"configurable": {"thread_id": "t"}}
+HELLO = {"messages": [("user", "Hello")]}
+
+
+@tool
+def double(x: int) -> int:
+    """Double a number."""
+    if x < 0:
+        raise ValueError("no negatives")
+    return 2 * x
+
+
+def calls(*pairs):
+    return AIMessage(tool_calls=[{"name": name, "args": args} for name, args in pairs])
+
+
+def doubling(*numbers):
+    return calls(*(("double", {"x": x}) for x in numbers))
+
+
+def tireless():
+    return ScriptedModel(map(doubling, itertools.count()))
+
+
+def results(state):
+    return [message.text for message in state["messages"] if message.type == "tool"]
+
+
+@pytest.mark.parametrize("approve", [[], ["save_note"]])
+@pytest.mark.parametrize("sync", [True, False])
+def test_it_calls_tools_until_it_answers(sync, approve):
+    model = ScriptedModel([doubling(2, -1), calls(("nope", {})), "Four"])
+    agent = create_react_agent(model, [double], prompt="Be brief.", approve=approve)
+    state = agent.invoke(HELLO) if sync else asyncio.run(agent.ainvoke(HELLO))
+    four, error, unknown = results(state)
+    assert four == "4" and "no negatives" in error and "no tool 'nope'" in unknown
+    assert (state["messages"][-1].text, state["stop_reason"]) == ("Four", "answered")
+    assert state["tokens"] == model.usage["total_tokens"]
+    assert model.prompts[0][0].text == "Be brief."
+    assert set(agent.builder.nodes) == {"agent", "tools"}
+
+
+def test_at_the_cap_it_answers_without_tools_and_the_next_task_starts_afresh():
+    numbers = itertools.count()
+
+    def script(body):
+        return Reply("", [call("double", {"x": next(numbers)})]) if "tools" in body else "Enough"
+
+    with Endpoint(script) as endpoint:
+        model = ChatModel("m", base_url=endpoint.url).bind_tools([double])
+        agent = create_react_agent(model, [double], max_turns=15, checkpointer=InMemorySaver())
+        for task in (1, 2):
+            state = agent.invoke(HELLO, THREAD)
+            assert (len(results(state)), state["stop_reason"]) == (15 * task, "max_turns")
+            assert state["messages"][-1].text == "Enough"
+
+
+@pytest.mark.parametrize("last", [doubling(1), EmptyReplyError("nothing")])
+def test_a_model_that_will_not_answer_still_ends_with_no_open_call(last):
+    state = create_react_agent(ScriptedModel([doubling(0), last]), [double], max_turns=1).invoke(
+        HELLO
+    )
+    assert results(state) == ["0"] and not state["messages"][-1].tool_calls
+    assert "limit on turns" in state["messages"][-1].text
+
+
+def test_the_token_cap():
+    state = create_react_agent(tireless(), [double], max_total_tokens=2000).invoke(HELLO)
+    spent = [m.usage_metadata["total_tokens"] for m in state["messages"] if m.type == "ai"]
+    assert state["stop_reason"] == "max_total_tokens"
+    assert sum(spent[:-2]) < 2000 <= sum(spent[:-1])
+
+
+@pytest.mark.parametrize(("asked", "turns", "why"), [(3, 3, "turn_limit"), (99, 5, "max_turns")])
+def test_the_model_can_lower_the_limit_but_not_raise_it(asked, turns, why):
+    setting = calls(*[("set_turn_limit", {"turns": asked})] * 2)
+    model = ScriptedModel([setting, *map(doubling, range(20))])
+    agent = create_react_agent(model, [double], max_turns=5, checkpointer=InMemorySaver())
+    state = agent.invoke(HELLO, THREAD)
+    assert (state["turns"], state["stop_reason"]) == (turns + 1, why)
+    assert agent.invoke(HELLO, THREAD)["stop_reason"] == "max_turns"
+
+
+@pytest.mark.parametrize(
+    ("numbers", "ran", "why"),
+    [([1], 3, "repeated_call"), ([1, 2], 6, "repeated_call"), ([1, 1, 2, 3], 12, "max_turns")],
+)
+def test_repeating_calls_are_stopped(numbers, ran, why):
+    model = ScriptedModel(map(doubling, itertools.cycle(numbers)))
+    state = create_react_agent(model, [double], max_turns=12).invoke(HELLO)
+    assert (len(results(state)), state["stop_reason"]) == (ran, why)
+
+
+@pytest.mark.parametrize("cause", ["crash", "pause"])
+def test_a_call_left_open_is_closed(cause):
+    model = ScriptedModel([doubling(-1), "Fine", "Still fine"])
+    tools = ToolNode([double], handle_tool_errors=False)
+    approve = ["double"] if cause == "pause" else []
+    agent = create_react_agent(model, tools, approve=approve, checkpointer=InMemorySaver())
+    if cause == "crash":
+        with pytest.raises(ValueError, match="negatives"):
+            agent.invoke(HELLO, THREAD)
+    else:
+        agent.invoke(HELLO, THREAD)
+    agent.invoke(HELLO, THREAD)
+    messages = agent.invoke(HELLO, THREAD)["messages"]
+    assert [m.type for m in messages] == ["human", "ai", "tool", "human", "ai", "human", "ai"]
+    assert messages[2].status == "error" and "cut off" in model.prompts[1][2].text
+    assert list(tools.tools_by_name) == ["double"]
+
+
+def test_each_call_is_accepted_edited_or_rejected_before_any_runs():
+    ran = []
+
+    @tool
+    def pay(amount: int, to: str = "shop") -> str:
+        """Pay."""
+        ran.append((amount, to))
+        return "paid"
+
+    payments = [("pay", {"amount": n, "to": "bank"}) for n in (1, 2, 3)]
+    model = ScriptedModel([calls(*payments, ("save_note", {"key": "k", "text": "v"})), "Done"])
+    agent = create_react_agent(model, [pay], approve=["pay"], checkpointer=InMemorySaver())
+    state = agent.invoke(HELLO, THREAD)
+    for amount, answer in [
+        (1, "accept"),
+        (2, "hmm"),
+        (2, {"action": "edit", "args": {"amount": 20}}),
+        (3, {"action": "reject", "reason": "too much"}),
+    ]:
+        [pause] = state["__interrupt__"]
+        assert pause.value["args"]["amount"] == amount and ran == []
+        state = agent.invoke(Command(resume=answer), THREAD)
+    assert sorted(ran) == [(1, "bank"), (20, "bank")] and state["notes"] == {"k": "v"}
+    sent = str(model.requests[-1]["messages"])
+    assert "rejected this call: too much" in sent and "20" in sent
+
+
+def test_approval_crosses_processes(tmp_path):
+    script = """
+import sys
+from steploop.agents import create_react_agent
+from steploop.engine import AIMessage, JsonFileSaver
+from steploop.engine.llm import ScriptedModel
+def double(x: int): "Double."
+model = ScriptedModel([AIMessage(tool_calls=[{"name": "double", "args": {"x": 21}}])])
+agent = create_react_agent(model, [double], approve=["double"], checkpointer=JsonFileSaver(sys.argv[1]))
+agent.invoke({"messages": "Hello"}, {"configurable": {"thread_id": "t"}})
+"""  # noqa: E501
+    subprocess.run([sys.executable, "-c", script, tmp_path], check=True)
+    saver = JsonFileSaver(tmp_path)
+    agent = create_react_agent(ScriptedModel("Ok"), [double], approve="double", checkpointer=saver)
+    assert results(agent.invoke(Command(resume="accept"), THREAD)) == ["42"]
+
+
+class Audited(MessagesState):
+    log: Annotated[list[str], operator.add]
+
+
+def test_nodes_can_be_inserted_anywhere_and_do_not_skip_approval():
+    detours = {"agent": "count", "tools": "audit", END: "validate"}
+    graph = react_graph(
+        tireless(), [double], max_turns=2, approve=["double"], detours=detours, state_schema=Audited
+    )
+    for target, name in detours.items():
+        graph.add_node(name, lambda state, name=name: {"log": [name]})
+        graph.add_edge(name, target)
+    agent = graph.compile(InMemorySaver())
+    assert results(agent.invoke(HELLO, THREAD)) == []
+    agent.invoke(Command(resume=True), THREAD)
+    log = agent.invoke(Command(resume=True), THREAD)["log"]
+    assert log == ["count", "audit", "count", "audit", "count", "validate"]
+
+
+class Answer(BaseModel):
+    value: int
+
+
+def test_langgraph_hooks_prompt_function_and_response_format(tmp_path):
+    model, seen = ScriptedModel([doubling(2), "Four", {"value": 4}]), []
+    agent = create_react_agent(
+        model,
+        [double],
+        prompt=lambda state, config: [
+            ("system", config["configurable"]["thread_id"]),
+            *state["messages"],
+        ],
+        pre_model_hook=lambda state: {"llm_input_messages": [("user", "Redacted")]},
+        post_model_hook=lambda state: seen.append(state["turns"]),
+        response_format=Answer,
+        checkpointer=JsonFileSaver(tmp_path),
+    )
+    agent.invoke(HELLO, THREAD)
+    assert [message.text for message in model.prompts[0]] == ["t", "Redacted"] and seen == [1, 2]
+    assert agent.get_state(THREAD).values["structured_response"] == Answer(value=4)
+    assert model.prompts[-1][-2].text == "Four"
+
+
+def test_memory_tools_follow_the_user_of_the_run(tmp_path):
+    tools = memory_tools(Memory(tmp_path / "memory"))
+
+    def run(user, name, **args):
+        agent = create_react_agent(ScriptedModel([calls((name, args)), "Ok"]), tools)
+        return results(agent.invoke(HELLO, {"configurable": {"user_id": user}}))[0]
+
+    run("a", "remember", fact="Likes green tea")
+    assert "green tea" in run("a", "recall", query="tea")
+    assert run("b", "recall", query="tea") == "Nothing."
+    assert "user_id is empty" in run(None, "recall", query="tea")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"max_turns": 0},
+        {"max_turns": None},
+        {"window": "3"},
+        {"approve": ["dubble"]},
+        {"detours": {"tool": "x"}},
+        {"state_schema": Answer},
+        {"context_tokens": 100},
+    ],
+)
+def test_bad_options_are_refused_before_any_request(options):
+    model = tireless()
+    with pytest.raises(InputError):
+        create_react_agent(model, [double], **options).invoke(HELLO)
+    assert model.requests == []

@@ -1,0 +1,196 @@
+import os
+import random
+import shutil
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+from datetime import UTC, datetime
+from pathlib import Path
+
+import pytest
+
+from steploop.engine.llm import Embeddings
+from steploop.tools.errors import InputError
+from steploop.tools.memory import EmbeddingChangedError, Memory
+from steploop.tools.retrieval import Index
+from support.endpoint import Endpoint, Error, word_vector
+
+
+@pytest.fixture
+def memory(tmp_path):
+    return Memory(tmp_path / "new" / "memory.sqlite")
+
+
+def found(memory, query, user="a", **options):
+    return [hit.text for hit in memory.search(query, user=user, **options)]
+
+
+def year(number):
+    return datetime(number, 1, 1, tzinfo=UTC)
+
+
+def test_a_long_text_is_found_by_its_passage(memory):
+    text = "Routine filler sentence. " * 200 + "\n\n催化剂可以降低最佳温度。"
+    memory.add(text, user="a", source="notes.md")
+    [hit] = memory.search("最佳温度是多少", user="a")
+    assert len(hit.text) <= 800 and "催化剂" in hit.text
+    assert (hit.entry.text, hit.entry.sources) == (text, ("notes.md",))
+
+
+def test_filters_apply_before_the_best_are_chosen(memory):
+    memory.add_many([f"yield yield {n}" for n in range(80)], user="a", time=year(2020))
+    rare = "the yield was mentioned once in this longer text"
+    memory.add(rare, user="a", type="conclusion", source="run", time=year(2024))
+    for filters in [{"type": "conclusion"}, {"source": "run"}, {"since": year(2024)}]:
+        assert found(memory, "yield", **filters) == [rare]
+    assert len(memory.entries(user="a", until=year(2024))) == 80
+    assert memory.entries(user="a", limit=1)[0].text == rare
+    with pytest.raises(TypeError, match="'kind'"):
+        memory.search("yield", user="a", kind="note")
+
+
+def test_duplicates_merge_and_different_facts_do_not(memory):
+    first = memory.add("Use pathlib.", user="a", source="one", time=year(2020))
+    assert memory.add(" use  PATHLIB ", user="a", source="two", time=year(2021)) == first
+    [entry] = memory.entries(user="a", source="one")
+    assert (entry.sources, entry.time) == (("one", "two"), year(2021))
+    facts = ["Set it to 5", "Set it to -5", "Set it to 10²", "Set it to 102"]
+    assert len(set(memory.add_many(facts, user="a"))) == 4
+
+
+def test_users_share_nothing_not_even_scores(memory):
+    secret = memory.add("the vault code is 7421", user="a")
+    before = memory.search("vault", user="a")
+    for other in ["A", "a ", "%", "' OR 1=1 --", "a\x00b"]:
+        assert found(memory, "vault", other) == memory.entries(user=other) == []
+        memory.add(f"vault of {other}", user=other)
+        assert memory.forget(secret, user=other) == 0
+    assert memory.search("vault", user="a") == before != []
+
+
+def test_what_is_forgotten_leaves_the_file(memory):
+    memory.add("keep this", user="a")
+    before = memory.search("keep", user="a")
+    gone = memory.add("zebracrossword " * 300, user="a", source="zebracrossword")
+    assert memory.forget(gone, gone, 10**30, user="a") == 1
+    assert b"zebracrossword" not in memory.path.read_bytes()
+    assert memory.search("keep zebracrossword", user="a") == before
+    assert memory.add("new", user="a") > gone
+
+
+def test_queries_stay_text(memory):
+    memory.add("alpha NEAR beta", user="a")
+    rng = random.Random(0)
+    signs = [*"\"'()*:^-%;?\\\x00\ud800", " AND ", " NOT ", "DROP TABLE entries", "温"]
+    for _ in range(100):
+        assert found(memory, "".join(rng.choices(signs, k=8)) + " alpha") == ["alpha NEAR beta"]
+    assert found(memory, "*") == found(memory, "") == found(memory, "x " * 100_000) == []
+
+
+def test_it_ranks_as_the_index_in_memory_does(memory):
+    rng = random.Random(1)
+    words = ["red", "green", "blue", "温度", "压力", "cat", "dog"]
+    texts = [f"{n} " + " ".join(rng.choices(words, k=rng.randint(1, 20))) for n in range(40)]
+    memory.add_many(texts, user="a")
+    expected = {texts[at]: score for at, score in Index(texts).search("red 温度", 40)}
+    hits = memory.search("red 温度", user="a", k=40)
+    assert {hit.text: hit.score for hit in hits} == pytest.approx(expected)
+
+
+def test_bad_input_stores_nothing(memory):
+    for texts, user in [(["fine", " "], "a"), (["fine", "x" * 5_000_001], "a"), (["fine"], "")]:
+        with pytest.raises(InputError):
+            memory.add_many(texts, user=user)
+    assert memory.entries(user="a") == []
+
+
+def test_processes_create_and_write_one_file_at_once(tmp_path):
+    script = (
+        "import sys; from steploop.tools.memory import Memory; memory = Memory(sys.argv[1])\n"
+        "for n in range(15): memory.add_many([f'{sys.argv[2]} {n}', 'shared'], user='a')"
+    )
+    path = tmp_path / "memory.sqlite"
+    writers = [subprocess.Popen([sys.executable, "-c", script, path, name]) for name in "xyz"]
+    assert [writer.wait() for writer in writers] == [0, 0, 0]
+    assert len(Memory(path).entries(user="a")) == 46
+
+
+def test_the_version_1_fixture_opens(tmp_path):
+    fixture = Path(__file__).parents[1] / "fixtures" / "memory-v1.sqlite"
+    memory = Memory(shutil.copy(fixture, tmp_path))
+    assert found(memory, "温度", "b") == ["催化剂可以降低最佳温度。"]
+    assert "220 °C" in found(memory, "decomposing", type="conclusion")[0]
+    assert memory.add("use pathlib for file paths", user="a", type="preference") == 1
+
+    class Embedder:
+        model = "fixture-3d"
+
+        def embed_query(self, text):
+            return [1.0, float("yield" in text), float("folders" in text)]
+
+    assert found(Memory(memory.path, Embedder()), "folders", k=1) == ["Use pathlib for file paths."]
+
+
+@pytest.mark.parametrize(
+    ("change", "complaint"),
+    [("user_version = 2", "format 2.*Upgrade"), ("application_id = 7", "not a steploop memory")],
+)
+def test_a_newer_or_foreign_database_is_refused_untouched(memory, change, complaint):
+    with closing(sqlite3.connect(memory.path)) as db:
+        db.execute(f"PRAGMA {change}")
+    before = memory.path.read_bytes()
+    with pytest.raises(InputError, match=complaint):
+        Memory(memory.path)
+    assert memory.path.read_bytes() == before
+
+
+def test_a_file_that_is_no_database_is_refused(tmp_path):
+    (tmp_path / "notes.txt").write_text("my notes\n" * 50, encoding="utf-8")
+    for path in [tmp_path / "notes.txt", tmp_path, tmp_path / "notes.txt" / "below"]:
+        with pytest.raises(InputError, match="Cannot"):
+            Memory(path)
+
+
+def test_hybrid_search_finds_by_meaning_and_embeds_each_passage_once(memory):
+    memory.add_many(["my car broke", "the soup is hot", "error E4711"], user="a")
+    memory.add("automobile", user="b")
+    with Endpoint(embed=lambda text: word_vector(text.replace("automobile", "car"))) as endpoint:
+        hybrid = Memory(memory.path, Embeddings("e", base_url=endpoint.url))
+        assert found(memory, "automobile") == []
+        assert found(hybrid, "automobile", k=1) == ["my car broke"]
+        assert found(hybrid, "E4711", k=1) == ["error E4711"]
+        assert found(hybrid, "automobile", type="other") == []
+    assert str(endpoint.embedding_requests).count("the soup is hot") == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "embed"),
+    [("other", word_vector), ("e", lambda t: word_vector(t)[::-1]), ("e", lambda t: [1, len(t)])],
+)
+def test_a_changed_embedding_model_is_detected(memory, name, embed):
+    memory.add("my car broke", user="a")
+    with Endpoint() as old, Endpoint(embed=embed) as new:
+        Memory(memory.path, Embeddings("e", base_url=old.url)).search("car", user="a")
+        changed = Memory(memory.path, Embeddings(name, base_url=new.url))
+        with pytest.raises(EmbeddingChangedError, match="reembed"):
+            changed.search("car", user="a")
+        changed.reembed()
+        assert found(changed, "vehicle") == ["my car broke"]
+
+
+def test_an_endpoint_without_embeddings_leaves_keyword_search(memory):
+    memory.add("my car broke", user="a")
+    with Endpoint(embeddings=Error(404)) as endpoint, pytest.warns(match="keyword only"):
+        hybrid = Memory(memory.path, Embeddings("e", base_url=endpoint.url))
+        assert found(hybrid, "car") == ["my car broke"]
+
+
+@pytest.mark.skipif("STEPLOOP_TEST_LIVE_URL" not in os.environ, reason="needs a live server")
+@pytest.mark.filterwarnings("error")
+def test_live_hybrid_search(memory):
+    texts = ["The catalyst lowers the temperature.", "Use pathlib for paths.", "Cats like milk."]
+    memory.add_many(texts, user="a")
+    embeddings = Embeddings("smollm2", base_url=os.environ["STEPLOOP_TEST_LIVE_URL"])
+    ranked = found(Memory(memory.path, embeddings), "catalyst")
+    assert ranked[0] == texts[0] and len(ranked) == 3  # the other two came by vector alone

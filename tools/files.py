@@ -1,0 +1,105 @@
+"""Tools that read and search the files of one folder, and nothing outside it."""
+
+import os
+from collections.abc import Iterator
+from fnmatch import fnmatch
+from itertools import islice
+from pathlib import Path
+
+from .errors import InputError
+from .function_tool import Tool, tool
+from .text import read_text
+
+MAX_FILE_BYTES = 10_000_000
+MAX_LINES = 200  # in one read
+MAX_LINE_CHARS = 2000
+MAX_MATCHES = 50
+_SKIPPED = {"node_modules", "__pycache__", "venv"}
+
+
+class Folder:
+    """A folder whose paths are resolved, symlinks included, before they are judged."""
+
+    def __init__(self, root: str | os.PathLike[str], *, hidden: bool = False) -> None:
+        self.root = Path(os.path.realpath(Path(root).expanduser()))
+        self.hidden = hidden
+        if not self.root.is_dir():
+            raise InputError(f"{root} is not a folder. Name the folder to read.")
+
+    def locate(self, path: str | Path) -> Path:
+        # Checked before resolving too, since on Windows resolving \\host\share connects to it.
+        joined = self.root / path
+        real = Path(os.path.realpath(joined)) if joined.drive == self.root.drive else joined
+        # At a symlink loop realpath gives up, and the rest of its answer may still hold links.
+        if not real.is_relative_to(self.root) or real != Path(os.path.realpath(real)):
+            raise InputError(f"{path} is outside the folder. Give a path inside it.")
+        if not self.hidden and any(p.startswith(".") for p in real.relative_to(self.root).parts):
+            raise InputError(f"{path} is hidden, and hidden files are not read.")
+        return real
+
+    def lines(self, path: str) -> list[str]:
+        real = self.locate(path)
+        if not real.is_file():  # a pipe or a device would block
+            raise InputError(f"{path} is not a file. List the files with search_files.")
+        # Not splitlines(), which also breaks at form feeds and so disagrees with editors.
+        return read_text(real, MAX_FILE_BYTES).removesuffix("\n").split("\n")
+
+    def walk(self, glob: str) -> Iterator[str]:
+        patterns = {glob, glob.replace("**/", "")}
+        for folder, folders, files in os.walk(self.root):  # does not enter linked folders
+            folders[:] = sorted(f for f in folders if f not in _SKIPPED and self._has(folder, f))
+            for name in sorted(files):
+                path = Path(folder, name).relative_to(self.root).as_posix()
+                wanted = any(fnmatch(path, p) or fnmatch(name, p) for p in patterns)
+                if wanted and self._has(folder, name):
+                    yield path
+
+    def matches(self, text: str, glob: str) -> Iterator[str]:
+        needle = text.lower()
+        for path in self.walk(glob):
+            try:
+                lines = self.lines(path)
+            except InputError:  # binary, huge or unreadable
+                continue
+            for number, line in enumerate(lines, start=1):
+                if (at := line.lower().find(needle)) >= 0:
+                    yield f"{path}:{number}: {line[max(at - 100, 0) : at + 200].strip()}"
+
+    def _has(self, folder: str, name: str) -> bool:
+        try:
+            self.locate(Path(folder, name))
+        except InputError:
+            return False
+        return True
+
+
+def file_tools(root: str | os.PathLike[str], *, hidden: bool = False) -> list[Tool]:
+    """`read_file` and `search_files` for one folder. `hidden` lets them see .env and its like."""
+    folder = Folder(root, hidden=hidden)
+
+    @tool
+    def read_file(path: str, start: int = 1, count: int = MAX_LINES) -> str:
+        """Read `count` numbered lines of a file, from line `start`."""
+        lines = folder.lines(path)
+        if not 1 <= start <= len(lines) or count < 1:
+            raise InputError(f"{path} has lines 1 to {len(lines)}. Ask for some of those.")
+        end = min(start + min(count, MAX_LINES) - 1, len(lines))
+        shown = [f"{n}: {_clipped(lines[n - 1])}" for n in range(start, end + 1)]
+        return "\n".join([f"{path}, lines {start}-{end} of {len(lines)}", *shown])
+
+    @tool
+    def search_files(text: str = "", glob: str = "*") -> str:
+        """Find plain text, in any case, in files that match `glob`. With no text, list them."""
+        found, most = (
+            (folder.matches(text, glob), MAX_MATCHES) if text else (folder.walk(glob), 200)
+        )
+        shown = list(islice(found, most))
+        if next(found, None):
+            shown.append("[There are more. Narrow the text or the glob.]")
+        return "\n".join(shown) or "Nothing matches."
+
+    return [read_file, search_files]
+
+
+def _clipped(line: str) -> str:
+    return line if len(line) <= MAX_LINE_CHARS else f"{line[:MAX_LINE_CHARS]} [line cut]"

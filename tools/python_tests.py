@@ -1,0 +1,59 @@
+"""Run a Python module's tests in a subprocess. This is no sandbox: the code has your rights."""
+
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+from .experiments.process import run_process
+
+MAX_OUTPUT_CHARS = 3000
+# A list of what may pass, since no list of secrets could be complete.
+_INHERITED = ("PATH", "LANG", "LC_ALL", "TZ", "SYSTEMROOT", "LD_LIBRARY_PATH")
+_PASSED = "All tests passed."
+
+# Models write plain asserts, test functions or unittest classes. None may pass by never running.
+_RUNNER = f"""
+import ast, asyncio, inspect, sys, unittest
+import test_solution as tests
+found = [v for name, v in vars(tests).items() if getattr(v, "__module__", "") == tests.__name__]
+suite = unittest.defaultTestLoader.loadTestsFromModule(tests)
+plain = [v for v in found if inspect.isfunction(v) and v.__name__.startswith("test")]
+for kind in filter(inspect.isclass, found):
+    if kind.__name__.startswith("Test") and not issubclass(kind, unittest.TestCase):
+        plain += [getattr(kind(), name) for name in vars(kind) if name.startswith("test")]
+for test in plain:
+    asyncio.run(test()) if inspect.iscoroutinefunction(test) else test()
+if suite.countTestCases():
+    if not unittest.TextTestRunner().run(suite).wasSuccessful():
+        sys.exit(1)
+elif not plain:
+    top = ast.parse(inspect.getsource(tests)).body
+    if not any(isinstance(line, ast.Assert) for line in top):
+        sys.exit("No test ran. Write functions named test_something.")
+print({_PASSED!r})
+"""
+
+
+def run_tests(code: str, tests: str, timeout: float) -> tuple[bool, str]:
+    """Whether `tests` pass on `code`, which they import as `solution`, and the output's end."""
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        Path(folder, "solution.py").write_text(code, encoding="utf-8", errors="replace")
+        Path(folder, "test_solution.py").write_text(tests, encoding="utf-8", errors="replace")
+        environment = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+        environment |= dict.fromkeys(["HOME", "USERPROFILE", "TMPDIR", "TEMP"], folder)
+        finished = run_process(
+            [sys.executable, "-X", "utf8", "-u", "-c", _RUNNER],
+            stdin="",
+            folder=Path(folder),
+            environment=environment,
+            timeout=timeout,
+            stopped=lambda: False,
+        )
+    output = (finished.stdout + finished.stderr).replace(folder + os.sep, "").strip()
+    passed = finished.exit_status == 0 and _PASSED in finished.stdout
+    if finished.exit_status is None:
+        output += f"\nStopped at the time limit of {timeout:g} seconds."
+    elif not passed and not finished.stderr:
+        output += f"\nThe program exited with status {finished.exit_status} before the tests ended."
+    return passed, output[-MAX_OUTPUT_CHARS:].strip()

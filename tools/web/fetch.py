@@ -1,0 +1,147 @@
+"""Download one page, within limits on size, time, redirects and the addresses it may reach."""
+
+import ipaddress
+import socket
+import threading
+import time
+import zlib
+from collections.abc import Collection
+from concurrent.futures import Future
+from dataclasses import dataclass
+
+import httpx
+
+from ..errors import InputError
+
+_GLOBAL_IPV6 = ipaddress.ip_network("2000::/3")
+_NAT64 = ipaddress.ip_network("64:ff9b::/96")
+# Internal to a network or a cloud host, although some Python versions call them global.
+_INTERNAL = [ipaddress.ip_network("192.0.0.0/24"), ipaddress.ip_network("168.63.129.16/32")]
+_HEADERS = {"User-Agent": "steploop", "Accept-Encoding": "gzip", "Connection": "close"}
+
+
+@dataclass(frozen=True)
+class WebLimits:
+    """`allow_private` is True for every private address, or names hosts as `host[:port]`."""
+
+    max_bytes: int = 2_000_000
+    timeout: float = 20  # seconds for the whole download, look-ups and redirects included
+    max_redirects: int = 5
+    allow_private: bool | Collection[str] = False
+
+    def trusts(self, url: httpx.URL) -> bool:
+        allowed = self.allow_private
+        if isinstance(allowed, bool):
+            return allowed
+        hosts = {host.lower() for host in ([allowed] if isinstance(allowed, str) else allowed)}
+        return url.host in hosts or f"{url.host}:{_port(url)}" in hosts
+
+
+@dataclass(frozen=True)
+class Page:
+    url: str  # after redirects
+    media_type: str
+    charset: str | None
+    body: bytes
+    cut: bool
+
+
+def is_public(address: str) -> bool:
+    """Whether an IP address is on the public internet, and so is any IPv4 address inside it."""
+    ip = ipaddress.ip_address(address)
+    if isinstance(ip, ipaddress.IPv6Address):
+        if ip in _NAT64:
+            return is_public(str(ipaddress.IPv4Address(ip.packed[-4:])))
+        if inner := ip.ipv4_mapped or ip.sixtofour:
+            return is_public(str(inner))
+        return ip in _GLOBAL_IPV6 and ip.is_global and not ip.teredo
+    return ip.is_global and not ip.is_multicast and not any(ip in net for net in _INTERNAL)
+
+
+def fetch(url: str, limits: WebLimits) -> Page:
+    """Download on a thread, because no socket time-out covers a look-up or dripping headers."""
+    outcome: Future[Page] = Future()
+
+    def download() -> None:
+        try:
+            outcome.set_result(_follow(client, httpx.URL(url), limits))
+        except Exception as error:
+            outcome.set_exception(error)
+
+    # No proxy from the environment: it would choose the address, not we.
+    certificates = httpx.create_ssl_context()
+    with httpx.Client(timeout=limits.timeout, verify=certificates, trust_env=False) as client:
+        threading.Thread(target=download, daemon=True).start()
+        try:
+            return outcome.result(limits.timeout)
+        except (TimeoutError, httpx.TimeoutException):
+            raise InputError(f"{url} took more than {limits.timeout:g} seconds.") from None
+        except (httpx.HTTPError, httpx.InvalidURL, OSError, UnicodeError, zlib.error) as error:
+            raise InputError(f"Cannot read {url}: {error}") from None
+
+
+def _follow(client: httpx.Client, url: httpx.URL, limits: WebLimits) -> Page:
+    deadline = time.monotonic() + limits.timeout
+    for _ in range(limits.max_redirects + 1):
+        response = _get(client, url, limits)
+        if not response.has_redirect_location:
+            break
+        response.close()
+        url = url.join(response.headers["location"])
+    else:
+        raise InputError(f"Gave up after {limits.max_redirects} redirects.")
+    if not response.is_success:
+        raise InputError(f"{url.host} answered with HTTP status {response.status_code}.")
+    body = _read(response, limits.max_bytes + 1, deadline)
+    media_type = response.headers.get("content-type", "").partition(";")[0].strip().lower()
+    cut = len(body) > limits.max_bytes
+    return Page(str(url), media_type, response.charset_encoding, body[: limits.max_bytes], cut)
+
+
+def _get(client: httpx.Client, url: httpx.URL, limits: WebLimits) -> httpx.Response:
+    """Connect to an address that was checked, so that a second look-up cannot swap it."""
+    *others, last = _addresses(url, limits)
+
+    def send(address: str) -> httpx.Response:
+        request = client.build_request(
+            "GET",
+            url.copy_with(host=address),
+            headers={**_HEADERS, "Host": url.netloc.decode("ascii")},
+            extensions={"sni_hostname": url.raw_host.decode("ascii")},
+        )
+        return client.send(request, stream=True)
+
+    for address in others:
+        try:
+            return send(address)
+        except httpx.ConnectError:
+            continue
+    return send(last)
+
+
+def _addresses(url: httpx.URL, limits: WebLimits) -> list[str]:
+    if url.scheme not in ("http", "https") or not url.host or not 0 < _port(url) < 65536:
+        raise InputError(f"{url} is not a web address. Give one that starts with http or https.")
+    found = socket.getaddrinfo(url.raw_host.decode("ascii"), _port(url), type=socket.SOCK_STREAM)
+    addresses = list(dict.fromkeys(str(entry[4][0]) for entry in found))
+    if not limits.trusts(url) and not all(map(is_public, addresses)):
+        raise InputError(f"{url.host} is a private address, and the user has not allowed it.")
+    return addresses
+
+
+def _port(url: httpx.URL) -> int:
+    return url.port or (443 if url.scheme == "https" else 80)
+
+
+def _read(response: httpx.Response, most: int, deadline: float) -> bytes:
+    """Unpack by hand, so that the limit holds for what a small compressed body grows into."""
+    encoding = response.headers.get("content-encoding", "").lower()
+    unpacker = zlib.decompressobj(32 + zlib.MAX_WBITS) if encoding in ("gzip", "deflate") else None
+    body = bytearray()
+    for piece in response.iter_raw():
+        if time.monotonic() > deadline:
+            raise TimeoutError
+        body += unpacker.decompress(piece, most - len(body)) if unpacker else piece
+        if len(body) >= most or (unpacker and unpacker.eof):
+            break
+    return bytes(body)
