@@ -94,10 +94,10 @@ class Codec:
             return [self.decode(item) for item in data]
         if type(data) is not dict:
             return data
-        fields = {
-            key: self.decode(item) if type(item) in (dict, list) else item
-            for key, item in data.items()
-        }
+        fields = data.copy()
+        for key, item in data.items():
+            if type(item) is dict or type(item) is list:
+                fields[key] = self.decode(item)
         tag = fields.pop("$", None)
         if tag is None:
             return fields

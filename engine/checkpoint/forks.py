@@ -1,12 +1,11 @@
 """Finding the checkpoint that a config means, and branching from one that is in the past."""
 
 import re
-import time
 from collections.abc import Mapping
 from typing import Any
 
 from .journal import Journal
-from .records import Record
+from .records import Record, now
 from .thread import Thread
 
 
@@ -73,7 +72,7 @@ def _fork(journal: Journal, original: Record, namespace: str, until: int | None)
         "parent": original["id"],
         "source": "fork",
         "step": original["step"] + 1,
-        "at": round(time.time(), 3),
+        "at": now(),
     }
     copy |= {key: original[key] for key in ("next", "joins", "deferred") if key in original}
     fork = journal.add(copy | {"ns": namespace} if namespace else copy)

@@ -1,17 +1,17 @@
 """Turns what one run does into records. docs/formats.md describes each of them."""
 
-import time
 from collections.abc import Sequence
 from typing import Any
 
 from ..control import Send, Target, Write
 from ..routing import Agenda
 from ..state import State, Values
+from .changes import Change
 from .codec import Codec
 from .journal import Journal
 from .outcome import Outcome
 from .position import Position
-from .records import Json, Record
+from .records import Json, Record, now
 from .shadow import Shadow
 
 
@@ -40,15 +40,16 @@ class Recorder:
         writes, self._commanded = self._commanded, []
         for task in tasks:
             writes += task.writes
+        changes = self._shadow.advance(values, writes)
         record: Record = {
             "type": "checkpoint",
             "parent": self.head,
             "source": source,
             "step": step,
-            "at": round(time.time(), 3),
-            "changes": self._shadow.advance(values, writes),
+            "at": now(),
+            "changes": changes,
             "next": self._targets(agenda.due, settled=source != "input"),
-            "tasks": [task.record_id or self._entry(task, settled=True) for task in tasks],
+            "tasks": [task.record_id or self._entry(task, changes) for task in tasks],
         }
         if self._namespace:
             record["ns"] = self._namespace
@@ -59,7 +60,7 @@ class Recorder:
         self.head = self.journal.add(record)
 
     def task(self, task: Outcome) -> None:
-        entry = self._entry(task, settled=False)
+        entry = self._entry(task, None)
         if task.status != "done":
             entry |= {"status": task.status, "asked": task.asked, "error": task.error}
             entry["interrupts"] = [
@@ -74,7 +75,7 @@ class Recorder:
     def command(self, writes: list[Write], goto: list[Target], answers: dict[str, Any]) -> None:
         entry = {
             "node": None,
-            "writes": self._writes(writes, settled=False),
+            "writes": self._shadow.describe(writes, None),
             "goto": self._targets(goto, settled=False),
             "answers": self._shadow.encode(answers, "The answer"),
         }
@@ -82,17 +83,18 @@ class Recorder:
         self._commanded += writes
 
     def _add_progress(self, kind: str, entry: Record) -> int:
-        where = {"type": kind, "checkpoint": self.head, "at": round(time.time(), 3)}
+        where = {"type": kind, "checkpoint": self.head, "at": now()}
         return self.journal.add(where | entry)
 
-    def _entry(self, task: Outcome, settled: bool) -> Record:
-        entry: Record = {"node": task.name, "seconds": round(task.seconds, 6)}
+    def _entry(self, task: Outcome, changes: dict[str, Change] | None) -> Record:
+        """`changes` are those of the checkpoint that the entry stands in, if it does."""
+        entry: Record = {"node": task.name, "seconds": int(task.seconds * 1e6) / 1e6}
         if task.slot:
             entry["slot"] = task.slot
         if task.status == "done":
-            entry["writes"] = self._writes(task.writes, settled)
+            entry["writes"] = self._shadow.describe(task.writes, changes)
             if task.goto:
-                entry["goto"] = self._targets(task.goto, settled)
+                entry["goto"] = self._targets(task.goto, settled=changes is not None)
         if task.retries:
             entry["retries"] = task.retries
         if task.events:
@@ -103,10 +105,6 @@ class Recorder:
             ]
         return entry
 
-    def _writes(self, writes: Sequence[Write], settled: bool) -> list[Json]:
-        scratch, refer = self._state.scratch, self._shadow.refer
-        return [[key, refer(key, value, settled)] for key, value in writes if key not in scratch]
-
     def _targets(self, targets: Sequence[Target], settled: bool) -> list[Json]:
         return [self._send(each, settled) if isinstance(each, Send) else each for each in targets]
 
@@ -114,7 +112,7 @@ class Recorder:
         """A Send often carries keys of the state, so those are treated as writes are."""
         arg = send.arg
         if type(arg) is dict and not self._state.fields.keys().isdisjoint(arg):
-            written = self._writes(list(arg.items()), settled)
+            written = self._shadow.describe(arg.items(), {} if settled else None)
             encoded = self.codec.pack_dict([key for key, _ in written], [v for _, v in written])
         else:
             encoded = self._shadow.encode(arg, f"The Send to {send.node!r}")

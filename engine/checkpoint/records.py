@@ -1,6 +1,7 @@
 """A record as a line: one JSON object, whose `id` is its line number, closed by a checksum."""
 
 import json
+import time
 from typing import Any
 from zlib import crc32
 
@@ -20,6 +21,10 @@ _to_json = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators
 
 def header(thread_id: str) -> Record:
     return {"type": "thread", "version": VERSION, "thread_id": thread_id}
+
+
+def now() -> float:
+    return time.time_ns() // 1_000_000 / 1000
 
 
 def to_line(record: Record) -> bytes:

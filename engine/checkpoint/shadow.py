@@ -30,6 +30,13 @@ class Saved:
         if type(value) is dict:
             self.parts = encoded["values"] if "$" in encoded else list(encoded.values())
 
+    def took(self, write: Any, change: Change) -> bool:
+        """Whether `change`, which led to this value, sets or adds exactly `write`."""
+        if "add" in change and type(write) is type(self.value) is list:
+            added = self.items[-len(change["add"]) :]
+            return len(write) == len(added) and all(map(is_, write, added))
+        return "set" in change and write is self.value
+
 
 class Shadow:
     def __init__(
@@ -53,19 +60,26 @@ class Shadow:
                 self._saved[key] = new
         return changes
 
-    def refer(self, key: str, value: Any, settled: bool) -> Json:
-        """Encode a write, pointing into the saved `key` where it can.
+    def describe(self, writes: Iterable[Write], changes: dict[str, Change] | None) -> list[Json]:
+        """Encode writes as `[key, value]`, pointing into the saved state where they can.
 
-        `settled` says that the write is folded into the saved state, so that identity is proof.
+        With `changes`, the writes are folded in already. One that is just what its key's change
+        sets or adds is then the bare key.
         """
+        described: list[Json] = []
+        for key, value in writes:
+            if changes and key in changes and self._saved[key].took(value, changes[key]):
+                described.append(key)
+            elif key not in self._state.scratch:
+                described.append([key, self._refer(key, value, settled=changes is not None)])
+        return described
+
+    def _refer(self, key: str, value: Any, settled: bool) -> Json:
         old = self._saved.get(key)
         if old is None or _is_small(value):
             return self.encode(value, f"The key {key!r}")
         if settled and value is old.value:
-            return {"$": "state", "key": key}
-        start = len(old.items) - len(value) if type(value) is type(old.value) is list else -1
-        if settled and start >= 0 and all(map(is_, value, old.items[start:])):
-            return _reference(key, {"parts": [[start, len(old.items)]]})
+            return _reference(key, None)
         encoded = self._encode_key(key, value, [] if settled else [value]).encoded
         change = diff(old.encoded, encoded)
         return encoded if change and "set" in change else _reference(key, change)

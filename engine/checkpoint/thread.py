@@ -60,10 +60,21 @@ class Thread:
 
     def tasks_of(self, checkpoint: int) -> list[Record]:
         """The tasks whose writes made a checkpoint, in order, with every reference filled in."""
-        return [
-            self.expand(self._by_id[task]) if type(task) is int else self.expand(task, checkpoint)
-            for task in self.checkpoints[checkpoint].get("tasks", ())
-        ]
+        record, tasks = self.checkpoints[checkpoint], []
+
+        def spell_out(write: Json) -> Json:
+            if type(write) is not str:
+                return write
+            (payload,) = record["changes"][write].values()  # what the change sets or adds
+            return [write, payload]
+
+        for task in record.get("tasks", ()):
+            if type(task) is int:
+                tasks.append(self.expand(self._by_id[task]))
+            else:
+                filled = self.expand(task, checkpoint)
+                tasks.append(filled | {"writes": list(map(spell_out, filled["writes"]))})
+        return tasks
 
     def expand(self, data: Json, checkpoint: int | None = None) -> Any:
         """Fill in the references to the state at `checkpoint`, by default a record's own."""
