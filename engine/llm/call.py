@@ -144,18 +144,23 @@ class Call:
         """Build an attempt's message and count its cost, however the attempt ended."""
         tools = tool_names(self.request.params.get("tools", []))
         message = reply.message(bool(tools), tools if self.model.text_tool_calls else (), whole)
-        usage = read_usage(as_dict(reply.metadata.get("token_usage")))
-        if usage:
-            self._check_nothing_was_dropped(usage)
-        elif reply.started:
-            received = count_tokens(message, self.model.model)
-            usage = make_usage(self._prompt_tokens(), received, estimated=True)
-        usage = usage or make_usage()
+        usage = self._cost(reply, message)
         self.model._count(usage)
         self.usage = add_usage(self.usage, usage)
         message.id, message.usage_metadata = self.id, self.usage
         self.message = message if reply.started else None
         return message
+
+    def _cost(self, reply: Reply, message: AIMessage) -> Usage:
+        """What the server reported, with estimates for what it did not."""
+        reported = read_usage(as_dict(reply.metadata.get("token_usage")))
+        if reported:
+            self._check_nothing_was_dropped(reported)
+        if not reply.started or (reported and reported["output_tokens"]):
+            return reported or make_usage()
+        sent = reported or make_usage(self._prompt_tokens())
+        received = count_tokens(message, self.model.model)
+        return add_usage(sent, make_usage(0, received, estimated=True, requests=0))
 
     def _prompt_tokens(self) -> int:
         tools = self.request.params.get("tools")

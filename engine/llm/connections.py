@@ -23,8 +23,17 @@ class Connections:
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
         self._lock = threading.Lock()
+        self._urls: dict[str, httpx.URL] = {}
         self._client: httpx.Client | None = None
         self._by_loop: dict[object, tuple[httpx.AsyncClient, AsyncGenerator[None, None]]] = {}
+
+    def parse(self, url: str) -> "httpx.URL":
+        """Parsed once, because httpx spends a tenth of a call's time on it."""
+        if url not in self._urls:
+            import httpx
+
+            self._urls[url] = httpx.URL(url)
+        return self._urls[url]
 
     def client(self) -> "httpx.Client":
         if self.endpoint.http_client:

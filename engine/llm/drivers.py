@@ -100,7 +100,7 @@ class _Line:
         left = _time_left(step.deadline)
         return client.build_request(
             "GET" if step.content is None else "POST",
-            step.url,
+            self.connections.parse(step.url),
             content=step.content,
             headers=self.connections.endpoint.headers,
             timeout=(min(left, _CONNECT_SECONDS), left, left, left),

@@ -24,7 +24,8 @@ PARAMETERS = frozenset(
 def merge_params(base: Json, params: Mapping[str, Any]) -> Json:
     """`base` with the body fields in `params` laid over it. None unsets a field."""
     if unknown := sorted(params.keys() - PARAMETERS):
-        raise SetupError(f"Unknown setting {unknown[0]!r}", "Other body fields go in extra_body.")
+        advice = "Other body fields go in extra_body, and headers in default_headers."
+        raise SetupError(f"Unknown setting {unknown[0]!r}", advice)
     new = {**params, **(params.get("extra_body") or {}), "extra_body": None}
     if params.get("tools"):
         new["tools"] = [tool_definition(tool) for tool in params["tools"]]

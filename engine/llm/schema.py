@@ -38,7 +38,7 @@ def signature_model(function: Callable[..., Any], skip: Collection[str] = ()) ->
     for name, parameter in inspect.signature(function).parameters.items():
         if name in skip or parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
             continue
-        hint = _resolve_hint(function, name, parameter.annotation)
+        hint = resolve_hint(function, name, parameter.annotation)
         notes = get_args(hint)[1:] if get_origin(hint) is Annotated else ()
         text = next((note for note in notes if isinstance(note, str)), described.get(name))
         own = any(getattr(note, "description", None) for note in notes)
@@ -54,7 +54,7 @@ def call_arguments(values: "BaseModel") -> dict[str, Any]:
     return {name.removeprefix("field_"): value for name, value in values}
 
 
-def _resolve_hint(function: Callable[..., Any], name: str, annotation: Any) -> Any:
+def resolve_hint(function: Callable[..., Any], name: str, annotation: Any) -> Any:
     """Resolve one annotation alone, so that a skipped parameter's type need not be importable."""
     import inspect
     from types import SimpleNamespace
@@ -123,6 +123,10 @@ def resolve(reference: str, root: Schema) -> Any:
     except (LookupError, TypeError, ValueError):
         pass
     raise SetupError(f"The schema has no {reference!r}", "A $ref must point inside the schema.")
+
+
+def check_references(schema: Schema) -> None:
+    rewrite(schema, lambda node: resolve(node.get("$ref", "#"), schema))
 
 
 def wrap_in_object(schema: Schema) -> tuple[Schema, bool]:

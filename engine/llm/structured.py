@@ -14,7 +14,7 @@ from .exchange import deadline_for
 from .history import all_calls
 from .reply import TRUNCATED
 from .request import Request, schema_instruction
-from .schema import json_schema, strict_schema, wrap_in_object
+from .schema import check_references, json_schema, strict_schema, wrap_in_object
 from .steps import Steps
 from .usage import add_usage, make_usage
 from .validate import Validator
@@ -117,7 +117,8 @@ class _Answer:
             self.adapter = TypeAdapter(wanted)
             name, original = getattr(wanted, "__name__", None), json_schema(wanted)
         self.name = re.sub(r"[^\w-]", "_", str(name or "answer"), flags=re.ASCII)[:64]
-        self.validator = Validator(original)
+        check_references(original)
+        self.original = original
         self.schema, self.wrapped = wrap_in_object(original)
 
     def read(self, text: str) -> Any:
@@ -125,8 +126,9 @@ class _Answer:
         value = _find_json(text)
         if self.wrapped and as_dict(value).keys() == {"value"}:
             value = value["value"]
-        value = self.validator.without_placeholders(value)
-        return self._build(value) if self.adapter else self.validator.check(value)
+        validator = Validator(self.original)
+        value = validator.without_placeholders(value, self.original)
+        return self._build(value) if self.adapter else validator.check(value)
 
     def _build(self, value: Any) -> Any:
         from pydantic import ValidationError
@@ -163,8 +165,8 @@ def _answer_text(reply: AIMessage) -> str:
 
 def _find_json(text: str) -> Any:
     """The whole text if it is JSON; otherwise the last object in it, or else the last list."""
-    spans = sorted(_bracketed(text)[::-1], key=lambda span: span.startswith("["))
-    found = next((span for span in (text, *spans) if is_json(span)), None)
+    spans = sorted(_bracketed(text), key=lambda span: span.startswith("{"))
+    found = next((span for span in (text, *reversed(spans)) if is_json(span)), None)
     try:
         return from_json(found or max(spans, key=len, default=text))
     except ValueError as error:

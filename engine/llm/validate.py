@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any
 
-from .schema import Schema, resolve, rewrite
+from .schema import Schema, resolve
 from .values import as_dict, to_json
 
 _TYPES = {dict: "object", list: "array", str: "string", bool: "boolean", type(None): "null"}
@@ -29,26 +29,30 @@ _LIMITS: dict[str, tuple[str, Callable[[Any, Any], Any]]] = {
 
 
 class Validator:
+    """Use one for each answer. It remembers its findings, or nested unions would take for ever."""
+
     def __init__(self, root: Schema) -> None:
         self.root = root
-        # A broken reference is the caller's mistake, so report it before any request.
-        rewrite(root, lambda node: resolve(node.get("$ref", "#"), root))
+        self._found: dict[tuple[object, int, int], tuple[Any, Any]] = {}
 
     def check(self, value: Any) -> Any:
-        if problems := list(islice(self._problems(value, self.root, "answer"), 10)):
-            raise ValueError("; ".join(problems))
+        if problems := list(islice(self._problems(value, self.root), 10)):
+            raise ValueError("; ".join(f"answer{problem}" for problem in problems))
         return value
 
-    def without_placeholders(self, value: Any, schema: Any = None) -> Any:
+    def without_placeholders(self, value: Any, schema: Any) -> Any:
         """Strict mode sends null for a property that was left out. Leave it out again."""
-        schema = self.root if schema is None else schema
         if not isinstance(schema, dict) or not isinstance(value, dict | list):
             return value
+        return self._once(self._cleaned, value, schema)
+
+    def _cleaned(self, value: Any, schema: Schema) -> Any:
         for part in self._parts(schema):
             value = self.without_placeholders(value, part)
         for option in (*schema.get("anyOf", ()), *schema.get("oneOf", ())):
             if self._fits(cleaned := self.without_placeholders(value, option), option):
-                return cleaned
+                value = cleaned
+                break
         children = _children(value, schema)
         if isinstance(value, list):
             return [self.without_placeholders(item, child) for _, item, child in children]
@@ -58,38 +62,51 @@ class Validator:
             if item is not None or key in schema.get("required", ()) or self._fits(None, child)
         }
 
+    def _problems(self, value: Any, schema: Any) -> Iterator[str]:
+        """Each reads on from the value's name, as in ".size must be of type integer"."""
+        if not isinstance(schema, dict):
+            yield from [] if schema else [" is not allowed"]
+            return
+        yield from (f" {problem}" for problem in _own_problems(value, schema))
+        yield from self._combined_problems(value, schema)
+        contained = schema.get("contains") if isinstance(value, list) else None
+        if contained and not any(self._fits(item, contained) for item in value):
+            yield f" must contain an item that fits {to_json(contained)}"
+        for key in as_dict(value) if "propertyNames" in schema else ():
+            yield from (f" key {key!r}{p}" for p in self._problems(key, schema["propertyNames"]))
+        for key, item, child in _children(value, schema):
+            yield from (f".{key}{problem}" for problem in self._problems(item, child))
+
+    def _combined_problems(self, value: Any, schema: Schema) -> Iterator[str]:
+        for part in self._parts(schema):
+            yield from self._problems(value, part)
+        for keyword in schema.keys() & {"anyOf", "oneOf"}:
+            found = [self._once(self._first_problem, value, option) for option in schema[keyword]]
+            if all(found):
+                yield ", or …".join(found)[:300]
+            elif keyword == "oneOf" and found.count("") > 1:
+                yield " fits more than one of its alternatives"
+        if "not" in schema and self._fits(value, schema["not"]):
+            yield f" must not fit {to_json(schema['not'])}"
+        if "if" in schema:
+            branch = "then" if self._fits(value, schema["if"]) else "else"
+            yield from self._problems(value, schema.get(branch, True))
+
     def _parts(self, schema: Schema) -> list[Any]:
         referred = [resolve(schema["$ref"], self.root)] if "$ref" in schema else []
         return [*referred, *schema.get("allOf", ())]
 
-    def _fits(self, value: Any, schema: Any) -> bool:
-        return not any(self._problems(value, schema, ""))
+    def _first_problem(self, value: Any, schema: Any) -> str:
+        return next(self._problems(value, schema), "")
 
-    def _problems(self, value: Any, schema: Any, path: str) -> Iterator[str]:
-        if not isinstance(schema, dict):
-            yield from [] if schema else [f"{path} is not allowed"]
-            return
-        yield from (f"{path} {problem}" for problem in _own_problems(value, schema))
-        for part in self._parts(schema):
-            yield from self._problems(value, part, path)
-        for keyword in schema.keys() & {"anyOf", "oneOf"}:
-            found = [next(self._problems(value, option, path), "") for option in schema[keyword]]
-            if all(found):
-                yield " or ".join(found)
-            elif keyword == "oneOf" and found.count("") > 1:
-                yield f"{path} fits more than one of its alternatives"
-        if "not" in schema and self._fits(value, schema["not"]):
-            yield f"{path} must not fit {to_json(schema['not'])}"
-        if "if" in schema:
-            branch = "then" if self._fits(value, schema["if"]) else "else"
-            yield from self._problems(value, schema.get(branch, True), path)
-        contained = schema.get("contains") if isinstance(value, list) else None
-        if contained and not any(self._fits(item, contained) for item in value):
-            yield f"{path} must contain an item that fits {to_json(contained)}"
-        for key in as_dict(value):
-            yield from self._problems(key, schema.get("propertyNames", True), f"{path} key {key!r}")
-        for key, item, child in _children(value, schema):
-            yield from self._problems(item, child, f"{path}.{key}")
+    def _fits(self, value: Any, schema: Any) -> bool:
+        return not self._once(self._first_problem, value, schema)
+
+    def _once(self, work: Callable[[Any, Any], Any], value: Any, schema: Any) -> Any:
+        key = work, id(value), id(schema)
+        if key not in self._found:
+            self._found[key] = work(value, schema), value  # kept alive, so its id is not reused
+        return self._found[key][0]
 
 
 def _own_problems(value: Any, schema: Schema) -> Iterator[str]:

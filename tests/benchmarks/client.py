@@ -6,9 +6,11 @@ counted. Every figure is the median CPU time of several rounds, in which the two
 
 import asyncio
 import multiprocessing
+import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from importlib.metadata import version
 from pathlib import Path
@@ -56,13 +58,15 @@ def serve(pipe):
         pipe.recv()
 
 
-def in_new_process(code, url):
+def in_new_process(code, url, bytecode):
+    """Both sides run from compiled bytecode, as they do after `pip install`."""
+    env = {**os.environ, "PYTHONPYCACHEPREFIX": bytecode, "PYTHONDONTWRITEBYTECODE": ""}
     timed = f"import time; url = {url!r}; t = time.process_time(); {code}"
     command = [sys.executable, "-c", f"{timed}; print(time.process_time() - t)"]
-    return lambda: float(subprocess.check_output(command))
+    return lambda: float(subprocess.check_output(command, env=env))
 
 
-def per_call(function, calls=40):
+def per_call(function, calls=60):
     def measure():
         started = time.process_time()
         for _ in range(calls):
@@ -120,9 +124,13 @@ def main():
     multiprocessing.Process(target=serve, args=(other_end,), daemon=True).start()
     url = pipe.recv()
     print(f"| Work | steploop | openai {version('openai')} | Ratio |\n|---|---|---|---|")
-    compare("Import", *(in_new_process(code, url) for code in IMPORT.values()))
-    first = (in_new_process(f"{IMPORT[name]}; {FIRST_CALL[name]}", url) for name in IMPORT)
-    compare("Import and first call", *first)
+    first_calls = [f"{IMPORT[name]}; {FIRST_CALL[name]}" for name in IMPORT]
+    with tempfile.TemporaryDirectory() as bytecode:
+        for name, codes in {
+            "Import": IMPORT.values(),
+            "Import and first call": first_calls,
+        }.items():
+            compare(name, *(in_new_process(code, url, bytecode) for code in codes))
     with asyncio.Runner() as loop:
         compare_calls(url, loop)
     pipe.send("stop")

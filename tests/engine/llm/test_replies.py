@@ -3,6 +3,7 @@
 import json
 import re
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -171,6 +172,15 @@ def test_23_reasoning_goes_back_under_its_own_key_even_when_empty(serve, ask, ke
     assert {k: v for k, v in returned.items() if "reasoning" in k} == {key: text}
 
 
+def test_23_a_reply_stored_by_the_first_version_is_still_sent_back_whole(serve):
+    model, server = serve()
+    stored = (Path(__file__).parents[2] / "fixtures/model-reply-v1.json").read_text("utf-8")
+    model.invoke(["Hi", json.loads(stored.replace("http://127.0.0.1:8080/v1", server.url))])
+    returned = server.requests[0]["messages"][1]
+    assert (returned["reasoning"], returned["reasoning_details"]) == ("hm", [{"data": "AAAA"}])
+    assert returned["tool_calls"][0]["extra_content"] == {"signature": "c2ln"}
+
+
 def test_23_reasoning_is_filled_in_or_left_out_on_demand(serve):
     model, server = serve([Error(400, "reasoning_content is missing in tool call message"), "OK"])
     model.invoke(["Hi", AIMessage(tool_calls=[{"name": "f", "args": {}, "id": "1"}])])
@@ -326,6 +336,11 @@ def test_33_streamed_usage_is_asked_for_and_estimated_if_that_is_refused(serve):
     assert estimated["estimated"] and estimated["input_tokens"] and estimated["output_tokens"]
     model.invoke("Hi")
     assert ["stream_options" in body for body in server.requests] == [True, True, False, False]
+
+
+def test_33_output_that_is_not_reported_is_never_counted_as_zero(serve):
+    usage = serve(Reply("a b", usage={"prompt_tokens": 9}))[0].invoke("Hi").usage_metadata
+    assert (usage["input_tokens"], usage["estimated"]) == (9, True) and usage["output_tokens"] > 0
 
 
 def test_34_the_last_usage_wins_wherever_it_is(serve):

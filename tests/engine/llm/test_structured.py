@@ -234,6 +234,22 @@ def test_a_dict_schema_is_checked_locally(schema, good, bad):
     assert json.dumps(whole) == before
 
 
+def test_deeply_nested_unions_are_checked_without_trying_every_path():
+    options = [
+        {"properties": {"inner": {"$ref": "#/$defs/step"}, "kind": {"const": kind}}}
+        for kind in "abcd"
+    ]
+    schema = {
+        "properties": {"inner": {"$ref": "#/$defs/step"}},
+        "$defs": {"step": {"anyOf": options}},
+    }
+    schema["$defs"]["step"]["type"] = "object"
+    answer, expected = {"inner": None, "kind": "d"}, {"kind": "d"}
+    for _ in range(30):
+        answer, expected = ({"inner": inner, "kind": "d"} for inner in (answer, expected))
+    assert llm.ScriptedModel([answer]).with_structured_output(schema).invoke("Hi") == expected
+
+
 def test_a_broken_reference_is_refused_before_any_request():
     with pytest.raises(llm.SetupError, match="nowhere"):
         llm.ScriptedModel([]).with_structured_output({"properties": {"x": {"$ref": "#/nowhere"}}})
