@@ -41,6 +41,8 @@ def cite(state: AgentState) -> dict[str, Any]:
     report = state["messages"][-1]
     seen = _sources(state["messages"])
     cited = [_plain(url.rstrip(".,;:!?'*`")) for url in _URL.findall(report.text)]
+    # Chinese may run on after an address with no space.
+    cited = [url if url in seen else _plain(re.sub(r"[^\x00-\x7f].*", "", url)) for url in cited]
     listed = cited or [url for url, how in seen.items() if how == "read"] or list(seen)
     lines = [
         f"- {url} ({seen.get(url, 'NOT CHECKED: no tool returned this address')})"

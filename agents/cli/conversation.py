@@ -75,7 +75,9 @@ class Conversation:
         new = message.id not in self.known
         self.known.add(message.id)
         if isinstance(message, AIMessage) and (new or message.id in self.printed):
-            self._print(message.id, message.text.removeprefix(self.printed.get(message.id, "")))
+            shown = self.printed.get(message.id, "")
+            if message.text.startswith(shown):
+                self._print(message.id, message.text[len(shown) :])
         if new and isinstance(message, ToolMessage):
             self._note(f"← {message.text}")
         for call in calls_of(message) if new else ():

@@ -7,7 +7,6 @@ START → agent ─┬ an answer → END
 
 from collections.abc import Collection, Mapping, Sequence
 from copy import copy
-from dataclasses import replace
 from functools import partial
 from typing import Any, TypedDict, get_type_hints
 
@@ -174,6 +173,7 @@ def _state(schema: Any, response_format: Any) -> Any:
 def _structure(agent: Agent, schema: Any, state: dict[str, Any], config: Any) -> dict[str, Any]:
     ask = HumanMessage("Give that answer in the required format.")
     reserved = count_tokens(as_json(tool_definition(schema))) + 30
-    request = Turn(replace(agent, tool_tokens=reserved), state, config).request()
+    turn = Turn(agent, state, config)
+    turn.tool_tokens, turn.stop_reason = reserved, None  # the schema takes the tools' place
     structured = agent.bare_model.with_structured_output(schema)
-    return {"structured_response": structured.invoke([*request, ask])}
+    return {"structured_response": structured.invoke([*turn.request(), ask])}

@@ -2,6 +2,7 @@
 
 import inspect
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -18,6 +19,7 @@ from .history import exchanges, task_replies, task_start
 from .own_tools import NOTES_SHARE, render_notes
 
 _NEW_TASK: dict[str, Any] = {"turns": 0, "tokens": 0, "turn_limit": None, "context_limit": None}
+_TITLE_TOKENS = 20
 _STATED_LIMIT = re.compile(r"context (?:length|size|window)(?: is| of)? \(?(\d{3,})")
 
 
@@ -59,6 +61,7 @@ class Turn:
         self.counters["task_id"] = task_id
         self.stop_reason = agent.guards.stop_reason(self.counters, task_replies(self.history))
         self.model = agent.bare_model if self.stop_reason else agent.model
+        self.tool_tokens = 0 if self.stop_reason else agent.tool_tokens
         self.instructions, shown = _apply_prompt(agent.prompt, state, config)
         self.context = Context(exchanges(shown), state["messages"])
         self.reply: AIMessage | None = None
@@ -71,28 +74,30 @@ class Turn:
         return self.counters["context_limit"] or self.agent.context_tokens
 
     def request(self) -> list[BaseMessage]:
-        system, room = self._system(), self.budget
-        if room is not None:
-            room -= self.agent.tool_tokens + size_of(system)
-            if room < LEAST_ROOM:
+        system, room = self._system(), None
+        if self.budget is not None:
+            room = self.budget - self.tool_tokens - size_of(system)
+            if room < LEAST_ROOM and not self.counters["context_limit"]:
                 raise InputError(
                     f"The prompt and the tools leave no room in {self.budget:,} tokens. "
                     "Raise context_tokens, or shorten them."
                 )
+            room = max(room, LEAST_ROOM)
         messages, self.hidden = self.context.fit(room, self.agent.window)
         self.sent = [*system, *messages]
         return self.sent
 
     def _system(self) -> list[BaseMessage]:
         """The fixed part comes first, so that a provider's prompt cache still hits."""
-        parts = [self.instructions]
+        budget = self.budget or sys.maxsize
+        spare = budget - self.tool_tokens - count_tokens(self.instructions) - LEAST_ROOM
+        share = min(budget // NOTES_SHARE, spare // 2 - _TITLE_TOKENS)
         remembered = {
-            "Your notes": render_notes(self.state.get("notes", {})),
-            "Summary of the conversation so far": self.state.get("summary"),
+            "Your notes": clip(render_notes(self.state.get("notes", {})), share),
+            "Summary of the conversation so far": clip(self.state.get("summary", ""), share),
         }
-        for title, text in remembered.items():
-            if text:
-                parts.append(f"{title}:\n{clip(text, (self.budget or 10**9) // NOTES_SHARE)}")
+        parts = [self.instructions]
+        parts += [f"{title}:\n{text}" for title, text in remembered.items() if text]
         if self.stop_reason:
             parts.append(f"Use no more tools: {REASONS[self.stop_reason]}. Give your answer now.")
         text = "\n\n".join(filter(None, parts))
@@ -104,15 +109,12 @@ class Turn:
         try:
             yield
         except ContextOverflowError as error:
-            fixed = self.agent.tool_tokens + size_of(self._system())
-            size = self.agent.tool_tokens + size_of(self.sent)
-            if self.overflowed or size - fixed <= LEAST_ROOM:
+            if self.overflowed:
                 raise
-            stated = [int(limit) * 3 // 4 for limit in _STATED_LIMIT.findall(str(error))]
             self.overflowed = True
-            self.counters["context_limit"] = max(
-                min([(size + fixed) // 2, *stated]), fixed + LEAST_ROOM
-            )
+            halved = self.tool_tokens + (size_of(self._system()) + size_of(self.sent)) // 2
+            stated = [int(limit) * 3 // 4 for limit in _STATED_LIMIT.findall(str(error))]
+            self.counters["context_limit"] = min([halved, *stated])
         except ReplyError as error:
             if not self.stop_reason:
                 raise

@@ -193,3 +193,11 @@ def test_a_second_overflow_is_raised():
         create_react_agent(model).invoke(chat(200))
     first, second = map(count_tokens, model.prompts)
     assert second < 0.6 * first
+
+
+def test_full_notes_never_crowd_out_the_task():
+    model = ScriptedModel("Ok")
+    agent = create_react_agent(model, [fetch], prompt="Be brief. " * 200, context_tokens=2000)
+    agent.invoke({**TASK, "notes": {"a": FILLER}, "summary": FILLER})
+    assert request_tokens(model.requests[0]) <= 2000
+    assert model.prompts[0][-1].text == "Find the code."

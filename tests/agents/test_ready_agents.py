@@ -42,7 +42,7 @@ def test_research_lists_what_it_really_saw(cites):
 
     with Endpoint(get=get) as site:
         a, b, c = (f"{site.origin}/{name}" for name in ("a_(1)", "b", "c"))
-        report = f"78 °C ([one]({a}), {b}; see {c})." if cites else "78 °C."
+        report = f"78 °C ([one]({a}), {b}是; see {c})." if cites else "78 °C."
         script = [calling("search_web", query="ethanol"), calling("scrape_web", url=a), report]
         with Endpoint(script) as endpoint:
             model, limits = ChatModel("m", base_url=endpoint.url), WebLimits(allow_private=True)
@@ -56,6 +56,7 @@ def test_research_lists_what_it_really_saw(cites):
     ("reply", "addition"),
     [
         ("See app.py:2.", ""),
+        ("它在app.py:2中。", ""),
         (
             "See app.py:2, app.py:9 and gone.py:1.",
             "\n\nNot found in the folder: app.py:9; gone.py:1",
