@@ -20,6 +20,7 @@ from .common import (
     print_json,
     say,
 )
+from .report import write_report
 
 if TYPE_CHECKING:
     from ..experiment.state import Trial
@@ -51,7 +52,9 @@ def register(commands: Commands) -> None:
 
 def demo(args: argparse.Namespace) -> int:
     args.dir = args.dir or _demo_folder(args.seed or 0)
-    return run(args)
+    status = run(args)
+    say(f"Report: {write_report(args.dir)}")
+    return status
 
 
 def run(args: argparse.Namespace) -> int:
@@ -80,8 +83,9 @@ def run(args: argparse.Namespace) -> int:
         print_json(result.to_dict())
     else:
         print_outcome(load_campaign(folder))
-    if result.best is None and result.trials:
-        say("steploop: every trial failed. Fix the experiment, then run the same command again.")
+    if result.stop_reason == "failures" or (result.trials and result.best is None):
+        more = " with a larger --trials" if result.stop_reason == "trials" else ""
+        say(f"steploop: every trial failed. Fix the experiment, then run again{more}.")
         return 1
     return 0
 

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from ...engine import AIMessage, BaseMessage, HumanMessage
-from ...engine.llm import ChatModel, ReplyError
+from ...engine.llm import ChatModel, ModelError, ReplyError
 from ...tools.errors import InputError
 from ...tools.search import Params, Space
 from . import guards
@@ -55,8 +55,9 @@ class Advisor:
     def _ask(self, messages: list[BaseMessage], calls: list[Call]) -> "Reply":
         try:
             answer = self._model.invoke(messages)
-        except ReplyError as error:
-            calls.append(_call(error.usage))
+        except ModelError as error:
+            if isinstance(error, ReplyError) or error.usage["total_tokens"]:
+                calls.append(_call(error.usage))
             raise
         raw: AIMessage = answer["raw"]
         calls.append(_call(raw.usage_metadata or {}))

@@ -13,6 +13,7 @@ from .hypotheses import assess
 from .state import Step, Trial
 from .wording import clip, estimate, number, setting, shorten, trends
 
+CANDIDATES = 3
 BEST = 2
 FRONT = 4
 MAX_OBJECTIVE = 1000

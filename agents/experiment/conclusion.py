@@ -66,7 +66,7 @@ def confirmation(campaign: Campaign) -> dict[str, Any] | None:
         "trial": campaign.replicates[0]["replicate_of"],
         "replicates": len(values),
         "mean": mean(values),
-        "standard_error": stdev(values) / sqrt(len(values)) if len(values) > 1 else None,
+        "standard_error": stdev(v / sqrt(len(values)) for v in values) if values[1:] else None,
     }
 
 

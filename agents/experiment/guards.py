@@ -12,8 +12,9 @@ MAX_REJECTIONS = 20
 DROP = 0.1
 
 # How many trials the model sits out, by how many of its last four proposals did not hold up.
-PAUSES = (0, 0, 2, 4, 8)
+PAUSES = (0, 0, 2, 8, 12)
 FREE_PROPOSALS = 3
+MIN_RIVALS = 3  # results of the surrogate's; against fewer, luck would decide
 
 STOP_REASONS = {
     "trials": "the trial budget is spent",
@@ -75,8 +76,11 @@ def forced_decision(campaign: Campaign) -> Decision | None:
 
 
 def must_experiment(campaign: Campaign) -> bool:
-    recent = campaign.state["steps"][-MAX_IDLE_STEPS:]
-    return sum(step["action"] != "DESIGN_RUN" for step in recent) == MAX_IDLE_STEPS
+    """Whether the talk has gone on long enough. A model that was just overruled gets less."""
+    overruled = any(trial["chosen_by"] == "guard" for trial in campaign.budgeted[-1:])
+    allowed = 1 if overruled else MAX_IDLE_STEPS
+    recent = campaign.state["steps"][-allowed:]
+    return sum(step["action"] != "DESIGN_RUN" for step in recent) == allowed
 
 
 def rejections_in_a_row(campaign: Campaign) -> int:
@@ -107,12 +111,12 @@ def may_propose(campaign: Campaign) -> bool:
 
 
 def holding_up(campaign: Campaign, trials: list[Trial]) -> list[Trial]:
-    """The trials that do about as well as the best quarter of the surrogate's, or better."""
+    """The trials that come near the top quarter of the surrogate's, both by rank and by value."""
     rivals = [t for t in campaign.ranked if t["source"] in ("surrogate", "initial")]
-    if not rivals:
+    if len(rivals) < MIN_RIVALS:
         return []
-    bar = campaign.score(rivals[len(rivals) // 4])
-    bar -= (bar - campaign.score(rivals[-1])) / 10
+    best, good, worst = (campaign.score(rivals[i]) for i in (0, len(rivals) // 4, -1))
+    bar = max(good - (good - worst) / 10, best - (best - worst) / 4)
     front = {trial["trial"] for trial in campaign.front}
     results = (trial for trial in trials if trial["status"] == "ok")
     return [trial for trial in results if campaign.score(trial) > bar or trial["trial"] in front]

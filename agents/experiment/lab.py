@@ -14,6 +14,7 @@ from .campaign import Campaign
 from .state import Log, Trial
 from .wording import shorten
 
+UNCOLLECTED = "uncollected"
 _NOTABLE = re.compile(r"warn|error|exception|fail", re.IGNORECASE)
 
 
@@ -33,8 +34,8 @@ class Lab(Protocol):
 class Machine:
     """Runs an experiment's trials.
 
-    A result may arrive while the graph is busy, say with a slow model. It goes to `uncollected/`
-    at once, so a crash before it reaches the journal does not make the trial run again.
+    A result may arrive while the graph is busy, say with a slow model. It goes to a file at once,
+    so a crash before it reaches the journal does not make the trial run again.
     """
 
     def __init__(
@@ -64,7 +65,8 @@ class Machine:
         self.submit(campaign)
         if self._executor is None and not self._running:
             trial = campaign.pending[0]
-            return [self._finish(trial, self._runner(trial["params"], trial["seed"]))]
+            self._running[trial["trial"]] = None
+            self._deliver(trial, self._runner(trial["params"], trial["seed"]))
         finished: list[Trial] = []
         while not self._arrivals.empty() or (wait and not finished):
             try:
@@ -86,36 +88,38 @@ class Machine:
     def tidy(self) -> None:
         """Call this once every result is in the journal."""
         if self._folder:
-            shutil.rmtree(self._folder / "uncollected", ignore_errors=True)
+            shutil.rmtree(self._folder / UNCOLLECTED, ignore_errors=True)
 
     def _arrive(self, trial: Trial, future: Future[Outcome]) -> None:
         """Runs in one of the executor's threads, where an exception would be lost."""
         try:
-            finished = self._finish(trial, future.result())
-            self._write(f"uncollected/{trial['trial']}.json", json.dumps(finished))
-            self._arrivals.put(finished)
+            self._deliver(trial, future.result())
         except CancelledError:
             problem = f"The executor cancelled trial {trial['trial']}. Run again to resume."
             self._arrivals.put(RuntimeError(problem))
         except BaseException as error:
             if isinstance(error, BrokenExecutor) or type(error).__name__ == "KilledWorker":
+                # Not kept on disk: Ctrl-C breaks a pool too, and then the trial must stay pending.
                 died = Outcome(cause="exit", error=f"its worker died: {shorten(str(error), 300)}")
                 self._arrivals.put(self._finish(trial, died))
             else:
                 self._arrivals.put(error)
 
+    def _deliver(self, trial: Trial, outcome: Outcome) -> None:
+        finished = self._finish(trial, outcome)
+        self._write(f"{UNCOLLECTED}/{trial['trial']}.json", json.dumps(finished))
+        self._arrivals.put(finished)
+
     def _saved_result(self, trial: Trial) -> Trial | None:
         if self._folder is None:
             return None
+        path = self._folder / UNCOLLECTED / f"{trial['trial']}.json"
         try:
-            saved: Trial = json.loads(
-                (self._folder / f"uncollected/{trial['trial']}.json").read_bytes()
-            )
+            saved: Trial = json.loads(path.read_bytes())
         except (FileNotFoundError, ValueError):  # not there, or cut short by the crash
             return None
-        return (
-            saved if (saved["params"], saved["seed"]) == (trial["params"], trial["seed"]) else None
-        )
+        same = saved["params"] == trial["params"] and saved["seed"] == trial["seed"]
+        return saved if same else None
 
     def _finish(self, pending: Trial, outcome: Outcome) -> Trial:
         trial = pending.copy()

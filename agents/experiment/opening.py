@@ -7,7 +7,7 @@ from typing import Any
 from ...tools.errors import InputError
 from ...tools.experiments import Spec
 from .campaign import Campaign
-from .state import Hypothesis, Summary, Trial, new_state
+from .state import Decision, Hypothesis, Summary, Trial, new_state
 
 
 def current_spec(spec: Spec, stored: Campaign | None, overrides: Mapping[str, int | None]) -> Spec:
@@ -18,10 +18,17 @@ def current_spec(spec: Spec, stored: Campaign | None, overrides: Mapping[str, in
             budget[name] = check_count(name, value, least=0 if name == "confirm" else 1)
         elif stored and stored.state["spec_budget"][name] == getattr(spec.budget, name):
             budget[name] = getattr(stored.spec.budget, name)
-    if stored:
-        spec.check_continues(stored.spec)
+    if stored and _depends_on_spec(stored):
+        # With no result yet, renaming a metric may be the very fix that failed trials need.
+        spec.check_continues(
+            stored.spec if stored.ok else replace(stored.spec, metrics=spec.metrics)
+        )
         spec = replace(spec, objective=stored.spec.objective)
     return replace(spec, budget=replace(spec.budget, **budget))
+
+
+def _depends_on_spec(stored: Campaign) -> bool:
+    return bool(stored.state["trials"]) or any("params" in step for step in stored.state["steps"])
 
 
 def check_count(name: str, value: object, least: int = 1) -> int:
@@ -47,7 +54,9 @@ def opening_state(
         update["hypotheses"] = [stated]
     if stored is None:
         return {**new_state(), **update, "seed": seed or 0}
-    if seed not in (None, stored.state["seed"]):
+    if seed is not None and not stored.budgeted:
+        update["seed"] = seed
+    elif seed not in (None, stored.state["seed"]):
         raise InputError(
             f"This campaign has the seed {stored.state['seed']}, not {seed}. "
             "Leave the seed out to continue it, or use another folder for a new one."
@@ -62,17 +71,16 @@ def _reopen(spec: Spec, stored: Campaign) -> dict[str, Any]:
     state = stored.state
     update: dict[str, Any] = {"conclusion": ""}
     old, new = stored.spec.to_json(), spec.to_json()
-    moved = any(old[key] != new[key] for key in ("parameters", "constraints"))
+    moved = any(old[key] != new[key] for key in ("parameters", "constraints", "metrics"))
     if (
         moved
         or stored.spec.budget.trials != spec.budget.trials
         or state["stop_reason"] != "finished"
     ):
         update["stop_reason"] = None
-    if state["stop_reason"] == "failures":
+    if state["stop_reason"] == "failures" and state["conclusion"]:
         update["failures_excused"] = sum(trial["status"] == "failed" for trial in stored.budgeted)
-    decision = state["decision"]
-    if decision and ("stop_reason" in decision or not _still_allowed(spec, stored)):
+    if state["decision"] and (moved or not _still_due(spec, state["decision"])):
         update["decision"] = None
     if moved:
         update |= {"analysis": [], "summary": Summary(text="", covers=0)}
@@ -82,9 +90,11 @@ def _reopen(spec: Spec, stored: Campaign) -> dict[str, Any]:
     return update
 
 
-def _still_allowed(spec: Spec, stored: Campaign) -> bool:
-    decision = stored.decision
-    return decision["action"] != "DESIGN_RUN" or spec.space.contains(decision["params"])
+def _still_due(spec: Spec, decision: Decision) -> bool:
+    """Whether to carry out a decision that a crash left undone."""
+    if decision["action"] == "DESIGN_RUN":
+        return spec.space.contains(decision["params"])
+    return "stop_reason" not in decision
 
 
 def _withdrawn(trial: Trial) -> Trial:

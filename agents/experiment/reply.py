@@ -2,12 +2,17 @@
 
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, Field, WithJsonSchema, create_model
+from pydantic import BaseModel, BeforeValidator, WithJsonSchema, create_model
 
 from ...tools.search import Categorical, Ordered, Parameter, Range, Space
+from .briefing import CANDIDATES
 from .state import Action
 
 MAX_ENUM = 200  # servers refuse a schema with many more levels
+
+# A server that applies these limits keeps a weak model from writing for ever. We do not insist.
+Text = Annotated[str, WithJsonSchema({"type": "string", "maxLength": 200})]
+Position = Annotated[int, WithJsonSchema({"type": "integer", "minimum": 1, "maximum": CANDIDATES})]
 
 
 def _upper(action: Any) -> Any:
@@ -15,12 +20,12 @@ def _upper(action: Any) -> Any:
 
 
 class Reply(BaseModel):
+    reason: Text = ""  # first, so that the model thinks before it chooses
     action: Annotated[Action, BeforeValidator(_upper)]
-    reason: str = Field("", json_schema_extra={"maxLength": 200})
-    candidate: int | None = None
+    candidate: Position | None = None
     params: dict[str, Any] | None = None
-    query: str | None = None
-    hypothesis: str | None = None
+    query: Text | None = None
+    hypothesis: Text | None = None
 
 
 def reply_type(space: Space) -> type[Reply]:

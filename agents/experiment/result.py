@@ -2,7 +2,7 @@
 
 import copy
 from dataclasses import dataclass, field, fields
-from statistics import median
+from statistics import median_high, median_low
 from typing import Any
 
 from .campaign import Campaign
@@ -85,5 +85,5 @@ def _record(campaign: Campaign, trials: list[Trial]) -> dict[str, Any]:
         "trials": len(trials),
         "failed": len(trials) - len(values),
         "best": best["metrics"][campaign.metric] if best else None,
-        "median": median(values) if values else None,
+        "median": median_low(values) / 2 + median_high(values) / 2 if values else None,
     }

@@ -10,13 +10,12 @@ from ...engine.llm import ModelError
 from ...tools.experiments import Spec
 from ...tools.search import Candidate, Observation, suggest
 from .advisor import Advisor
+from .briefing import CANDIDATES
 from .campaign import Campaign
 from .lab import Lab
 from .notes import Notes
 from .state import Trial
 from .wording import number
-
-MODEL_CANDIDATES = 3
 
 # Given the next trial, return True to run it, False to reject it, or the settings to change.
 Approver = Callable[[Trial], bool | Mapping[str, Any]]
@@ -51,7 +50,7 @@ class Session:
                 self.spec.space,
                 campaign.observations + avoided,
                 pending=[trial["params"] for trial in campaign.pending],
-                n=MODEL_CANDIDATES if self.advisor else 1,
+                n=CANDIDATES if self.advisor else 1,
                 seed=campaign.state["seed"],
                 goals=self.spec.metrics,
             )
@@ -69,5 +68,6 @@ class Session:
         if best:
             parts.append(f"best {number(best['metrics'][campaign.metric], campaign.spread)}")
         if campaign.tokens:
-            parts.append(f"{campaign.tokens:,} tokens")
+            estimated = " (estimated)" if campaign.state["usage"]["estimated"] else ""
+            parts.append(f"{campaign.tokens:,} tokens{estimated}")
         self.progress(" | ".join(parts))

@@ -1,14 +1,16 @@
 """What code enforces, whatever the model says or the experiment does."""
 
+import json
 import math
 import time
+from random import Random
 from statistics import fmean
 
 import pytest
 
 from steploop.agents import optimize
 from steploop.agents.experiment import load_campaign
-from steploop.engine.llm import AuthenticationError, ChatModel, ServerError
+from steploop.engine.llm import AuthenticationError, ChatModel, ScriptedModel, ServerError
 from steploop.tools.errors import InputError
 from support.campaigns import (
     DEMO_SPEC,
@@ -90,7 +92,8 @@ def test_two_drops_force_an_analysis(tmp_path, values, forced):
 def test_a_run_of_talk_forces_an_experiment(tmp_path):
     model = scripted(then=act("ANALYZE"))
     result = optimize(line_spec(2), hill, model, dir=tmp_path)
-    assert steps(tmp_path) == [*[("ANALYZE", "model")] * 3, ("DESIGN_RUN", "guard")] * 2
+    talk, run = ("ANALYZE", "model"), ("DESIGN_RUN", "guard")
+    assert steps(tmp_path) == [talk, talk, talk, run, talk, run]
     assert "must DESIGN_RUN" in model.prompts[3][-1].text
     assert "an experiment was due" in result.trials[0]["note"]
 
@@ -225,3 +228,25 @@ def test_an_approver_that_never_agrees_cannot_loop_for_ever():
     assert (result.stop_reason, result.trials) == ("rejected", [])
     with pytest.raises(InputError, match="outside"):
         optimize(line_spec(), hill, approve=lambda trial: {"x": -1})
+
+
+@pytest.mark.parametrize("seed", [0, 1, 10, 12])
+def test_random_replies_and_extreme_results_never_break_a_campaign(tmp_path, seed):
+    rng = Random(seed)
+    odd = [None, "", "a", "\ud800", "\x1b[2J\n", -1, 0, 2, 0.35, 1e308, 10**400, True, [], {"x": 1}]
+    actions = ["SEARCH", "FORMULATE_HYPOTHESIS", "ANALYZE", "DESIGN_RUN", "design_run", "FINISH"]
+
+    def reply(messages):
+        fields = {key: rng.choice(odd) for key in ("reason", "candidate", "query", "hypothesis")}
+        fields["params"] = {name: rng.choice(odd) for name in rng.sample(["x", "kind"], 2)}
+        return json.dumps({"action": rng.choice(actions), **dict(rng.sample([*fields.items()], 2))})
+
+    def experiment(params):
+        value = rng.choice([0, 0, 1e-300, 1.7e308, -1.7e308, 10**200, math.inf])
+        return {"y": value, "seen": rng.choice(odd)}
+
+    parameters = {"x": {"low": 0.01, "high": 10, "log": True}, "kind": ["a", True]}
+    spec = {**line_spec(12, confirm=2), "parameters": parameters, "constraints": ["x <= 5"]}
+    result = optimize(spec, experiment, ScriptedModel(reply), tmp_path, progress=str.encode)
+    assert json.loads(json.dumps(result.to_dict(), allow_nan=False))["stop_reason"] == "trials"
+    assert all(0.01 <= trial["params"]["x"] <= 5 for trial in result.trials)

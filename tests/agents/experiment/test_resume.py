@@ -210,3 +210,15 @@ def test_the_state_is_plain_json(tmp_path):
     optimize(DEMO_SPEC, synthesize, dir=tmp_path, trials=9)
     state = load_campaign(tmp_path).state
     assert json.loads(json.dumps(state, allow_nan=False)) == state
+
+
+def test_what_no_result_depends_on_may_still_change(tmp_path):
+    optimize(line_spec(2), lambda params: {"score": 1}, dir=tmp_path / "failed")
+    renamed = {**line_spec(3), "metrics": {"score": "maximize"}}
+    assert (
+        optimize(renamed, lambda params: {"score": 1}, dir=tmp_path / "failed").best["trial"] == 3
+    )
+
+    tell(line_spec(), [{"x": 1, "y": 1}], tmp_path / "told")
+    optimize(line_spec(1), hill, dir=tmp_path / "told", seed=5)
+    assert load_campaign(tmp_path / "told").state["seed"] == 5
