@@ -88,16 +88,16 @@ def create_code_agent(
         graph.add_node(node)
     graph.add_edge(START, "analyse")
     graph.add_edge("analyse", "remember")
-    graph.add_conditional_edges("remember", finished, {True: "report", False: "generate"})
+    graph.add_conditional_edges("remember", progress, {"done": "report", "go on": "generate"})
     graph.add_edge("generate", "test")
-    graph.add_conditional_edges("test", finished, {True: "report", False: "repair"})
+    graph.add_conditional_edges("test", progress, {"done": "report", "go on": "repair"})
     graph.add_edge("repair", "test")
     graph.add_edge("report", END)
     return graph.compile(checkpointer, name="code")
 
 
-def finished(state: CodeState) -> bool:
-    return state["stop_reason"] is not None
+def progress(state: CodeState) -> str:
+    return "done" if state["stop_reason"] else "go on"
 
 
 @dataclass(frozen=True)
