@@ -6,7 +6,7 @@ from html import escape
 from pathlib import Path
 from typing import TypeAlias
 
-Child: TypeAlias = "str | int | None | Iterable[Child]"
+Child: TypeAlias = "str | int | Iterable[Child] | None"
 
 # XML forbids these, and a browser would drop them unseen.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
@@ -16,14 +16,15 @@ class Markup(str):
     """Text that is safe to put in a page as it is."""
 
 
-def tag(name: str, *children: Child, **attributes: str | float | None) -> Markup:
+def tag(name: str, /, *children: Child, **attributes: str | float | None) -> Markup:
     """An element. `class_` and `text_anchor` become `class` and `text-anchor`; None is left out."""
     opening = name
     for key, value in attributes.items():
         if value is not None:
             text = f"{value:.1f}" if isinstance(value, float) else _escape(str(value))
             opening += f' {key.rstrip("_").replace("_", "-")}="{text}"'
-    return Markup(f"<{opening}>{_render(children)}</{name}>")
+    closing = "" if name == "meta" else f"</{name}>"
+    return Markup(f"<{opening}>{_render(children)}{closing}")
 
 
 def asset(name: str) -> Markup:

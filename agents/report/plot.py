@@ -14,6 +14,9 @@ LETTER = 6.6  # about how wide a character is
 SHADES = 12
 CROWD = 200  # dots are drawn smaller from this many on
 
+Mark = Literal["line", "dot", "ring", "cross", "bar"]  # a bar runs sideways from x = 0
+Color = Literal["blue", "orange", "green", "purple", "red", "grey", "ink"]
+
 
 class Point(NamedTuple):
     x: Any
@@ -25,8 +28,8 @@ class Point(NamedTuple):
 class Series:
     label: str  # for the legend; an empty one is left out
     points: Sequence[Point]
-    mark: Literal["line", "dot", "ring", "cross", "bar"] = "line"  # a bar runs from x = 0
-    color: Literal["blue", "orange", "green", "purple", "red", "grey", "ink"] = "blue"
+    mark: Mark = "line"
+    color: Color = "blue"
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,46 @@
+"""The pieces that the sections of a page share."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from .markup import Child, Markup, tag
+
+LONG_TABLE = 30  # rows
+
+
+class Section(NamedTuple):
+    title: str
+    body: Child
+
+
+def card(title: str, *body: Child, caption: str = "") -> Markup:
+    heading = tag("figcaption", tag("h3", title), tag("p", caption) if caption else None)
+    return tag("figure", heading, body, class_="card")
+
+
+def tile(label: str, value: str, *details: Child) -> Markup:
+    return tag("div", tag("h3", label), tag("strong", value), details, class_="card tile")
+
+
+def badge(text: str, color: str = "grey") -> Markup:
+    return tag("span", text, class_=f"badge {color}")
+
+
+def table(label: str, headings: Sequence[str], rows: Sequence[Markup]) -> Markup:
+    """report.js makes it sortable. It scrolls within its box, so the page never does sideways."""
+    head = tag("thead", tag("tr", (tag("th", heading, scope="col") for heading in headings)))
+    whole = tag("table", head, tag("tbody", rows))
+    style = "card scroll long" if len(rows) > LONG_TABLE else "card scroll"
+    return tag("div", whole, class_=style, tabindex=0, role="region", aria_label=label)
+
+
+def cell(text: Child, value: float | None = None) -> Markup:
+    """A number sorts by its `value`, whatever its text."""
+    return tag("td", text, data_value=None if value is None else repr(value))
+
+
+def duration(seconds: float) -> str:
+    for size, unit in ((86400, "days"), (3600, "h"), (60, "min"), (1, "s")):
+        if seconds >= size:
+            return f"{seconds / size:.1f} {unit}"
+    return f"{seconds * 1000:.{0 if seconds >= 0.01 else 1}f} ms"
