@@ -60,15 +60,16 @@ def changes_for(error: ModelError, body: Json) -> Iterator[str]:
             yield leave_out(f"the schema {as_dict(wanted['json_schema']).get('name')}")
         yield leave_out(str(wanted.get("type")))
     if error.param or says(_REFUSED):
-        yield from map(leave_out, _named_fields(body, error.param, said))
+        yield from map(leave_out, _named_fields(body, said))
 
 
-def _named_fields(body: Json, param: str, said: str) -> list[str]:
-    in_messages = {key for message in body["messages"] for key in message} - _ESSENTIAL
-    named = [key for key in body if key not in _ESSENTIAL and re.search(_word(key), said)]
-    named += [f"messages.{key}" for key in sorted(in_messages) if re.search(_word(key), said)]
-    return sorted(named, key=lambda key: key != param)
-
-
-def _word(field: str) -> str:
-    return rf"\b{re.escape(field.lower()).replace('_', '[_ ]')}\b"
+def _named_fields(body: Json, said: str) -> list[str]:
+    """In order of mention, since an error may go on to list the fields that are allowed."""
+    fields = {key: key for key in body}
+    fields |= {f"messages.{key}": key for message in body["messages"] for key in message}
+    mentions = []
+    for field, key in fields.items():
+        word = re.escape(key.lower()).replace("_", "[_ ]")
+        if key not in _ESSENTIAL and (match := re.search(rf"\b{word}\b", said)):
+            mentions.append((match.start(), field))
+    return [field for _, field in sorted(mentions)]

@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 
 
 class Call:
+    """`run` retries `_ask`, which adapts `_attempt`, which is one request."""
+
     def __init__(self, model: "ChatModel", request: Request, deadline: float) -> None:
         self.model, self.request, self.deadline = model, request, deadline
         self.endpoint, self.learned = model._endpoint, model._learned
@@ -128,12 +130,12 @@ class Call:
             reasoning, text = reply.add(payload)
             exchange.complete |= "finish_reason" in reply.metadata
             if live:
-                reasoning, text = self.preview.feed(reasoning, text)
-                if reasoning or text:
-                    extras = {REASONING: reasoning} if reasoning else {}
-                    yield from self._show(
-                        AIMessageChunk(text, id=self.id, additional_kwargs=extras)
-                    )
+                yield from self._show_piece(*self.preview.feed(reasoning, text))
+
+    def _show_piece(self, reasoning: str, text: str) -> Steps[None]:
+        if reasoning or text:
+            extras = {REASONING: reasoning} if reasoning else {}
+            yield from self._show(AIMessageChunk(text, id=self.id, additional_kwargs=extras))
 
     def _show(self, chunk: AIMessageChunk) -> Steps[None]:
         self.shown = True

@@ -50,8 +50,9 @@ def test_what_is_missing_is_fetched_once(monkeypatch, capsys):
     ],
 )
 def test_a_bad_download_leaves_nothing_behind(cache, capsys, answer, status, words):
+    flags = ["--timeout", "1"] if "within" in words else []
     with Endpoint(get=lambda path: answer) as server:
-        assert main(["vocabulary", server.url, "--timeout", "1"]) == status
+        assert main(["vocabulary", server.url, *flags]) == status
     assert words in capsys.readouterr().err and not cache.exists()
 
 

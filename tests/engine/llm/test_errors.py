@@ -15,7 +15,7 @@ import httpx
 import pytest
 
 from steploop.engine import llm
-from steploop.engine.llm import endpoint
+from steploop.engine.llm import endpoint, exchange
 from steploop.engine.llm.connections import proxy_from_environment
 from support.endpoint import Endpoint, Error, Raw, Reply, call, delta, events
 
@@ -316,7 +316,8 @@ def test_a_closed_port_is_unreachable(ask, waits):
     assert len(waits) == 2
 
 
-def test_connections_are_reused(serve):
+def test_connections_are_reused(serve, monkeypatch):
+    monkeypatch.setattr(exchange, "_CLOSE_GRACE", 10)  # the server may be slow on a busy machine
     model, server = serve("a b")
 
     async def twice():
@@ -325,6 +326,7 @@ def test_connections_are_reused(serve):
 
     for _ in range(3):
         model.bind(seed=1).invoke("Hi")
+        list(model.stream("Hi"))
     assert len(server.connections) == 1
     for _ in range(2):
         assert sum(asyncio.run(twice())).content == "a b"

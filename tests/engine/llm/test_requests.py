@@ -60,6 +60,7 @@ def test_01_a_cap_that_is_merely_too_large_is_neither_renamed_nor_dropped(serve)
     [
         ("temperature", Error(400, "Not with this model", "unsupported_value", "temperature")),
         ("temperature", Error(400, "invalid temperature: only 1 is allowed for this model")),
+        ("seed", Error(422, "unknown field `seed`, expected one of `temperature`, `stop`")),
         ("stop", Error(400, "Unsupported parameter: 'stop' is not supported with this model.")),
     ],
 )
