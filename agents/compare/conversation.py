@@ -1,7 +1,7 @@
 """The baselines: a conventional agent, whose memory is the conversation so far.
 
 It gets the briefing's own instructions, rows of results and closing question, and it is as lean as
-such an agent can be: past replies carry no empty fields, and past questions are not sent again.
+such an agent can be: past replies carry no empty fields, and old questions and logs are dropped.
 """
 
 from collections.abc import Sequence
@@ -20,7 +20,6 @@ from ..experiment.state import Decision, Step
 class Turn:
     reply: str | None  # None where a guard decided
     result: str
-    trial: int | None
 
 
 class Conversation:
@@ -28,7 +27,6 @@ class Conversation:
 
     def __init__(self, window: int | None = None) -> None:
         self.window = window
-        self.calls_without_best = 0  # made after the best trial had left the window
         self._turns: list[Turn] = []  # one for each step, never reworded, so that caches can hit
         self._offered: Sequence[Candidate] = ()
 
@@ -36,15 +34,25 @@ class Conversation:
         campaign = situation.campaign
         for step in campaign.state["steps"][len(self._turns) :]:
             reply = None if step["by"] == "guard" else as_reply(step, self._offered)
-            self._turns.append(Turn(reply, _result(campaign, step), step.get("trial")))
+            self._turns.append(Turn(reply, _result(campaign, step)))
         self._offered = situation.candidates
         kept = self._turns
         if self.window and len(kept) > self.window:
             oldest, *rest = kept[-self.window :]
             kept = [replace(oldest, reply=None), *rest]  # its result opens the conversation
-        if campaign.best and all(turn.trial != campaign.best["trial"] for turn in kept):
-            self.calls_without_best += 1
         return _messages(situation, kept)
+
+    def calls_without_best(self, campaign: Campaign) -> int:
+        """How many calls were made after the best trial so far had slid out of the window."""
+        calls, best, found_at = 0, None, 0
+        for index, step in enumerate(campaign.state["steps"]):
+            if self.window and best and index - found_at > self.window:
+                calls += len(step.get("calls", []))
+            if "trial" in step:
+                trial = campaign.trial(step["trial"])
+                if campaign.best_of([trial, best or trial]) is trial:
+                    best, found_at = trial, index
+        return calls
 
 
 def as_reply(decision: Decision, offered: Sequence[Candidate]) -> str:
@@ -59,19 +67,17 @@ def as_reply(decision: Decision, offered: Sequence[Candidate]) -> str:
 
 def _result(campaign: Campaign, step: Step) -> str:
     if "trial" in step:
-        trial = campaign.trial(step["trial"])
-        log = [f"Log: {trial['log']['digest']}"] if "log" in trial else []
-        lines = [trial_row(campaign, trial), *log]
+        result = trial_row(campaign, campaign.trial(step["trial"]))
     elif step["action"] == "FORMULATE_HYPOTHESIS":
-        lines = ["Recorded."]  # the reply already holds the text
+        result = "Recorded."  # the reply already holds the text
     else:
-        lines = [step["result"]]
-    return "\n".join([step["note"], *lines] if "note" in step else lines)
+        result = step["result"]
+    return f"{step['note']}\n{result}" if "note" in step else result
 
 
 def _messages(situation: Situation, turns: list[Turn]) -> list[BaseMessage]:
     """The user speaks first and last, and the roles alternate, as many servers require."""
-    spec = situation.campaign.spec
+    campaign, spec = situation.campaign, situation.campaign.spec
     messages: list[BaseMessage] = [SystemMessage(instructions(spec))]
     unsent = [f"Hypothesis: {spec.hypothesis}"] if spec.hypothesis else []
     for turn in turns:
@@ -79,4 +85,5 @@ def _messages(situation: Situation, turns: list[Turn]) -> list[BaseMessage]:
             messages += [HumanMessage("\n".join(unsent) or "Begin."), AIMessage(turn.reply)]
             unsent = []
         unsent.append(turn.result)
-    return [*messages, HumanMessage("\n".join([*unsent, question(situation)]))]
+    log = [f"Log: {trial['log']['digest']}" for trial in campaign.finished[-1:] if "log" in trial]
+    return [*messages, HumanMessage("\n".join([*unsent, *log, question(situation)]))]

@@ -154,6 +154,7 @@ def _side(name: str, prompter: Prompter, campaign: Campaign, spent: Mapping[int,
         total += spent.get(index, 0)
         if "trial" in step:
             cumulative.append(total)
+    forgetful = prompter.calls_without_best(campaign) if isinstance(prompter, Conversation) else 0
     return Side(
         name=name,
         calls=usage["calls"],
@@ -163,6 +164,6 @@ def _side(name: str, prompter: Prompter, campaign: Campaign, spent: Mapping[int,
         stop_reason=campaign.state["stop_reason"],
         best=campaign.best,
         replies_replaced=sum(step.get("note", "").startswith("replaced") for step in steps),
-        calls_without_best=prompter.calls_without_best if isinstance(prompter, Conversation) else 0,
+        calls_without_best=forgetful,
         cumulative=cumulative,
     )
