@@ -74,7 +74,10 @@ def compare(args: argparse.Namespace) -> int:
     trials = args.trials or (None if args.spec else DEMO_TRIALS)
     prompters = measure.prompters(args.window or [WINDOW])
     with TemporaryDirectory(prefix="steploop-compare-") as scratch:
-        setup = measure.Setup(spec, experiment, args.dir or Path(scratch), args.seed, trials, say)
+        folder = args.dir or Path(scratch)
+        if stand_in:
+            folder /= "stand-in"  # so that a later run cannot take its results for real ones
+        setup = measure.Setup(spec, experiment, folder, args.seed, trials, say)
         if model:
             sides = measure.with_model(setup, prompters, model)
         else:

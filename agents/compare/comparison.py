@@ -20,7 +20,7 @@ class Comparison:
     spec: Spec
     model: str | None  # None if the decisions were scripted
     stand_in: bool
-    sides: list[Side]  # the briefing comes first
+    sides: list[Side]  # the briefing first, and the full history last
 
     @property
     def milestones(self) -> list[int]:
@@ -96,13 +96,24 @@ class Comparison:
                 f"They include the {schema} on every side.",
             ]
         if self.stand_in:
-            method.append("The results are a stand-in's. --run-experiment runs the real one.")
+            remedy = "" if self.spec.manual else " --run-experiment runs the real one."
+            method.append(f"A stand-in gave the results, not the experiment.{remedy}")
         endings = [
             f"{side.name}: stopped after {len(side.cumulative):,} trials, as {_why(side)}."
             for side in self.sides
             if side.stop_reason != "trials"
         ]
-        return [*endings, *method, "Provider prompt caching narrows the gap in money."]
+        caching = "Provider prompt caching narrows the gap in money."
+        return [*self._savings(), *endings, *method, caching]
+
+    def _savings(self) -> list[str]:
+        pairs = {n: (_total(self.sides[0], n), _total(self.sides[-1], n)) for n in self.milestones}
+        shares = [
+            f"{1 - ours / full:.0%} to trial {n:,}"
+            for n, (ours, full) in pairs.items()
+            if ours and full
+        ]
+        return [f"Saved against the full history: {', '.join(shares)}."] if shares else []
 
     def _details(self, side: Side) -> dict[str, str]:
         totals = [0, *side.cumulative]

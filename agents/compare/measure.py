@@ -16,10 +16,12 @@ from ...engine.llm import (
     counts_are_estimates,
 )
 from ...engine.llm.values import to_json
+from ...tools.errors import InputError
 from ...tools.experiments import Spec
 from ...tools.search import Params
 from ..experiment import Campaign, Situation, load_campaign, optimize
 from ..experiment.briefing import Prompter, brief
+from ..experiment.folder import find_campaign
 from ..experiment.planner import plan
 from ..experiment.reply import reply_type
 from ..experiment.state import Trial
@@ -58,6 +60,8 @@ class Setup:
 
     def run(self, name: str, model: ChatModel, prompter: Prompter) -> Campaign:
         folder = self.folder / name.replace(" ", "-")
+        if (kept := find_campaign(folder)) and kept.state["model"] != model.model:
+            raise InputError(f"{folder} was not run with {model.model}. Give another --dir.")
         try:
             optimize(
                 replace(self.spec, memory=None),  # or one side would read another's conclusion
@@ -135,7 +139,8 @@ class _Script:
             texts = (message.text for message in prompter(situation))
             self.spent[name][step] = self._schema + sum(map(self._count, texts))
         text = as_reply(plan(_as_if_builtin(situation)), situation.candidates)
-        self.reply = AIMessage(text, usage_metadata={"input_tokens": self.spent[BRIEFING][step]})
+        usage = {"input_tokens": self.spent[BRIEFING][step], "output_tokens": count_tokens(text)}
+        self.reply = AIMessage(text, usage_metadata=usage)
         return brief(situation)
 
 

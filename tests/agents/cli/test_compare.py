@@ -133,7 +133,10 @@ def test_each_side_has_its_own_campaign_and_reported_usage(compare):
     assert {side["completion_tokens"] for side in report["sides"]} == {14}
     assert len(endpoint.requests) == 6
     assert re.search(r"best result +\| y=20 +\| y=40 +\| y=60", again) and "110 (3.67×)" in again
+    assert "Saved against the full history: 73% to trial 2." in again
     assert len(load_campaign("kept/full-history").trials) == 2
+    assert not compare(*flags, "--model", "other", "--base-url", endpoint.url, status=2)
+    assert "was not run with other" in compare.stderr
 
 
 def test_a_resumed_history_is_whole(compare):
@@ -142,7 +145,7 @@ def test_a_resumed_history_is_whole(compare):
         compare(*flags, 2, endpoint=endpoint)
         compare(*flags, 3, endpoint=endpoint)
     replies = map(json.loads, texts(endpoint.requests[-1])[2::2])
-    trials = load_campaign("kept/full-history").trials
+    trials = load_campaign("kept/stand-in/full-history").trials
     assert [reply["params"] for reply in replies] == [trial["params"] for trial in trials[:2]]
 
 
@@ -175,7 +178,7 @@ def test_any_other_model_error_is_an_error(compare):
 def test_the_demo_says_how_it_counted_and_writes_only_the_plot(compare, tmp_path, monkeypatch):
     monkeypatch.setenv("TIKTOKEN_CACHE_DIR", str(tmp_path / "no-vocabulary"))
     table = compare("--trials", 16, "--plot", "plot.svg")
-    assert re.findall(r"to trial (\d+)", table) == ["15", "16"]
+    assert re.findall(r"\| to trial (\d+)", table) == ["15", "16"]
     assert all(words in table for words in ("scripted", "are estimates", "prompt caching"))
     assert "[16/16]" in compare.stderr
     assert [path.name for path in tmp_path.iterdir()] == ["plot.svg"]
