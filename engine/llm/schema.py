@@ -43,7 +43,7 @@ def signature_model(function: Callable[..., Any], skip: Collection[str] = ()) ->
         text = next((note for note in notes if isinstance(note, str)), described.get(name))
         own = any(getattr(note, "description", None) for note in notes)
         details = Field(alias=name, description=text) if text and not own else Field(alias=name)
-        default = ... if parameter.default is parameter.empty else parameter.default
+        default = Field() if parameter.default is parameter.empty else parameter.default
         fields[f"field_{name}"] = (Annotated[hint, details], default)
     title = getattr(function, "__name__", type(function).__name__)
     return create_model(title, __config__=ConfigDict(extra="forbid"), __doc__=summary, **fields)
