@@ -21,10 +21,11 @@ function sortBy(heading) {
 
 function showEarlier(link) {
   const first = Number(link.hash.split("-")[1]);
-  for (let number = first; number <= Number(link.dataset.last); number++) {
+  for (let number = Number(link.dataset.last); number >= first; ) {
     const copy = document.getElementById(`message-${number}`).cloneNode(true);
     copy.removeAttribute("id");
-    link.before(copy);
+    link.after(copy);
+    number = Number(copy.dataset.after);
   }
   link.remove();
 }

@@ -31,7 +31,7 @@ class Scale:
         self.low, self.high = -0.5, len(self.levels) - 0.5
         if not self.levels:
             low, high = self._place(min(shown, default=0)), self._place(max(shown, default=1))
-            if math.isclose(low, high, rel_tol=1e-13, abs_tol=1e-300):
+            if math.isclose(low, high, rel_tol=1e-12, abs_tol=1e-300):
                 low, high = low - (abs(low) / 10 + 1), high + (abs(high) / 10 + 1)
             margin = (high / 2 - low / 2) * axis.margin * 2  # halves cannot overflow
             self.low = max(low - margin, -sys.float_info.max)

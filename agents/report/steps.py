@@ -10,6 +10,7 @@ from ...engine.checkpoint.records import Json, Record
 from .replay import Replay, as_text, plain
 
 SIGNS = {"set": "=", "add": "+", "drop": "-", "wrote": "<-"}
+BOOKKEEPING = ("id", "tool_call_id", "response_metadata", "usage_metadata")  # of a message
 
 
 class Change(NamedTuple):
@@ -145,7 +146,9 @@ def _fill(step: Step, entry: Record, checkpoint: Record) -> None:
 def _sketch(value: Any) -> str:
     """A value's contents without its punctuation, for a glance."""
     if isinstance(value, dict):
-        return " ".join(_sketch(item) for key, item in value.items() if key != "id") or "{}"
+        shown = [(key, item) for key, item in value.items() if key not in BOOKKEEPING][:10]
+        words = (_sketch(v) if isinstance(v, str) else f"{k}={_sketch(v)}" for k, v in shown)
+        return " ".join(words) or "{}"
     if isinstance(value, list):
         return f"[{', '.join(map(_sketch, value[:10]))}{', …' * (len(value) > 10)}]"
     return f"{value:.6g}" if isinstance(value, float) else as_text(value)[:200] or '""'

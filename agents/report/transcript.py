@@ -1,18 +1,29 @@
-"""Model calls as they were sent and answered. A message is printed once, and linked to after."""
+"""Model calls as they were sent and answered.
+
+A chat resends its history with every call, and printing that would take quadratic space. So a
+message is printed once, with the number of the message that it followed. Later prompts link to a
+run of such messages, and report.js follows the numbers to put the run in the link's place.
+"""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...engine.checkpoint.records import Json, Record
 from ...engine.messages import to_message
+from ..experiment.wording import plural
 from .markup import Markup, tag
 from .replay import as_text, plain
 from .widgets import duration
 
 ROLES = {"human": "user", "ai": "assistant"}
 PARTS = ("name", "tool_call_id", "tool_calls", "invalid_tool_calls", "additional_kwargs")
+MOST_RUNS = 8  # in one prompt; without a limit, each repeated "yes" would start another
 
-Run = tuple[int, int]  # the numbers of a first and a last message
+
+class Run(NamedTuple):
+    first: int
+    last: int
+    length: int
 
 
 class Transcript:
@@ -20,46 +31,54 @@ class Transcript:
 
     def __init__(self) -> None:
         self.usages: list[dict[str, Any]] = []
-        self._numbers: dict[str, int] = {}  # by what the message says
+        self._bodies: dict[int, tuple[Json, Markup]] = {}  # by id(); the message keeps it valid
+        self._after: dict[tuple[int, str], int] = {}  # a message's number, by what it followed
+        self._anywhere: dict[str, int] = {}
         self._last_prompt: list[Json] = []
-        self._last_runs: list[Run] = []
+        self._runs: list[Run] = []  # of the last prompt
 
     def call(self, event: Record) -> Markup:
-        usage = event["usage"]
-        self.usages.append(usage)
-        facts = [f"Call {len(self.usages)} to {event['model']}", duration(event["seconds"])]
-        facts.append(f"{usage['input_tokens']:,} tokens in, {usage['output_tokens']:,} out")
-        prompt, reply = self._prompt(event["prompt"]), None
-        if event["reply"]:
-            reply = [tag("h5", "Reply"), self._number(event["reply"])[1]]
-        error = event["error"] and tag("pre", event["error"], class_="red")
-        heading = tag("h4", " · ".join(facts))
-        return tag("div", heading, tag("h5", "Prompt"), prompt, reply, error, class_="call")
+        self.usages.append(usage := event["usage"])
+        tokens = f"{usage['input_tokens']:,} tokens in, {usage['output_tokens']:,} out"
+        facts = (f"Call {len(self.usages)} to {event['model']}", duration(event["seconds"]), tokens)
+        reply = event["reply"] and tag("div", _said(event["reply"]), class_="message")
+        return tag(
+            "div",
+            tag("h4", " · ".join(facts)),
+            tag("h5", "Prompt"),
+            tag("div", self._prompt(event["prompt"]), class_="prompt"),
+            tag("h5", "Reply"),
+            reply,
+            event["error"] and tag("pre", event["error"], class_="red"),
+            class_="call",
+        )
 
     def _prompt(self, messages: list[Json]) -> list[Markup]:
         # A chat's prompt mostly begins with the one before, which then needs no second look.
         known = len(self._last_prompt)
         if messages[:known] != self._last_prompt:
-            known, self._last_runs = 0, []
-        pieces: list[Run | Markup] = [*self._last_runs]
-        for message in messages[known:]:
-            seen = len(self._numbers)
-            number, shown = self._number(message)
-            _extend(self._last_runs, number)
-            if number > seen:
-                pieces.append(shown)
-            else:
-                _extend(pieces, number)
+            known, self._runs = 0, []
         self._last_prompt = messages.copy()
-        return [piece if isinstance(piece, Markup) else _link(*piece) for piece in pieces]
+        pieces: list[Run | Markup] = [*self._runs]
+        for body in map(self._body, messages[known:]):
+            previous = self._runs[-1].last if self._runs else 0
+            if number := self._after.get((previous, body)):
+                _extend(pieces, number)
+                _extend(self._runs, number)
+            elif len(self._runs) < MOST_RUNS and (number := self._anywhere.get(body)):
+                pieces.append(Run(number, number, 1))
+                self._runs.append(Run(number, number, 1))
+            else:
+                self._after[previous, body] = self._anywhere[body] = number = len(self._after) + 1
+                name = f"message-{number}"
+                pieces.append(tag("div", body, id=name, class_="message", data_after=previous))
+                _extend(self._runs, number)
+        return [_link(piece) if isinstance(piece, Run) else piece for piece in pieces]
 
-    def _number(self, message: Json) -> tuple[int, Markup]:
-        """A message's number, and the message itself if it is new, or else a link to it."""
-        body = Markup("".join(_said(plain(message))))
-        if number := self._numbers.get(body):
-            return number, _link(number, number)
-        self._numbers[body] = number = len(self._numbers) + 1
-        return number, tag("div", body, id=f"message-{number}", class_="message")
+    def _body(self, message: Json) -> Markup:
+        if id(message) not in self._bodies:
+            self._bodies[id(message)] = message, Markup("".join(_said(message)))
+        return self._bodies[id(message)][1]
 
 
 def is_model_call(event: Record) -> bool:
@@ -68,8 +87,8 @@ def is_model_call(event: Record) -> bool:
     return event["kind"] == "model" and fields <= event.keys()
 
 
-def _said(data: Any) -> Iterator[Markup]:
-    message = to_message(data)
+def _said(data: Json) -> Iterator[Markup]:
+    message = to_message(plain(data))
     yield tag("b", ROLES.get(message.type, message.type))
     if message.content:
         yield tag("pre", tag("samp", as_text(message.content)))  # <pre> drops a first newline
@@ -79,14 +98,12 @@ def _said(data: Any) -> Iterator[Markup]:
 
 
 def _extend(pieces: list[Any], number: int) -> None:
-    if pieces and isinstance(pieces[-1], tuple) and pieces[-1][1] == number - 1:
-        pieces[-1] = (pieces[-1][0], number)
+    if pieces and isinstance(run := pieces[-1], Run):
+        pieces[-1] = Run(run.first, number, run.length + 1)
     else:
-        pieces.append((number, number))
+        pieces.append(Run(number, number, 1))
 
 
-def _link(first: int, last: int) -> Markup:
-    """report.js puts the messages in its place when it is clicked."""
-    text = f"Show {last - first + 1:,} messages" if last > first else "Show 1 message"
-    target = f"#message-{first}"
-    return tag("a", f"{text} from earlier", href=target, class_="earlier", data_last=last)
+def _link(run: Run) -> Markup:
+    text = f"Show {plural(run.length, 'message')} from earlier"
+    return tag("a", text, class_="earlier", href=f"#message-{run.first}", data_last=run.last)

@@ -1,0 +1,155 @@
+"""What needs no browser: plots, the reading of steps, and pages of awkward journals."""
+
+import math
+import operator
+import re
+from dataclasses import dataclass
+from datetime import date
+from random import Random
+from typing import Annotated, TypedDict
+from xml.etree import ElementTree
+
+import pytest
+
+from steploop.agents import optimize
+from steploop.agents.report.activity import standing
+from steploop.agents.report.diagram import diagram
+from steploop.agents.report.page import render
+from steploop.agents.report.plot import Point, Series, plot
+from steploop.agents.report.replay import Replay
+from steploop.agents.report.scale import Axis, Scale
+from steploop.agents.report.source import open_thread
+from steploop.agents.report.steps import read_steps
+from steploop.engine import START, Command, InMemorySaver, StateGraph
+from steploop.engine.context import record_event
+from steploop.engine.llm import ModelError, ScriptedModel
+from support.campaigns import line_spec
+from support.reports import CONFIG, Job, chat_thread, forked_thread, rich_campaign
+
+
+def replay(saver):
+    return Replay("t", saver.records("t"))
+
+
+def test_a_standalone_plot_is_valid_xml_with_its_points_in_place():
+    name = 'a <b> & "c"\x00'
+    series = [Series(name, [Point(1, 0), Point(10, 5), Point(100, 10)], "dot")]
+    svg = ElementTree.fromstring(
+        plot(name, Axis("x", log=True), Axis("y"), series, standalone=True)
+    )
+    assert svg.find("{*}title").text == 'a <b> & "c"\ufffd' and svg.find("{*}style").text
+    dots = svg.find("{*}g[@class='dot blue']")
+    (x1, y1), (x2, y2), (x3, y3) = [(float(d.get("cx")), float(d.get("cy"))) for d in dots]
+    assert x1 < x3 and y1 > y3
+    assert (x2, y2) == pytest.approx(((x1 + x3) / 2, (y1 + y3) / 2), abs=0.11)
+
+
+def test_any_finite_values_fit_an_axis_with_distinct_ticks():
+    rng = Random(0)
+    cases = [[0], [5e-324, 0], [-1.7e308, 1.7e308], [1.79e308], [1e-320, 1e308], [0.1, 0.3]]
+    for _ in range(1500):
+        centre = rng.choice([-1, 1, 1]) * 10 ** rng.uniform(-30, 30)
+        cases.append([centre, centre * (1 + 10 ** rng.uniform(-17, 9))])
+    for values in cases:
+        for log in (False, True):
+            scale = Scale(Axis("x", log=log), values)
+            ticks = scale.ticks()
+            assert 1 <= len({text for _, text in ticks}) == len(ticks) <= 8, (values, log)
+            for value in [*values, *(value for value, _ in ticks)]:
+                assert -0.05 <= scale.share(value) <= 1.05, (values, log)
+
+
+@pytest.mark.parametrize(
+    "results",
+    [[None], [3.0], [7.0] * 5, [1e300, -1e300, 0.0, 1.0], [1e-9, 1e6, None, 0.5, 2.0]],
+    ids=["all failed", "one result", "flat", "huge", "wide"],
+)
+def test_awkward_results_are_plotted_at_finite_places(tmp_path, results):
+    spec, queue = line_spec(len(results), "minimize"), list(results)
+    spec["parameters"] |= {"fixed": {"low": 2, "high": 2}, "on": [True, False]}
+    optimize(spec, lambda _: queue.pop(0), dir=tmp_path)
+    plots = re.findall(r"<svg.*?</svg>", render(open_thread(tmp_path, None)))
+    dots = [dot for svg in plots for dot in ElementTree.fromstring(svg).iter("circle")]
+    assert len(plots) >= 5 and bool(dots) == any(results)
+    assert all(0 <= float(dot.get(axis)) <= 400 for dot in dots for axis in ("cx", "cy"))
+
+
+def test_a_campaign_cut_short_at_any_record_has_a_report(tmp_path):
+    rich_campaign(tmp_path)
+    records = open_thread(tmp_path, None).records
+    for count in range(1, 30):
+        assert "Not ended" in render(Replay("campaign", records[:count]))
+
+
+def test_replay_agrees_with_the_runtime_in_any_order():
+    saver = InMemorySaver()
+    forked_thread(saver)
+    thread, reference = replay(saver), saver.load("t")
+    for checkpoint in Random(0).choices(list(thread.checkpoints), k=200):
+        assert thread.state_at(checkpoint) == reference.state_at(checkpoint)
+
+
+def test_each_turn_of_a_chat_adds_as_much_to_its_report():
+    sizes = []
+    for turns in (20, 40, 60):
+        chat_thread(saver := InMemorySaver(), turns)
+        sizes.append(len(render(replay(saver))))
+    assert sizes[2] - sizes[1] == pytest.approx(sizes[1] - sizes[0], rel=0.02)
+
+
+@dataclass(frozen=True)
+class Spot:
+    x: int
+
+
+class Odd(TypedDict, total=False):
+    by_spot: dict[Spot, float]
+    when: date
+    nested: Annotated[dict, operator.or_]
+
+
+def test_values_and_events_read_without_the_users_classes():
+    def fill(state):
+        record_event("model", note="not the client's")
+        return {"by_spot": {Spot(1): math.inf}, "when": date(2030, 1, 2), "nested": {"b": {2}}}
+
+    graph = StateGraph(Odd).add_node(fill).add_edge(START, "fill").compile(saver := InMemorySaver())
+    graph.invoke({"nested": {"a": 1}}, CONFIG)
+    assert read_steps(replay(saver))[-1].changes == [
+        ("by_spot", "set", {'{"x": 1}': "inf"}),
+        ("when", "set", "2030-01-02"),
+        ("nested.b", "set", [2]),
+    ]
+    assert "not the client" in render(replay(saver))
+
+
+def test_a_failed_call_keeps_its_prompt_and_its_sibling_its_result():
+    model, saver = ScriptedModel([]), InMemorySaver()
+    graph = StateGraph(Job).add_node("a", lambda _: {"log": ["fine"]})
+    graph.add_node("b", lambda _: model.invoke("the lost prompt"))
+    with pytest.raises(ModelError):
+        compiled = graph.add_edge(START, "a").add_edge(START, "b").compile(saver)
+        compiled.invoke({}, CONFIG | {"max_concurrency": 1})
+    steps = read_steps(thread := replay(saver))
+    assert [(s.node, s.status, s.checkpoint) for s in steps[2:]] == [
+        ("a", "done", None),
+        ("b", "failed", None),
+    ]
+    assert standing(thread, steps)[0] == "Failed" and "the lost prompt" in render(thread)
+
+
+def test_the_path_follows_joins_and_jumps_and_leaves_out_updates():
+    graph = StateGraph(Job)
+    for name in ("a", "b", "b2", "last"):
+        graph.add_node(name, lambda _: {})
+    graph.add_node("join", lambda _: Command(goto="last"))
+    graph.add_edge(START, "a").add_edge(START, "b").add_edge("b", "b2")
+    compiled = graph.add_edge(["a", "b2"], "join").compile(saver := InMemorySaver())
+    compiled.invoke({}, CONFIG)
+    compiled.update_state(CONFIG, {"approved": "by hand"}, as_node="last")
+    steps = read_steps(thread := replay(saver))
+    taken = re.findall(r"(\w+) → (\w+): 1×", diagram(thread.graph, steps))
+    assert sorted(map(" ".join, taken)) == [
+        *("__start__ a", "__start__ b", "a join", "b b2", "b2 join", "join last", "last __end__")
+    ]
+    assert (steps[-1].remarks, steps[-1].gist) == (["update"], "approved = by hand")
