@@ -1,6 +1,7 @@
 """A runnable graph. Each call here picks a driver and hands the work to the one loop."""
 
 import inspect
+import warnings
 import weakref
 from collections.abc import AsyncGenerator, Generator, Iterator, Mapping, Sequence
 from contextvars import Context
@@ -181,10 +182,17 @@ class CompiledStateGraph:
     # The graph's own shape
 
     def get_graph(self) -> Graph:
+        for name, node in self.nodes.items():
+            if any(branch.paths is None for branch in node.branches):
+                warnings.warn(
+                    f"The router after {name!r} does not list its paths, so they are not drawn. "
+                    "Pass them to add_conditional_edges.",
+                    stacklevel=2,
+                )
         return draw(self)
 
     async def aget_graph(self) -> Graph:
-        return draw(self)
+        return self.get_graph()
 
     @cached_property
     def shape(self) -> Record:

@@ -1,9 +1,15 @@
 """A run's config: the dict that LangGraph programs pass beside the input."""
 
 from collections.abc import Mapping
-from typing import Any
+from math import isfinite
+from typing import Annotated, Any
 
-RunnableConfig = dict[str, Any]
+
+class InjectedConfig:
+    """Marks a tool's parameter as the run's config, which the model neither sees nor sets."""
+
+
+RunnableConfig = Annotated[dict[str, Any], InjectedConfig]
 
 DEFAULT_RECURSION_LIMIT = 25
 _LIMITS = ("recursion_limit", "max_concurrency")
@@ -43,6 +49,16 @@ def thread_of(config: RunnableConfig) -> str:
             "Pass config={'configurable': {'thread_id': 'any name'}}."
         )
     return str(thread_id)
+
+
+def plain_metadata(config: RunnableConfig) -> dict[str, Any]:
+    """What checkpoints keep of a config. Configurables are left out, as they may hold keys."""
+    return {
+        str(key): value
+        for key, value in config["metadata"].items()
+        if type(value) in (str, int, bool) or (type(value) is float and isfinite(value))
+        if key not in ("source", "step", "parents")
+    }
 
 
 def address(thread_id: Any, namespace: str, checkpoint: int | None = None) -> RunnableConfig:

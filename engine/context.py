@@ -2,8 +2,7 @@
 
 from collections.abc import Callable
 from contextvars import ContextVar
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 from .messages import BaseMessage
 
@@ -16,8 +15,7 @@ StreamWriter = Callable[[Any], None]
 current: ContextVar["Task | None"] = ContextVar("steploop_task", default=None)
 
 
-@dataclass(frozen=True)
-class Runtime(Generic[Context]):
+class Runtime(NamedTuple, Generic[Context]):
     """Given to a node or router that has a `runtime` parameter."""
 
     context: Context

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum
-from typing import Any, ClassVar, Final, Generic, TypeVar
+from typing import Any, ClassVar, Final, Generic, NamedTuple, TypeVar
 
 START: Final = "__start__"
 END: Final = "__end__"
@@ -97,8 +97,7 @@ def may_pass(error: Exception) -> bool:
     return isinstance(error, ConnectionError) or not isinstance(error, _BUGS)
 
 
-@dataclass(frozen=True)
-class RetryPolicy:
+class RetryPolicy(NamedTuple):
     """When to run a failed node again, and how many seconds to wait first."""
 
     initial_interval: float = 0.5

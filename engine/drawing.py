@@ -1,7 +1,6 @@
 """A graph's shape, for people and for the journal."""
 
 import re
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 from .control import END, START
@@ -25,8 +24,7 @@ class Edge(NamedTuple):
     conditional: bool = False
 
 
-@dataclass(frozen=True)
-class Graph:
+class Graph(NamedTuple):
     nodes: dict[str, Vertex]
     edges: list[Edge]
 
@@ -44,16 +42,16 @@ class Graph:
 
 
 def draw(graph: "CompiledStateGraph") -> Graph:
-    """A router that does not list its paths is drawn as able to reach every node."""
-    anywhere = {name: name for name in (*graph.nodes, END) if name != START}
+    """The edges that the graph declares. A node with none ends the run."""
     edges = [Edge(source, join.target) for join in graph.joins for source in join.sources]
     for node in graph.nodes.values():
         edges += [Edge(node.name, target) for target in node.edges]
         edges += [Edge(node.name, to, label, True) for to, label in node.destinations.items()]
         for branch in node.branches:
-            for choice, target in (branch.paths or anywhere).items():
-                label = None if choice == target else str(choice)
-                edges.append(Edge(node.name, target, label, True))
+            for choice, target in (branch.paths or {}).items():
+                edges.append(
+                    Edge(node.name, target, None if choice == target else str(choice), True)
+                )
     sources = {edge.source for edge in edges}
     edges += [Edge(name, END) for name in graph.nodes if name not in sources]
     ordered = sorted(set(edges), key=lambda edge: (edge.source, edge.target, edge.data or ""))

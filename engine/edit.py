@@ -1,5 +1,8 @@
 """update_state: change a thread as if one of its nodes had just run."""
 
+import warnings
+from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 from .checkpoint.outcome import Outcome, read_outcome
@@ -33,33 +36,46 @@ async def apply_update(run: Run, values: Any, as_node: str | None) -> RunnableCo
             run.agenda = Agenda([], spent(run.graph, run.agenda), [])
             run.fold(tasks)
         else:
-            tasks = [await _act(run, _last_tasks(run.recorder), values, as_node)]
+            tasks = [await _act(run, run.recorder, values, as_node)]
             run.fold(tasks)
             run.agenda = route(run.graph, run.agenda, tasks, ran=False)
         await run.checkpoint("update", tasks)
         return address(run.config["configurable"]["thread_id"], run.namespace, run.recorder.head)
 
 
-async def _act(run: Run, last: list[Outcome], values: Any, as_node: str | None) -> Task:
-    nodes = run.graph.nodes
-    names = [as_node] if as_node else sorted({outcome.name for outcome in last}) or [START]
-    if len(names) > 1:
-        raise InvalidUpdateError(f"{names} all ran last. Say which one writes: as_node=….")
-    if names[0] not in nodes:
-        raise InvalidUpdateError(f"There is no node {names[0]!r}. Choose from {list(nodes)}.")
-    task = Task(run, nodes[names[0]])
+async def _act(run: Run, recorder: Recorder, values: Any, as_node: str | None) -> Task:
+    steps = _steps_taken(recorder)
+    last = [] if as_node else next(steps, [])
+    name = as_node or _last_node(last, steps)
+    if name not in run.graph.nodes:
+        raise InvalidUpdateError(f"There is no node {name!r}. Choose from {list(run.graph.nodes)}.")
+    task = Task(run, run.graph.nodes[name])
     task.accept(values)
-    if not (as_node or task.goto):
-        # Edges and routers are followed afresh, but the node is not there to repeat its jump.
-        task.goto = [target for outcome in last for target in outcome.goto]
+    # Edges and routers are followed afresh, but no node is there to repeat its jump.
+    pending = [target for outcome in last for target in outcome.goto if target in run.agenda.due]
+    task.goto = task.goto or pending
     await task.follow_branches(run.driver)
     task.status = "done"
     return task
 
 
-def _last_tasks(recorder: Recorder) -> list[Outcome]:
+def _steps_taken(recorder: Recorder) -> Iterator[list[Outcome]]:
+    """The tasks of each step that really ran, newest first."""
     thread = recorder.journal.thread
     for record in thread.lineage(recorder.head):
-        if record.get("tasks"):
-            return [read_outcome(entry, recorder.codec) for entry in thread.tasks_of(record["id"])]
-    return []
+        if record["source"] == "loop":
+            yield [read_outcome(entry, recorder.codec) for entry in thread.tasks_of(record["id"])]
+
+
+def _last_node(last: list[Outcome], earlier: Iterator[list[Outcome]]) -> str:
+    """As in LangGraph, a node that a Send reached does not count as having run last."""
+    steps = ([task.name for task in step if not task.slot] for step in chain([last], earlier))
+    names = next(filter(None, steps), [START])
+    if len(names) > 1:
+        raise InvalidUpdateError(f"{names} all ran last. Say which one writes: as_node=….")
+    if last and all(task.slot for task in last):
+        warnings.warn(
+            f"update_state acts as {names[0]!r}, so its Sends may run again. Pass as_node=….",
+            stacklevel=2,
+        )
+    return names[0]

@@ -7,6 +7,7 @@ from typing import Any
 from .checkpoint.forks import latest_call, locate, path_of, rewind
 from .checkpoint.outcome import read_outcome
 from .checkpoint.recorder import Recorder
+from .checkpoint.thread import Thread
 from .control import MISSING, START, Command, Send
 from .errors import EmptyInputError, JournalError
 from .routing import Agenda, arrange, check_targets, spent
@@ -90,18 +91,17 @@ async def _start(run: Run, input: Any) -> None:
     """Save the input as a task for START. Whatever was still due is dropped."""
     if input is None:
         raise EmptyInputError("There is no saved run to resume. Give an input in place of None.")
-    state, goto = run.graph.state, []
+    state = run.graph.state
     if isinstance(input, Command):
-        goto, run.early_answer = input.targets, [] if input.resume is MISSING else [input.resume]
-        check_targets(run.graph, "The input", goto)
         run.values = state.fold(run.values, state.writes(input.update, "The input"))
-        input = None
+        run.early_answer = [] if input.resume is MISSING else [input.resume]
+        run.has_output = True
+        input = Command(goto=input.goto)
     elif not state.main.is_root:
         input = _read_input(run, input)
         if state.validates:
             state.fold(run.values, input.items())
-    joins = spent(run.graph, run.agenda)
-    run.agenda = Agenda([Send(START, input), *arrange(goto)], joins, run.agenda.deferred)
+    run.agenda = Agenda([Send(START, input)], spent(run.graph, run.agenda), run.agenda.deferred)
     run.outcomes = {}
     run.step += 1
     await run.checkpoint("input", [])
@@ -126,30 +126,40 @@ def _obey(run: Run, recorder: Recorder, command: Command[Any]) -> None:
         raise EmptyInputError("The Command is empty. Give it resume, update or goto.")
     check_targets(run.graph, "The input", goto)
     writes = run.graph.state.with_message_ids(writes)
-    answers = {} if command.resume is MISSING else _match_answers(run, command.resume)
     run.values = run.graph.state.fold(run.values, writes)
     run.agenda.due = arrange([*run.agenda.due, *goto])
+    answers = {}
+    if command.resume is not MISSING:
+        answers = _match_answers(run, recorder.journal.thread, command.resume)
     run.answers |= answers
     if writes or goto or answers:
         recorder.command(writes, goto, answers)
 
 
-def _match_answers(run: Run, resume: Any) -> dict[str, Any]:
+def _match_answers(run: Run, thread: Thread, resume: Any) -> dict[str, Any]:
     asked = {each.id for outcome in run.outcomes.values() for each in outcome.interrupts}
     waiting = asked - run.answers.keys()
     if isinstance(resume, dict) and resume and all(_is_interrupt_id(key) for key in resume):
         if stale := resume.keys() - waiting:
             warnings.warn(f"No question waits under the ids {sorted(stale)}.", stacklevel=2)
-        return {key: answer for key, answer in resume.items() if key in waiting}
-    if len(waiting) > 1:
+        answers = {key: answer for key, answer in resume.items() if key in waiting}
+    elif len(waiting) > 1:
         raise RuntimeError(
             f"{len(waiting)} questions are waiting. "
             "Say which you answer: Command(resume={interrupt.id: answer})."
         )
-    if not waiting:
-        warnings.warn("Command(resume=…) was given, but no question is waiting.", stacklevel=2)
+    elif waiting:
+        answers = dict.fromkeys(waiting, resume)
+    else:
+        if not run.agenda.due:
+            warnings.warn("The thread has ended, so the answer goes unused.", stacklevel=2)
         run.early_answer = [resume]
-    return dict.fromkeys(waiting, resume)
+        return {}
+    # After update_state in a subgraph, its question will be asked again under a new id.
+    records = [record for head in thread.heads.values() for record in thread.progress.get(head, ())]
+    current = {question for record in records for question in record.get("asked", ())}
+    run.early_answer = [answer for key, answer in answers.items() if key not in current][:1]
+    return answers
 
 
 def _is_interrupt_id(key: Any) -> bool:

@@ -102,14 +102,14 @@ async def pause(run: Run, tasks: list[Task]) -> Any:
     interrupts = [
         question for task in in_start_order(run.graph, tasks) for question in task.interrupts
     ]
-    if run.parent:
-        raise GraphInterrupt(interrupts)
     for task in tasks:
         if task.interrupts:
             await run.audience.emit("updates", {INTERRUPT: task.interrupts})
             await run.audience.emit("values", _beside(run.output(), task.interrupts))
     if not interrupts:
         await run.audience.emit("updates", {INTERRUPT: ()})
+    if run.parent:
+        raise GraphInterrupt(interrupts)
     if finished := [task for task in tasks if task.status == "done" and task.writes]:
         run.fold(finished)
         await run.audience.emit("values", run.output())
@@ -124,9 +124,8 @@ async def announce_step(run: Run, tasks: list[Task]) -> None:
 
 
 async def announce_task(run: Run, task: Task) -> None:
-    if "messages" in run.audience.modes:
-        for message in task.new_messages():
-            await run.audience.emit("messages", (message, task.config["metadata"]))
+    for chunk in task.said:
+        await run.audience.emit("messages", chunk)
     if "updates" in run.audience.modes and task.name != START:
         if task.shown is MISSING:  # an earlier run finished it
             update = {task.name: run.as_update(task), "__metadata__": {"cached": True}}

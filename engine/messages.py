@@ -27,19 +27,19 @@ class BaseMessage:
         """The content without its images and other blocks."""
         if isinstance(self.content, str):
             return self.content
-        return "".join(b if isinstance(b, str) else b.get("text", "") for b in self.content or ())
+        blocks = self.content if isinstance(self.content, list | tuple) else [self.content]
+        texts = (block.get("text") if isinstance(block, dict) else block for block in blocks)
+        return "".join(text for text in texts if isinstance(text, str))
 
     def pretty_print(self) -> None:
         calls = [f"{call['name']}({call['args']})" for call in getattr(self, "tool_calls", ())]
         print(f"--- {self.type} ---", *filter(None, [self.text, *calls]), sep="\n")
 
 
-@dataclass
 class HumanMessage(BaseMessage):
     type = "human"
 
 
-@dataclass
 class SystemMessage(BaseMessage):
     type = "system"
 
@@ -68,7 +68,6 @@ class ToolMessage(BaseMessage):
     artifact: Any = None
 
 
-@dataclass
 class RemoveMessage(BaseMessage):
     """Tells `add_messages` to delete the message with this `id`."""
 

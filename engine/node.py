@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal, get_args, get_origin, get_type_hints
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, get_args, get_origin, get_type_hints
 
 from .control import Command, RetryPolicy, Send, Target
 from .state import Schema, has_fields
@@ -57,8 +57,7 @@ class Function:
         return _literals(self.hint("return"))
 
 
-@dataclass(frozen=True)
-class Branch:
+class Branch(NamedTuple):
     """A conditional edge. `paths` maps what the router returns to node names."""
 
     router: Function
@@ -78,7 +77,7 @@ class Branch:
             ) from None
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Node:
     """A named function with its outgoing edges."""
 

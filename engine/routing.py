@@ -27,7 +27,7 @@ class Join(NamedTuple):
         return f"{'|'.join(sorted(self.sources))}:{self.target}"
 
 
-@dataclass(slots=True)
+@dataclass(eq=False, repr=False)
 class Agenda:
     """Everything that a run still means to do. With the state, it is all a checkpoint holds."""
 

@@ -9,7 +9,7 @@ from .checkpoint.outcome import Outcome
 from .checkpoint.position import Position
 from .checkpoint.recorder import Recorder
 from .checkpoint.saver import BaseCheckpointSaver
-from .config import DEFAULT_RECURSION_LIMIT, RunnableConfig, merge, thread_of
+from .config import DEFAULT_RECURSION_LIMIT, RunnableConfig, merge, plain_metadata, thread_of
 from .context import current
 from .control import MISSING, START, GraphInterrupt, ParentCommand, Send, Target
 from .driver import Driver
@@ -94,7 +94,9 @@ class Run:
         if not saver:
             return None
         journal = Journal(saver, thread_of(self.config), durability)
-        return Recorder(journal, "", graph.state, graph.codec)
+        recorder = Recorder(journal, "", graph.state, graph.codec)
+        recorder.metadata = plain_metadata(self.config)
+        return recorder
 
     # The loop's verbs
 

@@ -86,7 +86,7 @@ class Reader:
         namespace = record.get("ns", "")
         graph, codec = self._graph.at(namespace)
         position = Position(self._thread, checkpoint, graph.state, codec)
-        outcomes = self._outcomes(position, codec)
+        outcomes = self._outcomes(position, codec, is_latest)
         values, waiting = position.values, outcomes
         for writes in position.commands:
             values = graph.state.fold(values, writes)
@@ -111,7 +111,7 @@ class Reader:
             interrupts=tuple(question for task in tasks for question in task.interrupts),
         )
 
-    def _outcomes(self, position: Position, codec: Codec) -> list[Outcome]:
+    def _outcomes(self, position: Position, codec: Codec, is_latest: bool) -> list[Outcome]:
         """One for each task that is due, in the order in which their writes fold."""
         known = dict(position.outcomes)
         if successor := self._successors.get(position.record["id"]):
@@ -120,7 +120,7 @@ class Reader:
                 outcome.interrupts = known.get(outcome.key, outcome).interrupts
                 known[outcome.key] = outcome
         outcomes = []
-        for target, slot in slots(position.agenda.due):
+        for target, slot in slots(position.agenda.due if is_latest else position.planned):
             blank = Outcome()
             blank.name, blank.slot = target.node if isinstance(target, Send) else target, slot
             outcomes.append(known.get(blank.key, blank))
@@ -161,4 +161,5 @@ class Reader:
 
 
 def _metadata(record: Record) -> dict[str, Any]:
-    return {"source": record["source"], "step": record["step"], "parents": {}}
+    own = {"source": record["source"], "step": record["step"], "parents": {}}
+    return {**own, **record.get("metadata", {})}

@@ -11,7 +11,16 @@ import warnings
 from collections import Counter, OrderedDict, abc, defaultdict, deque
 from collections.abc import Callable, Iterable
 from copy import deepcopy
-from typing import Annotated, Any, NotRequired, Required, get_args, get_origin, get_type_hints
+from typing import (
+    Annotated,
+    Any,
+    NamedTuple,
+    NotRequired,
+    Required,
+    get_args,
+    get_origin,
+    get_type_hints,
+)
 
 from .control import MISSING, Overwrite, Write
 from .errors import InvalidUpdateError
@@ -33,8 +42,7 @@ class Scratch:
     """Marks a key that is never saved: `Annotated[Connection, Scratch]`."""
 
 
-@dataclasses.dataclass(frozen=True)
-class Field:
+class Field(NamedTuple):
     """One key of the state. Without a reducer, a write replaces its value."""
 
     annotation: Any

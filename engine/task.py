@@ -1,7 +1,7 @@
 """One run of one node: call it, read what it returns, ask its routers, and retry it."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from threading import Lock
@@ -39,6 +39,7 @@ class Task(Outcome):
     failure: BaseException | None = None
     folded: Values | None = None  # the state with this task's writes alone, as its routers saw it
     shown: Any = MISSING  # its update, for the `updates` stream
+    said: Sequence[Any] = ()  # its chunks for the `messages` stream
     questions = 0  # how often this attempt has called `interrupt`
     children = 0  # how many subgraphs and sets of parts this attempt has started
 
@@ -103,6 +104,8 @@ class Task(Outcome):
             check_targets(graph, self.name, self.goto)
         if self.run.audience.modes:
             self.shown = self.run.as_update(self)
+            if "messages" in self.run.audience.modes and self.name != START:
+                self.said = [(each, self.config["metadata"]) for each in self._new_messages()]
         if graph.state.chats:
             self.writes = graph.state.with_message_ids(self.writes)
 
@@ -154,12 +157,14 @@ class Task(Outcome):
         self.run.audience.heard.add(message.id)
         self.run.audience.post("messages", (message, self.config["metadata"]))
 
-    def new_messages(self) -> Iterator[BaseMessage]:
+    def _new_messages(self) -> Iterator[BaseMessage]:
         """The messages that the node returned, but was not given and did not stream."""
         heard = self.run.audience.heard
-        heard.update(message.id for message in _messages_in(self.run.values))
+        given = {
+            message.id for each in (self.run.values, self.arg) for message in _messages_in(each)
+        }
         for message in _messages_in([value for _, value in self.writes]):
-            if identified(message).id not in heard and self.name != START:
+            if identified(message).id not in heard and message.id not in given:
                 heard.add(message.id)
                 yield message
 

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, get_args, get_origin, overload
 
-from ..engine import Command, RunnableConfig, Runtime, ToolMessage
+from ..engine import Command, Runtime, ToolMessage
+from ..engine.config import InjectedConfig
 from ..engine.context import current
 from ..engine.llm import schema
 from ..engine.node import is_async, name_of
@@ -92,9 +93,9 @@ class Tool:
         for name, mark in self._injected.items():
             if isinstance(mark, InjectedState):
                 arguments[name] = read_key(state, mark.field) if mark.field else state
-            elif mark == "config":
+            elif mark is InjectedConfig:
                 arguments[name] = config or (task.config if task else {"configurable": {}})
-            elif mark == "runtime":
+            elif mark is Runtime:
                 arguments[name] = task and task.runtime
             else:
                 arguments[name] = call_id
@@ -112,19 +113,24 @@ class Tool:
 
     @cached_property
     def _injected(self) -> dict[str, Any]:
-        injected: dict[str, Any] = {}
-        for name, parameter in inspect.signature(self.func).parameters.items():
-            hint = schema.resolve_hint(self.func, name, parameter.annotation)
-            for mark in get_args(hint):
-                if mark is InjectedState or mark is InjectedToolCallId:
-                    injected[name] = mark()
-                elif isinstance(mark, InjectedState | InjectedToolCallId):
-                    injected[name] = mark
-            if hint is RunnableConfig or (name == "config" and hint is Any):
-                injected[name] = "config"
-            elif (get_origin(hint) or hint) is Runtime:
-                injected[name] = "runtime"
-        return injected
+        marks = {
+            name: _mark_of(schema.resolve_hint(self.func, name, parameter.annotation))
+            for name, parameter in inspect.signature(self.func).parameters.items()
+        }
+        return {name: mark for name, mark in marks.items() if mark}
+
+
+def _mark_of(hint: Any) -> Any:
+    """What an annotation asks to be given, if anything."""
+    if hint is InjectedState:
+        return InjectedState()
+    if isinstance(hint, InjectedState):
+        return hint
+    if isinstance(hint, InjectedToolCallId):
+        return InjectedToolCallId
+    if (get_origin(hint) or hint) in (InjectedToolCallId, InjectedConfig, Runtime):
+        return get_origin(hint) or hint
+    return next(filter(None, map(_mark_of, get_args(hint))), None)
 
 
 @overload

@@ -5,6 +5,9 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
+from io import FileIO
+from typing import Any
+from weakref import WeakSet
 
 from ..errors import ThreadBusyError
 
@@ -29,68 +32,66 @@ class NameLocks:
 @contextmanager
 def file_lock(path: str) -> Iterator[None]:
     """A lock across processes. A file left behind by a killed one locks nothing."""
-    descriptor = _acquire(path)
-    held = _held()
-    held.add(descriptor)
-    try:
-        yield
-    finally:
-        if descriptor in held:  # not so in a forked child
-            held.remove(descriptor)
-            _release(path, descriptor)
-
-
-def _acquire(path: str) -> int:
+    owner = os.getpid()
     while True:
-        descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
-        try:
-            _lock(descriptor)
-            with suppress(FileNotFoundError):
-                if os.path.samestat(os.fstat(descriptor), os.stat(path)):
-                    return descriptor
-        except (BlockingIOError, PermissionError):
-            os.close(descriptor)
-            raise ThreadBusyError(path) from None
-        except BaseException:
-            os.close(descriptor)
-            raise
-        os.close(descriptor)  # its last holder removed the file while we were opening it
+        with FileIO(path, "a+") as file:
+            kept_from_forks().add(file)
+            try:
+                _lock(file)
+            except (BlockingIOError, PermissionError):
+                raise ThreadBusyError(path) from None
+            if not _is_at(path, file):
+                continue  # its last holder removed the file while we were opening it
+            try:
+                yield
+                return
+            finally:
+                if os.getpid() == owner:
+                    _release(path, file)
+
+
+def _is_at(path: str, file: FileIO) -> bool:
+    try:
+        return os.path.samestat(os.fstat(file.fileno()), os.stat(path))
+    except FileNotFoundError:
+        return False
 
 
 @cache
-def _held() -> set[int]:
-    """Our open locks. A forked child closes its copies, or it would keep them after our death."""
-    held: set[int] = set()
+def kept_from_forks() -> WeakSet[Any]:
+    """Files and connections that a forked child must not share, or its copy would keep our lock."""
+    handles: WeakSet[Any] = WeakSet()
 
     def let_go() -> None:
-        while held:
-            os.close(held.pop())
+        with open(os.devnull, "rb") as nothing:
+            for handle in handles:
+                with suppress(Exception):  # already closed
+                    os.dup2(nothing.fileno(), handle.fileno(), inheritable=False)
 
     if sys.platform != "win32":
         os.register_at_fork(after_in_child=let_go)
-    return held
+    return handles
 
 
 if sys.platform == "win32":
     import msvcrt
 
-    def _lock(descriptor: int) -> None:
-        msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+    def _lock(file: FileIO) -> None:
+        msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
 
-    def _release(path: str, descriptor: int) -> None:
-        msvcrt.locking(descriptor, msvcrt.LK_UNLCK, 1)
-        os.close(descriptor)
+    def _release(path: str, file: FileIO) -> None:
+        msvcrt.locking(file.fileno(), msvcrt.LK_UNLCK, 1)
+        file.close()
         with suppress(OSError):  # refused while anyone else has it open, as it should be
             os.unlink(path)
 
 else:
     import fcntl
 
-    def _lock(descriptor: int) -> None:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    def _lock(file: FileIO) -> None:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
-    def _release(path: str, descriptor: int) -> None:
+    def _release(path: str, file: FileIO) -> None:
         with suppress(OSError):
             os.unlink(path)
-        fcntl.flock(descriptor, fcntl.LOCK_UN)  # a child being spawned may share it for a moment
-        os.close(descriptor)
+        fcntl.flock(file, fcntl.LOCK_UN)  # a child being spawned may share it for a moment

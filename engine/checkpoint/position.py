@@ -16,7 +16,7 @@ class Position:
         self.encoded = thread.state_at(checkpoint)
         stored = {key: codec.decode(v) for key, v in self.encoded.items() if key in state.fields}
         self.values: Values = state.start() | stored
-        due = codec.decode(thread.expand(record["next"], checkpoint))
+        self.planned = due = codec.decode(thread.expand(record["next"], checkpoint))
         self.agenda = Agenda(due, record.get("joins", {}), record.get("deferred", []))
 
         self.outcomes: dict[tuple[str, str], Outcome] = {}  # the latest of each task
@@ -27,6 +27,8 @@ class Position:
             if "p" not in outcome.slot:  # a part's result is no write to the state
                 outcome.writes = [write for write in outcome.writes if write[0] in state.fields]
             if entry["type"] == "task":
+                if outcome.status == "done":  # the history still shows what it asked
+                    outcome.interrupts = self.outcomes.get(outcome.key, outcome).interrupts
                 self.outcomes[outcome.key] = outcome
             else:
                 self.commands.append(list(outcome.writes))

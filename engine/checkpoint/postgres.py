@@ -5,6 +5,7 @@ from contextlib import contextmanager, suppress
 from typing import Any, Self
 
 from ..errors import ThreadBusyError
+from .locks import kept_from_forks
 from .saver import Append, BaseCheckpointSaver
 
 _TABLE = """CREATE TABLE IF NOT EXISTS steploop_records (
@@ -117,6 +118,7 @@ class PostgresSaver(BaseCheckpointSaver):
         import psycopg
 
         conn = psycopg.connect(autocommit=True, **self._settings)
+        kept_from_forks().add(conn)
         with conn.transaction():
             if conn.execute("SELECT to_regclass('steploop_records')").fetchone() == (None,):
                 # Two instances that start together would otherwise both make the table.

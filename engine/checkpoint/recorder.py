@@ -22,6 +22,7 @@ class Recorder:
         self.journal = journal
         self.codec = codec
         self.head: int | None = None  # the checkpoint that the run stands at
+        self.metadata: dict[str, Any] = {}  # kept with each checkpoint
         self._namespace = namespace
         self._state = state
         self._shadow = Shadow(state, codec, {}, {})
@@ -53,6 +54,8 @@ class Recorder:
         }
         if self._namespace:
             record["ns"] = self._namespace
+        if self.metadata:
+            record["metadata"] = self.metadata
         if agenda.joins:
             record["joins"] = agenda.joins
         if agenda.deferred:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from ..errors import InputError
+from ...engine import RunnableConfig
 from ..function_tool import Tool, tool
 from .store import Memory
 
@@ -21,13 +22,13 @@ def memory_tools(memory: Memory, user: str = "default") -> list[Tool]:
     """`remember` and `recall`, for `user` or for the `user_id` in a run's `configurable`."""
 
     @tool
-    def remember(fact: str, config: Any) -> str:
+    def remember(fact: str, config: RunnableConfig) -> str:
         """Store one lasting fact or preference for later conversations."""
         memory.add(fact, user=user_of(config, user), source="remember")
         return "Stored."
 
     @tool
-    def recall(query: str, config: Any) -> str:
+    def recall(query: str, config: RunnableConfig) -> str:
         """Search what was stored in earlier conversations."""
         hits = memory.search(query, user=user_of(config, user))
         return "\n\n".join(f"{hit.entry.time:%Y-%m-%d}: {hit.text}" for hit in hits) or "Nothing."

@@ -1,0 +1,15 @@
+"""Keeps the tests apart from the settings of whoever runs them."""
+
+import os
+
+import pytest
+
+
+@pytest.fixture(autouse=True)
+def no_real_endpoint(monkeypatch):
+    for name in ("STEPLOOP_MODEL", "STEPLOOP_API_KEY", "STEPLOOP_DEBUG"):
+        monkeypatch.delenv(name, raising=False)
+    for name in list(os.environ):
+        if name.startswith("OPENAI_"):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("no_proxy", "127.0.0.1,localhost")

@@ -1,0 +1,197 @@
+"""One contract for all four savers. PostgreSQL's turn needs STEPLOOP_TEST_POSTGRES."""
+
+import asyncio
+import os
+import sqlite3
+import subprocess
+import sys
+import threading
+import time
+import uuid
+
+import pytest
+
+from steploop import engine
+from steploop.engine import Command, JournalError, ThreadBusyError, interrupt
+from support.graphs import THREAD, counter, graph, saved, thread
+
+SHARED = ["JsonFileSaver", "SqliteSaver", "PostgresSaver"]
+
+
+@pytest.fixture
+def database():
+    """A connection string for an empty schema."""
+    url = os.environ.get("STEPLOOP_TEST_POSTGRES") or pytest.skip("no STEPLOOP_TEST_POSTGRES")
+    import psycopg
+
+    schema = f"test_{uuid.uuid4().hex}"
+    with psycopg.connect(url, autocommit=True) as conn:
+        conn.execute(f"CREATE SCHEMA {schema}")
+        options = f"-c search_path={schema}"
+        yield psycopg.conninfo.make_conninfo(url, options=options, application_name=schema)
+        conn.execute(f"DROP SCHEMA {schema} CASCADE")
+
+
+@pytest.fixture(params=["InMemorySaver", *SHARED])
+def reopen(request, tmp_path):
+    """Gives savers on one store, as separate programs would have."""
+    kind, opened = request.param, []
+    place = request.getfixturevalue("database") if kind == "PostgresSaver" else tmp_path / "store"
+
+    def make():
+        in_memory = kind == "InMemorySaver"
+        if not (in_memory and opened):
+            opened.append(engine.InMemorySaver() if in_memory else getattr(engine, kind)(place))
+        return opened[-1]
+
+    make.source = f"engine.{kind}({str(place)!r})"
+    yield make
+    for saver in opened:
+        saver.close()
+
+
+@pytest.mark.parametrize("durability", ["sync", "async", "exit"])
+def test_a_paused_thread_resumes_through_another_saver(reopen, durability):
+    builder = graph("^>a ^>b b>c", b=lambda s: {"value": interrupt("?")})
+    saved(builder, reopen()).invoke({"log": ["产率\0\ud800"]}, THREAD, durability=durability)
+    answer = saved(builder, reopen()).ainvoke(Command(resume=(1,)), THREAD, durability=durability)
+    expected = {"value": (1,), "log": ["产率\0\ud800", "a", "c"]}
+    assert asyncio.run(answer) == saved(builder, reopen()).get_state(THREAD).values == expected
+
+
+def test_any_string_names_its_own_thread(reopen, tmp_path):
+    names = [
+        "",
+        ".",
+        "../x",
+        "/x",
+        "a",
+        "A",
+        "con",
+        "a\0\n'",
+        "x" * 9000,
+        "é",
+        "e\u0301",
+        "\ud800",
+        "7",
+    ]
+    app = saved(graph("^>a"), reopen())
+    for name in names:
+        app.invoke({"value": name}, thread(name))
+    assert [app.get_state(thread(name)).values["value"] for name in names] == names
+    assert app.get_state(thread(7)).values["value"] == "7"
+    assert reopen().list_threads() == sorted(names)
+    assert all(path.name.startswith("store") for path in tmp_path.iterdir())
+    reopen().delete_thread("a")
+    reopen().delete_thread("never used")
+    assert reopen().list_threads() == sorted(set(names) - {"a"})
+    assert app.get_state(thread("a")).values == {}
+
+
+def test_a_busy_thread_can_be_read_but_not_run_edited_or_deleted(reopen):
+    def meddle(state):
+        other = saved(graph("^>a"), reopen())
+        for call in (
+            lambda: other.invoke({"n": 1}, THREAD),
+            lambda: other.update_state(THREAD, {"n": 1}),
+            lambda: other.checkpointer.delete_thread("t"),
+        ):
+            with pytest.raises(ThreadBusyError, match="'t' is busy"):
+                call()
+        return {
+            "value": [other.get_state(THREAD).next, other.invoke({"n": 1}, thread("free"))["n"]]
+        }
+
+    app = saved(graph("^>a", a=meddle), reopen())
+    assert [app.invoke({"n": 0}, THREAD)["value"] for _ in range(2)] == [[("a",), 1]] * 2
+
+
+def test_readers_see_only_whole_steps_while_threads_run(reopen):
+    app = saved(counter(60), reopen()).with_config(recursion_limit=60)
+    runs = [threading.Thread(target=app.invoke, args=({"n": 0}, thread(i))) for i in range(3)]
+    reader = saved(counter(60), reopen())
+    for run in runs:
+        run.start()
+    while any(run.is_alive() for run in runs):
+        values = reader.get_state(thread(0)).values
+        assert values.get("log", []) == list(range(values.get("n", 0)))
+    assert [reader.get_state(thread(i)).values["n"] for i in range(3)] == [60] * 3
+
+
+HOLDER = """
+import os, sys, time
+from steploop import engine
+
+def hold(state):
+    if hasattr(os, "fork") and os.fork() == 0:
+        sys.stdin.read()  # a child that outlives us must not keep the lock
+        os._exit(0)
+    print("holding", flush=True)
+    time.sleep(60)
+
+graph = engine.StateGraph(dict).add_node("a", hold).set_entry_point("a")
+graph.compile({saver}).invoke({{}}, {{"thread_id": "t"}})
+"""
+
+
+@pytest.mark.parametrize("reopen", SHARED, indirect=True)
+def test_the_lock_holds_across_processes_and_dies_with_its_own(reopen):
+    program = HOLDER.format(saver=reopen.source)
+    app = saved(graph("^>a", dict, a=lambda s: {"done": True}), reopen())
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", program], **pipes) as holder:
+        try:
+            assert holder.stdout.readline().strip() == b"holding"
+            with pytest.raises(ThreadBusyError):
+                app.invoke(None, THREAD)
+        finally:
+            holder.kill()
+            holder.wait()
+        for _ in range(100):  # a database takes a moment to see its client go
+            try:
+                app.invoke(None, THREAD)
+                break
+            except ThreadBusyError:
+                time.sleep(0.05)
+        assert app.get_state(THREAD).values == {"done": True}
+
+
+def test_sqlite_takes_a_connection_and_names_a_bad_file(tmp_path):
+    conn = sqlite3.connect(":memory:", check_same_thread=False)
+    conn.row_factory = sqlite3.Row
+    assert saved(graph("^>a ^>b"), engine.SqliteSaver(conn)).invoke({"n": 0}, THREAD)["log"] == [
+        "a",
+        "b",
+    ]
+    assert engine.SqliteSaver(conn).list_threads() == ["t"]
+    conn.close()
+    (tmp_path / "notes").write_text("not a database" * 100)
+    with pytest.raises(JournalError, match="notes"):
+        engine.SqliteSaver.from_conn_string(str(tmp_path / "notes"))
+
+
+def test_a_run_that_loses_its_postgres_connection_stops_and_resumes(database):
+    import psycopg
+
+    cuts = iter([True, False])
+
+    def cut(state):
+        if next(cuts):
+            admin.execute(
+                "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE pid <> "
+                "pg_backend_pid() AND application_name = current_setting('application_name')"
+            )
+        return {"log": ["cut"]}
+
+    with psycopg.connect(database, autocommit=True) as admin, engine.PostgresSaver(admin) as saver:
+        app = saved(graph("^>a a>cut", cut=cut), saver)
+        with pytest.raises(JournalError, match="Cannot write to thread 't' in PostgreSQL"):
+            app.invoke({"n": 0}, THREAD)
+        assert app.invoke(None, THREAD)["log"] == ["a", "cut"]
+
+
+def test_a_malformed_connection_string_is_not_repeated():
+    pytest.importorskip("psycopg")
+    with pytest.raises(ValueError, match="malformed") as caught:
+        engine.PostgresSaver("hunter2 nonsense")
+    assert "hunter2" not in str(caught.value)

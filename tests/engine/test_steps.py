@@ -1,0 +1,264 @@
+"""Building a graph, and what one super-step does."""
+
+import dataclasses
+import operator
+import threading
+import time
+from typing import Annotated, Literal, NotRequired, TypedDict
+
+import pydantic
+import pytest
+
+from steploop.engine import (
+    END,
+    START,
+    Command,
+    EmptyInputError,
+    GraphRecursionError,
+    InvalidUpdateError,
+    Overwrite,
+    RetryPolicy,
+    Runtime,
+    Scratch,
+    Send,
+    StateGraph,
+    get_config,
+)
+from support.graphs import THREAD, State, counter, graph, logs, saved
+
+
+def test_a_reducer_folds_and_a_plain_key_is_replaced():
+    app = graph("^>a a>b", a=lambda s: {"n": 1, "log": ["a"]}, b=lambda s: {"n": s["n"] + 1})
+    assert app.compile().invoke({"n": 0, "log": ["in"]}) == {"n": 2, "log": ["in", "a"]}
+
+
+def test_parallel_writes_fold_by_name_then_by_send_however_they_finish():
+    slow = graph(
+        "^>z ^>a", a=lambda s: time.sleep(0.05) or {"log": ["a"]}, w=lambda i: {"log": [i]}
+    )
+    slow.add_conditional_edges(START, lambda s: [Send("w", 2), Send("w", 1)])
+    assert slow.compile().invoke({"n": 0})["log"] == ["a", "z", 2, 1]
+
+
+@pytest.mark.parametrize(("limit", "width"), [(None, 12), (3, 3), (1, 1)])
+def test_tasks_overlap_up_to_max_concurrency(limit, width):
+    meeting, running, peaks = threading.Barrier(width, timeout=10), set(), []
+
+    def work(number):
+        running.add(number)
+        meeting.wait()
+        peaks.append(len(running))
+        meeting.wait()
+        running.remove(number)
+
+    builder = graph("", work=work)
+    builder.add_conditional_edges(START, lambda s: [Send("work", i) for i in range(12)])
+    builder.compile().invoke({"n": 0}, {"max_concurrency": limit})
+    assert (len(peaks), max(peaks)) == (12, width)
+
+
+def test_two_writes_to_a_plain_key_are_refused_and_the_thread_can_be_mended():
+    app = saved(graph("^>a ^>b a>c", a=lambda s: {"n": 1}, b=lambda s: {"n": 2}))
+    with pytest.raises(InvalidUpdateError, match="'n' was replaced twice"):
+        app.invoke({"n": 0}, THREAD)
+    assert app.get_state(THREAD).values["n"] == 0
+    app.update_state(THREAD, {"n": 3}, as_node="a")
+    assert app.invoke(None, THREAD) == {"n": 3, "log": ["c"]}
+
+
+def test_overwrite_skips_the_reducer():
+    app = graph("^>a ^>b ^>c", b=lambda s: {"log": Overwrite(["only"])}).compile()
+    assert app.invoke({"log": ["in"]})["log"] == ["only"]
+
+
+def test_a_join_and_a_deferred_node_run_once_after_uneven_branches():
+    joined = graph("^>a ^>b b>b2", j=logs("j")).add_edge(["a", "b2"], "j")
+    deferred = graph("^>a ^>b b>b2").add_node("j", logs("j"), defer=True)
+    deferred.add_edge("a", "j").add_edge("b2", "j")
+    for builder in (joined, deferred):
+        assert builder.compile().invoke({"n": 0})["log"] == ["a", "b", "b2", "j"]
+
+
+def test_a_join_left_waiting_warns():
+    builder = graph("^>a", b=logs("b"), merge=logs("merge")).add_edge(["a", "b"], "merge")
+    with pytest.warns(UserWarning, match=r"'merge' still waited for \['b'\]"):
+        builder.compile().invoke({"n": 0})
+
+
+def test_the_limit_allows_exactly_that_many_steps_and_the_thread_goes_on():
+    assert counter(3).compile().invoke({"n": 0}, {"recursion_limit": 3})["n"] == 3
+    app = saved(counter(30))
+    with pytest.raises(GraphRecursionError, match="recursion_limit") as caught:
+        app.invoke({"n": 0}, THREAD)
+    assert caught.value.state["n"] == 25
+    assert app.invoke(None, THREAD)["log"] == list(range(30))
+    assert counter(30).compile().with_config(recursion_limit=30).invoke({"n": 0})["n"] == 30
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda: graph("", a=logs("a")).compile(), "no entry point"),
+        (lambda: graph("^>a").add_edge("a", "ghost").compile(), "'ghost'"),
+        (lambda: graph("^>a").add_edge(["a", "ghost"], "a").compile(), "'ghost'"),
+        (lambda: graph("^>a").add_conditional_edges("a", len, {1: "ghost"}).compile(), "'ghost'"),
+        (lambda: graph("^>a").add_node("a", len), "already"),
+        (lambda: graph("^>a").add_node(END, len), "reserved"),
+        (lambda: graph("^>a").add_edge(END, "a"), "leave END"),
+        (lambda: graph("^>a").compile(interrupt_before=["ghost"]), "'ghost'"),
+        (lambda: StateGraph(TypedDict("Bad", {"n": Annotated[int, abs]})), "two values"),
+        (lambda: saved(graph("^>a")).invoke({"n": 0}), "thread_id"),
+        (lambda: graph("^>a").compile().invoke({"n": 0}, {"recursion_limit": 0}), "1 or more"),
+        (lambda: graph("^>a").compile().get_state(THREAD), "checkpointer"),
+        (lambda: saved(graph("^>a")).invoke({"n": 0}, THREAD, durability="soon"), "'soon'"),
+    ],
+)
+def test_a_mistake_in_the_set_up_is_named(build, message):
+    with pytest.raises(ValueError, match=message):
+        build()
+
+
+@pytest.mark.parametrize("target", ["ghost", Send("ghost", {}), None, START])
+def test_an_unknown_target_is_named(target):
+    routed = graph("^>a").add_conditional_edges("a", lambda s: target)
+    with pytest.raises(ValueError, match=r"'a' routed to .* not a node"):
+        routed.compile().invoke({"n": 0})
+
+
+def test_bad_input_and_output_are_refused():
+    with pytest.raises(InvalidUpdateError, match="'a' gave a str"):
+        graph("^>a", a=lambda s: "text").compile().invoke({"n": 0})
+    with pytest.raises(EmptyInputError):
+        saved(graph("^>a")).invoke(None, THREAD)
+    with pytest.warns(UserWarning, match="'a' wrote 'typo'"):
+        assert graph("^>a", a=lambda s: {"typo": 1}).compile().invoke({"n": 0}) == {
+            "n": 0,
+            "log": [],
+        }
+
+
+def test_a_node_and_a_reducer_get_their_own_containers():
+    def extend(old, new):
+        old.extend(new)
+        return old
+
+    schema = TypedDict("Own", {"data": dict, "items": NotRequired[Annotated[list, extend]]})
+    builder = graph("^>a", schema, a=lambda s: s["data"].update(leak=1) or {"items": ["a"]})
+    start = {"data": {}}
+    result = builder.add_conditional_edges("a", lambda s: END).compile().invoke(start)
+    assert (result, start) == ({"data": {}, "items": ["a"]}, {"data": {}})
+
+
+@dataclasses.dataclass
+class PlainTotal:
+    total: Annotated[int, operator.add] = 10
+
+
+class ModelTotal(pydantic.BaseModel):
+    total: Annotated[int, operator.add] = 10
+
+
+@pytest.mark.parametrize("schema", [PlainTotal, ModelTotal])
+def test_object_state_starts_from_its_default(schema):
+    app = graph("^>a", schema, a=lambda s: {"total": s.total // 10}).compile()
+    assert app.invoke({"total": 10}) == {"total": 22}
+    assert app.invoke(schema()) == {"total": 11}
+
+
+def test_an_invalid_pydantic_write_or_input_is_never_saved():
+    class Model(pydantic.BaseModel):
+        n: int
+
+    app = saved(graph("^>a ^>b", Model, a=lambda s: {"n": "many"}, b=lambda s: None))
+    for input in ({"n": 1}, {"n": "lots"}):
+        with pytest.raises(pydantic.ValidationError):
+            app.invoke(input, THREAD)
+        assert app.get_state(THREAD).values == {"n": 1}
+        assert "a" in app.get_state(THREAD).next
+
+
+def test_input_output_and_node_schemas_narrow_the_state():
+    class Private(TypedDict):
+        secret: str
+
+    def reveal(state: Private):
+        return {"value": dict(state)}
+
+    builder = StateGraph(
+        State,
+        input_schema=TypedDict("In", {"n": int}),
+        output_schema=TypedDict("Out", {"value": dict}),
+    )
+    builder.add_sequence([("hide", lambda s: {"secret": str(s)}), reveal]).set_entry_point("hide")
+    result = builder.compile().invoke({"n": 1, "log": ["dropped"]})
+    assert result == {"value": {"secret": "{'n': 1, 'log': []}"}}
+
+
+def test_a_state_may_be_a_bare_list():
+    builder = graph("^>a", Annotated[list, operator.add], a=lambda items: [len(items)])
+    assert builder.compile().invoke(["x"]) == ["x", 1]
+
+
+def test_a_scratch_key_reaches_nodes_but_never_the_journal():
+    schema = TypedDict("Work", {"n": int, "handle": Annotated[object, Scratch]})
+    builder = graph(
+        "^>a", schema, a=lambda s: {"handle": s["handle"]}, b=lambda s: {"n": s["handle"]()}
+    )
+    app = saved(builder.add_conditional_edges("a", lambda s: Send("b", s)))
+    assert app.invoke({"handle": lambda: 7}, THREAD)["n"] == 7
+    assert app.get_state(THREAD).values == {"n": 7}
+    assert b"handle" not in b"".join(app.checkpointer.read("t"))
+
+
+def test_config_context_and_store_reach_nodes():
+    @dataclasses.dataclass
+    class Context:
+        user: str
+
+    def look(state, config, runtime: Runtime[Context], store):
+        about = get_config()["metadata"]
+        where = about["langgraph_node"], about["langgraph_step"]
+        return {"log": [config["configurable"]["who"], runtime.context, store, where]}
+
+    app = StateGraph(State, Context).add_node(look).set_entry_point("look").compile(store="shelf")
+    result = app.invoke({"n": 0}, {"configurable": {"who": "x"}}, context={"user": "y"})
+    assert result["log"] == ["x", Context("y"), "shelf", ("look", 1)]
+
+
+@pytest.mark.parametrize(
+    ("error", "failures", "calls"),
+    [(ConnectionError, 2, 3), (ConnectionError, 9, 3), (ValueError, 9, 1)],
+)
+def test_a_retry_policy_repeats_only_what_may_pass(error, failures, calls):
+    made = []
+
+    def flaky(state):
+        made.append(1)
+        if len(made) <= failures:
+            raise error
+        return {"n": len(made)}
+
+    policy = RetryPolicy(initial_interval=0.001, jitter=False)
+    app = saved(StateGraph(State).add_node(flaky, retry_policy=policy).set_entry_point("flaky"))
+    if failures < calls:
+        assert app.invoke({"n": 0}, THREAD)["n"] == calls
+        assert app.checkpointer.records("t")[-1]["tasks"][0]["retries"] == failures
+    else:
+        with pytest.raises(error):
+            app.invoke({"n": 0}, THREAD)
+    assert len(made) == calls
+
+
+def test_the_drawing_has_declared_jumps_and_keeps_names_as_text():
+    def jump(state) -> Command[Literal["end", "__end__"]]: ...
+
+    builder = graph("^>a", a=jump, end=logs("end")).add_node('x"]-->y', len)
+    drawn = builder.add_conditional_edges("end", len, {"<go>": 'x"]-->y'}).compile().get_graph()
+    assert ("a", "end", None, True) in drawn.edges
+    text = drawn.draw_mermaid()
+    assert "__start__ --> a" in text
+    assert "#60;go#62;" in text
+    assert '"]-->' not in text
+    assert "    end" not in text
+    with pytest.warns(UserWarning, match="does not list its paths"):
+        counter(1).compile().get_graph()

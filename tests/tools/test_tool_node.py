@@ -1,0 +1,143 @@
+import asyncio
+import threading
+from typing import Annotated
+
+import pydantic
+import pytest
+
+from steploop.engine import (
+    AIMessage,
+    Command,
+    MessagesState,
+    RunnableConfig,
+    ToolMessage,
+    interrupt,
+    record_event,
+)
+from steploop.tools import InjectedState, InjectedToolCallId, ToolNode, tool, tools_condition
+from support.graphs import THREAD, graph, saved
+
+
+@tool
+def divide(a: float, b: float = 1) -> dict:
+    """Divide two numbers.
+
+    Args:
+        a: The dividend.
+    """
+    return {"商": a / b}
+
+
+def calling(*calls, **more):
+    listed = [{"name": n, "args": args, "id": f"c{i}"} for i, (n, args) in enumerate(calls)]
+    return {"messages": [AIMessage(tool_calls=listed, **more)]}
+
+
+def test_a_tool_is_described_by_its_function():
+    assert (divide.name, divide.description) == ("divide", "Divide two numbers.")
+    assert divide.args["a"] == {"type": "number", "description": "The dividend."}
+    assert divide.parameters["required"] == ["a"]
+    assert divide.invoke({"a": "3", "b": 2}) == divide.invoke("1.5") == divide(3, 2)
+    with pytest.raises(ValueError, match="docstring"):
+        tool(lambda x: x)
+
+
+def test_a_tool_may_be_given_its_name_and_schema():
+    class Query(pydantic.BaseModel):
+        text: str
+
+    shout = tool("shout", description="Shout.", args_schema=Query)(lambda text: text.upper())
+    assert (shout.name, shout.invoke({"text": "a"})) == ("shout", "A")
+
+
+def test_every_call_gets_a_result_in_order_whatever_goes_wrong():
+    broken = [{"name": "divide", "args": '{"a":', "id": "cut", "error": "cut short"}]
+    calls = [("divide", {"a": 1}), ("divide", {"a": 1, "b": 0}), ("divide", {"a": "x"}), ("no", {})]
+    state = calling(*calls, invalid_tool_calls=broken)
+    results = ToolNode([divide]).invoke(state)["messages"]
+    assert [m.tool_call_id for m in results] == ["c0", "c1", "c2", "c3", "cut"]
+    assert [m.status for m in results] == ["success"] + ["error"] * 4
+    words = [
+        '{"商": 1.0}',
+        "ZeroDivisionError",
+        "a: Input should",
+        "Choose from: divide",
+        "cut short",
+    ]
+    assert all(word in result.content for word, result in zip(words, results, strict=True))
+    assert (tools_condition(state), tools_condition(results)) == ("tools", "__end__")
+
+
+def test_errors_can_be_raised_or_reworded():
+    state = calling(("divide", {"a": 1, "b": 0}))
+    for rule in (False, KeyError):
+        with pytest.raises(ZeroDivisionError):
+            ToolNode([divide], handle_tool_errors=rule).invoke(state)
+    for rule in ("No.", lambda error: "No."):
+        assert (
+            ToolNode([divide], handle_tool_errors=rule).invoke(state)["messages"][0].text == "No."
+        )
+
+
+def test_calls_overlap_in_sync_and_async_runs():
+    meeting = threading.Barrier(2, timeout=10)
+
+    def meet() -> bool:
+        """Wait for the other call."""
+        return meeting.wait() >= 0
+
+    async def later() -> str:
+        """Be async."""
+        return "later"
+
+    app = graph("^>tools", MessagesState, tools=ToolNode([meet, later])).compile()
+    assert [m.text for m in app.invoke(calling(("meet", {}), ("meet", {})))["messages"][1:]] == [
+        "true"
+    ] * 2
+    result = asyncio.run(app.ainvoke(calling(("meet", {}), ("later", {}), ("meet", {}))))
+    assert [m.text for m in result["messages"][1:]] == ["true", "later", "true"]
+
+
+def test_each_call_has_its_own_question_and_finished_calls_run_once():
+    sent = []
+
+    def ask(question: str) -> str:
+        """Ask a person."""
+        return interrupt(question)
+
+    def send() -> str:
+        """Have a side effect."""
+        sent.append(1)
+        record_event("sent", count=len(sent))
+        return "sent"
+
+    app = saved(graph("^>tools", MessagesState, tools=ToolNode([ask, send])))
+    calls = calling(("ask", {"question": "a"}), ("send", {}), ("ask", {"question": "b"}))
+    first, second = app.invoke(calls, THREAD)["__interrupt__"]
+    assert app.invoke(Command(resume={second.id: "B"}), THREAD)["__interrupt__"] == [first]
+    done = app.invoke(Command(resume="A"), THREAD)
+    assert ([m.text for m in done["messages"][1:]], sent) == (["A", "sent", "B"], [1])
+
+
+def test_injected_arguments_are_hidden_from_the_model_and_a_command_updates_the_state():
+    @tool
+    def count(
+        messages: Annotated[list, InjectedState("messages")],
+        call: Annotated[str, InjectedToolCallId],
+        config: RunnableConfig,
+    ) -> Command:
+        """Count the messages."""
+        reply = ToolMessage(config["configurable"]["thread_id"], tool_call_id=call)
+        return Command(update={"n": len(messages), "messages": [reply]})
+
+    class Counted(MessagesState):
+        n: int
+
+    app = saved(graph("^>tools", Counted, tools=ToolNode([count, divide])))
+    result = app.invoke(
+        calling(("count", {}), ("divide", {"a": 1}), ("count", {"call": "x"})), THREAD
+    )
+    assert count.args == {}
+    assert result["n"] == 1
+    assert [m.status for m in result["messages"][1:]] == ["success", "success", "error"]
+    assert result["messages"][1].text == "t"
