@@ -87,7 +87,7 @@ def tell(args: argparse.Namespace) -> None:
         "corrected": len(told.corrected),
         "withdrawn": len(told.withdrawn),
         "already known": told.known,
-        "skipped, with no result": told.skipped,
+        "skipped as pending": told.skipped,
     }
     print(f"Rows: {', '.join(f'{n} {what}' for what, n in counts.items() if n) or 'none'}.")
     if campaign := find_campaign(folder):

@@ -2,6 +2,8 @@
 
 import argparse
 import io
+import os
+import stat
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,7 +15,6 @@ from .common import positive_int, printable, say
 if TYPE_CHECKING:
     from ..experiment import Campaign
 
-NOISY = 0.005  # of the range of results: the noise above which confirming is worth offering
 MAX_FRONT_LINES = 20
 
 
@@ -65,9 +66,17 @@ def print_csv(names: list[str], rows: list[dict[str, Any]]) -> None:
     if sys.stdout.isatty() or not isinstance(sys.stdout, io.TextIOWrapper):
         print(printable(text), end="")
         return
-    marked = not text.isascii() and sys.stdout.seekable()
+    marked = not text.isascii() and _stdout_is_empty_file()
     sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     sys.stdout.write("\ufeff" * marked + text)
+
+
+def _stdout_is_empty_file() -> bool:
+    try:
+        status = os.fstat(sys.stdout.fileno())
+    except OSError:
+        return False
+    return stat.S_ISREG(status.st_mode) and status.st_size == 0
 
 
 def print_outcome(campaign: "Campaign") -> None:
@@ -80,8 +89,10 @@ def print_outcome(campaign: "Campaign") -> None:
     if len(front) > MAX_FRONT_LINES:
         lines.append(f"  and {len(front) - MAX_FRONT_LINES} more, which --json lists")
     lines += ["", *_sources(campaign), *_planner(campaign)]
-    if campaign.state["conclusion"] and _worth_confirming(campaign):
-        lines.append("The results look noisy. To repeat the best trial, add --confirm 3.")
+    experiment = campaign.spec.experiment
+    unconfirmed = campaign.state["conclusion"] and campaign.best and not campaign.replicates
+    if unconfirmed and not (experiment and experiment.kind == "table"):
+        lines.append("If results are noisy, add --confirm 3 to repeat the best trial.")
     print(printable("\n".join(lines)))
 
 
@@ -109,10 +120,3 @@ def _planner(campaign: "Campaign") -> list[str]:
             f"Replies re-asked: {notes.count('re-asked')}; replaced: {notes.count('replaced')}."
         )
     return lines
-
-
-def _worth_confirming(campaign: "Campaign") -> bool:
-    experiment, estimates = campaign.spec.experiment, campaign.estimates
-    if campaign.spec.budget.confirm or (experiment and experiment.kind == "table"):
-        return False
-    return bool(estimates and estimates["noise"] > NOISY * campaign.spread > 0)

@@ -41,11 +41,11 @@ def verdict(campaign: Campaign) -> list[str]:
         lines.append(f"Best that the spec now allows: {describe(winner)}.")
     if estimates := campaign.estimates:
         at_best, top = estimates["best"], estimates["estimated_best"]
-        line = f"The surrogate puts its true value at {estimate(at_best['mean'], at_best['sd'])}"
+        value = estimate(at_best["mean"], at_best["sd"])
+        line = f"The surrogate puts its true {campaign.metric} at {value}"
         if top["params"] != best["params"]:
-            line += (
-                f", and expects {estimate(top['mean'], top['sd'])} at {assignments(top['params'])}"
-            )
+            value = estimate(top["mean"], top["sd"])
+            line += f", and expects {value} at {assignments(top['params'])}"
         lines.append(line + ".")
     if confirmed := confirmation(campaign):
         value = estimate(confirmed["mean"], confirmed["standard_error"] or 0)

@@ -16,7 +16,7 @@ from .folder import CONFIG, PathLike, find_campaign, held
 from .graph import build_graph
 from .lab import Lab
 from .notes import Notes
-from .opening import current_spec, opening_state
+from .opening import cautions, current_spec, opening_state
 from .session import Approver, Progress, Session
 from .state import State, Trial, new_state
 
@@ -49,8 +49,8 @@ class Driver:
             self.spec = current_spec(self._declared, self.stored, self._overrides)
             self._model = self.stored.state["model"] if self.stored else None
             self._exits = stack.pop_all()
-        if self.spec.objective != self._declared.objective:
-            logger.warning("A campaign keeps its first objective: %s", self.spec.objective)
+        for caution in cautions(self._declared, self.stored) if self.stored else ():
+            logger.warning(caution)
         return self
 
     def __exit__(self, *exception: object) -> None:

@@ -1,4 +1,16 @@
-"""The experiment agent's wiring."""
+"""The experiment agent's wiring. Every path that is drawn without an end goes back to `guard`.
+
+START → guard ┬ decide ┬ SEARCH               → search
+              │        ├ FORMULATE_HYPOTHESIS → hypothesize
+              │        ├ ANALYZE              → analyze
+              │        ├ FINISH               → finish
+              │        └ DESIGN_RUN           → design ┐
+              ├ no room for another trial ───────── submit → collect → recover, on a failure
+              ├ summarize, when due
+              └ conclude → END
+
+A run always enters at START. All that is unfinished is in the state, so that also resumes it.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -17,14 +29,19 @@ ACTIONS = {
     "DESIGN_RUN": "design",
     "FINISH": "finish",
 }
-OTHER_NODES = ("guard", "decide", "submit", "collect", "recover", "summarize", "conclude")
+NODES = (
+    *(nodes.guard, nodes.decide),
+    *(nodes.search, nodes.hypothesize, nodes.analyze, nodes.design, nodes.finish),
+    *(nodes.submit, nodes.collect, nodes.recover),
+    *(nodes.summarize, nodes.conclude),
+)
 
 
 def build_graph() -> StateGraph:
     # The guards end a campaign, so the runtime's limit on steps must not.
     graph = StateGraph(State, context_schema=Session, recursion_limit=10**9)
-    for name in (*ACTIONS.values(), *OTHER_NODES):
-        graph.add_node(name, _in_session(getattr(nodes, name)))
+    for node in NODES:
+        graph.add_node(node.__name__, _in_session(node))
 
     graph.add_edge(START, "guard")
     graph.add_conditional_edges(
@@ -64,6 +81,8 @@ def after_collect(state: State) -> str:
 
 
 def _in_session(function: Callable[[Campaign, Session], Any]) -> Callable[..., Any]:
+    """Call a node or a router with the campaign and the session, not the bare state."""
+
     def adapted(state: State, runtime: Runtime[Session]) -> Any:
         return function(Campaign(runtime.context.spec, state), runtime.context)
 

@@ -106,28 +106,31 @@ def design(campaign: Campaign, session: Session) -> Update:
 
 
 def submit(campaign: Campaign, session: Session) -> Update:
+    """Start the pending trials. A person's batch counts as handed out once it is complete."""
     session.lab.submit(campaign)
     complete = must_wait(campaign, session) and not session.model_error
     return {"handed_out": len(campaign.state["trials"])} if complete else {}
 
 
 def collect(campaign: Campaign, session: Session) -> Update:
+    """Take the results that have come, and wait for one if there is nothing else to do."""
     arrived = session.lab.collect(campaign, wait=must_wait(campaign, session))
     session.expects_results = False
     if not arrived:
         return {}
-    numbers = {trial["trial"]: trial["status"] for trial in arrived}
-    latest = [number for number in campaign.state["latest"] if number not in numbers]
-    latest += [number for number, status in numbers.items() if status != "withdrawn"]
+    statuses = {trial["trial"]: trial["status"] for trial in arrived}
+    latest = [number for number in campaign.state["latest"] if number not in statuses]
+    latest += [number for number, status in statuses.items() if status != "withdrawn"]
     update: Update = {"trials": arrived, "latest": latest[-RECENT:]}
     known = len(campaign.state["trials"])
-    if any(n <= known and campaign.trial(n)["status"] != "pending" for n in numbers):
-        update |= {"summary": Summary(text="", covers=0), "analysis": []}  # a result was corrected
+    corrected = any(n <= known and campaign.trial(n)["status"] != "pending" for n in statuses)
+    if corrected:
+        update |= {"summary": Summary(text="", covers=0), "analysis": []}
     after = _after(campaign, update)
     for trial in arrived[:MAX_ANNOUNCED]:
         if trial["status"] == "ok":
             session.report(after, _announcement(trial))
-    return update | {"failures": [n for n, status in numbers.items() if status == "failed"]}
+    return update | {"failures": [n for n, status in statuses.items() if status == "failed"]}
 
 
 def recover(campaign: Campaign, session: Session) -> Update:
@@ -144,6 +147,7 @@ def summarize(campaign: Campaign, session: Session) -> Update:
 
 
 def finish(campaign: Campaign, session: Session) -> Update:
+    """End the search. The conclusion waits for running trials and for any replicates."""
     reason = campaign.decision.get("stop_reason", "finished")
     return {"stop_reason": reason, **_done(campaign, guards.STOP_REASONS[reason])}
 
@@ -151,7 +155,7 @@ def finish(campaign: Campaign, session: Session) -> Update:
 def conclude(campaign: Campaign, session: Session) -> Update:
     conclusion = write_conclusion(campaign)
     if campaign.best and not session.model_error:
-        source = str(session.folder or campaign.spec.source)
+        source = str(session.folder.resolve() if session.folder else campaign.spec.source)
         session.notes.remember(f"{campaign.spec.objective}: {conclusion}", source)
     return {"analysis": campaign.analysis, "conclusion": conclusion, "decision": None}
 

@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from ...tools.errors import InputError
-from ...tools.experiments import Spec
+from ...tools.experiments import Experiment, Spec
 from .campaign import Campaign
 from .state import Decision, Hypothesis, Summary, Trial, new_state
 
@@ -20,11 +21,26 @@ def current_spec(spec: Spec, stored: Campaign | None, overrides: Mapping[str, in
             budget[name] = getattr(stored.spec.budget, name)
     if stored and _depends_on_spec(stored):
         # With no result yet, renaming a metric may be the very fix that failed trials need.
-        spec.check_continues(
-            stored.spec if stored.ok else replace(stored.spec, metrics=spec.metrics)
-        )
+        old = stored.spec if stored.ok else replace(stored.spec, metrics=spec.metrics)
+        spec.check_continues(old)
         spec = replace(spec, objective=stored.spec.objective)
     return replace(spec, budget=replace(spec.budget, **budget))
+
+
+def cautions(declared: Spec, stored: Campaign) -> list[str]:
+    """Changes that are allowed, but that the user may not have meant."""
+    found = []
+    if _depends_on_spec(stored) and declared.objective != stored.spec.objective:
+        found.append(f"A campaign keeps its first objective: {stored.spec.objective}")
+    old, new = stored.spec.experiment, declared.experiment
+    if stored.ok and old and new and _program(old) != _program(new):
+        found.append("[experiment] has changed. The earlier results are taken to hold still.")
+    return found
+
+
+def _program(experiment: Experiment) -> tuple[str, ...]:
+    """What is run, leaving aside where the project lies."""
+    return (*experiment.command, Path(experiment.function or experiment.table).name)
 
 
 def _depends_on_spec(stored: Campaign) -> bool:
@@ -72,11 +88,8 @@ def _reopen(spec: Spec, stored: Campaign) -> dict[str, Any]:
     update: dict[str, Any] = {"conclusion": ""}
     old, new = stored.spec.to_json(), spec.to_json()
     moved = any(old[key] != new[key] for key in ("parameters", "constraints", "metrics"))
-    if (
-        moved
-        or stored.spec.budget.trials != spec.budget.trials
-        or state["stop_reason"] != "finished"
-    ):
+    resized = stored.spec.budget.trials != spec.budget.trials
+    if moved or resized or state["stop_reason"] != "finished":  # a granted FINISH stands
         update["stop_reason"] = None
     if state["stop_reason"] == "failures" and state["conclusion"]:
         update["failures_excused"] = sum(trial["status"] == "failed" for trial in stored.budgeted)

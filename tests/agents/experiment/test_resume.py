@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 import threading
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -222,3 +223,10 @@ def test_what_no_result_depends_on_may_still_change(tmp_path):
     tell(line_spec(), [{"x": 1, "y": 1}], tmp_path / "told")
     optimize(line_spec(1), hill, dir=tmp_path / "told", seed=5)
     assert load_campaign(tmp_path / "told").state["seed"] == 5
+
+
+def test_a_new_objective_or_experiment_gets_a_warning(tmp_path, caplog):
+    tell({**line_spec(), "experiment": {"manual": True}}, [{"x": 1, "y": 1}], tmp_path)
+    changed = {**line_spec(1), "objective": "Other", "experiment": {"command": [sys.executable]}}
+    assert optimize(changed, hill, dir=tmp_path).objective == "Find the best x"
+    assert "first objective" in caplog.text and "[experiment] has changed" in caplog.text
