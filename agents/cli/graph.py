@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+import warnings
 from contextlib import redirect_stdout
 from functools import reduce
 from importlib import import_module
@@ -11,7 +12,7 @@ from types import ModuleType
 from typing import Any
 
 from ...tools.errors import InputError
-from .common import Commands, add_command, add_json_flag, print_json
+from .common import Commands, add_command, add_json_flag, print_json, say
 
 BUILT_IN = ("experiment", "react", "research", "repo", "code")
 
@@ -28,7 +29,10 @@ def register(commands: Commands) -> None:
 def graph(args: argparse.Namespace) -> None:
     with redirect_stdout(sys.stderr):  # whatever the user's module prints is not the flowchart
         compiled = _built_in(args.graph) if args.graph in BUILT_IN else _users_own(args.graph)
-    shape = compiled.get_graph()
+    with warnings.catch_warnings(record=True, action="always") as gaps:
+        shape = compiled.get_graph()
+    for gap in gaps:
+        say(str(gap.message))
     if args.json:
         edges = [edge._asdict() for edge in shape.edges]
         print_json({"nodes": list(shape.nodes), "edges": edges, "mermaid": shape.draw_mermaid()})

@@ -35,7 +35,8 @@ def standing(thread: Replay, steps: list[Step]) -> tuple[str, str]:
         (record["node"], record.get("slot")): record["id"]
         for record in thread.progress.get(thread.head, ())
     }
-    attempts = [step for step in steps if step.id in latest.values()]
+    ids = set(latest.values())
+    attempts = [step for step in steps if step.id in ids]
     answered = {question for step in steps for question in step.answers}
     for step in reversed(attempts):
         if step.error:

@@ -1,6 +1,7 @@
 """A campaign's plots, and the plot of tokens that any thread can have."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from itertools import combinations, product
 from typing import Any
 
@@ -49,7 +50,7 @@ class Charts:
         if estimates := self.campaign.estimates:
             ranked = [self.space.parameters[effect["name"]] for effect in estimates["parameters"]]
             if len(ranked) > 1:
-                yield self.surrogate_map(*ranked[:2])
+                yield self.surrogate_map(*sorted(ranked[:2], key=lambda p: len(_axis(p).levels)))
             yield self.importance(estimates["parameters"])
         yield from map(self.against, self.space.parameters.values())
 
@@ -75,14 +76,17 @@ class Charts:
         series += self._trials(lambda trial: (trial["params"][name], self._result(trial)))
         caption = "The line holds the other settings at the best trial's." if curve else ""
         title = f"{self.metric} against {name}"
+        if isinstance(parameter, Categorical):  # names need the room of the upright axis
+            turned = [replace(s, points=[Point(y, x, n) for x, y, n in s.points]) for s in series]
+            return _chart(title, caption, self.result_axis, _axis(parameter), turned)
         return _chart(title, caption, _axis(parameter), self.result_axis, series)
 
     def importance(self, effects: list[dict[str, Any]]) -> Markup:
         bars = [Point(100 * e["importance"], e["name"], f"{e['importance']:.0%}") for e in effects]
         x = Axis("share of the variation (%)", include=[0, 115], margin=0)
         y = Axis("parameter", levels=[bar.y for bar in reversed(bars)])
-        svg = plot("Importance", x, y, [Series("", bars, "bar")], height=max(250, 20 * len(bars)))
-        return card("Importance", svg, caption=f"How much each parameter moves {self.metric}.")
+        caption = f"How much each parameter moves {self.metric}."
+        return _chart("Importance", caption, x, y, [Series("", bars, "bar")])
 
     def surrogate_map(self, x: Parameter, y: Parameter) -> Markup:
         assert self.best
@@ -172,7 +176,8 @@ def tokens_chart(usages: list[dict[str, Any]]) -> Markup:
 def _chart(
     title: str, caption: str, x: Axis, y: Axis, series: list[Series], heat: Heat | None = None
 ) -> Markup:
-    return card(title, plot(title, x, y, series, heat), caption=caption)
+    height = min(max(250, 60 + 16 * len(y.levels)), 700)
+    return card(title, plot(title, x, y, series, heat, height=height), caption=caption)
 
 
 def _axis(parameter: Parameter, margin: float = 0.05) -> Axis:

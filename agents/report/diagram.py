@@ -18,7 +18,7 @@ Edge = tuple[str, str]
 def diagram(shape: Record, steps: list[Step]) -> Markup:
     conditional = {(source, target): flag for source, target, _, flag in shape["edges"]}
     runs = [step for step in steps if step.kind == "node" and not step.subgraph]
-    taken = path_taken(conditional, runs)
+    taken = _path_taken(conditional, runs)
     visits = Counter(step.node for step in runs)
     visits[END] = sum(count for (_, target), count in taken.items() if target == END)
     edges = sorted(conditional | dict.fromkeys(taken), key=taken.__getitem__)
@@ -43,17 +43,17 @@ def diagram(shape: Record, steps: list[Step]) -> Markup:
     )
 
 
-def path_taken(conditional: dict[Edge, bool], runs: list[Step]) -> Counter[Edge]:
-    """How often each edge was followed. Each Send counts."""
-    fixed: dict[str | None, list[str]] = {}
+def _path_taken(conditional: dict[Edge, bool], runs: list[Step]) -> Counter[Edge]:
+    """How often each edge was followed, declared or not. Each Send counts."""
+    fixed: dict[str, list[str]] = {}
     for (source, target), flag in conditional.items():
         if not flag and target != END:
             fixed.setdefault(source, []).append(target)
     taken: Counter[Edge] = Counter()
     for step in runs:
         if step.status == "done" and step.node:
-            chosen = [to for to in step.next if conditional.get((step.node, to)) or to in step.goto]
-            targets = [*fixed.get(step.node, ()), *chosen] or [END]
+            always = fixed.get(step.node, [])
+            targets = always + [to for to in step.next if to not in always] or [END]
             taken.update((step.node, target) for target in targets)
     return taken
 
@@ -63,6 +63,9 @@ def _in_order(names: list[str], edges: list[Edge]) -> list[str]:
     targets: dict[str, list[str]] = {name: [] for name in (*names, END)}
     for source, target in edges:
         targets[source].append(target)
+    exits = {name for name in targets if targets[name] == [END]}
+    for each in targets.values():  # what is visited first lands lowest
+        each.sort(key=lambda name: name not in exits)
     finished, seen = [END], {END, START}
     stack = [(START, iter([*targets[START], *names]))]
     while stack:

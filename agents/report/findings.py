@@ -159,6 +159,6 @@ def hypotheses_list(campaign: Campaign) -> Markup:
         favours = f"Favours {assignments(each['params'])}; " if each["params"] else ""
         heading = tag("h3", f"{when}, by {DECIDERS[each['by']]}")
         mark = badge(each["verdict"], VERDICT_COLORS[each["verdict"]])
-        evidence = tag("small", f"{favours}{each['evidence']}.")
+        evidence = tag("small", favours, each["evidence"])
         items.append(tag("li", heading, tag("p", each["text"], " ", mark), evidence))
     return tag("ol", items, class_="card hypotheses")

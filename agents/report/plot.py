@@ -20,7 +20,7 @@ Color = Literal["blue", "orange", "green", "purple", "red", "grey", "ink"]
 
 class Point(NamedTuple):
     x: Any
-    y: Any  # None puts it on the bottom edge
+    y: Any  # either may be None, which puts the point at the start of that axis
     note: str = ""  # shown under the pointer, or beside a bar
 
 
@@ -193,5 +193,5 @@ def _legend(
         if placed and x + needed > width:
             x, y = 8.0, y + 19
         placed.append(tag("g", parts, transform=f"translate({x:.0f} {y})"))
-        x += needed + 10
+        x += needed + 12
     return placed, y + 12

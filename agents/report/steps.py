@@ -9,7 +9,7 @@ from ...engine.checkpoint.forks import path_of
 from ...engine.checkpoint.records import Json, Record
 from .replay import Replay, as_text, plain
 
-SIGNS = {"set": "=", "add": "+", "drop": "-", "wrote": "<-"}
+SIGNS = {"set": "=", "add": "+", "keep": "keeps", "drop": "-", "wrote": "<-"}
 BOOKKEEPING = ("id", "tool_call_id", "response_metadata", "usage_metadata")  # of a message
 
 
@@ -41,8 +41,7 @@ class Step:
     questions: dict[str, Any] = field(default_factory=dict)  # by the id of the interrupt
     answers: dict[str, Any] = field(default_factory=dict)
     changes: list[Change] = field(default_factory=list)
-    next: list[str] = field(default_factory=list)
-    goto: list[str] = field(default_factory=list)  # those of `next` that a Command named
+    next: list[str] = field(default_factory=list)  # the nodes that it led to
 
     @property
     def name(self) -> str:
@@ -63,10 +62,8 @@ class Step:
             return f"back to checkpoint {self.parent}"
         parts = [f"asks {as_text(value)}" for value in self.questions.values()]
         parts += [f"answers {as_text(value)}" for value in self.answers.values()]
-        for key, how, value in self.changes:
-            if how != "keep":
-                parts.append(f"{key} {SIGNS[how]} {_sketch(value)}")
-        return self.error or "; ".join(parts or (change.key for change in self.changes))
+        parts += [f"{key} {SIGNS[how]} {_sketch(value)}" for key, how, value in self.changes]
+        return self.error or "; ".join(parts)
 
 
 def read_steps(thread: Replay) -> list[Step]:
@@ -81,7 +78,7 @@ def read_steps(thread: Replay) -> list[Step]:
     steps = []
     for record in _without_copies(thread):
         if record["type"] == "checkpoint":
-            step = _from_checkpoint(record)
+            step = _from_checkpoint(thread, record)
         else:
             step = _from_progress(thread, record, folded_into.get(record["id"]))
         step.superseded = not step.subgraph and (step.checkpoint or step.parent) not in current
@@ -112,11 +109,12 @@ def _without_copies(thread: Replay) -> Iterator[Record]:
             seen.add(mark)
 
 
-def _from_checkpoint(record: Record) -> Step:
+def _from_checkpoint(thread: Replay, record: Record) -> Step:
     kind = "node" if record["source"] == "loop" else record["source"]
     step = Step(record["id"], record["step"], kind, record["at"], record["parent"], record["id"])
     _fill(step, entry_of(record), record)
-    step.next = due_nodes(record)
+    waiting = _names(thread.checkpoints.get(record["parent"], {}).get("deferred", []))
+    step.next = [name for name in due_nodes(record) if name not in waiting]
     for key, change in record.get("changes", {}).items():
         step.changes += _spelled_out(key, change)
     return step
@@ -128,7 +126,7 @@ def _from_progress(thread: Replay, record: Record, checkpoint: int | None) -> St
     kind = "command" if record["type"] == "command" else kind
     step = Step(record["id"], base["step"] + 1, kind, record["at"], base["id"], checkpoint)
     _fill(step, record, base)
-    step.next = step.goto + _names(record.get("routes", []))
+    step.next = _names([*record.get("goto", ()), *record.get("routes", ())])
     writes = thread.expand(record.get("writes", []), base["id"])
     step.changes = [Change(key, "wrote", plain(value)) for key, value in writes]
     return step
@@ -140,15 +138,14 @@ def _fill(step: Step, entry: Record, checkpoint: Record) -> None:
     step.seconds, step.retries = entry.get("seconds", 0.0), entry.get("retries", 0)
     step.error, step.answers = entry.get("error"), plain(entry.get("answers", {}))
     step.questions = {each["id"]: plain(each["value"]) for each in entry.get("interrupts", ())}
-    step.goto = _names(entry.get("goto", []))
 
 
 def _sketch(value: Any) -> str:
-    """A value's contents without its punctuation, for a glance."""
+    """A value at a glance: no quotes, and no keys where the text speaks for itself."""
     if isinstance(value, dict):
         shown = [(key, item) for key, item in value.items() if key not in BOOKKEEPING][:10]
         words = (_sketch(v) if isinstance(v, str) else f"{k}={_sketch(v)}" for k, v in shown)
-        return " ".join(words) or "{}"
+        return "{" + ", ".join(words) + "}"
     if isinstance(value, list):
         return f"[{', '.join(map(_sketch, value[:10]))}{', …' * (len(value) > 10)}]"
     return f"{value:.6g}" if isinstance(value, float) else as_text(value)[:200] or '""'
@@ -166,7 +163,7 @@ def _spelled_out(key: str, change: Json) -> Iterator[Change]:
         yield Change(key, "keep", change["keys"])
     for part in change.get("parts", ()):
         if type(part) is list:
-            yield Change(key, "keep", {"from": part[0], "to": part[1]})
+            yield Change(key, "keep", f"[{part[0]}:{part[1]}]")
         else:
             yield Change(key, "add", plain(part["add"]))
     for name, edit in change.get("edit", {}).items():

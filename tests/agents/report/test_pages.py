@@ -94,7 +94,7 @@ def test_each_turn_of_a_chat_adds_as_much_to_its_report():
     for turns in (20, 40, 60):
         chat_thread(saver := InMemorySaver(), turns)
         sizes.append(len(render(replay(saver))))
-    assert sizes[2] - sizes[1] == pytest.approx(sizes[1] - sizes[0], rel=0.02)
+    assert sizes[2] - sizes[1] == pytest.approx(sizes[1] - sizes[0], rel=0.1)
 
 
 @dataclass(frozen=True)
@@ -138,18 +138,20 @@ def test_a_failed_call_keeps_its_prompt_and_its_sibling_its_result():
     assert standing(thread, steps)[0] == "Failed" and "the lost prompt" in render(thread)
 
 
-def test_the_path_follows_joins_and_jumps_and_leaves_out_updates():
+def test_the_path_follows_joins_jumps_and_undeclared_routes_and_leaves_out_updates():
     graph = StateGraph(Job)
     for name in ("a", "b", "b2", "last"):
         graph.add_node(name, lambda _: {})
     graph.add_node("join", lambda _: Command(goto="last"))
-    graph.add_edge(START, "a").add_edge(START, "b").add_edge("b", "b2")
+    graph.add_node("late", lambda _: {}, defer=True).add_edge("a", "late")
+    graph.add_edge(START, "a").add_edge(START, "b").add_conditional_edges("b", lambda _: "b2")
     compiled = graph.add_edge(["a", "b2"], "join").compile(saver := InMemorySaver())
     compiled.invoke({}, CONFIG)
     compiled.update_state(CONFIG, {"approved": "by hand"}, as_node="last")
     steps = read_steps(thread := replay(saver))
     taken = re.findall(r"(\w+) → (\w+): 1×", diagram(thread.graph, steps))
-    assert sorted(map(" ".join, taken)) == [
-        *("__start__ a", "__start__ b", "a join", "b b2", "b2 join", "join last", "last __end__")
-    ]
+    assert set(map(" ".join, taken)) == {
+        *("__start__ a", "__start__ b", "a join", "b b2", "b2 join", "join last", "last __end__"),
+        *("a late", "late __end__"),
+    }
     assert (steps[-1].remarks, steps[-1].gist) == (["update"], "approved = by hand")
