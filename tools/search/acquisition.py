@@ -11,13 +11,13 @@ from .surrogate import Estimate, Model, Observation, sign_of
 
 MAX_POINTS = 80  # the most distinct settings that one model of the search is fitted to
 MAX_FAILURES = 20  # how many of the latest failures get a stand-in result
-LEADERS = 6
+BEYOND = 1.0  # how far past the ends of the Pareto front rays can point, in scores
+LEADERS = 6  # the best results, among which the best estimate is sought
+BOLD, CAREFUL = 0.3, 0.9  # the least chance of success worth a trial
 CONVINCING = 3.0  # log odds that the results are more than noise
-STANDS_OUT = 4.0
+STANDS_OUT = 4.0  # how many times as far from the worst result as the middle one is
 GRID_MARGIN = 0.3  # in standard deviations of the results
-NOISE_MARGIN = 1.0
-LIE = 0.5
-FAILED_LIE = 1.0
+NOISE_MARGIN = 0.5  # in standard deviations of the noise
 
 
 class Risk:
@@ -27,6 +27,9 @@ class Risk:
         outcomes = list(zip(points, map(float, succeeded), strict=True))
         mixed = len(set(succeeded)) > 1
         self._model = Model(space.axes, outcomes, MAX_POINTS // 2) if mixed else None
+        # The best results often lie at the edge of failure. Backing off after each failure
+        # keeps the search from spending its whole budget just over that edge.
+        self.log_tolerated = math.log(BOLD if all(succeeded[-1:]) else CAREFUL)
 
     def log_success(self, point: Point) -> float:
         if self._model is None:
@@ -55,15 +58,20 @@ class Acquisition:
         # Stand-in results go into copies, so that predictions rest on real results alone.
         self._processes = [copy(model.process) for model in self._models]
         self._scores = self._observed_scores()
+        self._pending: list[Point] = []
         self._bars: list[float] = []
         self._weights: list[float] = []
         measured = {point for model in self._models for point, _ in model.results}
         for point in [point for point in points if point not in measured][-MAX_FAILURES:]:
-            self.discount(point, FAILED_LIE)
+            self._add_failure(point)
 
-    def has_lead(self) -> bool:
-        """False while the results could all be noise, which is not worth climbing."""
-        return any(map(_has_lead, self._models))
+    def convinced(self) -> bool:
+        """Whether the results clearly show more than noise."""
+        return any(model.process.evidence() > CONVINCING for model in self._models)
+
+    def has_hint(self) -> bool:
+        """Whether the best result is new, or stands far above the rest."""
+        return any(map(_has_hint, self._models))
 
     def predict(self, point: Point) -> dict[str, Estimate]:
         return {
@@ -71,11 +79,17 @@ class Acquisition:
             for (metric, sign), model in zip(self._signs.items(), self._models, strict=True)
         }
 
-    def discount(self, point: Point, lie: float = 0) -> None:
-        """Suppose that a pending or failed trial disappoints, so that the search looks elsewhere."""
+    def add_pending(self, point: Point) -> None:
+        """Suppose that a running trial turns out as predicted, so that a second adds nothing."""
+        for process in self._processes:
+            process.suppose(point, process.mean(point))
+        self._pending.append(point)
+
+    def _add_failure(self, point: Point) -> None:
+        """Without a stand-in, a region of failures would stay unknown, and so look promising."""
         for process in self._processes:
             mean, sd = process.predict(point)
-            process.suppose(point, mean - (lie or LIE) * sd)
+            process.suppose(point, mean - sd)
 
     def aim(self, rng: Random) -> list[Point]:
         """Set the bar for the next trial, and return the tried points that come closest to it.
@@ -83,19 +97,22 @@ class Acquisition:
         With several metrics, the bar is where a random ray from the worst corner of the Pareto
         front crosses the front. With one, that is simply the best result so far.
         """
-        champions = [
+        champions: list[list[float]] = [
             max(self._scores.values(), key=lambda s: s[i]) for i in range(len(self._signs))
         ]
         columns = list(zip(*champions, strict=True))
-        origin = [min(column) - 0.1 for column in columns]
-        self._weights = [(max(c) - min(c) + 0.1) * (0.01 + rng.expovariate(1)) for c in columns]
+        origin: list[float] = [min(column) - BEYOND for column in columns]
+        self._weights = [(max(c) - min(c) + BEYOND) * (0.01 + rng.expovariate(1)) for c in columns]
 
         def reach(scores: Sequence[float]) -> float:
             return min((s - o) / w for s, o, w in zip(scores, origin, self._weights, strict=True))
 
         leaders = sorted(self._scores, key=lambda point: -reach(self._scores[point]))[:LEADERS]
         # The bar rests on estimates, since the best of several noisy results is mostly luck.
-        reaches = {p: reach([process.mean(p) for process in self._processes]) for p in leaders}
+        reaches = {
+            point: reach([process.mean(point) for process in self._processes])
+            for point in leaders + self._pending
+        }
         self._bars = [
             start + weight * max(reaches.values()) + self._margin(model)
             for start, weight, model in zip(origin, self._weights, self._models, strict=True)
@@ -134,12 +151,12 @@ class Acquisition:
         }
 
 
-def _has_lead(model: Model) -> bool:
+def _has_hint(model: Model) -> bool:
     ranked = sorted({result for _, result in model.results})
     worst, middle, best = ranked[0], ranked[(len(ranked) - 1) // 2], ranked[-1]
     just_improved = model.results[-1][1] == best > worst
     stands_out = best - worst > STANDS_OUT * (middle - worst)
-    return just_improved or stands_out or model.process.evidence() > CONVINCING
+    return just_improved or stands_out
 
 
 def _log_chance(z: float) -> float:

@@ -48,7 +48,7 @@ def analyze(
 
 
 def pareto_front(observations: Sequence[Observation], goals: Mapping[str, str]) -> list[int]:
-    """The indices of the trials that no other trial beats in one metric without losing in another."""
+    """The indices of the trials that no other beats in one metric without losing in another."""
     scores = {}
     for index, observation in enumerate(observations):
         values = [(observation.value(metric), sign_of(goal)) for metric, goal in goals.items()]
@@ -91,7 +91,7 @@ def _effects(space: Space, surrogate: Surrogate, sign: int) -> list[dict[str, An
 def _sweep(
     surrogate: Surrogate, background: Sequence[Point], axis: int, parameter: Parameter
 ) -> tuple[list[tuple[Value, float]], float]:
-    """The mean score at each value, and the variance that the parameter causes, interactions too."""
+    """The mean score at each value, and the variance caused, interactions included."""
     values = parameter.spread(CURVE_POINTS)
     if isinstance(parameter, Categorical):  # an untried level has no effect to speak of
         tried = {point[axis] for point in surrogate.model.process.data.points}

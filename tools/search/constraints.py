@@ -7,6 +7,7 @@ import ast
 import math
 import operator
 import re
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
@@ -83,7 +84,8 @@ class Constraint:
         spelling = {"≤": "<=", "≥": ">=", "^": "**", "\n": " ", **alias}
         source = re.sub(pieces, lambda m: spelling.get(m[0].strip("`"), m[0]), self.text)
         try:
-            tree = ast.parse(source.strip(), mode="eval").body
+            with warnings.catch_warnings(action="ignore"):  # advice on Python style is no use here
+                tree = ast.parse(source.strip(), mode="eval").body
         except (SyntaxError, ValueError, RecursionError, MemoryError):
             raise InputError("it cannot be read; write it like a + 2 * b <= 10 or a == b") from None
         layer: list[ast.AST] = [tree]

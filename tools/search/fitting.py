@@ -24,9 +24,9 @@ class Prior(NamedTuple):
 
 
 CATEGORY = Prior(2.0, 0.3)  # levels behave much alike, so main effects are learned first
-LENGTH = Prior(0.2, 0.5)  # for one parameter; it grows with the root of their number
+LENGTH = Prior(0.24, 0.5)  # for one parameter; it grows with the root of their number
 SIGNAL = Prior(2.0, 0.8)
-NOISE = Prior(0.005, 2.5)
+NOISE = Prior(0.002, 3.0)
 LEVELS_PER_BEND = 6  # whoever lists three levels expects a simple trend across them
 
 MAX_STEPS = 8

@@ -56,27 +56,22 @@ def in_bounds(axes: Sequence[Axis], point: Point) -> bool:
 
 
 def least_covered(axes: Sequence[Axis], pool: Sequence[Point], tried: Sequence[Point]) -> int:
-    """The index of the point in a random pool where trials are scarcest, relative to the pool.
+    """The index of the point in a random pool that brings the whole pool closest to a trial.
 
-    This is kernel herding. It balances the levels of categories, and unlike "farthest from every
-    trial" it is not drawn to the corners.
+    This balances the levels of categories, and unlike "farthest from every trial" it is not drawn
+    to the corners.
     """
     if not tried:
         return 0
     embed = Embedding(axes, pool)
     vectors, occupied = list(map(embed, pool)), list(map(embed, tried))
-    to_trials = [distances(vector, occupied) for vector in vectors]
-    wide_gap = sorted(map(min, to_trials))[len(pool) * 3 // 4] or 1.0
-    sharpness = 2 / wide_gap**2
+    gaps = [min(distances(vector, occupied)) for vector in vectors]
 
-    def crowding(gaps: Iterable[float]) -> float:
-        return sum([math.exp(-sharpness * gap * gap) for gap in gaps])
+    def relief(index: int) -> float:
+        pairs = zip(gaps, distances(vectors[index], vectors), strict=True)
+        return sum([old * old - new * new for old, new in pairs if new < old])
 
-    def shortfall(index: int) -> float:
-        due = crowding(distances(vectors[index], vectors)) / len(pool)
-        return due - crowding(to_trials[index]) / (len(tried) + 1)
-
-    return max(range(len(pool)), key=shortfall)
+    return max(range(len(pool)), key=relief)
 
 
 def spread_out(

@@ -120,7 +120,9 @@ class Range(Parameter):
         return _within_reach((number - self._origin) / self._width)
 
     def at(self, position: float) -> Value:
-        scaled = self._origin + min(max(position, 0.0), 1.0) * self._width
+        if position <= 0 or position >= 1 or self.size == 1:
+            return self.nearest(self.low if position <= 0 else self.high)
+        scaled = self._origin + position * self._width
         return self.nearest(math.exp(scaled) if self.log else scaled)
 
     def nearest(self, number: float) -> float:

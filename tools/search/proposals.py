@@ -20,13 +20,12 @@ from .surrogate import Estimate, Observation
 POOL = 70  # random settings that each choice starts from
 CLIMBERS = 3  # settings whose neighbours are tried in each round
 NEIGHBOURS = 10
-RADII = (0.2, 0.12, 0.07, 0.04, 0.02)  # one round each, as a share of a parameter's range
+RADII = (0.2, 0.1, 0.05, 0.02, 0.008)  # one round each, as a share of a parameter's range
 MAX_PENDING = 100  # beyond this many unknown results, further trials only fill the space
 MAX_COVERED = 200  # the latest trials that space filling keeps away from
 MIN_SPACING = 0.05  # between trials that run together
+LAST_RESORT = 1e9  # a penalty that outweighs any log of a gain
 WORTHWHILE = 0.001  # expected improvement, as a share of the range of results
-OPEN = (4, 0.8)
-MOD = 3
 
 
 @dataclass(frozen=True)
@@ -75,7 +74,7 @@ def expected_gain(
 def more_to_gain(
     space: Space, observations: Sequence[Observation], seed: int = 0, *, goals: Mapping[str, str]
 ) -> bool:
-    """Whether it is too early to stop. A fit can be sure and wrong, so it must say no for a while."""
+    """Whether it is too early to stop. One fit can be sure and wrong, so the last four vote."""
     if space.exhausted(observation.params for observation in observations):
         return False
     counts = range(len(observations), len(observations) - 4, -1)
@@ -100,7 +99,7 @@ class _Search:
 
         rows = [tuple(map(observation.value, goals)) for observation in observations]
         complete = [row for row in rows if None not in row]
-        opening = min(OPEN[0] + OPEN[1] * len(space.axes), 12)
+        opening = min(4 + 0.8 * len(space.axes), 12)
         self.risk = Risk(space, points, [any(x is not None for x in row) for row in rows])
         self.acquisition = None
         if len(self.taken) >= opening and len(complete) >= 3 and len(set(complete)) > 1:
@@ -110,7 +109,7 @@ class _Search:
         self.taken.add(self.space.key(params))
         self.pending.append(self.space.encode(params))
         if self.acquisition and len(self.pending) < MAX_PENDING:
-            self.acquisition.discount(self.pending[-1])
+            self.acquisition.add_pending(self.pending[-1])
 
     def choose(self) -> Candidate | None:
         count = len(self.finished) + len(self.pending)
@@ -121,20 +120,25 @@ class _Search:
         acquisition = self.acquisition
         if acquisition is None:
             return Candidate(self._fill_gap(pool), "initial", exploring=True)
-        # A weak effect may never convince, so every third trial follows the fit regardless.
-        exploring = len(self.pending) >= MAX_PENDING or (count % MOD > 0 and self._lost())
+        exploring = len(self.pending) >= MAX_PENDING or self._should_explore(acquisition, count)
         params = self._fill_gap(pool) if exploring else self._climb(acquisition, pool, rng)
         predicted = acquisition.predict(self.space.encode(params))
         return Candidate(params, "surrogate", predicted, exploring)
 
     def gain(self) -> float:
-        if self.acquisition is None or self._lost():
+        if self.acquisition is None or not (self.space.coarse or self.acquisition.convinced()):
             return math.inf
         return math.exp(max(self.worth.values())) / self.acquisition.score_range()
 
-    def _lost(self) -> bool:
-        """Whether a narrow peak may lie between trials that show only noise. Not on a coarse grid."""
-        return not self.space.coarse and not (self.acquisition and self.acquisition.has_lead())
+    def _should_explore(self, acquisition: Acquisition, count: int) -> bool:
+        """While the results could be mere noise, a narrow peak may lie between the trials.
+
+        Climbing noise would never find it, and a weak effect may never convince, so the two kinds
+        of trial take turns. A coarse grid has nowhere for a peak to hide.
+        """
+        if self.space.coarse or acquisition.convinced():
+            return False
+        return count % 2 == 0 if acquisition.has_hint() else count % 4 < 3
 
     def _fill_gap(self, pool: Sequence[Params]) -> Params:
         points = {self.space.encode(params): params for params in pool}
@@ -145,7 +149,8 @@ class _Search:
 
     def _climb(self, acquisition: Acquisition, pool: Sequence[Params], rng: Random) -> Params:
         """Look at the pool and around the best trials, then ever closer around the best found."""
-        space, radii = self.space, RADII
+        space = self.space
+        radii: Sequence[float] = RADII
         leaders = [self.params_at[point] for point in acquisition.aim(rng)]
         climbers = [space.clip(params) for params in leaders[:CLIMBERS]]
         if self.worth:  # later members of a batch start from what the one before found
@@ -165,9 +170,11 @@ class _Search:
             key = tuple(params.values())
             if key not in self.taken and key not in self.worth:
                 point = self.space.encode(params)
-                worth = acquisition.log_gain(point) + self.risk.log_success(point)
+                log_success = self.risk.log_success(point)
+                worth = acquisition.log_gain(point) + log_success
                 crowded = running and min(distances(embed(point), running)) < MIN_SPACING
-                self.worth[key] = worth - 1e12 if crowded else worth  # still a last resort
+                risky = log_success < self.risk.log_tolerated
+                self.worth[key] = worth - LAST_RESORT if crowded or risky else worth
 
     def _best(self, count: int) -> list[Params]:
         keys = nlargest(count, self.worth, key=self.worth.__getitem__)

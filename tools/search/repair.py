@@ -55,6 +55,7 @@ def _project(point: Params, free: Sequence[Numeric], conditions: Sequence[Condit
             return True
         if not free or any(c.gap is None for c in broken):
             return False
+        # Equalities, and limits once crossed, stay in play so that no later step undoes them.
         active += [
             c.gap
             for c in conditions

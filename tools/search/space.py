@@ -18,7 +18,7 @@ Key = tuple[Value, ...]
 MAX_PARAMETERS = 100
 MAX_CONSTRAINTS = 100
 MAX_LISTED = 100_000  # a larger grid is only ever sampled
-FEW_VALUES = 12
+FEW_VALUES = 12  # a space is coarse if no number in it has more
 PATIENCE = 300  # draws in a row that bring nothing new before sampling gives up
 
 
@@ -54,7 +54,7 @@ class Space:
         return math.prod(parameter.size or 0 for parameter in self.parameters.values()) or None
 
     def read(self, params: Mapping[str, object]) -> Params:
-        """Give earlier data its types. It may lie outside today's bounds, levels and constraints."""
+        """Give earlier data its types. It may lie outside today's bounds and constraints."""
         return self._convert(params, lambda parameter, value: parameter.read(value))
 
     def clean(self, proposal: Mapping[str, object]) -> Params:
@@ -106,7 +106,7 @@ class Space:
             raise InputError(f"parameters.{name}: {change}; undo that, or start a new campaign")
 
     def sample(self, rng: Random, count: int, taken: Set[Key] = frozenset()) -> list[Params]:
-        """Up to `count` different allowed settings that are not taken. None: all are used up."""
+        """Up to `count` different allowed settings that are not taken; [] if none is left."""
         found: dict[Key, Params] = {}
         misses = 0
         while len(found) < count and misses < (10 if found else PATIENCE):
@@ -169,12 +169,16 @@ class Space:
     def _draw(self, rng: Random) -> Params | None:
         if self._rows is not None:
             return rng.choice(self._listed)
-        # A repair ends on the edge of the region, so first try for a point that needs none.
-        for _ in range(1 if any(condition.equality for condition in self._conditions) else 10):
+        equality = any(condition.equality for condition in self._conditions)
+        for _ in range(1 if equality else 10):
             params = {name: parameter.sample(rng) for name, parameter in self.parameters.items()}
             if all(condition.holds(params) for condition in self._conditions):
                 return params
-        return self._settle(params, rng)
+        repaired = self._settle(params, rng)
+        if repaired is None or equality:
+            return repaired
+        # A repair ends on the edge of the region. A step of any size may lead inside.
+        return self.neighbour(repaired, 0.2 * 0.02 ** rng.random(), rng) or repaired
 
     def _can_list(self, cheaply: bool) -> bool:
         limit = MAX_LISTED // 20 if cheaply else MAX_LISTED

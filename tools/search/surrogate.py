@@ -19,8 +19,8 @@ from .space import Space
 Results = Sequence[tuple[Point, float]]
 
 MAX_POINTS = 120  # the most distinct settings that estimates are drawn from
+DISASTER = 100  # times as far from the best result as an ordinary one
 HUGE = 8e307  # two of these still add up to a finite number
-KNEE = 1.0
 
 
 @dataclass(frozen=True)
@@ -49,16 +49,19 @@ def sign_of(goal: str) -> int:
 class Warp:
     """Maps results to scores of zero mean and unit spread, and back.
 
-    Below a knee at the lower quartile the scale is logarithmic, so that a few disasters cannot
-    flatten the differences between the good results.
+    Below a knee the scale flattens out, so that disasters cannot hide the differences between good
+    results. The knee is at the lower quartile, unless even that is a disaster when set against the
+    `earliest` results, which are spread over the space and so show what is ordinary.
     """
 
-    def __init__(self, results: Sequence[float]) -> None:
+    def __init__(self, results: Sequence[float], earliest: Sequence[float]) -> None:
         self._unit = max(map(abs, results)) or 1.0  # dividing by it first rules out overflow
-        ranked = sorted(result / self._unit for result in results)
-        top = ranked[-1]
-        lower = [result for result in ranked if result < top] or [top - 1]
-        self._width = max((top - lower[min(len(ranked) // 4, len(lower) - 1)]) * KNEE, 1e-300)
+        top = max(results) / self._unit
+        gaps = sorted(filter(None, (top - result / self._unit for result in results))) or [1.0]
+        early = sorted(gap for result in earliest if (gap := top - result / self._unit) > 0)
+        quartile = gaps[max(len(gaps) - 1 - len(results) // 4, 0)]
+        ordinary = early[len(early) // 3] if len(early) > 3 else quartile
+        self._width = max(ordinary if quartile > DISASTER * ordinary else quartile, 1e-300)
         self._knee = top - self._width
         bent = list(map(self._bend, results))
         self._centre = fmean(bent)
@@ -68,13 +71,14 @@ class Warp:
         return (self._bend(result) - self._centre) / self._spread
 
     def result(self, score: float) -> float:
-        bent = score * self._spread + self._centre
-        height = bent if bent > 0 else -math.expm1(min(-bent, 700))
+        height = score * self._spread + self._centre
+        if height < 0:
+            height = -math.expm1(2 * math.expm1(min(-height / 2, 5.85)))  # as far as floats go
         return min(max((self._knee + height * self._width) * self._unit, -HUGE), HUGE)
 
     def _bend(self, result: float) -> float:
         height = (result / self._unit - self._knee) / self._width
-        return height if height > 0 else -math.log1p(-height)
+        return height if height > 0 else -2 * math.log1p(math.log1p(-height) / 2)
 
 
 class Model:
@@ -145,7 +149,8 @@ def _prepare(axes: tuple[Axis, ...], results: Results, limit: int) -> tuple[Warp
         replicates.setdefault(point, []).append(result)
     if len(replicates) > limit:
         replicates = {point: replicates[point] for point in _subset(axes, replicates, limit)}
-    warp = Warp([result for group in replicates.values() for result in group])
+    earliest = [result for _, result in results[:12]]
+    warp = Warp([result for group in replicates.values() for result in group], earliest)
     groups = [list(map(warp.score, group)) for group in replicates.values()]
     means = tuple(map(fmean, groups))
     scatter = sum((x - mean) ** 2 for xs, mean in zip(groups, means, strict=True) for x in xs)

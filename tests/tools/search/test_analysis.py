@@ -1,0 +1,113 @@
+import json
+import math
+from random import Random
+
+import pytest
+
+from steploop.tools.search import Observation, Space, Surrogate, analyze, pareto_front
+from steploop.tools.search.fitting import NOISE, _Fit, fit_kernel
+from steploop.tools.search.linalg import cholesky, dot, gram, inverse, solve
+from support.problems import box
+
+
+def observe(space, function, count, noise=0.0):
+    rng = Random(0)
+    return [
+        Observation(p, {"y": function(p) + rng.gauss(0, noise)}) for p in space.sample(rng, count)
+    ]
+
+
+def test_solve_and_inverse_undo_the_matrix():
+    rng = Random(0)
+    vectors = [[rng.gauss(0, 1) for _ in range(12)] for _ in range(7)]
+    full, factor = [[dot(a, b) for b in vectors] for a in vectors], cholesky(gram(vectors))
+    for index, row in enumerate(inverse(factor)):
+        unit = [float(i == index) for i in range(7)]
+        column = solve(factor, unit)
+        assert [dot(line, column) for line in full] == pytest.approx(unit, abs=1e-9)
+        assert row == pytest.approx(column[: index + 1])
+
+
+def test_the_derivatives_of_the_likelihood_match_finite_differences():
+    space = Space({**box(2, 0, 1), "s": ["a", "b", "c"]})
+    seen = observe(space, lambda p: math.sin(5 * p["x0"]) + (p["s"] == "a"), 15, 0.1)
+    data = Surrogate(space, seen + seen[:3], "y", "maximize").model.process.data
+    logs, priors = [-1.0, 0.2, 0.4, 0.3, -3.0], [NOISE] * 5
+    fit = _Fit(data, priors, logs)
+    for index, (pull, trace) in enumerate(fit._derivatives()):
+        nudged = _Fit(data, priors, [log + 1e-6 * (i == index) for i, log in enumerate(logs)])
+        slope = (nudged.process.log_likelihood() - fit.process.log_likelihood()) / 1e-6
+        assert (dot(pull, fit.process.weights) - trace) / 2 == pytest.approx(slope, abs=1e-3)
+    assert fit_kernel(data).lengths[1] > 2 * fit_kernel(data).lengths[0]
+
+
+def test_predictions_are_accurate_and_their_uncertainty_is_honest():
+    def truth(p):
+        return 50 + 10 * math.sin(4 * p["x0"]) + 5 * p["x1"]
+
+    space = Space(box(2, 0, 1))
+    surrogate = Surrogate(space, observe(space, truth, 60, noise=1), "y", "maximize")
+    checks = [(surrogate.predict(p), truth(p)) for p in space.sample(Random(1), 100)]
+    assert sum(abs(mean - true) < 2 * sd for (mean, sd), true in checks) >= 85
+    assert sum(sd < 1 for (_, sd), _ in checks) >= 70
+    assert 0.6 < surrogate.noise < 1.4
+
+
+def test_a_lucky_result_is_the_best_observed_but_not_the_best_estimate():
+    space, rng = Space({"x": [1, 2, 3]}), Random(0)
+    seen = [Observation({"x": x}, {"y": x + rng.gauss(0, 0.5)}) for x in [1, 2, 3] * 12]
+    analysis = analyze(space, [*seen, Observation({"x": 2}, {"y": 4.5})], "y", "maximize")
+    assert (analysis["best"]["index"], analysis["best"]["value"]) == (36, 4.5)
+    assert analysis["best"]["mean"] == pytest.approx(2.2, abs=0.4)
+    assert analysis["estimated_best"]["params"] == {"x": 3}
+    assert analysis["replicates"] == 34
+    assert analysis["noise"] == pytest.approx(0.6, abs=0.2)
+
+
+@pytest.mark.parametrize(("goal", "level", "end"), [("maximize", "b", 1), ("minimize", "c", 0)])
+def test_trends_and_importance(goal, level, end):
+    def truth(p):
+        return (
+            6 * p["x0"]
+            - 3 * p["x1"]
+            - 12 * (p["x2"] - 0.5) ** 2
+            + {"a": 0, "b": 1, "c": -1}[p["s"]]
+        )
+
+    space = Space({**box(4, 0, 1), "s": ["a", "b", "c"]})
+    analysis = analyze(space, observe(space, truth, 60, noise=0.05), "y", goal)
+    effects = {effect["name"]: effect for effect in analysis["parameters"]}
+    trends = {name: effect["trend"] for name, effect in effects.items()}
+    assert trends == {"x0": "rising", "x1": "falling", "x2": "peak", "x3": "flat", "s": "levels"}
+    assert (effects["s"]["best"], effects["x0"]["best"]) == (level, end)
+    assert next(iter(effects)) == "x0"
+    assert sum(effect["importance"] for effect in effects.values()) == pytest.approx(1)
+
+
+@pytest.mark.parametrize("values", [[], [None], [3], [0] * 9, [7] * 9, [1e308, -1e308, 0, None, 5]])
+def test_any_results_give_plain_json(values):
+    space = Space({**box(1, 0, 1), "fixed": [4], "s": ["a", "b"]})
+    drawn = space.sample(Random(0), len(values))
+    seen = [
+        Observation(p, None if y is None else {"y": y}) for p, y in zip(drawn, values, strict=True)
+    ]
+    analysis = analyze(space, seen, "y", "maximize")
+    assert json.loads(json.dumps(analysis, allow_nan=False)) == analysis
+    assert analysis["failures"] == values.count(None)
+    if len(values) == 9:
+        assert {effect["trend"] for effect in analysis["parameters"]} == {"flat"}
+        assert analysis["best"]["mean"] == pytest.approx(values[0], abs=1e-6)
+
+
+def test_the_pareto_front_matches_its_definition():
+    rng = Random(0)
+    pairs = [(rng.randint(0, 9), rng.randint(0, 9)) for _ in range(60)]
+    pairs = [(a, a + b) for a, b in pairs]
+    seen = [Observation({}, {"a": a, "b": b}) for a, b in pairs]
+    seen += [Observation({}, None), Observation({}, {"b": 99})]
+    unbeaten = [
+        index
+        for index, (a, b) in enumerate(pairs)
+        if not any(c <= a and d >= b and (c, d) != (a, b) for c, d in pairs)
+    ]
+    assert pareto_front(seen, {"a": "minimize", "b": "maximize"}) == unbeaten
