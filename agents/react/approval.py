@@ -1,11 +1,12 @@
-"""Pause for a person before named tools run."""
+"""The `tools` node: pause for a person where a tool needs approval, then run the open calls."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
-from ...engine import AIMessage, Command, add_messages, interrupt
+from ...engine import BaseMessage, RunnableConfig, interrupt
 from ...tools import ToolNode
+from .history import error_result, last_reply
 
 _HOW = (
     'Resume with "accept", "reject", {"action": "reject", "reason": "…"} '
@@ -29,42 +30,45 @@ def review(name: str, args: dict[str, Any]) -> tuple[dict[str, Any], str | None]
         question = {**question, "error": f"That answer was not understood. {_HOW}"}
 
 
-class ApprovedTools:
+@dataclass(frozen=True)
+class ReviewedTools:
     """A ToolNode behind a review. They are one node, so that no edge can lead around it."""
 
-    def __init__(self, tools: ToolNode, names: Collection[str]) -> None:
-        self.tools, self.names = tools, names
+    tools: ToolNode
+    approve: Collection[str]
 
-    def invoke(self, state: dict[str, Any], config: Any) -> Any:
-        reply = self._reviewed(state)
-        return _with(reply, self.tools.invoke(_holding(reply, state), config))
+    def invoke(self, state: dict[str, Any], config: RunnableConfig) -> Any:
+        to_run, verdicts = self._review(state)
+        return _joined(verdicts, self.tools.invoke(to_run, config))
 
-    async def ainvoke(self, state: dict[str, Any], config: Any) -> Any:
-        reply = self._reviewed(state)
-        return _with(reply, await self.tools.ainvoke(_holding(reply, state), config))
+    async def ainvoke(self, state: dict[str, Any], config: RunnableConfig) -> Any:
+        to_run, verdicts = self._review(state)
+        return _joined(verdicts, await self.tools.ainvoke(to_run, config))
 
-    def _reviewed(self, state: dict[str, Any]) -> AIMessage:
-        """The reply as edited. A rejected call becomes invalid, and so gets an error result."""
-        reply = next(m for m in reversed(state["messages"]) if isinstance(m, AIMessage))
-        accepted, rejected = [], []
+    def _review(self, state: dict[str, Any]) -> tuple[dict[str, Any], list[BaseMessage]]:
+        """The state with only the calls that may run, and messages that record the verdicts."""
+        reply, answered = last_reply(state["messages"])
+        edited, accepted, verdicts = [], [], list[BaseMessage]()
         for call in reply.tool_calls:
-            asks = call["name"] in self.names
-            args, refusal = review(call["name"], call["args"]) if asks else (call["args"], None)
+            is_open, refusal = call.get("id") not in answered, None
+            if is_open and call["name"] in self.approve:
+                args, refusal = review(call["name"], call["args"])
+                call = {**call, "args": args}
+            edited.append(call)
             if refusal:
-                rejected.append({**call, "error": refusal})
-            else:
-                accepted.append({**call, "args": args})
-        return replace(
-            reply, tool_calls=accepted, invalid_tool_calls=reply.invalid_tool_calls + rejected
-        )
+                verdicts.append(error_result(call, refusal))
+            elif is_open:
+                accepted.append(call)
+        if edited != reply.tool_calls:  # the model should see what really ran
+            verdicts.insert(0, replace(reply, tool_calls=edited))
+        invalid = [call for call in reply.invalid_tool_calls if call.get("id") not in answered]
+        runnable = replace(reply, tool_calls=accepted, invalid_tool_calls=invalid)
+        messages = [runnable if message is reply else message for message in state["messages"]]
+        return {**state, "messages": messages}, verdicts
 
 
-def _holding(reply: AIMessage, state: dict[str, Any]) -> dict[str, Any]:
-    return {**state, "messages": add_messages(state["messages"], reply)}
-
-
-def _with(reply: AIMessage, results: Any) -> Any:
-    """The results, and the reviewed reply in place of the first, so the model sees what ran."""
+def _joined(verdicts: list[BaseMessage], results: Any) -> Any:
+    """A ToolNode gives one update, or a list of them when a tool returned a Command."""
     if isinstance(results, dict):
-        return {**results, "messages": [reply, *results["messages"]]}
-    return [Command(update={"messages": [reply]}), *results]
+        return {"messages": [*verdicts, *results["messages"]]}
+    return [{"messages": verdicts}, *results] if verdicts else results

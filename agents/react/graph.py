@@ -10,14 +10,14 @@ from copy import copy
 from functools import partial
 from typing import Any, TypedDict, get_type_hints
 
-from ...engine import END, START, CompiledStateGraph, HumanMessage, StateGraph, ToolMessage
+from ...engine import END, START, CompiledStateGraph, HumanMessage, StateGraph
 from ...engine.llm import ChatModel, count_tokens
 from ...engine.llm.schema import tool_definition
 from ...tools import ToolNode
 from ...tools.errors import InputError
-from .approval import ApprovedTools
+from .approval import ReviewedTools
 from .guards import Guards
-from .history import as_json, calls_of
+from .history import as_json, calls_of, last_reply
 from .own_tools import own_tools
 from .state import AgentState
 from .summary import summarize as summarize_history
@@ -105,10 +105,10 @@ def react_graph(
 
 
 def _after_reply(state: dict[str, Any]) -> str:
-    last = state["messages"][-1]
-    if isinstance(last, ToolMessage):  # a post_model_hook has answered the calls itself
-        return "agent"
-    return "tools" if calls_of(last) else END
+    reply, answered = last_reply(state["messages"])
+    if any(call.get("id") not in answered for call in calls_of(reply)):
+        return "tools"
+    return "agent" if answered else END  # a post_model_hook may have answered the calls itself
 
 
 def _paths(first: str, detours: Mapping[str, str]) -> dict[str, str]:
@@ -136,13 +136,13 @@ def _tool_node(tools: Sequence[Any] | ToolNode, budget: int, max_turns: int) -> 
     return node
 
 
-def _behind_approval(node: ToolNode, approve: Collection[str]) -> Any:
+def _behind_approval(node: ToolNode, approve: Collection[str]) -> ReviewedTools:
     names = {approve} if isinstance(approve, str) else set(approve)
     if unknown := names - node.tools_by_name.keys():
         raise InputError(
             f"approve names {unknown.pop()!r}. Choose from {list(node.tools_by_name)}."
         )
-    return ApprovedTools(node, names) if names else node
+    return ReviewedTools(node, names)
 
 
 def _agent(

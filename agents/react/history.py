@@ -8,7 +8,7 @@ from ...engine import AIMessage, BaseMessage, HumanMessage, ToolMessage
 
 Exchange = list[BaseMessage]  # one message, then a result for each of its calls
 
-_UNFINISHED = "Error: this call was cut off before it gave a result. It may or may not have run."
+_UNFINISHED = "This call was cut off before it gave a result. It may or may not have run."
 
 
 def calls_of(message: BaseMessage) -> list[dict[str, Any]]:
@@ -31,7 +31,7 @@ def exchanges(messages: Sequence[BaseMessage]) -> list[Exchange]:
     waiting: dict[Any, list[tuple[Exchange, int]]] = {}  # by call id, the places for results
     for message in messages:
         if not isinstance(message, ToolMessage):
-            exchange = [message, *map(_closing, calls_of(message))]
+            exchange = [message, *(error_result(call, _UNFINISHED) for call in calls_of(message))]
             grouped.append(exchange)
             ids = [call.get("id") or "" for call in calls_of(message)]
             waiting |= {call_id: [] for call_id in ids}  # ids may recur: results answer the latest
@@ -43,10 +43,20 @@ def exchanges(messages: Sequence[BaseMessage]) -> list[Exchange]:
     return grouped
 
 
-def _closing(call: dict[str, Any]) -> ToolMessage:
-    return ToolMessage(
-        _UNFINISHED, tool_call_id=call.get("id") or "", name=call["name"], status="error"
-    )
+def error_result(call: dict[str, Any], why: str) -> ToolMessage:
+    call_id = call.get("id") or ""
+    return ToolMessage(f"Error: {why}", tool_call_id=call_id, name=call["name"], status="error")
+
+
+def last_reply(messages: Sequence[BaseMessage]) -> tuple[AIMessage, set[str]]:
+    """The model's newest reply, and the ids of its calls that already have a result."""
+    answered: set[str] = set()
+    for message in reversed(messages):
+        if isinstance(message, AIMessage):
+            return message, answered
+        if isinstance(message, ToolMessage):
+            answered.add(message.tool_call_id)
+    return AIMessage(), answered
 
 
 def task_start(history: Sequence[Exchange]) -> int:

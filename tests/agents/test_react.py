@@ -9,7 +9,15 @@ import pytest
 from pydantic import BaseModel
 
 from steploop.agents import create_react_agent, react_graph
-from steploop.engine import END, AIMessage, Command, InMemorySaver, JsonFileSaver, MessagesState
+from steploop.engine import (
+    END,
+    AIMessage,
+    Command,
+    InMemorySaver,
+    JsonFileSaver,
+    MessagesState,
+    ToolMessage,
+)
 from steploop.engine.llm import ChatModel, EmptyReplyError, ScriptedModel
 from steploop.tools import InputError, Memory, ToolNode, memory_tools, tool
 from support.endpoint import Endpoint, Reply, call
@@ -150,6 +158,9 @@ def test_each_call_is_accepted_edited_or_rejected_before_any_runs():
     assert sorted(ran) == [(1, "bank"), (20, "bank")] and state["notes"] == {"k": "v"}
     sent = str(model.requests[-1]["messages"])
     assert "rejected this call: too much" in sent and "20" in sent
+    made = state["messages"][1].tool_calls
+    assert [each["args"].get("amount") for each in made] == [1, 20, 3, None]
+    assert {m.tool_call_id for m in state["messages"][2:-1]} == {each["id"] for each in made}
 
 
 def test_approval_crosses_processes(tmp_path):
@@ -242,3 +253,21 @@ def test_bad_options_are_refused_before_any_request(options):
     with pytest.raises(InputError):
         create_react_agent(model, [double], **options).invoke(HELLO)
     assert model.requests == []
+
+
+@pytest.mark.parametrize("denied", [1, 2])
+@pytest.mark.parametrize("place", ["hook", "detour"])
+def test_a_call_that_a_node_has_answered_is_not_run_and_the_others_are(place, denied):
+    def deny(state):
+        ids = [each["id"] for each in state["messages"][-1].tool_calls[:denied]]
+        return {"messages": [ToolMessage("No", tool_call_id=each) for each in ids]}
+
+    model = ScriptedModel([doubling(1, 2), "Done"])
+    if place == "hook":
+        graph = react_graph(model, [double], post_model_hook=deny)
+    else:
+        graph = react_graph(model, [double], detours={"tools": "deny"})
+        graph.add_node(deny).add_edge("deny", "tools")
+    state = graph.compile().invoke(HELLO)
+    assert results(state) == (["No", "4"] if denied == 1 else ["No", "No"])
+    assert state["messages"][-1].text == "Done"
