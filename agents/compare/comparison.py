@@ -78,7 +78,7 @@ class Comparison:
         return plot("Prompt tokens", x, y, lines, width=640, height=360, standalone=True)
 
     def notes(self) -> list[str]:
-        schema = f"reply schema ({schema_tokens(self.spec):,} tokens a call)"
+        schema = f"reply schema (about {schema_tokens(self.spec):,} tokens a call)"
         if self.model:
             method = [
                 f"Each side ran its own campaign with {self.model}. One run each cannot rank them.",
