@@ -1,12 +1,9 @@
 """A client for any OpenAI-compatible endpoint.
 
-To follow a call, read chat.py, call.py (the whole of one call), then request.py and reply.py.
-Only drivers.py and connections.py touch the network; steps.py says how the rest avoids it.
+To follow a call, read models.py, call.py (the whole of one call), then request.py, exchange.py and
+reply.py. Only transport.py touches the network, and it says how the rest avoids that.
 """
 
-from .chat import ChatModel
-from .chunks import AIMessageChunk
-from .embeddings import Embeddings
 from .errors import (
     AuthenticationError,
     BillingError,
@@ -27,6 +24,8 @@ from .errors import (
     TruncatedError,
     UnreachableError,
 )
+from .models import ChatModel, Embeddings
+from .reply import AIMessageChunk
 from .scripted import ScriptedModel
 from .tokens import count_tokens, counts_are_estimates, estimate_tokens
 

@@ -1,15 +1,18 @@
-"""Where requests go, with which key, and how the key is kept out of everything else."""
+"""One server: its address, its key and how that is kept secret, and what is known about it."""
 
 import json
-import math
 import os
 import re
+import threading
+import time
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any
 from urllib.parse import SplitResult, parse_qsl, quote, unquote, urlsplit
 
-from .errors import AuthenticationError, SetupError
+from .errors import AuthenticationError, SetupError, check_number, warn
+from .tokens import Usage, add_usage, make_usage
 from .values import mend, to_json
 
 if TYPE_CHECKING:
@@ -23,7 +26,7 @@ _SECRET_NAME = re.compile(r"key|token|auth|secret|sig|password|cookie|^code$", r
 
 @dataclass(repr=False, eq=False)
 class Endpoint:
-    """The connection settings that `ChatModel` and `Embeddings` share."""
+    """The fields are the connection settings of `ChatModel` and `Embeddings`."""
 
     base_url: str | None = None
     api_key: Any = None
@@ -50,6 +53,24 @@ class Endpoint:
         secrets = self._find_secrets()
         self.secrets = [secret for secret in secrets if len(secret) >= _REAL_KEY_LENGTH]
         self._short_secrets = [secret for secret in secrets if secret not in self.secrets]
+        self.usage = make_usage(requests=0)
+        self.changes: dict[str, str] = {}  # see request.py
+        self.starts_in_thought = False  # its template supplies the opening <think> tag
+        self._lock = threading.Lock()
+
+    def count(self, usage: Usage) -> None:
+        with self._lock:
+            self.usage = add_usage(self.usage, usage)
+
+    def learn(self, model: str, changes: Mapping[str, str]) -> None:
+        for change, cause in changes.items():
+            if change not in self.changes:
+                self.changes[change] = cause
+                warn(f"Calls to {model} will now {change}. {cause}")
+
+    def deadline(self) -> float:
+        """For a call that starts now."""
+        return time.monotonic() + (self.timeout or 1e6)
 
     def url(self, path: str) -> str:
         own_login = self.http_client or self.http_async_client or self.default_headers
@@ -59,6 +80,25 @@ class Endpoint:
                 "Set STEPLOOP_API_KEY, or name your server with base_url or OPENAI_BASE_URL.",
             )
         return self.parts._replace(path=self.parts.path + path).geturl()
+
+    def choose_proxy(self) -> str | None:
+        """As httpx would, except that loopback is direct and NO_PROXY may hold ranges."""
+        if self.proxy:
+            return self.proxy
+        from ipaddress import ip_address, ip_network
+        from urllib.request import getproxies
+
+        proxies, host = getproxies(), self.parts.hostname or ""
+        direct = f"localhost,127.0.0.0/8,::1,0.0.0.0,{proxies.get('no', '')}"
+        for entry in direct.lower().replace(",", " ").split():
+            name = entry.lstrip("*.")
+            if entry in ("*", f"{host}:{self.parts.port}") or f".{host}".endswith(f".{name}"):
+                return None
+            with suppress(ValueError):
+                if ip_address(host) in ip_network(entry.strip("[]"), strict=False):
+                    return None
+        proxy = proxies.get(self.parts.scheme) or proxies.get("all")
+        return f"http://{proxy}" if proxy and "://" not in proxy else proxy
 
     def redact(self, text: str) -> str:
         for secret in self.secrets:
@@ -92,12 +132,11 @@ class Endpoint:
 
     def _trusted(self) -> bool:
         """Whether this is the endpoint that OPENAI_API_KEY was meant for."""
-        if self.address == OPENAI_URL:
-            return True
         try:
-            return self.address == _address(_split(os.environ.get("OPENAI_BASE_URL", "")))
+            named = _address(_split(os.environ.get("OPENAI_BASE_URL", "")))
         except SetupError:
-            return False
+            named = OPENAI_URL
+        return self.address in (OPENAI_URL, named)
 
     def _build_headers(self) -> dict[str, str]:
         # Uncompressed, so that a small download cannot swell past max_reply_bytes in one piece.
@@ -122,11 +161,6 @@ class Endpoint:
         found |= {self.key, unquote(self.parts.password or "")}
         forms = {form for key in found for form in (key, quote(key, safe=""), to_json(key)[1:-1])}
         return sorted(filter(None, forms), key=len, reverse=True)
-
-
-def check_number(name: str, value: Any, least: float) -> None:
-    if not isinstance(value, int | float) or not least <= value < math.inf:
-        raise SetupError(f"{name} is {value!r}", f"Give a number of {least} or more.")
 
 
 def _split(url: str) -> SplitResult:

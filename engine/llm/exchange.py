@@ -1,34 +1,22 @@
-"""One request and its response, and the rule for trying again. No I/O: see steps.py."""
+"""One request and its response, as bytes and JSON, and the rule for trying again."""
 
 import json
 import random
 import re
 import time
-from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from .endpoint import Endpoint
-from .errors import ModelError, ReplyTooLargeError, SetupError, StreamCutError
-from .failures import is_failure, read_failure
-from .sse import EventParser
-from .steps import Read, Send, Steps, T, Wait
-from .values import Json, from_json, mend
+from .errors import ModelError, ReplyTooLargeError, SetupError, StreamCutError, read_failure, warn
+from .transport import Read, Send, Step, Steps, T, Wait
+from .values import Json, as_dict, as_list, from_json, mend
 
-LONGEST_WAIT = 120  # seconds; a server that asks for more is not waited for
+Listener = Callable[[Json], Iterable[Step]]  # takes a payload, and gives the chunks to show
+_LONGEST_WAIT = 120  # seconds; a server that asks for more is not waited for
 _USAGE_GRACE = 5  # seconds to wait for the usage that follows a finish reason
 _CLOSE_GRACE = 0.05  # seconds to wait for a stream's end, which frees its connection for reuse
 _PADDING = b"\xef\xbb\xbf \t\r\n"  # a byte order mark, and blank lines that keep a request alive
-
-
-def warn(text: str) -> None:
-    import logging
-
-    logging.getLogger("steploop.llm").warning("%s", text)
-
-
-def deadline_for(endpoint: Endpoint) -> float:
-    return time.monotonic() + (endpoint.timeout or 1e6)
 
 
 def with_retries(attempt: Callable[[], Steps[T]], retries: int, deadline: float) -> Steps[T]:
@@ -43,7 +31,7 @@ def with_retries(attempt: Callable[[], Steps[T]], retries: int, deadline: float)
             pause = error.retry_after
             if pause is None:
                 pause = 0.5 * 2 ** min(failures, 4) * random.SystemRandom().uniform(0.75, 1)
-            if pause > min(LONGEST_WAIT, deadline - time.monotonic()):
+            if pause > min(_LONGEST_WAIT, deadline - time.monotonic()):
                 error.advice += f" The next try was due in {pause:.1f} s, too long to wait."
                 raise
             failures += 1
@@ -52,51 +40,50 @@ def with_retries(attempt: Callable[[], Steps[T]], retries: int, deadline: float)
 
 
 class Exchange:
-    """Gives a response as a series of JSON payloads: one for a whole body, many for a stream."""
+    """Reads a response as JSON payloads: one for a whole body, many for a stream."""
 
     def __init__(self, endpoint: Endpoint, deadline: float) -> None:
         self.endpoint, self.deadline = endpoint, deadline
         self.status, self.headers = 0, dict[str, str]()
         self.complete = False  # the server has said that the reply is whole
-        self._size = 0
-        self._events: deque[str] = deque()
-        self._parser: EventParser | None = None  # set while a stream has more to read
+        self.size = 0
 
-    def send(self, path: str, body: Json | None) -> Steps[None]:
-        url = self.endpoint.url(path)
-        self.status, self.headers = yield Send(url, _encode(body), self.deadline)
+    def run(self, path: str, body: Json | None, listen: Listener = lambda _: ()) -> Steps[Json]:
+        """POST `body`, or GET. `listen` gets every payload, and a whole body is also returned."""
+        content = None if body is None else _encode(body)
+        self.status, self.headers = yield Send(self.endpoint.url(path), content, self.deadline)
         # The first bytes tell a stream from a whole body more reliably than the content type does.
         data = bytearray()
         while len(data) < len("retry:") and (piece := (yield from self._read())):
             data += piece if data else piece.lstrip(_PADDING)
         if self.status < 300 and re.match(rb"(data|event|error|id|retry)?:", data):
-            self._parser = EventParser()
-            self._events += self._parser.feed(bytes(data))
-            return
+            yield from self._stream(bytes(data), listen)
+            return {}
         while piece := (yield from self._read()):
             data += piece
         if self.status < 300 and not data:
             raise StreamCutError("The endpoint closed its response without sending anything")
-        self._events.append(data.decode("utf-8", "replace"))
-        self.complete = True
+        payload = self._parse(data.decode("utf-8", "replace"))
+        yield from listen(payload)
+        return payload
 
-    def receive(self) -> Steps[Json | None]:
-        """The next payload, or None after the last."""
-        while self._parser and not self._events:
-            piece = yield from self._read(_USAGE_GRACE)
-            self._events += self._parser.feed(piece)
+    def _stream(self, piece: bytes, listen: Listener) -> Steps[None]:
+        parser = EventParser()
+        while True:
+            for event in parser.feed(piece):
+                if event == "[DONE]":
+                    self.complete = True
+                    yield from self._read(_CLOSE_GRACE)
+                    return
+                payload = self._parse(event)
+                for choice in as_list(payload.get("choices")):
+                    self.complete |= bool(as_dict(choice).get("finish_reason"))
+                yield from listen(payload)
             if not piece:
-                self._parser = None
-        if not self._events:
-            if not self.complete:
-                raise StreamCutError("The stream ended before the reply was complete")
-            return None
-        text = self._events.popleft()
-        if text != "[DONE]":
-            return self._parse(text)
-        self.complete = True
-        yield from self._read(_CLOSE_GRACE)
-        return None
+                break
+            piece = yield from self._read(_USAGE_GRACE)
+        if not self.complete:
+            raise StreamCutError("The stream ended before the reply was complete")
 
     def _read(self, grace: float = 0) -> Steps[bytes]:
         """Once the reply is complete, wait only `grace` seconds, and take a failure as the end."""
@@ -107,32 +94,65 @@ class Exchange:
             if self.complete or self.status >= 300:
                 return b""
             raise
-        self._size += len(piece)
-        if self._size > (limit := self.endpoint.max_reply_bytes):
+        self.size += len(piece)
+        if self.size > (limit := self.endpoint.max_reply_bytes):
             raise ReplyTooLargeError(f"The reply is larger than the limit of {limit:,} bytes")
         return piece
 
     def _parse(self, text: str) -> Json:
-        payload: Any
         try:
             payload = from_json(text, lenient=True)
         except ValueError:
             payload = text
             if self.status < 300 and text.startswith("{"):
                 raise StreamCutError("The endpoint sent incomplete or broken JSON") from None
-        if self.status < 300 and not is_failure(payload):
-            return dict(payload)
-        if self.status < 300 and text.startswith("<"):
-            raise SetupError(
-                f"{self.endpoint.address} answered with a web page",
-                "Check the base URL, which usually ends in /v1.",
-            )
-        raise read_failure(self.status, self.headers, payload, self.endpoint.quote)
+        if self.status >= 300 or _is_failure(payload):
+            raise read_failure(self.status, self.headers, payload, self.endpoint.quote)
+        return as_dict(payload)
 
 
-def _encode(body: Json | None) -> bytes | None:
-    if body is None:
-        return None
+class EventParser:
+    """Works on bytes, because text splits at U+2028 too, which is legal inside a JSON string."""
+
+    def __init__(self) -> None:
+        self._line = bytearray()
+        self._data: list[bytes] = []
+        self._after_cr = False
+
+    def feed(self, piece: bytes) -> list[str]:
+        """The data of each event that `piece` completes. An empty piece ends the stream."""
+        if not piece:
+            piece = b"\n\n"
+        elif self._after_cr:
+            piece = piece.removeprefix(b"\n")
+        self._after_cr = piece.endswith(b"\r")
+        events = []
+        for part in piece.splitlines(keepends=True):
+            self._line += part
+            if part.endswith((b"\r", b"\n")) and (event := self._end_line()):
+                events.append(event)
+        return events
+
+    def _end_line(self) -> str:
+        line, self._line = bytes(self._line).rstrip(b"\r\n"), bytearray()
+        if not line:
+            data, self._data = self._data, []
+            return b"\n".join(data).decode("utf-8", "replace").strip()
+        name, _, value = line.partition(b":")
+        if name in (b"data", b"error"):  # llama.cpp has sent failures in an `error` field
+            self._data.append(value.removeprefix(b" "))
+        return ""
+
+
+def _is_failure(payload: Any) -> bool:
+    """Whether a body or event that came with status 200 is an error all the same."""
+    if not isinstance(payload, dict) or payload.get("error"):
+        return True
+    has_result = "choices" in payload or "data" in payload
+    return not has_result and bool(payload.get("message") or payload.get("detail"))
+
+
+def _encode(body: Json) -> bytes:
     try:
         text = json.dumps(body, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
     except (TypeError, ValueError) as error:

@@ -5,14 +5,13 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from ..messages import AIMessage, BaseMessage
-from .chat import ChatModel
-from .chunks import REASONING
 from .errors import SetupError
-from .exchange import Exchange
-from .history import all_calls
+from .exchange import Listener
+from .models import ChatModel
 from .request import Request
-from .steps import Steps
-from .values import Json, to_json
+from .tool_calls import all_calls
+from .transport import Steps
+from .values import REASONING, Json, to_json
 
 
 class ScriptedModel(ChatModel):
@@ -39,24 +38,15 @@ class ScriptedModel(ChatModel):
             used_up = SetupError("The script has no replies left", "Add one for each call.")
             self._script = lambda messages: next(remaining, used_up)
 
-    def _exchange(self, request: Request, deadline: float) -> Exchange:
-        return _Playback(self, request.messages, deadline)
-
-
-class _Playback(Exchange):
-    def __init__(self, model: ScriptedModel, messages: list[BaseMessage], deadline: float) -> None:
-        super().__init__(model._endpoint, deadline)
-        self.model, self.messages = model, messages
-
-    def send(self, path: str, body: Json | None) -> Steps[None]:
-        with self.model._lock:
-            self.model.prompts.append(self.messages)
-            self.model.requests.append(body or {})
-        reply = self.model._script(self.messages)
+    def _send(self, request: Request, body: Json, deadline: float, listen: Listener) -> Steps[Any]:
+        with self._endpoint._lock:
+            self.prompts.append(request.messages)
+            self.requests.append(body)
+        reply = self._script(request.messages)
         if isinstance(reply, BaseException):
             raise reply
-        self._events += map(to_json, _payloads(_as_message(reply)))
-        yield from ()
+        for payload in _payloads(_as_message(reply)):
+            yield from listen(payload)
 
 
 def _as_message(reply: Any) -> AIMessage:

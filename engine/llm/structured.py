@@ -6,22 +6,19 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from ..messages import AIMessage, HumanMessage
-from .adapt import SCHEMA_IN_PROMPT
 from .call import Call
-from .endpoint import check_number
-from .errors import ModelError, SetupError, StructuredOutputError, TruncatedError
-from .exchange import deadline_for
-from .history import all_calls
+from .errors import ModelError, SetupError, StructuredOutputError, TruncatedError, check_number
 from .reply import TRUNCATED
-from .request import Request, schema_instruction
+from .request import SCHEMA_IN_PROMPT, Request, schema_instruction
 from .schema import check_references, json_schema, strict_schema, wrap_in_object
-from .steps import Steps
-from .usage import add_usage, make_usage
+from .tokens import add_usage, make_usage
+from .tool_calls import all_calls
+from .transport import Steps
 from .validate import Validator
 from .values import Json, as_dict, from_json, is_json, to_json
 
 if TYPE_CHECKING:
-    from .chat import ChatModel
+    from .models import ChatModel
 
 Method = Literal["json_schema", "json_mode", "function_calling", "prompt"]
 _OPENING = re.compile(r"[{\[]")
@@ -32,20 +29,11 @@ class StructuredModel:
     """What `with_structured_output` returns. Its streams yield one item: the checked answer."""
 
     def __init__(
-        self,
-        model: "ChatModel",
-        schema: Any,
-        method: Method,
-        include_raw: bool,
-        strict: bool,
-        reasks: int,
+        self, model: "ChatModel", shape: "Shape", params: Json, include_raw: bool, reasks: int
     ) -> None:
-        if method not in get_args(Method):
-            raise SetupError(f"Unknown method {method!r}", f"Use one of {get_args(Method)}.")
         check_number("reasks", reasks, least=0)
-        self.model, self.include_raw, self.reasks = model, include_raw, reasks
-        self.answer = _Answer(schema)
-        self.params = _params(self.answer, method, strict)
+        self.model, self.shape, self.params = model, shape, params
+        self.include_raw, self.reasks = include_raw, int(reasks)
 
     def invoke(self, input: Any, config: Any = None, **params: Any) -> Any:
         return self.model._run(self._steps(input, params))
@@ -61,7 +49,7 @@ class StructuredModel:
 
     def _steps(self, input: Any, params: Json) -> Steps[Any]:
         request = self.model._request(input, {**params, **self.params})
-        request.schema = None if request.required_tools else self.answer.schema
+        request.schema = None if request.required_tools else self.shape.schema
         try:
             raw, parsed = yield from self._ask_until_valid(request)
         except StructuredOutputError as error:
@@ -72,54 +60,73 @@ class StructuredModel:
 
     def _ask_until_valid(self, request: Request) -> Steps[tuple[AIMessage, Any]]:
         endpoint, question = self.model._endpoint, request.messages
-        deadline, usage = deadline_for(endpoint), make_usage(requests=0)
-        for _ in range(int(self.reasks) + 1):
+        deadline, usage = endpoint.deadline(), make_usage(requests=0)
+        failure: ModelError
+        for _ in range(self.reasks + 1):
+            call = Call(self.model, request, deadline)
             try:
-                reply = yield from Call(self.model, request, deadline).run()
+                reply = yield from call.run()
             except ModelError as error:
-                error.usage = add_usage(usage, error.usage)
+                error.usage = add_usage(usage, call.usage)
                 raise
-            usage = add_usage(usage, reply.usage_metadata or {})
-            reply = replace(reply, usage_metadata=usage)
-            text = _answer_text(reply)
+            usage = add_usage(usage, call.usage)
+            reply, text = replace(reply, usage_metadata=usage), _answer_text(reply)
             if reply.response_metadata.get("finish_reason") in TRUNCATED and not is_json(text):
-                raise _failed(TruncatedError("The output limit cut the answer short"), reply)
+                failure = TruncatedError("The output limit cut the answer short")
+                break
             try:
-                return reply, self.answer.read(text)
+                return reply, self.shape.read(text)
             except ValueError as error:
                 problem = endpoint.quote(str(error))
-            correction = HumanMessage(self._correction(request, text, problem))
-            request = replace(request, messages=[*question, AIMessage(text[:4000]), correction])
-        cause = f"The model's answer does not fit the schema: {problem}"
-        raise _failed(StructuredOutputError(cause), reply)
+            failure = StructuredOutputError(f"The answer does not fit the schema: {problem}")
+            advice = HumanMessage(f"That is not valid: {problem}. {self._hint(call.request, text)}")
+            request = replace(request, messages=[*question, AIMessage(text[:4000]), advice])
+        failure.reply, failure.usage = reply, usage
+        raise failure
 
-    def _correction(self, request: Request, text: str, problem: str) -> str:
+    def _hint(self, sent: Request, text: str) -> str:
         """The server may have accepted the schema and not applied it, so now the model sees it."""
-        changes = self.model.adaptations
-        if request.enforces_schema(changes) and not is_json(text):
-            self.model._learn(SCHEMA_IN_PROMPT, "The endpoint ignored response_format.")
-        elif request.enforces_schema(changes):
-            return f"That is not valid: {problem}. {schema_instruction(self.answer.schema)}"
-        return f"That is not valid: {problem}. Answer again, correctly."
+        if sent.enforces_schema():
+            if is_json(text):
+                return schema_instruction(self.shape.schema)
+            self.model._endpoint.learn(
+                sent.model, {SCHEMA_IN_PROMPT: "It ignored response_format."}
+            )
+        return "Answer again, correctly."
 
 
-class _Answer:
-    """The shape that the caller wants, and the reading of a reply into it."""
+class Shape:
+    """The answer that the caller wants: how to ask for it, and how to read it."""
 
     def __init__(self, wanted: Any) -> None:
         self.adapter = None
         if isinstance(wanted, Mapping):
             name = wanted.get("title") or wanted.get("name")
-            original = as_dict(wanted.get("schema") or wanted.get("parameters")) or dict(wanted)
+            self.original = as_dict(wanted.get("schema") or wanted.get("parameters")) or {**wanted}
         else:
             from pydantic import TypeAdapter
 
             self.adapter = TypeAdapter(wanted)
-            name, original = getattr(wanted, "__name__", None), json_schema(wanted)
+            name, self.original = getattr(wanted, "__name__", None), json_schema(wanted)
         self.name = re.sub(r"[^\w-]", "_", str(name or "answer"), flags=re.ASCII)[:64]
-        check_references(original)
-        self.original = original
-        self.schema, self.wrapped = wrap_in_object(original)
+        check_references(self.original)
+        self.schema, self.wrapped = wrap_in_object(self.original)
+
+    def params(self, method: Method, strict: bool) -> Json:
+        """The body fields for a method. Bound tools are unset: many servers cannot do both."""
+        params: Json = {"tools": None, "tool_choice": None, "response_format": None}
+        if method == "function_calling":
+            tool = {"name": self.name, "parameters": self.schema}
+            params |= {"tools": [tool], "tool_choice": self.name}
+        elif method == "json_mode":
+            params["response_format"] = {"type": "json_object"}
+        elif method == "json_schema":
+            closed = strict_schema(self.schema) if strict else None
+            spec = {"name": self.name, "schema": closed or self.schema, "strict": bool(closed)}
+            params["response_format"] = {"type": "json_schema", "json_schema": spec}
+        elif method != "prompt":
+            raise SetupError(f"Unknown method {method!r}", f"Use one of {get_args(Method)}.")
+        return params
 
     def read(self, text: str) -> Any:
         """Raises ValueError with a message that the model can act on."""
@@ -128,32 +135,15 @@ class _Answer:
             value = value["value"]
         validator = Validator(self.original)
         value = validator.without_placeholders(value, self.original)
-        return self._build(value) if self.adapter else validator.check(value)
-
-    def _build(self, value: Any) -> Any:
+        if self.adapter is None:
+            return validator.check(value)
         from pydantic import ValidationError
 
-        assert self.adapter
         try:
             return self.adapter.validate_json(to_json(value))
         except ValidationError as error:
             found = [f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()[:10]]
             raise ValueError("; ".join(line.removeprefix(": ") for line in found)) from None
-
-
-def _params(answer: _Answer, method: Method, strict: bool) -> Json:
-    """The body fields for a method. Bound tools are unset: many servers cannot do both at once."""
-    params: Json = {"tools": None, "tool_choice": None, "response_format": None}
-    if method == "function_calling":
-        tool = {"name": answer.name, "parameters": answer.schema}
-        params |= {"tools": [tool], "tool_choice": answer.name}
-    elif method == "json_mode":
-        params["response_format"] = {"type": "json_object"}
-    elif method == "json_schema":
-        closed = strict_schema(answer.schema) if strict else None
-        spec = {"name": answer.name, "schema": closed or answer.schema, "strict": bool(closed)}
-        params["response_format"] = {"type": "json_schema", "json_schema": spec}
-    return params
 
 
 def _answer_text(reply: AIMessage) -> str:
@@ -186,8 +176,3 @@ def _bracketed(text: str) -> list[str]:
             if not depth:
                 spans.append(text[start:position])
     return spans
-
-
-def _failed(error: ModelError, reply: AIMessage) -> ModelError:
-    error.reply, error.usage = reply, reply.usage_metadata or error.usage
-    return error

@@ -1,7 +1,7 @@
-"""Counting tokens: with tiktoken when its vocabulary is on disk, and by a high estimate if not.
+"""Tokens: the usage that a server reports, and counting them here.
 
 tiktoken downloads a missing or damaged vocabulary with no time-out, so it is only called once the
-file has been checked here. `steploop vocabulary` puts the file in place.
+file has been checked. Without the file, which `steploop vocabulary` installs, counts are estimates.
 """
 
 import math
@@ -12,11 +12,15 @@ from functools import cache
 from typing import Any
 
 from ..messages import BaseMessage, to_messages
-from . import vocabulary
-from .chunks import REASONING
-from .history import all_calls
-from .values import to_json
+from .tool_calls import all_calls
+from .values import REASONING, Json, as_dict, to_json
 
+Usage = dict[str, Any]  # LangChain's keys, plus `estimated` and `requests`
+VOCABULARY_URL = "https://openaipublic.blob.core.windows.net/encodings/{}.tiktoken"
+VOCABULARIES = {  # by SHA-256
+    "446a9538cb6c348e3516120d7c08b09f57c36495e2acfffe59a5bf8b0cfb1a2d": "o200k_base",
+    "223921b76ee99bde995b7ff738513eef100fb51d18c93597a113bcffe865b2a7": "cl100k_base",
+}
 _MESSAGE_TOKENS = 4  # the role and the marks around a message
 _BLOCK_TOKENS = 1000  # an allowance for an image or a file
 _SLICE = 2000  # characters; tiktoken is quadratic, or panics, on a long run of one kind
@@ -28,6 +32,51 @@ _PIECE = (
 )
 # Emoji, symbols and scripts that vocabularies lack take a token for each of their bytes.
 _RARE = r"[\u0e80-\u1dff\u2190-\u2fff\u3400-\u4dff\ua000-\uabff\U00010000-\U0010ffff]"
+
+
+def make_usage(
+    sent: int = 0, received: int = 0, *, estimated: bool = False, requests: int = 1
+) -> Usage:
+    return {
+        "input_tokens": sent,
+        "output_tokens": received,
+        "total_tokens": sent + received,
+        "input_token_details": {"cache_read": 0, "cache_creation": 0},
+        "output_token_details": {"reasoning": 0},
+        "estimated": estimated,
+        "requests": requests,
+    }
+
+
+def read_usage(raw: Json) -> Usage | None:
+    """What the server reported, or None. Zero prompt tokens is a placeholder, not a report."""
+    details = [as_dict(raw.get(f"{part}_tokens_details")) for part in ("prompt", "completion")]
+
+    def first(*names: str) -> int:
+        counts = (fields.get(name) for name in names for fields in (*details, raw))
+        return next((int(n) for n in counts if isinstance(n, int | float) and 0 < n < 2**53), 0)
+
+    if not (sent := first("prompt_tokens", "input_tokens")):
+        return None
+    # Some servers count the reasoning only in the total.
+    received = max(first("completion_tokens", "output_tokens"), first("total_tokens") - sent)
+    usage = make_usage(sent, received)
+    usage["input_token_details"]["cache_read"] = first("cached_tokens", "prompt_cache_hit_tokens")
+    usage["input_token_details"]["cache_creation"] = first("cache_write_tokens")
+    usage["output_token_details"]["reasoning"] = first("reasoning_tokens")
+    return usage
+
+
+def add_usage(left: Usage, right: Usage) -> Usage:
+    total = {**left, **right}
+    for key in left.keys() & right.keys():
+        if isinstance(left[key], dict):
+            total[key] = add_usage(left[key], right[key])
+        elif isinstance(left[key], bool):
+            total[key] = left[key] or right[key]
+        else:
+            total[key] = left[key] + right[key]
+    return total
 
 
 def count_tokens(value: Any, model: str | None = None) -> int:
@@ -83,23 +132,43 @@ def _slices(text: str) -> Iterator[str]:
     yield text[start:]
 
 
+def vocabulary_path(name: str) -> str:
+    """Where tiktoken looks for a vocabulary, or "" if its cache is switched off."""
+    import hashlib
+    import tempfile
+
+    folder = os.environ.get("TIKTOKEN_CACHE_DIR", os.environ.get("DATA_GYM_CACHE_DIR"))
+    if folder is None:
+        folder = os.path.join(tempfile.gettempdir(), "data-gym-cache")
+    file = hashlib.sha1(VOCABULARY_URL.format(name).encode(), usedforsecurity=False).hexdigest()
+    return folder and os.path.join(folder, file)
+
+
+def has_vocabulary(name: str) -> bool:
+    import hashlib
+
+    try:
+        with open(vocabulary_path(name), "rb") as file:
+            return VOCABULARIES.get(hashlib.file_digest(file, "sha256").hexdigest()) == name
+    except OSError:
+        return False
+
+
 def _encoding(model: str | None) -> Any:
     older = re.match(r"gpt-(3\.?5|4(-|$))|text-embedding-(3|ada)", model or "")
     name = "cl100k_base" if older else "o200k_base"
-    path = vocabulary.path_of(name)
+    path = vocabulary_path(name)
     try:
         return _load(name, path, os.stat(path).st_mtime_ns)
-    except OSError:
+    except (OSError, ImportError):
         return None
 
 
 @cache
 def _load(name: str, path: str, modified: int) -> Any:
     """`path` and `modified` are the cache's key, so that a file installed later is noticed."""
-    if not vocabulary.is_installed(name):
+    if not has_vocabulary(name):
         return None
-    try:
-        import tiktoken
-    except ImportError:
-        return None
+    import tiktoken
+
     return tiktoken.get_encoding(name)

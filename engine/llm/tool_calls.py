@@ -6,6 +6,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
+from ..messages import AIMessage, BaseMessage
 from .values import Json, as_dict, as_text, from_json, is_json, to_json
 
 TEXT_MARKERS = ("<tool_call>", "[TOOL_REQUEST]", "[TOOL_CALLS]", "<|tool_call")
@@ -13,6 +14,10 @@ _MARKER = "|".join(map(re.escape, TEXT_MARKERS))
 _WRITTEN_CALL = re.compile(
     r"(?:<tool_call>|\[TOOL_REQUEST\])(.*?)(?:</tool_call>|\[END_\w+\]|\Z)", re.S
 )
+
+
+def all_calls(message: BaseMessage) -> list[Json]:
+    return message.tool_calls + message.invalid_tool_calls if isinstance(message, AIMessage) else []
 
 
 @dataclass

@@ -5,6 +5,7 @@ import math
 from typing import Any
 
 Json = dict[str, Any]
+REASONING = "reasoning_content"  # the key in `additional_kwargs`, whatever the server calls it
 _MAX_DEPTH = 64  # so that later code, such as the journal's, can recurse freely
 
 

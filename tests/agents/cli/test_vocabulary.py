@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 
 from steploop.agents.cli.main import main
-from steploop.engine.llm import counts_are_estimates, vocabulary
+from steploop.engine.llm import counts_are_estimates, tokens
 from support.endpoint import Endpoint, Error, Raw
 
-REAL = os.environ.get("TIKTOKEN_CACHE_DIR") and vocabulary.path_of("o200k_base")
+REAL = os.environ.get("TIKTOKEN_CACHE_DIR") and tokens.vocabulary_path("o200k_base")
 DATA = b"a stand-in vocabulary"
 
 
@@ -29,8 +29,9 @@ def test_an_imported_file_is_used_at_once(cache):
 
 def test_what_is_missing_is_fetched_once(monkeypatch, capsys):
     with Endpoint(get=lambda path: Raw(DATA)) as server:
-        monkeypatch.setattr(vocabulary, "SHA256", {"o200k_base": hashlib.sha256(DATA).hexdigest()})
-        monkeypatch.setattr(vocabulary, "url_of", lambda name: f"{server.origin}/{name}")
+        digest = hashlib.sha256(DATA).hexdigest()
+        monkeypatch.setattr(tokens, "VOCABULARIES", {digest: "o200k_base"})
+        monkeypatch.setattr(tokens, "VOCABULARY_URL", server.origin + "/{}")
         monkeypatch.setenv("STEPLOOP_API_KEY", "not-for-downloads")
         reports = []
         for flags in (["--check"], [], []):

@@ -16,7 +16,6 @@ import pytest
 
 from steploop.engine import llm
 from steploop.engine.llm import endpoint, exchange
-from steploop.engine.llm.connections import proxy_from_environment
 from support.endpoint import Endpoint, Error, Raw, Reply, call, delta, events
 
 KEY = "sk-made-up-0123456789"
@@ -265,7 +264,7 @@ def test_43_loopback_skips_the_environments_proxy_but_not_a_chosen_one(serve, mo
 def test_43_no_proxy_may_hold_ranges(monkeypatch, host, direct):
     monkeypatch.setenv("ALL_PROXY", "proxy.test:3128")
     monkeypatch.setenv("NO_PROXY", "192.0.2.0/24, fd00::/8,.lab.test")
-    chosen = proxy_from_environment(endpoint.Endpoint(f"http://{host}"))  # nothing is sent
+    chosen = endpoint.Endpoint(f"http://{host}").choose_proxy()  # nothing is sent
     assert chosen == (None if direct else "http://proxy.test:3128")
 
 

@@ -6,8 +6,8 @@ import random
 import pytest
 
 from steploop.engine import llm
-from steploop.engine.llm.sse import EventParser
-from steploop.engine.llm.steps import Job, Read, Send
+from steploop.engine.llm.exchange import EventParser
+from steploop.engine.llm.transport import Job, Read, Send
 from steploop.engine.messages import to_message
 from support.endpoint import delta
 

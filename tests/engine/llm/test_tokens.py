@@ -7,7 +7,8 @@ import sys
 
 import pytest
 
-from steploop.engine.llm import count_tokens, counts_are_estimates, estimate_tokens, vocabulary
+from steploop.engine.llm import count_tokens, counts_are_estimates, estimate_tokens
+from steploop.engine.llm.tokens import has_vocabulary, vocabulary_path
 from steploop.engine.messages import AIMessage, HumanMessage
 
 rng = random.Random(0)
@@ -21,7 +22,7 @@ SAMPLES = [
     "🧪🔥✅" * 50,
 ]
 needs_vocabulary = pytest.mark.skipif(
-    not (os.environ.get("TIKTOKEN_CACHE_DIR") and vocabulary.is_installed("o200k_base")),
+    not (os.environ.get("TIKTOKEN_CACHE_DIR") and has_vocabulary("o200k_base")),
     reason="needs the vocabulary in TIKTOKEN_CACHE_DIR",
 )
 
@@ -47,7 +48,7 @@ def test_without_a_sound_vocabulary_tiktoken_is_never_called(monkeypatch, tmp_pa
     monkeypatch.setenv("TIKTOKEN_CACHE_DIR", "" if state == "off" else str(tmp_path))
     monkeypatch.setitem(sys.modules, "tiktoken", object())
     if state == "damaged":
-        (tmp_path / os.path.basename(vocabulary.path_of("o200k_base"))).write_bytes(b"half")
+        (tmp_path / os.path.basename(vocabulary_path("o200k_base"))).write_bytes(b"half")
     assert counts_are_estimates()
     assert count_tokens(SAMPLES[1]) == estimate_tokens(SAMPLES[1]) >= len(SAMPLES[1])
 
