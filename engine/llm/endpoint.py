@@ -1,26 +1,29 @@
 """One server: its address, its key and how that is kept secret, and what is known about it."""
 
-import json
+import math
 import os
 import re
 import threading
 import time
-from collections.abc import Mapping
+from binascii import b2a_base64
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any
-from urllib.parse import SplitResult, parse_qsl, quote, unquote, urlsplit
+from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
 from .errors import AuthenticationError, SetupError, check_number, warn
 from .tokens import Usage, add_usage, make_usage
-from .values import mend, to_json
+from .values import mend
 
 if TYPE_CHECKING:
     import httpx
 
 OPENAI_URL = "https://api.openai.com/v1"
-# A shorter key is a placeholder such as "ollama", and taking that out of replies would spoil them.
-_REAL_KEY_LENGTH = 12
+# A short key without both letters and digits is a placeholder, such as "ollama" or "lm-studio".
+# Taking that out of replies would spoil them, so it is only taken out of errors.
+_REAL_KEY = re.compile(r".{12}|(?=.*[0-9])(?=.*[A-Za-z]).{6}")
+_PIECE = 10  # characters of a key by which it is known when it comes back cut or escaped
 _SECRET_NAME = re.compile(r"key|token|auth|secret|sig|password|cookie|^code$", re.IGNORECASE)
 
 
@@ -51,8 +54,9 @@ class Endpoint:
         self.key = self._find_key()
         self.headers = self._build_headers()
         secrets = self._find_secrets()
-        self.secrets = [secret for secret in secrets if len(secret) >= _REAL_KEY_LENGTH]
-        self._short_secrets = [secret for secret in secrets if secret not in self.secrets]
+        self.secrets = [secret for secret in secrets if _REAL_KEY.match(secret)]
+        self._placeholders = [secret for secret in secrets if secret not in self.secrets]
+        self._pieces = {piece for secret in self.secrets for piece in _pieces(secret)}
         self.usage = make_usage(requests=0)
         self.changes: dict[str, str] = {}  # see request.py
         self.starts_in_thought = False  # its template supplies the opening <think> tag
@@ -100,22 +104,32 @@ class Endpoint:
         proxy = proxies.get(self.parts.scheme) or proxies.get("all")
         return f"http://{proxy}" if proxy and "://" not in proxy else proxy
 
-    def redact(self, text: str) -> str:
+    def redact(self, value: Any) -> Any:
+        """A copy of JSON data that is fit to store: no key, no broken text and no infinity."""
+        if isinstance(value, dict):
+            return {self.redact(key): self.redact(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self.redact(item) for item in value]
+        if not isinstance(value, str):
+            return None if value in (math.inf, -math.inf) else value
         for secret in self.secrets:
-            text = text.replace(secret, "[key]")
-        return mend(text)
-
-    def redact_value(self, value: Any) -> Any:
-        """A copy that is fit to store: no key, no broken text, and None for infinity."""
-        return json.loads(self.redact(to_json(value)), parse_constant=lambda name: None)
+            value = value.replace(secret, "[key]")
+        if len(value) >= _PIECE and self._has_piece(value):  # hide each word that holds one
+            value = re.sub(
+                r"[!#-&(-~]+", lambda m: "[key]" if self._has_piece(m[0]) else m[0], value
+            )
+        return mend(value)
 
     def quote(self, text: str) -> str:
         """A server's words, made fit for an error: one short line with no key in it."""
         text = self.redact(text)[:4000]
-        for secret in self._short_secrets:
+        for secret in self._placeholders:
             text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", "[key]", text)
         text = re.sub(r"[\s\x00-\x1f\x7f-\x9f]+", " ", text).strip()
         return text if len(text) <= 600 else text[:600] + "…"
+
+    def _has_piece(self, text: str) -> bool:
+        return any(map(text.lower().__contains__, self._pieces))
 
     def _find_key(self) -> str:
         key = self.api_key
@@ -158,9 +172,22 @@ class Endpoint:
         found = {
             value.removeprefix("Bearer ") for name, value in named if _SECRET_NAME.search(name)
         }
-        found |= {self.key, unquote(self.parts.password or "")}
-        forms = {form for key in found for form in (key, quote(key, safe=""), to_json(key)[1:-1])}
-        return sorted(filter(None, forms), key=len, reverse=True)
+        for login in re.findall(r"//([^/]*)@", f"{self.parts.geturl()} /{self.proxy}"):
+            found |= {unquote(login).partition(":")[2], _base64(unquote(login))}
+        return sorted(filter(None, {self.key, *found}), key=len, reverse=True)
+
+
+def _pieces(secret: str) -> Iterator[str]:
+    """Overlapping parts of a secret, and of its base64 at each alignment, in lower case."""
+    for form in (secret, *(_base64(secret[skipped:]) for skipped in range(3))):
+        for start in range(0, len(form) - _PIECE + 1, _PIECE // 2):
+            piece = form[start : start + _PIECE].lower()
+            if not (piece.isalpha() or piece.isdigit()):  # it could be a word or a number
+                yield piece
+
+
+def _base64(text: str) -> str:
+    return b2a_base64(text.encode(errors="replace"), newline=False).decode()
 
 
 def _split(url: str) -> SplitResult:
@@ -171,9 +198,8 @@ def _split(url: str) -> SplitResult:
     except ValueError:
         valid = False
     if not valid or " " in url or not url.isprintable():
-        shown = re.sub(r"[^/]*@|\?.*", "", url)
         raise SetupError(
-            f"The base URL {shown!r} is not valid",
+            "The base URL is not valid",  # not shown: it may be a key in the wrong place
             "Write it in full with http:// or https://, as in http://127.0.0.1:8080/v1.",
         )
     path = re.sub(r"(/chat/completions|/embeddings)?/*$", "", parts.path, count=1)

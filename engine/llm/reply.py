@@ -124,7 +124,7 @@ class Reply:
             "additional_kwargs": extras,
             "response_metadata": self.metadata,
         }
-        return AIMessage(**self.endpoint.redact_value(fields))
+        return AIMessage(**self.endpoint.redact(fields))
 
 
 def check_reply(message: AIMessage, endpoint: Endpoint) -> None:

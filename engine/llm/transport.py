@@ -27,7 +27,9 @@ _TLS_ADVICE = (
     "Check whether the server speaks http or https. "
     "For a private certificate authority, set ca_file or SSL_CERT_FILE."
 )
-_deadline: ContextVar[float | None] = ContextVar("steploop_deadline", default=None)
+_HTTP_LOGGERS = ("httpx", "httpcore.http11", "httpcore.http2", "httpcore.proxy")
+# The endpoint and the deadline of the step in progress, for code that httpx calls.
+_current: ContextVar[tuple[Endpoint, float]] = ContextVar("steploop_request")
 
 
 @dataclass
@@ -138,7 +140,7 @@ class Transport:
     @contextmanager
     def _attempting(self, job: Job[Any], step: Send | Read) -> Iterator[None]:
         """A step that fails is answered with our error."""
-        token = _deadline.set(step.deadline)
+        token = _current.set((self.endpoint, step.deadline))
         try:
             yield
         except ModelError as error:
@@ -146,13 +148,17 @@ class Transport:
         except Exception as error:
             job.answer = _explain(error, self.endpoint, reading=isinstance(step, Read))
         finally:
-            _deadline.reset(token)
+            _current.reset(token)
 
     def _request(self, step: Send) -> dict[str, Any]:
+        import logging
+
         import httpx
 
         if step.url not in self._urls:
             self._urls[step.url] = httpx.URL(step.url)
+            for name in _HTTP_LOGGERS:
+                logging.getLogger(name).addFilter(_redact_log)
         left = _time_left(step.deadline)
         return {
             "method": "GET" if step.content is None else "POST",
@@ -241,6 +247,13 @@ def _explain(error: Exception, endpoint: Endpoint, reading: bool) -> ModelError:
     return UnreachableError(f"Cannot reach {address}: {reason}")
 
 
+def _redact_log(record: Any) -> bool:
+    """httpx logs the URL and the response's headers, and either may hold the key."""
+    if current := _current.get(None):
+        record.msg, record.args = current[0].quote(record.getMessage()), ()
+    return True
+
+
 def _time_left(deadline: float) -> float:
     if (left := deadline - time.monotonic()) <= 0:
         raise TimeoutError
@@ -262,7 +275,7 @@ def _obey_deadlines(stream: Any) -> None:
     read = stream.read
 
     def read_in_time(max_bytes: int, timeout: float | None = None) -> Any:
-        deadline = _deadline.get()
-        return read(max_bytes, timeout if deadline is None else _time_left(deadline))
+        current = _current.get(None)
+        return read(max_bytes, _time_left(current[1]) if current else timeout)
 
     stream.read = read_in_time

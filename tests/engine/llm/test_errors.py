@@ -1,6 +1,8 @@
 """Errors, keys and the network. Numbers are rows of the table in docs/endpoints.md."""
 
 import asyncio
+import base64
+import logging
 import pickle
 import shutil
 import socket
@@ -10,6 +12,7 @@ import threading
 import time
 import traceback
 from email.utils import formatdate
+from urllib.parse import quote
 
 import httpx
 import pytest
@@ -221,6 +224,56 @@ def test_42_an_echoed_key_appears_nowhere(serve, waits, caplog, echo):
     except llm.ModelError as error:
         seen = "".join(traceback.format_exception(error)) + repr(vars(error))
     assert KEY[:9] not in seen + caplog.text + repr(model) + repr(vars(model))
+
+
+ODD_KEY = "sk-Zq8Xw2Lm/Rt5+Vb7NcY4kPd9Hs3=="
+
+
+@pytest.mark.parametrize(
+    "echo",
+    [
+        *(ODD_KEY[:20], ODD_KEY[8:], ODD_KEY.upper(), quote(ODD_KEY), quote(ODD_KEY, safe="")),
+        *(ODD_KEY.replace("/", slash) for slash in ("\\/", "&#x2F;", "\\u002f")),
+        *(base64.b64encode(f"{lead}{ODD_KEY}".encode()).decode() for lead in ("", "Bearer ", "a:")),
+    ],
+)
+def test_42_a_key_that_comes_back_cut_escaped_or_encoded(serve, echo):
+    model, _ = serve([f"Got {echo} here", Error(401, f"Got {echo} here")], api_key=ODD_KEY)
+    assert model.invoke("Hi").content == "Got [key] here"
+    with pytest.raises(llm.AuthenticationError, match=r"Got \[key\] here"):
+        model.invoke("Hi")
+
+
+@pytest.mark.parametrize(
+    "key, text, stored",
+    [
+        ("sk-1234", "sk-1234", "[key]"),
+        ("ollama", "ollama", "ollama"),
+        ("sk-no-key-required", "required", "required"),
+        ("123456789012", "123456789012", "[key]"),
+    ],
+)
+def test_42_a_short_key_is_hidden_and_a_placeholder_is_not(serve, key, text, stored):
+    answer = Reply(text, [call("f", {"n": 91234567890129})])
+    reply = serve(answer, api_key=key)[0].invoke("Hi")
+    assert (reply.content, reply.tool_calls[0]["args"]) == (stored, {"n": 91234567890129})
+
+
+def test_42_the_logs_of_httpx_hold_no_secret(serve, ask, caplog):
+    caplog.set_level(logging.DEBUG)
+    _, server = serve(
+        lambda body: Error(401, server.headers[0]["authorization"], headers={"X": KEY})
+    )
+    with pytest.raises(llm.AuthenticationError, match=r"Basic \[key\]"):
+        ask(llm.ChatModel("m", server.url.replace("//", "//me:hunter2@") + f"?key={KEY}"))
+    assert "/chat/completions" in caplog.text and "receive_response_headers" in caplog.text
+    assert KEY not in caplog.text and "hunter2" not in caplog.text
+
+
+def test_42_a_key_given_as_the_url_is_not_shown():
+    with pytest.raises(llm.SetupError) as caught:
+        llm.ChatModel("m", KEY)
+    assert KEY not in str(caught.value)
 
 
 def test_42_secrets_in_the_url_are_kept_out_too(serve):
