@@ -34,6 +34,8 @@ _ESSENTIAL = {"model", "messages", "tools", "stream", "response_format", "role",
 _ESSENTIAL |= {"tool_calls", "tool_call_id"}
 _UNKNOWN = r"unsupported|not support|unknown|unrecogni[sz]ed|extra|not permitted|unexpected"
 _REFUSED = _UNKNOWN + r"|invalid|not allowed|only|must be|incompatible|cannot|deprecated"
+# The user's mistake, to be reported: leaving the field out would also lose later, valid values.
+_OUT_OF_RANGE = r"between|(less|greater).than|(above|below).m|(in|of) (the )?range|be in [(\[]"
 
 
 @dataclass
@@ -176,7 +178,7 @@ def changes_for(error: ModelError, body: Json) -> Iterator[str]:
         yield f"leave out the schema {as_dict(wanted['json_schema']).get('name')}"
     if says(r"response.format|json.(schema|object|mode)|structured output|grammar"):
         yield f"leave out {wanted.get('type')}"
-    if error.param or says(_REFUSED):
+    if (error.param or says(_REFUSED)) and not says(_OUT_OF_RANGE):
         yield from (f"leave out {field}" for field in _named_fields(body, said))
 
 

@@ -79,6 +79,17 @@ def test_02_a_change_that_does_not_help_is_forgotten(serve):
     assert (len(server.requests), model.adaptations) == (2, {})
 
 
+@pytest.mark.parametrize(
+    "words", ["decimal above maximum value", "must be between 0 and 2", "must be in [0, 2]"]
+)
+def test_02_a_value_out_of_range_is_reported_and_later_values_are_still_sent(serve, words):
+    model, server = serve([Error(400, f"Invalid temperature: {words}", param="temperature"), "OK"])
+    with pytest.raises(llm.RequestError, match="temperature"):
+        model.invoke("Hi", temperature=5)
+    model.invoke("Hi", temperature=0)
+    assert [body["temperature"] for body in server.requests] == [5, 0]
+
+
 def test_02_calls_that_are_refused_together_all_adapt(serve):
     model, _ = serve(refusing("seed", Error(400, "Unknown field seed")), seed=1)
     with ThreadPoolExecutor(8) as pool:
