@@ -117,7 +117,7 @@ class EventParser:
     def __init__(self) -> None:
         self._line = bytearray()
         self._data: list[bytes] = []
-        self._after_cr = False
+        self._after_cr = self._ping = False
 
     def feed(self, piece: bytes) -> list[str]:
         """The data of each event that `piece` completes. An empty piece ends the stream."""
@@ -136,10 +136,13 @@ class EventParser:
     def _end_line(self) -> str:
         line, self._line = bytes(self._line).rstrip(b"\r\n"), bytearray()
         if not line:
-            data, self._data = self._data, []
+            data = [] if self._ping else self._data
+            self._data, self._ping = [], False
             return b"\n".join(data).decode("utf-8", "replace").strip()
         name, _, value = line.partition(b":")
-        if name in (b"data", b"error"):  # llama.cpp has sent failures in an `error` field
+        if name == b"event":
+            self._ping = value.strip() == b"ping"  # a keep-alive, whose data need not be JSON
+        elif name in (b"data", b"error"):  # llama.cpp has sent failures in an `error` field
             self._data.append(value.removeprefix(b" "))
         return ""
 

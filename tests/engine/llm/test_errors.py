@@ -108,6 +108,8 @@ def test_37_a_wait_can_be_cancelled(serve):
         (Error(413, "Please reduce the length", "rate_limit_exceeded"), llm.RateLimitError, 1),
         (Error(429, "You exceeded your current quota, check your billing"), llm.RateLimitError, 2),
         (Error(400, "API key not valid."), llm.AuthenticationError, 1),
+        (Raw({"error": {"type": "authentication_error"}}), llm.AuthenticationError, 1),
+        (Error(403, 'Your input was flagged for "violence"'), llm.RefusalError, 1),
     ],
 )
 def test_38_billing_is_told_from_a_rate_limit(serve, waits, answer, error, requests):

@@ -276,6 +276,11 @@ def test_29_an_endless_reply_is_refused(serve, ask):
         ask(serve(endless, max_reply_bytes=100_000)[0])
 
 
+def test_30_a_ping_event_is_skipped(serve):
+    stream = events(b"event: ping\ndata: 12:00\n\n", delta(content="a"))
+    assert serve(stream)[0].invoke("Hi").content == "a"
+
+
 def test_30_comments_padding_and_data_over_several_lines(serve, ask):
     stream = events(
         b": busy\n\n", b"data:\n\n", b'data:{"choices":\ndata:[{"delta":{"content":"a"}}]}\n\n'
