@@ -15,6 +15,7 @@ from .errors import ContextOverflowError, ReplyError, RequestError, SetupError, 
 from .exchange import Exchange, Listener, with_retries
 from .reply import AIMessageChunk
 from .request import Request, merge_params
+from .schema import strict_tool
 from .structured import Method, Shape, StructuredModel
 from .tokens import Usage, count_tokens, make_usage, read_usage
 from .transport import Job, Steps, T, Transport
@@ -103,7 +104,9 @@ class ChatModel(_Model):
         if context_size is not None:
             check_number("context_size", context_size, least=1)
         self.context_size, self.text_tool_calls = context_size, text_tool_calls
-        self._params = merge_params({}, settings)
+        for name in ("streaming", "stream_usage"):  # LangChain's switches; neither is needed here
+            settings.pop(name, None)
+        self._params = merge_params(settings.pop("model_kwargs", None) or {}, settings)
 
     def invoke(self, input: Any, config: Any = None, **params: Any) -> AIMessage:
         """Reply to a string, a message or a list of messages. `config` is accepted and unused."""
@@ -128,9 +131,17 @@ class ChatModel(_Model):
         bound._params = merge_params(self._params, params)
         return bound
 
-    def bind_tools(self, tools: Sequence[Any], *, tool_choice: Any = None, **params: Any) -> Self:
+    def bind_tools(
+        self,
+        tools: Sequence[Any],
+        *,
+        tool_choice: Any = None,
+        strict: bool | None = None,
+        **params: Any,
+    ) -> Self:
         """A copy that offers `tools`. `tool_choice` is "auto", "none", "required" or a name."""
-        return self.bind(tools=list(tools), tool_choice=tool_choice or None, **params)
+        tools = [strict_tool(tool) if strict else tool for tool in tools]
+        return self.bind(tools=tools, tool_choice=tool_choice or None, **params)
 
     def with_structured_output(
         self,

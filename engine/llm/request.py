@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..messages import BaseMessage, HumanMessage, SystemMessage, ToolMessage
-from .errors import ModelError, SetupError
+from .errors import ModelError, SetupError, check_number
 from .schema import tool_definition
 from .tool_calls import all_calls
 from .values import REASONING, Json, as_dict, to_json
@@ -199,6 +199,9 @@ def merge_params(base: Json, params: Mapping[str, Any]) -> Json:
     if unknown := sorted(params.keys() - _PARAMETERS):
         advice = "Other body fields go in extra_body, and headers in default_headers."
         raise SetupError(f"Unknown setting {unknown[0]!r}", advice)
+    for cap in CAPS:
+        if params.get(cap) is not None:
+            check_number(cap, params[cap], least=1)
     new = {**params, **(params.get("extra_body") or {}), "extra_body": None}
     if params.get("tools"):
         new["tools"] = [tool_definition(tool) for tool in params["tools"]]

@@ -141,8 +141,11 @@ def wrap_in_object(schema: Schema) -> tuple[Schema, bool]:
     return {"type": "object", "properties": {"value": inner}, "required": ["value"], **shared}, True
 
 
-def strict_schema(schema: Schema) -> Schema | None:
-    """`schema` as OpenAI's strict mode wants it, or None if it has parts of no fixed shape."""
+def strict_schema(schema: Schema, nulls: bool = True) -> Schema | None:
+    """`schema` as OpenAI's strict mode wants it, or None if it has parts of no fixed shape.
+
+    Every property becomes required. With `nulls`, one that was optional may be null.
+    """
     loose = []
 
     def simplify(node: Schema) -> Schema:
@@ -159,7 +162,7 @@ def strict_schema(schema: Schema) -> Schema | None:
         if node.get("additionalProperties") or not node.keys() & _SHAPES or "allOf" in node:
             loose.append(node)
         elif "properties" in node:
-            required = node.get("required", ())
+            required = node.get("required", ()) if nulls else node["properties"]
             fields = {
                 k: v if k in required else _nullable(v) for k, v in node["properties"].items()
             }
@@ -177,6 +180,14 @@ def _nullable(schema: Any) -> Any:
     if not isinstance(schema, dict) or "anyOf" not in schema:
         return {"anyOf": [schema, null]}
     return schema if null in schema["anyOf"] else {**schema, "anyOf": [*schema["anyOf"], null]}
+
+
+def strict_tool(tool: Any) -> Schema:
+    definition = tool_definition(tool)
+    function = definition.get("function", {})
+    if closed := strict_schema(function.get("parameters", {}), nulls=False):
+        definition["function"] = {**function, "parameters": closed, "strict": True}
+    return definition
 
 
 def tool_definition(tool: Any) -> Schema:

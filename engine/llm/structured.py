@@ -101,6 +101,7 @@ class Shape:
     def __init__(self, wanted: Any) -> None:
         self.adapter = None
         if isinstance(wanted, Mapping):
+            wanted = wanted.get("function") or wanted.get("json_schema") or wanted  # as on the wire
             name = wanted.get("title") or wanted.get("name")
             self.original = as_dict(wanted.get("schema") or wanted.get("parameters")) or {**wanted}
         else:
@@ -154,9 +155,10 @@ def _answer_text(reply: AIMessage) -> str:
 
 
 def _find_json(text: str) -> Any:
-    """The whole text if it is JSON; otherwise the last object in it, or else the last list."""
+    """The whole text if it is JSON; otherwise its last object, list or code block that is."""
     spans = sorted(_bracketed(text), key=lambda span: span.startswith("{"))
-    found = next((span for span in (text, *reversed(spans)) if is_json(span)), None)
+    blocks = [block.removeprefix("json") for block in text.split("```")[1::2]]
+    found = next(filter(is_json, reversed([*blocks, *spans, text])), None)
     try:
         return from_json(found or max(spans, key=len, default=text))
     except ValueError as error:

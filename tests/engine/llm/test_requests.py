@@ -241,3 +241,14 @@ def test_images_pass_through_and_other_content_is_sent_as_json(serve):
 def test_a_wrong_setting_is_named(serve, settings):
     with pytest.raises(ValueError, match=next(iter(settings))):
         serve(**settings)
+
+
+def test_langchains_usual_settings_are_taken(serve):
+    model, server = serve(model_kwargs={"top_k": 3}, streaming=True, stream_usage=True)
+    model.invoke("Hi")
+    assert server.requests[0].keys() == {"model", "messages", "top_k"}
+
+
+def test_an_output_cap_must_be_a_number(serve):
+    with pytest.raises(llm.SetupError, match="max_tokens"):
+        serve(max_tokens="5")

@@ -290,3 +290,26 @@ def test_every_kind_of_tool_can_be_bound():
     )
     with pytest.raises(ValueError, match="int as a tool"):
         model.bind_tools([3])
+
+
+@pytest.mark.parametrize("kind, key", [("function", "parameters"), ("json_schema", "schema")])
+def test_a_schema_may_be_given_as_it_goes_on_the_wire(serve, kind, key):
+    model, server = serve([{"value": 11}, {"value": 2}])
+    wrapped = {"type": kind, kind: {"name": "score", key: json_schema(Score)}}
+    assert model.with_structured_output(wrapped).invoke("Hi") == {"value": 2}
+    assert sent_format(server)["name"] == "score"
+
+
+def test_a_bare_value_is_found_in_a_code_block():
+    model = llm.ScriptedModel(["It is:\n```json\n3\n```"])
+    assert model.with_structured_output(int, reasks=0).invoke("Hi") == 3
+
+
+def test_strict_tools_ask_for_every_argument_and_never_for_a_null():
+    model = llm.ScriptedModel(["OK"])
+    model.bind_tools([Cat, {"name": "free", "parameters": {"type": "object"}}], strict=True).invoke(
+        "Hi"
+    )
+    cat, free = (tool["function"] for tool in model.requests[0]["tools"])
+    assert cat["strict"] and cat["parameters"]["required"] == ["kind", "lives"]
+    assert cat["parameters"]["properties"]["lives"] == {"type": "integer"} and "strict" not in free
