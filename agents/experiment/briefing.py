@@ -21,7 +21,7 @@ MAX_OBJECTIVE = 1000
 # Caps in tokens, by an estimate that errs high: a base, and more for each parameter and metric.
 CAPS = {
     "summary": (85, 5),
-    "notes": (55, 2),
+    "notes": (25, 5),
     "passage": (100, 0),
     "hypothesis": (30, 3),
     "analysis": (10, 15),
@@ -54,8 +54,8 @@ def instructions(spec: Spec) -> str:
     goals = "|".join(f"{name} ({goal})" for name, goal in spec.metrics.items())
     target = "" if spec.budget.target is None else f" (target {spec.budget.target:g})"
     lines = [
-        "Plan experiments. Reply in JSON: reason, action. "
-        f"Actions: DESIGN_RUN (candidate or params), {search}"
+        "Plan experiments. Reply in JSON: reason, and action: "
+        f"DESIGN_RUN (candidate or params), {search}"
         "FORMULATE_HYPOTHESIS (hypothesis, params), ANALYZE, FINISH.",
         clip(spec.objective, MAX_OBJECTIVE) + target,
         *(f"{name} {parameter.describe()}" for name, parameter in parameters.items()),

@@ -54,7 +54,7 @@ def _movement(campaign: Campaign, start: int, later: list[Trial]) -> str:
     if after is None:
         return "no result since"
     earlier = f", {_result(campaign, before)} before" if before else ""
-    return f"best {_result(campaign, after)} in {plural(len(later), 'trial')} since{earlier}"
+    return f"best {_result(campaign, after)} since{earlier}"
 
 
 def _result(campaign: Campaign, trial: Trial) -> str:

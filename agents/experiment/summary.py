@@ -55,9 +55,9 @@ def _observations(campaign: Campaign) -> list[str]:
 
 
 def _steps(campaign: Campaign) -> list[str]:
-    """How often the model has searched, so that it need not repeat itself."""
+    """Searches that found nothing, so that the model need not repeat them."""
     searches = sum(step["action"] == "SEARCH" for step in campaign.state["steps"])
-    return [f"searched ×{searches}"] if searches else []
+    return [f"searched in vain ×{searches}"] if searches and not campaign.state["findings"] else []
 
 
 def _tally(campaign: Campaign, group: list[Trial]) -> str:

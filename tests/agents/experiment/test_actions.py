@@ -118,8 +118,8 @@ def test_a_hypothesis_in_words_gets_evidence_but_no_verdict():
     model = scripted(propose(x=20), act("FORMULATE_HYPOTHESIS"), propose(x=60))
     stated, own = optimize({**line_spec(2), "hypothesis": "Low is best"}, hill, model).hypotheses
     assert "Low is best" in briefing(model, 0)
-    assert (stated["by"], stated["evidence"]) == ("person", "best 60 in 1 trial since")
-    assert (own["verdict"], own["evidence"]) == ("open", "best 100 in 1 trial since, 60 before")
+    assert (stated["by"], stated["evidence"]) == ("person", "best 60 since")
+    assert (own["verdict"], own["evidence"]) == ("open", "best 100 since, 60 before")
 
 
 def test_an_old_by_product_lives_on_in_the_summary():
