@@ -233,15 +233,16 @@ def schema_instruction(schema: Json) -> str:
 def _pair(messages: list[BaseMessage]) -> list[tuple[BaseMessage, list[Any]]]:
     """Each message with its calls' results. Ids may recur, so a result answers the latest."""
     paired: list[tuple[BaseMessage, list[Any]]] = []
-    waiting: dict[Any, tuple[list[Any], int]] = {}
+    waiting: dict[Any, list[tuple[list[Any], int]]] = {}  # by id, the places for a result
     for message in messages:
         if not isinstance(message, ToolMessage):
             calls = all_calls(message)
             results = ["This call was cancelled and has no result."] * len(calls)
-            waiting.update({call.get("id"): (results, i) for i, call in enumerate(calls)})
+            for position, call in reversed(list(enumerate(calls))):
+                waiting.setdefault(call.get("id"), []).append((results, position))
             paired.append((message, results))
-        elif message.tool_call_id in waiting:
-            results, position = waiting.pop(message.tool_call_id)
+        elif waiting.get(message.tool_call_id):
+            results, position = waiting[message.tool_call_id].pop()
             results[position] = _content(message)
         else:  # its call has been trimmed away, and servers refuse a result without one
             paired.append((HumanMessage(f"A tool returned: {_content(message)}"), []))

@@ -252,3 +252,10 @@ def test_langchains_usual_settings_are_taken(serve):
 def test_an_output_cap_must_be_a_number(serve):
     with pytest.raises(llm.SetupError, match="max_tokens"):
         serve(max_tokens="5")
+
+
+def test_17_calls_that_share_an_id_get_their_results_in_order(serve):
+    model, server = serve()
+    results = [ToolMessage(content, tool_call_id="1") for content in ("first", {2})]
+    model.invoke(["Hi", calling("1", "1"), *results])
+    assert [turn["content"] for turn in server.requests[0]["messages"][2:]] == ["first", '"{2}"']
