@@ -8,7 +8,7 @@ import math
 import os
 import re
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 from ..messages import BaseMessage, to_messages
@@ -30,8 +30,10 @@ _PIECE = (
     r"|[A-Za-z][a-z]?|[0-9]{1,3}|[!-/:-@\[-`{-~]{1,2}|[\u0400-\u045f]{1,2}"
     r"| (?=[0-9])| {2,16}|\n{1,4}|[^ ]"
 )
-# Emoji, symbols and scripts that vocabularies lack take a token for each of their bytes.
-_RARE = r"[\u0e80-\u1dff\u2190-\u2fff\u3400-\u4dff\ua000-\uabff\U00010000-\U0010ffff]"
+# Rare letters and long runs of consonants are the marks of text that is not made of words.
+_UNLIKE_WORDS = r"[jqxz]|(?<![aeiouy])[b-df-hj-np-tv-xz](?=[b-df-hj-np-tv-xz]{3})"
+# The alphabets and punctuation that vocabularies cover well.
+_WELL_KNOWN = r"[\x00-\xff\u0370-\u06ff\u0900-\u0e7f\u1e00-\u206f\u3000-\u30ff\uff00-\uff5f]+"
 
 
 def make_usage(
@@ -94,11 +96,10 @@ def count_tokens(value: Any, model: str | None = None) -> int:
 
 def estimate_tokens(text: str) -> int:
     """A count that errs on the high side, needs no vocabulary and is the same on every machine."""
-    count = 0
+    count = 0.0
     for part in _slices(text):
-        count += len(re.findall(_PIECE, part))
-        if not part.isascii():
-            count += 2 * len(re.findall(_RARE, part))
+        count += len(re.findall(_PIECE, part)) + len(re.findall(_UNLIKE_WORDS, part))
+        count += sum(map(_surcharge, re.sub(_WELL_KNOWN, "", part)))
     return math.ceil(count * 1.1)
 
 
@@ -119,6 +120,15 @@ def _count_message(message: BaseMessage, model: str | None) -> int:
         else:
             texts.append(block if isinstance(block, str) else to_json(block))
     return count + sum(count_tokens(text, model) for text in texts if text)
+
+
+@lru_cache(maxsize=2**14)
+def _surcharge(character: str) -> float:
+    """A character takes a token for each byte, unless it is everyday Chinese or Korean."""
+    for charset, end in (("gb2312", b"\xd8"), ("euc_kr", b"\xc9")):  # they list those first
+        if b"\xb0" <= character.encode(charset, "ignore") < end:
+            return 0.35
+    return len(character.encode(errors="replace")) - 1
 
 
 def _slices(text: str) -> Iterator[str]:

@@ -4,6 +4,7 @@ import os
 import random
 import subprocess
 import sys
+from string import ascii_lowercase
 
 import pytest
 
@@ -20,6 +21,9 @@ SAMPLES = [
     "def area(radius):\n    return math.pi * radius**2\n\n" * 50,
     base64.b64encode(rng.randbytes(3000)).decode(),
     "🧪🔥✅" * 50,
+    "촉매는 이백이십 도에서 수율이 가장 높고 그 이상에서는 생성물이 분해됩니다. " * 50,
+    *("".join(rng.choices(a, k=3000)) for a in (ascii_lowercase, ascii_lowercase + "    ", "acgt")),
+    *("".join(map(chr, rng.choices(range(a, a + 9000), k=999))) for a in (0x80, 0x4E00, 0xAC00)),
 ]
 needs_vocabulary = pytest.mark.skipif(
     not (os.environ.get("TIKTOKEN_CACHE_DIR") and has_vocabulary("o200k_base")),
