@@ -4,23 +4,40 @@ The current task and its newest tool results always stay. The room left goes to 
 exchanges, newest first: whole, then shrunk, then not at all. Every cut says how to read back.
 """
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import accumulate
 from typing import Any
 
 from ...engine import AIMessage, BaseMessage, HumanMessage
 from ...engine.llm import count_tokens
 from .history import Exchange, as_json, calls_of, task_start, text_of
 
+DEFAULT_BUDGET = 8000
 LEAST_ROOM = 300  # for a task, a call and its result, each cut short
 _REFERENCE_TOKENS = 60
 _FRAME_TOKENS, _CALL_TOKENS = 8, 56  # what chat templates add: roles, and the ids of calls
 _GAP = HumanMessage("[Earlier messages are left out.]")
+_LONGEST_TOKEN = 20  # characters; a text is not counted where its length alone settles the matter
+_STATED_LIMIT = re.compile(r"context (?:length|size|window)(?: is| of)? \(?(\d{3,})")
+
+
+def budget_for(model: Any, wanted: int) -> int:
+    """No more than three quarters of the model's context. The rest is for the reply."""
+    size = getattr(model, "context_size", None)
+    return min(wanted, size * 3 // 4) if size else wanted
+
+
+def budget_after(overflow: Exception, fixed: int, variable: int) -> int:
+    """Halve the part of a request that can be cut, or go by the limit that the server states."""
+    stated = [int(limit) * 3 // 4 for limit in _STATED_LIMIT.findall(str(overflow))]
+    return min([fixed + variable // 2, *stated])
 
 
 def clip(text: str, tokens: int) -> str:
     """The start of a text, in at most `tokens` tokens."""
-    text = text[: 20 * max(tokens, 0)]  # so that a huge text is never counted
+    text = text[: _LONGEST_TOKEN * max(tokens, 0)]
     while text and (size := count_tokens(text)) > tokens:
         text = text[: int(len(text) * 0.98 * tokens / size)]
     return text
@@ -28,7 +45,7 @@ def clip(text: str, tokens: int) -> str:
 
 def size_of(messages: Sequence[BaseMessage], cap: int | None = None) -> int:
     """The tokens in the messages, or `cap + 1` where they are plainly more than `cap`."""
-    if cap is not None and sum(len(message.text) for message in messages) > 20 * cap:
+    if cap is not None and sum(len(message.text) for message in messages) > _LONGEST_TOKEN * cap:
         return cap + 1
     frames = sum(_FRAME_TOKENS + _CALL_TOKENS * len(calls_of(message)) for message in messages)
     return frames + count_tokens(list(messages))
@@ -75,6 +92,7 @@ class Context:
         return turns[-window - 1] + 1 if window and len(turns) > window else 0
 
     def _pinned(self, task: int, room: int) -> dict[int, Exchange]:
+        """The task and its newest tool results, by position, cut to fit if need be."""
         with_results = [
             at for at in range(task + 1, len(self.history)) if len(self.history[at]) > 1
         ]
@@ -91,8 +109,9 @@ class Context:
         return kept
 
     def _older(self, positions: list[int], room: int) -> dict[int, Exchange]:
-        everything = [message for at in positions for message in self.history[at]]
-        if size_of(everything, room) <= room:
+        """Whole if they all fit. Otherwise the newest stay whole, and the next are shrunk."""
+        totals = accumulate(size_of(self.history[at], room) for at in positions)
+        if all(total <= room for total in totals):
             return {at: self.history[at] for at in positions}
         kept, left = {}, room
         for at in reversed(positions):
@@ -127,6 +146,7 @@ class Context:
         return self._squeeze([fewer, *results[half:]], room)
 
     def _cut(self, message: BaseMessage, tokens: int) -> BaseMessage:
+        """The start of a message, and a pointer to the rest."""
         if size_of([message], tokens) <= tokens:
             return message
         bare = replace(message, content="", additional_kwargs={})

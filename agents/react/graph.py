@@ -5,6 +5,7 @@ START → agent ─┬ an answer → END
           └─────────────────────────┘
 """
 
+import inspect
 from collections.abc import Collection, Mapping, Sequence
 from copy import copy
 from functools import partial
@@ -16,6 +17,7 @@ from ...engine.llm.schema import tool_definition
 from ...tools import ToolNode
 from ...tools.errors import InputError
 from .approval import ReviewedTools
+from .context import DEFAULT_BUDGET, budget_for, size_of
 from .guards import Guards
 from .history import as_json, calls_of, last_reply
 from .own_tools import own_tools
@@ -35,10 +37,14 @@ def create_react_agent(
     interrupt_before: Sequence[str] | None = None,
     interrupt_after: Sequence[str] | None = None,
     name: str | None = None,
+    version: str = "v2",
     **options: Any,
 ) -> CompiledStateGraph:
-    """An agent that calls tools until it can answer. `options` are those of `react_graph`."""
-    return react_graph(model, tools, **options).compile(
+    """An agent that calls tools until it can answer. `options` are those of `react_graph`.
+
+    `version` is LangGraph's and changes nothing: calls always run side by side, and never twice.
+    """
+    return react_graph(model, tools, name=name, **options).compile(
         checkpointer,
         store=store,
         interrupt_before=interrupt_before,
@@ -56,7 +62,7 @@ def react_graph(
     max_total_tokens: int | None = None,
     max_repeats: int | None = 3,
     approve: Collection[str] = (),
-    context_tokens: int | None = 8000,
+    context_tokens: int | None = DEFAULT_BUDGET,
     window: int | None = None,
     summarize: bool = False,
     detours: Mapping[str, str] | None = None,
@@ -65,6 +71,7 @@ def react_graph(
     response_format: Any = None,
     state_schema: Any = None,
     context_schema: Any = None,
+    name: str | None = None,
 ) -> StateGraph:
     """The agent's graph, uncompiled. docs/agents.md describes each option.
 
@@ -73,12 +80,29 @@ def react_graph(
     """
     _check_limits(max_turns=max_turns, max_total_tokens=max_total_tokens, window=window)
     _check_limits(max_repeats=max_repeats, context_tokens=context_tokens)
-    tool_node = _tool_node(tools, context_tokens or 8000, max_turns)
-    guards = Guards(max_turns, max_total_tokens, max_repeats)
-    agent = _agent(model, tool_node, prompt, guards, context_tokens, window)
+    if inspect.iscoroutinefunction(prompt):
+        raise InputError("prompt cannot be async. Do that work in an async pre_model_hook.")
+    if response_format and not isinstance(response_format, tuple):
+        response_format = ("Give that answer in the required format.", response_format)
 
+    model = _chat_model(model)
+    budget = context_tokens and budget_for(model, context_tokens)
+    tool_node = _tool_node(tools, budget or DEFAULT_BUDGET, max_turns)
+    offered = list(tool_node.tools_by_name.values())
+    bare_model = model.bind_tools([]) if isinstance(model, ChatModel) else model
+    agent = Agent(
+        model=model.bind_tools(offered) if offered else bare_model,
+        bare_model=bare_model,
+        tool_tokens=sum(map(_schema_tokens, offered)),
+        prompt=prompt,
+        guards=Guards(max_turns, max_total_tokens, max_repeats),
+        context_tokens=budget,
+        window=window,
+        summarizes=summarize,
+        name=name,
+    )
     graph = StateGraph(
-        _state(state_schema, response_format),
+        _state(state_schema, summarize, response_format and response_format[1]),
         context_schema,
         recursion_limit=_STEPS_PER_TURN * (max_turns + 2),
     )
@@ -88,13 +112,13 @@ def react_graph(
         "agent": agent,
         "post_model_hook": post_model_hook,
     }
-    names = [name for name, node in chain.items() if node]
-    graph.add_sequence((name, chain[name]) for name in names)
+    names = [key for key, node in chain.items() if node]
+    graph.add_sequence((key, chain[key]) for key in names)
     graph.add_node("tools", _behind_approval(tool_node, approve))
 
     paths = _paths(names[0], detours or {})
     if response_format:
-        graph.add_node("generate_structured_response", partial(_structure, agent, response_format))
+        graph.add_node("generate_structured_response", partial(_structure, agent, *response_format))
         graph.add_edge("generate_structured_response", paths[END])
         paths[END] = "generate_structured_response"
     graph.add_edge(START, paths["agent"])
@@ -145,35 +169,39 @@ def _behind_approval(node: ToolNode, approve: Collection[str]) -> ReviewedTools:
     return ReviewedTools(node, names)
 
 
-def _agent(
-    model: Any, node: ToolNode, prompt: Any, guards: Guards, budget: int | None, window: int | None
-) -> Agent:
+def _chat_model(model: Any) -> Any:
     if isinstance(model, str):
-        model = ChatModel(model.removeprefix("openai:"))
-    if budget and (size := getattr(model, "context_size", None)):
-        budget = min(budget, size * 3 // 4)  # the rest is for the reply
-    tools = list(node.tools_by_name.values())
-    tool_tokens = sum(count_tokens(as_json(tool_definition(tool))) + 2 for tool in tools)
-    bare = model.bind_tools([]) if isinstance(model, ChatModel) else model
-    bound = model.bind_tools(tools) if tools else bare
-    return Agent(bound, bare, tool_tokens, prompt, guards, budget, window)
+        return ChatModel(model.removeprefix("openai:"))
+    if not hasattr(model, "invoke"):
+        raise InputError(f"model must be a ChatModel or its name, not a {type(model).__name__}.")
+    return model
 
 
-def _state(schema: Any, response_format: Any) -> Any:
+def _schema_tokens(tool: Any) -> int:
+    return count_tokens(as_json(tool_definition(tool))) + 2
+
+
+def _state(schema: Any, summarize: bool, response: Any) -> Any:
     """AgentState, with the user's keys and the type of the structured response."""
     if schema is not None and not (isinstance(schema, type) and issubclass(schema, dict)):
         raise InputError("state_schema must be a TypedDict, such as a subclass of MessagesState.")
-    keys = get_type_hints(schema, include_extras=True) if schema else {}
-    if response_format:
-        keys["structured_response"] = response_format if isinstance(response_format, type) else Any
-    keys |= get_type_hints(AgentState, include_extras=True)
-    return TypedDict("State", keys, total=False)  # type: ignore[operator]
+    keys = get_type_hints(schema or AgentState, include_extras=True)
+    ours = get_type_hints(AgentState, include_extras=True)
+    extends_ours = keys.keys() >= ours.keys()
+    if not summarize:
+        del ours["summary"], ours["summarized"]
+    for key in sorted(keys.keys() & ours.keys() - {"messages", "llm_input_messages"}):
+        if not extends_ours or keys[key] != ours[key]:
+            raise InputError(f"The agent keeps its own {key!r}. Rename that key in state_schema.")
+    if response:
+        keys["structured_response"] = response if isinstance(response, type) else Any
+    return TypedDict("State", keys | ours, total=False)  # type: ignore[operator]
 
 
-def _structure(agent: Agent, schema: Any, state: dict[str, Any], config: Any) -> dict[str, Any]:
-    ask = HumanMessage("Give that answer in the required format.")
-    reserved = count_tokens(as_json(tool_definition(schema))) + 30
-    turn = Turn(agent, state, config)
-    turn.tool_tokens, turn.stop_reason = reserved, None  # the schema takes the tools' place
+def _structure(agent: Agent, request: str, schema: Any, state: dict[str, Any]) -> dict[str, Any]:
+    ask = HumanMessage(request)
+    turn = Turn(agent, state)
+    # No guard applies here, and the schema takes the place of the tools.
+    turn.stop_reason, turn.tool_tokens = None, _schema_tokens(schema) + size_of([ask])
     structured = agent.bare_model.with_structured_output(schema)
     return {"structured_response": structured.invoke([*turn.request(), ask])}

@@ -4,7 +4,7 @@ from typing import Any
 
 from ...engine import HumanMessage, SystemMessage
 from ...engine.llm import ContextOverflowError, ReplyError
-from .context import clip, fair_share, size_of
+from .context import DEFAULT_BUDGET, clip, fair_share, size_of
 from .history import text_of
 from .own_tools import NOTES_SHARE
 from .turn import Agent, Turn, tokens_used
@@ -16,13 +16,13 @@ _PROMPT = (
 _LEAST_PER_EXCHANGE = 150  # tokens
 
 
-def summarize(agent: Agent, state: dict[str, Any], config: Any) -> dict[str, Any] | None:
-    turn = Turn(agent, state, config)
+def summarize(agent: Agent, state: dict[str, Any]) -> dict[str, Any] | None:
+    turn = Turn(agent, state)
     turn.request()
     history, done = turn.context.history, state.get("summarized", 0)
     if turn.hidden <= done:
         return None
-    budget = turn.budget or 8000
+    budget = turn.budget or DEFAULT_BUDGET
     # Folding half of what is still in view as well spares the next turns this call.
     end = min((turn.hidden + len(history)) // 2, done + budget // _LEAST_PER_EXCHANGE)
     messages = [message for exchange in history[done:end] for message in exchange]

@@ -1,7 +1,6 @@
 """The `agent` node: check the guards, fit the request into its budget, ask the model."""
 
 import inspect
-import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,18 +8,25 @@ from dataclasses import dataclass, replace
 from itertools import takewhile
 from typing import Any
 
-from ...engine import REMOVE_ALL_MESSAGES, AIMessage, BaseMessage, RemoveMessage, SystemMessage
+from ...engine import (
+    REMOVE_ALL_MESSAGES,
+    AIMessage,
+    BaseMessage,
+    RemoveMessage,
+    SystemMessage,
+    get_config,
+    get_runtime,
+)
 from ...engine.llm import ContextOverflowError, ReplyError, count_tokens
 from ...engine.messages import to_messages
 from ...tools.errors import InputError
-from .context import LEAST_ROOM, Context, clip, size_of
+from .context import LEAST_ROOM, Context, budget_after, clip, size_of
 from .guards import REASONS, Guards
 from .history import exchanges, task_replies, task_start
 from .own_tools import NOTES_SHARE, render_notes
 
 _NEW_TASK: dict[str, Any] = {"turns": 0, "tokens": 0, "turn_limit": None, "context_limit": None}
 _TITLE_TOKENS = 20
-_STATED_LIMIT = re.compile(r"context (?:length|size|window)(?: is| of)? \(?(\d{3,})")
 
 
 @dataclass(frozen=True)
@@ -32,16 +38,18 @@ class Agent:
     guards: Guards
     context_tokens: int | None
     window: int | None
+    summarizes: bool
+    name: str | None
 
-    def invoke(self, state: dict[str, Any], config: Any) -> dict[str, Any]:
-        turn = Turn(self, state, config)
+    def invoke(self, state: dict[str, Any]) -> dict[str, Any]:
+        turn = Turn(self, state)
         while turn.reply is None:
             with turn.recovering():
                 turn.reply = turn.model.invoke(turn.request())
         return turn.update(turn.reply)
 
-    async def ainvoke(self, state: dict[str, Any], config: Any) -> dict[str, Any]:
-        turn = Turn(self, state, config)
+    async def ainvoke(self, state: dict[str, Any]) -> dict[str, Any]:
+        turn = Turn(self, state)
         while turn.reply is None:
             with turn.recovering():
                 turn.reply = await turn.model.ainvoke(turn.request())
@@ -51,7 +59,7 @@ class Agent:
 class Turn:
     """Everything about one call to the model except making it."""
 
-    def __init__(self, agent: Agent, state: dict[str, Any], config: Any) -> None:
+    def __init__(self, agent: Agent, state: dict[str, Any]) -> None:
         self.agent, self.state = agent, state
         self.history = exchanges(state["messages"])
         start = task_start(self.history)
@@ -62,7 +70,7 @@ class Turn:
         self.stop_reason = agent.guards.stop_reason(self.counters, task_replies(self.history))
         self.model = agent.bare_model if self.stop_reason else agent.model
         self.tool_tokens = 0 if self.stop_reason else agent.tool_tokens
-        self.instructions, shown = _apply_prompt(agent.prompt, state, config)
+        self.instructions, shown = _apply_prompt(agent.prompt, state)
         self.context = Context(exchanges(shown), state["messages"])
         self.reply: AIMessage | None = None
         self.hidden = 0  # how many old exchanges the last request left out
@@ -92,9 +100,10 @@ class Turn:
         budget = self.budget or sys.maxsize
         spare = budget - self.tool_tokens - count_tokens(self.instructions) - LEAST_ROOM
         share = min(budget // NOTES_SHARE, spare // 2 - _TITLE_TOKENS)
+        summary = self.state.get("summary", "") if self.agent.summarizes else ""
         remembered = {
             "Your notes": clip(render_notes(self.state.get("notes", {})), share),
-            "Summary of the conversation so far": clip(self.state.get("summary", ""), share),
+            "Summary of the conversation so far": clip(summary, share),
         }
         parts = [self.instructions]
         parts += [f"{title}:\n{text}" for title, text in remembered.items() if text]
@@ -112,9 +121,9 @@ class Turn:
             if self.overflowed:
                 raise
             self.overflowed = True
-            halved = self.tool_tokens + (size_of(self._system()) + size_of(self.sent)) // 2
-            stated = [int(limit) * 3 // 4 for limit in _STATED_LIMIT.findall(str(error))]
-            self.counters["context_limit"] = min([halved, *stated])
+            system = size_of(self._system())
+            fixed, variable = self.tool_tokens + system, size_of(self.sent) - system
+            self.counters["context_limit"] = budget_after(error, fixed, variable)
         except ReplyError as error:
             if not self.stop_reason:
                 raise
@@ -124,6 +133,8 @@ class Turn:
         if self.stop_reason:
             content = reply.content or f"Stopped without an answer: {REASONS[self.stop_reason]}."
             reply = replace(reply, content=content, tool_calls=[], invalid_tool_calls=[])
+        if self.agent.name:
+            reply = replace(reply, name=self.agent.name)
         paired = [message for exchange in self.history for message in exchange]
         # A result that closes an open call is new, and belongs before the messages that followed.
         closed_calls = any(message.id is None for message in paired)
@@ -144,11 +155,12 @@ def tokens_used(request: list[BaseMessage], reply: AIMessage) -> int:
     return (reply.usage_metadata or {}).get("total_tokens") or count_tokens([*request, reply])
 
 
-def _apply_prompt(prompt: Any, state: dict[str, Any], config: Any) -> tuple[str, list[BaseMessage]]:
+def _apply_prompt(prompt: Any, state: dict[str, Any]) -> tuple[str, list[BaseMessage]]:
     """The system prompt and the messages after it. A function may give the first, or both."""
     messages = to_messages(state.get("llm_input_messages") or state["messages"])
     if callable(prompt):
-        extra = {"config": config} if "config" in inspect.signature(prompt).parameters else {}
+        offered = {"config": get_config(), "runtime": get_runtime(), "store": get_runtime().store}
+        extra = {key: offered[key] for key in offered.keys() & inspect.signature(prompt).parameters}
         prompt = prompt({**state, "messages": messages}, **extra)
         if isinstance(prompt, list):
             prompt, messages = None, to_messages(prompt)

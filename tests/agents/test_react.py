@@ -3,12 +3,12 @@ import itertools
 import operator
 import subprocess
 import sys
-from typing import Annotated
+from typing import Annotated, TypedDict
 
 import pytest
 from pydantic import BaseModel
 
-from steploop.agents import create_react_agent, react_graph
+from steploop.agents import AgentState, create_react_agent, react_graph
 from steploop.engine import (
     END,
     AIMessage,
@@ -245,6 +245,9 @@ def test_memory_tools_follow_the_user_of_the_run(tmp_path):
         {"approve": ["dubble"]},
         {"detours": {"tool": "x"}},
         {"state_schema": Answer},
+        {"state_schema": TypedDict("Clash", {"notes": list[str]})},
+        {"state_schema": TypedDict("Clash", {"turns": int})},
+        {"prompt": asyncio.sleep},
         {"context_tokens": 100},
     ],
 )
@@ -271,3 +274,37 @@ def test_a_call_that_a_node_has_answered_is_not_run_and_the_others_are(place, de
     state = graph.compile().invoke(HELLO)
     assert results(state) == (["No", "4"] if denied == 1 else ["No", "No"])
     assert state["messages"][-1].text == "Done"
+
+
+def test_more_of_langgraphs_arguments():
+    model = ScriptedModel(["Four", {"value": 4}])
+    agent = create_react_agent(
+        model,
+        [double],
+        prompt=lambda state, *, store, runtime: f"{store['tone']} {runtime.context['to']}",
+        response_format=("Only the number.", Answer),
+        store={"tone": "Be brief,"},
+        name="sums",
+        version="v1",
+    )
+    state = agent.invoke(HELLO, context={"to": "please"})
+    assert model.prompts[0][0].text == "Be brief, please" and state["messages"][-1].name == "sums"
+    assert model.prompts[1][-1].text == "Only the number."
+    assert state["structured_response"] == Answer(value=4)
+    with pytest.raises(InputError, match="not a function"):
+        create_react_agent(lambda state, runtime: model)
+
+
+class OwnSummary(MessagesState):
+    summary: str
+
+
+class Extended(AgentState):
+    extra: int
+
+
+@pytest.mark.parametrize("schema", [OwnSummary, Extended])
+def test_a_summary_of_the_users_own_is_left_alone(schema):
+    model = ScriptedModel("Ok")
+    state = create_react_agent(model, state_schema=schema).invoke({**HELLO, "summary": "Mine"})
+    assert state["summary"] == "Mine" and [m.text for m in model.prompts[0]] == ["Hello"]

@@ -197,7 +197,35 @@ def test_a_second_overflow_is_raised():
 
 def test_full_notes_never_crowd_out_the_task():
     model = ScriptedModel("Ok")
-    agent = create_react_agent(model, [fetch], prompt="Be brief. " * 200, context_tokens=2000)
+    agent = create_react_agent(
+        model, [fetch], prompt="Be brief. " * 200, context_tokens=2000, summarize=True
+    )
     agent.invoke({**TASK, "notes": {"a": FILLER}, "summary": FILLER})
     assert request_tokens(model.requests[0]) <= 2000
     assert model.prompts[0][-1].text == "Find the code."
+
+
+def test_read_back_gives_pieces_that_fit_a_small_model():
+    replies = [calling("fetch", number=1), calling("read_back", ref=2), "Done"]
+    model = ScriptedModel(replies, context_size=3000)
+    create_react_agent(model, [fetch]).invoke(TASK)
+    assert "[More: " in model.prompts[-1][-1].text
+    assert max(map(request_tokens, model.requests)) <= 2250
+
+
+def test_a_long_chat_grows_linearly_on_disk(tmp_path):
+    def script(messages):
+        return calling("fetch", number=1) if messages[-1].type == "human" else "Done"
+
+    def fetch(number: int):
+        """Fetch."""
+        return FILLER[:800]
+
+    saver, sizes = JsonFileSaver(tmp_path), []
+    agent = create_react_agent(
+        ScriptedModel(script), [fetch], context_tokens=2000, checkpointer=saver
+    )
+    for _ in range(45):
+        agent.invoke(TASK, {"configurable": {"thread_id": "t"}})
+        sizes.append((tmp_path / "t.jsonl").stat().st_size)
+    assert sizes[44] - sizes[34] < 1.05 * (sizes[19] - sizes[9])
