@@ -14,22 +14,34 @@ from ..engine import (
     END,
     START,
     AIMessage,
+    BaseMessage,
     CompiledStateGraph,
     MessagesState,
+    RunnableConfig,
     StateGraph,
     SystemMessage,
 )
-from ..engine.llm import count_tokens
+from ..engine.llm import ContextOverflowError, count_tokens
 from ..tools.errors import InputError
 from ..tools.memory import Memory
 from ..tools.memory.tools import user_of
 from ..tools.python_tests import run_tests
 from .react import review
-from .react.context import Context, clip, size_of
+from .react.context import (
+    DEFAULT_BUDGET,
+    LEAST_ROOM,
+    Context,
+    budget_after,
+    budget_for,
+    clip,
+    size_of,
+)
 from .react.history import exchanges
 
 MAX_PREFERENCES = 20  # in one prompt
+MAX_NEW_PREFERENCES = 5  # from one message
 MAX_PREFERENCE_CHARS = 200
+_LEAST_BUDGET = 2000
 _SCHEMA_TOKENS = 300
 
 ANALYSE = (
@@ -73,16 +85,18 @@ def create_code_agent(
     user: str = "default",
     max_repairs: int = 3,
     timeout: float = 30,
-    context_tokens: int = 8000,
+    context_tokens: int = DEFAULT_BUDGET,
     checkpointer: Any = None,
 ) -> CompiledStateGraph:
     """Every run of code waits for approval, so resuming needs a `checkpointer`.
 
     Preferences belong to `user`, or to the `user_id` in a run's `configurable`.
     """
-    if max_repairs < 0 or not timeout > 0 or context_tokens < 2000:
-        raise InputError("Give max_repairs >= 0, timeout > 0 and context_tokens >= 2000.")
-    coder = Coder(model, memory, user, max_repairs, timeout, context_tokens)
+    if max_repairs < 0 or not timeout > 0:
+        raise InputError("max_repairs must be 0 or more, and timeout more than 0.")
+    if context_tokens < _LEAST_BUDGET:
+        raise InputError(f"The code agent needs context_tokens of {_LEAST_BUDGET:,} or more.")
+    coder = Coder(model, memory, user, max_repairs, timeout, budget_for(model, context_tokens))
     graph = StateGraph(CodeState, recursion_limit=2 * max_repairs + 10)
     for node in (coder.analyse, coder.remember, coder.generate, coder.test, coder.repair, report):
         graph.add_node(node)
@@ -109,7 +123,7 @@ class Coder:
     timeout: float
     context_tokens: int
 
-    def analyse(self, state: CodeState, config: Any) -> dict[str, Any]:
+    def analyse(self, state: CodeState, config: RunnableConfig) -> dict[str, Any]:
         known = self._recall(state, config)
         analysis, tokens = self._ask(Analysis, _system(ANALYSE, known), state)
         return {
@@ -122,7 +136,7 @@ class Coder:
             "repairs": 0,
         }
 
-    def remember(self, state: CodeState, config: Any) -> dict[str, Any]:
+    def remember(self, state: CodeState, config: RunnableConfig) -> dict[str, Any]:
         """Only the analysis is drawn on, so code and its output cannot become a preference."""
         analysis, user = state["analysis"], user_of(config, self.user)
         if self.memory is None:
@@ -154,24 +168,24 @@ class Coder:
 
     def _write(self, state: CodeState, failure: str) -> dict[str, Any]:
         plan = clip(state["analysis"].plan, self.context_tokens // 8)
-        work = clip(f"Plan: {plan}\n\n{failure}", self.context_tokens * 2 // 5)
-        program, tokens = self._ask(
-            Program, _system(WRITE, state["preferences"]) + f"\n\n{work}", state
-        )
+        system = f"{_system(WRITE, state['preferences'])}\n\nPlan: {plan}\n\n{failure}"
+        program, tokens = self._ask(Program, system, state)
         code, tests = _unfenced(program.code), _unfenced(program.tests)
         return {"code": code, "tests": tests, "tokens": state["tokens"] + tokens}
 
     def _ask(self, schema: Any, system: str, state: CodeState) -> tuple[Any, int]:
-        opening = SystemMessage(system)
-        room = self.context_tokens - _SCHEMA_TOKENS - size_of([opening])
-        history, _ = Context(exchanges(state["messages"])).fit(room)
         structured = self.model.with_structured_output(schema, include_raw=True)
-        result = structured.invoke([opening, *history])
+        request = _request(system, state, self.context_tokens)
+        try:
+            result = structured.invoke(request)
+        except ContextOverflowError as error:
+            budget = budget_after(error, _SCHEMA_TOKENS, size_of(request))
+            result = structured.invoke(_request(system, state, budget))
         if result["parsing_error"]:
             raise result["parsing_error"]
         return result["parsed"], (result["raw"].usage_metadata or {}).get("total_tokens", 0)
 
-    def _recall(self, state: CodeState, config: Any) -> list[str]:
+    def _recall(self, state: CodeState, config: RunnableConfig) -> list[str]:
         """All of the user's preferences, or the relevant and the newest if there are too many."""
         if self.memory is None:
             return []
@@ -206,9 +220,16 @@ def report(state: CodeState) -> dict[str, Any]:
 def _lasting(analysis: Analysis) -> list[str]:
     """A preference is one short line. Anything longer is a piece of the task."""
     texts = [text.strip() for text in analysis.preferences]
-    return [text for text in texts if 0 < len(text) <= MAX_PREFERENCE_CHARS and "\n" not in text][
-        :5
-    ]
+    lines = [text for text in texts if 0 < len(text) <= MAX_PREFERENCE_CHARS and "\n" not in text]
+    return lines[:MAX_NEW_PREFERENCES]
+
+
+def _request(system: str, state: CodeState, budget: int) -> list[BaseMessage]:
+    """`system` ends with what matters least, and takes up to three fifths of the budget."""
+    opening = SystemMessage(clip(system, max(budget * 3 // 5, LEAST_ROOM)))
+    room = max(budget - _SCHEMA_TOKENS - size_of([opening]), LEAST_ROOM)
+    history, _ = Context(exchanges(state["messages"])).fit(room)
+    return [opening, *history]
 
 
 def _system(instructions: str, preferences: list[str]) -> str:

@@ -8,6 +8,7 @@ import os
 import re
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 from ..engine import END, CompiledStateGraph
@@ -40,24 +41,28 @@ def create_repo_agent(
         answer = state["messages"][-1]
         if references := dict.fromkeys(_REFERENCE.findall(answer.text)):
             title = "Not found in the folder"
-            places = [f"{path}:{line}" for path, line in references if not exists(path, int(line))]
+            places = [f"{path}:{n}" for path, n in references if not _exists(files, path, int(n))]
         else:
             title, places = "Looked at", _lines_seen(state)
         note = f"\n\n{title}: {'; '.join(places)}"
         return {"messages": [replace(answer, content=answer.text + note)]} if places else None
-
-    def exists(path: str, line: int) -> bool:
-        # Chinese puts no space before a path, so it may start after any such character.
-        for start in [0, *(at + 1 for at, letter in enumerate(path) if not letter.isascii())]:
-            with suppress(InputError, OSError):
-                return 1 <= line <= len(files.lines(path[start:]))
-        return False
 
     tools = file_tools(folder, hidden=hidden)
     graph = react_graph(model, tools, detours={END: "cite"}, **{"prompt": PROMPT, **options})
     graph.add_node(cite)
     graph.add_edge("cite", END)
     return graph.compile(checkpointer, name="repo")
+
+
+def _exists(files: Folder, cited: str, line: int) -> bool:
+    """A citation may leave out the folders, or what comes before a space in the name."""
+    # Chinese puts no space before a path, so it may start after any such character.
+    starts = [0, *(at + 1 for at, letter in enumerate(cited) if not letter.isascii())]
+    for path in chain((cited[start:] for start in starts), files.walk(f"*[/ ]{cited}")):
+        with suppress(InputError, OSError):
+            if 1 <= line <= len(files.lines(path)):
+                return True
+    return False
 
 
 def _lines_seen(state: AgentState) -> list[str]:

@@ -14,6 +14,7 @@ MAX_FILE_BYTES = 10_000_000
 MAX_LINES = 200  # in one read
 MAX_LINE_CHARS = 2000
 MAX_MATCHES = 50
+MAX_LISTED = 200
 _SKIPPED = {"node_modules", "__pycache__", "venv"}
 
 
@@ -90,10 +91,8 @@ def file_tools(root: str | os.PathLike[str], *, hidden: bool = False) -> list[To
     @tool
     def search_files(text: str = "", glob: str = "*") -> str:
         """Find plain text, in any case, in files that match `glob`. With no text, list them."""
-        found, most = (
-            (folder.matches(text, glob), MAX_MATCHES) if text else (folder.walk(glob), 200)
-        )
-        shown = list(islice(found, most))
+        found = folder.matches(text, glob) if text else folder.walk(glob)
+        shown = list(islice(found, MAX_MATCHES if text else MAX_LISTED))
         if next(found, None):
             shown.append("[There are more. Narrow the text or the glob.]")
         return "\n".join(shown) or "Nothing matches."

@@ -6,7 +6,7 @@ from steploop.agents import create_code_agent, create_repo_agent, create_researc
 from steploop.engine import Command, InMemorySaver
 from steploop.engine.llm import ChatModel, count_tokens
 from steploop.tools import Memory, WebLimits
-from support.endpoint import Endpoint, Raw, Reply, call
+from support.endpoint import Endpoint, Error, Raw, Reply, call
 
 THREAD = {"configurable": {"thread_id": "t"}}
 TESTS = "from solution import add\ndef test_add():\n    assert add(1, 2) == 3"
@@ -150,3 +150,25 @@ def test_with_many_preferences_the_relevant_are_recalled_within_the_budget(tmp_p
     for body in endpoint.requests:
         assert "semicolons" in body["messages"][0]["content"]
         assert count_tokens(body["messages"]) <= 2000
+
+
+@pytest.mark.parametrize(("context_size", "refused"), [(None, 2), (5000, 0)])
+def test_the_code_agent_fits_a_smaller_model(context_size, refused):
+    def script(body):
+        if count_tokens(body["messages"]) > 5000:
+            return Error(400, "Too long", "context_length_exceeded")
+        return analysis() if "Analyse" in body["messages"][0]["content"] else WRONG
+
+    with Endpoint(script) as endpoint:
+        model = ChatModel("m", base_url=endpoint.url, context_size=context_size)
+        state = ask(create_code_agent(model), "Add two numbers. " * 3000)
+    assert state["code"] == WRONG["code"] and len(endpoint.requests) == 2 + refused
+
+
+def test_repo_accepts_a_path_with_spaces_or_without_its_folder(tmp_path):
+    (tmp_path / "src").mkdir()
+    for name in ("my notes.md", "src/app.py"):
+        (tmp_path / name).write_text("one\n", encoding="utf-8")
+    with Endpoint("See my notes.md:1, app.py:1, app.py:2 and pp.py:1.") as endpoint:
+        state = ask(create_repo_agent(ChatModel("m", base_url=endpoint.url), tmp_path))
+    assert state["messages"][-1].text.endswith("Not found in the folder: app.py:2; pp.py:1")

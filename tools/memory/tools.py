@@ -1,16 +1,14 @@
 """Tools that give any agent a long-term memory."""
 
-from typing import Any
-
-from ..errors import InputError
 from ...engine import RunnableConfig
+from ..errors import InputError
 from ..function_tool import Tool, tool
 from .store import Memory
 
 
-def user_of(config: Any, default: str) -> str:
+def user_of(config: RunnableConfig, default: str) -> str:
     """A run names its user in its config. The model never chooses whose memory it reads."""
-    configurable = (config or {}).get("configurable", {})
+    configurable = config.get("configurable", {})
     if "user_id" not in configurable:
         return default
     if configurable["user_id"] in (None, ""):  # falling back would pool everyone who is unnamed
