@@ -3,11 +3,15 @@
 import gzip
 import itertools
 import random
+import shutil
 import socket
+import ssl
+import subprocess
 import threading
 from contextlib import suppress
 from urllib.parse import parse_qs, urlsplit
 
+import httpx
 import pytest
 
 from steploop.tools.errors import InputError
@@ -144,3 +148,37 @@ def test_search_sends_the_query_as_text_and_does_not_open_its_host_to_scraping()
 def test_a_wrong_search_endpoint_is_explained(answer):
     with Endpoint(get=lambda path: answer) as site, pytest.raises(InputError, match="JSON"):
         web_tools(site.origin)[0].invoke({"query": "x"})
+
+
+def test_powers_keep_their_meaning_and_a_sloppy_menu_hides_only_itself():
+    assert html_text("10<sup>5</sup> Pa") == "10^5 Pa"
+    assert html_text("<nav><nav><svg><path></nav>Menu</nav></nav><p>Body") == "Body"
+
+
+@pytest.mark.parametrize("limits", [{"max_bytes": 0}, {"timeout": -1}, {"max_redirects": -1}])
+def test_limits_that_make_no_sense_are_refused(limits):
+    with pytest.raises(InputError, match=next(iter(limits))):
+        WebLimits(**limits)
+
+
+def test_which_addresses_an_allowance_covers():
+    limits = WebLimits(allow_private=["[::1]:81", "Wiki.test"])
+    urls = ["http://[::1]:81", "http://wiki.test:82", "http://[::1]", "http://a.wiki.test"]
+    assert [limits.trusts(httpx.URL(url)) for url in urls] == [True, True, False, False]
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl to make a certificate")
+def test_https_checks_the_certificate_against_the_name_not_the_address(tmp_path, monkeypatch):
+    command = "openssl req -x509 -newkey rsa:2048 -nodes -keyout key -out cert -subj /CN=test"
+    command += " -addext subjectAltName=DNS:localhost"
+    subprocess.run(command.split(), cwd=tmp_path, check=True, capture_output=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(tmp_path / "cert", tmp_path / "key")
+    with Endpoint(get=lambda path: page(b"Hi"), tls=tls) as site:
+        named = site.origin.replace("127.0.0.1", "localhost")
+        with pytest.raises(InputError, match="CERTIFICATE_VERIFY_FAILED"):
+            scrape(named)
+        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "cert"))
+        assert scrape(named).endswith("\nHi")
+        with pytest.raises(InputError, match="mismatch"):
+            scrape(site.origin)

@@ -29,12 +29,19 @@ class WebLimits:
     max_redirects: int = 5
     allow_private: bool | Collection[str] = False
 
+    def __post_init__(self) -> None:
+        if not (self.max_bytes > 0 and 0 < self.timeout <= 86_400 and self.max_redirects >= 0):
+            raise InputError(
+                "Give max_bytes above 0, a timeout of up to a day, and max_redirects of 0 or more."
+            )
+
     def trusts(self, url: httpx.URL) -> bool:
         allowed = self.allow_private
         if isinstance(allowed, bool):
             return allowed
         hosts = {host.lower() for host in ([allowed] if isinstance(allowed, str) else allowed)}
-        return url.host in hosts or f"{url.host}:{_port(url)}" in hosts
+        host = f"[{url.host}]" if ":" in url.host else url.host
+        return not hosts.isdisjoint([url.host, host, f"{host}:{_port(url)}"])
 
 
 @dataclass(frozen=True)
@@ -125,7 +132,10 @@ def _addresses(url: httpx.URL, limits: WebLimits) -> list[str]:
     found = socket.getaddrinfo(url.raw_host.decode("ascii"), _port(url), type=socket.SOCK_STREAM)
     addresses = list(dict.fromkeys(str(entry[4][0]) for entry in found))
     if not limits.trusts(url) and not all(map(is_public, addresses)):
-        raise InputError(f"{url.host} is a private address, and the user has not allowed it.")
+        raise InputError(
+            f"{url.host} is a private address. Only the user can allow it, with --allow-private "
+            "or WebLimits(allow_private=…)."
+        )
     return addresses
 
 

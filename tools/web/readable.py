@@ -17,23 +17,26 @@ class _Reader(HTMLParser):
     def __init__(self) -> None:
         super().__init__()
         self.parts: list[str] = []
-        self.hidden: list[str] = []
+        self.hidden_by = ""  # the outermost hidden element; others inside it need not be closed
+        self.depth = 0  # how many of its kind are open
         self.preformatted = False
 
     def handle_starttag(self, tag: str, attrs: object) -> None:
-        if tag in _HIDDEN:
-            self.hidden.append(tag)
+        if tag in _HIDDEN and (not self.depth or tag == self.hidden_by):
+            self.hidden_by, self.depth = tag, self.depth + 1
+        if tag == "sup":  # or 10<sup>5</sup> would read as 105
+            self.handle_data("^")
         self.preformatted |= tag == "pre"
         self._separate(tag)
 
     def handle_endtag(self, tag: str) -> None:
-        if self.hidden[-1:] == [tag]:
-            self.hidden.pop()
+        if self.depth and tag == self.hidden_by:
+            self.depth -= 1
         self.preformatted &= tag != "pre"
         self._separate(tag)
 
     def handle_data(self, data: str) -> None:
-        if self.hidden:
+        if self.depth:
             return
         if not self.preformatted:
             data = re.sub(r"\s+", " ", data)
