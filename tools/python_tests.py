@@ -15,6 +15,7 @@ _PASSED = "All tests passed."
 # Models write plain asserts, test functions or unittest classes. None may pass by never running.
 _RUNNER = f"""
 import ast, asyncio, inspect, sys, unittest
+unittest.main = lambda *args, **options: None  # it would look for the tests in this script
 import test_solution as tests
 found = [v for name, v in vars(tests).items() if getattr(v, "__module__", "") == tests.__name__]
 suite = unittest.defaultTestLoader.loadTestsFromModule(tests)
@@ -23,7 +24,11 @@ for kind in filter(inspect.isclass, found):
     if kind.__name__.startswith("Test") and not issubclass(kind, unittest.TestCase):
         plain += [getattr(kind(), name) for name in vars(kind) if name.startswith("test")]
 for test in plain:
-    asyncio.run(test()) if inspect.iscoroutinefunction(test) else test()
+    outcome = test()
+    if inspect.iscoroutine(outcome):
+        asyncio.run(outcome)
+    elif inspect.isgenerator(outcome):
+        list(outcome)
 if suite.countTestCases():
     if not unittest.TextTestRunner().run(suite).wasSuccessful():
         sys.exit(1)

@@ -8,7 +8,8 @@ STYLES = [
     "async def test_it():\n    assert answer == 42",
     "class TestIt:\n    def test_it(self):\n        assert answer == 42",
     "import unittest\nclass It(unittest.TestCase):\n"
-    "    def test_it(self):\n        self.assertEqual(answer, 42)",
+    "    def test_it(self):\n        self.assertEqual(answer, 42)\nunittest.main()",
+    "def test_it():\n    yield\n    assert answer == 42",
 ]
 
 
