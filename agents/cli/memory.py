@@ -2,7 +2,6 @@
 
 import argparse
 import os
-from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -31,8 +30,8 @@ def register(commands: Commands) -> None:
         parser.add_argument("-n", type=positive_int, default=limit, help="how many at most")
         parser.add_argument("--type", help="such as note, preference or conclusion")
         parser.add_argument("--source")
-        parser.add_argument("--since", type=date, metavar="DATE", help="such as 2026-01-31")
-        parser.add_argument("--until", type=date, metavar="DATE", help="not included")
+        parser.add_argument("--since", metavar="DATE", help="such as 2026-01-31")
+        parser.add_argument("--until", metavar="DATE", help="not included")
         add_json_flag(parser)
 
     adding = action("add", add, "store a text", '"Use pathlib" --type preference')
@@ -70,10 +69,6 @@ def memory_from(args: argparse.Namespace, *, create: bool = False) -> "Memory":
         except ValueError as error:
             raise InputError(str(error)) from None
     return Memory(named or "~/.steploop/memory.sqlite", embeddings)
-
-
-def date(text: str) -> datetime:
-    return datetime.fromisoformat(text).astimezone()
 
 
 def list_entries(args: argparse.Namespace) -> None:

@@ -5,7 +5,7 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import closing
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from pathlib import Path
 
 import pytest
@@ -194,3 +194,28 @@ def test_live_hybrid_search(memory):
     embeddings = Embeddings("smollm2", base_url=os.environ["STEPLOOP_TEST_LIVE_URL"])
     ranked = found(Memory(memory.path, embeddings), "catalyst")
     assert ranked[0] == texts[0] and len(ranked) == 3  # the other two came by vector alone
+
+
+@pytest.mark.parametrize("day", ["2020-06-01", date(2020, 6, 1), "2020-06-01T12:00+08:00"])
+def test_a_time_may_be_a_date_or_text(tmp_path, day):
+    memory = Memory(tmp_path / "memory")
+    old, new = memory.add("old tea", user="a", time="2020-01-01"), memory.add("tea", user="a")
+    assert [hit.entry.id for hit in memory.search("tea", user="a", since=day)] == [new]
+    assert [entry.id for entry in memory.entries(user="a", until=day)] == [old]
+
+
+def test_wrong_arguments_are_named_and_store_nothing(tmp_path):
+    memory = Memory(tmp_path / "memory")
+    for mistake, why in [
+        (lambda: memory.add_many("tea", user="a"), "list of texts"),
+        (lambda: memory.add(None, user="a"), "must be text"),
+        (lambda: memory.add("tea", user="a", type=None), "type must be"),
+        (lambda: memory.add("tea", user="a", source="\udce9"), "source must be"),
+        (lambda: memory.search("tea", user=None), "user must be"),
+        (lambda: memory.search("tea", user="a", type=["note"]), "type must be"),
+        (lambda: memory.entries(user="a", since="yesterday"), "no date"),
+        (lambda: Memory(":memory:"), "temporary folder"),
+    ]:
+        with pytest.raises(InputError, match=why):
+            mistake()
+    assert memory.entries(user="a") == []

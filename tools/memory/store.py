@@ -2,13 +2,14 @@
 
 import hashlib
 import os
+import re
 import sqlite3
 import unicodedata
 import warnings
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
@@ -20,6 +21,7 @@ from .database import prepare, transaction
 MAX_TEXT = 5_000_000  # characters in one entry
 _BATCH = 64  # passages embedded between two writes
 
+_SURROGATE = re.compile("[\ud800-\udfff]")  # what undecodable bytes become; SQLite refuses it
 _CONDITIONS = {
     "type": "e.type = ?",
     "source": "EXISTS (SELECT 1 FROM sources WHERE entry = e.id AND source = ?)",
@@ -29,11 +31,14 @@ _CONDITIONS = {
 _CHUNKS = "chunks c JOIN entries e ON e.id = c.entry"
 
 
+Moment = datetime | date | str  # text as in "2026-01-31"; local time unless it says otherwise
+
+
 class Filters(TypedDict, total=False):
     type: str | None
     source: str | None
-    since: datetime | None
-    until: datetime | None
+    since: Moment | None
+    until: Moment | None
 
 
 @dataclass(frozen=True)
@@ -63,6 +68,10 @@ class Memory:
     def __init__(
         self, path: str | os.PathLike[str], embeddings: vectors.Embedder | None = None
     ) -> None:
+        if path == ":memory:":
+            raise InputError(
+                "A memory is a file. For one that is not kept, use a temporary folder."
+            )
         self.path = Path(path).expanduser().absolute()
         self.embeddings = embeddings
         prepare(self.path)
@@ -74,7 +83,7 @@ class Memory:
         user: str,
         type: str = "note",
         source: str = "",
-        time: datetime | None = None,
+        time: Moment | None = None,
     ) -> int:
         """Store a text and return its id. A duplicate of the same type merges with the first."""
         return self.add_many([text], user=user, type=type, source=source, time=time)[0]
@@ -86,13 +95,14 @@ class Memory:
         user: str,
         type: str = "note",
         source: str = "",
-        time: datetime | None = None,
+        time: Moment | None = None,
     ) -> list[int]:
         """Store all of the texts or none. They are embedded by the next search that needs them."""
-        if not isinstance(user, str) or not user:
-            raise InputError(f"A memory needs the name of its user, not {user!r}.")
+        if isinstance(texts, str):
+            raise InputError("add_many takes a list of texts. Use add for one.")
+        _check_labels(user=user, type=type, **({"source": source} if source else {}))
         checked = [_storable(text) for text in texts]
-        stamp = (time or datetime.now(UTC)).timestamp()
+        stamp = _timestamp(time or datetime.now(UTC))
         with transaction(self.path, write=True) as db:
             db.execute("INSERT OR IGNORE INTO users (name) VALUES (?)", [user])
             owner = _owner(db, user)
@@ -193,16 +203,30 @@ def _identify(embeddings: vectors.Embedder) -> tuple[str, bytes]:
     return str(name), vectors.pack(embeddings.embed_query(vectors.PROBE))
 
 
+def _check_labels(**labels: object) -> None:
+    for name, label in labels.items():
+        if not isinstance(label, str) or not label or _SURROGATE.search(label):
+            raise InputError(f"A memory's {name} must be a name, as text, not {label!r}.")
+
+
+def _timestamp(moment: Any) -> float:
+    try:
+        return datetime.fromisoformat(str(moment)).timestamp()
+    except (ValueError, OverflowError, OSError):
+        raise InputError(f"{moment!r} is no date. Give one such as '2026-01-31'.") from None
+
+
 def _storable(text: str) -> str:
+    if not isinstance(text, str) or not text.strip():
+        raise InputError("A memory must be text, and cannot be empty.")
     if len(text) > MAX_TEXT:
         raise InputError(f"A memory holds up to {MAX_TEXT:,} characters. Split this text.")
-    if not text.strip():
-        raise InputError("A memory cannot be empty.")
     return text.strip().encode("utf-8", "replace").decode("utf-8")
 
 
 def _owner(db: sqlite3.Connection, user: str) -> int:
     """The user's number, or 0, which owns nothing."""
+    _check_labels(user=user)
     row = db.execute("SELECT id FROM users WHERE name = ?", [user]).fetchone()
     return int(row[0]) if row else 0
 
@@ -211,7 +235,8 @@ def _where(owner: int, filters: Filters) -> tuple[str, list[Any]]:
     if unknown := filters.keys() - _CONDITIONS.keys():
         raise TypeError(f"Unknown filter {min(unknown)!r}. Use {', '.join(_CONDITIONS)}.")
     given = {name: value for name, value in filters.items() if value is not None}
-    values = [v.timestamp() if isinstance(v, datetime) else v for v in given.values()]
+    _check_labels(**{name: given[name] for name in ("type", "source") if name in given})
+    values = [_timestamp(v) if name in ("since", "until") else v for name, v in given.items()]
     return " AND ".join(["e.user = ?", *(_CONDITIONS[name] for name in given)]), [owner, *values]
 
 
