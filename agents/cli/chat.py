@@ -22,16 +22,17 @@ def register(commands: Commands) -> None:
     add("--agent", choices=agents, default="plain", help="default: plain, which has no tools")
     add("--thread", metavar="ID", help="continue or start this thread; default: a new one")
     add("--dir", metavar="D", help="where threads are kept; default: ~/.steploop/AGENT")
-    add("--max-turns", type=positive_int, default=25, metavar="N", help="default: 25")
-    add("--context-tokens", type=positive_int, default=8000, metavar="N", help="default: 8000")
+    turns = "turns with tools for each message, in all but the code agent; default: 25"
+    add("--max-turns", type=positive_int, default=25, metavar="N", help=turns)
+    size = "the most that one request may hold; default: 8000"
+    add("--context-tokens", type=positive_int, default=8000, metavar="N", help=size)
     add("--max-tokens", type=positive_int, metavar="N", help="in each reply")
     add("--folder", default=".", help="repo: the folder to read; default: this one")
     add("--search-url", metavar="URL", help="research: SearXNG; default: STEPLOOP_SEARCH_URL")
     private = "research: a private HOST or HOST:PORT that may be read; can be repeated"
     add("--allow-private", action="append", default=[], metavar="HOST", help=private)
-    add(
-        "--timeout", type=positive_int, default=30, metavar="S", help="code: seconds for a test run"
-    )
+    seconds = "code: seconds for a test run; default: 30"
+    add("--timeout", type=positive_int, default=30, metavar="S", help=seconds)
     add_memory_flags(parser)
     add_model_flags(parser)
 
@@ -58,7 +59,7 @@ def _build(args: argparse.Namespace) -> "CompiledStateGraph":
     if (model := model_from(args)) is None:
         raise InputError("A chat needs a model. Add --model NAME or set STEPLOOP_MODEL.")
     model = model.bind(max_tokens=args.max_tokens)
-    saver = JsonFileSaver(Path(args.dir or f"~/.steploop/{args.agent}").expanduser())
+    saver = JsonFileSaver(_thread_folder(args))
     options: dict[str, Any] = {"checkpointer": saver, "context_tokens": args.context_tokens}
     if args.agent == "code":
         memory = memory_from(args, create=True)
@@ -74,3 +75,14 @@ def _build(args: argparse.Namespace) -> "CompiledStateGraph":
         raise InputError("Research needs a SearXNG. Add --search-url or set STEPLOOP_SEARCH_URL.")
     limits = WebLimits(allow_private=args.allow_private)
     return agents.create_research_agent(model, url, limits=limits, **options)
+
+
+def _thread_folder(args: argparse.Namespace) -> Path:
+    folder = Path(args.dir or f"~/.steploop/{args.agent}").expanduser()
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # conversations are private
+    except OSError as error:
+        raise InputError(
+            f"Cannot keep threads in {folder}: {error.strerror}. Name a folder with --dir."
+        ) from None
+    return folder

@@ -1,15 +1,19 @@
 """A chat in the terminal. Answers go to stdout; prompts, tool calls and tokens go to stderr."""
 
 import json
+import re
 import sys
 from contextlib import suppress
+from importlib import import_module
 from typing import Any
 
 from ...engine import AIMessage, BaseMessage, Command, CompiledStateGraph, ToolMessage
+from ...engine.llm import ModelError
 from ..react.history import as_json, calls_of
 from .common import printable, say
 
 _CHOICES = 'Run it? y, n [reason], or edit {"name": "new value"}: '
+_COMMANDS = "/resume finishes a turn that was cut off, and /quit leaves."
 
 
 class Conversation:
@@ -26,13 +30,21 @@ class Conversation:
             self._settle()
         elif snapshot.next:
             say("The last turn did not finish. Type /resume to go on with it.")
-        while (line := _read("> ")) not in (None, "/quit"):
-            if line:
-                self.send(line)
+        while (line := _read("> ")) not in (None, "/quit", "/exit"):
+            try:
+                if line:
+                    self.send(line)
+            except (KeyboardInterrupt, ModelError) as error:
+                if not sys.stdin.isatty():  # a script's next line would build on a missing answer
+                    raise
+                say(f"{str(error) or 'Interrupted.'}\n{_COMMANDS}")
 
     def send(self, text: str) -> None:
-        if text != "/resume":
+        if not re.fullmatch("/[a-z]+", text):
             self._stream({"messages": [("user", text)]})
+        elif text != "/resume":
+            say(_COMMANDS)
+            return
         elif self.graph.get_state(self.config).next:
             self._stream(None)
         else:
@@ -52,12 +64,12 @@ class Conversation:
         guessed = any((reply.usage_metadata or {}).get("estimated") for reply in replies)
         say(f"[{'about ' * guessed}{state['tokens']:,} tokens; {state['stop_reason']}]")
 
-    def _stream(self, input: Any) -> None:
+    def _stream(self, sent: Any) -> None:
         before = self.graph.get_state(self.config).values.get("messages", [])
         self.known, self.printed = {message.id for message in before}, {}
         modes = ["messages", "updates", "values"]
         try:
-            for mode, data in self.graph.stream(input, self.config, stream_mode=modes):
+            for mode, data in self.graph.stream(sent, self.config, stream_mode=modes):
                 if mode == "messages" and data[1]["langgraph_node"] == "agent":
                     if isinstance(data[0], AIMessage):
                         self._print(data[0].id, data[0].text)
@@ -108,7 +120,7 @@ def _decide(question: dict[str, Any]) -> Any:
         word, _, rest = line.partition(" ")
         if line.lower() in ("y", "yes", "accept"):
             return "accept"
-        if word.lower() in ("n", "no", "reject"):
+        if word.lower().rstrip(",.:") in ("n", "no", "reject"):
             return {"action": "reject", "reason": rest}
         with suppress(ValueError):
             if word.lower() == "edit" and isinstance(changes := json.loads(rest), dict):
@@ -118,6 +130,15 @@ def _decide(question: dict[str, Any]) -> Any:
 
 
 def _read(prompt: str) -> str | None:
+    """The next line, or None at the end of input."""
+    if sys.stdin.isatty() and sys.stdout.isatty():
+        with suppress(ImportError):  # gives input() arrow keys, history and lines of any length
+            import_module("readline")
+        try:
+            return input(prompt).strip()
+        except EOFError:
+            print()
+            return None
     if sys.stdin.isatty():
         print(prompt, end="", file=sys.stderr, flush=True)
     line = sys.stdin.readline()

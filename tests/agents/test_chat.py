@@ -3,7 +3,9 @@
 import io
 import json
 import os
+import select
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -11,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from steploop.agents.cli.main import main
-from support.endpoint import Endpoint, Error, Raw, Reply, call
+from support.endpoint import Endpoint, Error, Raw, Reply, call, delta, events
 
 ANALYSIS = {"needs_code": True, "plan": "Easy."}
 PROGRAM = {"code": "one = 2", "tests": "from solution import one\nassert one == 1"}
@@ -80,7 +82,7 @@ def test_a_preference_given_in_one_process_shapes_the_prompt_in_another(run):
     with Endpoint([first, ANALYSIS, PROGRAM]) as endpoint:
         command = chat(endpoint, "--agent", "code", "Always use that", thread="earlier")
         subprocess.run([sys.executable, "-m", "steploop", *command], check=True)
-        out = run(*chat(endpoint, "--agent", "code", "Make one"), typed="n not now\n").out
+        out = run(*chat(endpoint, "--agent", "code", "Make one"), typed="no, not now\n").out
     assert "Prefer itertools" in endpoint.requests[2]["messages"][0]["content"]
     assert "not run" in out and "not now" in out
     assert "Prefer itertools" in run("memory", "list", "--source", "earlier").out
@@ -91,6 +93,55 @@ def test_a_failed_turn_can_be_resumed(run):
         assert "STEPLOOP_API_KEY" in run(*chat(endpoint, "Hi"), status=1).err
         out, err = run(*chat(endpoint), typed="/resume\n/resume\n")
     assert out == "Hello\n" and "did not finish" in err and "nothing to resume" in err
+
+
+def test_a_mistyped_command_is_not_sent_and_a_script_stops_at_a_failure(run):
+    with Endpoint(["Hello", Error(400)]) as endpoint:
+        assert "/resume" in run(*chat(endpoint), typed="/help\n/etc/x?\n/exit\nUnsent\n").err
+        run(*chat(endpoint), typed="Fails\nUnsent\n", status=1)
+    assert [body["messages"][-1]["content"] for body in endpoint.requests] == ["/etc/x?", "Fails"]
+
+
+def test_in_a_terminal_lines_can_be_edited_and_the_chat_outlives_ctrl_c_and_errors():
+    pty, _ = pytest.importorskip("pty"), pytest.importorskip("readline")
+    keyboard, terminal = pty.openpty()
+
+    def wait_for(text):
+        screen = b""
+        while text not in screen:
+            assert select.select([keyboard], [], [], 60)[0], screen
+            screen += os.read(keyboard, 1)
+
+    endless = events(*[delta(content="more ")] * 2000, pause=0.05)
+    with Endpoint([endless, Error(400, "Not now"), "Hello"]) as endpoint:
+        process = subprocess.Popen(
+            [sys.executable, "-m", "steploop", *chat(endpoint)],
+            stdin=terminal,
+            stdout=terminal,
+            stderr=terminal,
+            env={**os.environ, "TERM": "xterm"},
+            # A test run in the background would pass on its deafness to Ctrl-C.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        )
+        try:
+            wait_for(b"> ")
+            os.write(keyboard, b"ac\x1b[Db\n")
+            wait_for(b"more")
+            process.send_signal(signal.SIGINT)
+            for answer, typed in [
+                (b"Interrupted", b"/resume\n"),
+                (b"Not now", b"/resume\n"),
+                (b"Hello", b"\x04"),
+            ]:
+                wait_for(answer)
+                wait_for(b"> ")
+                os.write(keyboard, typed)
+            assert process.wait(60) == 0
+        finally:
+            process.kill()
+            os.close(keyboard)
+            os.close(terminal)
+    assert [m["content"] for m in endpoint.requests[-1]["messages"]] == ["abc"]
 
 
 def test_the_version_1_thread_continues(run):
@@ -114,6 +165,7 @@ def test_bad_arguments_exit_2_before_any_request(run):
             (["--agent", "repo", "--folder", "missing", "Hi"], "not a folder"),
             (["--agent", "repo", "--context-tokens", "50", "Hi"], "no room"),
             ([" "], "empty"),
+            (["--dir", __file__, "Hi"], "--dir"),
         ]:
             assert why in run(*chat(endpoint, *args), status=2).err
     assert endpoint.requests == []
@@ -127,7 +179,13 @@ def test_memory_add_list_search_and_forget(run):
     [hit] = json.loads(run("memory", "search", "温度", "--json").out)
     assert (hit["id"], hit["text"]) == (1, "催化剂降低温度")
     assert run("memory", "list", "--until", "2001-01-01").out == ""
-    for args in (["forget"], ["forget", "1", "3"], ["reembed"], ["list", "--memory", "typo"]):
+    for args in (
+        ["forget"],
+        ["forget", "1", "3"],
+        ["reembed"],
+        ["list", "--memory", "typo"],
+        ["list", "--since", "May"],
+    ):
         run("memory", *args, status=2)
     run("memory", "forget", "2")
     assert [row["id"] for row in json.loads(run("memory", "list", "--json").out)] == [1]
