@@ -30,6 +30,18 @@ class Codec:
         self.classes = {**_OURS, **(classes or {})}
         self._names = {kind: name for name, kind in (*_OURS.items(), *self.classes.items())}
 
+    def encode_for(self, owner: str, value: Any) -> Json:
+        """As `encode`, and a refusal says whose value it was."""
+        try:
+            return self.encode(value)
+        except UnstorableValueError as error:
+            raise UnstorableValueError(f"{owner} is refused: {error}") from None
+        except RecursionError:
+            raise UnstorableValueError(
+                f"{owner} is refused: its {type(value).__name__} contains itself, or is nested "
+                "too deeply to be saved. Store ids in place of the links."
+            ) from None
+
     def encode(self, value: Any) -> Json:
         kind = type(value)
         if kind is str or kind is bool or value is None:
@@ -64,7 +76,9 @@ class Codec:
             raise _refusal(type(message))
         data = {"$": message.type}
         for key, item in vars(message).items():
-            if key in message.__dataclass_fields__ and item != _MESSAGE_DEFAULTS.get(key, MISSING):
+            default = _MESSAGE_DEFAULTS.get(key, MISSING)
+            is_default = type(item) is type(default) and item == default
+            if key in message.__dataclass_fields__ and not is_default:
                 data[key] = self.encode(item)
         return data
 
@@ -128,11 +142,7 @@ class Codec:
             return _restore_dataclass(kind, data["fields"])
         if "json" in data:
             return kind.model_validate_json(data["json"])
-        # Validators ran when it was made. A second pass could change it.
-        model = kind.model_construct({*data["fields"]} - {*data.get("unset", ())}, **data["fields"])
-        for key, item in data.get("private", {}).items():
-            setattr(model, key, item)
-        return model
+        return _restore_model(kind, data)
 
 
 def classes_in(hints: Iterable[Any]) -> dict[str, type]:
@@ -182,6 +192,18 @@ def _restore_dataclass(kind: Any, stored: dict[str, Any]) -> Any:
     for key, item in stored.items():
         object.__setattr__(value, key, item)
     return value
+
+
+def _restore_model(kind: Any, data: dict[str, Any]) -> Any:
+    """Skip the validators, which ran when the model was made: a second pass could change it."""
+    stored = data["fields"]
+    was_set = stored.keys() - data.get("unset", ())
+    model = kind.model_construct(_fields_set=was_set, **stored)
+    # model_construct reads aliases first, and one may be the name of another field.
+    vars(model).update({key: item for key, item in stored.items() if key in kind.model_fields})
+    for key, item in data.get("private", {}).items():
+        setattr(model, key, item)
+    return model
 
 
 def _survives_json(model: Any) -> bool:

@@ -67,7 +67,7 @@ class Recorder:
         if task.status != "done":
             entry |= {"status": task.status, "asked": task.asked, "error": task.error}
             entry["interrupts"] = [
-                {"id": each.id, "value": self._shadow.encode(each.value, "The interrupt's value")}
+                {"id": each.id, "value": self.codec.encode_for("The interrupt's value", each.value)}
                 for each in task.interrupts
             ]
         elif task.routes:
@@ -80,7 +80,7 @@ class Recorder:
             "node": None,
             "writes": self._shadow.describe(writes, None),
             "goto": self._targets(goto, settled=False),
-            "answers": self._shadow.encode(answers, "The answer"),
+            "answers": self.codec.encode_for("The answer", answers),
         }
         self._add_progress("command", entry)
         self._commanded += writes
@@ -118,5 +118,5 @@ class Recorder:
             written = self._shadow.describe(arg.items(), {} if settled else None)
             encoded = self.codec.pack_dict([key for key, _ in written], [v for _, v in written])
         else:
-            encoded = self._shadow.encode(arg, f"The Send to {send.node!r}")
+            encoded = self.codec.encode_for(f"The Send to {send.node!r}", arg)
         return {"$": "object", "class": "Send", "fields": {"node": send.node, "arg": encoded}}

@@ -1,7 +1,7 @@
 """The state as last saved, kept beside its encoding, so that a step encodes only what is new.
 
 What a node returned is always encoded again, because it may have been changed in place. The other
-items of a top-level list or dict are recognised by identity.
+items of a top-level list or dict are recognised by identity, and keep their encoding.
 """
 
 from collections.abc import Iterable
@@ -16,6 +16,8 @@ from ..state import PURE_REDUCERS, State, Values
 from .changes import SHORT_TEXT, Change, diff, in_parts, same
 from .codec import Codec
 from .records import Json
+
+_IMMUTABLE = frozenset({str, int, float, bool, type(None)})
 
 
 class Saved:
@@ -39,6 +41,8 @@ class Saved:
 
 
 class Shadow:
+    """`advance` moves it on by a step. The other methods encode values against it."""
+
     def __init__(
         self, state: State, codec: Codec, values: Values, encoded: dict[str, Json]
     ) -> None:
@@ -53,11 +57,13 @@ class Shadow:
             written.setdefault(key, []).append(value.value if type(value) is Overwrite else value)
         changes = {}
         for key, returned in written.items():
-            if key not in self._state.scratch:
-                old, new = self._saved.get(key), self._encode_key(key, values[key], returned)
-                if change := diff(old.encoded, new.encoded) if old else {"set": new.encoded}:
-                    changes[key] = change
-                self._saved[key] = new
+            if key in self._state.scratch:
+                continue
+            old, value = self._saved.get(key), values[key]
+            encoded = self._encode(key, value, returned)
+            if change := diff(old.encoded, encoded) if old else {"set": encoded}:
+                changes[key] = change
+            self._saved[key] = Saved(value, encoded)
         return changes
 
     def describe(self, writes: Iterable[Write], changes: dict[str, Change] | None) -> list[Json]:
@@ -74,74 +80,92 @@ class Shadow:
                 described.append([key, self._refer(key, value, settled=changes is not None)])
         return described
 
-    def _refer(self, key: str, value: Any, settled: bool) -> Json:
-        old = self._saved.get(key)
-        if old is None or _is_small(value):
-            return self.encode(value, f"The key {key!r}")
-        if settled and value is old.value:
-            return _reference(key, None)
-        encoded = self._encode_key(key, value, [] if settled else [value]).encoded
-        change = diff(old.encoded, encoded)
-        return encoded if change and "set" in change else _reference(key, change)
-
     def quote(self, value: Any, owner: str) -> Json:
         """Encode part of an event. A message that the state holds is pointed to, not repeated."""
         messages = value if type(value) is list else [value]
-        if messages and all(isinstance(message, BaseMessage) for message in messages):
-            for key, saved in self._saved.items():
-                found = _find(messages, saved.items if type(saved.value) is list else [])
-                if messages is not value and found[0] is not None:
-                    return {"$": "state", "key": key, "index": found[0]}
-                if any(index is not None for index in found):
-                    pairs = zip(found, messages, strict=True)
-                    parts = ((i, self.encode(m, owner) if i is None else None) for i, m in pairs)
-                    return _reference(key, in_parts(parts))
-        return self.encode(value, owner)
+        if not all(isinstance(message, BaseMessage) for message in messages):
+            return self._codec.encode_for(owner, value)
+        for key, saved in self._saved.items():
+            places = _find(messages, saved.items if type(saved.value) is list else [])
+            if all(place is None for place in places):
+                continue
+            if type(value) is not list:
+                return {"$": "state", "key": key, "index": places[0]}
+            parts = (
+                (place, self._codec.encode_for(owner, message) if place is None else None)
+                for place, message in zip(places, messages, strict=True)
+            )
+            return _reference(key, in_parts(parts))
+        return self._codec.encode_for(owner, value)
 
-    def encode(self, value: Any, owner: str) -> Json:
-        try:
-            return self._codec.encode(value)
-        except UnstorableValueError as error:
-            raise UnstorableValueError(f"{owner} is refused: {error}") from None
-        except RecursionError:
-            raise UnstorableValueError(
-                f"{owner} is refused: its {type(value).__name__} contains itself, or is nested "
-                "too deeply to be saved. Store ids in place of the links."
-            ) from None
+    def _refer(self, key: str, value: Any, settled: bool) -> Json:
+        """`value` as a change to the saved key. If `settled`, no node has run since the save."""
+        old = self._saved.get(key)
+        if old is None or _is_small(value):
+            return self._codec.encode_for(f"The key {key!r}", value)
+        if settled and value is old.value:
+            return _reference(key, None)
+        encoded = self._encode(key, value, [] if settled else [value])
+        change = diff(old.encoded, encoded)
+        return encoded if change and "set" in change else _reference(key, change)
 
-    def _encode_key(self, key: str, value: Any, returned: list[Any]) -> Saved:
+    def _encode(self, key: str, value: Any, returned: list[Any]) -> Json:
+        """Encode a key's new value, given what nodes `returned` for it."""
         old, owner = self._saved.get(key), f"The key {key!r}"
         if type(value) not in (list, dict) or old is None or type(value) is not type(old.value):
-            return Saved(value, self.encode(value, owner))
-        items, kept = _items(value), len(old.items)
-        suspects = [item for write in returned for item in _items(write) or [write]]
-        grew = len(items) >= kept and all(map(is_, old.items, items))
-        pure = not returned or self._state.fields[key].reducer in PURE_REDUCERS
-
-        def is_trusted(item: Any, part: Json) -> bool:
-            # The user's own reducer may have changed an item in place.
-            return pure or (grew and type(item) not in (list, dict)) or item == part
-
-        if grew and len(suspects) <= len(items) - kept and (pure or old.items == old.parts):
-            parts = old.parts + self.encode(items[kept:], owner)
-        else:
-            known, suspect_ids = (
-                dict(zip(map(id, old.items), old.parts, strict=True)),
-                {*map(id, suspects)},
-            )
-            parts = []
-            for item in items:
-                part = known.get(id(item), known)
-                if part is known or id(item) in suspect_ids or not is_trusted(item, part):
-                    fresh = self.encode(item, owner)
-                    part = part if part is not known and same(part, fresh) else fresh
-                parts.append(part)
+            return self._codec.encode_for(owner, value)
+        items = _items(value)
+        written = (item for write in returned for item in (write, *_items(write)))
+        doubtful = {id(item) for item in written if type(item) not in _IMMUTABLE}
+        if returned and self._state.fields[key].reducer not in (None, *PURE_REDUCERS):
+            doubtful.update(map(id, _touched_by_reducer(old, items, returned)))
+        parts = self._encode_items(old, items, doubtful, owner)
         if type(value) is list:
-            return Saved(value, parts)
+            return parts
         try:
-            return Saved(value, self._codec.pack_dict(value, parts))
-        except UnstorableValueError:
-            return Saved(value, self.encode(value, owner))  # raises, and names the key
+            return self._codec.pack_dict(value, parts)
+        except UnstorableValueError:  # one of the dict's keys
+            return self._codec.encode_for(owner, value)  # raises again, and names the owner
+
+    def _encode_items(
+        self, old: Saved, items: list[Any], doubtful: set[int], owner: str
+    ) -> list[Json]:
+        """An item that was saved before keeps its encoding, unless its id is `doubtful`."""
+        only_grew = len(items) >= len(old.items) and all(map(is_, old.items, items))
+        if only_grew and doubtful.isdisjoint(map(id, old.items)):
+            added: list[Json] = self._codec.encode_for(owner, items[len(old.items) :])
+            return old.parts + added
+        known = dict(zip(map(id, old.items), old.parts, strict=True))
+        parts = []
+        for item in items:
+            if id(item) not in known:
+                part = self._codec.encode_for(owner, item)
+            else:
+                part = known[id(item)]
+                if id(item) in doubtful:
+                    fresh = self._codec.encode_for(owner, item)
+                    part = part if same(part, fresh) else fresh  # `diff` finds it by identity
+            parts.append(part)
+        return parts
+
+
+def _touched_by_reducer(old: Saved, items: list[Any], returned: list[Any]) -> list[Any]:
+    """The saved items that the user's own reducer may have changed in place.
+
+    Plain data is cheap to compare with its encoding. Other objects would have to be encoded, so
+    they are trusted if the reducer stored each write as it came, as appending or merging does.
+    """
+    if old.items == old.parts:
+        return []
+    unlike = [item for item, part in zip(old.items, old.parts, strict=True) if item != part]
+    held = set(map(id, items))
+    if all(id(write) in held or _is_held(write, held) for write in returned):
+        return [item for item in unlike if type(item) in (list, dict, set)]
+    return unlike
+
+
+def _is_held(write: Any, held: set[int]) -> bool:
+    return type(write) in (list, dict) and held.issuperset(map(id, _items(write)))
 
 
 def _items(value: Any) -> list[Any]:
@@ -153,7 +177,7 @@ def _items(value: Any) -> list[Any]:
 def _is_small(value: Any) -> bool:
     if type(value) is str:
         return len(value) <= SHORT_TEXT
-    return type(value) in (int, float, bool, type(None)) or (type(value) is list and not value)
+    return type(value) in _IMMUTABLE or (type(value) is list and not value)
 
 
 def _reference(key: str, change: Change | None) -> Json:

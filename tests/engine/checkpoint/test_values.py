@@ -147,3 +147,62 @@ def test_loading_imports_nothing_that_the_journal_names():
     with pytest.raises(JournalError, match="'antigravity', and the graph has no class"):
         saved(graph("^>a"), saver).get_state(THREAD)
     assert "antigravity" not in sys.modules
+
+
+@dataclasses.dataclass
+class Tally:
+    count: int = 0
+
+
+def unite(old, new):
+    for key, members in new.items():
+        old.setdefault(key, set()).update(members)
+    return old
+
+
+def count(old, new):
+    for key, amount in new.items():
+        old.setdefault(key, Tally()).count += amount
+    return old
+
+
+def raise_and_append(state):
+    state["value"][0]["n"] += 1
+    return {"value": state["value"][:1]}
+
+
+def raise_and_merge(state):
+    state["value"]["a"].count += 1
+    return {"value": {"b": state["value"]["a"]}}
+
+
+@pytest.mark.parametrize(
+    ("kind", "reducer", "start", "node"),
+    [
+        (dict, unite, {"a": [1]}, lambda s: {"value": {"a": [2]}}),
+        (dict, unite, {"a": [1]}, lambda s: {"value": {"a": [2], "b": [1]}}),
+        (dict, count, {"a": 1}, lambda s: {"value": {"a": 2}}),
+        (dict, count, {"a": 1}, lambda s: {"value": {"a": 2, "b": 1}}),
+        (list, operator.add, [{"n": 0}], raise_and_append),
+        (dict, operator.or_, {"a": Tally()}, raise_and_merge),
+    ],
+)
+def test_an_old_item_that_a_write_changed_is_saved(kind, reducer, start, node):
+    schema = TypedDict("Held", {"value": Annotated[kind, reducer]})
+    app = saved(graph("^>a a>b", schema, a=node, b=node), types=[Tally])
+    result = app.invoke({"value": start}, THREAD)
+    assert app.get_state(THREAD).values == result
+
+
+def test_root_models_and_crossed_aliases_come_back():
+    class Numbers(pydantic.RootModel[list[int]]):
+        pass
+
+    class Crossed(pydantic.BaseModel):
+        a: int = pydantic.Field(alias="b")
+        b: int = pydantic.Field(alias="a")
+
+    value = [Numbers([1, 2]), Crossed(a=1, b=2)]
+    app = saved(graph("^>a"), types=[Numbers, Crossed])
+    app.invoke({"value": value}, THREAD)
+    assert app.get_state(THREAD).values["value"] == value
