@@ -125,7 +125,14 @@ def react_graph(
     graph.add_edge("tools", paths["agent"])
     if not post_model_hook:
         del paths["agent"]
-    return graph.add_conditional_edges(names[-1], _after_reply, paths)
+    if END not in (detours or {}):
+        return graph.add_conditional_edges(names[-1], _after_reply, paths)
+    return graph.add_conditional_edges(names[-1], _unless_sent_back, {**paths, "limit": END})
+
+
+def _unless_sent_back(state: dict[str, Any]) -> str:
+    """A node that keeps refusing the answer must not keep the run going past its limits."""
+    return "limit" if state["sent_back"] else _after_reply(state)
 
 
 def _after_reply(state: dict[str, Any]) -> str:

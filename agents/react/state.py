@@ -26,3 +26,4 @@ class AgentState(MessagesState, total=False):
     turn_limit: Annotated[int | None, latest]  # the model's own
     context_limit: int | None  # learned from an overflow
     stop_reason: str | None
+    sent_back: bool  # a node asked for another turn after the last answer, so the run ends

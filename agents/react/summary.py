@@ -20,7 +20,7 @@ def summarize(agent: Agent, state: dict[str, Any]) -> dict[str, Any] | None:
     turn = Turn(agent, state)
     turn.request()
     history, done = turn.context.history, state.get("summarized", 0)
-    if turn.hidden <= done:
+    if turn.exhausted or turn.hidden <= done:
         return None
     budget = turn.budget or DEFAULT_BUDGET
     # Folding half of what is still in view as well spares the next turns this call.

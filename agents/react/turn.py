@@ -25,7 +25,14 @@ from .guards import REASONS, Guards
 from .history import exchanges, task_replies, task_start
 from .own_tools import NOTES_SHARE, render_notes
 
-_NEW_TASK: dict[str, Any] = {"turns": 0, "tokens": 0, "turn_limit": None, "context_limit": None}
+_NEW_TASK: dict[str, Any] = {
+    "turns": 0,
+    "tokens": 0,
+    "turn_limit": None,
+    "context_limit": None,
+    "stop_reason": None,
+    "sent_back": False,
+}
 _TITLE_TOKENS = 20
 
 
@@ -43,17 +50,17 @@ class Agent:
 
     def invoke(self, state: dict[str, Any]) -> dict[str, Any]:
         turn = Turn(self, state)
-        while turn.reply is None:
+        while turn.needs_reply:
             with turn.recovering():
                 turn.reply = turn.model.invoke(turn.request())
-        return turn.update(turn.reply)
+        return turn.update()
 
     async def ainvoke(self, state: dict[str, Any]) -> dict[str, Any]:
         turn = Turn(self, state)
-        while turn.reply is None:
+        while turn.needs_reply:
             with turn.recovering():
                 turn.reply = await turn.model.ainvoke(turn.request())
-        return turn.update(turn.reply)
+        return turn.update()
 
 
 class Turn:
@@ -67,6 +74,7 @@ class Turn:
         so_far = state if state.get("task_id") == task_id else {}
         self.counters = {key: so_far.get(key, zero) for key, zero in _NEW_TASK.items()}
         self.counters["task_id"] = task_id
+        self.exhausted = self.counters["stop_reason"] in REASONS  # the last answer has been given
         self.stop_reason = agent.guards.stop_reason(self.counters, task_replies(self.history))
         self.model = agent.bare_model if self.stop_reason else agent.model
         self.tool_tokens = 0 if self.stop_reason else agent.tool_tokens
@@ -76,6 +84,10 @@ class Turn:
         self.hidden = 0  # how many old exchanges the last request left out
         self.sent: list[BaseMessage] = []
         self.overflowed = False
+
+    @property
+    def needs_reply(self) -> bool:
+        return self.reply is None and not self.exhausted
 
     @property
     def budget(self) -> int | None:
@@ -129,7 +141,9 @@ class Turn:
                 raise
             self.reply = AIMessage(usage_metadata=error.usage)
 
-    def update(self, reply: AIMessage) -> dict[str, Any]:
+    def update(self) -> dict[str, Any]:
+        if (reply := self.reply) is None:
+            return {"sent_back": True}
         if self.stop_reason:
             content = reply.content or f"Stopped without an answer: {REASONS[self.stop_reason]}."
             reply = replace(reply, content=content, tool_calls=[], invalid_tool_calls=[])

@@ -199,6 +199,21 @@ def test_nodes_can_be_inserted_anywhere_and_do_not_skip_approval():
     assert log == ["count", "audit", "count", "audit", "count", "validate"]
 
 
+@pytest.mark.parametrize("summarize", [False, True])
+def test_the_cap_holds_against_a_node_that_always_sends_the_answer_back(summarize):
+    def script(messages):
+        return "Summary" if "Update the summary" in messages[0].text else "Wrong"
+
+    model = ScriptedModel(script)
+    graph = react_graph(model, max_turns=3, window=1, summarize=summarize, detours={END: "check"})
+    graph.add_node("check", lambda state: {"messages": [("system", "Try again.")]})
+    agent = graph.add_edge("check", "summarize" if summarize else "agent").compile(InMemorySaver())
+    for task in (1, 2):
+        state = agent.invoke(HELLO, THREAD)
+        assert (state["stop_reason"], state["turns"]) == ("max_turns", 4)
+        assert list(map(script, model.prompts)).count("Wrong") == 4 * task
+
+
 class Answer(BaseModel):
     value: int
 
