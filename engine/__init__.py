@@ -37,7 +37,7 @@ from .messages import (
     add_messages,
 )
 from .snapshot import StateSnapshot
-from .state import Scratch
+from .state import IsLastStep, RemainingSteps, Scratch
 
 # LangGraph's other names for the same things.
 AnyMessage = BaseMessage
@@ -59,12 +59,14 @@ __all__ = [
     "InMemorySaver",
     "Interrupt",
     "InvalidUpdateError",
+    "IsLastStep",
     "JournalError",
     "JsonFileSaver",
     "MemorySaver",
     "MessagesState",
     "Overwrite",
     "PostgresSaver",
+    "RemainingSteps",
     "RemoveMessage",
     "RetryPolicy",
     "RunnableConfig",

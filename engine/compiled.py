@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 from .checkpoint.codec import Codec, classes_in
 from .checkpoint.records import Record
 from .checkpoint.saver import BaseCheckpointSaver
-from .config import RunnableConfig, merge, thread_of
+from .config import RunnableConfig, RunOptions, merge, thread_of
 from .control import START
 from .drawing import Graph, draw
 from .driver import Driver, SyncDriver, finish, iterate
@@ -21,7 +21,7 @@ from .edit import apply_update
 from .loop import super_steps
 from .node import Node
 from .routing import Join
-from .run import Run, RunOptions
+from .run import Run
 from .snapshot import Reader, StateSnapshot
 from .state import Schema, State
 from .streaming import Listener
@@ -66,10 +66,10 @@ class CompiledStateGraph:
 
         An input of None or a Command resumes the thread. Another `stream_mode` returns its chunks.
         """
-        options["output_keys"] = options.get("output_keys") or list(self.output.fields)
+        options["output_keys"] = options.get("output_keys") or self._output_keys
         if stream_mode != "values":
             return list(self.stream(input, config, stream_mode=stream_mode, **options))
-        return finish(super_steps(Run(self, config, SyncDriver(), **options), input))
+        return finish(super_steps(Run(self, config, SyncDriver(), options), input))
 
     async def ainvoke(
         self,
@@ -79,13 +79,13 @@ class CompiledStateGraph:
         stream_mode: Modes = "values",
         **options: Unpack[RunOptions],
     ) -> Any:
-        options["output_keys"] = options.get("output_keys") or list(self.output.fields)
+        options["output_keys"] = options.get("output_keys") or self._output_keys
         if stream_mode != "values":
             return [
                 c async for c in self.astream(input, config, stream_mode=stream_mode, **options)
             ]
         driver = _async_driver()
-        return await driver.finish(super_steps(Run(self, config, driver, **options), input))
+        return await driver.finish(super_steps(Run(self, config, driver, options), input))
 
     def stream(
         self,
@@ -98,9 +98,8 @@ class CompiledStateGraph:
     ) -> Generator[Any, None, None]:
         """Run, and yield what happens. With a list of modes, a chunk is `(mode, data)`."""
         driver = SyncDriver()
-        run = Run(
-            self, config, driver, Listener(stream_mode or "updates", subgraphs, driver), **options
-        )
+        listener = Listener(stream_mode or "updates", subgraphs, driver)
+        run = Run(self, config, driver, options, listener)
         return iterate(lambda: super_steps(run, input))
 
     def astream(
@@ -113,9 +112,8 @@ class CompiledStateGraph:
         **options: Unpack[RunOptions],
     ) -> AsyncGenerator[Any, None]:
         driver = _async_driver()
-        run = Run(
-            self, config, driver, Listener(stream_mode or "updates", subgraphs, driver), **options
-        )
+        listener = Listener(stream_mode or "updates", subgraphs, driver)
+        run = Run(self, config, driver, options, listener)
         chunks = driver.iterate(lambda: super_steps(run, input))
         # After a `break`, asyncio closes the generator only later. The thread is freed at once.
         weakref.finalize(chunks, run.close, GeneratorExit()).atexit = False
@@ -177,7 +175,7 @@ class CompiledStateGraph:
 
     def _editing(self, config: Config, driver: Driver) -> Run:
         self._saver()
-        return Context().run(Run, self, config, driver)  # never a subgraph of the calling node
+        return Context().run(Run, self, config, driver, {})  # never a subgraph of the calling node
 
     # The graph's own shape
 
@@ -198,6 +196,10 @@ class CompiledStateGraph:
     def shape(self) -> Record:
         edges = [list(edge) for edge in draw(self).edges]
         return {"type": "graph", "name": self.name, "nodes": list(self.nodes), "edges": edges}
+
+    @cached_property
+    def _output_keys(self) -> list[str]:
+        return [key for key in self.output.fields if key not in self.state.countdowns]
 
     @cached_property
     def deferred(self) -> set[str]:
@@ -223,7 +225,9 @@ class CompiledStateGraph:
         graph, codec = inner.at(rest)
         return graph, Codec(self.codec.classes | codec.classes)
 
-    def breakpoints(self, names: str | Sequence[str]) -> frozenset[str]:
+    def breakpoints(self, names: str | Sequence[str] | None) -> frozenset[str]:
+        if not names:
+            return frozenset()
         known = frozenset(self.nodes) - {START}
         if names == "*":
             return known

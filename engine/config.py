@@ -1,8 +1,9 @@
-"""A run's config: the dict that LangGraph programs pass beside the input."""
+"""What a call passes beside its input: the config dict, and keyword options."""
 
-from collections.abc import Mapping
+import warnings
+from collections.abc import Mapping, Sequence
 from math import isfinite
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, TypedDict
 
 
 class InjectedConfig:
@@ -10,10 +11,34 @@ class InjectedConfig:
 
 
 RunnableConfig = Annotated[dict[str, Any], InjectedConfig]
+Durability = Literal["sync", "async", "exit"]
+
+
+class RunOptions(TypedDict, total=False):
+    """The keyword arguments of invoke, stream and their async twins."""
+
+    context: Any
+    output_keys: str | Sequence[str] | None
+    interrupt_before: str | Sequence[str] | None
+    interrupt_after: str | Sequence[str] | None
+    durability: Durability | None
+    debug: bool | None
+    version: Literal["v1"]
+
 
 DEFAULT_RECURSION_LIMIT = 25
 _LIMITS = ("recursion_limit", "max_concurrency")
 _PLAIN = (*_LIMITS, "callbacks", "run_id", "run_name")
+
+
+def check_options(options: RunOptions) -> None:
+    known = RunOptions.__annotations__
+    if unknown := options.keys() - known:
+        raise TypeError(f"A run has no option {min(unknown)!r}. Choose from {list(known)}.")
+    if options.get("version", "v1") != "v1":
+        raise ValueError("Only version='v1' is offered: plain results, and chunks as tuples.")
+    if options.get("debug"):
+        warnings.warn("debug=True prints nothing. Use stream() to watch a run.", stacklevel=2)
 
 
 def merge(*layers: Mapping[str, Any] | None) -> RunnableConfig:

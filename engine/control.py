@@ -33,6 +33,10 @@ Target = str | Send
 Write = tuple[str, Any]
 
 
+def node_of(target: Target) -> str:
+    return target.node if isinstance(target, Send) else target
+
+
 @dataclass(frozen=True, kw_only=True)
 class Command(Generic[Destination]):
     """From a node: a write and a jump in one. As input: also the answer to an `interrupt`."""
@@ -49,7 +53,7 @@ class Command(Generic[Destination]):
         return [self.goto] if isinstance(self.goto, str | Send) else list(self.goto or ())
 
 
-@dataclass(frozen=True)
+@dataclass
 class Overwrite:
     """A write that replaces a key's value and skips its reducer."""
 

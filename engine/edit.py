@@ -11,7 +11,7 @@ from .config import RunnableConfig, address
 from .control import END, START
 from .entry import find_checkpoint
 from .errors import InvalidUpdateError
-from .routing import Agenda, route, spent
+from .routing import Agenda, open_joins, reroute
 from .run import Run
 from .task import Task
 
@@ -29,16 +29,16 @@ async def apply_update(run: Run, values: Any, as_node: str | None) -> RunnableCo
             run.restore(run.recorder.restore(checkpoint))
         else:
             run.step = -1
-            journal.add(run.graph.shape)
+            run.recorder.shape(run.graph.shape)
 
         tasks: list[Task] = []
         if as_node == END and values is None:
-            run.agenda = Agenda([], spent(run.graph, run.agenda), [])
+            run.agenda = Agenda([], open_joins(run.graph, run.agenda), [])
             run.fold(tasks)
         else:
             tasks = [await _act(run, run.recorder, values, as_node)]
             run.fold(tasks)
-            run.agenda = route(run.graph, run.agenda, tasks, ran=False)
+            run.agenda = reroute(run.graph, run.agenda, tasks[0])
         await run.checkpoint("update", tasks)
         return address(run.config["configurable"]["thread_id"], run.namespace, run.recorder.head)
 

@@ -1,43 +1,41 @@
-"""How a run begins: from new input, from a checkpoint, or with a Command."""
+"""How a run begins: from new input, or from a checkpoint, perhaps with a Command."""
 
 import re
 import warnings
 from typing import Any
 
 from .checkpoint.forks import latest_call, locate, path_of, rewind
-from .checkpoint.outcome import read_outcome
+from .checkpoint.outcome import Outcome, read_outcome
 from .checkpoint.recorder import Recorder
 from .checkpoint.thread import Thread
-from .control import MISSING, START, Command, Send
+from .control import MISSING, START, Command, Send, node_of
 from .errors import EmptyInputError, JournalError
-from .routing import Agenda, arrange, check_targets, spent
+from .routing import Agenda, arrange, check_targets, open_joins
 from .run import Run
 from .state import pairs
 
 
 async def begin(run: Run, input: Any) -> bool:
     """Set the run up for its first step, and say whether it resumes an earlier one."""
-    resumes = input is None or isinstance(input, Command)
-    if run.recorder and run.parent:
-        resumes = _enter_subgraph(run, run.recorder)
-    elif run.recorder:
-        await run.driver.block(run.recorder.journal.open)
-        resumes = _enter_thread(run, run.recorder, input, resumes)
-    elif isinstance(input, Command) and input.resume is not MISSING:
-        raise RuntimeError("Command(resume=…) needs a graph compiled with a checkpointer.")
-    else:
+    recorder = run.recorder
+    if recorder is None:
+        if _is_answer(input):
+            raise RuntimeError("Command(resume=…) needs a graph compiled with a checkpointer.")
         resumes = False
+    elif run.parent:
+        resumes = _enter_subgraph(run, recorder)
+    else:
+        await run.driver.block(recorder.journal.open)
+        resumes = _enter_thread(run, recorder, input)
 
-    if not resumes:
+    if recorder and resumes:
+        await _resume(run, recorder, input)
+    else:
         await _start(run, input)
-        return False
-    _check_nodes_exist(run)
-    if isinstance(input, Command) and run.recorder and not run.parent:
-        _obey(run, run.recorder, input)
-        await run.driver.block(run.recorder.journal.flush)
-    run.has_output = True
-    await run.audience.emit("values", run.output())
-    return True
+    return resumes
+
+
+# Finding where the run stands
 
 
 def find_checkpoint(run: Run, recorder: Recorder) -> int | None:
@@ -51,21 +49,20 @@ def find_checkpoint(run: Run, recorder: Recorder) -> int | None:
     return checkpoint
 
 
-def _enter_thread(run: Run, recorder: Recorder, input: Any, resumes: bool) -> bool:
-    journal, configurable = recorder.journal, run.config["configurable"]
+def _enter_thread(run: Run, recorder: Recorder, input: Any) -> bool:
+    """Restore the thread's state. None or a Command resumes it, and other input starts afresh."""
+    journal, thread = recorder.journal, recorder.journal.thread
     checkpoint = find_checkpoint(run, recorder)
-    shape = run.graph.shape
-    if (checkpoint or input is not None) and not shape.items() <= (
-        journal.thread.graph or {}
-    ).items():
-        journal.add(shape)
+    if checkpoint is None and input is None:
+        return False
+    recorder.shape(run.graph.shape)
     if checkpoint is None:
         return False
-    if resumes and configurable.get("checkpoint_id"):
-        answering = input is not None and input.resume is not MISSING
-        checkpoint = rewind(journal, checkpoint, answering)
-    elif "ns" in journal.thread.checkpoints[checkpoint]:
-        checkpoint = journal.thread.heads[""]
+    resumes = input is None or isinstance(input, Command)
+    if resumes and run.config["configurable"].get("checkpoint_id"):
+        checkpoint = rewind(journal, checkpoint, _is_answer(input))
+    elif "ns" in thread.checkpoints[checkpoint]:  # a subgraph is entered through its parent
+        checkpoint = thread.heads[""]
     run.restore(recorder.restore(checkpoint))
     return resumes
 
@@ -73,18 +70,27 @@ def _enter_thread(run: Run, recorder: Recorder, input: Any, resumes: bool) -> bo
 def _enter_subgraph(run: Run, recorder: Recorder) -> bool:
     """A subgraph that this task started before goes on where it stopped, whatever its input."""
     thread = recorder.journal.thread
-    head = thread.heads.get(run.namespace)
-    remembers = run.graph.checkpointer is True
-    if checkpoint := head or (remembers and latest_call(thread, path_of(run.namespace))):
-        run.restore(recorder.restore(checkpoint))
-    if head and run.folded is not None:
-        for record in thread.lineage(head):
-            if record["source"] == "input":
-                break
-            run.folded[:0] = [
-                read_outcome(e, recorder.codec) for e in thread.tasks_of(record["id"])
-            ]
-    return head is not None
+    if head := thread.heads.get(run.namespace):
+        run.restore(recorder.restore(head))
+        if run.finished is not None:
+            run.finished += _tasks_since_input(recorder, head)
+        return True
+    keeps_state = run.graph.checkpointer is True
+    if keeps_state and (last_call := latest_call(thread, path_of(run.namespace))):
+        run.restore(recorder.restore(last_call))
+    return False
+
+
+def _tasks_since_input(recorder: Recorder, head: int) -> list[Outcome]:
+    thread, steps = recorder.journal.thread, []
+    for record in thread.lineage(head):
+        if record["source"] == "input":
+            break
+        steps.append(thread.tasks_of(record["id"]))
+    return [read_outcome(entry, recorder.codec) for step in reversed(steps) for entry in step]
+
+
+# New input
 
 
 async def _start(run: Run, input: Any) -> None:
@@ -99,9 +105,11 @@ async def _start(run: Run, input: Any) -> None:
         input = Command(goto=input.goto)
     elif not state.main.is_root:
         input = _read_input(run, input)
-        if state.validates:
+        if state.validates:  # refuse it before it is saved
             state.fold(run.values, input.items())
-    run.agenda = Agenda([Send(START, input)], spent(run.graph, run.agenda), run.agenda.deferred)
+    run.agenda = Agenda(
+        [Send(START, input)], open_joins(run.graph, run.agenda), run.agenda.deferred
+    )
     run.outcomes = {}
     run.step += 1
     await run.checkpoint("input", [])
@@ -116,50 +124,69 @@ def _read_input(run: Run, input: Any) -> dict[str, Any]:
         # A reducer already starts from its default, so an object's unchanged field adds nothing.
         starts = state.start()
         given = {key: value for key, value in given.items() if starts.get(key, MISSING) != value}
-    return {key: value for key, value in given.items() if key in accepted}
+    return dict(state.with_message_ids(w for w in given.items() if w[0] in accepted))
+
+
+# Going on from a checkpoint
+
+
+async def _resume(run: Run, recorder: Recorder, input: Any) -> None:
+    _check_nodes_exist(run)
+    if isinstance(input, Command) and not run.parent:
+        _obey(run, recorder, input)
+        await run.driver.block(recorder.journal.flush)
+    run.has_output = True
+    await run.audience.emit("values", run.output())
 
 
 def _obey(run: Run, recorder: Recorder, command: Command[Any]) -> None:
     """Apply a Command to the step that the run stands at."""
-    writes, goto = run.graph.state.writes(command.update, "The input"), command.targets
-    if not (writes or goto or command.resume is not MISSING):
+    state, goto = run.graph.state, command.targets
+    writes = state.with_message_ids(state.writes(command.update, "The input"))
+    if not (writes or goto or _is_answer(command)):
         raise EmptyInputError("The Command is empty. Give it resume, update or goto.")
     check_targets(run.graph, "The input", goto)
-    writes = run.graph.state.with_message_ids(writes)
-    run.values = run.graph.state.fold(run.values, writes)
+    run.values = state.fold(run.values, writes)
     run.agenda.due = arrange([*run.agenda.due, *goto])
-    answers = {}
-    if command.resume is not MISSING:
-        answers = _match_answers(run, recorder.journal.thread, command.resume)
+
+    answers = _match_answers(run, command.resume) if _is_answer(command) else {}
     run.answers |= answers
+    # After update_state in a subgraph, its question will be asked again under a new id.
+    current = _current_questions(recorder.journal.thread)
+    if outdated := [key for key in answers if key not in current]:
+        run.early_answer = [answers[outdated[0]]]
     if writes or goto or answers:
         recorder.command(writes, goto, answers)
 
 
-def _match_answers(run: Run, thread: Thread, resume: Any) -> dict[str, Any]:
+def _match_answers(run: Run, resume: Any) -> dict[str, Any]:
+    """The waiting questions that `resume` answers, by id. If none waits, it is an early answer."""
     asked = {each.id for outcome in run.outcomes.values() for each in outcome.interrupts}
     waiting = asked - run.answers.keys()
-    if isinstance(resume, dict) and resume and all(_is_interrupt_id(key) for key in resume):
+    if isinstance(resume, dict) and resume and all(map(_is_interrupt_id, resume)):
         if stale := resume.keys() - waiting:
             warnings.warn(f"No question waits under the ids {sorted(stale)}.", stacklevel=2)
-        answers = {key: answer for key, answer in resume.items() if key in waiting}
-    elif len(waiting) > 1:
+        return {key: answer for key, answer in resume.items() if key in waiting}
+    if len(waiting) > 1:
         raise RuntimeError(
             f"{len(waiting)} questions are waiting. "
             "Say which you answer: Command(resume={interrupt.id: answer})."
         )
-    elif waiting:
-        answers = dict.fromkeys(waiting, resume)
-    else:
-        if not run.agenda.due:
-            warnings.warn("The thread has ended, so the answer goes unused.", stacklevel=2)
+    if not waiting:
         run.early_answer = [resume]
-        return {}
-    # After update_state in a subgraph, its question will be asked again under a new id.
-    records = [record for head in thread.heads.values() for record in thread.progress.get(head, ())]
-    current = {question for record in records for question in record.get("asked", ())}
-    run.early_answer = [answer for key, answer in answers.items() if key not in current][:1]
-    return answers
+    if not run.agenda.due:
+        warnings.warn("The thread has ended, so the answer goes unused.", stacklevel=2)
+    return dict.fromkeys(waiting, resume)
+
+
+def _current_questions(thread: Thread) -> set[str]:
+    """The ids of those asked at the newest checkpoint of the graph and of each subgraph."""
+    records = (record for head in thread.heads.values() for record in thread.progress.get(head, ()))
+    return {question for record in records for question in record.get("asked", ())}
+
+
+def _is_answer(input: Any) -> bool:
+    return isinstance(input, Command) and input.resume is not MISSING
 
 
 def _is_interrupt_id(key: Any) -> bool:
@@ -168,8 +195,7 @@ def _is_interrupt_id(key: Any) -> bool:
 
 def _check_nodes_exist(run: Run) -> None:
     routed = [t for outcome in run.outcomes.values() for t in (*outcome.goto, *outcome.routes)]
-    for target in (*run.agenda.due, *run.agenda.deferred, *arrange(routed)):
-        name = target.node if isinstance(target, Send) else target
+    for name in map(node_of, (*run.agenda.due, *run.agenda.deferred, *arrange(routed))):
         if name not in run.graph.nodes:
             raise JournalError(
                 f"The thread is due to run {name!r}, and the graph has no such node. Add it back, "

@@ -160,8 +160,8 @@ class StateGraph:
             types=tuple(types),
             config={"recursion_limit": self.recursion_limit} if self.recursion_limit else {},
         )
-        graph.interrupt_before = graph.breakpoints(interrupt_before or ())
-        graph.interrupt_after = graph.breakpoints(interrupt_after or ())
+        graph.interrupt_before = graph.breakpoints(interrupt_before)
+        graph.interrupt_after = graph.breakpoints(interrupt_after)
         return graph
 
     def _schema(self, kind: Any) -> Schema:

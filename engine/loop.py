@@ -63,7 +63,7 @@ async def execute(run: Run, tasks: list[Task]) -> None:
 async def perform_alone(task: Task, driver: Driver) -> None:
     await task.perform(driver)
     if task.status != "done":
-        await task.run.record(task, driver)
+        await task.run.record_task(task, driver)
         if task.failure:
             raise task.failure
 
@@ -80,7 +80,7 @@ async def perform_together(
         try:
             await task.perform(driver)
             if siblings or task.status != "done":
-                await task.run.record(task, driver)
+                await task.run.record_task(task, driver)
         except BaseException as error:
             task.fail(error)
         driver.post(task)
@@ -104,12 +104,13 @@ async def pause(run: Run, tasks: list[Task]) -> Any:
     ]
     for task in tasks:
         if task.interrupts:
+            run.has_output = True
             await run.audience.emit("updates", {INTERRUPT: task.interrupts})
             await run.audience.emit("values", _beside(run.output(), task.interrupts))
-    if not interrupts:
-        await run.audience.emit("updates", {INTERRUPT: ()})
     if run.parent:
         raise GraphInterrupt(interrupts)
+    if not interrupts:
+        await run.audience.emit("updates", {INTERRUPT: ()})
     if finished := [task for task in tasks if task.status == "done" and task.writes]:
         run.fold(finished)
         await run.audience.emit("values", run.output())

@@ -68,4 +68,4 @@ async def _run(sources: Sequence[Any], driver: Driver) -> list[Any]:
 def _stand_in(driver: Driver) -> Task:
     """Outside a graph, the parts belong to a task of an empty one."""
     graph = StateGraph(dict).add_edge(START, END).compile()
-    return Task(Run(graph, None, driver), graph.nodes[START])
+    return Task(Run(graph, None, driver, {}), graph.nodes[START])

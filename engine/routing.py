@@ -1,11 +1,11 @@
 """What runs next: from the tasks of one step to the agenda of the following one."""
 
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from .control import END, START, Send, Target
+from .control import END, START, Send, Target, node_of
 from .errors import InvalidUpdateError
 
 if TYPE_CHECKING:
@@ -36,32 +36,50 @@ class Agenda:
     deferred: list[str]  # nodes that wait until nothing else is due
 
 
-def route(
-    graph: "CompiledStateGraph", agenda: Agenda, finished: Sequence["Task"], ran: bool = True
-) -> Agenda:
-    """The agenda after the `finished` tasks.
+def route(graph: "CompiledStateGraph", agenda: Agenda, finished: Sequence["Task"]) -> Agenda:
+    """The agenda after a step whose tasks have all `finished`."""
+    targets = _chosen_by(finished)
+    if not (graph.joins or graph.deferred):
+        return Agenda(arrange(targets), agenda.joins, agenda.deferred)
+    joins, completed = _advance(graph, open_joins(graph, agenda), finished)
+    due, deferred = _defer(graph, targets + completed, agenda.deferred)
+    return Agenda(due, joins, deferred)
 
-    If what was due never `ran`, as in update_state, it is dropped, but for joins and deferred
-    nodes: nothing would make those due again.
+
+def reroute(graph: "CompiledStateGraph", agenda: Agenda, edit: "Task") -> Agenda:
+    """The agenda after update_state, whose `edit` takes the place of the step that was due.
+
+    That step is dropped, but for its joins and deferred nodes: nothing would make those due again.
     """
+    gatherers = [*graph.deferred, *(join.target for join in _complete(graph, agenda.joins))]
+    kept = [target for target in agenda.due if target in gatherers]
+    joins, completed = _advance(graph, agenda.joins, [edit])
+    due, deferred = _defer(graph, _chosen_by([edit]) + completed, agenda.deferred, kept)
+    return Agenda(due, joins, deferred)
+
+
+def _chosen_by(finished: Sequence["Task"]) -> list[Target]:
     targets: list[Target] = []
     for task in finished:
         targets += task.goto
         targets += task.node.edges
         targets += task.routes
-    if not (graph.joins or graph.deferred):
-        return Agenda(arrange(targets), agenda.joins, agenda.deferred)
+    return targets
 
-    before = agenda.joins
-    left = [] if ran else [name for name in agenda.due if name in _gathering(graph, before)]
-    joins, completed = _advance(graph.joins, spent(graph, agenda) if ran else before, finished)
-    due = arrange(targets + completed)
-    held = {name for name in due if isinstance(name, str) and name in graph.deferred}
-    due = [target for target in (*due, *left) if isinstance(target, Send) or target not in held]
-    deferred = sorted(held.union(agenda.deferred))
-    if all(isinstance(target, Send) or target in left for target in due):
-        due, deferred = [*due, *deferred], []
-    return Agenda(arrange(due), joins, deferred)
+
+def _defer(
+    graph: "CompiledStateGraph",
+    targets: list[Target],
+    waiting: list[str],
+    kept: Sequence[Target] = (),
+) -> tuple[list[Target], list[str]]:
+    """What is due and what waits. Deferred nodes wait as long as a step leads to another node."""
+    named = {target for target in targets if isinstance(target, str)} - {END}
+    held = sorted(named & graph.deferred)
+    if named.difference(held, kept):
+        due = [target for target in (*targets, *kept) if target not in held]
+        return arrange(due), sorted({*waiting, *held})
+    return arrange([*targets, *kept, *waiting]), []
 
 
 def arrange(targets: list[Target]) -> list[Target]:
@@ -78,8 +96,19 @@ def in_start_order(graph: "CompiledStateGraph", tasks: Iterable[AnyTask]) -> lis
     return sorted(tasks, key=lambda task: -1 if task.slot else rank.get(task.name, len(rank)))
 
 
-def spent(graph: "CompiledStateGraph", agenda: Agenda) -> dict[str, list[str]]:
-    """The joins once the due nodes are dealt with: a complete join then starts again."""
+def slots(due: list[Target]) -> Iterator[tuple[Target, str]]:
+    """Each target with its slot: Sends are numbered, since one node may have many."""
+    sends = 0
+    for target in due:
+        if isinstance(target, Send) and target.node != START:
+            yield target, str(sends)
+            sends += 1
+        else:
+            yield target, ""
+
+
+def open_joins(graph: "CompiledStateGraph", agenda: Agenda) -> dict[str, list[str]]:
+    """The joins once the due nodes are dealt with: one whose target was due starts again."""
     done = {join.key for join in _complete(graph, agenda.joins) if join.target in agenda.due}
     return {key: arrived for key, arrived in agenda.joins.items() if key not in done}
 
@@ -88,31 +117,28 @@ def _complete(graph: "CompiledStateGraph", joins: dict[str, list[str]]) -> list[
     return [join for join in graph.joins if join.sources.issubset(joins.get(join.key, ()))]
 
 
-def _gathering(graph: "CompiledStateGraph", joins: dict[str, list[str]]) -> list[str]:
-    return [*graph.deferred, *(join.target for join in _complete(graph, joins))]
-
-
 def _advance(
-    joins: list[Join], before: dict[str, list[str]], finished: Sequence["Task"]
+    graph: "CompiledStateGraph", before: dict[str, list[str]], finished: Sequence["Task"]
 ) -> tuple[dict[str, list[str]], list[Target]]:
     """The joins after these tasks, and the targets of those that they complete."""
     names = {task.name for task in finished}
     after: dict[str, list[str]] = {}
     completed: list[Target] = []
-    for join in joins:
+    for join in graph.joins:
         earlier = set(before.get(join.key, ()))
-        if arrived := join.sources & (earlier | names):
+        arrived = join.sources & (earlier | names)
+        if arrived:
             after[join.key] = sorted(arrived)
-        if arrived == join.sources != earlier:
+        if arrived == join.sources and arrived != earlier:
             completed.append(join.target)
     return after, completed
 
 
 def check_targets(graph: "CompiledStateGraph", source: str, targets: Sequence[Any]) -> None:
     for target in targets:
-        name = target.node if isinstance(target, Send) else target
+        name = node_of(target)
         if name == END:
-            if name is not target:
+            if isinstance(target, Send):
                 raise InvalidUpdateError(f"{source!r} made a Send to END. Send it to a node.")
         elif not isinstance(name, str) or name not in graph.nodes or name == START:
             raise ValueError(

@@ -1,20 +1,29 @@
 """One call of a graph: its settings, and where it stands."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self, TypedDict
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Self
 
 from .checkpoint.codec import Codec
-from .checkpoint.journal import Durability, Journal
+from .checkpoint.journal import Journal
 from .checkpoint.outcome import Outcome
 from .checkpoint.position import Position
 from .checkpoint.recorder import Recorder
 from .checkpoint.saver import BaseCheckpointSaver
-from .config import DEFAULT_RECURSION_LIMIT, RunnableConfig, merge, plain_metadata, thread_of
+from .config import (
+    DEFAULT_RECURSION_LIMIT,
+    Durability,
+    RunnableConfig,
+    RunOptions,
+    check_options,
+    merge,
+    plain_metadata,
+    thread_of,
+)
 from .context import current
-from .control import MISSING, START, GraphInterrupt, ParentCommand, Send, Target
+from .control import MISSING, START, GraphInterrupt, ParentCommand, Send
 from .driver import Driver
 from .errors import GraphRecursionError
-from .routing import Agenda
+from .routing import Agenda, slots
 from .state import ROOT, own, pick
 from .streaming import Audience, Listener
 from .task import Task
@@ -23,63 +32,68 @@ if TYPE_CHECKING:
     from .compiled import CompiledStateGraph
 
 
-class RunOptions(TypedDict, total=False):
-    """The keyword arguments of invoke, stream and their async twins."""
-
-    context: Any
-    output_keys: str | Sequence[str] | None
-    interrupt_before: str | Sequence[str] | None
-    interrupt_after: str | Sequence[str] | None
-    durability: Durability | None
-
-
 class Abandoned(BaseException):
     """Stops a subgraph that is still running in a thread after its caller has gone."""
 
 
 class Run:
+    """A graph called inside a node is a Run too: a subgraph, whose `parent` is that node's task."""
+
     def __init__(
         self,
         graph: "CompiledStateGraph",
         config: Mapping[str, Any] | None,
         driver: Driver,
+        options: RunOptions,
         listener: Listener | None = None,
-        *,
-        context: Any = None,
-        output_keys: str | Sequence[str] | None = None,
-        interrupt_before: str | Sequence[str] | None = None,
-        interrupt_after: str | Sequence[str] | None = None,
-        durability: Durability | None = None,
     ) -> None:
-        self.graph, self.driver = graph, driver
-        self.parent = parent = _enclosing_task(graph, merge(graph.config, config))
-        outer = parent.run if parent else None
-        self.root: Run = outer.root if outer else self
-        self.config: RunnableConfig = _config_within(parent, graph, config)
-        self.namespace: str = parent.child_namespace() if parent else ""
-        self.context: Any = graph.read_context(
-            outer.context if outer and context is None else context
-        )
-        self.store: Any = outer.store if outer and graph.store is None else graph.store
-        self.audience: Audience = Audience(
-            listener, outer.audience if outer else None, self.namespace
-        )
-        self.before = graph.breakpoints(interrupt_before or ()) or graph.interrupt_before
-        self.after = graph.breakpoints(interrupt_after or ()) or graph.interrupt_after
-        self.keys = ROOT if graph.state.main.is_root else output_keys or list(graph.state.fields)
-        self.recorder: Recorder | None = self._recorder(durability or "sync")
+        check_options(options)
+        self.graph = graph
+        self.driver = driver
 
+        # Its settings
+        self.config: RunnableConfig = merge(graph.config, config)
+        self.context: Any = options.get("context")
+        self.store: Any = graph.store
+        self.namespace: str = ""
+        self.root: Run = self
+        self.parent = parent = _enclosing_task(graph, self.config)
+        if parent:
+            self._inherit(parent, config)
+        self.context = graph.read_context(self.context)
+        self.audience: Audience = Audience(
+            listener, parent.run.audience if parent else None, self.namespace
+        )
+        self.recorder: Recorder | None = self._recorder(options.get("durability") or "sync")
+        self.before = graph.breakpoints(options.get("interrupt_before")) or graph.interrupt_before
+        self.after = graph.breakpoints(options.get("interrupt_after")) or graph.interrupt_after
+        self._limit = self.config.setdefault("recursion_limit", DEFAULT_RECURSION_LIMIT)
+        shown = options.get("output_keys") or graph.state.keys
+        self._shown: str | Sequence[str] = ROOT if graph.state.main.is_root else shown
+
+        # Where it stands
         self.values = graph.state.start()
         self.agenda = Agenda([], {}, [])
         self.step = -2  # of the last checkpoint; LangGraph numbers the first one -1
         self.outcomes: dict[tuple[str, str], Outcome] = {}  # what this step did in earlier runs
-        self.answers: dict[str, Any] = {}
-        self.early_answer: list[Any] = []  # given before its question was asked
-        self.has_output = False
-        self.folded: list[Outcome] | None = None  # every finished task, if a caller asks for them
+        self.answers: dict[str, Any] = {}  # by the id of their question
+        self.early_answer: list[Any] = []  # at most one, given before its question was asked
+        self.has_output = False  # until something is written, a run returns None
+        self.finished: list[Outcome] | None = None  # every task so far, if a caller sets a list
         self.abandoned = False
-        self._limit = self.config.setdefault("recursion_limit", DEFAULT_RECURSION_LIMIT)
         self._steps_taken = 0
+
+    def _inherit(self, parent: Task, config: Mapping[str, Any] | None) -> None:
+        """A subgraph takes from the run around it whatever it does not set itself."""
+        outer = parent.run
+        self.root = outer.root
+        self.namespace = parent.child_namespace()
+        own_config = None if config is parent.config else config
+        self.config = merge(parent.config, self.graph.config, own_config)
+        if self.context is None:
+            self.context = outer.context
+        if self.store is None:
+            self.store = outer.store
 
     def _recorder(self, durability: Durability) -> Recorder | None:
         graph, saver = self.graph, self.graph.checkpointer
@@ -116,7 +130,8 @@ class Run:
     def count_step(self, tasks: list[Task]) -> None:
         if self.root.abandoned:
             raise Abandoned
-        self._steps_taken += tasks[0].name != START
+        if tasks[0].name != START:
+            self._steps_taken += 1
         if self._steps_taken > self._limit:
             raise GraphRecursionError(
                 f"The graph took {self._limit} steps without ending, and {tasks[0].name!r} is "
@@ -124,18 +139,20 @@ class Run:
                 f"config={{'recursion_limit': {self._limit * 4}}}.",
                 self.graph.state.pick(self.values),
             )
+        if self.graph.state.countdowns:
+            self.values = self.values | self.graph.state.count_down(self._limit - self._steps_taken)
 
     def fold(self, tasks: Sequence[Task]) -> None:
         """Apply the writes of a step, and so end it."""
-        if len(tasks) == 1 and tasks[0].folded is not None:
-            self.values = tasks[0].folded
+        if len(tasks) == 1 and tasks[0].preview is not None:
+            self.values = tasks[0].preview
         else:
             writes = [write for task in tasks for write in task.writes]
             self.values = self.graph.state.fold(self.values, writes)
         self.step += 1
         self.has_output = self.has_output or self.shows(tasks)
-        if self.folded is not None:
-            self.folded += tasks
+        if self.finished is not None:
+            self.finished += tasks
         if self.outcomes or self.early_answer:
             self.outcomes, self.early_answer = {}, []
 
@@ -144,7 +161,7 @@ class Run:
             self.recorder.checkpoint(source, self.step, self.values, self.agenda, tasks)
             await self.driver.block(self.recorder.journal.flush)
 
-    async def record(self, task: Task, driver: Driver) -> None:
+    async def record_task(self, task: Task, driver: Driver) -> None:
         """Save one task ahead of its step. Ctrl-C or a cancellation is no failure of the task."""
         if self.recorder and isinstance(task.failure, Exception | None):
             self.recorder.task(task)
@@ -158,6 +175,7 @@ class Run:
             self.values = self.graph.state.fold(self.values, writes)
 
     def answer_to(self, question: str) -> Any:
+        """The answer, or MISSING. An early answer goes to the first question that needs one."""
         if question not in self.answers and self.early_answer:
             self.answers[question] = self.early_answer.pop()
             if self.recorder:
@@ -174,21 +192,25 @@ class Run:
     def output(self) -> Any:
         if not self.has_output:
             return None
-        keys = self.keys
-        return own(self.values.get(keys)) if isinstance(keys, str) else pick(self.values, keys)
+        if isinstance(self._shown, str):
+            return own(self.values.get(self._shown))
+        return pick(self.values, self._shown)
 
     def shows(self, tasks: Sequence[Task]) -> bool:
         """Whether the tasks wrote to any key that the caller sees."""
-        keys = [self.keys] if isinstance(self.keys, str) else self.keys
+        keys = [self._shown] if isinstance(self._shown, str) else self._shown
         return any(key in keys for task in tasks for key, _ in task.writes)
 
     def as_update(self, task: Task) -> Any:
         """A task's writes as the `updates` stream shows them."""
-        if isinstance(self.keys, str):
-            return next((value for key, value in task.writes if key == self.keys), None)
-        writes = [(key, own(value)) for key, value in task.writes if key in self.keys]
-        update = dict(writes)
-        return (update or None) if len(update) == len(writes) else [dict([w]) for w in writes]
+        if isinstance(self._shown, str):
+            return next((value for key, value in task.writes if key == self._shown), None)
+        writes = [(key, own(value)) for key, value in task.writes if key in self._shown]
+        if len(dict(writes)) < len(writes):  # several Commands wrote one key
+            return [{key: value} for key, value in writes]
+        return dict(writes) or None
+
+    # Ending
 
     def __enter__(self) -> Self:
         return self
@@ -206,17 +228,6 @@ class Run:
                 self.recorder.journal.close()
 
 
-def slots(due: list[Target]) -> Iterator[tuple[Target, str]]:
-    """Each target with its slot: Sends are numbered, since one node may have many."""
-    sends = 0
-    for target in due:
-        if isinstance(target, Send) and target.node != START:
-            yield target, str(sends)
-            sends += 1
-        else:
-            yield target, ""
-
-
 def _enclosing_task(graph: "CompiledStateGraph", config: RunnableConfig) -> Task | None:
     """A graph called inside a node is its subgraph, unless it is given a thread of its own."""
     task, configurable = current.get(), config["configurable"]
@@ -225,12 +236,3 @@ def _enclosing_task(graph: "CompiledStateGraph", config: RunnableConfig) -> Task
         if any(configurable.get(key) != theirs.get(key) for key in ("thread_id", "checkpoint_ns")):
             return None
     return task
-
-
-def _config_within(
-    parent: Task | None, graph: "CompiledStateGraph", config: Mapping[str, Any] | None
-) -> RunnableConfig:
-    """The call's config wins over the graph's, and that over what a subgraph inherits."""
-    if parent is None:
-        return merge(graph.config, config)
-    return merge(parent.config, graph.config, None if config is parent.config else config)

@@ -11,9 +11,8 @@ from .checkpoint.position import Position
 from .checkpoint.records import Record
 from .checkpoint.thread import Thread
 from .config import RunnableConfig, address
-from .control import Interrupt, Send
-from .routing import in_start_order
-from .run import slots
+from .control import Interrupt, node_of
+from .routing import in_start_order, slots
 
 if TYPE_CHECKING:
     from .compiled import CompiledStateGraph
@@ -122,7 +121,7 @@ class Reader:
         outcomes = []
         for target, slot in slots(position.agenda.due if is_latest else position.planned):
             blank = Outcome()
-            blank.name, blank.slot = target.node if isinstance(target, Send) else target, slot
+            blank.name, blank.slot = node_of(target), slot
             outcomes.append(known.get(blank.key, blank))
         return outcomes
 

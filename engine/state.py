@@ -42,12 +42,19 @@ class Scratch:
     """Marks a key that is never saved: `Annotated[Connection, Scratch]`."""
 
 
+# The run sets keys of these types before each step, so that a node can stop short of the limit.
+_COUNTDOWN = object()
+RemainingSteps = Annotated[int, Scratch, _COUNTDOWN]
+IsLastStep = Annotated[bool, Scratch, _COUNTDOWN]
+
+
 class Field(NamedTuple):
     """One key of the state. Without a reducer, a write replaces its value."""
 
     annotation: Any
     reducer: Callable[[Any, Any], Any] | None
     scratch: bool
+    countdown: bool
     default: Callable[[], Any] | None
 
     def start(self) -> Any:
@@ -92,13 +99,21 @@ class State:
         self.validates = is_pydantic(self.main.kind)
         self.scratch = {key for key, field in self.fields.items() if field.scratch}
         self.chats = {key for key, field in self.fields.items() if field.reducer is add_messages}
+        self.countdowns = {key for key, field in self.fields.items() if field.countdown}
+        self.keys = [key for key in self.fields if key not in self.countdowns]  # what callers see
 
     def start(self) -> Values:
         starts = {key: field.start() for key, field in self.fields.items() if field.reducer}
         return {key: value for key, value in starts.items() if value is not MISSING}
 
     def pick(self, values: Values) -> Any:
-        return self.main.pick(values) if self.main.is_root else pick(values, self.fields)
+        return self.main.pick(values) if self.main.is_root else pick(values, self.keys)
+
+    def count_down(self, steps_left: int) -> Values:
+        return {
+            key: steps_left <= 1 if self.fields[key].annotation is bool else steps_left
+            for key in self.countdowns
+        }
 
     def writes(self, update: Any, writer: str) -> list[Write]:
         """Read what `writer` returned. A key that the state lacks is dropped with a warning."""
@@ -231,7 +246,7 @@ def _read_field(key: str, hint: Any, default: Callable[[], Any] | None = None) -
             raise ValueError(f"The reducer of {key!r} must take two values: old, new.") from None
         except ValueError:
             pass  # a built-in such as max does not tell its signature
-    return Field(hint, reducer, any(mark is Scratch for mark in marks), default)
+    return Field(hint, reducer, Scratch in marks, _COUNTDOWN in marks, default)
 
 
 def _pydantic_default(info: Any) -> Callable[[], Any] | None:

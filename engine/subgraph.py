@@ -33,15 +33,15 @@ class SubgraphNode:
     async def _run(self, driver: Driver, state: Any) -> Any:
         caller = current.get()
         assert caller
-        run = Run(self.graph, None, driver)
-        run.folded = []
+        run = Run(self.graph, None, driver, {})
+        run.finished = []
         await super_steps(run, state)
 
         outer, inner = caller.run.graph.state, self.graph.state
         if outer.main.is_root != inner.main.is_root:
             return self.graph.output.pick(run.values)
         written: dict[str, list[Any]] = {}
-        for key, value in (w for task in run.folded if task.name != START for w in task.writes):
+        for key, value in (w for task in run.finished if task.name != START for w in task.writes):
             if key in outer.fields and key in self.graph.output.fields:
                 written.setdefault(key, []).append(value)
         writes: list[Write] = []

@@ -37,7 +37,7 @@ class Task(Outcome):
     """`slot` tells apart the tasks of one node in one step. `arg` is what a Send gave it."""
 
     failure: BaseException | None = None
-    folded: Values | None = None  # the state with this task's writes alone, as its routers saw it
+    preview: Values | None = None  # the state with this task's writes alone, as its routers saw it
     shown: Any = MISSING  # its update, for the `updates` stream
     said: Sequence[Any] = ()  # its chunks for the `messages` stream
     questions = 0  # how often this attempt has called `interrupt`
@@ -113,10 +113,10 @@ class Task(Outcome):
         """Ask the routers. They see this task's writes, but not those of its siblings."""
         graph = self.run.graph
         if self.node.branches or graph.state.validates:
-            self.folded = folded = graph.state.fold(self.run.values, self.writes)
+            self.preview = preview = graph.state.fold(self.run.values, self.writes)
             self.routes = routes = []
             for branch in self.node.branches:
-                choice = await driver.call(branch.router, branch.schema.view(folded), self)
+                choice = await driver.call(branch.router, branch.schema.view(preview), self)
                 routes += branch.targets(choice)
             check_targets(graph, self.name, routes)
 

@@ -2,14 +2,13 @@
 
 from contextlib import ExitStack
 from threading import Lock
-from typing import Literal, get_args
+from typing import get_args
 
+from ..config import Durability
 from ..errors import JournalError
 from .records import Record, header, to_line
 from .saver import Append, BaseCheckpointSaver, storage_name
 from .thread import Thread
-
-Durability = Literal["sync", "async", "exit"]
 
 
 class Journal:

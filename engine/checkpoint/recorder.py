@@ -35,6 +35,12 @@ class Recorder:
         self._commanded = [write for writes in position.commands for write in writes]
         return position
 
+    def shape(self, shape: Record) -> None:
+        """Record the graph's nodes and edges, unless they are those of its last run."""
+        last = self.journal.thread.graph or {}
+        if any(last.get(key) != value for key, value in shape.items()):
+            self.journal.add(shape)
+
     def checkpoint(
         self, source: str, step: int, values: Values, agenda: Agenda, tasks: Sequence[Outcome]
     ) -> None:

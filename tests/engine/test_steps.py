@@ -16,7 +16,9 @@ from steploop.engine import (
     EmptyInputError,
     GraphRecursionError,
     InvalidUpdateError,
+    IsLastStep,
     Overwrite,
+    RemainingSteps,
     RetryPolicy,
     Runtime,
     Scratch,
@@ -262,3 +264,13 @@ def test_the_drawing_has_declared_jumps_and_keeps_names_as_text():
     assert "    end" not in text
     with pytest.warns(UserWarning, match="does not list its paths"):
         counter(1).compile().get_graph()
+
+
+def test_a_node_can_see_the_limit_coming_and_the_count_is_neither_returned_nor_saved():
+    schema = TypedDict("Counted", {"n": int, "left": RemainingSteps, "last": IsLastStep})
+    seen = []
+    builder = graph("^>a", schema, a=lambda s: seen.append((s["left"], s["last"])))
+    app = saved(builder.add_conditional_edges("a", lambda s: END if s["last"] else "a"))
+    assert app.invoke({"n": 0}, THREAD | {"recursion_limit": 4}) == {"n": 0}
+    assert seen == [(3, False), (2, False), (1, True)]
+    assert app.get_state(THREAD).values == {"n": 0}
