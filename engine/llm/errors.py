@@ -133,7 +133,7 @@ _OVERFLOW = (
     r"context_length_exceeded|context_window_exceeded|exceed_context_size|maximum context length"
     r"|exceeds? the context|available context size|(prompt|input)( \(.{,20}\))? is too (long|large)"
     r"|input token count|reduce the length|than the context length|context size has been exceeded"
-    r"|maximum model length"
+    r"|maximum model length|exceeded model token limit|range of input length"
 )
 
 # The first rule whose statuses or words match decides. Words come first wherever servers are
@@ -152,8 +152,9 @@ _RULES: list[tuple[type[ModelError], tuple[int, ...], str, str | None]] = [
     (SetupError, (), r"does not support embeddings", _EMBEDDINGS_ADVICE),
     (SetupError, (301, 302, 303, 307, 308), "", "Use that address as the base URL."),
     (SetupError, (404, 405, 501), r"unexpected endpoint|model_not_found", _URL_ADVICE),
-    (ServerError, (408, 409), r"tool_use_failed", None),
-    (RequestError, (), r"unsupported.param|tool call arguments|roles must alternate", None),
+    (ServerError, (408, 409), r"tool_use_failed|json_validate_failed", None),  # a bad sample
+    (RequestError, (), r"unsupported|not supported|response_format", None),
+    (RequestError, (), r"tool call arguments|roles must alternate", None),
     (RequestError, tuple(range(400, 500)), r"\[invalid_request_error\]", None),
     (ServerError, (), ".", None),
 ]

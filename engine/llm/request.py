@@ -32,10 +32,9 @@ _PARAMETERS |= {"logit_bias", "reasoning_effort", "response_format", "user", *CA
 _PARAMETERS |= {"tools", "tool_choice", "parallel_tool_calls", "extra_body"}
 _ESSENTIAL = {"model", "messages", "tools", "stream", "response_format", "role", "content", *CAPS}
 _ESSENTIAL |= {"tool_calls", "tool_call_id"}
-_UNKNOWN = r"unsupported|not support|unknown|unrecogni[sz]ed|extra|not permitted|unexpected"
-_REFUSED = _UNKNOWN + r"|invalid|not allowed|only|must be|incompatible|cannot|deprecated"
+_UNKNOWN = r"unsupported|not support|unknown|unrecogni[sz]ed|extra|not permitted|unexpected|instead"
 # The user's mistake, to be reported: leaving the field out would also lose later, valid values.
-_OUT_OF_RANGE = r"between|(less|greater).than|(above|below).m|(in|of) (the )?range|be in [(\[]"
+_OUT_OF_RANGE = r"between -?\d|(less|greater).than|(above|below).m|(in|of) (the )?range|be in [(\[]"
 
 
 @dataclass
@@ -160,9 +159,9 @@ def changes_for(error: ModelError, body: Json) -> Iterator[str]:
 
     if says(r"enable_thinking|only supports? stream|stream mode"):
         yield ALWAYS_STREAM
-    if says("reasoning_effort") and says("tools"):
+    if says("reasoning_effort") and says("tools|/responses"):
         yield NO_REASONING_WITH_TOOLS
-    if any(cap in body and says(cap) for cap in CAPS) and says(_UNKNOWN + "|instead"):
+    if any(cap in body and says(cap) for cap in CAPS) and says(_UNKNOWN):
         yield RENAME_CAP
     if says(r"reasoning_content") and says(r"missing|passed back|required"):
         yield FILL_REASONING
@@ -178,19 +177,19 @@ def changes_for(error: ModelError, body: Json) -> Iterator[str]:
         yield f"leave out the schema {as_dict(wanted['json_schema']).get('name')}"
     if says(r"response.format|json.(schema|object|mode)|structured output|grammar"):
         yield f"leave out {wanted.get('type')}"
-    if (error.param or says(_REFUSED)) and not says(_OUT_OF_RANGE):
+    if not says(_OUT_OF_RANGE):
         yield from (f"leave out {field}" for field in _named_fields(body, said))
 
 
 def _named_fields(body: Json, said: str) -> list[str]:
     """In order of mention, since an error may go on to list the fields that are allowed."""
-    fields = {key: key for key in body}
-    fields |= {f"messages.{key}": key for message in body["messages"] for key in message}
+    fields = {key: f"messages.{key}" for turn in body["messages"] for key in turn}
+    fields |= {key: key for key in body} | {"include_usage": "stream_options"}
     mentions = []
-    for field, key in fields.items():
+    for key in fields.keys() - _ESSENTIAL:
         word = re.escape(key.lower()).replace("_", "[_ ]")
-        if key not in _ESSENTIAL and (match := re.search(rf"\b{word}\b", said)):
-            mentions.append((match.start(), field))
+        if match := re.search(rf"\b{word}\b", said):
+            mentions.append((match.start(), fields[key]))
     return [field for _, field in sorted(mentions)]
 
 

@@ -129,6 +129,8 @@ def test_38_billing_is_told_from_a_rate_limit(serve, waits, answer, error, reque
         Error(400, "The input token count (9) exceeds the maximum"),
         Error(400, "Please reduce the length of the messages"),
         Error(400, "The number of tokens to keep is greater than the context length"),
+        Error(400, "Your request exceeded model token limit: 8192"),
+        Error(400, "Range of input length should be [1, 30720]"),
         Error(200, "Context size has been exceeded."),
         Error(400, "No", "context_length_exceeded"),
     ],

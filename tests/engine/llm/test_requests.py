@@ -259,3 +259,18 @@ def test_17_calls_that_share_an_id_get_their_results_in_order(serve):
     results = [ToolMessage(content, tool_call_id="1") for content in ("first", {2})]
     model.invoke(["Hi", calling("1", "1"), *results])
     assert [turn["content"] for turn in server.requests[0]["messages"][2:]] == ["first", '"{2}"']
+
+
+@pytest.mark.parametrize(
+    "error, change",
+    [
+        (Error(400, "Use /v1/responses.", param="reasoning_effort"), "reasoning_effort"),
+        (Error(400, "Thinking may not be on when tool_choice is set"), "leave out tool_choice"),
+        (Error(400, "include_usage is not supported"), "leave out stream_options"),
+        (Error(500, "System role not supported"), "system prompt"),
+    ],
+)
+def test_a_refusal_is_understood_whatever_its_words_and_status(serve, error, change):
+    model, _ = serve([error, "OK"])
+    list(model.bind_tools([look], tool_choice="auto").stream([("system", "Be brief."), "Hi"]))
+    assert [change in made for made in model.adaptations] == [True]

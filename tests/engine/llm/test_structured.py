@@ -115,6 +115,19 @@ def test_10_one_refused_schema_does_not_spoil_it_for_others(serve):
     assert sent_format(server)["name"] == "Dog"
 
 
+@pytest.mark.parametrize(
+    "error, then",
+    [
+        (Error(500, 'response_format type must be "text" or "json_object"'), "json_object"),
+        (Error(400, "Failed to generate JSON", "json_validate_failed"), "json_schema"),
+    ],
+)
+def test_10_a_refused_format_is_told_from_a_bad_sample(serve, waits, error, then):
+    model, server = serve([error, {"value": 1}], max_retries=1)
+    assert model.with_structured_output(Score).invoke("Hi").value == 1
+    assert server.requests[1]["response_format"]["type"] == then
+
+
 def test_11_a_server_that_ignores_the_schema_is_found_out(serve):
     def script(body):
         return (
