@@ -1,7 +1,7 @@
 """How much a trial at some settings is worth: its expected improvement, if it succeeds."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from copy import copy
 from random import Random
 
@@ -13,7 +13,7 @@ MAX_POINTS = 80  # the most distinct settings that one model of the search is fi
 MAX_FAILURES = 20  # how many of the latest failures get a stand-in result
 BEYOND = 1.0  # how far past the ends of the Pareto front rays can point, in scores
 LEADERS = 6  # the best results, among which the best estimate is sought
-BOLD, CAREFUL = 0.3, 0.9  # the least chance of success worth a trial
+BOLD, CAREFUL = 0.3, 0.9  # the least chance worth a trial, after a success and after a failure
 CONVINCING = 3.0  # log odds that the results are more than noise
 STANDS_OUT = 4.0  # how many times as far from the worst result as the middle one is
 GRID_MARGIN = 0.3  # in standard deviations of the results
@@ -57,7 +57,12 @@ class Acquisition:
             self._models.append(Model(space.axes, results, MAX_POINTS))
         # Stand-in results go into copies, so that predictions rest on real results alone.
         self._processes = [copy(model.process) for model in self._models]
-        self._scores = self._observed_scores()
+        allowed = {
+            point
+            for point, each in zip(points, observations, strict=True)
+            if in_bounds(space.axes, point) and all(c.holds(each.params) for c in space.constraints)
+        }
+        self._scores = self._observed_scores(allowed)
         self._pending: list[Point] = []
         self._bars: list[float] = []
         self._weights: list[float] = []
@@ -97,7 +102,7 @@ class Acquisition:
         With several metrics, the bar is where a random ray from the worst corner of the Pareto
         front crosses the front. With one, that is simply the best result so far.
         """
-        champions: list[list[float]] = [
+        champions = [
             max(self._scores.values(), key=lambda s: s[i]) for i in range(len(self._signs))
         ]
         columns = list(zip(*champions, strict=True))
@@ -140,11 +145,11 @@ class Acquisition:
         """An improvement must beat the noise. A coarse grid has no fine tuning, so it asks more."""
         return NOISE_MARGIN * model.noise + (GRID_MARGIN if self._space.coarse else 0.0)
 
-    def _observed_scores(self) -> dict[Point, list[float]]:
-        """The scores of points with every metric. One out of bounds cannot be the one to beat."""
+    def _observed_scores(self, allowed: Set[Point]) -> dict[Point, list[float]]:
+        """The scores of points with every metric. Only an allowed one can be the one to beat."""
         tables = [dict(model.results) for model in self._models]
         complete = [point for point in tables[0] if all(point in table for table in tables)]
-        inside = [point for point in complete if in_bounds(self._space.axes, point)]
+        inside = [point for point in complete if point in allowed]
         return {
             point: [m.warp.score(t[point]) for m, t in zip(self._models, tables, strict=True)]
             for point in inside or complete

@@ -93,7 +93,8 @@ class _Search:
         self.space, self.seed = space, seed
         self.taken = {space.key(observation.params) for observation in observations}
         points = [space.encode(observation.params) for observation in observations]
-        self.finished, self.pending = points, list[Point]()
+        self.finished = points
+        self.pending: list[Point] = []
         self.params_at = {p: o.params for p, o in zip(points, observations, strict=True)}
         self.worth: dict[Key, float] = {}  # of the settings that the latest climb looked at
 

@@ -77,7 +77,7 @@ class Warp:
         return min(max((self._knee + height * self._width) * self._unit, -HUGE), HUGE)
 
     def _bend(self, result: float) -> float:
-        height = (result / self._unit - self._knee) / self._width
+        height = max((result / self._unit - self._knee) / self._width, -HUGE)
         return height if height > 0 else -2 * math.log1p(math.log1p(-height) / 2)
 
 

@@ -14,6 +14,7 @@ import pytest
 from steploop.tools.search import (
     Observation,
     Space,
+    analyze,
     expected_gain,
     more_to_gain,
     pareto_front,
@@ -224,3 +225,32 @@ def test_noise_alone_is_no_reason_to_stop():
     rng, space = Random(0), Space(box(2, 0, 1))
     seen = [Observation(params, {"y": rng.random()}) for params in space.sample(rng, 15)]
     assert expected_gain(space, seen, goals=UP) == math.inf
+
+
+def test_any_space_and_any_results_give_new_allowed_trials():
+    rng = Random(0)
+    kinds = [
+        {"low": -1, "high": 1},
+        {"low": 0, "high": 1, "step": 0.1},
+        {"low": 1, "high": 1000, "step": 1, "log": True},
+        {"low": 1e-9, "high": 1e9, "log": True},
+        {"low": 2, "high": 2},
+        [0.5],
+        [0, 1, 30],
+        ["a", "b", 3],
+        [True, False],
+    ]
+    results = [0, 1, 1e-300, -1e308, 1e308, math.nan, 0.5, 0.5000000001, -3]
+    for seed in range(12):
+        parameters = {f"p{i}": rng.choice(kinds) for i in range(rng.randint(1, 4))}
+        space = Space({"x": rng.choice(kinds[:4]), **parameters}, rng.choice([[], ["x <= 5"]]))
+        goals = {metric: rng.choice(["minimize", "maximize"]) for metric in "yz"[: seed % 2 + 1]}
+        seen, values = [], rng.sample(results, 4)
+        while len(seen) < 18 and (batch := suggest(space, seen, (), 3, seed, goals=goals)):
+            for candidate in batch:
+                assert space.contains(candidate.params)
+                assert all(math.isfinite(x) for pair in candidate.predicted.values() for x in pair)
+                metrics = {metric: rng.choice(values) for metric in goals}
+                seen.append(Observation(candidate.params, rng.choice([None, *[metrics] * 5])))
+        assert len(set(map(space.key, settings(seen)))) == len(seen) > 0
+        json.dumps(analyze(space, seen, "y", goals["y"]), allow_nan=False)
