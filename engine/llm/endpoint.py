@@ -24,6 +24,7 @@ OPENAI_URL = "https://api.openai.com/v1"
 # Taking that out of replies would spoil them, so it is only taken out of errors.
 _REAL_KEY = re.compile(r".{12}|(?=.*[0-9])(?=.*[A-Za-z]).{6}")
 _PIECE = 10  # characters of a key by which it is known when it comes back cut or escaped
+_WORD = re.compile(r"[!#-&(-~]+")  # ASCII without spaces and quotes
 _SECRET_NAME = re.compile(r"key|token|auth|secret|sig|password|cookie|^code$", re.IGNORECASE)
 
 
@@ -114,10 +115,8 @@ class Endpoint:
             return None if value in (math.inf, -math.inf) else value
         for secret in self.secrets:
             value = value.replace(secret, "[key]")
-        if len(value) >= _PIECE and self._has_piece(value):  # hide each word that holds one
-            value = re.sub(
-                r"[!#-&(-~]+", lambda m: "[key]" if self._has_piece(m[0]) else m[0], value
-            )
+        if len(value) >= _PIECE and self._has_piece(value):
+            value = _WORD.sub(lambda word: "[key]" if self._has_piece(word[0]) else word[0], value)
         return mend(value)
 
     def quote(self, text: str) -> str:
@@ -172,7 +171,7 @@ class Endpoint:
         found = {
             value.removeprefix("Bearer ") for name, value in named if _SECRET_NAME.search(name)
         }
-        for login in re.findall(r"//([^/]*)@", f"{self.parts.geturl()} /{self.proxy}"):
+        for login in re.findall(r"//([^/ ]*)@", f"{self.parts.geturl()} {self.proxy}"):
             found |= {unquote(login).partition(":")[2], _base64(unquote(login))}
         return sorted(filter(None, {self.key, *found}), key=len, reverse=True)
 

@@ -274,6 +274,12 @@ def test_42_the_logs_of_httpx_hold_no_secret(serve, ask, caplog):
     assert KEY not in caplog.text and "hunter2" not in caplog.text
 
 
+def test_42_a_proxys_password_is_kept_out(serve):
+    _, proxy = serve(lambda body: Error(407, proxy.headers[0]["proxy-authorization"]))
+    with pytest.raises(llm.RequestError, match=r"Basic \[key\]"):
+        serve(proxy=proxy.origin.replace("//", "//me:hunter2@"))[0].invoke("Hi")
+
+
 def test_42_a_key_given_as_the_url_is_not_shown():
     with pytest.raises(llm.SetupError) as caught:
         llm.ChatModel("m", KEY)
