@@ -1,9 +1,9 @@
 """The graph runtime. It needs only the standard library. Start reading at loop.py."""
 
 from .checkpoint.json_file import JsonFileSaver
-from .checkpoint.postgres import PostgresSaver
+from .checkpoint.postgres import AsyncPostgresSaver, PostgresSaver
 from .checkpoint.saver import BaseCheckpointSaver, InMemorySaver
-from .checkpoint.sqlite import SqliteSaver
+from .checkpoint.sqlite import AsyncSqliteSaver, SqliteSaver
 from .compiled import CompiledStateGraph
 from .config import RunnableConfig
 from .context import (
@@ -11,11 +11,12 @@ from .context import (
     StreamWriter,
     get_config,
     get_runtime,
+    get_store,
     get_stream_writer,
     interrupt,
     record_event,
 )
-from .control import END, START, Command, Interrupt, Overwrite, RetryPolicy, Send
+from .control import END, START, Command, GraphInterrupt, Interrupt, Overwrite, RetryPolicy, Send
 from .errors import (
     EmptyInputError,
     GraphRecursionError,
@@ -49,11 +50,14 @@ __all__ = [
     "START",
     "AIMessage",
     "AnyMessage",
+    "AsyncPostgresSaver",
+    "AsyncSqliteSaver",
     "BaseCheckpointSaver",
     "BaseMessage",
     "Command",
     "CompiledStateGraph",
     "EmptyInputError",
+    "GraphInterrupt",
     "GraphRecursionError",
     "HumanMessage",
     "InMemorySaver",
@@ -84,6 +88,7 @@ __all__ = [
     "add_messages",
     "get_config",
     "get_runtime",
+    "get_store",
     "get_stream_writer",
     "interrupt",
     "record_event",

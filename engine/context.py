@@ -45,6 +45,11 @@ def get_runtime(context_schema: type[Context] | None = None) -> Runtime[Context]
     return _running("get_runtime").runtime
 
 
+def get_store() -> Any:
+    """What the graph was given as `compile(store=…)`."""
+    return _running("get_store").store
+
+
 def _running(caller: str) -> "Task":
     if task := current.get():
         return task

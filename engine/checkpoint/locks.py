@@ -80,10 +80,8 @@ if sys.platform == "win32":
         msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
 
     def _release(path: str, file: FileIO) -> None:
+        # The file stays: while Windows removes one, opening it fails, and the next run would too.
         msvcrt.locking(file.fileno(), msvcrt.LK_UNLCK, 1)
-        file.close()
-        with suppress(OSError):  # refused while anyone else has it open, as it should be
-            os.unlink(path)
 
 else:
     import fcntl

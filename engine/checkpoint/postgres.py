@@ -14,6 +14,8 @@ _APPEND = """INSERT INTO steploop_records
     SELECT %(thread)s, number + (SELECT coalesce(max(line), 0) FROM steploop_records
                                  WHERE thread = %(thread)s), record
     FROM unnest(%(records)s::text[]) WITH ORDINALITY AS added (record, number)"""
+# A commit that changes no row would not wait for the earlier ones to reach the disk.
+_TOUCH = "UPDATE steploop_records SET line = 1 WHERE thread = %(thread)s AND line = 1"
 # Schemas may each have their own table, so its id is part of the lock's key.
 _LOCK_KEY = "hashtextextended(%s, 'steploop_records'::regclass::oid::bigint)"
 _IDLE_CONNECTIONS = 4
@@ -42,6 +44,9 @@ class PostgresSaver(BaseCheckpointSaver):
             raise ValueError(
                 "The connection string is malformed. Use postgresql://user:password@host/database."
             ) from None
+        keywords = {option.keyword.decode() for option in psycopg.pq.Conninfo.get_defaults()}
+        pooled = getattr(conn, "kwargs", None) or {}  # a pool may keep its address here
+        settings |= {key: value for key, value in pooled.items() if key in keywords}
         self._settings: Any = {"connect_timeout": 10, **settings, "client_encoding": "UTF8"}
         self._idle: list[Any] = []
 
@@ -64,7 +69,8 @@ class PostgresSaver(BaseCheckpointSaver):
             if sync != waits:
                 conn.execute("RESET synchronous_commit" if sync else "SET synchronous_commit = off")
                 waits = sync
-            conn.execute(_APPEND, {"thread": name, "records": [line.decode() for line in lines]})
+            values = {"thread": name, "records": [line.decode() for line in lines]}
+            conn.execute(_APPEND if lines else _TOUCH, values)
 
         with self._connection() as conn:
             if not conn.execute(f"SELECT pg_try_advisory_lock({_LOCK_KEY})", [name]).fetchone()[0]:
@@ -125,3 +131,10 @@ class PostgresSaver(BaseCheckpointSaver):
                 conn.execute("SELECT pg_advisory_xact_lock(hashtext('steploop_records'))")
                 conn.execute(_TABLE)
         return conn
+
+
+class AsyncPostgresSaver(PostgresSaver):
+    """The same saver, for LangGraph programs that await `setup`."""
+
+    async def setup(self) -> None:  # type: ignore[override]
+        pass

@@ -58,6 +58,8 @@ class SqliteSaver(BaseCheckpointSaver):
                     self.conn.execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
                 rows = [{"thread": name, "record": line.decode()} for line in lines]
                 self.conn.executemany(_APPEND, rows)
+                if sync and not lines:  # with nothing to commit, earlier lines would stay unsynced
+                    self.conn.execute("PRAGMA wal_checkpoint").fetchall()
 
         with self._exclusive(name):
             yield append
@@ -84,6 +86,13 @@ class SqliteSaver(BaseCheckpointSaver):
             cursor = self.conn.cursor()
             cursor.row_factory = None
             return cursor.execute(query, values).fetchall()
+
+
+class AsyncSqliteSaver(SqliteSaver):
+    """The same saver, for LangGraph programs that await `setup`."""
+
+    async def setup(self) -> None:  # type: ignore[override]
+        pass
 
 
 def _enable_write_ahead_log(conn: "Connection") -> None:

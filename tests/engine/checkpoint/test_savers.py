@@ -2,12 +2,14 @@
 
 import asyncio
 import os
+import random
 import sqlite3
 import subprocess
 import sys
 import threading
 import time
 import uuid
+from types import SimpleNamespace
 
 import pytest
 
@@ -195,3 +197,58 @@ def test_a_malformed_connection_string_is_not_repeated():
     with pytest.raises(ValueError, match="malformed") as caught:
         engine.PostgresSaver("hunter2 nonsense")
     assert "hunter2" not in str(caught.value)
+
+
+def test_postgres_takes_the_settings_that_a_pool_keeps_beside_its_address(database):
+    import psycopg
+
+    settings = psycopg.conninfo.conninfo_to_dict(database)
+    extra = {"options": settings.pop("options"), "autocommit": True, "prepare_threshold": 0}
+    pool = SimpleNamespace(conninfo=psycopg.conninfo.make_conninfo(**settings), kwargs=extra)
+    with engine.PostgresSaver(pool) as pooled, engine.PostgresSaver(database) as direct:
+        saved(counter(1), pooled).invoke({"n": 0}, THREAD)
+        assert direct.list_threads() == ["t"]
+
+
+def test_sqlite_has_every_step_in_its_file_when_a_relaxed_run_ends(tmp_path):
+    with engine.SqliteSaver(tmp_path / "db") as saver:
+        saved(counter(3), saver).invoke({"n": 0}, THREAD, durability="async")
+        (tmp_path / "copy").write_bytes((tmp_path / "db").read_bytes())  # without the unsynced log
+    with engine.SqliteSaver(tmp_path / "copy") as copy:
+        assert saved(counter(3), copy).get_state(THREAD).values["n"] == 3
+
+
+def test_an_async_saver_opens_as_in_langgraph(tmp_path):
+    async def main():
+        async with engine.AsyncSqliteSaver.from_conn_string(str(tmp_path / "db")) as saver:
+            await saver.setup()
+            return await saved(counter(2), saver).ainvoke({"n": 0}, THREAD)
+
+    assert asyncio.run(main())["n"] == 2
+
+
+def test_a_run_cancelled_at_any_moment_ends_as_one_never_stopped(reopen):
+    async def slow(state):
+        await asyncio.sleep(0.002)
+        return {"log": ["slow"]}
+
+    def build():
+        inner = graph("^>x ^>y x>z", y=slow).compile()
+        return saved(graph("^>a ^>b ^>sub sub>c", b=slow, sub=inner), reopen())
+
+    async def main():
+        first, second, chance = build(), build(), random.Random(0)
+        started = time.perf_counter()
+        whole = await first.ainvoke({"n": 0}, THREAD)
+        duration = time.perf_counter() - started
+        for number in range(25):
+            config = thread(f"cut{number}")
+            run = asyncio.create_task(first.ainvoke({"n": 0}, config))
+            await asyncio.sleep(chance.random() * duration)
+            run.cancel()
+            await asyncio.wait([run])
+            begun = second.get_state(config).metadata is not None
+            assert await second.ainvoke(None if begun else {"n": 0}, config) == whole
+            assert second.get_state(config).values == whole
+
+    asyncio.run(main())
