@@ -4,9 +4,9 @@ import inspect
 import warnings
 import weakref
 from collections.abc import AsyncGenerator, Generator, Iterator, Mapping, Sequence
-from contextvars import Context
+from contextvars import Context, copy_context
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
@@ -16,7 +16,7 @@ from .checkpoint.saver import BaseCheckpointSaver
 from .config import RunnableConfig, RunOptions, merge, thread_of
 from .control import START
 from .drawing import Graph, draw
-from .driver import Driver, SyncDriver, finish, iterate
+from .driver import DEFAULT_THREADS, Driver, SyncDriver, finish, iterate
 from .edit import apply_update
 from .loop import super_steps
 from .node import Node
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from .graph import StateGraph
 
 Config = Mapping[str, Any] | None
+Configs = Config | Sequence[Config]
 Modes = str | Sequence[str] | None
 
 
@@ -119,6 +120,34 @@ class CompiledStateGraph:
         weakref.finalize(chunks, run.close, GeneratorExit()).atexit = False
         return chunks
 
+    def batch(
+        self, inputs: Sequence[Any], config: Configs = None, **options: Unpack[RunOptions]
+    ) -> list[Any]:
+        """Invoke once for each input, side by side, with one config or with one for each."""
+        from concurrent.futures import ThreadPoolExecutor
+
+        calls, limit = _batch_calls(inputs, config)
+        with ThreadPoolExecutor(limit) as pool:
+            runs = [
+                pool.submit(copy_context().run, partial(self.invoke, *call, **options))
+                for call in calls
+            ]
+            return [run.result() for run in runs]
+
+    async def abatch(
+        self, inputs: Sequence[Any], config: Configs = None, **options: Unpack[RunOptions]
+    ) -> list[Any]:
+        from asyncio import Semaphore, gather
+
+        calls, limit = _batch_calls(inputs, config)
+        turns = Semaphore(limit)
+
+        async def in_turn(input: Any, config: Config) -> Any:
+            async with turns:
+                return await self.ainvoke(input, config, **options)
+
+        return await gather(*(in_turn(*call) for call in calls))
+
     def with_config(self, config: Config = None, **more: Any) -> Self:
         """The same graph with defaults for every call's config."""
         return replace(self, config=merge(self.config, config, more))
@@ -179,8 +208,10 @@ class CompiledStateGraph:
 
     # The graph's own shape
 
-    def get_graph(self) -> Graph:
+    def get_graph(self, config: Config = None, *, xray: int = False) -> Graph:
         for name, node in self.nodes.items():
+            if xray and node.subgraph:
+                warnings.warn(f"xray is not offered: {name!r} is drawn as one node.", stacklevel=2)
             if any(branch.paths is None for branch in node.branches):
                 warnings.warn(
                     f"The router after {name!r} does not list its paths, so they are not drawn. "
@@ -189,8 +220,8 @@ class CompiledStateGraph:
                 )
         return draw(self)
 
-    async def aget_graph(self) -> Graph:
-        return self.get_graph()
+    async def aget_graph(self, config: Config = None, *, xray: int = False) -> Graph:
+        return self.get_graph(config, xray=xray)
 
     @cached_property
     def shape(self) -> Record:
@@ -246,6 +277,15 @@ def _async_driver() -> "AsyncDriver":
     from .async_driver import AsyncDriver
 
     return AsyncDriver()
+
+
+def _batch_calls(inputs: Sequence[Any], config: Configs) -> tuple[list[tuple[Any, Config]], int]:
+    """Each input with its config, and how many may run at once."""
+    configs = config if isinstance(config, Sequence) else [config] * len(inputs)
+    if len(configs) != len(inputs):
+        raise ValueError(f"{len(inputs)} inputs need one config, or as many, not {len(configs)}.")
+    limit = merge(*configs[:1]).get("max_concurrency", DEFAULT_THREADS)
+    return list(zip(inputs, configs, strict=True)), limit
 
 
 def _graph_called_by(node: Node) -> CompiledStateGraph | None:

@@ -28,8 +28,8 @@ class Graph(NamedTuple):
     nodes: dict[str, Vertex]
     edges: list[Edge]
 
-    def draw_mermaid(self) -> str:
-        """A Mermaid flowchart. Dotted arrows are conditional."""
+    def draw_mermaid(self, *, with_styles: bool = False) -> str:
+        """A Mermaid flowchart, which never has styles. Dotted arrows are conditional."""
         ids = {name: _mermaid_id(name) for name in self.nodes}
         lines = ["graph TD"]
         for name in self.nodes:

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from .checkpoint.saver import BaseCheckpointSaver
 from .compiled import CompiledStateGraph
+from .config import check_options
 from .control import END, START, RetryPolicy
 from .node import Branch, Function, Node, name_of
 from .routing import Join
@@ -18,7 +19,8 @@ Paths = Mapping[Any, str] | Sequence[str] | None
 class StateGraph:
     """A graph whose nodes read one shared state and return the keys that they change.
 
-    `recursion_limit` is the default for runs whose config sets none.
+    `recursion_limit` is the default for runs whose config sets none. `config_schema`, `input` and
+    `output` are older names of the three other schemas.
     """
 
     def __init__(
@@ -29,11 +31,14 @@ class StateGraph:
         input_schema: Any = None,
         output_schema: Any = None,
         recursion_limit: int | None = None,
+        config_schema: Any = None,
+        input: Any = None,
+        output: Any = None,
     ) -> None:
         self.state_schema = state_schema
-        self.context_schema = context_schema
-        self.input_schema = input_schema or state_schema
-        self.output_schema = output_schema or state_schema
+        self.context_schema = context_schema or config_schema
+        self.input_schema = input_schema or input or state_schema
+        self.output_schema = output_schema or output or state_schema
         self.recursion_limit = recursion_limit
         self.nodes: dict[str, Node] = {}
         self.edges: set[tuple[str, str]] = set()
@@ -56,11 +61,12 @@ class StateGraph:
         input_schema: Any = None,
         retry_policy: RetryPolicy | Sequence[RetryPolicy] | None = None,
         destinations: Mapping[str, str] | Sequence[str] | None = None,
+        retry: RetryPolicy | Sequence[RetryPolicy] | None = None,
     ) -> Self:
         """Add `action` under the name `node`, or the function `node` under its own name.
 
         A deferred node waits until no other node is due. `destinations` lists, for drawings,
-        where its Commands may go.
+        where its Commands may go. `retry` is an older name of `retry_policy`.
         """
         name, action = (node, action) if isinstance(node, str) else (name_of(node), node)
         if name in self.nodes:
@@ -69,13 +75,13 @@ class StateGraph:
             raise ValueError(f"{name!r} cannot name a node: START, END, '|' and ':' are reserved.")
         subgraph = action if isinstance(action, CompiledStateGraph) else None
         function = Function(SubgraphNode(subgraph) if subgraph else action)
-        policies = [retry_policy] if isinstance(retry_policy, RetryPolicy) else retry_policy
+        retry = retry_policy or retry or ()
         labels = destinations if isinstance(destinations, Mapping) else {}
         self.nodes[name] = Node(
             name,
             function,
             self._schema(input_schema or function.input_class()),
-            retry_policies=policies or (),
+            retry_policies=[retry] if isinstance(retry, RetryPolicy) else retry,
             defer=defer,
             metadata=metadata or {},
             destinations={to: labels.get(to) for to in destinations or function.named_targets()},
@@ -136,6 +142,7 @@ class StateGraph:
         interrupt_after: Sequence[str] | str | None = None,
         name: str | None = None,
         types: Iterable[type] = (),
+        debug: bool = False,
     ) -> CompiledStateGraph:
         """Check the graph and make it runnable. Later changes to this builder do not reach it.
 
@@ -146,6 +153,7 @@ class StateGraph:
             raise TypeError(
                 f"The checkpointer must be a saver such as InMemorySaver(), not {checkpointer!r}."
             )
+        check_options({"debug": debug})
         nodes = self._wire()
         graph = CompiledStateGraph(
             builder=self,

@@ -2,9 +2,9 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass, field, fields
+from dataclasses import KW_ONLY, asdict, dataclass, field, fields, replace
 from operator import attrgetter
-from typing import Annotated, Any, ClassVar, Literal, TypedDict
+from typing import Annotated, Any, Literal, Self, TypedDict
 
 REMOVE_ALL_MESSAGES = "__remove_all__"
 _ID = attrgetter("id")
@@ -14,7 +14,7 @@ _ID = attrgetter("id")
 class BaseMessage:
     """One turn of a conversation. `content` is text, or a list of content blocks."""
 
-    type: ClassVar[str]
+    type: str = field(default="", init=False, repr=False)  # each subclass sets its own
     content: Any = ""
     _: KW_ONLY
     id: str | None = None
@@ -31,9 +31,41 @@ class BaseMessage:
         texts = (block.get("text") if isinstance(block, dict) else block for block in blocks)
         return "".join(text for text in texts if isinstance(text, str))
 
-    def pretty_print(self) -> None:
+    def pretty_repr(self, html: bool = False) -> str:
         calls = [f"{call['name']}({call['args']})" for call in getattr(self, "tool_calls", ())]
-        print(f"--- {self.type} ---", *filter(None, [self.text, *calls]), sep="\n")
+        return "\n".join([f"--- {self.type} ---", *filter(None, [self.text, *calls])])
+
+    def pretty_print(self) -> None:
+        print(self.pretty_repr())
+
+    # LangChain's messages are pydantic models, and programs treat them so.
+
+    def model_dump(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def model_copy(self, *, update: Mapping[str, Any] | None = None) -> Self:
+        return replace(self, **(update or {}))
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> Any:
+        """In a model's field, a message keeps its own class and all of that class's fields."""
+        from pydantic_core import core_schema
+
+        def read(value: Any) -> BaseMessage:
+            message = to_message(value) if isinstance(value, Mapping) else value
+            if not isinstance(message, cls):
+                raise ValueError(f"Expected a {cls.__name__}, not a {type(message).__name__}.")
+            return message
+
+        def write(value: Any) -> Any:
+            return value.model_dump() if isinstance(value, cls) else value
+
+        writer = core_schema.plain_serializer_function_ser_schema(write)
+        return core_schema.no_info_plain_validator_function(read, serialization=writer)
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, schema: Any, handler: Any) -> dict[str, Any]:
+        return {"type": "object"}
 
 
 class HumanMessage(BaseMessage):
@@ -84,12 +116,14 @@ def to_message(value: Any) -> BaseMessage:
     """Read a message, a string, a `(role, content)` pair or an OpenAI-style dict."""
     if isinstance(value, BaseMessage):
         if isinstance(value, AIMessage) and type(value) is not AIMessage:  # a sum of chunks
-            return AIMessage(**{f.name: getattr(value, f.name) for f in fields(AIMessage)})
+            return AIMessage(**{name: getattr(value, name) for name in _arguments(AIMessage)})
         return value
     if isinstance(value, str):
         return HumanMessage(value)
     if isinstance(value, tuple | list) and len(value) == 2:
         value = {"role": value[0], "content": value[1]}
+    elif hasattr(value, "model_dump") and hasattr(value, "content"):  # one of LangChain's
+        value = value.model_dump()
     if not isinstance(value, Mapping):
         raise ValueError(
             f"Cannot read a {type(value).__name__} as a message. Give a message, a string, "
@@ -110,13 +144,17 @@ def _from_mapping(value: Mapping[str, Any]) -> BaseMessage:
         raise ValueError(f"Unknown message role {role!r}. Use user, assistant, system or tool.")
     if kind is ToolMessage and "tool_call_id" not in value:
         raise ValueError("A tool message needs the 'tool_call_id' of the call that it answers.")
-    names = {f.name for f in fields(kind)}
+    names = _arguments(kind)
     known = {key: item for key, item in value.items() if key in names and item is not None}
     if "tool_calls" in known:
         known["tool_calls"] = [_plain_call(call) for call in known["tool_calls"]]
     if extra := {key: value[key] for key in value if key not in names | {"role", "type"}}:
         known["additional_kwargs"] = {**known.get("additional_kwargs", {}), **extra}
     return kind(**known)
+
+
+def _arguments(kind: type[BaseMessage]) -> set[str]:
+    return {each.name for each in fields(kind) if each.init}
 
 
 def _plain_call(call: dict[str, Any]) -> dict[str, Any]:
@@ -136,6 +174,14 @@ def new_message_id() -> str:
 def with_ids(value: Any) -> list[BaseMessage]:
     """As `to_messages`, and a message that has no id is given one."""
     return [identified(message) for message in to_messages(value)]
+
+
+def as_streamed(value: Any) -> Any:
+    """A write of messages with ids, in the form that it had: a dict stays a dict."""
+    if isinstance(value, list):
+        return [as_streamed(tuple(item) if isinstance(item, list) else item) for item in value]
+    message = identified(to_message(value))
+    return {**value, "id": message.id} if isinstance(value, Mapping) else message
 
 
 def identified(message: BaseMessage) -> BaseMessage:

@@ -34,7 +34,8 @@ class Function:
             self.parameters = list(inspect.signature(self.code).parameters)
         except ValueError:  # a built-in
             self.parameters = []
-        self.wants = [name for name in self.parameters[1:] if name in INJECTED]
+        bound = getattr(self.code, "keywords", ())  # what functools.partial gives it already
+        self.wants = [n for n in self.parameters[1:] if n in INJECTED and n not in bound]
 
     def hint(self, name: str) -> Any:
         """An annotation of the function, or None where it is absent or cannot be resolved."""

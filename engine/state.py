@@ -24,7 +24,7 @@ from typing import (
 
 from .control import MISSING, Overwrite, Write
 from .errors import InvalidUpdateError
-from .messages import add_messages, with_ids
+from .messages import add_messages, as_streamed, with_ids
 
 Values = dict[str, Any]
 
@@ -130,9 +130,10 @@ class State:
                 warnings.warn(message + "It is dropped: add it to the schema.", stacklevel=2)
         return writes
 
-    def with_message_ids(self, writes: Iterable[Write]) -> list[Write]:
+    def with_message_ids(self, writes: Iterable[Write], streamed: bool = False) -> list[Write]:
         """Give new messages their ids now, so that they are the same wherever they are folded."""
-        return [(key, _with_ids(value) if key in self.chats else value) for key, value in writes]
+        convert = as_streamed if streamed else with_ids
+        return [(k, _within(convert, value) if k in self.chats else value) for k, value in writes]
 
     def fold(self, values: Values, writes: Iterable[Write]) -> Values:
         """The state after one step's writes."""
@@ -168,8 +169,8 @@ class State:
                 raise
 
 
-def _with_ids(value: Any) -> Any:
-    return Overwrite(_with_ids(value.value)) if type(value) is Overwrite else with_ids(value)
+def _within(convert: Callable[[Any], Any], value: Any) -> Any:
+    return Overwrite(convert(value.value)) if type(value) is Overwrite else convert(value)
 
 
 def own(value: Any) -> Any:

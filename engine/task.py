@@ -102,10 +102,11 @@ class Task(Outcome):
             self.writes = [w for c in commands for w in graph.state.writes(c.update, self.name)]
             self.goto = [target for command in commands for target in command.targets]
             check_targets(graph, self.name, self.goto)
-        if self.run.audience.modes:
-            self.shown = self.run.as_update(self)
-            if "messages" in self.run.audience.modes and self.name != START:
+        if self.run.audience.modes and self.name != START:
+            if "messages" in self.run.audience.modes:
                 self.said = [(each, self.config["metadata"]) for each in self._new_messages()]
+            self.writes = graph.state.with_message_ids(self.writes, streamed=True)
+            self.shown = self.run.as_update(self)
         if graph.state.chats:
             self.writes = graph.state.with_message_ids(self.writes)
 

@@ -1,6 +1,21 @@
+import dataclasses
+from typing import Annotated
+
+import pydantic
 import pytest
 
-from steploop.engine import REMOVE_ALL_MESSAGES, AIMessage, RemoveMessage, add_messages
+from steploop.engine import (
+    REMOVE_ALL_MESSAGES,
+    AIMessage,
+    AnyMessage,
+    HumanMessage,
+    MessagesState,
+    RemoveMessage,
+    add_messages,
+)
+from support.graphs import THREAD, graph, saved
+
+CALL = {"name": "add", "args": {"a": 1}, "id": "c"}
 
 
 def said(messages):
@@ -35,3 +50,42 @@ def test_replacing_and_removing():
 def test_what_is_no_message_is_named(bad, message):
     with pytest.raises(ValueError, match=message):
         add_messages([], [bad])
+
+
+def test_a_message_keeps_its_class_and_fields_through_a_pydantic_model():
+    class Chat(pydantic.BaseModel):
+        messages: Annotated[list[AnyMessage], add_messages]
+
+    chat = Chat(messages=[{"role": "user", "content": "q"}, AIMessage(tool_calls=[CALL])])
+    assert said(chat.messages) == [("human", "q"), ("ai", "")]
+    assert Chat.model_validate_json(chat.model_dump_json()) == chat
+    assert Chat.model_json_schema()["properties"]["messages"]["items"] == {"type": "object"}
+    with pytest.raises(pydantic.ValidationError, match="Expected a BaseMessage, not a int"):
+        Chat(messages=[1])
+
+
+def test_a_dumped_message_says_its_type_and_reads_back():
+    message = AIMessage("a", id="1", tool_calls=[CALL])
+    assert dataclasses.asdict(message)["type"] == "ai"
+    assert add_messages([], [message.model_dump()]) == [message]
+    assert message.model_copy(update={"content": "b"}) == AIMessage("b", id="1", tool_calls=[CALL])
+
+
+def test_langchains_messages_are_read():
+    theirs = pytest.importorskip("langchain_core.messages")
+    reply = {"messages": theirs.AIMessage("a", tool_calls=[CALL])}
+    app = saved(graph("^>a", MessagesState, a=lambda s: reply))
+    app.invoke({"messages": [theirs.HumanMessage("q")]}, THREAD)
+    messages = app.get_state(THREAD).values["messages"]
+    assert said(messages) == [("human", "q"), ("ai", "a")]
+    assert messages[1].tool_calls[0]["args"] == {"a": 1}
+
+
+def test_a_message_has_one_id_in_the_stream_the_state_and_a_replay():
+    reply = {"messages": [("ai", "a"), {"role": "user", "content": "b"}]}
+    app = saved(graph("^>a", MessagesState, a=lambda s: reply))
+    (update,) = app.stream({"messages": "q"}, THREAD)
+    question, first, second = app.get_state(THREAD).values["messages"]
+    assert update["a"]["messages"] == [first, {"role": "user", "content": "b", "id": second.id}]
+    start = list(app.get_state_history(THREAD))[-1]
+    assert app.invoke(None, start.config)["messages"][0] == HumanMessage("q", id=question.id)

@@ -1,6 +1,8 @@
 """Building a graph, and what one super-step does."""
 
+import asyncio
 import dataclasses
+import functools
 import operator
 import threading
 import time
@@ -274,3 +276,43 @@ def test_a_node_can_see_the_limit_coming_and_the_count_is_neither_returned_nor_s
     assert app.invoke({"n": 0}, THREAD | {"recursion_limit": 4}) == {"n": 0}
     assert seen == [(3, False), (2, False), (1, True)]
     assert app.get_state(THREAD).values == {"n": 0}
+
+
+def test_an_argument_that_partial_has_bound_is_left_alone():
+    def node(state, writer, config):
+        return {"log": [writer, config["configurable"]["thread_id"]]}
+
+    app = graph("^>a", a=functools.partial(node, writer="a model")).compile()
+    assert app.invoke({"n": 0}, THREAD)["log"] == ["a model", "t"]
+
+
+def test_a_batch_runs_side_by_side_and_keeps_its_order():
+    both = threading.Barrier(2, timeout=5)
+    app = saved(graph("^>a", a=lambda s: {"value": both.wait() * 0 + s["n"]}))
+    inputs, configs = [{"n": 1}, {"n": 2}], [{"thread_id": "one"}, {"thread_id": "two"}]
+    for results in (app.batch(inputs, configs), asyncio.run(app.abatch(inputs, configs))):
+        assert [result["value"] for result in results] == [1, 2]
+    with pytest.raises(ValueError, match="2 inputs need one config, or as many"):
+        app.batch(inputs, configs[:1])
+
+
+def test_older_argument_names_work_and_what_is_not_offered_is_named():
+    failures = [ConnectionError()]
+
+    def flaky(state):
+        if failures:
+            raise failures.pop()
+        return {"n": 1, "value": 2}
+
+    builder = StateGraph(State, output=TypedDict("Out", {"n": int}))
+    builder.add_node(flaky, retry=RetryPolicy(0, jitter=False)).set_entry_point("flaky")
+    app = builder.compile(debug=False)
+    assert app.invoke({"n": 0}, version="v1") == {"n": 1}
+    with pytest.warns(UserWarning, match="debug=True prints nothing"):
+        app.invoke({"n": 0}, debug=True)
+    with pytest.warns(UserWarning, match="'sub' is drawn as one node"):
+        graph("^>sub", sub=app).compile().get_graph(xray=True)
+    with pytest.raises(ValueError, match="Only version='v1'"):
+        app.invoke({"n": 0}, version="v2")
+    with pytest.raises(TypeError, match="no option 'durable'"):
+        app.stream({"n": 0}, durable=True)

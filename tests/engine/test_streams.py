@@ -167,3 +167,8 @@ def test_context_variables_reach_parallel_nodes():
     user.set("ada")
     app = graph("^>a ^>b", a=lambda s: {"log": [user.get()]}).compile()
     assert app.invoke({"n": 0})["log"] == asyncio.run(app.ainvoke({"n": 0}))["log"] == ["ada", "b"]
+
+
+def test_a_breakpoint_in_a_subgraph_is_streamed_once(stream):
+    app = saved(graph("^>sub", sub=graph("^>x").compile(interrupt_before=["x"])))
+    assert stream(app, {"n": 0}, THREAD, subgraphs=True) == [((), {"__interrupt__": ()})]
