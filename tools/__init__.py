@@ -6,7 +6,14 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from .errors import InputError
     from .files import file_tools
-    from .function_tool import InjectedState, InjectedToolCallId, Tool, tool
+    from .function_tool import (
+        InjectedState,
+        InjectedStore,
+        InjectedToolCallId,
+        Tool,
+        ToolRuntime,
+        tool,
+    )
     from .memory import Memory
     from .memory.tools import memory_tools
     from .tool_node import ToolNode, tools_condition
@@ -15,11 +22,13 @@ if TYPE_CHECKING:
 # Each name is imported on first use, so that an experiment's child process starts quickly.
 _MODULES = {
     "InjectedState": "function_tool",
+    "InjectedStore": "function_tool",
     "InjectedToolCallId": "function_tool",
     "InputError": "errors",
     "Memory": "memory",
     "Tool": "function_tool",
     "ToolNode": "tool_node",
+    "ToolRuntime": "function_tool",
     "WebLimits": "web",
     "file_tools": "files",
     "memory_tools": "memory.tools",
@@ -30,11 +39,13 @@ _MODULES = {
 
 __all__ = [
     "InjectedState",
+    "InjectedStore",
     "InjectedToolCallId",
     "InputError",
     "Memory",
     "Tool",
     "ToolNode",
+    "ToolRuntime",
     "WebLimits",
     "file_tools",
     "memory_tools",

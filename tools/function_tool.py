@@ -5,13 +5,17 @@ import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, get_args, get_origin, overload
+from typing import Any, Literal, get_args, get_origin, overload
 
-from ..engine import Command, Runtime, ToolMessage
+from ..engine import Command, Runtime, StreamWriter, ToolMessage
 from ..engine.config import InjectedConfig
 from ..engine.context import current
 from ..engine.llm import schema
 from ..engine.node import is_async, name_of
+
+ResponseFormat = Literal["content", "content_and_artifact"]
+
+_BLOCK_TYPES = ("text", "image_url")
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,25 @@ class InjectedState:
 
 class InjectedToolCallId:
     """`Annotated[str, InjectedToolCallId]` gets the id of the call."""
+
+
+class InjectedStore:
+    """`Annotated[Store, InjectedStore]` gets what the graph was given as `compile(store=…)`."""
+
+
+@dataclass(frozen=True)
+class ToolRuntime:
+    """A parameter of this type gets all that the other marks give, together."""
+
+    state: Any
+    tool_call_id: str | None
+    config: dict[str, Any]
+    context: Any
+    store: Any
+    stream_writer: StreamWriter
+
+    def __class_getitem__(cls, _types: Any) -> Any:
+        return cls  # LangGraph's takes one type or two
 
 
 class ToolArgumentError(ValueError):
@@ -38,8 +61,14 @@ class Tool:
         name: str | None = None,
         description: str | None = None,
         args_schema: Any = None,
+        response_format: ResponseFormat = "content",
+        return_direct: bool = False,
     ) -> None:
+        if response_format not in get_args(ResponseFormat):
+            raise ValueError(f"response_format must be one of {get_args(ResponseFormat)}.")
         self.func = function
+        self.response_format = response_format
+        self.return_direct = return_direct  # for a router to read: ToolNode does not act on it
         self.name = name or name_of(function)
         summary = description or schema.read_docstring(function)[0]
         self.description: str = summary or getattr(args_schema, "__doc__", None) or ""
@@ -89,17 +118,24 @@ class Tool:
             faults = [f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()]
             raise ToolArgumentError(f"Bad arguments for {self.name}. {'; '.join(faults)}") from None
         arguments = dict(values) if self._given_schema else schema.call_arguments(values)
+        return arguments | self._inject(state, call_id, config)
+
+    def _inject(self, state: Any, call_id: str | None, config: Any) -> dict[str, Any]:
         task = current.get()
-        for name, mark in self._injected.items():
-            if isinstance(mark, InjectedState):
-                arguments[name] = read_key(state, mark.field) if mark.field else state
-            elif mark is InjectedConfig:
-                arguments[name] = config or (task.config if task else {"configurable": {}})
-            elif mark is Runtime:
-                arguments[name] = task and task.runtime
-            else:
-                arguments[name] = call_id
-        return arguments
+        runtime = task.runtime if task else Runtime(None, None, lambda chunk: None)
+        config = config or (task.config if task else {"configurable": {}})
+        offered = {
+            InjectedConfig: config,
+            InjectedState(): state,
+            InjectedStore: runtime.store,
+            InjectedToolCallId: call_id,
+            Runtime: runtime,
+            ToolRuntime: ToolRuntime(state, call_id, config, *runtime),
+        }
+        return {
+            name: offered[mark] if mark in offered else read_key(state, mark.field)
+            for name, mark in self._injected.items()
+        }
 
     def _is_call(self, input: Any) -> bool:
         if not isinstance(input, Mapping) or not {"args", "id"} <= input.keys():
@@ -107,9 +143,15 @@ class Tool:
         return input.get("type") == "tool_call" or input.get("name") == self.name
 
     def _reply(self, input: Any, result: Any) -> Any:
+        artifact = None
+        if self.response_format == "content_and_artifact":
+            if not (isinstance(result, tuple) and len(result) == 2):
+                raise ValueError(f"The tool {self.name!r} must return a pair: content, artifact.")
+            result, artifact = result
         if not self._is_call(input) or isinstance(result, Command | ToolMessage):
             return result
-        return ToolMessage(_as_text(result), name=self.name, tool_call_id=input["id"])
+        content = _as_content(result)
+        return ToolMessage(content, name=self.name, tool_call_id=input["id"], artifact=artifact)
 
     @cached_property
     def _injected(self) -> dict[str, Any]:
@@ -126,10 +168,9 @@ def _mark_of(hint: Any) -> Any:
         return InjectedState()
     if isinstance(hint, InjectedState):
         return hint
-    if isinstance(hint, InjectedToolCallId):
-        return InjectedToolCallId
-    if (get_origin(hint) or hint) in (InjectedToolCallId, InjectedConfig, Runtime):
-        return get_origin(hint) or hint
+    for mark in (InjectedConfig, InjectedStore, InjectedToolCallId, Runtime, ToolRuntime):
+        if (get_origin(hint) or hint) is mark or isinstance(hint, mark):
+            return mark
     return next(filter(None, map(_mark_of, get_args(hint))), None)
 
 
@@ -137,7 +178,14 @@ def _mark_of(hint: Any) -> Any:
 def tool(function: Callable[..., Any], /, *, description: str | None = None) -> Tool: ...
 @overload
 def tool(
-    name: str | None = None, /, *, description: str | None = None, args_schema: Any = None
+    name: str | None = None,
+    /,
+    *,
+    description: str | None = None,
+    args_schema: Any = None,
+    response_format: ResponseFormat = "content",
+    return_direct: bool = False,
+    parse_docstring: bool = True,
 ) -> Callable[[Callable[..., Any]], Tool]: ...
 def tool(
     subject: Any = None,
@@ -145,25 +193,37 @@ def tool(
     *,
     description: str | None = None,
     args_schema: Any = None,
+    response_format: ResponseFormat = "content",
+    return_direct: bool = False,
     parse_docstring: bool = True,
 ) -> Any:
     """Use as `@tool`, or as `@tool("name", description=…, args_schema=…)`.
 
+    With "content_and_artifact", it returns a pair, and the model sees only the first half.
     A docstring's `Args:` section is always read, whatever `parse_docstring` says.
     """
-    if callable(subject):
-        return Tool(subject, None, description, args_schema)
-    return lambda function: Tool(function, subject, description, args_schema)
+    name = None if callable(subject) else subject
+
+    def wrap(function: Callable[..., Any]) -> Tool:
+        return Tool(function, name, description, args_schema, response_format, return_direct)
+
+    return wrap(subject) if callable(subject) else wrap
 
 
 def read_key(state: Any, key: str) -> Any:
     return state[key] if isinstance(state, Mapping) else getattr(state, key)
 
 
-def _as_text(result: Any) -> str:
-    if isinstance(result, str):
+def _as_content(result: Any) -> Any:
+    """Text, or content blocks such as images, which go to the model as they are."""
+    if isinstance(result, str) or (type(result) is list and result and all(map(_is_block, result))):
         return result
     try:
         return json.dumps(result, ensure_ascii=False)
     except (TypeError, ValueError):
         return str(result)
+
+
+def _is_block(item: Any) -> bool:
+    """`{"type": "text", "text": …}` is one. A record that merely has such a `type` is not."""
+    return isinstance(item, dict) and item.get("type") in _BLOCK_TYPES and item["type"] in item

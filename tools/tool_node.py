@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
-from ..engine import AIMessage, Command, ToolMessage
+from ..engine import AIMessage, Command, Send, ToolMessage
 from ..engine.messages import to_message, to_messages
-from ..engine.node import is_async
+from ..engine.node import Function, is_async
 from ..engine.parts import arun_parts, run_parts
 from .function_tool import Tool, ToolArgumentError, read_key
 
@@ -18,7 +18,8 @@ class ToolNode:
     """Runs calls side by side, and answers each one with a ToolMessage, in order.
 
     An exception becomes an error result for the model to read. `handle_tool_errors` may instead
-    be False to raise, the exception types to catch, a fixed text, or a function that words it.
+    be False to raise, the exception types to catch, a fixed text, or a function that words those
+    that its parameter's annotation names.
     """
 
     def __init__(
@@ -47,8 +48,8 @@ class ToolNode:
         return [self._part(call, state, config) for call in self._calls(state)]
 
     def _calls(self, state: Any) -> list[Call]:
-        if isinstance(state, list) and state and all(_is_call(item) for item in state):
-            return state
+        if _is_list_of_calls(state):
+            return list(state)
         for message in map(to_message, reversed(_messages(state, self.messages_key))):
             if isinstance(message, AIMessage):
                 unreadable = [{"error": None, **call} for call in message.invalid_tool_calls]
@@ -83,7 +84,7 @@ class ToolNode:
 
     def _explain(self, call: Call, error: Exception) -> ToolMessage:
         rule = self.handle_tool_errors
-        if rule is False or (isinstance(rule, type | tuple) and not isinstance(error, rule)):
+        if not isinstance(error, _caught_by(rule)):
             raise error
         if isinstance(rule, bool | type | tuple):
             kind = "" if isinstance(error, ToolArgumentError) else f"{type(error).__name__}: "
@@ -91,11 +92,17 @@ class ToolNode:
         return replace(_error(call, ""), content=rule if isinstance(rule, str) else rule(error))
 
     def _merge(self, state: Any, results: list[Any]) -> Any:
+        is_bare_list = isinstance(state, list) and not _is_list_of_calls(state)
+
         def update(messages: list[Any]) -> Any:
-            return messages if isinstance(state, list) else {self.messages_key: messages}
+            return messages if is_bare_list else {self.messages_key: messages}
 
         if not any(isinstance(result, Command) for result in results):
             return update(results)
+        # The first Command for the parent ends this graph, so all their Sends must go in one.
+        if sends := [send for each in results if _sends_to_parent(each) for send in each.targets]:
+            results = [each for each in results if not _sends_to_parent(each)]
+            results.append(Command(graph=Command.PARENT, goto=sends))
         return [each if isinstance(each, Command) else update([each]) for each in results]
 
 
@@ -116,8 +123,28 @@ def _messages(state: Any, key: str) -> list[Any]:
     return list(messages)
 
 
-def _is_call(item: Any) -> bool:
-    return isinstance(item, Mapping) and {"name", "args"} <= item.keys()
+def _is_list_of_calls(state: Any) -> bool:
+    if not (isinstance(state, list) and state):
+        return False
+    return all(isinstance(item, Mapping) and {"name", "args"} <= item.keys() for item in state)
+
+
+def _sends_to_parent(result: Any) -> bool:
+    if not (isinstance(result, Command) and result.graph == Command.PARENT and result.targets):
+        return False
+    return result.update is None and all(isinstance(each, Send) for each in result.targets)
+
+
+def _caught_by(rule: ErrorRule) -> Any:
+    """The exception types that become error results."""
+    if isinstance(rule, type | tuple):
+        return rule
+    if not callable(rule):
+        return () if rule is False else Exception
+    handler = Function(rule)
+    hint = handler.hint(handler.parameters[0]) if handler.parameters else None
+    kinds = [kind for kind in get_args(hint) or [hint] if isinstance(kind, type)]
+    return tuple(kind for kind in kinds if issubclass(kind, Exception)) or Exception
 
 
 def _error(call: Call, text: str) -> ToolMessage:

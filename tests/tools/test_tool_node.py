@@ -6,15 +6,26 @@ import pydantic
 import pytest
 
 from steploop.engine import (
+    START,
     AIMessage,
     Command,
     MessagesState,
     RunnableConfig,
+    Send,
+    StateGraph,
     ToolMessage,
     interrupt,
     record_event,
 )
-from steploop.tools import InjectedState, InjectedToolCallId, ToolNode, tool, tools_condition
+from steploop.tools import (
+    InjectedState,
+    InjectedStore,
+    InjectedToolCallId,
+    ToolNode,
+    ToolRuntime,
+    tool,
+    tools_condition,
+)
 from support.graphs import THREAD, graph, saved
 
 
@@ -141,3 +152,52 @@ def test_injected_arguments_are_hidden_from_the_model_and_a_command_updates_the_
     assert result["n"] == 1
     assert [m.status for m in result["messages"][1:]] == ["success", "success", "error"]
     assert result["messages"][1].text == "t"
+
+
+def test_parallel_calls_that_each_send_to_the_parent_all_arrive():
+    @tool
+    def delegate(job: str) -> Command:
+        """Hand a job over."""
+        return Command(graph=Command.PARENT, goto=[Send("worker", job)])
+
+    boss = graph("^>tools", MessagesState, tools=ToolNode([delegate])).compile()
+    team = graph("^>boss", MessagesState, boss=boss, worker=lambda job: {"messages": job})
+    result = team.compile().invoke(calling(("delegate", {"job": "a"}), ("delegate", {"job": "b"})))
+    assert [message.content for message in result["messages"][1:]] == ["a", "b"]
+
+
+def test_calls_may_be_sent_to_the_node_one_by_one():
+    builder = StateGraph(MessagesState).add_node(ToolNode([divide]))
+    builder.add_conditional_edges(
+        START, lambda s: [Send("tools", [call]) for call in s["messages"][-1].tool_calls]
+    )
+    result = builder.compile().invoke(calling(("divide", {"a": 1}), ("divide", {"a": 2})))
+    assert [message.tool_call_id for message in result["messages"][1:]] == ["c0", "c1"]
+
+
+def test_a_tool_reaches_the_run_and_may_return_an_artifact_and_blocks():
+    blocks = [{"type": "text", "text": "found"}]
+
+    @tool(response_format="content_and_artifact", return_direct=True)
+    def look(runtime: ToolRuntime[str, dict], store: Annotated[object, InjectedStore()]):
+        """Look something up."""
+        return blocks, [runtime.context, runtime.tool_call_id, len(runtime.state), store]
+
+    app = graph("^>tools", MessagesState, tools=ToolNode([look])).compile(store="shelf")
+    result = app.invoke(calling(("look", {})), context="me")["messages"][-1]
+    assert (result.content, result.artifact) == (blocks, ["me", "c0", 1, "shelf"])
+    assert look.args == {} and look.return_direct
+
+
+def test_a_handler_gets_only_the_errors_that_it_is_annotated_with():
+    def arithmetic(error: ZeroDivisionError | OverflowError):
+        return "no"
+
+    def lookups(error: KeyError):
+        return "no"
+
+    state = calling(("divide", {"a": 1, "b": 0}))
+    (result,) = ToolNode([divide], handle_tool_errors=arithmetic).invoke(state)["messages"]
+    assert result.content == "no"
+    with pytest.raises(ZeroDivisionError):
+        ToolNode([divide], handle_tool_errors=lookups).invoke(state)
