@@ -56,6 +56,9 @@ def _basics(model: llm.ChatModel) -> dict[str, Finding]:
         return {"reach": reach, "key": _failed(error), "model": _skipped()}
     except llm.BillingError as error:
         return {"reach": reached, "key": _failed(error), "model": _skipped()}
+    except llm.ModelTimeoutError as error:
+        silent = Finding("partly", "the server takes the connection, but did not answer in time")
+        return {"reach": silent, "key": _skipped(), "model": _failed(error)}
     except llm.ModelError as error:
         if not error.status and isinstance(error, llm.UnreachableError | llm.SetupError):
             return {"reach": _failed(error), "key": _skipped(), "model": _skipped()}
@@ -126,6 +129,8 @@ def _vocabulary(model: llm.ChatModel) -> Finding:
 
 
 def _failed(error: llm.ModelError) -> Finding:
+    if isinstance(error, llm.ModelTimeoutError):
+        return Finding("failed", error.cause, "Raise --timeout: the server may be busy or loading.")
     return Finding("failed", error.cause, error.advice)
 
 

@@ -13,8 +13,8 @@ def capable(body):
     return {"colour": "red"} if "response_format" in body else "one two three"
 
 
-def examine(url, capsys):
-    status = main(["doctor", "--model", "m", "--base-url", url, "--json"])
+def examine(url, capsys, *flags):
+    status = main(["doctor", "--model", "m", "--base-url", url, "--json", *flags])
     report = json.loads(capsys.readouterr().out)
     del report["checks"]["vocabulary"]
     checks = report["checks"]
@@ -71,6 +71,13 @@ def test_a_server_that_is_down(capsys):
         unused.bind(("127.0.0.1", 0))
         status, others, _ = examine(f"http://127.0.0.1:{unused.getsockname()[1]}", capsys)
     assert (status, others["reach"]) == (1, "failed")
+
+
+def test_a_server_that_never_answers(capsys):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        url = f"http://127.0.0.1:{silent.getsockname()[1]}"
+        status, others, checks = examine(url, capsys, "--timeout", "1")
+    assert (status, others["reach"]) == (1, "partly") and "--timeout" in checks["model"]["fix"]
 
 
 def test_the_text_has_no_key_and_no_escapes(capsys, monkeypatch):
