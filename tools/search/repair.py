@@ -17,18 +17,29 @@ def repair(
 ) -> Params | None:
     """A nearby point with allowed values that meets every condition, if one is found.
 
-    Rounding breaks an equality, so the parameters are rounded one at a time, in the order given,
-    and those still free make up for it.
+    Rounding breaks an equality. Usually the last parameter alone can make up for all the others.
+    If not, they are rounded one at a time, in the order given, and those still free make up for it.
     """
     point = dict(params)
+    if not _project(point, free, conditions):
+        return None
+    rounded = {**point, **{p.name: p.nearest(float(point[p.name])) for p in free[:-1]}}
+    return _round(rounded, free[-1:], conditions) or _round(point, free, conditions)
+
+
+def _round(
+    point: Params, free: Sequence[Numeric], conditions: Sequence[Condition]
+) -> Params | None:
+    if not _project(point, free, conditions):
+        return None
     for index, parameter in enumerate(free):
-        if not _project(point, free[index:], conditions):
-            return None
-        exact = float(point[parameter.name])
+        exact, rest = float(point[parameter.name]), free[index + 1 :]
         point[parameter.name] = parameter.nearest(exact)
-        if not _project(point, free[index + 1 :], conditions):
+        if not _project(point, rest, conditions):
             point[parameter.name] = _second_choice(parameter, exact, conditions)
-    return point if all(condition.holds(point) for condition in conditions) else None
+            if not _project(point, rest, conditions):
+                return None
+    return point
 
 
 def _second_choice(parameter: Numeric, exact: float, conditions: Sequence[Condition]) -> float:

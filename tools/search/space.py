@@ -149,7 +149,8 @@ class Space:
             return params
         numeric = [p for p in self.parameters.values() if isinstance(p, Range | Ordered)]
         rng.shuffle(numeric)
-        numeric.sort(key=lambda parameter: parameter.size or math.inf)  # round the coarsest first
+        # The last one has to absorb the rounding: let it be fine, and not stuck at a bound.
+        numeric.sort(key=lambda p: (p.size or math.inf, p.low < float(params[p.name]) < p.high))
         return repair(params, numeric, self._conditions)
 
     def _nearby_row(self, params: Params, rng: Random) -> Params:
