@@ -40,7 +40,7 @@ def register(commands: Commands) -> None:
     add_campaign_flags(parser)
     add_model_flags(parser)
 
-    summary = "Record results from CSV: answers to ask, corrections, or earlier data."
+    summary = "Record results, corrections or earlier data from CSV."
     parser = add_command(commands, "tell", tell, summary, "steploop tell spec.toml batch.csv")
     parser.add_argument("spec", metavar="SPEC", help="the experiment's TOML file")
     parser.add_argument("file", metavar="FILE", help="the results")

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 def register(commands: Commands) -> None:
     example = 'steploop chat --agent repo --thread tour "Where is the main loop?"'
-    parser = add_command(commands, "chat", chat, "talk to an agent", example)
+    parser = add_command(commands, "chat", chat, "Talk to an agent.", example)
     add = parser.add_argument
     add("message", nargs="?", help="send this and exit; default: read messages, one a line")
     agents = ("plain", "research", "repo", "code")
@@ -26,7 +26,6 @@ def register(commands: Commands) -> None:
     add("--max-turns", type=positive_int, default=25, metavar="N", help=turns)
     size = "the most that one request may hold; default: 8000"
     add("--context-tokens", type=positive_int, default=8000, metavar="N", help=size)
-    add("--max-tokens", type=positive_int, metavar="N", help="in each reply")
     add("--folder", default=".", help="repo: the folder to read; default: this one")
     add("--search-url", metavar="URL", help="research: SearXNG; default: STEPLOOP_SEARCH_URL")
     private = "research: a private HOST or HOST:PORT that may be read; can be repeated"
@@ -58,7 +57,6 @@ def _build(args: argparse.Namespace) -> "CompiledStateGraph":
 
     if (model := model_from(args)) is None:
         raise InputError("A chat needs a model. Add --model NAME or set STEPLOOP_MODEL.")
-    model = model.bind(max_tokens=args.max_tokens)
     saver = JsonFileSaver(_thread_folder(args))
     options: dict[str, Any] = {"checkpointer": saver, "context_tokens": args.context_tokens}
     if args.agent == "code":

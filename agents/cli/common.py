@@ -5,7 +5,7 @@ import json
 import os
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TextIO, TypeAlias
 
 from ...tools.errors import InputError
 
@@ -38,10 +38,13 @@ def add_json_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON")
 
 
-def add_model_flags(parser: argparse.ArgumentParser) -> None:
+def add_model_flags(parser: argparse.ArgumentParser, max_tokens: bool = True) -> None:
     group = parser.add_argument_group("model", "The key is read from STEPLOOP_API_KEY.")
     group.add_argument("--model", metavar="NAME", help="default: STEPLOOP_MODEL")
     group.add_argument("--base-url", metavar="URL", help="default: OPENAI_BASE_URL, or OpenAI")
+    if max_tokens:
+        limit = "in each reply; default: the server's limit"
+        group.add_argument("--max-tokens", type=positive_int, metavar="N", help=limit)
 
 
 def model_from(args: argparse.Namespace) -> "ChatModel | None":
@@ -54,7 +57,7 @@ def model_from(args: argparse.Namespace) -> "ChatModel | None":
     from ...engine.llm import ChatModel
 
     try:
-        return ChatModel(model=name, base_url=args.base_url)
+        return ChatModel(model=name, base_url=args.base_url, max_tokens=args.max_tokens)
     except ValueError as error:
         raise InputError(str(error)) from None
 
@@ -71,7 +74,15 @@ def printable(text: str) -> str:
 
 def say(text: str) -> None:
     """Progress and advice go to stderr, so that stdout holds only data."""
-    print(printable(text), file=sys.stderr, flush=True)
+    try:
+        print(printable(text), file=sys.stderr, flush=True)
+    except BrokenPipeError:  # nobody is watching any more, which is no reason to stop the work
+        discard(sys.stderr)
+
+
+def discard(stream: TextIO) -> None:
+    """Send the rest nowhere, so that a closed pipe does not fail again when Python exits."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def print_json(data: Any) -> None:

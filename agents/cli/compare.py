@@ -28,7 +28,7 @@ WINDOW = 10
 
 
 def register(commands: Commands) -> None:
-    summary = "Count the briefing's prompt tokens beside a full history's and a sliding window's."
+    summary = "Count the briefing's tokens against a resent history's."
     parser = add_command(commands, "compare", compare, summary, "steploop compare --trials 100")
     add = parser.add_argument
     add("spec", metavar="SPEC", nargs="?", help="the experiment's TOML file; default: the demo")

@@ -16,7 +16,7 @@ from .common import (
 
 
 def register(commands: Commands) -> None:
-    summary = "Check a model endpoint, and say how to fix what does not work."
+    summary = "Check a model endpoint, and say what to fix."
     example = "steploop doctor --base-url http://127.0.0.1:8080/v1 --model qwen3"
     parser = add_command(commands, "doctor", doctor, summary, example)
     parser.add_argument("--embedding-model", metavar="NAME", help="default: the chat model")
@@ -24,7 +24,7 @@ def register(commands: Commands) -> None:
         "--timeout", type=positive_int, default=120, metavar="SECONDS", help="for each check"
     )
     add_json_flag(parser)
-    add_model_flags(parser)
+    add_model_flags(parser, max_tokens=False)
 
 
 def doctor(args: argparse.Namespace) -> int:

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 def register(commands: Commands) -> None:
-    summary = "List a thread's steps, or show its state after one of them."
+    summary = "List a thread's steps, or show its state after one."
     example = "steploop history steploop-demo --step 12"
     parser = add_command(commands, "history", history, summary, example)
     add_thread_arguments(parser)

@@ -62,7 +62,7 @@ def register(commands: Commands) -> None:
         commands,
         "init",
         init,
-        "write a spec and a stub experiment, or draft a spec from a CSV file",
+        "Write a spec and a stub experiment, or draft a spec from CSV.",
         "steploop init my-study\n  steploop init --from results.csv --maximize yield",
     )
     parser.add_argument("folder", nargs="?", default=".", help="default: the current folder")

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from ...tools.errors import InputError
-from .common import say
+from .common import discard, say
 
 # Each module declares its commands in `register(commands)`.
 COMMAND_MODULES: list[str] = [
@@ -27,13 +27,25 @@ COMMAND_MODULES: list[str] = [
 ]
 
 
+class _Version(argparse.Action):
+    """Looked up only when asked for, because importlib.metadata is slow to load."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        from importlib.metadata import version
+
+        print("steploop", version("steploop"))
+        parser.exit()
+
+
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="steploop",
         description="Find the best settings for an expensive experiment.",
-        epilog="example: steploop demo",
+        epilog="example:\n  steploop demo\n  steploop run --help",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
     for name in COMMAND_MODULES:
         import_module(f".{name}", __package__).register(commands)
     return parser
@@ -45,7 +57,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     try:
-        args = build_parser().parse_args(argv)
+        parser = build_parser()
+        args = parser.parse_args(argv)
+        if "handler" not in args:
+            parser.exit(2, parser.format_help())
         status = args.handler(args) or 0
         sys.stdout.flush()
         return status
@@ -53,7 +68,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         say("Interrupted.")
         return 130
     except BrokenPipeError:  # the reader has all it wants, as with `| head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        discard(sys.stdout)
         return 0
     except Exception as error:
         if os.environ.get("STEPLOOP_DEBUG"):

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 def register(commands: Commands) -> None:
-    summary, example = "look into the long-term memory", "steploop memory search pathlib"
+    summary, example = "Search or edit the long-term memory.", "steploop memory search pathlib"
     actions = add_command(commands, "memory", list_entries, summary, example).add_subparsers(
         title="actions", metavar="ACTION", required=True
     )
@@ -23,8 +23,8 @@ def register(commands: Commands) -> None:
         add_memory_flags(parser).add_argument("--base-url", metavar="URL", help="for embeddings")
         return parser
 
-    listing = action("list", list_entries, "list entries, newest first", "--type preference")
-    searching = action("search", search, "find the passages that match", '"best temperature"')
+    listing = action("list", list_entries, "List entries, newest first.", "--type preference")
+    searching = action("search", search, "Find the passages that match.", '"best temperature"')
     searching.add_argument("query")
     for parser, limit in ((listing, None), (searching, 5)):
         parser.add_argument("-n", type=positive_int, default=limit, help="how many at most")
@@ -34,15 +34,15 @@ def register(commands: Commands) -> None:
         parser.add_argument("--until", metavar="DATE", help="not included")
         add_json_flag(parser)
 
-    adding = action("add", add, "store a text", '"Use pathlib" --type preference')
+    adding = action("add", add, "Store a text.", '"Use pathlib" --type preference')
     adding.add_argument("text")
     adding.add_argument("--type", default="note", help="default: note")
     adding.add_argument("--source", default="")
 
-    forgetting = action("forget", forget, "erase entries", "3 7")
+    forgetting = action("forget", forget, "Erase entries.", "3 7")
     forgetting.add_argument("ids", nargs="*", type=positive_int, metavar="ID")
     forgetting.add_argument("--all", action="store_true", help="every entry of the user")
-    action("reembed", reembed, "replace all vectors", "--embedding-model NAME")
+    action("reembed", reembed, "Replace all vectors.", "--embedding-model NAME")
 
 
 def add_memory_flags(parser: argparse.ArgumentParser) -> "argparse._ArgumentGroup":

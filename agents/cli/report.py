@@ -8,7 +8,7 @@ from .common import Commands, add_command, add_json_flag, print_json, printable
 
 
 def register(commands: Commands) -> None:
-    summary = "Write a campaign, or any graph's thread, as one HTML page."
+    summary = "Write a campaign or any thread as one HTML page."
     parser = add_command(commands, "report", report, summary, "steploop report steploop-demo")
     add_thread_arguments(parser)
     where = "default: report.html in a campaign's folder, or else report-THREAD.html"

@@ -14,7 +14,7 @@ _MAX_BYTES = 8 * 2**20  # twice the larger file
 
 
 def register(commands: Commands) -> None:
-    summary = "Fetch or import tiktoken's vocabulary, so that tokens are counted and not estimated."
+    summary = "Fetch or import the vocabulary for exact token counts."
     example = "steploop vocabulary o200k_base.tiktoken"
     parser = add_command(commands, "vocabulary", vocabulary, summary, example)
     parser.add_argument(
