@@ -71,7 +71,7 @@ class Tool:
         self.return_direct = return_direct  # for a router to read: ToolNode does not act on it
         self.name = name or name_of(function)
         summary = description or schema.read_docstring(function)[0]
-        self.description: str = summary or getattr(args_schema, "__doc__", None) or ""
+        self.description: str = summary or (args_schema and args_schema.__doc__) or ""
         if not self.description:
             raise ValueError(f"The tool {self.name!r} needs a docstring: the model reads it.")
         self._given_schema = args_schema

@@ -6,21 +6,34 @@ from types import SimpleNamespace
 import pytest
 
 from steploop import engine
+from support import nested_graphs
 from support.graphs import THREAD
 from support.random_graphs import build, play
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
-@pytest.mark.parametrize("first", range(0, 160, 40))
-def test_results_streams_and_history_equal_langgraphs(first):
+@pytest.fixture
+def peer():
     pytest.importorskip("langgraph")
-    from langgraph import errors, graph, types
+    from langchain_core.messages import AIMessage
+    from langgraph import config, errors, graph, types
     from langgraph.checkpoint.memory import InMemorySaver
 
-    peer = SimpleNamespace(**vars(graph) | vars(types) | vars(errors))
+    names = vars(graph) | vars(types) | vars(errors) | vars(config)
+    return SimpleNamespace(**names | {"AIMessage": AIMessage, "InMemorySaver": InMemorySaver})
+
+
+@pytest.mark.parametrize("first", range(0, 160, 40))
+def test_results_streams_and_history_equal_langgraphs(peer, first):
     for seed in range(first, first + 40):
-        assert play(engine, seed, engine.InMemorySaver()) == play(peer, seed, InMemorySaver()), seed
+        ours = play(engine, seed, engine.InMemorySaver())
+        assert ours == play(peer, seed, peer.InMemorySaver()), seed
+
+
+def test_subgraphs_failures_and_the_order_of_chunks_equal_langgraphs(peer):
+    for seed in range(50):
+        assert nested_graphs.play(engine, seed) == nested_graphs.play(peer, seed), seed
 
 
 def test_async_calls_equal_sync_ones():
