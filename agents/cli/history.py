@@ -2,6 +2,8 @@
 
 import argparse
 import json
+import shutil
+import sys
 from typing import TYPE_CHECKING
 
 from ...tools.errors import InputError
@@ -40,7 +42,7 @@ def history(args: argparse.Namespace) -> None:
 
 
 def _list_steps(thread: "Replay", as_json: bool) -> None:
-    from ..experiment.wording import columns, shorten
+    from ..experiment.wording import columns, one_line
     from ..report.activity import standing
     from ..report.steps import read_steps
     from ..report.widgets import duration
@@ -54,8 +56,12 @@ def _list_steps(thread: "Replay", as_json: bool) -> None:
         what = " ".join([*(f"[{remark}]" for remark in step.remarks), step.gist])
         time = duration(step.seconds) if step.node else ""
         cells = (str(step.step), str(step.checkpoint or ""), step.name, time, what)
-        rows.append([shorten(cell, 70) for cell in cells])
-    print(printable("\n".join(columns(rows))), flush=True)
+        rows.append([one_line(cell) for cell in cells])
+    lines = columns(rows)
+    if sys.stdout.isatty():  # a pipe gets whole lines, for grep
+        width = shutil.get_terminal_size().columns
+        lines = [line if len(line) <= width else line[: width - 1] + "…" for line in lines]
+    print(printable("\n".join(lines)), flush=True)
     say(". ".join(standing(thread, steps)))
 
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ...engine import START
 from ..experiment.wording import plural, shorten
 from .markup import Markup, tag
 from .replay import Replay, as_text
@@ -10,7 +11,7 @@ from .widgets import cell, duration, table, tile
 
 
 def overview(thread: Replay, steps: list[Step], usages: list[dict[str, Any]]) -> Markup:
-    runs = [step for step in steps if step.kind == "node"]
+    runs = [step for step in steps if step.kind == "node" and step.node != START]
     questions = {question for step in steps for question in step.questions}
     retries = f"retries: {sum(step.retries for step in steps):,}"
     seconds = sum(step.seconds for step in runs if not step.subgraph)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from itertools import combinations, product
+from itertools import combinations, pairwise, product
 from typing import Any
 
 from ...tools.search import Categorical, Params, Range, Surrogate
@@ -11,7 +11,7 @@ from ..experiment import Campaign
 from ..experiment.conclusion import describe
 from ..experiment.state import Trial
 from ..experiment.wording import number, shorten
-from .markup import Markup, tag
+from .markup import Markup
 from .plot import Color, Heat, Mark, Point, Series, plot
 from .scale import Axis
 from .widgets import card
@@ -47,21 +47,22 @@ class Charts:
         if self.campaign.front:
             metrics = list(self.campaign.spec.metrics)[:MOST_METRICS]
             yield from (self.pareto(*pair) for pair in combinations(metrics, 2))
-        if estimates := self.campaign.estimates:
-            ranked = [self.space.parameters[effect["name"]] for effect in estimates["parameters"]]
-            if len(ranked) > 1:
-                yield self.surrogate_map(*sorted(ranked[:2], key=lambda p: len(_axis(p).levels)))
-            yield self.importance(estimates["parameters"])
+        effects = self.campaign.estimates["parameters"] if self.campaign.estimates else []
+        if len(effects) > 1:
+            main = [self.space.parameters[effect["name"]] for effect in effects[:2]]
+            main.sort(key=lambda each: len(_axis(each).levels))  # names need the upright axis
+            yield self.surrogate_map(*main)
+            yield self.importance(effects)
         yield from map(self.against, self.space.parameters.values())
 
     def progress(self) -> Markup:
-        stairs: list[Point] = []
-        leader = None
+        leaders: list[Trial] = []
         for trial in self.campaign.ok:
-            if leader is None or self.campaign.score(trial) > self.campaign.score(leader):
-                stairs += [Point(trial["trial"], self._result(leader))] if leader else []
-                stairs.append(Point(trial["trial"], self._result(leader := trial)))
-        stairs += [Point(self.campaign.finished[-1]["trial"], stairs[-1].y)] if stairs else []
+            if not leaders or self.campaign.score(trial) > self.campaign.score(leaders[-1]):
+                leaders.append(trial)
+        stairs: list[Point] = []
+        for leader, successor in pairwise([*leaders, self.campaign.finished[-1]]):
+            stairs += [Point(each["trial"], self._result(leader)) for each in (leader, successor)]
         series = [Series("best so far", stairs, color="ink")]
         series += self._trials(lambda trial: (trial["trial"], self._result(trial)))
         caption = "Every result, coloured by who proposed it."
@@ -74,7 +75,8 @@ class Charts:
             curve = [point for point in curve if point.y > 0 or not self.result_axis.log]
         series = [Series("estimate", curve, color="ink")]
         series += self._trials(lambda trial: (trial["params"][name], self._result(trial)))
-        caption = "The line holds the other settings at the best trial's." if curve else ""
+        held = curve and len(self.space.parameters) > 1
+        caption = "The line holds the other settings at the best trial's." if held else ""
         title = f"{self.metric} against {name}"
         if isinstance(parameter, Categorical):  # names need the room of the upright axis
             turned = [replace(s, points=[Point(y, x, n) for x, y, n in s.points]) for s in series]
@@ -83,7 +85,7 @@ class Charts:
 
     def importance(self, effects: list[dict[str, Any]]) -> Markup:
         bars = [Point(100 * e["importance"], e["name"], f"{e['importance']:.0%}") for e in effects]
-        x = Axis("share of the variation (%)", include=[0, 115], margin=0)
+        x = Axis("share of the variation (%)", include=[0, 100], margin=0)
         y = Axis("parameter", levels=[bar.y for bar in reversed(bars)])
         caption = f"How much each parameter moves {self.metric}."
         return _chart("Importance", caption, x, y, [Series("", bars, "bar")])
@@ -155,12 +157,11 @@ class Charts:
         values = [trial["metrics"][metric] for trial in self.campaign.ok] or [0]
         lower = self.campaign.spec.metrics[metric] == "minimize"
         log = lower and 0 < WIDE * min(values) < max(values)
-        return Axis(f"{metric} ({'lower' if lower else 'higher'} is better)", log=log)
+        label = f"{metric} ({'lower' if lower else 'higher'} is better)"
+        return Axis(label, log=log, missing=1 if lower else 0)  # a failure lies at the bad end
 
 
 def tokens_chart(usages: list[dict[str, Any]]) -> Markup:
-    if not usages:
-        return card("Tokens per call", tag("p", "No model was called.", class_="empty"))
     calls = [(call, usage) for call, usage in enumerate(usages, 1) if usage["input_tokens"]]
     mark: Mark = "line" if len(calls) > 50 else "dot"
     series = [

@@ -8,6 +8,7 @@ from ...engine.checkpoint.records import Record
 from .markup import Markup, tag
 from .plot import fitted
 from .steps import Step
+from .widgets import TROUBLE_COLORS
 
 WIDTH, BOX_WIDTH, BOX_HEIGHT, ROW = 400, 150, 26, 46
 LEFT, RIGHT = (WIDTH - BOX_WIDTH) // 2, (WIDTH + BOX_WIDTH) // 2
@@ -21,6 +22,7 @@ def diagram(shape: Record, steps: list[Step]) -> Markup:
     taken = _path_taken(conditional, runs)
     visits = Counter(step.node for step in runs)
     visits[END] = sum(count for (_, target), count in taken.items() if target == END)
+    outcomes = {step.node: step.status for step in runs}  # of each node's last visit
     edges = sorted(conditional | dict.fromkeys(taken), key=taken.__getitem__)
     names = [*shape["nodes"], *(step.name for step in runs), *(target for _, target in edges)]
     rows = {name: row for row, name in enumerate(_in_order(names, edges[::-1]))}
@@ -35,7 +37,7 @@ def diagram(shape: Record, steps: list[Step]) -> Markup:
         "svg",
         arrows,
         labels,
-        (_box(name, row, visits[name]) for name, row in rows.items()),
+        (_box(name, row, visits[name], outcomes.get(name)) for name, row in rows.items()),
         viewBox=f"0 0 {WIDTH} {ROW * len(rows)}",
         class_="plot diagram",
         role="img",
@@ -80,15 +82,16 @@ def _in_order(names: list[str], edges: list[Edge]) -> list[str]:
     return finished[::-1]
 
 
-def _box(name: str, row: int, visits: int) -> Markup:
+def _box(name: str, row: int, visits: int, outcome: str | None) -> Markup:
     y, count = ROW * (row + 0.5), f"{visits:,}×" if visits else ""
+    color = TROUBLE_COLORS.get(outcome or "", "blue" if visits else "grey")
     corner = BOX_HEIGHT // 2 if name in (START, END) else 6
     return tag(
         "g",
         tag("rect", x=LEFT, y=y - BOX_HEIGHT / 2, width=BOX_WIDTH, height=BOX_HEIGHT, rx=corner),
         fitted(name, BOX_WIDTH - 26 - 7 * len(count), x=LEFT + 11, y=y + 4, class_="name"),
         tag("text", count, x=RIGHT - 10, y=y + 4, text_anchor="end"),
-        class_="node blue" if visits else "node grey",
+        class_=f"node {color}",
     )
 
 

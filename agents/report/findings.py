@@ -25,13 +25,13 @@ DECIDERS = {
 }
 
 
-def overview(campaign: Campaign) -> Markup:
+def overview(campaign: Campaign, standing: tuple[str, str]) -> Markup:
     conclusion = campaign.state["conclusion"].splitlines()
     lines = tag("ul", (tag("li", line) for line in conclusion or verdict(campaign)))
     return tag(
         "div",
         tag("div", _best(campaign), class_="card best"),
-        tag("div", _tiles(campaign), class_="tiles"),
+        tag("div", _status(campaign, *standing), _spending(campaign), class_="tiles"),
         card("Conclusion" if conclusion else "So far", lines),
         class_="verdict",
     )
@@ -61,13 +61,21 @@ def _uncertainty(campaign: Campaign) -> str:
     return text
 
 
-def _tiles(campaign: Campaign) -> Iterator[Markup]:
-    state, budget, usage = campaign.state, campaign.spec.budget, campaign.state["usage"]
-    if state["conclusion"]:
-        yield tile("Status", "Ended", STOP_REASONS[state["stop_reason"] or ""].capitalize() + ".")
-    else:
-        yield tile("Status", "Not ended", "It is running, waiting for results, or was cut short.")
+def _status(campaign: Campaign, word: str, detail: str) -> Markup:
+    """How its thread stands, in a campaign's terms."""
+    if campaign.state["conclusion"]:
+        reason = STOP_REASONS[campaign.state["stop_reason"] or ""]
+        return tile("Status", "Ended", f"{reason.capitalize()}.")
+    if word == "Failed":
+        return tile("Status", word, detail)
+    if word == "Paused":
+        awaited = plural(len(campaign.pending), "result") if campaign.pending else "the next ask"
+        return tile("Status", "Waiting", f"For {awaited}.")
+    return tile("Status", "Not ended", "It is running, or was cut short.")
 
+
+def _spending(campaign: Campaign) -> Iterator[Markup]:
+    state, budget, usage = campaign.state, campaign.spec.budget, campaign.state["usage"]
     used, free = len(campaign.budgeted), len(campaign.trials) - len(campaign.budgeted)
     counts = {"failed": len(campaign.failed), "pending": len(campaign.pending), "not counted": free}
     tally = ", ".join(f"{count:,} {word}" for word, count in counts.items() if count)
@@ -135,9 +143,10 @@ def _decisions(steps: list[Step]) -> dict[int, int]:
     for step in steps:
         if step.node == "decide" and step.changes:
             latest = step.id
-        for key, _, added in step.changes if step.node == "design" else ():
-            if key == "steps" and "trial" in added[-1]:
-                found[added[-1]["trial"]] = latest
+        elif step.node == "design":
+            for key, _, added in step.changes:
+                if key == "steps" and "trial" in added[-1]:
+                    found[added[-1]["trial"]] = latest
     return found
 
 

@@ -14,13 +14,13 @@ LETTER = 6.6  # about how wide a character is
 SHADES = 12
 CROWD = 200  # dots are drawn smaller from this many on
 
-Mark = Literal["line", "dot", "ring", "cross", "bar"]  # a bar runs sideways from x = 0
+Mark = Literal["line", "dot", "ring", "cross", "bar"]  # a bar runs from the left edge
 Color = Literal["blue", "orange", "green", "purple", "red", "grey", "ink"]
 
 
 class Point(NamedTuple):
     x: Any
-    y: Any  # either may be None, which puts the point at the start of that axis
+    y: Any  # either may be None, which puts the point on the edge
     note: str = ""  # shown under the pointer, or beside a bar
 
 
@@ -79,13 +79,17 @@ def text_width(text: str) -> float:
 
 
 def fitted(text: str, room: float, **attributes: str | float) -> Markup:
-    """A <text> that is cut to fit, with the whole of it under the pointer."""
-    kept = text[: int(room / LETTER) + 1]
-    if text_width(kept) <= room:
+    """A <text> that is cut to fit, with the whole of it under the pointer.
+
+    The middle goes, because names often differ only at the end, and a unit stands there.
+    """
+    most = int(room / LETTER)
+    if len(text) <= most and text_width(text) <= room:
         return tag("text", text, **attributes)
-    while kept and text_width(kept + "…") > room:
-        kept = kept[:-1]
-    return tag("text", kept + "…", tag("title", text), **attributes)
+    sizes = range(min(most, len(text)), 1, -1)
+    cuts = (f"{text[: size - size // 2]}…{text[-(size // 2) :]}" for size in sizes)
+    shown = next((cut for cut in cuts if text_width(cut) <= room), "…")
+    return tag("text", shown, tag("title", text), **attributes)
 
 
 class _Frame:
@@ -94,7 +98,7 @@ class _Frame:
     def __init__(self, across: Scale, up: Scale, width: int, height: int) -> None:
         self.across, self.up = across, up
         widest = max((text_width(text) for _, text in up.ticks()), default=0)
-        self.left, self.right = 30 + min(widest, width / 3.5), width - 14.0
+        self.left, self.right = 30 + min(widest, width / 3), width - 14.0
         self.top, self.bottom = 10.0, height - 42.0
 
     def x(self, value: Any) -> float:
@@ -129,10 +133,17 @@ class _Frame:
             yield tag("polyline", points=" ".join(f"{x:.1f},{y:.1f}" for x, y, _ in places))
         elif series.mark == "bar":
             thickness = min(0.6 * (self.bottom - self.top) / max(len(places), 1), 28.0)
-            yield from (_bar(self.x(0), x, y, thickness, note) for x, y, note in places)
+            yield from (self._bar(x, y, thickness, note) for x, y, note in places)
         else:
             size = 3.8 if len(places) < CROWD else 2.2
             yield from (_symbol(series.mark, x, y, size, note) for x, y, note in places)
+
+    def _bar(self, x: float, y: float, thickness: float, note: str) -> Markup:
+        top, length = y - thickness / 2, x - self.left
+        bar = tag("rect", x=self.left, y=top, width=length, height=thickness, rx=3)
+        if x + 5 + text_width(note) <= self.right:
+            return tag("g", bar, tag("text", note, x=x + 5, y=y + 4))
+        return tag("g", bar, tag("text", note, x=x - 5, y=y + 4, class_="inside"))
 
     def shading(self, heat: Heat) -> Iterator[Markup]:
         """One path for each shade, which is far smaller than one element for each cell."""
@@ -154,12 +165,6 @@ def _spans(centres: set[float], start: float, end: float) -> dict[float, tuple[i
 
 def _shaded(outline: str, shade: int) -> Markup:
     return tag("path", d=outline, class_="heat", opacity=f"{0.06 + 0.8 * shade / SHADES:.2f}")
-
-
-def _bar(zero: float, x: float, y: float, thickness: float, note: str) -> Markup:
-    top, length = y - thickness / 2, abs(x - zero)
-    bar = tag("rect", x=min(x, zero), y=top, width=length, height=thickness, rx=3)
-    return tag("g", bar, tag("text", note, x=max(x, zero) + 5, y=y + 4))
 
 
 def _symbol(mark: str, x: float, y: float, size: float, note: str = "") -> Markup:

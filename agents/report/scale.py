@@ -17,6 +17,7 @@ class Axis:
     include: Sequence[float] = ()  # values to show whatever the data, such as 0
     whole: bool = False  # no ticks between whole numbers
     margin: float = 0.05  # of the range, left free at each end
+    missing: float = 0.0  # where a value of None lies, from 0 at the start to 1 at the end
 
 
 class Scale:
@@ -38,9 +39,9 @@ class Scale:
             self.high = min(high + margin, sys.float_info.max)
 
     def share(self, value: Any) -> float:
-        """0 at the start of the axis and 1 at its end. None lies at the start."""
+        """0 at the start of the axis and 1 at its end."""
         if value is None:
-            return 0.0
+            return self.axis.missing
         return (self._place(value) / 2 - self.low / 2) / (self.high / 2 - self.low / 2)
 
     def ticks(self) -> list[tuple[Any, str]]:

@@ -47,7 +47,11 @@ def _saver_at(path: Path) -> Iterator[BaseCheckpointSaver]:
         yield _OneJournal(path)
     else:
         with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)) as database:
-            if not database.execute("PRAGMA table_info(steploop_records)").fetchall():
+            try:
+                columns = database.execute("PRAGMA table_info(steploop_records)").fetchall()
+            except sqlite3.DatabaseError as error:
+                raise InputError(f"{path}: SQLite cannot read it: {error}.") from None
+            if not columns:
                 raise InputError(f"{path}: this database holds no threads. {ADVICE}")
             yield SqliteSaver(database)
 

@@ -9,11 +9,10 @@ from .markup import Child, Markup, tag
 from .replay import Replay, as_text, plain
 from .steps import Step, entry_of
 from .transcript import Transcript, is_model_call
-from .widgets import badge, duration
+from .widgets import TROUBLE_COLORS, badge, duration
 
 PAGE = 100  # steps; a browser lays out only the pages that are open
 LONGEST_VALUE = 4000
-COLORS = {"failed": "red", "paused": "orange", "retried": "orange"}
 
 
 def timeline(thread: Replay, steps: list[Step], transcript: Transcript) -> Markup:
@@ -40,7 +39,7 @@ def _page(steps: list[Step], rows: list[Markup]) -> Markup:
     summary = tag(
         "summary",
         tag("b", f"Steps {outer[0].step:,} to {outer[-1].step:,}"),
-        (badge(word, color) for word, color in COLORS.items() if word in remarks),
+        (badge(word, color) for word, color in TROUBLE_COLORS.items() if word in remarks),
         tag("span", moment(steps[0].at), class_="gist"),
     )
     return tag("details", summary, rows, class_="page")
@@ -53,7 +52,7 @@ def _row(thread: Replay, step: Step, transcript: Transcript) -> Markup:
         "summary",
         tag("span", step.step, class_="number"),
         tag("b", step.name),
-        (badge(remark, COLORS.get(remark.split()[0], "grey")) for remark in step.remarks),
+        (badge(remark, TROUBLE_COLORS.get(remark.split()[0], "grey")) for remark in step.remarks),
         badge("model", "purple") if any(map(is_model_call, events)) else None,
         tag("span", shorten(step.gist, 120), class_="gist"),
         tag("time", duration(step.seconds)) if step.node else None,

@@ -1,16 +1,12 @@
 """The pieces that the sections of a page share."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from .markup import Child, Markup, tag
 
+TROUBLE_COLORS = {"failed": "red", "paused": "orange", "retried": "orange"}
 LONG_TABLE = 30  # rows
-
-
-class Section(NamedTuple):
-    title: str
-    body: Child
+LONG_TEXT = 30  # characters in a cell, beyond which it may take several lines
 
 
 def card(title: str, *body: Child, caption: str = "") -> Markup:
@@ -28,15 +24,20 @@ def badge(text: str, color: str = "grey") -> Markup:
 
 def table(label: str, headings: Sequence[str], rows: Sequence[Markup]) -> Markup:
     """report.js makes it sortable. It scrolls within its box, so the page never does sideways."""
-    head = tag("thead", tag("tr", (tag("th", heading, scope="col") for heading in headings)))
-    whole = tag("table", head, tag("tbody", rows))
+    cells = (tag("th", text, scope="col", class_=_wrapping(text)) for text in headings)
+    whole = tag("table", tag("thead", tag("tr", cells)), tag("tbody", rows))
     style = "card scroll long" if len(rows) > LONG_TABLE else "card scroll"
     return tag("div", whole, class_=style, tabindex=0, role="region", aria_label=label)
 
 
 def cell(text: Child, value: float | None = None) -> Markup:
     """A number sorts by its `value`, whatever its text."""
-    return tag("td", text, data_value=None if value is None else repr(value))
+    key = None if value is None else repr(value)
+    return tag("td", text, data_value=key, class_=_wrapping(text))
+
+
+def _wrapping(text: Child) -> str | None:
+    return "wrap" if type(text) is str and len(text) > LONG_TEXT else None
 
 
 def duration(seconds: float) -> str:

@@ -86,12 +86,14 @@ def test_bad_input_is_explained_and_changes_nothing(cli):
     Path("notes.txt").write_text("mine", encoding="utf-8")
     with closing(sqlite3.connect("other.db")) as database:
         database.execute("CREATE TABLE mine (x)")
+    Path("torn.db").write_bytes(b"SQLite format 3\0 and no more")
     before = {path: path.read_bytes() for path in Path().rglob("*.*")}
     for line, words in {
         "report missing": "no such file or folder",
         "report .": "no thread here",
         "report notes.txt": "not a journal",
         "history other.db": "holds no threads",
+        "history torn.db": "torn.db: SQLite cannot read it",
         "report d -o d/t.jsonl": "would replace saved data",
         "report d -o d": "cannot be written",
         "history d --step 99": "no finished step 99",
@@ -119,3 +121,11 @@ def test_a_users_graph_is_drawn_from_a_module_or_a_file(cli):
     assert "'absent'" in cli("graph code.py:absent", 2).err
     assert "No module named" in cli("graph nowhere:graph", 2).err
     assert "MODULE:NAME" in cli("graph nonsense", 2).err
+
+
+def test_history_fits_a_terminal_and_gives_a_pipe_whole_lines(cli, monkeypatch):
+    busy_graph(JsonFileSaver("d")).invoke({"log": ["long " * 30 + "end"]}, CONFIG)
+    assert "long end" in cli("history d").out
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    monkeypatch.setenv("COLUMNS", "72")
+    assert max(map(len, cli("history d").out.splitlines())) == 72

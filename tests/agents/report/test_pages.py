@@ -3,8 +3,10 @@
 import math
 import operator
 import re
+import shutil
 from dataclasses import dataclass
 from datetime import date
+from pathlib import Path
 from random import Random
 from typing import Annotated, TypedDict
 from xml.etree import ElementTree
@@ -12,10 +14,11 @@ from xml.etree import ElementTree
 import pytest
 
 from steploop.agents import optimize
+from steploop.agents.experiment import ask, tell
 from steploop.agents.report.activity import standing
 from steploop.agents.report.diagram import diagram
 from steploop.agents.report.page import render
-from steploop.agents.report.plot import Point, Series, plot
+from steploop.agents.report.plot import Point, Series, fitted, plot, text_width
 from steploop.agents.report.replay import Replay
 from steploop.agents.report.scale import Axis, Scale
 from steploop.agents.report.source import open_thread
@@ -23,7 +26,7 @@ from steploop.agents.report.steps import read_steps
 from steploop.engine import START, Command, InMemorySaver, StateGraph
 from steploop.engine.context import record_event
 from steploop.engine.llm import ModelError, ScriptedModel
-from support.campaigns import line_spec
+from support.campaigns import DEMO_SPEC, hill, line_spec, synthesize
 from support.reports import CONFIG, Job, chat_thread, forked_thread, rich_campaign
 
 
@@ -155,3 +158,60 @@ def test_the_path_follows_joins_jumps_and_undeclared_routes_and_leaves_out_updat
         *("a late", "late __end__"),
     }
     assert (steps[-1].remarks, steps[-1].gist) == (["update"], "approved = by hand")
+
+
+def page_of(folder):
+    return render(open_thread(folder, None))
+
+
+def plots_of(folder):
+    plots = map(ElementTree.fromstring, re.findall(r"<svg.*?</svg>", page_of(folder)))
+    return {svg.get("aria-label"): svg for svg in plots}
+
+
+def test_long_names_keep_their_ends_so_that_they_can_be_told_apart():
+    for name in ("a_rather_long_name_{}", "三环己基膦四氟硼酸盐配体{}", "x" * 10_000 + " ({})"):
+        for room in (40, 100):
+            shown = {ElementTree.fromstring(fitted(name.format(n), room)).text for n in range(3)}
+            assert len(shown) == 3 and all(text_width(text) <= room for text in shown)
+
+
+@pytest.mark.parametrize("goal", ["maximize", "minimize"])
+def test_a_failure_lies_at_the_bad_end_of_the_axis(tmp_path, goal):
+    queue = [1.0, None, 2.0]
+    optimize(line_spec(3, goal), lambda _: queue.pop(0), dir=tmp_path)
+    svg = plots_of(tmp_path)["Best so far"]
+    cross = float(svg.find("g[@class='cross red']/path").get("d").split()[1].partition("l")[0])
+    best = float(svg.find("g[@class='ring orange']/circle").get("cy"))
+    heights = [float(dot.get("cy")) for dot in svg.findall("g[@class='dot grey']/circle")]
+    assert abs(cross - best) > max(heights) - min(heights) > 100
+
+
+def test_only_plots_with_something_to_show_are_drawn(tmp_path):
+    optimize(line_spec(4), hill, dir=tmp_path)
+    assert [*plots_of(tmp_path)][:-1] == ["Best so far", "y against x"]
+    assert "other settings" not in page_of(tmp_path)
+
+
+def test_the_status_tells_a_waiting_campaign_from_a_failed_one(tmp_path):
+    spec = line_spec() | {"experiment": {"manual": True}}
+    ask(spec, tmp_path / "bench", 2)
+    assert "<strong>Waiting</strong>For 2 results." in page_of(tmp_path / "bench")
+    assert 'class="node orange"' in page_of(tmp_path / "bench")
+    tell(spec, [{"trial": 1, "y": 1}, {"trial": 2, "y": 2}], tmp_path / "bench")
+    assert "<strong>Waiting</strong>For the next ask." in page_of(tmp_path / "bench")
+    with pytest.raises(ZeroDivisionError):
+        optimize(
+            line_spec(), hill, ScriptedModel([]), tmp_path / "broken", prompter=lambda _: 1 / 0
+        )
+    assert "<strong>Failed</strong>decide: " in page_of(tmp_path / "broken")
+    assert 'class="node red"' in page_of(tmp_path / "broken")
+
+
+def test_a_report_does_not_say_where_the_spec_was_kept(tmp_path):
+    for owner in ("first-owner", "second-owner"):  # a campaign may move
+        shutil.copytree(Path(DEMO_SPEC).parent, tmp_path / owner / "study")
+        spec = tmp_path / owner / "study" / "spec.toml"
+        optimize(spec, synthesize, dir=tmp_path / "campaign", trials=len(owner) - 9)
+    page = page_of(tmp_path / "campaign")
+    assert "…/spec.toml" in page and "-owner" not in page
