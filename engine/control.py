@@ -123,3 +123,7 @@ class RetryPolicy(NamedTuple):
 
         seconds = self.initial_interval * self.backoff_factor ** min(retries, 100)
         return min(seconds, self.max_interval) + (random.random() if self.jitter else 0)
+
+
+class Abandoned(BaseException):
+    """Stops a subgraph or a model's reply that goes on in a thread after its caller has gone."""

@@ -20,7 +20,7 @@ from .config import (
     thread_of,
 )
 from .context import current
-from .control import MISSING, START, GraphInterrupt, ParentCommand, Send
+from .control import MISSING, START, Abandoned, GraphInterrupt, ParentCommand, Send
 from .driver import Driver
 from .errors import GraphRecursionError
 from .routing import Agenda, slots
@@ -30,10 +30,6 @@ from .task import Task
 
 if TYPE_CHECKING:
     from .compiled import CompiledStateGraph
-
-
-class Abandoned(BaseException):
-    """Stops a subgraph that is still running in a thread after its caller has gone."""
 
 
 class Run:
@@ -80,7 +76,8 @@ class Run:
         self.early_answer: list[Any] = []  # at most one, given before its question was asked
         self.has_output = False  # until something is written, a run returns None
         self.finished: list[Outcome] | None = None  # every task so far, if a caller sets a list
-        self.abandoned = False
+        self.abandoned = False  # its caller has gone
+        self.closed = False
         self._steps_taken = 0
 
     def _inherit(self, parent: Task, config: Mapping[str, Any] | None) -> None:
@@ -224,6 +221,7 @@ class Run:
         try:
             self.driver.stop(wait=not isinstance(error, KeyboardInterrupt))
         finally:
+            self.closed = True
             if self.recorder and not self.parent:
                 self.recorder.journal.close()
 

@@ -14,6 +14,7 @@ from .context import Runtime
 from .control import (
     MISSING,
     START,
+    Abandoned,
     Command,
     GraphInterrupt,
     Interrupt,
@@ -155,6 +156,8 @@ class Task(Outcome):
         self.run.audience.post("custom", chunk)
 
     def write_message(self, message: BaseMessage) -> None:
+        if self.run.root.abandoned and self.run.root.closed:
+            raise Abandoned
         self.run.audience.heard.add(message.id)
         self.run.audience.post("messages", (message, self.config["metadata"]))
 

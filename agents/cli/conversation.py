@@ -67,9 +67,9 @@ class Conversation:
     def _stream(self, sent: Any) -> None:
         before = self.graph.get_state(self.config).values.get("messages", [])
         self.known, self.printed = {message.id for message in before}, {}
-        modes = ["messages", "updates", "values"]
+        chunks = self.graph.stream(sent, self.config, stream_mode=["messages", "updates", "values"])
         try:
-            for mode, data in self.graph.stream(sent, self.config, stream_mode=modes):
+            for mode, data in chunks:
                 if mode == "messages" and data[1]["langgraph_node"] == "agent":
                     if isinstance(data[0], AIMessage):
                         self._print(data[0].id, data[0].text)
@@ -79,6 +79,8 @@ class Conversation:
                 elif mode == "values":
                     for message in data["messages"]:
                         self._catch_up(message)
+        except KeyboardInterrupt as interruption:
+            chunks.throw(interruption)  # only closing the stream would wait for the whole reply
         finally:
             self._end_line()
 

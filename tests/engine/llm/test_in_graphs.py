@@ -1,5 +1,7 @@
 """The model inside a node, and the scripted model beside the real one."""
 
+from threading import Event
+
 import pytest
 
 from steploop.engine import START, JsonFileSaver, MessagesState, StateGraph, context, llm
@@ -68,6 +70,26 @@ def test_a_stream_left_early_is_counted_and_the_model_goes_on(serve):
     stream.close()
     assert model.usage["estimated"] and model.usage["output_tokens"]
     assert model.invoke("Hi").content == "one two three"
+
+
+def test_ctrl_c_ends_a_reply_that_a_node_is_streaming(serve):
+    model, _ = serve("one two three")
+    gone, ended, read = Event(), Event(), []
+
+    def node(state):
+        try:
+            for chunk in model.stream("Hi"):
+                read.append(chunk.content)
+                gone.wait(60)
+        finally:
+            ended.set()
+
+    chunks = chat_graph(node).stream({"messages": []}, stream_mode="messages")
+    next(chunks)
+    with pytest.raises(KeyboardInterrupt):
+        chunks.throw(KeyboardInterrupt())
+    gone.set()
+    assert ended.wait(60) and read == ["one "]
 
 
 def test_the_scripted_model_plays_calls_in_every_way(ask):
