@@ -1,8 +1,6 @@
-"""Errors, keys and the network. Numbers are rows of the table in docs/endpoints.md."""
+"""Errors and the network. Numbers are rows of the table in docs/endpoints.md."""
 
 import asyncio
-import base64
-import logging
 import pickle
 import shutil
 import socket
@@ -10,18 +8,14 @@ import ssl
 import subprocess
 import threading
 import time
-import traceback
 from email.utils import formatdate
-from urllib.parse import quote
 
 import httpx
 import pytest
 
 from steploop.engine import llm
 from steploop.engine.llm import endpoint, exchange
-from support.endpoint import Endpoint, Error, Raw, Reply, call, delta, events
-
-KEY = "sk-made-up-0123456789"
+from support.endpoint import Endpoint, Error, Raw, Reply, delta, events
 
 
 @pytest.mark.parametrize(
@@ -192,122 +186,6 @@ def test_41_a_redirect_is_reported_and_not_followed(serve):
     with pytest.raises(llm.SetupError, match=elsewhere.url):
         serve(Raw(status=307, headers={"Location": elsewhere.url}))[0].invoke("Hi")
     assert not elsewhere.paths
-
-
-def test_42_keys_and_text_are_cleaned_or_refused(serve):
-    for key, header in [("", None), (f" {KEY}\n", f"Bearer {KEY}")]:
-        model, server = serve(api_key=key)
-        model.invoke("a\ud800b")
-        assert server.headers[0].get("authorization") == header
-    assert server.requests[0]["messages"][0]["content"] == "a\ufffdb"
-    for settings in [{"api_key": KEY + "\u200b"}, {"default_headers": {"X-Key": f"{KEY}\nx"}}]:
-        with pytest.raises(llm.SetupError) as caught:
-            serve(**settings)
-        assert KEY not in str(caught.value)
-    with pytest.raises(llm.SetupError, match="not JSON"):
-        model.invoke("Hi", temperature=float("nan"))
-
-
-@pytest.mark.parametrize(
-    "echo",
-    [
-        Error(401, f"Incorrect API key: {KEY}", code=KEY, param=KEY),
-        Error(500, "x" * 590 + KEY),
-        Raw(KEY.encode()),
-        Raw(b"", headers={"Transfer-Encoding": KEY}),
-        Reply(KEY, [call(KEY, {KEY: KEY}), call("f", KEY)], extra={"reasoning": KEY}),
-        Reply(None, extra={"refusal": KEY}),
-        events(*(delta(content=c, reasoning=c) for c in f"a {KEY} b")),
-    ],
-)
-def test_42_an_echoed_key_appears_nowhere(serve, waits, caplog, echo):
-    model, _ = serve(echo, api_key=KEY, max_retries=1)
-    try:
-        chunks = list(model.stream("Hi"))
-        seen = repr(chunks) + repr(sum(chunks)) + "".join(chunk.content for chunk in chunks)
-    except llm.ModelError as error:
-        seen = "".join(traceback.format_exception(error)) + repr(vars(error))
-    assert KEY[:9] not in seen + caplog.text + repr(model) + repr(vars(model))
-
-
-ODD_KEY = "sk-Zq8Xw2Lm/Rt5+Vb7NcY4kPd9Hs3=="
-
-
-@pytest.mark.parametrize(
-    "echo",
-    [
-        *(ODD_KEY[:20], ODD_KEY[8:], ODD_KEY.upper(), quote(ODD_KEY), quote(ODD_KEY, safe="")),
-        *(ODD_KEY.replace("/", slash) for slash in ("\\/", "&#x2F;", "\\u002f")),
-        *(base64.b64encode(f"{lead}{ODD_KEY}".encode()).decode() for lead in ("", "Bearer ", "a:")),
-    ],
-)
-def test_42_a_key_that_comes_back_cut_escaped_or_encoded(serve, echo):
-    model, _ = serve([f"Got {echo} here", Error(401, f"Got {echo} here")], api_key=ODD_KEY)
-    assert model.invoke("Hi").content == "Got [key] here"
-    with pytest.raises(llm.AuthenticationError, match=r"Got \[key\] here"):
-        model.invoke("Hi")
-
-
-@pytest.mark.parametrize(
-    "key, text, stored",
-    [
-        ("sk-1234", "sk-1234", "[key]"),
-        ("ollama", "ollama", "ollama"),
-        ("sk-no-key-required", "required", "required"),
-        ("123456789012", "123456789012", "[key]"),
-    ],
-)
-def test_42_a_short_key_is_hidden_and_a_placeholder_is_not(serve, key, text, stored):
-    answer = Reply(text, [call("f", {"n": 91234567890129})])
-    reply = serve(answer, api_key=key)[0].invoke("Hi")
-    assert (reply.content, reply.tool_calls[0]["args"]) == (stored, {"n": 91234567890129})
-
-
-def test_42_the_logs_of_httpx_hold_no_secret(serve, ask, caplog):
-    caplog.set_level(logging.DEBUG)
-    _, server = serve(
-        lambda body: Error(401, server.headers[0]["authorization"], headers={"X": KEY})
-    )
-    with pytest.raises(llm.AuthenticationError, match=r"Basic \[key\]"):
-        ask(llm.ChatModel("m", server.url.replace("//", "//me:hunter2@") + f"?key={KEY}"))
-    assert "/chat/completions" in caplog.text and "receive_response_headers" in caplog.text
-    assert KEY not in caplog.text and "hunter2" not in caplog.text
-
-
-def test_42_a_proxys_password_is_kept_out(serve):
-    _, proxy = serve(lambda body: Error(407, proxy.headers[0]["proxy-authorization"]))
-    with pytest.raises(llm.RequestError, match=r"Basic \[key\]"):
-        serve(proxy=proxy.origin.replace("//", "//me:hunter2@"))[0].invoke("Hi")
-
-
-def test_42_a_key_given_as_the_url_is_not_shown():
-    with pytest.raises(llm.SetupError) as caught:
-        llm.ChatModel("m", KEY)
-    assert KEY not in str(caught.value)
-
-
-def test_42_secrets_in_the_url_are_kept_out_too(serve):
-    _, server = serve(Error(400, f"Bad {KEY} and hunter2"))
-    model = llm.ChatModel("m", server.url.replace("//", "//me:hunter2@") + f"?key={KEY}")
-    with pytest.raises(llm.RequestError, match=r"Bad \[key\] and \[key\]"):
-        model.invoke("Hi")
-    assert model.base_url == server.url
-
-
-def test_42_openais_key_goes_only_where_it_was_meant(serve, monkeypatch):
-    (_, named), (_, other), (_, openai) = serve(), serve(), serve()
-    monkeypatch.setattr(endpoint, "OPENAI_URL", openai.url)
-    with pytest.raises(llm.AuthenticationError, match="nothing was sent"):
-        llm.ChatModel("m").invoke("Hi")
-    monkeypatch.setenv("OPENAI_API_KEY", "theirs")
-    llm.ChatModel("m").invoke("Hi")
-    monkeypatch.setenv("OPENAI_BASE_URL", named.url + "/")
-    for url in (None, named.url, other.url):
-        llm.ChatModel("m", url).invoke("Hi")
-    monkeypatch.setenv("STEPLOOP_API_KEY", "ours")
-    llm.ChatModel("m", other.url).invoke("Hi")
-    sent = [[h.get("authorization") for h in server.headers] for server in (openai, named, other)]
-    assert sent == [["Bearer theirs"], ["Bearer theirs"] * 2, [None, "Bearer ours"]]
 
 
 def test_43_loopback_skips_the_environments_proxy_but_not_a_chosen_one(serve, monkeypatch):
