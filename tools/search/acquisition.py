@@ -60,7 +60,7 @@ class Acquisition:
         allowed = {
             point
             for point, each in zip(points, observations, strict=True)
-            if in_bounds(space.axes, point) and all(c.holds(each.params) for c in space.constraints)
+            if in_bounds(space.axes, point) and space.meets_constraints(each.params)
         }
         self._scores = self._observed_scores(allowed)
         self._pending: list[Point] = []

@@ -8,9 +8,10 @@ import math
 import operator
 import re
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from random import Random
 from typing import Any
 
 from ..errors import InputError
@@ -28,7 +29,8 @@ ARITHMETIC: dict[type, Callable[[float, float], float]] = {
     ast.Sub: lambda a, b: 0.0 if _equal(a, b) else a - b,
     ast.Mult: operator.mul,
     ast.Div: operator.truediv,
-    ast.Mod: operator.mod,
+    ast.FloorDiv: lambda a, b: _quotient(a, b),
+    ast.Mod: lambda a, b: ARITHMETIC[ast.Sub](a, b * _quotient(a, b)),
     ast.Pow: math.pow,
 }
 COMPARISONS: dict[type, Callable[[float, float], bool]] = {
@@ -39,6 +41,9 @@ COMPARISONS: dict[type, Callable[[float, float], bool]] = {
     ast.Lt: lambda a, b: a < b and not _equal(a, b),
     ast.Gt: lambda a, b: a > b and not _equal(a, b),
 }
+CLEARANCES: dict[type, float] = {ast.Lt: 1e-8, ast.Gt: -1e-8}  # the limit itself is out
+PAIRS = [(ast.Eq, ast.NotEq), (ast.Lt, ast.GtE), (ast.Gt, ast.LtE), (ast.In, ast.NotIn)]
+OPPOSITES: dict[type, type] = {a: b for pair in PAIRS for a, b in (pair, pair[::-1])}
 FUNCTIONS: dict[str, Callable[..., float]] = {
     "abs": abs,
     "sqrt": math.sqrt,
@@ -57,6 +62,7 @@ class Condition:
     test: Formula
     gap: Formula | None = None
     equality: bool = False
+    options: Sequence[Sequence["Condition"]] = ()  # the ways to meet an `or`
 
     def holds(self, params: Mapping[str, Value]) -> bool:
         try:
@@ -65,13 +71,24 @@ class Condition:
             return False
 
 
+def one_way(
+    conditions: Iterable[Condition], params: Mapping[str, Value], rng: Random
+) -> Iterator[Condition]:
+    """Replace each `or` by an option that holds here, or else by one that a repair could reach."""
+    for condition in conditions:
+        ways = [list(one_way(option, params, rng)) for option in condition.options]
+        met = [way for way in ways if all(part.holds(params) for part in way)]
+        reachable = [way for way in ways if all(part.gap or part.holds(params) for part in way)]
+        yield from rng.choice(met or reachable) if reachable else [condition]
+
+
 class Constraint:
     def __init__(self, text: str, parameters: Mapping[str, Parameter]) -> None:
         if len(text) > MAX_LENGTH:
             raise InputError(f"it is longer than {MAX_LENGTH} characters; split it up")
         self.text = text
         self._aliases = {f"_{i}_": parameter for i, parameter in enumerate(parameters.values())}
-        self.conditions = list(self._conditions(self._parse()))
+        self.conditions = self._conditions(self._parse())
 
     def holds(self, params: Mapping[str, Value]) -> bool:
         return all(condition.holds(params) for condition in self.conditions)
@@ -95,36 +112,36 @@ class Constraint:
             raise InputError(f"it is nested more than {MAX_DEPTH} deep; simplify it")
         return tree
 
-    def _conditions(self, node: ast.expr) -> Iterator[Condition]:
+    def _conditions(self, node: ast.expr, negated: bool = False) -> list[Condition]:
+        """What must all hold. A `not` is pushed down to the comparisons, which keep their gaps."""
         match node:
-            case ast.BoolOp(ast.And(), parts):
-                for part in parts:
-                    yield from self._conditions(part)
-            case ast.BoolOp(ast.Or(), parts):
-                options = [self._test(part) for part in parts]
-                yield Condition(lambda params: any(option(params) for option in options))
             case ast.UnaryOp(ast.Not(), operand):
-                opposite = self._test(operand)
-                yield Condition(lambda params: not opposite(params))
+                return self._conditions(operand, not negated)
+            case ast.BoolOp(joint, operands):
+                parts = [self._conditions(operand, negated) for operand in operands]
+                return _join(parts, either=isinstance(joint, ast.Or) != negated)
             case ast.Compare(first, signs, others):
-                for sign, (left, right) in zip(signs, pairwise([first, *others]), strict=True):
-                    yield self._comparison(left, sign, right)
-            case _:
-                raise InputError("it compares nothing; use <=, >=, <, >, == or !=")
+                kinds = [OPPOSITES.get(k, k) if negated else k for k in map(type, signs)]
+                links = zip(kinds, pairwise([first, *others]), strict=True)
+                return _join([self._compare(kind, *pair) for kind, pair in links], either=negated)
+        raise InputError("it compares nothing; use <=, >=, <, >, == or !=")
 
-    def _test(self, node: ast.expr) -> Formula:
-        conditions = list(self._conditions(node))
-        return lambda params: all(condition.holds(params) for condition in conditions)
-
-    def _comparison(self, left: ast.expr, sign: ast.cmpop, right: ast.expr) -> Condition:
+    def _compare(self, sign: type, left: ast.expr, right: ast.expr) -> list[Condition]:
+        if sign in (ast.In, ast.NotIn) and isinstance(right, ast.List | ast.Tuple | ast.Set):
+            each = ast.Eq if sign is ast.In else ast.NotEq
+            parts = [self._compare(each, left, item) for item in right.elts]
+            return _join(parts, either=sign is ast.In)
         for name, other in ((left, right), (right, left)):
             parameter = self._aliases.get(name.id) if isinstance(name, ast.Name) else None
             if isinstance(parameter, Categorical):
-                return self._level_comparison(parameter, sign, other)
-        if type(sign) not in COMPARISONS:
-            raise InputError("compare numbers with <=, >=, <, >, == or !=")
-        compare, a, b = COMPARISONS[type(sign)], self._number(left), self._number(right)
-        clearance = {ast.Lt: 1e-8, ast.Gt: -1e-8}.get(type(sign), 0.0)  # the limit itself is out
+                return [self._compare_levels(sign, parameter, other)]
+        return [self._compare_numbers(sign, left, right)]
+
+    def _compare_numbers(self, sign: type, left: ast.expr, right: ast.expr) -> Condition:
+        if sign not in COMPARISONS:
+            raise InputError("compare numbers with <=, >=, <, >, ==, != or in [...]")
+        compare, a, b = COMPARISONS[sign], self._number(left), self._number(right)
+        clearance = CLEARANCES.get(sign, 0.0)
 
         def gap(params: Mapping[str, Value]) -> Any:
             limit = b(params)
@@ -132,23 +149,22 @@ class Constraint:
 
         return Condition(
             test=lambda params: compare(a(params), b(params)),
-            gap=None if isinstance(sign, ast.NotEq) else gap,
-            equality=isinstance(sign, ast.Eq),
+            gap=None if sign is ast.NotEq else gap,
+            equality=sign is ast.Eq,
         )
 
-    def _level_comparison(self, category: Categorical, sign: ast.cmpop, to: ast.expr) -> Condition:
-        name, wanted = category.name, isinstance(sign, ast.Eq | ast.In)
-        match sign, to:
-            case ast.Eq() | ast.NotEq(), ast.Name(alias) if alias in self._aliases:
+    def _compare_levels(self, sign: type, category: Categorical, to: ast.expr) -> Condition:
+        name, wanted = category.name, sign is ast.Eq
+        if sign not in (ast.Eq, ast.NotEq):
+            raise InputError(f"{name} is a category; compare it with ==, != or in [...]")
+        match to:
+            case ast.Name(alias) if alias in self._aliases:
                 other = self._aliases[alias].name
                 return Condition(lambda params: (params[name] == params[other]) == wanted)
-            case ast.Eq() | ast.NotEq(), _:
-                levels = [_level(category, to)]
-            case ast.In() | ast.NotIn(), ast.List(items) | ast.Tuple(items):
-                levels = [_level(category, item) for item in items]
-            case _:
-                raise InputError(f"{name} is a category; compare it with ==, != or in [...]")
-        return Condition(lambda params: (params[name] in levels) == wanted)
+            case ast.Constant(word) | ast.Name(word):  # true, false, or a level without its quotes
+                level = category.clean(str(word))
+                return Condition(lambda params: (params[name] == level) == wanted)
+        raise InputError(f"compare {name} with {category.describe()}, in quotes")
 
     def _number(self, node: ast.expr) -> Formula:
         match node:
@@ -168,7 +184,8 @@ class Constraint:
                     raise InputError("min and max take several numbers, and other functions one")
                 function, parts = FUNCTIONS[called], [self._number(a) for a in arguments]
                 return lambda params: function(*(part(params) for part in parts))
-        raise InputError(f"use only numbers, parameters, + - * / % ** and {', '.join(FUNCTIONS)}")
+        functions = ", ".join(FUNCTIONS)
+        raise InputError(f"use only numbers, parameters, + - * / // % ** and {functions}")
 
     def _numeric_name(self, alias: str) -> str:
         parameter = self._aliases.get(alias)
@@ -180,13 +197,20 @@ class Constraint:
         return parameter.name
 
 
-def _level(category: Categorical, node: ast.expr) -> Value:
-    match node:
-        case ast.Constant(value):
-            return category.clean(str(value))
-        case ast.Name(word):  # true, false, or a level without its quotes
-            return category.clean(word)
-    raise InputError(f"compare {category.name} with {category.describe()}, in quotes")
+def _join(parts: Sequence[list[Condition]], either: bool) -> list[Condition]:
+    """The conditions for all of the parts to hold, or for `either` of them."""
+    if not either or len(parts) == 1:
+        return [condition for part in parts for condition in part]
+
+    def test(params: Mapping[str, Value]) -> bool:
+        return any(all(condition.holds(params) for condition in part) for part in parts)
+
+    return [Condition(test, options=parts)]
+
+
+def _quotient(a: float, b: float) -> float:
+    """Floor division in which 0.1 goes into 0.3 three times."""
+    return round(a / b) if _equal(a / b, round(a / b)) else a // b
 
 
 def _equal(a: float, b: float) -> bool:

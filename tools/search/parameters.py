@@ -91,7 +91,8 @@ class Range(Parameter):
         self._origin = math.log(low) if log else low
         self._width = (math.log(high) - self._origin if log else high - low) or abs(low) or 1.0
         if step:
-            self._steps = int((Decimal(str(high)) - Decimal(str(low))) / Decimal(str(step)))
+            steps = (Decimal(str(high)) - Decimal(str(low))) / Decimal(str(step))
+            self._steps = int(steps + Decimal("1e-9"))  # a step of 1 / 11 still reaches 1
             self._decimals = max(_decimals(low), _decimals(step))
             self.size = self._steps + 1
         else:
@@ -146,7 +147,7 @@ class Range(Parameter):
         step = self.step or 0
         if self._whole:
             return int(self.low) + index * int(step)
-        return round(self.low + index * step, self._decimals) + 0.0
+        return float(min(_number(round(self.low + index * step, self._decimals)), self.high)) + 0.0
 
 
 class Ordered(Parameter):
@@ -255,15 +256,16 @@ def _check_keys(spec: Mapping[str, Any], allowed: Sequence[str]) -> None:
 
 
 def _parse_range(name: str, spec: Mapping[str, Any]) -> Range:
-    low, high, step, log = spec.get("low"), spec.get("high"), spec.get("step"), spec.get("log")
-    for key in ("low", "high") if step is None else ("low", "high", "step"):
+    stepped = spec.get("step") is not None
+    for key in ("low", "high", "step") if stepped else ("low", "high"):
         if key not in spec:
             raise InputError(f"{key} is missing; write a range such as {{ low = 0, high = 1 }}")
         if not _is_number(spec[key]):
             raise InputError(
                 f"{key} is {reprlib.repr(spec[key])}; write a number within ±1e100, without quotes"
             )
-    assert low is not None and high is not None
+    low, high, log = _number(spec["low"]), _number(spec["high"]), spec.get("log")
+    step = _number(spec["step"]) if stepped else None
     if low > high:
         raise InputError(f"low is above high ({low} > {high}); swap them")
     if not isinstance(log, bool | None):

@@ -179,4 +179,4 @@ class _Search:
 
     def _best(self, count: int) -> list[Params]:
         keys = nlargest(count, self.worth, key=self.worth.__getitem__)
-        return [dict(zip(self.space.parameters, key, strict=True)) for key in keys]
+        return list(map(self.space.params_of, keys))

@@ -81,26 +81,25 @@ def _project(point: Params, free: Sequence[Numeric], conditions: Sequence[Condit
 
 def _newton_step(point: Params, free: Sequence[Numeric], gaps: Sequence[Formula]) -> list[Numeric]:
     """Move `point`, and return the parameters that have not run into a bound."""
-    sizes = [gap(point) for gap in gaps]
-    slopes = [
-        [_slope(gap, size, point, parameter) for parameter in free]
-        for gap, size in zip(gaps, sizes, strict=True)
-    ]
+    rows = [([_slope(gap, point, parameter) for parameter in free], gap(point)) for gap in gaps]
+    # A gap that no free parameter moves, such as that of a finished mixture, is left alone.
+    slopes, sizes = zip(*(row for row in rows if any(row[0])), strict=True)
     pulls = solve(cholesky(gram(slopes)), sizes)
     unblocked = []
     for parameter, column in zip(free, zip(*slopes, strict=True), strict=True):
-        target = float(point[parameter.name]) - dot(pulls, column) * _scale(parameter, point)
-        if not math.isfinite(target):
+        value, change = float(point[parameter.name]), dot(pulls, column) * _scale(parameter, point)
+        if not math.isfinite(change):
             raise OverflowError
+        target = 0.0 if math.isclose(value, change, rel_tol=1e-8) else value - change
         point[parameter.name] = min(max(target, parameter.low), parameter.high)
         if parameter.low <= target <= parameter.high:
             unblocked.append(parameter)
     return unblocked
 
 
-def _slope(gap: Formula, size: float, point: Params, parameter: Numeric) -> float:
+def _slope(gap: Formula, point: Params, parameter: Numeric) -> float:
     nudged = float(point[parameter.name]) + 1e-6 * _scale(parameter, point)
-    return float(gap({**point, parameter.name: nudged}) - size) / 1e-6
+    return float(gap({**point, parameter.name: nudged}) - gap(point)) / 1e-6
 
 
 def _scale(parameter: Numeric, point: Params) -> float:

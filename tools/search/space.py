@@ -2,13 +2,13 @@
 
 import math
 import reprlib
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from functools import cached_property
 from itertools import product
 from random import Random
 
 from ..errors import InputError
-from .constraints import Constraint
+from .constraints import Constraint, one_way
 from .geometry import Axis, Embedding, Point, Vector, distances
 from .parameters import Categorical, Ordered, Parameter, Params, Range, Value, parse_parameter
 from .repair import repair
@@ -38,8 +38,11 @@ class Space:
         )
         self.coarse = all(a.categorical or (a.size or math.inf) <= FEW_VALUES for a in self.axes)
         self._conditions = [part for each in self.constraints for part in each.conditions]
+        self._numeric = [p for p in self.parameters.values() if isinstance(p, Range | Ordered)]
         self._rows = None if rows is None else self._allowed_rows(rows)
-        if self.constraints and self.exhausted([]):
+        self._examples: list[Params] = []
+        self._examples += self.sample(Random(0), 1)
+        if not self._examples:
             texts = " and ".join(repr(constraint.text) for constraint in self.constraints)
             raise InputError(
                 f"constraints: no settings within the bounds and steps were found to meet {texts}; "
@@ -79,9 +82,15 @@ class Space:
         except InputError:
             return False
 
+    def meets_constraints(self, params: Mapping[str, Value]) -> bool:
+        return all(condition.holds(params) for condition in self._conditions)
+
     def key(self, params: Mapping[str, Value]) -> Key:
         """Equal for repeats of the same settings, and hashable."""
         return tuple([parameter.read(params[name]) for name, parameter in self.parameters.items()])
+
+    def params_of(self, key: Key) -> Params:
+        return dict(zip(self.parameters, key, strict=True))
 
     def encode(self, params: Mapping[str, Value]) -> Point:
         return tuple([each.position(params[name]) for name, each in self.parameters.items()])
@@ -107,17 +116,17 @@ class Space:
 
     def sample(self, rng: Random, count: int, taken: Set[Key] = frozenset()) -> list[Params]:
         """Up to `count` different allowed settings that are not taken; [] if none is left."""
-        found: dict[Key, Params] = {}
-        misses = 0
-        while len(found) < count and misses < (10 if found else PATIENCE):
-            params = self._draw(rng)
-            misses += 1
-            if params and (key := tuple(params.values())) not in taken and key not in found:
-                found[key], misses = params, 0
-        if len(found) < count and self._can_list(cheaply=bool(found)):
+        found = _distinct(lambda: self._draw(rng), count, taken)
+        listable = MAX_LISTED // 20 if found else MAX_LISTED  # listing is slow, so only in need
+        if len(found) < count and (self._rows or (self.size or math.inf) <= listable):
             left = [params for params in self._listed if tuple(params.values()) not in taken]
             return rng.sample(left, min(count, len(left)))
-        return list(found.values())
+        if found:
+            return found
+        # What draws no longer find may still be reached from settings that are known to be allowed.
+        tried = map(self.params_of, sorted(taken, key=repr))
+        known = [*self._examples, *filter(self.contains, tried)]
+        return known and _distinct(lambda: self._wander(rng.choice(known), rng), count, taken)
 
     def clip(self, params: Mapping[str, Value]) -> Params:
         """The nearest values within the bounds. Levels that are gone become the first level."""
@@ -145,13 +154,16 @@ class Space:
         """These settings if the constraints and the table allow them, else nearby ones or None."""
         if self._rows is not None:
             return self._rows.get(tuple(params.values())) or self._nearby_row(params, rng)
-        if all(condition.holds(params) for condition in self._conditions):
+        if self.meets_constraints(params):
             return params
-        numeric = [p for p in self.parameters.values() if isinstance(p, Range | Ordered)]
-        rng.shuffle(numeric)
+        numeric = rng.sample(self._numeric, len(self._numeric))
         # The last one has to absorb the rounding: let it be fine, and not stuck at a bound.
         numeric.sort(key=lambda p: (p.size or math.inf, p.low < float(params[p.name]) < p.high))
-        return repair(params, numeric, self._conditions)
+        return repair(params, numeric, list(one_way(self._conditions, params, rng)))
+
+    def _wander(self, params: Params, rng: Random) -> Params:
+        """Take a step of any size from allowed settings, or stay if it leads nowhere."""
+        return self.neighbour(params, 0.2 * 0.02 ** rng.random(), rng) or params
 
     def _nearby_row(self, params: Params, rng: Random) -> Params:
         """The nearest of a few hundred rows, taken at even intervals through the table."""
@@ -170,30 +182,27 @@ class Space:
     def _draw(self, rng: Random) -> Params | None:
         if self._rows is not None:
             return rng.choice(self._listed)
-        equality = any(condition.equality for condition in self._conditions)
-        for _ in range(1 if equality else 10):
-            params = {name: parameter.sample(rng) for name, parameter in self.parameters.items()}
-            if all(condition.holds(params) for condition in self._conditions):
+        params: Params = {}
+        redrawn: Iterable[Parameter] = self.parameters.values()
+        for _ in range(10):
+            params |= {parameter.name: parameter.sample(rng) for parameter in redrawn}
+            broken = [c for c in one_way(self._conditions, params, rng) if not c.holds(params)]
+            if not broken:
                 return params
-        repaired = self._settle(params, rng)
-        if repaired is None or equality:
-            return repaired
-        # A repair ends on the edge of the region. A step of any size may lead inside.
-        return self.neighbour(repaired, 0.2 * 0.02 ** rng.random(), rng) or repaired
-
-    def _can_list(self, cheaply: bool) -> bool:
-        limit = MAX_LISTED // 20 if cheaply else MAX_LISTED
-        return self._rows is not None or (self.size or math.inf) <= limit
+            # Levels stay if numbers can mend it, or one that allows few numbers would be rare.
+            mendable = all(condition.gap for condition in broken)
+            redrawn = self._numeric if mendable else self.parameters.values()
+            if mendable and any(condition.equality for condition in broken):
+                return self._settle(params, rng)
+        edge = self._settle(params, rng)
+        return edge and self._wander(edge, rng)  # which may lead inside the region
 
     @cached_property
     def _listed(self) -> list[Params]:
         if self._rows is not None:
             return list(self._rows.values())
-        return [cell for cell in self._grid() if all(c.holds(cell) for c in self._conditions)]
-
-    def _grid(self) -> Iterator[Params]:
-        for values in product(*(parameter.values() for parameter in self.parameters.values())):
-            yield dict(zip(self.parameters, values, strict=True))
+        grid = product(*(parameter.values() for parameter in self.parameters.values()))
+        return list(filter(self.meets_constraints, map(self.params_of, grid)))
 
     def _allowed_rows(self, rows: Iterable[Mapping[str, object]]) -> dict[Key, Params]:
         self._rows = None  # while they are checked against the bounds and constraints alone
@@ -217,6 +226,17 @@ class Space:
             except InputError as error:
                 raise InputError(f"{name}: {error}") from None
         return converted
+
+
+def _distinct(draw: Callable[[], Params | None], count: int, taken: Set[Key]) -> list[Params]:
+    found: dict[Key, Params] = {}
+    misses = 0
+    while len(found) < count and misses < (10 if found else PATIENCE):
+        params = draw()
+        misses += 1
+        if params and (key := tuple(params.values())) not in taken and key not in found:
+            found[key], misses = params, 0
+    return list(found.values())
 
 
 def _parse_parameters(specs: Mapping[str, object]) -> dict[str, Parameter]:

@@ -1,3 +1,4 @@
+from fractions import Fraction
 from random import Random
 
 import pytest
@@ -50,6 +51,13 @@ def grid(names, step):
         ("s != 'a' or a > 0.5", False),
         ("not (s in ['x'] and a < 0.5)", True),
         ("on == true", True),
+        ("c // a == 3 and c % a == 0", True),
+        ("c % b == 0", False),
+        ("a + b in [0.3, 0.5]", True),
+        ("a not in (0.1, 0.5)", False),
+        ("s not in {'x'}", True),
+        ("not a < b < c", False),
+        ("not 1 / lambda > 0 or a > 0.5", False),
     ],
 )
 def test_what_a_constraint_means(text, holds):
@@ -64,6 +72,8 @@ def test_what_a_constraint_means(text, holds):
         ("a + b = 1", "cannot be read"),
         ("", "cannot be read"),
         ("s + 1 < 2", "s is a category"),
+        ("not s is 'x'", "s is a category"),
+        ("a in b", "compare numbers with"),
         ("s == 'z'", "'z' is not one of x, a"),
         ("a.real < 1", "use only numbers"),
         ("print('hello') == 1", "use only numbers"),
@@ -109,6 +119,11 @@ def test_constraints_are_checked_after_rounding():
         ),
         ({**ABC, "s": ["x", "y"]}, ["a + b + c == 1", "s == 'x' or a <= 0.2"]),
         ({**ABC, "s": ["x", "y"]}, ["s == 'x' or a == 0"]),
+        (ABC, ["a + b + c == 1 or a + b + c == 2"]),
+        (ABC, ["a + b + c == 1", "a == 0 or b == 0"]),
+        (ABC, ["not a + b + c > 0.02"]),
+        (ABC, ["a + b in [0.5, 1.5]"]),
+        (dict.fromkeys("abcdef", UNIT), ["a + b + c == 1", "d + e + f == 1"]),
     ],
 )
 def test_thin_regions_are_sampled(parameters, texts):
@@ -117,7 +132,29 @@ def test_thin_regions_are_sampled(parameters, texts):
     assert len(drawn) == 10
     for params in drawn:
         assert space.contains(params)
-        assert all(eval(text, {}, params) for text in texts if "==" not in text or "or" in text)
+        exact = {k: v if isinstance(v, str) else Fraction(str(v)) for k, v in params.items()}
+        assert all(eval(text, {}, exact) for text in texts if "*" not in text)
+
+
+def test_a_level_that_allows_few_numbers_is_still_drawn_often():
+    space = Space({**ABC, "s": ["x", "y"]}, ["s == 'x' or a + b + c <= 0.1"])
+    assert sum(params["s"] == "y" for params in space.sample(Random(0), 200)) > 50
+
+
+def test_random_logic_agrees_with_python():
+    rng, cells = Random(0), [{"a": a, "b": b} for a in range(3) for b in range(3)]
+
+    def claim(depth):
+        if depth == 0:
+            sign = rng.choice(["<", "<=", "==", "!=", ">", ">="])
+            return rng.choice([f"a {sign} b", f"0 < a {sign} b", "a in [0, b]", "b not in [1, 2]"])
+        left, right = claim(depth - 1), claim(rng.randrange(depth))
+        return rng.choice([f"not ({left})", f"({left}) or {right}", f"({left}) and {right}"])
+
+    for _ in range(200):
+        text = f"a + b == 4 or {claim(3)}"
+        space = Space({"a": [0, 1, 2], "b": [0, 1, 2]}, [text])
+        assert list(map(space.contains, cells)) == [eval(text, {}, dict(c)) for c in cells], text
 
 
 def test_a_mixture_sums_to_one_in_few_digits():

@@ -96,6 +96,11 @@ def test_values_print_cleanly_and_whole_grids_give_ints():
         assert params["layers"] in (2, 4, 6, 8)
 
 
+def test_a_computed_step_reaches_the_upper_bound_and_prints_cleanly():
+    assert Space({"x": {**UNIT, "step": 1 / 11}}).clean({"x": 1}) == {"x": 1}
+    assert Space({"x": {**UNIT, "step": 0.1 + 0.2}}).clean({"x": 0.9}) == {"x": 0.9}
+
+
 def test_a_log_range_is_sampled_evenly_across_decades():
     rates = [params["rate"] for params in Space(LAB).sample(Random(0), 400)]
     assert 160 < sum(rate < 1e-3 for rate in rates) < 240
