@@ -160,9 +160,9 @@ def test_40_silent_overflow_is_prevented_or_noticed(serve, caplog):
 )
 def test_41_the_path_is_built_from_any_base(serve, suffix, path):
     _, server = serve()
-    llm.ChatModel("m", server.origin + suffix, KEY, auth_header="api-key").invoke("Hi")
+    llm.ChatModel("m", server.origin + suffix, "k-1", auth_header="api-key").invoke("Hi")
     assert server.paths == [path]
-    assert server.headers[0]["api-key"] == KEY and "authorization" not in server.headers[0]
+    assert server.headers[0]["api-key"] == "k-1" and "authorization" not in server.headers[0]
 
 
 @pytest.mark.parametrize(
