@@ -88,7 +88,7 @@ def plain_metadata(config: RunnableConfig) -> dict[str, Any]:
 
 def address(thread_id: Any, namespace: str, checkpoint: int | None = None) -> RunnableConfig:
     """The config that points at one checkpoint, or at the newest of a namespace."""
-    configurable = {"thread_id": thread_id, "checkpoint_ns": namespace}
+    configurable = {"thread_id": str(thread_id), "checkpoint_ns": namespace}
     if checkpoint is not None:
         configurable["checkpoint_id"] = f"{checkpoint:08d}"  # so that ids sort as text
     return {"configurable": configurable}

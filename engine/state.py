@@ -197,7 +197,7 @@ def pairs(update: Any, writer: str) -> list[Write]:
     if isinstance(update, list | tuple) and all(type(p) is tuple and len(p) == 2 for p in update):
         return list(update)
     raise InvalidUpdateError(
-        f"{writer!r} gave a {type(update).__name__}. "
+        f"{writer!r} gave a value of type {type(update).__name__}. "
         "Give a dict of the keys to change, a Command or None."
     )
 

@@ -135,7 +135,7 @@ def measure_fan_out(name, folder):
 def measure_chat(name, folder, steps=1000):
     step = run_loop(name, steps, folder, chat=True)
     disk = sum(path.stat().st_size for path in Path(folder).iterdir())
-    seconds = min(cpu(lambda: reopen(name, folder, steps)) for _ in range(5))
+    seconds = min(cpu(lambda: reopen(name, folder, steps)) for _ in range(20))
     tracemalloc.start()
     reopen(name, folder, steps)
     peak = tracemalloc.get_traced_memory()[1]

@@ -212,3 +212,9 @@ def test_a_subgraph_can_remove_the_parents_messages_and_its_own():
     inner = graph("^>x x>y", MessagesState, x=lambda s: {"messages": ("ai", "draft")}, y=tidy)
     result = graph("^>sub", MessagesState, sub=inner.compile()).compile().invoke({"messages": "hi"})
     assert [message.content for message in result["messages"]] == ["new"]
+
+
+def test_a_snapshot_names_its_thread_as_text():
+    app = saved(graph("^>a"))
+    app.invoke({"log": []}, thread(7))
+    assert app.get_state(thread(7)).config["configurable"]["thread_id"] == "7"

@@ -130,7 +130,7 @@ def test_an_unknown_target_is_named(target):
 
 
 def test_bad_input_and_output_are_refused():
-    with pytest.raises(InvalidUpdateError, match="'a' gave a str"):
+    with pytest.raises(InvalidUpdateError, match="'a' gave a value of type str"):
         graph("^>a", a=lambda s: "text").compile().invoke({"n": 0})
     with pytest.raises(EmptyInputError):
         saved(graph("^>a")).invoke(None, THREAD)
