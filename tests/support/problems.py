@@ -168,6 +168,9 @@ def table(path):
         values = results.get(tuple(p[name] for name in names))
         return fmean(values) if values else None
 
-    parameters = {name: sorted({key[i] for key in results}) for i, name in enumerate(names)}
+    # As in a campaign: numbers in order, and names as they first appear.
+    columns = [list(dict.fromkeys(column)) for column in zip(*results, strict=True)]
+    levels = [sorted(c) if all(type(level) is float for level in c) else c for c in columns]
+    parameters = dict(zip(names, levels, strict=True))
     rows = [dict(zip(names, key, strict=True)) for key in results]
     return Problem(parameters, truth, "maximize", rows=rows)
