@@ -12,6 +12,10 @@ CHINESE = [
     "T (°C),yield\n20,3\n",
     "催化剂Y可使最佳温度降低约50℃。\n",
     "pH值,产率\n7,3\n",
+    "solvent,yield\n水,3\n",
+    "A相,yield\n1,3\n",
+    "胺A,THF溶\n",
+    "溫度,yield\n1,3\n",
 ]
 WESTERN = [
     "T (°C),yield\n20,3\n",
@@ -21,6 +25,8 @@ WESTERN = [
     "it’s 5\xa0°C here\n",
     "café,naïve\n",
     "U (W/m²·K),x\n",
+    "REAÇÃO,määrä\n",
+    "drift (±°C),x\n",
 ]
 
 
@@ -36,8 +42,21 @@ def test_western_text_is_not_taken_for_chinese(text, encoding):
     assert decode_text(text.encode(encoding)) == text
 
 
+def test_expected_words_settle_any_single_character():
+    pairs = (bytes([a, b]) for a in range(0xB0, 0xF8) for b in range(0xA1, 0xFF))
+    for character in b"".join(pairs).decode("gbk", "ignore"):
+        for encoding in ("gbk", "utf-8"):
+            text = f"x\nPd{character},1"
+            assert decode_text(text.encode(encoding), expected=[f"Pd{character}"]) == text
+
+
+@pytest.mark.parametrize("text", ["α,β,µ,Ω", "ø,é,±", "вода", "nước mưa", "˚C", "e\u0327", "Ɛ"])
+def test_short_utf8_is_not_taken_for_gbk(text):
+    assert decode_text(text.encode()) == text
+
+
 def test_line_endings_become_newlines():
-    assert decode_text(b"a\r\nb\rc\n") == "a\nb\nc\n"
+    assert decode_text(b"a\r\nb\rc\n\x1a") == "a\nb\nc\n"
 
 
 @pytest.mark.parametrize(
