@@ -15,8 +15,13 @@ from .results import open_table, require_columns, state_of
 
 _MAX_LISTED_NUMBERS = 12
 _LABEL_HEADING = re.compile(
-    r"(sample|run|exp|experiment)?[ _]?(id|no\.?|index|#)|entry|date|notes?|comments?|status"
-    r"|source|编号|序号|日期|备注",
+    r"(sample|run|exp|experiment)?[ _]?(id|no\.?|index|#)|entry|date|notes?|comments?|remarks?"
+    r"|status|source|编号|序号|日期|备注",
+    re.IGNORECASE,
+)
+_RESULT_HEADING = re.compile(
+    r"((val|test|isolated)[ _])?(yield|conversion|selectivity|accuracy|score|loss|ee|产率|收率)"
+    r" ?(%|\(.*\))?|objective.*",
     re.IGNORECASE,
 )
 _UNWANTED = re.compile(r"loss|error|cost|latency|rmse|impurit|instabilit", re.IGNORECASE)
@@ -85,7 +90,7 @@ def _is_label(table: Table, index: int) -> bool:
 
 
 def _guess_metrics(table: Table, columns: Sequence[int]) -> list[int]:
-    """The columns that say PENDING, or else the last column of numbers."""
+    """The columns that say PENDING, or are named like results, or else the last of numbers."""
     numeric = [
         index
         for index in columns
@@ -96,7 +101,8 @@ def _guess_metrics(table: Table, columns: Sequence[int]) -> list[int]:
             f"{table.source}: no column holds only results. Name it with --maximize or --minimize."
         )
     awaited = [index for index in numeric if "PENDING" in map(str.upper, table.column(index))]
-    return awaited or numeric[-1:]
+    named = [index for index in numeric if _RESULT_HEADING.fullmatch(table.headings[index])]
+    return awaited or named or numeric[-1:]
 
 
 def _domain(levels: list[Any], row_count: int) -> str:

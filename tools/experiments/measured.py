@@ -9,7 +9,7 @@ from typing import Any
 from ..errors import InputError
 from ..search import Space, Value
 from ..tables.headings import fold, tidy
-from ..tables.numbers import NumberStyle, is_number
+from ..tables.numbers import NumberStyle, is_number, shared_unit
 from ..tables.reader import Line, Table
 from ..tables.writer import cell_text
 from .results import NumberColumn, Row, RowReader, open_table, require_columns, state_of
@@ -79,7 +79,10 @@ def levels_by_column(table: Table, skip: Collection[int]) -> dict[str, list[Any]
 
 
 def _holds_numbers(cells: Collection[str]) -> bool:
-    return all(is_number(cell) and not cell.startswith("'") for cell in cells)
+    if any(cell.startswith("'") for cell in cells):
+        return False
+    # Without the space they may be labels: compounds 1c and 2c, or models 7M and 70M.
+    return all(map(is_number, cells)) or bool(shared_unit(cells) and " " in min(cells))
 
 
 def _refuse_damaged_numbers(table: Table, index: int, lines: Mapping[str, Line]) -> None:

@@ -10,7 +10,14 @@ from typing import Any, Literal, TypeAlias
 from ..errors import InputError
 from ..search import Categorical, Ordered, Params, Range, Space, Value
 from ..tables.headings import fold, split_unit, tidy, units_clash
-from ..tables.numbers import NumberStyle, is_number, parse_number
+from ..tables.numbers import (
+    NumberStyle,
+    both_readings,
+    is_number,
+    may_be_thousands,
+    parse_number,
+    shared_unit,
+)
 from ..tables.reader import MAX_ROWS, Line, Table, read_table
 from ..tables.writer import cell_text, format_cell
 from .child import plain
@@ -20,13 +27,17 @@ from .spec import Spec
 
 Status: TypeAlias = Literal["result", "pending", "failed", "withdrawn"]
 
+_DASHES = ("-", "--", "–", "—")
+
 # What a result's cell, or a `status` column, may say in place of a number.
 _STATES: dict[str, Status] = {
-    **dict.fromkeys(("", "pending", "running", "tbd", "na", "n/a", "#n/a", "-", "待定"), "pending"),
+    **dict.fromkeys(("", "pending", "running", "tbd", "待定"), "pending"),
+    **dict.fromkeys(("na", "n/a", "#n/a", "null", *_DASHES), "pending"),
     **dict.fromkeys(("failed", "fail", "failure", "error", "nan", "失败"), "failed"),
     **dict.fromkeys(("withdrawn", "withdraw", "cancelled", "canceled", "撤回"), "withdrawn"),
 }
 _SUCCESS_WORDS = ("ok", "result", "done", "complete", "completed", "success")
+_PLAINLY_A_NUMBER = re.compile(r"-?(0|[1-9]\d*)([.,]\d+)?([eE][+-]?\d+)?")
 _MAX_NOTES = 10
 
 
@@ -84,14 +95,14 @@ def _flatten(row: Mapping[str, Any]) -> dict[str, str]:
 def open_table(path: str | os.PathLike[str], space: Space | None, metrics: Iterable[str]) -> Table:
     parameters = space.parameters if space else {}
     levels = [str(v) for p in parameters.values() if isinstance(p, Categorical) for v in p.levels]
-    states = [word for word in _STATES if word != "-"]  # a row of units has dashes too
+    states = [word for word in _STATES if word not in _DASHES]  # a row of units has dashes too
     return read_table(path, [*parameters, *metrics], [*levels, *states])
 
 
 def state_of(cell: str) -> Status | None:
     """What the cell says in place of a result: "PENDING", or "failed: the vial cracked"."""
-    if cell[:1].isdigit():
-        return None
+    if not cell or cell[0].isdigit():
+        return _STATES.get(cell)
     return _STATES.get(fold(re.split(r"[:(：（]", cell_text(cell))[0] or cell))
 
 
@@ -109,12 +120,13 @@ class NumberColumn:
 
     def __init__(self, table: Table, index: int, file_style: NumberStyle, unit: str = "") -> None:
         self.table, self.index = table, index
-        cells = table.column(index)
+        cells = set(table.column(index))
         marks = NumberStyle.of(cells).decimal_marks or file_style.decimal_marks
         self.style = NumberStyle(marks, file_style.groups_thousands)
         self.has_percent = any(cell.endswith("%") and is_number(cell) for cell in cells)
         stated = [unit for _, unit in split_unit(table.headings[index])]
         stated += [cell.strip("()[]") for cell in table.subheadings[index : index + 1]]
+        stated += filter(None, [shared_unit(cell for cell in cells if not state_of(cell))])
         for other in stated:
             if units_clash(unit, other):
                 raise InputError(
@@ -186,6 +198,7 @@ class RowReader:
             name: NumberColumn(table, index, self.style, units.get(name, ""))
             for name, index in numeric.items()
         }
+        self.values: dict[tuple[str, str], Value] = {}  # by name and cell, which repeat in a grid
         self.remarks: dict[str, int] = {}  # each with the first row that it applies to
 
     def read(self) -> Results:
@@ -206,11 +219,13 @@ class RowReader:
     def _params(self, line: Line, required: bool) -> Params:
         params = {}
         for name, parameter in self.parameters.items():
-            filled = name in self.columns and line.cells[self.columns[name]]
-            if name in self.levels and (filled or "" in self.levels[name].known):
-                params[name] = self._level(line, name)
-            elif filled and isinstance(parameter, Range | Ordered):
-                params[name] = self._number(line, parameter)
+            cell = line.cells[self.columns[name]] if name in self.columns else ""
+            if (name, cell) in self.values:
+                params[name] = self.values[name, cell]
+            elif name in self.levels and (cell or "" in self.levels[name].known):
+                params[name] = self.values[name, cell] = self._level(line, name)
+            elif cell and isinstance(parameter, Range | Ordered):
+                params[name] = self.values[name, cell] = self._number(line, parameter)
             elif required:
                 require_columns(self.table, [name], self.columns)
                 raise self.table.error(line, self.columns[name], "it is empty. Fill it in")
@@ -233,10 +248,11 @@ class RowReader:
         cells = {
             name: line.cells[self.columns[name]] for name in self.metrics if name in self.columns
         }
-        for status in ("withdrawn", "failed"):
-            for cell in (said, *cells.values()):
-                if state_of(cell) == status:
-                    return status, {}, cell[:MAX_OBSERVATION_CHARS] if status == "failed" else ""
+        words = {state_of(cell): cell for cell in (*reversed(cells.values()), said)}
+        if "withdrawn" in words:
+            return "withdrawn", {}, ""
+        if "failed" in words:
+            return "failed", {}, words["failed"][:MAX_OBSERVATION_CHARS]
         require_columns(self.table, self.metrics, self.columns)
         hint = ", or failed, withdrawn or pending"
         metrics = {
@@ -257,6 +273,9 @@ class RowReader:
         if is_percent and "%" not in parameter.unit and parameter.high <= 1 < number:
             problem = f"{cell} is a percentage, and the spec has {parameter.describe()}"
             raise self.table.error(line, index, f"{problem}. Write {number / 100:g}")
+        fits_as_thousands = number < parameter.low <= number * 1000 <= parameter.high
+        if fits_as_thousands and may_be_thousands(cell, column.style, self.table.delimiter):
+            raise self.table.error(line, index, f"{cell!r} {both_readings(cell)}")
         try:
             return parameter.read(number)
         except InputError as error:
@@ -278,7 +297,7 @@ class RowReader:
 
     def _observation(self, cell: str) -> Value:
         """A number where it plainly is one. A label such as 007 stays text."""
-        if re.fullmatch(r"-?(0|[1-9]\d*)([.,]\d+)?([eE][+-]?\d+)?", cell):
+        if _PLAINLY_A_NUMBER.fullmatch(cell):
             with suppress(ValueError):
                 return parse_number(cell, self.style, self.table.delimiter)
         return cell_text(cell)[:MAX_OBSERVATION_CHARS]

@@ -6,17 +6,20 @@ import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from .headings import same_unit
+from .headings import is_unit, same_unit
 
 _NUMBER = re.compile(
-    r"(?P<sign>[+-]?)(?P<digits>[.,]?[0-9](?:[0-9.,]|[ '’](?=[0-9]{3}))*)"
+    r"(?P<sign>[+-]?)(?:[$€£¥] ?)?(?P<digits>[.,]?[0-9](?:[0-9.,]|[ '’](?=[0-9]{3}))*)"
     r"(?P<exponent>[eE][+-]?[0-9]{1,3})? ?(?P<unit>.*)"
 )
+_NO_UNIT = ("", "%", *"$€£¥")  # what a spreadsheet's number formats add
 _EITHER_WAY = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}")  # 1,234: about one, or a thousand?
 _SHAPES = {
     ".": re.compile(r"(?:[0-9]*|[1-9][0-9]{0,2}(?:[, '’][0-9]{3})+)(?:\.[0-9]*)?"),
     ",": re.compile(r"(?:[0-9]*|[1-9][0-9]{0,2}(?:[. '’][0-9]{3})+)(?:,[0-9]+)?"),
 }
+# Most cells are like this, and need none of the slower work.
+_PLAIN = re.compile(rf"-?(?!{_EITHER_WAY.pattern}$)[0-9]{{1,20}}(\.[0-9]{{1,30}})?")
 _MAX_NUMBER_CHARS = 400
 
 
@@ -29,24 +32,41 @@ class NumberStyle:
 
     @classmethod
     def of(cls, cells: Iterable[str]) -> "NumberStyle":
-        marks, groups = set(), False
-        for match in filter(None, map(_match, set(cells))):
-            if mark := _evident_mark(match):
+        marks: set[str] = set()
+        groups = False
+        for cell in set(cells):
+            if plain := _PLAIN.fullmatch(cell):
+                marks.update("." if plain[1] else "")
+            elif (match := _match(cell)) and (mark := _evident_mark(match)):
                 marks.add(mark)
                 groups = groups or ("," if mark == "." else ".") in match["digits"]
         return cls(frozenset(marks), groups)
 
 
 def is_number(cell: str) -> bool:
-    """Whether the cell is a number in some style, with no unit other than a percent sign."""
-    match = _match(cell)
-    return match is not None and match["unit"] in ("", "%")
+    """Whether the cell is a number in some style, with at most a percent or currency sign."""
+    match = _PLAIN.fullmatch(cell) or _match(cell)
+    return match is not None and match.groupdict().get("unit", "") in _NO_UNIT
+
+
+def shared_unit(cells: Iterable[str]) -> str:
+    """The known unit that follows every one of these numbers, as in "20 °C", if there is one."""
+    units = (match["unit"] if (match := _match(cell)) else "" for cell in cells)
+    first = next(units, "")
+    return first if is_unit(first) and all(unit == first for unit in units) else ""
+
+
+def may_be_thousands(cell: str, style: NumberStyle, delimiter: str) -> bool:
+    """Whether "1.250" is read as about one only for want of any sign to the contrary."""
+    return delimiter != "," and not style.decimal_marks and bool(_EITHER_WAY.fullmatch(cell))
 
 
 def parse_number(cell: str, style: NumberStyle, delimiter: str, unit: str = "") -> int | float:
     """The cell's value: "85%" is 85. A ValueError says what is wrong and how to put it right."""
+    if plain := _PLAIN.fullmatch(cell):
+        return float(cell) if plain[1] else int(cell)
     match = _match(cell)
-    if not match or not (match["unit"] in ("", "%") or same_unit(match["unit"], unit)):
+    if not match or not (match["unit"] in _NO_UNIT or same_unit(match["unit"], unit)):
         raise ValueError("is not a number. Write only the number")
     mark = _evident_mark(match) or _likely_mark(match["digits"], style, delimiter)
     digits = re.sub(f"[^0-9{mark}]", "", match["digits"]).replace(mark, ".")
@@ -89,5 +109,9 @@ def _likely_mark(digits: str, style: NumberStyle, delimiter: str) -> str:
         return mark
     if style.decimal_marks == {other} and (style.groups_thousands or delimiter == mark):
         return other
-    whole, decimal = digits.replace(mark, ""), digits.replace(mark, ".")
-    raise ValueError(f"could be {whole} or {decimal}. Write {whole} or {decimal}0")
+    raise ValueError(both_readings(digits))
+
+
+def both_readings(digits: str) -> str:
+    whole, decimal = digits[:-4] + digits[-3:], digits.replace(",", ".")
+    return f"could be {whole} or {decimal}. Write {whole} or {decimal}0"

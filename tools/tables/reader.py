@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from ..errors import InputError
 from ..text import read_text
-from .headings import fold, name_key, split_unit
+from .headings import fold, name_key, split_unit, undecorated
 from .numbers import is_number
 from .writer import cell_text
 
@@ -24,7 +24,19 @@ _DELIMITERS = ",;\t|"
 _SAMPLE_ROWS = 100  # the header must be among these
 _SAMPLE_CHARS = 500_000
 _TOTALS = ("total", "totals", "合计", "总计")
-_STATISTICS = ("sum", "mean", "average", "平均")
+_STATISTICS = (
+    "sum",
+    "mean",
+    "average",
+    "avg",
+    "median",
+    "sd",
+    "std",
+    "stdev",
+    "min",
+    "max",
+    "平均",
+)
 
 
 class Line(NamedTuple):
@@ -80,13 +92,14 @@ def read_table(
 ) -> Table:
     """Read a CSV file. `names` are headings to look for, and `words` are known to be data."""
     source = str(path)
-    text = read_text(path, MAX_TABLE_BYTES)
+    text = read_text(path, MAX_TABLE_BYTES, [*names, *words])
     delimiter, header = _find_header(text[:_SAMPLE_CHARS], names, source)
     if len(header.cells) > MAX_COLUMNS:
         raise InputError(f"{source}: has over {MAX_COLUMNS:,} columns. Remove those not needed.")
     table = Table(source, [cell_text(cell) for cell in header.cells], [], delimiter)
     for line in _split(text, delimiter, source):
-        if line.number > header.number and line.cells != header.cells:
+        is_comment = line.cells[0].startswith("# ") and len(line.cells) != len(header.cells)
+        if line.number > header.number and line.cells != header.cells and not is_comment:
             table.lines.append(_fit_width(line, table))
         if len(table.lines) > MAX_ROWS:
             raise InputError(f"{source}: has over {MAX_ROWS:,} rows. Split or trim it.")
@@ -96,7 +109,10 @@ def read_table(
 
 def _split(text: str, delimiter: str, source: str, strict: bool = True) -> Iterator[Line]:
     """The rows that hold anything but a comment or a Markdown fence."""
-    file = io.StringIO(re.sub(r'" +$', '"', text, flags=re.MULTILINE))
+    cell = rf'((?:^|[{delimiter}]) *"[^"]*(?:""[^"]*)*")'
+    if '" ' in text:  # the csv module refuses spaces after a closing quote
+        text = re.sub(rf"{cell} *", r"\1", text, flags=re.MULTILINE)
+    file = io.StringIO(text)
     rows = csv.reader(file, delimiter=delimiter, skipinitialspace=True, strict=strict)
     number = 0
     try:
@@ -132,11 +148,13 @@ def _find_header(sample: str, names: Collection[str], source: str) -> tuple[str,
 
 
 def _bare_names(heading: str) -> set[str]:
-    return {name_key(name) for name, _ in split_unit(heading)}
+    return {name_key(name) for name, _ in [(undecorated(heading), ""), *split_unit(heading)]}
 
 
 def _fit_width(line: Line, table: Table) -> Line:
     width = len(table.headings)
+    if len(line.cells) == width:
+        return line
     if any(line.cells[width:]):
         raise InputError(
             f"{table.source}, row {line.number}, column {width + 1}: the row has more cells than "
@@ -146,21 +164,29 @@ def _fit_width(line: Line, table: Table) -> Line:
 
 
 def _drop_rows_that_are_not_data(table: Table, words: Collection[str]) -> None:
-    if table.lines and _is_second_header(table.lines[0].cells, table.lines[1:], words):
-        number, table.subheadings = table.lines.pop(0)
+    lines = table.lines
+    if lines and _is_second_header(lines[0].cells, lines[1:], words):
+        number, table.subheadings = lines.pop(0)
         table.notes.append(f"{table.source}: row {number} was read as part of the header.")
-    if len(table.lines) > 1 and _is_summary(table.lines[-1].cells, table.lines[:-1], words):
-        number = table.lines.pop().number
-        table.notes.append(f"{table.source}: row {number} was left out as a summary.")
+    among_numbers = any(is_number(line.cells[0]) for line in lines[:_SAMPLE_ROWS])
+    left_out = {line.number for line in lines if among_numbers and _is_remark(line.cells)}
+    labels = Counter(line.cells[0] for line in lines)
+    for number, (first, *_) in reversed(lines[1:]):
+        label = fold(first).rstrip(":.")
+        # Among words, "mean" may well be a level: a kind of pooling, say.
+        is_summary = label in _TOTALS or (label in _STATISTICS and among_numbers)
+        if is_summary and label not in words and labels[first] == 1:
+            left_out.add(number)
+        elif number not in left_out:
+            break
+    table.lines = [line for line in lines if line.number not in left_out]
+    for number in sorted(left_out):
+        table.notes.append(f"{table.source}: row {number} was left out as a summary or remark.")
 
 
-def _is_summary(cells: Sequence[str], above: Sequence[Line], words: Collection[str]) -> bool:
-    label = fold(cells[0]).rstrip(":")
-    column = {fold(line.cells[0]) for line in above}
-    if label in words or label in column:
-        return False
-    # Among words, "mean" may well be a level: a kind of pooling, say.
-    return label in _TOTALS or (label in _STATISTICS and any(map(is_number, column)))
+def _is_remark(cells: Sequence[str]) -> bool:
+    """Words alone on their row, such as "Day 2"."""
+    return not any(cells[1:]) and not is_number(cells[0])
 
 
 def _is_second_header(cells: Sequence[str], below: Sequence[Line], words: Collection[str]) -> bool:

@@ -65,3 +65,13 @@ def test_a_column_that_is_not_there(capsys):
     Path("old.csv").write_bytes(b"x,yield\n1,2\n")
     assert main(["init", "old.csv", "--maximize", "yeild"]) == 2
     assert "Did you mean 'yield'" in capsys.readouterr().err and not Path("spec.toml").exists()
+
+
+def test_columns_named_like_results_are_the_guess_wherever_they_stand():
+    Path("old.csv").write_bytes(b"Yield (%),ee,catalyst,time,Remarks\n50,9,a,2,ok\n60,8,b,3,ok\n")
+    assert main(["init", "old.csv"]) == 0
+    spec = load_spec("spec.toml")
+    assert (list(spec.metrics), list(spec.parameters)) == (
+        ["Yield (%)", "ee"],
+        ["catalyst", "time"],
+    )

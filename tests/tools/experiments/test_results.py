@@ -122,7 +122,8 @@ def test_neighbours_settle_how_a_number_is_read(save, cells, numbers):
         (HEADER + "None,20,1,5\n\nNone,20,1,<5", "row 4, column 'yield'.*not a number"),
         (HEADER + "None,hot,low,high\nKOAc,20,1,5", "row 2, column 'yield'"),
         (HEADER.replace("ratio", "ratio %") + "None,20,25,84", "row 2.*Write 0.25"),
-        (HEADER + "None,300 K,1,5", "row 2, column 'temperature'"),
+        (HEADER + "None,300 K,1,5", "column 'temperature': it is in K"),
+        (HEADER + "None,20 °C,1,5\nNone,300 K,1,5", "row 3, column 'temperature'"),
         (HEADER + "None,10²,1,5", "row 2, column 'temperature'"),
         (HEADER + "None,,1,5", "row 2, column 'temperature'.*empty"),
         (HEADER + 'None,20,1,5\n"KOAc,20,1,5\nNone,20,1,5', "row 3.*is closed"),
@@ -136,6 +137,36 @@ def test_neighbours_settle_how_a_number_is_read(save, cells, numbers):
 def test_an_unclear_file_is_refused_with_its_row_and_column(save, text, message):
     with pytest.raises(InputError, match=rf"results\.csv.*{message}"):
         read_results(save(text), SPEC)
+
+
+def test_a_point_that_only_fits_the_bounds_as_thousands_is_refused(save):
+    spec = load_spec({"parameters": {"rpm": {"low": 500, "high": 3000}}, "metrics": SPEC.metrics})
+    with pytest.raises(InputError, match=r"row 2, column 'rpm'.*1250 or 1\.250"):
+        read_results(save("rpm;yield\n1.250;80\n"), spec)
+    assert read_results(save("rpm;yield\n1.250;80.5\n"), spec).rows[0].params == {"rpm": 1.25}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '"temperature\n(°C)",base,feed_ratio,"Yield\n[%]"\n20,KOAc,1,5',
+        "temperature ºC,base*,Feed ratio (-):,% yield\n20 ºC,KOAc,1,5",
+        "# temperature,base,feed_ratio,yield\n20,KOAc,1,5\n# by Jo, at night",
+        'temperature , base , feed_ratio , yield\n"20" , "KOAc" , 1 , "5" ',
+        "temperature,base,feed_ratio,yield\nDay 1,,,\n20,KOAc,1,$5.00\n9,KOAc,1,—",
+        "temperature,base,feed_ratio,yield\n20,KOAc,1,5 €\nMean,,,5\nSD,,,0\n\nRun by Jo",
+    ],
+)
+def test_decorations_around_a_row(save, text):
+    [row] = [row for row in read_results(save(text), SPEC).rows if row.status != "pending"]
+    assert row.params == {"base": "KOAc", "temperature": 20, "feed_ratio": 1}
+    assert row.metrics == {"yield": 5}
+
+
+def test_the_spec_settles_the_encoding_of_one_character(save):
+    spec = load_spec({"parameters": {"catalyst": ["酶", "Pd"]}, "metrics": SPEC.metrics})
+    [row] = read_results(save("catalyst,yield\n酶,5\n", "gbk"), spec).rows
+    assert row.params == {"catalyst": "酶"}
 
 
 def test_statuses_and_observations(save):
@@ -236,6 +267,11 @@ def test_a_table_gives_its_parameters_and_averages_replicates(save):
 def test_a_last_row_named_mean_is_a_level_among_words_only(save):
     assert table_spec(save("pool,y\nmax,1\nmean,2\n")).parameters == {"pool": ["max", "mean"]}
     assert table_spec(save("x,y\n1,1\n3,3\nmean,2\n")).parameters == {"x": [1, 3]}
+
+
+def test_numbers_with_one_unit_are_numbers_and_labels_are_not(save):
+    spec = table_spec(save("t,amine,dose,y\n10 min,1c,1 g,1\n5 min,2c,5 mg,2\n"))
+    assert spec.parameters == {"t": [5, 10], "amine": ["1c", "2c"], "dose": ["1 g", "5 mg"]}
 
 
 def test_levels_differ_by_case_but_not_by_how_a_letter_is_encoded(save):
