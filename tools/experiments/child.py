@@ -3,6 +3,7 @@
 It imports nothing from steploop, so that it starts quickly.
 """
 
+import dataclasses
 import importlib
 import importlib.util
 import inspect
@@ -17,7 +18,10 @@ from typing import Any
 def call(function: Callable[..., Any], params: Mapping[str, Any], seed: int) -> dict[str, Any]:
     """Either {"value": plain data} or {"error": one line, "traceback": text}."""
     try:
-        return {"value": plain(_call_as_declared(function, dict(params), seed))}
+        value = _call_as_declared(function, dict(params), seed)
+        if inspect.iscoroutine(value):
+            value = importlib.import_module("asyncio").run(value)  # slow to import, and rare
+        return {"value": plain(value)}
     except (Exception, SystemExit) as error:
         return _describe(error)
 
@@ -26,7 +30,10 @@ def plain(value: Any) -> Any:
     """The value as JSON data. An object of any other kind gives its number or its text."""
     if value is None or type(value) in (bool, int, float, str):
         return value
-    for method in ("_asdict", "to_dict", "tolist"):  # named tuples, pandas, arrays and tensors
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {each.name: plain(getattr(value, each.name)) for each in dataclasses.fields(value)}
+    # Named tuples, pydantic, pandas, arrays and tensors.
+    for method in ("_asdict", "model_dump", "to_dict", "tolist"):
         if callable(getattr(value, method, None)):
             return plain(getattr(value, method)())
     if isinstance(value, Mapping):
@@ -42,11 +49,15 @@ def _call_as_declared(function: Callable[..., Any], params: dict[str, Any], seed
     except (TypeError, ValueError):  # some built-in callables have none
         return function(params)
     extra = {"seed": seed} if "seed" in signature.parameters else {}
+    # A dict would also fit run(temperature, pressure=1), which wants them by name.
+    names = [name for name in signature.parameters if name not in extra]
+    by_name = len(params) > 1 and set(names[: len(params)]) == set(params)
+
     try:
         signature.bind(params, **extra)
-    except TypeError:  # written as run(temperature, pressure)
-        return function(**(extra | params))
-    return function(params, **extra)
+    except TypeError:
+        by_name = True
+    return function(**(extra | params)) if by_name else function(params, **extra)
 
 
 def _describe(error: BaseException) -> dict[str, Any]:

@@ -19,6 +19,7 @@ MAX_SPEC_BYTES = 1_000_000
 _BARE_KEY = re.compile(r"^([ \t]*)([\w-]+)(?=[ \t]*=)", re.MULTILINE)
 _SYNTAX_FIXES = (
     (r"[“”‘’＝，：［］｛｝\xa0\u3000]", "Retype its quotes, spaces and punctuation in ASCII"),
+    (r"^```", "Remove the lines of backticks"),
     (r"\\", "Write paths with / in place of \\"),
     (r"\b(True|False)\b", "Write true and false in lower case"),
     (r"^[^=\"']*\S +[^=\s][^=]*=", 'Put quotes around a name with spaces: "flow rate" = ...'),

@@ -170,11 +170,16 @@ def _experiment(top: Section, parameters: Collection[str]) -> Experiment | None:
         details["function"] = _function(section)
     elif "table" in kinds:
         details["table"] = str(section.existing("table", section.text("table")))
+        if os.path.isdir(details["table"]):
+            raise section.wrong("table", "the path of a CSV file")
     return Experiment(kinds[0], section.folder, timeout, **details)
 
 
 def _command(section: Section, parameters: Collection[str]) -> tuple[str, ...]:
     command = section.data["command"]
+    if isinstance(command, list) and len(command) == 1 and " " in str(command[0]):
+        is_file = os.path.exists(section.locate("command", str(command[0])))
+        command = command if is_file else str(command[0])  # a whole command line in one item
     if isinstance(command, str):
         as_list = json.dumps(_words(command) or ["python", "run.py"], ensure_ascii=False)
         raise section.wrong("command", f"a list, as it runs without a shell: {as_list}")
@@ -185,9 +190,10 @@ def _command(section: Section, parameters: Collection[str]) -> tuple[str, ...]:
     program, *arguments = map(str, command)
     for argument in arguments:
         _check_placeholders(section, argument, [*parameters, "seed"])
-    if arguments and _SCRIPT.fullmatch(arguments[0]):
-        arguments[0] = arguments[0].replace("\\", "/")
-        section.existing("command", arguments[0])
+    at = 1 if arguments[:1] in (["-u"], ["run"]) else 0  # python -u train.py, uv run train.py
+    if arguments[at:] and _SCRIPT.fullmatch(arguments[at]):
+        arguments[at] = arguments[at].replace("\\", "/")
+        section.existing("command", arguments[at])
     return (_program(section, program), *arguments)
 
 
@@ -244,7 +250,13 @@ def _function(section: Section) -> str:
         beside = PathFinder.find_spec(package, [str(section.folder)])
         if package == "__main__" or not (beside or package in sys.modules or find_spec(package)):
             raise section.error("function", f"there is no module {package}. Install it.")
+        if os.path.isfile(section.folder / f"{location}.py"):
+            _check_defines(section, f"{location}.py", name)
         return f"{location}:{name}"
+    return f"{_check_defines(section, location, name)}:{name}"
+
+
+def _check_defines(section: Section, location: str, name: str) -> Path:
     path = section.existing("function", location)
     try:
         code = compile(path.read_bytes(), str(path), "exec", dont_inherit=True)
@@ -253,4 +265,4 @@ def _function(section: Section) -> str:
     if name not in code.co_names and ("*",) not in code.co_consts:  # `import *` may bring it
         fix = suggestion(name, code.co_names, f"Add def {name}(params) to it.")
         raise section.error("function", f"{location} does not define {name}. {fix}")
-    return f"{path}:{name}"
+    return path

@@ -17,11 +17,20 @@ MAX_OBSERVATION_CHARS = 1_000
 
 _NUMBER = r"[+-]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:e[+-]?\d+)?|nan|inf(?:inity)?)"
 _BARE_NUMBER = re.compile(rf"({_NUMBER}) ?%?", re.IGNORECASE)
-_NUMBER_WITH_UNIT = re.compile(rf"({_NUMBER})(?: ?%| [^\d\s]\S*)?", re.IGNORECASE)
-_PAIR = re.compile(r"([^\W\d][^:=]{0,79}?)\s*[:=]\s*(\S.*)")
+_MEASUREMENT = re.compile(  # a number, and its uncertainty, unit or remark
+    rf"({_NUMBER})(?: ?(?:±|\+/-) ?{_NUMBER})?(?: ?%| [^\d\s(]\S*)?(?: \([^()]*\))?[.,;]?",
+    re.IGNORECASE,
+)
+_PAIR = re.compile(r"(\d*[^\W\d][^:=]{0,79}?)\s*[:=]\s*(\S.*)")
 _NEXT_NAME = r"(?=[^\W\d][\w ./-]{0,79}[:=])"
 _END_OF_PAIR = re.compile(  # punctuation, or the space after a one-word value
     rf"(?:[,;|\t]| - ) ?{_NEXT_NAME}|(?P<value>=[^\s=,;|]+|[:=] ?[+.\d-][^\s:=,;|]*) {_NEXT_NAME}"
+)
+_STAMP = r"\d[\d:.,/TZ-]{7,40}+|\[(?:INFO|[^][\d]{0,20}\d[^][]{0,60})\]"  # but not "[baseline]"
+_LOG_PREFIX = re.compile(rf"(?:(?:{_STAMP}|INFO(?::[\w.]+:|\b))[ :|-]*+){{1,6}}(?=[^\W\d])")
+_R_VALUE = re.compile(r'^\[1\] "?(.*?)"?$', re.MULTILINE)
+_WRAPPED_NUMBER = re.compile(  # how NumPy and PyTorch print one
+    rf"\b(?:np\.(?:float|u?int)\d+|tensor)\(({_NUMBER})(?:, [^()]{{0,200}})?\)"
 )
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
@@ -42,7 +51,7 @@ class Outcome:
         return self.cause is None
 
 
-def from_value(value: Any, metrics: Sequence[str], log: str = "") -> Outcome:
+def from_value(value: Any, metrics: Sequence[str], log: str = "", verb: str = "Return") -> Outcome:
     """Read a dict, a number, or a list with one number for each metric."""
     if isinstance(value, Mapping):
         reported = dict(value)
@@ -60,7 +69,8 @@ def from_value(value: Any, metrics: Sequence[str], log: str = "") -> Outcome:
         given = reported.pop(_key_of(metric, reported, metrics), None)
         number = _as_number(given)
         if number is None:
-            failure = failure or ("no_metric", _explain_missing(metric, given, list(reported)))
+            problem = _explain_missing(metric, given, list(reported), verb)
+            failure = failure or ("no_metric", problem)
         elif not math.isfinite(number):
             failure = failure or ("nan", f"{metric} is {'NaN' if math.isnan(number) else number}")
         else:
@@ -75,7 +85,8 @@ def from_output(stdout: str, metrics: Sequence[str], log: str) -> Outcome:
 
     Where a name is reported more than once, the last report counts.
     """
-    lines = _COLOUR.sub("", stdout).lstrip("\ufeff").strip().splitlines()
+    text = "\n".join(_COLOUR.sub("", stdout).lstrip("\ufeff").strip().splitlines())
+    lines = _R_VALUE.sub(r"\1", _WRAPPED_NUMBER.sub(r"\1", text)).splitlines()
     reported: dict[str, Any] = {}
     for name, value in _reports(lines):
         if name not in metrics:
@@ -84,7 +95,7 @@ def from_output(stdout: str, metrics: Sequence[str], log: str) -> Outcome:
         reported[name] = value
     if lines and len(metrics) == 1 and _BARE_NUMBER.fullmatch(lines[-1].strip()):
         reported[metrics[0]] = lines[-1].strip()
-    return from_value(reported, metrics, log)
+    return from_value(reported, metrics, log, "Print")
 
 
 def _reports(lines: Sequence[str]) -> Iterator[tuple[str, Any]]:
@@ -97,6 +108,8 @@ def _reports(lines: Sequence[str]) -> Iterator[tuple[str, Any]]:
             yield from _pairs(line)
             position += 1
         else:
+            before = _pairs(line.partition("{")[0] + "{}")  # as in `loss=0.2 config={...}`
+            yield from (pair for pair in before if not isinstance(pair[1], str))
             yield from ((str(name), value) for name, value in data.items())
             position = end
 
@@ -113,7 +126,7 @@ def _end_of_object(lines: Sequence[str], start: int) -> int:
 
 
 def _parse_object(text: str) -> dict[Any, Any] | None:
-    text = text[text.index("{") :]  # after any label, as in `RESULT {"loss": 0.1}`
+    text = text[text.index("{") : text.rfind("}") + 1]  # as in `RESULT {"loss": 0.1} done`
     try:
         if text.startswith("{'"):  # from print(some_dict), where NaN is a bare word
             data = ast.literal_eval(re.sub(r"(?<=': )(nan|-?inf)(?=[,}])", r"'\1'", text))
@@ -126,7 +139,9 @@ def _parse_object(text: str) -> dict[Any, Any] | None:
 
 def _pairs(line: str) -> Iterator[tuple[str, Any]]:
     """One pair, or several as in "epoch=3 loss=0.25"."""
-    line = re.sub("  +", " ", line)
+    line = re.sub("  +", " ", line.replace("：", ":"))
+    if prefix := _LOG_PREFIX.match(line):
+        line = line[prefix.end() :]
     parts = _END_OF_PAIR.sub(r"\g<value>\n", line).split("\n")
     pairs = [pair for part in parts if (pair := _PAIR.fullmatch(part.strip()))]
     if not any(_BARE_NUMBER.fullmatch(pair[2]) for pair in pairs):  # a sentence, then
@@ -148,15 +163,15 @@ def _key_of(metric: str, reported: Mapping[str, Any], metrics: Sequence[str]) ->
 
 
 def _as_number(value: Any) -> float | None:
-    if isinstance(value, str) and (match := _NUMBER_WITH_UNIT.fullmatch(value.strip())):
+    if isinstance(value, str) and (match := _MEASUREMENT.fullmatch(value.strip())):
         return int(match[1]) if re.fullmatch(r"[+-]?\d{1,15}", match[1]) else float(match[1])
     if isinstance(value, bool) or not isinstance(value, int | float):
         return None
     return math.inf if isinstance(value, int) and value.bit_length() > 1000 else value
 
 
-def _explain_missing(metric: str, given: Any, others: Sequence[str]) -> str:
+def _explain_missing(metric: str, given: Any, others: Sequence[str], verb: str) -> str:
     if given is not None:
         return f"{metric} is {given!r}, which is not a number"
     found = f", only {', '.join(others[-5:])}" if others else ""
-    return f'it reported no {metric}{found}. Return or print {{"{metric}": number}}'
+    return f'it reported no {metric}{found}. {verb} {{"{metric}": number}}'

@@ -148,9 +148,13 @@ class CommandRunner(_ProcessRunner):
             return value if isinstance(value, str) else json.dumps(value)
 
         arguments = [PLACEHOLDER.sub(fill, argument) for argument in self.experiment.command]
-        return self._execute(
-            arguments, params, lambda finished, log: from_output(finished.stdout, self.metrics, log)
-        )
+        return self._execute(arguments, params, self._read)
+
+    def _read(self, finished: Finished, log: str) -> Outcome:
+        outcome = from_output(finished.stdout, self.metrics, log)
+        if outcome.cause == "no_metric" and from_output(finished.stderr, self.metrics, "").ok:
+            return replace(outcome, error="it reported its result on stderr. Print it on stdout")
+        return outcome
 
 
 class FunctionRunner(_ProcessRunner):
@@ -183,15 +187,14 @@ def _fit_for_storing(outcome: Outcome) -> Outcome:
     log = outcome.log
     observations: dict[str, Any] = {}
     for position, (name, value) in enumerate(reversed(outcome.observations.items())):
-        text = (
-            value if isinstance(value, str) else json.dumps(child.plain(value), ensure_ascii=False)
-        )
+        value = child.plain(value)
+        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
         if position >= MAX_OBSERVATIONS or len(text) > MAX_OBSERVATION_CHARS:
             log += "" if text in outcome.log else f"{name}: {text}\n"
         if position < MAX_OBSERVATIONS:
             short = _clean(text, MAX_OBSERVATION_CHARS)
             intact = short == text and not re.search("NaN|Infinity", text)
-            observations[_clean(name, 100)] = child.plain(value) if intact else short
+            observations[_clean(name, 100)] = value if intact else short
     return replace(
         outcome,
         observations=dict(reversed(observations.items())),

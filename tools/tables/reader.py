@@ -24,19 +24,7 @@ _DELIMITERS = ",;\t|"
 _SAMPLE_ROWS = 100  # the header must be among these
 _SAMPLE_CHARS = 500_000
 _TOTALS = ("total", "totals", "合计", "总计")
-_STATISTICS = (
-    "sum",
-    "mean",
-    "average",
-    "avg",
-    "median",
-    "sd",
-    "std",
-    "stdev",
-    "min",
-    "max",
-    "平均",
-)
+_STATISTICS = ("sum", "mean", "average", "avg", "median", "sd", "std", "stdev", "平均")
 
 
 class Line(NamedTuple):

@@ -56,6 +56,13 @@ def test_a_command_that_exits_badly_fails_whatever_it_printed():
     assert outcome.log.split() == ["y:", "1", "out", "of", "reagent"]
 
 
+def test_a_result_on_stderr_is_pointed_out():
+    outcome = command("import logging; logging.basicConfig(level=20); logging.info('y=1')")(
+        PARAMS, 0
+    )
+    assert outcome.cause == "no_metric" and "Print it on stdout" in outcome.error
+
+
 def test_a_flood_of_output_is_bounded_and_keeps_the_result():
     code = (
         "import sys\n"
@@ -121,6 +128,22 @@ def test_a_callable_runs_here_and_its_result_can_be_stored():
     stored = json.dumps(outcome.observations, allow_nan=False, ensure_ascii=False).encode()
     assert len(stored) < 2000 and outcome.log.count("é") == 5000
     assert make_runner(spec, lambda x, name, seed: x + seed)(PARAMS, 2).metrics == {"y": 3.5}
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "def run(x, name='other'): return x",
+        "def run(x, name, scale=1): return x * scale",
+        "def run(x): return x['x']",
+        "def run(x, verbose=False): return x['x']",
+        "async def run(params): return params['x']",
+        "import dataclasses\n"
+        "def run(params): return dataclasses.make_dataclass('Result', ['y'])(params['x'])",
+    ],
+)
+def test_ways_to_write_a_function(folder, source):
+    assert function(folder, source)(PARAMS, 0).metrics == {"y": 1.5}
 
 
 def test_ctrl_c_in_a_callable_is_not_a_failed_trial():
