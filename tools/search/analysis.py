@@ -13,6 +13,7 @@ from .surrogate import Observation, Surrogate, sign_of
 
 BACKGROUND = 24  # settings of the other parameters that an effect is averaged over
 CURVE_POINTS = 9
+FINE_STEPS = 40  # between the two neighbours of a curve's highest point
 FLAT = 0.02  # the importance below which no trend is claimed
 
 
@@ -43,7 +44,7 @@ def analyze(
     analysis["estimated_best"] = {"params": params, **estimate._asdict()}
     if len(values) >= 3:
         analysis["noise"] = surrogate.noise
-        analysis["parameters"] = _effects(space, surrogate, sign)
+        analysis["parameters"] = _effects(space, surrogate, sign, space.encode(params))
     return analysis
 
 
@@ -65,7 +66,7 @@ def _dominates(a: tuple[float, ...], b: tuple[float, ...]) -> bool:
     return a != b and all(x >= y for x, y in zip(a, b, strict=True))
 
 
-def _effects(space: Space, surrogate: Surrogate, sign: int) -> list[dict[str, Any]]:
+def _effects(space: Space, surrogate: Surrogate, sign: int, best: Point) -> list[dict[str, Any]]:
     """Sweep each parameter through the surrogate, with the others at many settings."""
     background = [space.encode(params) for params in space.sample(Random(0), BACKGROUND)]
     sweeps = [
@@ -74,14 +75,15 @@ def _effects(space: Space, surrogate: Surrogate, sign: int) -> list[dict[str, An
     ]
     total = sum(variance for _, variance in sweeps)
     effects = []
-    for parameter, (curve, variance) in zip(space.parameters.values(), sweeps, strict=True):
+    for axis, parameter in enumerate(space.parameters.values()):
+        curve, variance = sweeps[axis]
         importance = variance / total if total > 1e-12 else 0.0
         effects.append(
             {
                 "name": parameter.name,
                 "importance": importance,
                 "trend": _trend(parameter, [sign * score for _, score in curve], importance),
-                "best": max(curve, key=lambda pair: pair[1])[0],
+                "best": _top(surrogate, best, axis, parameter, curve),
                 "effect": [[x, sign * surrogate.model.warp.result(score)] for x, score in curve],
             }
         )
@@ -103,6 +105,25 @@ def _sweep(
     return curve, fmean(
         math.dist(line, [fmean(line)] * len(line)) ** 2 / len(line) for line in lines
     )
+
+
+def _top(
+    surrogate: Surrogate,
+    best: Point,
+    axis: int,
+    parameter: Parameter,
+    curve: Sequence[tuple[Value, float]],
+) -> Value:
+    """Where a curve is highest. A top in mid-range is located on the line through the best
+    settings, where trials are dense: the curve itself is coarse, and mostly averages guesses.
+    """
+    index = max(range(len(curve)), key=lambda i: curve[i][1])
+    if isinstance(parameter, Categorical) or index in (0, len(curve) - 1):
+        return curve[index][0]
+    low, high = (parameter.position(curve[i][0]) for i in (index - 1, index + 1))
+    values = (parameter.at(low + (high - low) * i / FINE_STEPS) for i in range(FINE_STEPS + 1))
+    mean = surrogate.model.process.mean
+    return max(values, key=lambda x: mean((*best[:axis], parameter.position(x), *best[axis + 1 :])))
 
 
 def _trend(parameter: Parameter, curve: Sequence[float], importance: float) -> str:
