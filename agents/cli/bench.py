@@ -74,8 +74,8 @@ def tell(args: argparse.Namespace) -> None:
     from ..experiment.folder import find_campaign
 
     folder = folder_for(args)
-    told = experiment.tell(args.spec, args.file, folder, args.seed)
     say(f"Campaign folder: {folder}")
+    told = experiment.tell(args.spec, args.file, folder, args.seed)
     for note in told.notes[:MAX_NOTES]:
         say(note)
     if args.json:

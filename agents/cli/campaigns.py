@@ -92,7 +92,8 @@ def print_outcome(campaign: "Campaign") -> None:
     experiment = campaign.spec.experiment
     unconfirmed = campaign.state["conclusion"] and campaign.best and not campaign.replicates
     if unconfirmed and not (experiment and experiment.kind == "table"):
-        lines.append("If results are noisy, add --confirm 3 to repeat the best trial.")
+        again = "ask with -n 3" if campaign.spec.manual else "run again with"
+        lines.append(f"If results are noisy, {again} --confirm 3 to repeat the best trial.")
     print(printable("\n".join(lines)))
 
 

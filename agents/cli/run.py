@@ -64,8 +64,6 @@ def run(args: argparse.Namespace) -> int:
     spec, model, folder = load_spec(args.spec), model_from(args), folder_for(args)
     make_runner(spec)  # so that a manual spec is refused before anything is announced
     say(f"Campaign folder: {folder}")
-    if args.dask and not args.parallel:
-        say("One trial runs at a time. Add --parallel N to use N workers.")
     with explained(folder), dask_executor(args.dask) if args.dask else nullcontext() as executor:
         result = optimize(
             spec,
@@ -74,7 +72,7 @@ def run(args: argparse.Namespace) -> int:
             seed=args.seed,
             trials=args.trials,
             confirm=args.confirm,
-            parallel=args.parallel or 1,
+            parallel=args.parallel,
             executor=executor,
             approve=approve_in_terminal if args.approve else None,
             progress=say,

@@ -37,7 +37,7 @@ class Advisor:
         """
         messages = self._prompter(situation)
         problems: list[str] = []
-        while len(problems) < 2:
+        while len(problems) < guards.attempts(situation.campaign):
             try:
                 decision = _read(self._ask(messages, calls), situation)
             except Refused as refusal:
@@ -49,7 +49,7 @@ class Advisor:
                 messages = [*messages[:-1], HumanMessage(f"{messages[-1].text}\n{retry}")]
             else:
                 return {**decision, "note": f"re-asked: {problems[0]}"} if problems else decision
-        replacement = run_candidate(situation.candidates[0], by="guard")
+        replacement = run_candidate(situation, by="guard")
         return {**replacement, "note": f"replaced: {'; then '.join(dict.fromkeys(problems))}"}
 
     def _ask(self, messages: list[BaseMessage], calls: list[Call]) -> "Reply":

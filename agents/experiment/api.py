@@ -14,7 +14,7 @@ from .bench import Bench, Matcher, Told
 from .briefing import Prompter, brief
 from .driver import Driver
 from .folder import PathLike
-from .lab import Machine
+from .lab import Machine, default_slots
 from .opening import check_count
 from .result import Result, result_of
 from .session import Approver, Progress
@@ -32,7 +32,7 @@ def optimize(
     *,
     trials: int | None = None,
     confirm: int | None = None,
-    parallel: int = 1,
+    parallel: int | None = None,
     executor: Executor | None = None,
     approve: Approver | None = None,
     progress: Progress | None = None,
@@ -45,10 +45,14 @@ def optimize(
     """
     spec = _loaded(spec)
     runner = make_runner(spec, experiment)
-    check_count("parallel", parallel)
+    if parallel is not None:
+        check_count("parallel", parallel)
     with ExitStack() as stack:
         driver = stack.enter_context(Driver(spec, dir, seed, trials, confirm, progress))
         driver.plan_with(model, prompter)
+        parallel = parallel or default_slots(executor, driver.spec.budget.trials)
+        if progress and (executor or parallel > 1):
+            progress(f"Trials at a time: {parallel}")
         if executor is None and parallel > 1:
             executor = ThreadPoolExecutor(parallel, "steploop-trial")
             stack.callback(executor.shutdown, wait=False)

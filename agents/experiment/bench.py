@@ -72,8 +72,8 @@ class Matcher:
 
     def _answer(self, row: Row, number: int) -> None:
         if number > len(self._campaign.state["trials"]):
-            problem = f"this campaign has no trial {number}"
-            raise self._error(row, f"{problem}. For earlier data, leave it empty or rename it")
+            problem = f"this campaign has no trial {number}. Check the number and the folder"
+            raise self._error(row, f"{problem}; for earlier data, leave it empty or rename it")
         old = self._campaign.trial(number)
         new = _filled(old, row)
         if new == old:

@@ -120,7 +120,7 @@ def _findings(campaign: Campaign) -> str:
 
 def _analysis(campaign: Campaign) -> str:
     analyses = campaign.state["analysis"]
-    texts = [trends(campaign.spec.space, analysis) for analysis in analyses]
+    texts = [trends(campaign.spec, analysis) for analysis in analyses]
     if len(analyses) > 1:
         texts = [f"{each['metric']}: {text}" for each, text in zip(analyses, texts, strict=True)]
     return " ".join(_capped(campaign, "analysis", text) for text in texts)

@@ -8,7 +8,8 @@ from .campaign import Campaign
 from .guards import STOP_REASONS
 from .hypotheses import assess
 from .state import Trial
-from .wording import assignments, estimate, outcome, plural, trends
+from .summary import side_findings
+from .wording import assignments, effects_sentence, estimate, number, outcome, plural, shorten
 
 
 def write_conclusion(campaign: Campaign) -> str:
@@ -16,13 +17,13 @@ def write_conclusion(campaign: Campaign) -> str:
     count = plural(len(campaign.finished), "trial")
     failed = f" ({len(campaign.failed)} failed)" if campaign.failed else ""
     lines = verdict(campaign)
-    analyses = campaign.analysis if campaign.estimates else []
-    lines += [
-        f"Analysis of {each['metric']}: {trends(campaign.spec.space, each)}." for each in analyses
-    ]
+    if campaign.estimates:
+        lines += [effects_sentence(campaign.spec, each) for each in campaign.analysis]
+    if campaign.best and (seen := side_findings(campaign)):
+        lines.append(f"Also seen: {shorten('; '.join(seen), 400)}.")
     if state["hypotheses"]:
         last = assess(campaign, -1)
-        lines.append(f"Hypothesis: {last['text']} ({last['verdict']}: {last['evidence']}).")
+        lines.append(f"The hypothesis “{last['text']}” is {last['verdict']}: {last['evidence']}.")
     for step in state["steps"][-3 - campaign.spec.budget.confirm :]:
         if step["action"] == "FINISH" and step["by"] == "model" and step["reason"]:
             lines.append(f"The model's last word: {step['reason']}")
@@ -37,16 +38,17 @@ def verdict(campaign: Campaign) -> list[str]:
         causes = [f"Trial {trial['trial']} {outcome(trial)}" for trial in campaign.failed[-5:]]
         return ["No trial has given a result.", *causes]
     lines = [f"Best: {describe(best)}."]
-    if winner and not campaign.spec.space.contains(best["params"]):
-        lines.append(f"Best that the spec now allows: {describe(winner)}.")
     if estimates := campaign.estimates:
         at_best, top = estimates["best"], estimates["estimated_best"]
         value = estimate(at_best["mean"], at_best["sd"])
         line = f"The surrogate puts its true {campaign.metric} at {value}"
-        if top["params"] != best["params"]:
+        if abs(top["mean"] - at_best["mean"]) > at_best["sd"] / 2:  # a rival worth naming
             value = estimate(top["mean"], top["sd"])
             line += f", and expects {value} at {assignments(top['params'])}"
-        lines.append(line + ".")
+        noise = number(estimates["noise"], digits=2)
+        lines.append(f"{line}. It takes the noise of one measurement to be about {noise}.")
+    if winner and not campaign.spec.space.contains(best["params"]):
+        lines.append(f"Best that the spec now allows: {describe(winner)}.")
     if confirmed := confirmation(campaign):
         value = estimate(confirmed["mean"], confirmed["standard_error"] or 0)
         value = value if confirmed["replicates"] > 1 else f"{confirmed['mean']:.8g}"

@@ -64,8 +64,8 @@ class Driver:
     def plan_with(self, model: ChatModel | None, prompter: Prompter = brief) -> None:
         if model is None and self._model:
             logger.warning(
-                "This campaign used the model %s, but none is given now, "
-                "so the built-in planner takes over.",
+                "This campaign used the model %s, but none is given now, so the built-in "
+                "planner takes over. To go on with the model, stop and name it again.",
                 self._model,
             )
         if model is not None and not hasattr(model, "with_structured_output"):
@@ -97,7 +97,9 @@ class Driver:
         return opening_state(self._declared, self.spec, self.stored, self._seed, self._model)
 
     def _session(self, lab: Lab) -> Session:
-        return Session(self.spec, lab, self._notes, self.folder, self._advisor, self._progress)
+        return Session(
+            self.spec, lab, self._notes, self.folder, self._model, self._advisor, self._progress
+        )
 
     def _invoke(self, input: Any, session: Session) -> Campaign:
         graph = build_graph().compile(JsonFileSaver(self.folder) if self.folder else None)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, cast
 
@@ -23,7 +23,10 @@ def load_campaign(dir: PathLike) -> Campaign:
     """Read a campaign, even a running or crashed one. It needs no file but the journal."""
     if campaign := find_campaign(Path(dir)):
         return campaign
-    raise InputError(f"{dir}: there is no campaign here. Give the --dir of a run, or of an ask.")
+    raise InputError(
+        f"{dir}: there is no campaign here. Give the --dir of a run or an ask, which is "
+        "steploop-NAME beside the spec unless you chose another."
+    )
 
 
 @contextmanager
@@ -31,6 +34,8 @@ def held(folder: Path) -> Iterator[None]:
     """Keep other runs out from reading a campaign to changing it, which may take two invokes."""
     with ExitStack() as stack:
         try:
+            if not folder.exists():
+                stack.callback(_remove_if_empty, folder)
             folder.mkdir(parents=True, exist_ok=True)
             stack.enter_context(JsonFileSaver(folder).claim("owner"))
         except OSError as error:
@@ -42,6 +47,12 @@ def held(folder: Path) -> Iterator[None]:
                 "stop it. Meanwhile `steploop status` still works."
             ) from None
         yield
+
+
+def _remove_if_empty(folder: Path) -> None:
+    """So that a refused command leaves nothing behind."""
+    with suppress(OSError):
+        folder.rmdir()
 
 
 def find_campaign(folder: Path) -> Campaign | None:

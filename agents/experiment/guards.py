@@ -9,6 +9,7 @@ from .state import Decision, Trial
 MAX_OPENING_FAILURES = 5
 MAX_IDLE_STEPS = 3
 MAX_REJECTIONS = 20
+MAX_OVERRULED = 3  # trials in a row, after which a model is no longer re-asked
 DROP = 0.1
 
 # How many trials the model sits out, by how many of its last four proposals did not hold up.
@@ -34,13 +35,13 @@ _DECLARED = ("finished", "exhausted", "rejected", "model_error")  # by a node, f
 _SEARCH_OVER = ("trials", "target", "patience", "finished", "exhausted")
 
 
-def stop_reason(campaign: Campaign, seconds: float) -> str | None:
+def stop_reason(campaign: Campaign, seconds: float, with_model: bool) -> str | None:
     """Why the search must end now, if it must."""
     state, budget = campaign.state, campaign.spec.budget
     if state["stop_reason"] in _DECLARED:
         return state["stop_reason"]
     calls = state["usage"]["calls"]
-    one_call_on = (calls + 1) / calls if calls and state["model"] else 0  # stop short of a cap
+    one_call_on = (calls + 1) / calls if calls and with_model else 0  # stop short of a cap
     rules = {
         "target": _target_reached(campaign),
         "failures": _opening_failed(campaign),
@@ -81,6 +82,12 @@ def must_experiment(campaign: Campaign) -> bool:
     allowed = 1 if overruled else MAX_IDLE_STEPS
     recent = campaign.state["steps"][-allowed:]
     return sum(step["action"] != "DESIGN_RUN" for step in recent) == allowed
+
+
+def attempts(campaign: Campaign) -> int:
+    """How often to ask for one decision. Asking twice only doubles a hopeless model's cost."""
+    overruled = sum(trial["chosen_by"] == "guard" for trial in campaign.budgeted[-MAX_OVERRULED:])
+    return 1 if overruled == MAX_OVERRULED else 2
 
 
 def rejections_in_a_row(campaign: Campaign) -> int:

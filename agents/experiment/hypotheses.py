@@ -42,9 +42,9 @@ def _test(campaign: Campaign, favoured: Params, later: list[Trial]) -> tuple[Ver
         return "open", "no trial near it yet"
     if best_near is None or best is None:
         return "contradicted", f"{plural(len(near), 'trial')} near it failed"
-    evidence = f"best {_result(campaign, best_near)} in {plural(len(near), 'trial')} near it"
+    evidence = f"{plural(len(near), 'later trial')} near it reached {_result(campaign, best_near)}"
     if campaign.score(best) - campaign.score(best_near) > TOP * campaign.spread:
-        return "contradicted", f"{evidence}, {_result(campaign, best)} elsewhere"
+        return "contradicted", f"{evidence}, against {_result(campaign, best)} elsewhere"
     return "supported" if campaign.spread else "open", evidence
 
 
@@ -53,8 +53,8 @@ def _movement(campaign: Campaign, start: int, later: list[Trial]) -> str:
     after = campaign.best_of(later)
     if after is None:
         return "no result since"
-    earlier = f", {_result(campaign, before)} before" if before else ""
-    return f"best {_result(campaign, after)} since{earlier}"
+    earlier = f", against {_result(campaign, before)} before" if before else ""
+    return f"later trials reached {_result(campaign, after)}{earlier}"
 
 
 def _result(campaign: Campaign, trial: Trial) -> str:

@@ -15,6 +15,7 @@ from .state import Log, Trial
 from .wording import shorten
 
 UNCOLLECTED = "uncollected"
+ASSUMED_WORKERS = 4
 _NOTABLE = re.compile(r"warn|error|exception|fail", re.IGNORECASE)
 
 
@@ -140,6 +141,15 @@ class Machine:
         path.parent.mkdir(exist_ok=True)
         path.write_text(text, encoding="utf-8")
         return name
+
+
+def default_slots(executor: Executor | None, trials: int) -> int:
+    """One for each worker, but at most a quarter of the budget, so that later trials can learn."""
+    if executor is None:
+        return 1
+    # There is no public name for it, but the standard pools and their imitators share this one.
+    workers: int = getattr(executor, "_max_workers", None) or ASSUMED_WORKERS
+    return min(workers, max(trials // 4, 2))
 
 
 def _digest(log: str) -> str:

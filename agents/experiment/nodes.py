@@ -15,9 +15,10 @@ from .planner import plan
 from .session import Approver, Session
 from .state import Call, Decision, Hypothesis, Step, Summary, Trial, Usage, by_number
 from .summary import RECENT, write_summary
-from .wording import analysis_text, assignments, outcome, shorten
+from .wording import analysis_text, assignments, effects_sentence, outcome, shorten
 
 PASSAGES = 3
+MAX_LINE = 200  # characters of progress
 MAX_ANNOUNCED = 64  # results at once; a long file of earlier data is not echoed
 
 Update = dict[str, Any]
@@ -26,7 +27,8 @@ Update = dict[str, Any]
 def guard(campaign: Campaign, session: Session) -> Update:
     """Every path passes through here, so no decision escapes the stop rules."""
     seconds = campaign.state["seconds"] + session.lap()
-    return {"seconds": seconds, "stop_reason": guards.stop_reason(campaign, seconds)}
+    reason = guards.stop_reason(campaign, seconds, with_model=session.model is not None)
+    return {"seconds": seconds, "stop_reason": reason}
 
 
 def decide(campaign: Campaign, session: Session) -> Update:
@@ -46,11 +48,13 @@ def decide(campaign: Campaign, session: Session) -> Update:
         except ModelError as error:  # running trials are collected before the caller sees it
             session.model_error, decision = error, _stop("model_error")
     update: Update = {"decision": decision}
+    if not forced and session.model != campaign.state["model"]:
+        update["model"] = session.model
     if calls:
         decision["calls"] = calls
         update["usage"] = _add_calls(campaign.state["usage"], calls)
     note = f" ({decision['note']})" if "note" in decision else ""
-    line = f"{decision['action']}: {shorten(decision['reason'], 160)}{note}"
+    line = f"{decision['action']}: {shorten(decision['reason'], MAX_LINE)}{note}"
     session.report(_after(campaign, update), line, upcoming=True)
     return update
 
@@ -60,6 +64,7 @@ def search(campaign: Campaign, session: Session) -> Update:
     found = session.notes.search(query, PASSAGES)
     findings = list(dict.fromkeys(found + campaign.state["findings"]))[:PASSAGES]
     result = f"SEARCH found: {' | '.join(found)}" if found else f"SEARCH found nothing: {query}"
+    session.report(campaign, shorten(result, MAX_LINE), upcoming=True)
     return {"findings": findings, **_done(campaign, result)}
 
 
@@ -71,11 +76,14 @@ def hypothesize(campaign: Campaign, session: Session) -> Update:
         after_trial=len(campaign.state["trials"]),
         params=decision["params"],
     )
+    session.report(campaign, shorten(f"Hypothesis: {hypothesis['text']}", MAX_LINE), upcoming=True)
     return {"hypotheses": [hypothesis], **_done(campaign, f"recorded: {hypothesis['text']}")}
 
 
 def analyze(campaign: Campaign, session: Session) -> Update:
-    result = " | ".join(analysis_text(campaign.spec.space, each) for each in campaign.analysis)
+    result = " | ".join(analysis_text(campaign.spec, each) for each in campaign.analysis)
+    sentence = effects_sentence(campaign.spec, campaign.analysis[0])
+    session.report(campaign, shorten(sentence, MAX_LINE), upcoming=True)
     return {"analysis": campaign.analysis, **_done(campaign, result)}
 
 

@@ -62,14 +62,13 @@ def opening_state(
     update: dict[str, Any] = {
         "spec": spec.to_json(),
         "spec_budget": {"trials": declared.budget.trials, "confirm": declared.budget.confirm},
-        "model": model,
     }
     if spec.hypothesis and (stored is None or stored.spec.hypothesis != spec.hypothesis):
         after = len(stored.state["trials"]) if stored else 0
         stated = Hypothesis(text=spec.hypothesis, by="person", after_trial=after, params={})
         update["hypotheses"] = [stated]
     if stored is None:
-        return {**new_state(), **update, "seed": seed or 0}
+        return {**new_state(), **update, "seed": seed or 0, "model": model}
     if seed is not None and not stored.budgeted:
         update["seed"] = seed
     elif seed not in (None, stored.state["seed"]):

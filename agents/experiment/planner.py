@@ -8,6 +8,7 @@ from .wording import estimate, setting
 
 FIRST_REVIEW = 8  # results; after that it reviews whenever their number has doubled
 IMPORTANT = 0.1
+LONG_SHOT = 0.1  # how far short of the best result a prediction falls, as a share of their range
 
 
 def plan(situation: Situation) -> Decision:
@@ -20,18 +21,30 @@ def plan(situation: Situation) -> Decision:
         if steps and steps[-1]["action"] == "ANALYZE":
             return _hypothesis(campaign)
         return Decision(action="ANALYZE", reason="review the results so far", by="builtin")
-    return run_candidate(situation.candidates[0], by="builtin")
+    return run_candidate(situation, by="builtin")
 
 
-def run_candidate(candidate: Candidate, by: Decider) -> Decision:
-    predicted = ", ".join(f"{name} {estimate(*e)}" for name, e in candidate.predicted.items())
+def run_candidate(situation: Situation, by: Decider) -> Decision:
+    """Run the surrogate's first choice."""
+    candidate = situation.candidates[0]
     return Decision(
         action="DESIGN_RUN",
-        reason=f"the surrogate expects {predicted}" if predicted else "cover the space",
+        reason=_why(situation.campaign, candidate),
         by=by,
         params=candidate.params,
         source=candidate.source,
     )
+
+
+def _why(campaign: Campaign, candidate: Candidate) -> str:
+    if candidate.exploring:
+        return "cover the space"
+    predicted = ", ".join(f"{name} {estimate(*e)}" for name, e in candidate.predicted.items())
+    if campaign.winner and not campaign.front:
+        expected = campaign.sign * candidate.predicted[campaign.metric].mean
+        if campaign.score(campaign.winner) - expected > LONG_SHOT * campaign.spread:
+            return f"explore a long shot, where the surrogate expects {predicted}"
+    return f"the surrogate expects {predicted}"
 
 
 def _review_due(campaign: Campaign) -> bool:
@@ -43,7 +56,7 @@ def _hypothesis(campaign: Campaign) -> Decision:
     """That the parameters which matter are best where the analysis puts them."""
     effects = campaign.state["analysis"][0]["parameters"]
     params = {each["name"]: each["best"] for each in effects if each["importance"] >= IMPORTANT}
-    where = ", ".join(f"{k} {setting(campaign.spec.space, k, v)}" for k, v in params.items())
+    where = ", ".join(f"{k}={setting(campaign.spec.space, k, v)}" for k, v in params.items())
     claim = f"is best near {where}" if params else "depends on no one parameter"
     return Decision(
         action="FORMULATE_HYPOTHESIS",

@@ -28,6 +28,7 @@ class Session:
     lab: Lab
     notes: Notes
     folder: Path | None = None
+    model: str | None = None  # its name; `tell` knows that without having an advisor
     advisor: Advisor | None = None
     progress: Progress | None = None
     approve: Approver | None = None

@@ -93,7 +93,7 @@ class State(TypedDict):
     spec: dict[str, Any]
     spec_budget: dict[str, int]  # what the spec itself said, before flags overrode it
     seed: int
-    model: str | None  # None for the built-in planner
+    model: str | None  # the one that planned last; None for the built-in planner
 
     # The full record, which only grows. The model never sees it whole.
     trials: Annotated[list[Trial], by_number]

@@ -16,8 +16,13 @@ def summary_due(campaign: Campaign) -> bool:
 
 
 def write_summary(campaign: Campaign) -> Summary:
-    parts = [_results(campaign), *_failures(campaign), *_observations(campaign), *_steps(campaign)]
+    parts = [_results(campaign), *side_findings(campaign), *_steps(campaign)]
     return Summary(text="; ".join(parts), covers=len(campaign.finished))
+
+
+def side_findings(campaign: Campaign) -> list[str]:
+    """How often and where trials failed, and what they reported besides their metrics."""
+    return [*_failures(campaign), *_observations(campaign)]
 
 
 def _results(campaign: Campaign) -> str:

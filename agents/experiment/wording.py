@@ -5,16 +5,21 @@ from collections.abc import Mapping
 from typing import Any
 
 from ...engine.llm import estimate_tokens
+from ...tools.experiments import Spec
 from ...tools.search import Range, Space, Value
 from .state import Trial
 
+MAX_EFFECTS = 5  # that are put into words for people
+
+# Each trend in the briefing's few words, and in a person's.
 _TRENDS = {
-    "peak": "peak {}",
-    "valley": "valley, best {}",
-    "levels": "best {}",
-    "rising": "rising",
-    "falling": "falling",
-    "flat": "flat",
+    "optimum": ("{trend} {best}", "with a {trend} near {best}"),
+    "peak": ("peak, best {best}", "with a peak in mid-range and the best results at {best}"),
+    "valley": ("valley, best {best}", "with a valley in mid-range and the best results at {best}"),
+    "levels": ("best {best}", "and {best} does best"),
+    "rising": ("rising", "and higher values raise {metric}"),
+    "falling": ("falling", "and higher values lower {metric}"),
+    "flat": ("flat", ""),
 }
 
 
@@ -78,24 +83,50 @@ def columns(rows: list[list[str]]) -> list[str]:
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
-def trends(space: Space, analysis: Mapping[str, Any]) -> str:
-    """The noise, then each parameter's importance and trend, most important first."""
+def trends(spec: Spec, analysis: Mapping[str, Any]) -> str:
+    """For the model: the noise, then each parameter's importance and trend."""
     results = plural(analysis["results"], "result")
     if not analysis["parameters"]:
         return f"too early, with {results}"
     effects = [
-        f"{effect['name']} {effect['importance']:.0%} "
-        + _TRENDS[effect["trend"]].format(setting(space, effect["name"], effect["best"]))
+        f"{effect['name']} {effect['importance']:.0%} {_trend(spec, analysis['metric'], effect)}"
         for effect in analysis["parameters"]
     ]
     return f"{results}, noise {number(analysis['noise'], digits=2)}; {'; '.join(effects)}"
 
 
-def analysis_text(space: Space, analysis: Mapping[str, Any]) -> str:
-    """One metric's analysis in full."""
-    text = f"{analysis['metric']}: {trends(space, analysis)}"
+def analysis_text(spec: Spec, analysis: Mapping[str, Any]) -> str:
+    """For the model: one metric's analysis in full."""
+    text = f"{analysis['metric']}: {trends(spec, analysis)}"
     if not analysis["parameters"]:
         return text
     best = analysis["estimated_best"]
     value = estimate(best["mean"], best["sd"])
     return f"{text}; best estimate {value} at {assignments(best['params'])}"
+
+
+def effects_sentence(spec: Spec, analysis: Mapping[str, Any]) -> str:
+    """For people: which parameters move a metric, and how."""
+    metric, results = analysis["metric"], plural(analysis["results"], "result")
+    if not analysis["parameters"]:
+        return f"With {results}, it is too early to say what moves {metric}."
+    clear = [each for each in analysis["parameters"] if each["trend"] != "flat"][:MAX_EFFECTS]
+    parts = [
+        f"{effect['name']} explains {effect['importance']:.0%}"
+        + (" of the variation, " if effect is clear[0] else ", ")
+        + _trend(spec, metric, effect, for_people=True)
+        for effect in clear
+    ]
+    if flat := [each["name"] for each in analysis["parameters"] if each["trend"] == "flat"]:
+        parts.append(f"no clear effect of {shorten(', '.join(flat), 100)}")
+    return f"Effects on {metric}, fitted to {results}: {'; '.join(parts)}."
+
+
+def _trend(spec: Spec, metric: str, effect: Mapping[str, Any], for_people: bool = False) -> str:
+    name, trend = effect["name"], effect["trend"]
+    best = setting(spec.space, name, effect["best"])
+    if for_people:
+        best = f"{best} {spec.space.parameters[name].unit}".rstrip()
+    sought = "peak" if spec.metrics[metric] == "maximize" else "valley"
+    words = _TRENDS["optimum" if trend == sought else trend][for_people]
+    return words.format(trend=trend, best=best, metric=metric)

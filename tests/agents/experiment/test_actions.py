@@ -1,6 +1,7 @@
 """The five actions, and what each leaves in the next briefing."""
 
 import json
+import re
 
 import pytest
 
@@ -104,6 +105,37 @@ def test_the_analysis_comes_from_the_trials(slope, trend):
     assert f"% {trend}; idle" in line and "noise" in line
 
 
+@pytest.mark.parametrize(
+    ("goal", "sign", "words"),
+    [
+        ("maximize", 1, r"with a peak near 5[67]\S* mm"),
+        ("minimize", -1, r"with a valley near 5[67]\S* mm"),
+        ("minimize", 1, "with a peak in mid-range and the best results at 0 mm"),
+    ],
+)
+def test_the_conclusion_says_in_words_what_moves_the_result(goal, sign, words):
+    spec = line_spec(14, goal)
+    spec["parameters"] = {"x": {"low": 0, "high": 100, "unit": "mm"}, "idle": [1, 2, 3]}
+
+    def experiment(params):
+        return {"y": -sign * (params["x"] - 57.4) ** 2, "look": "dull"}
+
+    conclusion = optimize(spec, experiment).conclusion
+    assert re.search(f"of the variation, {words}", conclusion)
+    assert "no clear effect of idle" in conclusion and "look: dull ×14" in conclusion
+
+
+def test_progress_shows_what_each_action_gave_and_owns_up_to_long_shots():
+    lines = []
+    result = optimize(DEMO_SPEC, synthesize, progress=lines.append, trials=30)
+    for gave in ("may decompose", "Effects on yield", "Hypothesis: yield is best near"):
+        assert any(gave in line for line in lines)
+    late = {t["reason"]: t["metrics"]["yield"] for t in result.trials[20:]}
+    shots = [value for reason, value in late.items() if "long shot" in reason]
+    bets = [value for reason, value in late.items() if reason.startswith("the surrogate")]
+    assert bets and min(bets) > 70 and all(value < max(bets) for value in shots)
+
+
 @pytest.mark.parametrize(("where", "verdict"), [(60, "supported"), (5, "contradicted")])
 def test_later_results_judge_a_hypothesis(where, verdict):
     claim = act("FORMULATE_HYPOTHESIS", hypothesis="The peak is here", params={"x": where})
@@ -118,8 +150,11 @@ def test_a_hypothesis_in_words_gets_evidence_but_no_verdict():
     model = scripted(propose(x=20), act("FORMULATE_HYPOTHESIS"), propose(x=60))
     stated, own = optimize({**line_spec(2), "hypothesis": "Low is best"}, hill, model).hypotheses
     assert "Low is best" in briefing(model, 0)
-    assert (stated["by"], stated["evidence"]) == ("person", "best 60 since")
-    assert (own["verdict"], own["evidence"]) == ("open", "best 100 since, 60 before")
+    assert (stated["by"], stated["evidence"]) == ("person", "later trials reached 60")
+    assert (own["verdict"], own["evidence"]) == (
+        "open",
+        "later trials reached 100, against 60 before",
+    )
 
 
 def test_an_old_by_product_lives_on_in_the_summary():

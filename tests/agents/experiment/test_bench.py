@@ -106,6 +106,12 @@ def test_a_bad_row_is_named_and_nothing_is_half_told(tmp_path, row, problem):
     assert results(tmp_path) == [("pending", None)] * 2
 
 
+def test_answers_told_to_the_wrong_folder_leave_nothing_there(tmp_path):
+    with pytest.raises(InputError, match="Check the number and the folder"):
+        tell(SPEC, {"trial": 1, "y": 1}, tmp_path / "typo")
+    assert not list(tmp_path.iterdir())
+
+
 def test_a_model_cannot_fill_a_batch_with_unproven_ideas(tmp_path):
     batch = ask(SPEC, tmp_path, n=7, model=scripted(*(propose(x=x) for x in range(7))))
     assert [trial["source"] for trial in batch].count("model") == 3

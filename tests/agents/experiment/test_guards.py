@@ -134,6 +134,14 @@ def test_an_unusable_reply_is_reasked_once_and_then_replaced(reply, problem):
     assert replaced["note"].startswith("replaced") and result.usage["calls"] == 5
 
 
+def test_a_hopeless_model_is_asked_only_once_a_trial_until_it_recovers():
+    model = scripted(*["prose"] * 8, FIRST, "prose", FIRST)
+    result = optimize(line_spec(7), hill, model)
+    assert [trial["chosen_by"] for trial in result.trials] == ["guard"] * 5 + ["model"] * 2
+    assert result.usage["calls"] == 11 and result.trials[-1]["note"].startswith("re-asked")
+    assert "not JSON" in model.prompts[7][-1].text
+
+
 def test_params_beat_a_candidate_and_are_rounded_to_the_grid():
     spec = {**line_spec(1), "parameters": {"x": {"low": 0, "high": 1, "step": 0.1}}}
     (trial,) = optimize(spec, hill, scripted({**FIRST, "params": {"x": 0.31}})).trials
@@ -204,6 +212,14 @@ def test_going_on_without_the_model_is_never_silent(tmp_path, caplog):
     optimize(line_spec(1), hill, scripted(), dir=tmp_path)
     assert optimize(line_spec(2), hill, dir=tmp_path).planner == "builtin"
     assert "built-in planner takes over" in caplog.text
+
+
+@pytest.mark.parametrize("first", ["model", "builtin"])
+def test_a_planner_that_decides_nothing_takes_no_credit(tmp_path, first):
+    planners = [scripted(), None][:: 1 if first == "model" else -1]
+    labels = [optimize(line_spec(2), hill, model, tmp_path).planner for model in planners]
+    assert labels == [first, first]
+    assert optimize(line_spec(3), hill, planners[1], tmp_path).planner != first
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import shutil
 import sys
 import threading
 import time
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
 from random import Random
@@ -152,6 +152,17 @@ def test_any_executor_serves():
         result = optimize(DEMO_SPEC, synthesize, trials=4, parallel=2, executor=pool)
     for trial in result.trials:
         assert trial["metrics"]["yield"] == synthesize(trial["params"], trial["seed"])["yield"]
+
+
+@pytest.mark.parametrize(("workers", "trials", "slots"), [(3, 12, 3), (32, 8, 2), (1, 8, 1)])
+def test_an_executor_is_kept_busy_but_leaves_later_trials_room_to_learn(workers, trials, slots):
+    together, lines = threading.Barrier(slots, timeout=20), []
+    with ThreadPoolExecutor(workers) as pool:
+        result = optimize(
+            line_spec(trials), lambda params: together.wait(), executor=pool, progress=lines.append
+        )
+    assert [trial["status"] for trial in result.trials] == ["ok"] * trials
+    assert f"Trials at a time: {slots}" in lines
 
 
 def test_a_result_that_arrives_during_a_model_call_survives_a_crash(tmp_path):
