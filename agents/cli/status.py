@@ -9,7 +9,6 @@ from .common import Commands, add_command, add_json_flag, print_json, printable
 
 if TYPE_CHECKING:
     from ..experiment import Campaign
-    from ..experiment.state import Trial
 
 MAX_OBSERVATION_COLUMNS = 100
 
@@ -48,26 +47,37 @@ def trials(args: argparse.Namespace) -> None:
     from ..experiment import load_campaign
 
     campaign = load_campaign(args.dir)
-    names = ["trial", *campaign.spec.space.parameters, *campaign.spec.metrics, "status", "source"]
-    rows = [_flatten(trial) for trial in campaign.trials]
     if args.json:
         print_json(campaign.trials)
     elif args.csv:
         seen = Counter(name for trial in campaign.trials for name in trial["observations"])
         observed = [name for name, _ in seen.most_common(MAX_OBSERVATION_COLUMNS)]
-        print_csv(list(dict.fromkeys([*names, *observed, "reason", "note", "error"])), rows)
+        print_csv(*_table(campaign, observed, ["source", "reason", "note", "error"]))
     else:
-        _print_table(campaign, names, rows)
+        _print_table(campaign)
 
 
-def _flatten(trial: "Trial") -> dict[str, Any]:
-    identity = {"trial": trial["trial"], "status": trial["status"]}
-    return {**trial, **trial["observations"], **identity, **trial["params"], **trial["metrics"]}
+def _table(
+    campaign: "Campaign", observed: list[str], fields: list[str]
+) -> tuple[list[str], list[dict[str, Any]]]:
+    """Headings and rows. A field gives way to a user's column of its name, such as `source`."""
+    own = ["trial", *campaign.spec.space.parameters, *campaign.spec.metrics, "status", *observed]
+    headings = {field: f"trial_{field}" if field in own else field for field in fields}
+    rows = [
+        trial["observations"]
+        | {heading: trial.get(field, "") for field, heading in headings.items()}
+        | {"trial": trial["trial"], "status": trial["status"]}
+        | trial["params"]
+        | trial["metrics"]
+        for trial in campaign.trials
+    ]
+    return list(dict.fromkeys([*own, *headings.values()])), rows
 
 
-def _print_table(campaign: "Campaign", names: list[str], rows: list[dict[str, Any]]) -> None:
+def _print_table(campaign: "Campaign") -> None:
     from ..experiment.wording import columns, shorten
 
+    names, rows = _table(campaign, [], ["source"])
     table = [[*names, "why"]]
     for trial, row in zip(campaign.trials, rows, strict=True):
         cells = [f"{v:.8g}" if isinstance(v := row.get(n, ""), float) else str(v) for n in names]

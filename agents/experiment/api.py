@@ -46,7 +46,11 @@ def optimize(
     spec = _loaded(spec)
     runner = make_runner(spec, experiment)
     if parallel is not None:
-        check_count("parallel", parallel)
+        parallel = check_count("parallel", parallel)
+    if executor is not None and not hasattr(executor, "submit"):
+        raise InputError(f"executor must be a concurrent.futures.Executor, not {executor!r}.")
+    if approve is not None and not callable(approve):
+        raise InputError(f"approve must be a function that takes a trial, not {approve!r}.")
     with ExitStack() as stack:
         driver = stack.enter_context(Driver(spec, dir, seed, trials, confirm, progress))
         driver.plan_with(model, prompter)
@@ -75,7 +79,7 @@ def ask(
     progress: Progress | None = None,
 ) -> list[Trial]:
     """Plan `n` new trials, or as many as are left. They stay pending until they are told."""
-    check_count("n", n)
+    n = check_count("n", n)
     with Driver(_loaded(spec), Path(dir), seed, trials, confirm, progress) as driver:
         driver.plan_with(model)
         bench = Bench(n, driver.campaign.state["handed_out"])

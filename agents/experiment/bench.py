@@ -154,7 +154,7 @@ def _blank(number: int, source: str) -> Trial:
 
 def _filled(old: Trial, row: Row) -> Trial:
     """The trial with the row's result. Columns that only echo `steploop trials` are left out."""
-    own = {**old, **old["observations"]}
+    own = {**old, **{f"trial_{key}": value for key, value in old.items()}, **old["observations"]}
     said = {k: v for k, v in row.observations.items() if k not in own or str(own[k]) != str(v)}
     trial = old.copy()
     trial["status"] = "ok" if row.status == "result" else row.status

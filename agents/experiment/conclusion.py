@@ -38,7 +38,7 @@ def verdict(campaign: Campaign) -> list[str]:
         causes = [f"Trial {trial['trial']} {outcome(trial)}" for trial in campaign.failed[-5:]]
         return ["No trial has given a result.", *causes]
     lines = [f"Best: {describe(best)}."]
-    if estimates := campaign.estimates:
+    if campaign.spread and (estimates := campaign.estimates):
         at_best, top = estimates["best"], estimates["estimated_best"]
         value = estimate(at_best["mean"], at_best["sd"])
         line = f"The surrogate puts its true {campaign.metric} at {value}"

@@ -16,7 +16,7 @@ from .folder import CONFIG, PathLike, find_campaign, held
 from .graph import build_graph
 from .lab import Lab
 from .notes import Notes
-from .opening import cautions, current_spec, opening_state
+from .opening import cautions, check_seed, current_spec, opening_state
 from .session import Approver, Progress, Session
 from .state import State, Trial, new_state
 
@@ -35,8 +35,10 @@ class Driver:
         confirm: int | None = None,
         progress: Progress | None = None,
     ) -> None:
+        if progress is not None and not callable(progress):
+            raise InputError(f"progress must be a function, such as print, not {progress!r}.")
         self.folder = None if dir is None else Path(dir)
-        self._declared, self._seed, self._progress = spec, seed, progress
+        self._declared, self._seed, self._progress = spec, check_seed(seed), progress
         self._overrides = {"trials": trials, "confirm": confirm}
         self._notes = Notes(spec)
         self._advisor: Advisor | None = None

@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from numbers import Integral
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 from ...tools.errors import InputError
 from ...tools.experiments import Experiment, Spec
@@ -48,17 +49,26 @@ def _depends_on_spec(stored: Campaign) -> bool:
 
 
 def check_count(name: str, value: object, least: int = 1) -> int:
-    if isinstance(value, bool) or not isinstance(value, int) or value < least:
+    if not _is_whole(value) or int(value) < least:
         raise InputError(f"{name} must be a whole number of {least} or more, not {value!r}.")
-    return value
+    return int(value)
+
+
+def check_seed(seed: object) -> int | None:
+    if seed is None or _is_whole(seed):
+        return seed if seed is None else int(seed)
+    raise InputError(f"The seed must be a whole number, not {seed!r}.")
+
+
+def _is_whole(value: object) -> TypeGuard[Integral]:
+    """numpy's integers are too."""
+    return isinstance(value, Integral) and not isinstance(value, bool)
 
 
 def opening_state(
     declared: Spec, spec: Spec, stored: Campaign | None, seed: int | None, model: str | None
 ) -> dict[str, Any]:
     """The graph's input: all of a new state, or the keys to change in a stored one."""
-    if seed is not None and type(seed) is not int:
-        raise InputError(f"The seed must be a whole number, not {seed!r}.")
     update: dict[str, Any] = {
         "spec": spec.to_json(),
         "spec_budget": {"trials": declared.budget.trials, "confirm": declared.budget.confirm},

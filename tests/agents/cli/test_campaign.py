@@ -149,6 +149,18 @@ def test_a_batch_goes_out_as_csv_and_comes_back_as_a_spreadsheet_saves_it(cli):
     assert "Planned 1 of 9" in cli("ask spec.toml -n 9 --trials 6").err
 
 
+def test_columns_named_like_a_trials_own_fields_hide_nothing(cli):
+    script = "print('note: cloudy'); print('y: 1')"
+    write_spec(parameters='x = [1, 2]\nsource = ["glucose"]', script=script)
+    cli("run spec.toml")
+    text = cli("trials steploop-spec --csv").out
+    row = next(csv.DictReader(io.StringIO(text)))
+    assert (row["source"], row["trial_source"], row["note"]) == ("glucose", "initial", "cloudy")
+    assert "initial" in cli("trials steploop-spec").out
+    Path("all.csv").write_text(text, encoding="utf-8")
+    assert "Rows: 2 already known." in cli("tell spec.toml all.csv").out
+
+
 @posix
 @pytest.mark.parametrize("parallel", [1, 3])
 def test_a_campaign_killed_again_and_again_loses_and_repeats_nothing(cli, parallel):
@@ -205,8 +217,7 @@ def test_dask_finishes_a_campaign_whose_worker_is_killed_mid_trial(cli):
     with (
         distributed.LocalCluster(n_workers=2, **options) as cluster,
         start(
-            *f"run spec.toml --trials 5 --parallel 2 --dask {cluster.scheduler_address}".split(),
-            cwd=".",
+            "run", "spec.toml", "--trials", "5", "--dask", cluster.scheduler_address, cwd="."
         ) as process,
     ):
         try:

@@ -223,11 +223,25 @@ def test_a_planner_that_decides_nothing_takes_no_credit(tmp_path, first):
 
 
 @pytest.mark.parametrize(
-    "options", [{"trials": 0}, {"parallel": 0}, {"confirm": -1}, {"seed": "1"}, {"model": "gpt"}]
+    "options",
+    [
+        *({"trials": 0}, {"parallel": 0}, {"confirm": -1}, {"seed": "1"}, {"seed": True}),
+        *({"model": "gpt"}, {"executor": 4}, {"approve": True}, {"progress": True}),
+    ],
 )
 def test_a_bad_argument_is_refused_by_name(options):
     with pytest.raises(InputError, match=next(iter(options))):
         optimize(line_spec(), hill, **options)
+
+
+def test_numpy_integers_serve_as_arguments(tmp_path):
+    three = pytest.importorskip("numpy").int64(3)
+    result = optimize(line_spec(), hill, dir=tmp_path, seed=three, trials=three, parallel=three)
+    assert len(result.trials) == load_campaign(tmp_path).state["seed"] == 3
+
+
+def test_equal_results_get_no_made_up_uncertainty():
+    assert "±" not in optimize(line_spec(), lambda params: 1).conclusion
 
 
 def test_a_person_accepts_edits_and_rejects():
