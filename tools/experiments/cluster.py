@@ -27,12 +27,13 @@ def dask_executor(address: str, connect_seconds: float = 15) -> Iterator[Executo
         ) from None
     with client:
         # Not pure: two trials with equal arguments are replicates, and both must run.
-        yield _WatchedExecutor(client.get_executor(pure=False))
+        yield _WatchedExecutor(client.get_executor(pure=False), sum(client.nthreads().values()))
 
 
 class _WatchedExecutor(Executor):
-    def __init__(self, executor: Executor) -> None:
+    def __init__(self, executor: Executor, threads: int) -> None:
         self._executor = executor
+        self._max_workers = threads  # the standard pools' name for their size
 
     def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
         # As one closure, so that Dask does not search the arguments for tasks of its own.

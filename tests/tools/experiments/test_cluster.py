@@ -8,6 +8,7 @@ import sys
 
 import pytest
 
+from steploop.agents.experiment.lab import default_slots
 from steploop.tools.experiments import dask_executor, load_spec, make_runner
 from support.processes import SLEEPING_FAMILY, is_running, started_pids, wait_until
 
@@ -43,6 +44,14 @@ def cluster(tmp_path_factory):
 def spec_running(code):
     experiment = {"command": [sys.executable, "-c", code]}
     return {"parameters": {"x": [1, 2]}, "metrics": {"y": "maximize"}, "experiment": experiment}
+
+
+def test_a_campaign_fills_the_workers_by_default(cluster):
+    def slots():
+        with dask_executor(cluster[0]) as executor:
+            return default_slots(executor, trials=100)
+
+    wait_until(lambda: slots() == sum(worker.poll() is None for worker in cluster[1].values()))
 
 
 def test_a_trial_whose_worker_is_killed_runs_again_elsewhere(cluster, tmp_path, monkeypatch):
