@@ -14,6 +14,7 @@ VERSION = 1
 HEADER_START = b'{"id":1,"type":"thread"'
 _SEAL = b',"crc":"%08x"}'
 _SEAL_SIZE = len(_SEAL % 0)
+_BATCH = 100  # lines parsed in one call: quicker than one by one, and leaner than all at once
 # Some readers of text break lines at these.
 _LINE_BREAKS = {"\x85": "\\u0085", "\u2028": "\\u2028", "\u2029": "\\u2029"}
 _to_json = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
@@ -46,8 +47,10 @@ def from_lines(lines: list[bytes], place: str) -> list[Record]:
             raise damaged(place, number, "it does not match its checksum")
         if not line.startswith(b'{"id":%d,' % number):
             raise damaged(place, number, "a record is missing or out of order")
+    records: list[Record] = []
     try:
-        records: list[Record] = json.loads(b"[%s]" % b",".join(lines))
+        for start in range(0, len(lines), _BATCH):
+            records += json.loads(b"[%s]" % b",".join(lines[start : start + _BATCH]))
     except ValueError as error:
         raise JournalError(f"{place} is not a steploop journal: {error}.") from None
     return records
