@@ -1,11 +1,12 @@
 """The experiment agent's figures. Every model here is a script; none shows how a real one plans.
 
 python tests/benchmarks/campaign.py tokens [--trials 200]   needs the o200k vocabulary
-python tests/benchmarks/campaign.py models [--seeds 30]
+python tests/benchmarks/campaign.py models [--seeds 100]
 python tests/benchmarks/campaign.py scale [--trials 1000]
 """
 
 import argparse
+import logging
 import math
 import sys
 import tempfile
@@ -47,6 +48,7 @@ def tokens(args):
 
 def models(args):
     """The true yield at the best of 20 trials on Material X, whose peak is 85."""
+    logging.disable()  # every prose model would announce that it ignores the schema
     results = {}
     for seed in range(args.seeds):
         knowing = scripted(propose(temperature=220, pressure=5))
@@ -85,6 +87,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("figure", choices=figures)
     parser.add_argument("--trials", type=int)
-    parser.add_argument("--seeds", type=int, default=30)
+    parser.add_argument("--seeds", type=int, default=100)
     args = parser.parse_args()
     figures[args.figure](args)
