@@ -1,7 +1,7 @@
 """The runtime's CPU time beside LangGraph's and Burr's: python tests/benchmarks/runtime.py
 
-Each measurement runs in a process of its own, and the best of --repeats counts. The journals go
-to --dir, which should be on a real disk.
+Each measurement runs in a process of its own, the libraries take turns, and the best of --repeats
+rounds counts. The journals go to --dir, which should be on a real disk.
 """
 
 import argparse
@@ -15,6 +15,7 @@ import sys
 import tempfile
 import time
 import tracemalloc
+from itertools import product
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Annotated, TypedDict
@@ -133,27 +134,30 @@ def measure_fan_out(name, folder):
 
 
 def measure_chat(name, folder, steps=1000):
-    step = run_loop(name, steps, folder, chat=True)
-    disk = sum(path.stat().st_size for path in Path(folder).iterdir())
-    seconds = min(cpu(lambda: reopen(name, folder, steps)) for _ in range(20))
+    written = {}
+    if not os.listdir(folder):  # the first round writes the thread, and every round reopens it
+        written["chat_step"] = run_loop(name, steps, folder, chat=True)
+        written["disk"] = sum(path.stat().st_size for path in Path(folder).iterdir())
+    seconds = min(cpu(lambda: reopen(name, folder, steps)) for _ in range(5))
     tracemalloc.start()
     reopen(name, folder, steps)
     peak = tracemalloc.get_traced_memory()[1]
-    return {"chat_step": step, "disk": disk, "reopen": seconds, "memory": peak}
+    return {**written, "reopen": seconds, "memory": peak}
 
 
 def measure_long_chat(name, folder):
     return {f"long_{key}": value for key, value in measure_chat(name, folder, 10_000).items()}
 
 
-def in_child(work, name, parent_folder):
+def in_child(work, name, scratch, repeat):
     if work == "import":
         timer = "import time; t = time.process_time(); {}; print(time.process_time() - t)"
         command = [sys.executable, "-c", timer.format(IMPORTS[name])]
         return {"import": float(subprocess.check_output(command))}
-    with tempfile.TemporaryDirectory(dir=parent_folder) as folder:
-        command = [sys.executable, __file__, "--child", work, name, folder]
-        return json.loads(subprocess.check_output(command))
+    folder = Path(scratch, work, name, "kept" if "chat" in work else str(repeat))
+    folder.mkdir(parents=True, exist_ok=True)
+    command = [sys.executable, __file__, "--child", work, name, folder]
+    return json.loads(subprocess.check_output(command))
 
 
 WORK = {
@@ -196,10 +200,10 @@ def main():
     # An installed package has its bytecode. A checkout may not.
     compileall.compile_dir(Path(__file__).parents[2] / "engine", quiet=1)
     best = {}
-    for work in args.work or WORK:
-        for _ in range(1 if "chat" in work else args.repeats):
+    with tempfile.TemporaryDirectory(dir=args.dir) as scratch:
+        for repeat, work in product(range(args.repeats), args.work or WORK):
             for name in WORK[work]:
-                for key, value in in_child(work, name, args.dir).items():
+                for key, value in in_child(work, name, scratch, repeat).items():
                     best[key, name] = min(value, best.get((key, name), value))
     print("| Work | steploop | LangGraph | Burr | LangGraph ÷ steploop |\n|---|---|---|---|---|")
     for key, title, unit in ROWS:
