@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, contextmanager
 from threading import Lock
 from typing import TYPE_CHECKING, Any, Self
 
+from ..errors import JournalError
 from .locks import NameLocks, file_lock
 from .saver import Append, BaseCheckpointSaver
 
@@ -28,16 +29,20 @@ class SqliteSaver(BaseCheckpointSaver):
 
         self.errors = (OSError, sqlite3.Error)
         self._owned = not isinstance(conn, sqlite3.Connection)
-        self._path = os.fspath(conn) if isinstance(conn, str | os.PathLike) else ""
         self._mutex = Lock()
         self._locks = NameLocks()
-        with self._reporting("open", "*"):
+        given = conn
+        try:
             if not isinstance(conn, sqlite3.Connection):
                 conn = sqlite3.connect(conn, timeout=30, check_same_thread=False)
                 _enable_write_ahead_log(conn)
             self.conn = conn
             self._run(_TABLE)
             self._path = self._run("PRAGMA database_list")[0][2]  # empty when it is in memory
+        except self.errors as error:
+            raise JournalError(
+                f"Cannot open {given}: {error}. Name an SQLite file in a folder that exists."
+            ) from None
 
     @classmethod
     def from_conn_string(cls, conn_string: str) -> Self:

@@ -24,8 +24,7 @@ SHARED = ["JsonFileSaver", "SqliteSaver", "PostgresSaver"]
 def database():
     """A connection string for an empty schema."""
     url = os.environ.get("STEPLOOP_TEST_POSTGRES") or pytest.skip("no STEPLOOP_TEST_POSTGRES")
-    import psycopg
-
+    psycopg = pytest.importorskip("psycopg")
     schema = f"test_{uuid.uuid4().hex}"
     with psycopg.connect(url, autocommit=True) as conn:
         conn.execute(f"CREATE SCHEMA {schema}")
