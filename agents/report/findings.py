@@ -42,7 +42,7 @@ def _best(campaign: Campaign) -> Iterator[Markup]:
         yield from (tag("h3", "Best result"), tag("strong", "None yet"))
         return
     yield tag("h3", f"Best {campaign.metric} · trial {best['trial']}")
-    yield tag("strong", number(best["metrics"][campaign.metric], campaign.spread))
+    yield tag("strong", number(best["metrics"][campaign.metric], campaign.spread, digits=6))
     yield tag("p", _uncertainty(campaign))
     units = {name: each.unit for name, each in campaign.spec.space.parameters.items()}
     values = {name: f"{best['params'][name]} {unit}".rstrip() for name, unit in units.items()}

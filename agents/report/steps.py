@@ -3,13 +3,17 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any, NamedTuple
 
 from ...engine.checkpoint.forks import path_of
 from ...engine.checkpoint.records import Json, Record
+from ...engine.messages import MESSAGE_TYPES
 from .replay import Replay, as_text, plain
 
 SIGNS = {"set": "=", "add": "+", "keep": "keeps", "drop": "-", "wrote": "<-"}
+SELF_EVIDENT = ("type", "content", "action", "reason")  # of a message or a decision
+MOST_ITEMS, MOST_CHARACTERS = 10, 200  # of a value in a gist
 BOOKKEEPING = ("id", "tool_call_id", "response_metadata", "usage_metadata")  # of a message
 
 
@@ -145,12 +149,18 @@ def _fill(step: Step, entry: Record, checkpoint: Record) -> None:
 def _sketch(value: Any) -> str:
     """A value at a glance: no quotes, and no keys where the text speaks for itself."""
     if isinstance(value, dict):
-        shown = [(key, item) for key, item in value.items() if key not in BOOKKEEPING][:10]
-        words = (_sketch(v) if isinstance(v, str) else f"{k}={_sketch(v)}" for k, v in shown)
-        return "{" + ", ".join(words) + "}"
+        is_message = value.get("type") in tuple(MESSAGE_TYPES)
+        keys = [key for key in value if not (is_message and key in BOOKKEEPING)]
+        words = (f"{key}=" * (key not in SELF_EVIDENT) + _sketch(value[key]) for key in keys)
+        return f"{{{_first_few(words, len(keys))}}}"
     if isinstance(value, list):
-        return f"[{', '.join(map(_sketch, value[:10]))}{', …' * (len(value) > 10)}]"
-    return f"{value:.6g}" if isinstance(value, float) else as_text(value)[:200] or '""'
+        return f"[{_first_few(map(_sketch, value), len(value))}]"
+    text = f"{value:.6g}" if isinstance(value, float) else as_text(value) or '""'
+    return text[:MOST_CHARACTERS] + "…" * (len(text) > MOST_CHARACTERS)
+
+
+def _first_few(words: Iterator[str], count: int) -> str:
+    return ", ".join(islice(words, MOST_ITEMS)) + ", …" * (count > MOST_ITEMS)
 
 
 def _names(targets: list[Json]) -> list[str]:

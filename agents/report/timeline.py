@@ -36,9 +36,10 @@ def _is_formality(step: Step) -> bool:
 def _page(steps: list[Step], rows: list[Markup]) -> Markup:
     outer = [step for step in steps if not step.subgraph] or steps
     remarks = {remark.split()[0] for step in steps for remark in step.remarks}
+    first, last = outer[0].step, outer[-1].step
     summary = tag(
         "summary",
-        tag("b", f"Steps {outer[0].step:,} to {outer[-1].step:,}"),
+        tag("b", f"Step {first:,}" if first == last else f"Steps {first:,} to {last:,}"),
         (badge(word, color) for word, color in TROUBLE_COLORS.items() if word in remarks),
         tag("span", moment(steps[0].at), class_="gist"),
     )
