@@ -38,6 +38,7 @@ def register(commands: Commands) -> None:
         "--pending", action="store_true", help="plan nothing, and write the waiting trials again"
     )
     add_campaign_flags(parser)
+    add_json_flag(parser)
     add_model_flags(parser)
 
     summary = "Record results, corrections or earlier data from CSV."
@@ -60,8 +61,11 @@ def ask(args: argparse.Namespace) -> None:
         options = {"trials": args.trials, "confirm": args.confirm, "progress": say}
         with explained(folder):
             batch = experiment.ask(spec, folder, args.n, model_from(args), args.seed, **options)
-    rows = [{"trial": trial["trial"], **trial["params"]} for trial in batch]
-    print_csv(["trial", *spec.space.parameters, *spec.metrics], rows)
+    if args.json:
+        print_json(batch)
+    else:
+        rows = [{"trial": trial["trial"], **trial["params"]} for trial in batch]
+        print_csv(["trial", *spec.space.parameters, *spec.metrics], rows)
     campaign = experiment.load_campaign(folder)
     if not args.pending and len(batch) < args.n:
         say(f"Planned {len(batch)} of {args.n}, as {_why_no_more(campaign)}.")

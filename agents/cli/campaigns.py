@@ -10,7 +10,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from .common import positive_int, printable, say
+from .common import positive_int, printable, say, user_path
+from .layout import columns
 
 if TYPE_CHECKING:
     from ..experiment import Campaign
@@ -19,10 +20,9 @@ MAX_FRONT_LINES = 20
 
 
 def add_folder_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--dir", type=Path, metavar="D", help="the campaign's folder; default: steploop-NAME"
-    )
-    parser.add_argument("--seed", type=int, metavar="N", help="of a new campaign; default: 0")
+    where = "the campaign's folder; default: steploop-NAME"
+    parser.add_argument("--dir", type=user_path, metavar="D", help=where)
+    parser.add_argument("--seed", type=int, metavar="N", help="a new campaign's seed; default: 0")
 
 
 def add_campaign_flags(parser: argparse.ArgumentParser) -> None:
@@ -36,9 +36,18 @@ def add_campaign_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def folder_for(args: argparse.Namespace) -> Path:
-    """The default lies beside the spec, so that it is the same from any working directory."""
-    spec = Path(args.spec)
-    return args.dir or spec.with_name(f"steploop-{spec.stem}")
+    return args.dir or _default_folder(Path(args.spec))
+
+
+def campaign_path(text: str) -> Path:
+    """What a reading command is given. A spec stands for its default folder."""
+    path = user_path(text)
+    return _default_folder(path) if path.suffix == ".toml" and path.is_file() else path
+
+
+def _default_folder(spec: Path) -> Path:
+    """It lies beside the spec, so that it is the same from any working directory."""
+    return spec.with_name(f"steploop-{spec.stem}")
 
 
 @contextmanager
@@ -99,7 +108,7 @@ def print_outcome(campaign: "Campaign") -> None:
 
 def _sources(campaign: "Campaign") -> list[str]:
     from ..experiment.result import sources
-    from ..experiment.wording import columns, number
+    from ..experiment.wording import number
 
     rows = [["proposed by", "trials", "failed", "best", "median"]]
     for source, record in sources(campaign).items():

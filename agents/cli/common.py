@@ -5,6 +5,7 @@ import json
 import os
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO, TypeAlias
 
 from ...tools.errors import InputError
@@ -34,7 +35,7 @@ def add_command(
     return parser
 
 
-def add_json_flag(parser: argparse.ArgumentParser) -> None:
+def add_json_flag(parser: "argparse._ActionsContainer") -> None:
     parser.add_argument("--json", action="store_true", help="print JSON")
 
 
@@ -60,6 +61,11 @@ def model_from(args: argparse.Namespace) -> "ChatModel | None":
         return ChatModel(model=name, base_url=args.base_url, max_tokens=args.max_tokens)
     except ValueError as error:
         raise InputError(str(error)) from None
+
+
+def user_path(text: str) -> Path:
+    """A shell leaves the ~ of --dir=~/x as it is."""
+    return Path(os.path.expanduser(text))
 
 
 def positive_int(text: str) -> int:

@@ -17,6 +17,7 @@ from .common import (
     print_json,
     printable,
     say,
+    user_path,
 )
 from .run import DEMO_SPEC
 
@@ -51,8 +52,9 @@ def register(commands: Commands) -> None:
         action="store_true",
         help="run the spec's command or function, not a stand-in; with a model, for every side",
     )
-    add("--dir", type=Path, metavar="D", help="with a model: keep the campaigns here, and resume")
-    add("--plot", type=Path, metavar="FILE", help="also write an SVG plot")
+    keep = "with a model: keep the campaigns here, and resume"
+    add("--dir", type=user_path, metavar="D", help=keep)
+    add("--plot", type=user_path, metavar="FILE", help="also write an SVG plot")
     add_json_flag(parser)
     add_model_flags(parser)
 

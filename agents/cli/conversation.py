@@ -11,6 +11,7 @@ from ...engine import AIMessage, BaseMessage, Command, CompiledStateGraph, ToolM
 from ...engine.llm import ModelError
 from ..react.history import as_json, calls_of
 from .common import printable, say
+from .layout import cut
 
 _CHOICES = 'Run it? y, n [reason], or edit {"name": "new value"}: '
 _COMMANDS = "/resume finishes a turn that was cut off, and /quit leaves."
@@ -105,7 +106,7 @@ class Conversation:
 
     def _note(self, text: str) -> None:
         self._end_line()
-        say("  " + " ".join(text[:160].split()) + "…" * (len(text) > 160))
+        say("  " + cut(" ".join(text.split()), 160))
 
     def _end_line(self) -> None:
         if self.mid_line:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from ...tools.errors import InputError
 from .common import Commands, add_command, add_json_flag, print_json, printable, say
+from .layout import columns, cut
 from .report import add_thread_arguments
 
 if TYPE_CHECKING:
@@ -42,7 +43,7 @@ def history(args: argparse.Namespace) -> None:
 
 
 def _list_steps(thread: "Replay", as_json: bool) -> None:
-    from ..experiment.wording import columns, one_line
+    from ..experiment.wording import one_line
     from ..report.activity import standing
     from ..report.steps import read_steps
     from ..report.widgets import duration
@@ -60,7 +61,7 @@ def _list_steps(thread: "Replay", as_json: bool) -> None:
     lines = columns(rows)
     if sys.stdout.isatty():  # a pipe gets whole lines, for grep
         width = shutil.get_terminal_size().columns
-        lines = [line if len(line) <= width else line[: width - 1] + "…" for line in lines]
+        lines = [cut(line, width) for line in lines]
     print(printable("\n".join(lines)), flush=True)
     say(". ".join(standing(thread, steps)))
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from ...tools.errors import InputError
 from .common import Commands, add_command, add_json_flag, positive_int, print_json, printable, say
+from .layout import cut
 
 if TYPE_CHECKING:
     from ...tools.memory import Entry, Memory
@@ -25,22 +26,22 @@ def register(commands: Commands) -> None:
 
     listing = action("list", list_entries, "List entries, newest first.", "--type preference")
     searching = action("search", search, "Find the passages that match.", '"best temperature"')
-    searching.add_argument("query")
+    searching.add_argument("query", help="plain text, with no operators")
     for parser, limit in ((listing, None), (searching, 5)):
         parser.add_argument("-n", type=positive_int, default=limit, help="how many at most")
         parser.add_argument("--type", help="such as note, preference or conclusion")
-        parser.add_argument("--source")
+        parser.add_argument("--source", help="such as a thread's id or a campaign's folder")
         parser.add_argument("--since", metavar="DATE", help="such as 2026-01-31")
         parser.add_argument("--until", metavar="DATE", help="not included")
         add_json_flag(parser)
 
     adding = action("add", add, "Store a text.", '"Use pathlib" --type preference')
-    adding.add_argument("text")
+    adding.add_argument("text", help="what to remember")
     adding.add_argument("--type", default="note", help="default: note")
-    adding.add_argument("--source", default="")
+    adding.add_argument("--source", default="", help="where it comes from")
 
     forgetting = action("forget", forget, "Erase entries.", "3 7")
-    forgetting.add_argument("ids", nargs="*", type=positive_int, metavar="ID")
+    forgetting.add_argument("ids", nargs="*", type=positive_int, metavar="ID", help="as listed")
     forgetting.add_argument("--all", action="store_true", help="every entry of the user")
     action("reembed", reembed, "Replace all vectors.", "--embedding-model NAME")
 
@@ -118,6 +119,5 @@ def _show(rows: list[dict[str, Any]], args: argparse.Namespace) -> None:
     if not rows:
         say(f"Nothing found for user {args.user!r}.")
     for row in rows:
-        text = " ".join(row["text"].split())
-        text = text if len(text) <= 800 else text[:800] + "…"
+        text = cut(" ".join(row["text"].split()), 800)
         print(printable(f"{row['id']:>4}  {row['time'][:10]}  {row['type']:<10}  {text}"))

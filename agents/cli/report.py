@@ -4,7 +4,8 @@ import argparse
 from pathlib import Path
 
 from ...tools.errors import InputError
-from .common import Commands, add_command, add_json_flag, print_json, printable
+from .campaigns import campaign_path
+from .common import Commands, add_command, add_json_flag, print_json, printable, user_path
 
 
 def register(commands: Commands) -> None:
@@ -12,13 +13,15 @@ def register(commands: Commands) -> None:
     parser = add_command(commands, "report", report, summary, "steploop report steploop-demo")
     add_thread_arguments(parser)
     where = "default: report.html in a campaign's folder, or else report-THREAD.html"
-    parser.add_argument("-o", "--output", type=Path, metavar="FILE", help=where)
+    parser.add_argument("-o", "--output", type=user_path, metavar="FILE", help=where)
     add_json_flag(parser)
 
 
 def add_thread_arguments(parser: argparse.ArgumentParser) -> None:
-    what = "a campaign's folder, a JsonFileSaver's folder or journal, or a SqliteSaver's file"
-    parser.add_argument("source", type=Path, metavar="D", help=what)
+    what = (
+        "a campaign's folder or spec, a JsonFileSaver's folder or journal, or a SqliteSaver's file"
+    )
+    parser.add_argument("source", type=campaign_path, metavar="D", help=what)
     parser.add_argument("--thread", metavar="ID", help="which thread, where there are several")
 
 

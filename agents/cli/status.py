@@ -4,8 +4,9 @@ import argparse
 from collections import Counter
 from typing import TYPE_CHECKING, Any
 
-from .campaigns import print_csv, print_outcome
+from .campaigns import campaign_path, print_csv, print_outcome
 from .common import Commands, add_command, add_json_flag, print_json, printable
+from .layout import columns
 
 if TYPE_CHECKING:
     from ..experiment import Campaign
@@ -14,17 +15,18 @@ MAX_OBSERVATION_COLUMNS = 100
 
 
 def register(commands: Commands) -> None:
+    where = "the campaign's folder, or its spec if the folder is the default one"
     summary = "Show how a campaign stands."
     parser = add_command(commands, "status", status, summary, "steploop status steploop-demo")
-    parser.add_argument("dir", metavar="D", help="the campaign's folder")
+    parser.add_argument("dir", type=campaign_path, metavar="D", help=where)
     add_json_flag(parser)
 
     summary = "List a campaign's trials, with who proposed each and why."
     example = "steploop trials steploop-demo --csv > trials.csv"
     parser = add_command(commands, "trials", trials, summary, example)
-    parser.add_argument("dir", metavar="D", help="the campaign's folder")
+    parser.add_argument("dir", type=campaign_path, metavar="D", help=where)
     formats = parser.add_mutually_exclusive_group()
-    formats.add_argument("--json", action="store_true", help="print JSON")
+    add_json_flag(formats)
     formats.add_argument("--csv", action="store_true", help="print CSV")
 
 
@@ -75,7 +77,7 @@ def _table(
 
 
 def _print_table(campaign: "Campaign") -> None:
-    from ..experiment.wording import columns, shorten
+    from ..experiment.wording import shorten
 
     names, rows = _table(campaign, [], ["source"])
     table = [[*names, "why"]]

@@ -24,11 +24,14 @@ from ..experiment.briefing import Prompter, brief
 from ..experiment.folder import find_campaign
 from ..experiment.planner import plan
 from ..experiment.reply import reply_type
+from ..experiment.session import Progress
 from ..experiment.state import Trial
+from ..experiment.wording import outcome
 from .conversation import Conversation, as_reply
 
 BRIEFING = "briefing"
 OVERFLOW = "context_overflow"
+MAX_FAILURES = 5  # that are shown
 
 
 @dataclass(frozen=True)
@@ -56,7 +59,7 @@ class Setup:
     folder: Path
     seed: int | None
     trials: int | None
-    progress: Callable[[str], None]
+    progress: Progress
 
     def run(self, name: str, model: ChatModel, prompter: Prompter) -> Campaign:
         folder = self.folder / name.replace(" ", "-")
@@ -99,8 +102,11 @@ def with_model(setup: Setup, sides: Mapping[str, Prompter], model: ChatModel) ->
 
 def with_script(setup: Setup, sides: Mapping[str, Prompter]) -> list[Side]:
     """A script ignores its prompt, so one campaign serves, with every side's request counted."""
-    script = _Script(sides, schema_tokens(setup.spec))
-    campaign = setup.run("scripted", ScriptedModel(lambda _: script.reply), script)
+    script = _Script(sides, schema_tokens(setup.spec), setup.progress)
+    quiet = replace(setup, progress=lambda _: None)  # its lines would speak of a model
+    campaign = quiet.run("scripted", ScriptedModel(lambda _: script.reply), script)
+    for trial in campaign.failed[:MAX_FAILURES]:
+        setup.progress(f"Trial {trial['trial']} {outcome(trial)}")
     measured = (_side(name, sides[name], campaign, script.spent[name]) for name in sides)
     return [replace(side, estimated=counts_are_estimates()) for side in measured]
 
@@ -127,14 +133,19 @@ def stand_in(spec: Spec, params: Params, seed: int) -> dict[str, float]:
 class _Script:
     """A prompter that counts each side's request, and has the built-in planner's answer ready."""
 
-    def __init__(self, sides: Mapping[str, Prompter], schema: int) -> None:
+    def __init__(self, sides: Mapping[str, Prompter], schema: int, progress: Progress) -> None:
         self.reply = AIMessage("")
         self.spent: dict[str, dict[int, int]] = {name: {} for name in sides}  # by step
-        self._sides, self._schema = sides, schema
+        self._sides, self._schema, self._progress = sides, schema, progress
+        self._announced = 0  # the last trial that progress has named
         self._count = cache(lambda text: count_tokens([("user", text)]))  # most recur in each call
 
     def __call__(self, situation: Situation) -> list[BaseMessage]:
-        step = len(situation.campaign.state["steps"])
+        campaign = situation.campaign
+        step, trial = len(campaign.state["steps"]), len(campaign.budgeted) + 1
+        if trial != self._announced and (trial == 1 or trial % 10 == 0):
+            self._progress(f"[{trial}/{campaign.spec.budget.trials}] counting each side's tokens")
+            self._announced = trial
         for name, prompter in self._sides.items():
             texts = (message.text for message in prompter(situation))
             self.spent[name][step] = self._schema + sum(map(self._count, texts))

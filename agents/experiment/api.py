@@ -13,7 +13,7 @@ from ...tools.experiments import Spec, load_spec, make_runner, parse_results, re
 from .bench import Bench, Matcher, Told
 from .briefing import Prompter, brief
 from .driver import Driver
-from .folder import PathLike
+from .folder import PathLike, as_folder
 from .lab import Machine, default_slots
 from .opening import check_count
 from .result import Result, result_of
@@ -80,7 +80,7 @@ def ask(
 ) -> list[Trial]:
     """Plan `n` new trials, or as many as are left. They stay pending until they are told."""
     n = check_count("n", n)
-    with Driver(_loaded(spec), Path(dir), seed, trials, confirm, progress) as driver:
+    with Driver(_loaded(spec), as_folder(dir), seed, trials, confirm, progress) as driver:
         driver.plan_with(model)
         bench = Bench(n, driver.campaign.state["handed_out"])
         return bench.batch(driver.run(bench))
@@ -93,7 +93,7 @@ def tell(
     seed: int | None = None,
 ) -> Told:
     """Record results from a CSV file or from dicts: all of them or, on an error, none."""
-    spec = _loaded(spec)
+    spec, folder = _loaded(spec), as_folder(dir)
     if isinstance(results, str | os.PathLike):
         source, table = Path(results).name, read_results(results, spec)
     elif isinstance(results, Iterable):
@@ -101,7 +101,7 @@ def tell(
         source, table = "results", parse_results(rows, spec)
     else:
         raise InputError(f"Cannot tell a {type(results).__name__}. Give a CSV file or dicts.")
-    with Driver(spec, Path(dir), seed) as driver:
+    with Driver(spec, folder, seed) as driver:
         matcher = Matcher(driver.campaign, source)
         matcher.match(table.rows)
         if matcher.changed:

@@ -2,7 +2,6 @@
 
 import logging
 from contextlib import ExitStack
-from pathlib import Path
 from typing import Any, Self, cast
 
 from ...engine import Command, JsonFileSaver
@@ -12,7 +11,7 @@ from ...tools.experiments import Spec
 from .advisor import Advisor
 from .briefing import Prompter, brief
 from .campaign import Campaign
-from .folder import CONFIG, PathLike, find_campaign, held
+from .folder import CONFIG, PathLike, as_folder, find_campaign, held
 from .graph import build_graph
 from .lab import Lab
 from .notes import Notes
@@ -37,7 +36,7 @@ class Driver:
     ) -> None:
         if progress is not None and not callable(progress):
             raise InputError(f"progress must be a function, such as print, not {progress!r}.")
-        self.folder = None if dir is None else Path(dir)
+        self.folder = None if dir is None else as_folder(dir)
         self._declared, self._seed, self._progress = spec, check_seed(seed), progress
         self._overrides = {"trials": trials, "confirm": confirm}
         self._notes = Notes(spec)

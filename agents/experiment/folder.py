@@ -19,9 +19,15 @@ CONFIG = {"configurable": {"thread_id": THREAD}}
 PathLike = str | os.PathLike[str]
 
 
+def as_folder(dir: PathLike) -> Path:
+    if not isinstance(dir, str | os.PathLike):
+        raise InputError(f"dir must be the path of the campaign's folder, not {dir!r:.60}.")
+    return Path(os.path.expanduser(dir))
+
+
 def load_campaign(dir: PathLike) -> Campaign:
     """Read a campaign, even a running or crashed one. It needs no file but the journal."""
-    if campaign := find_campaign(Path(dir)):
+    if campaign := find_campaign(as_folder(dir)):
         return campaign
     raise InputError(
         f"{dir}: there is no campaign here. Give the --dir of a run or an ask, which is "

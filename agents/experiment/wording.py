@@ -69,18 +69,14 @@ def measurements(metrics: Mapping[str, float]) -> str:
 
 
 def outcome(trial: Trial) -> str:
-    if trial["status"] == "failed":
-        return f"failed: {trial['error']}"
+    if trial["status"] == "failed":  # a person's own words often begin with "failed"
+        error = trial["error"]
+        return error if error.lower().startswith("failed") else f"failed: {error}"
     return measurements(trial["metrics"]) or trial["status"]
 
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
-
-
-def columns(rows: list[list[str]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
 def trends(spec: Spec, analysis: Mapping[str, Any]) -> str:

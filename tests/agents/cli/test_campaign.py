@@ -87,7 +87,7 @@ def test_a_command_runs_beside_its_spec_and_keeps_its_logs(cli):
         ({"parameters": "x = { low = 0, hihg = 1 }"}, "hihg"),
         ({"parameters": "x = { low = 2, high = 1 }"}, "parameters.x"),
         ({"experiment": 'function = "gone.py:run"'}, "gone.py"),
-        ({"parameters": "x = {"}, "line 3"),
+        ({"parameters": "x = { low }"}, "line 3"),
         ({"experiment": "manual = true"}, "steploop ask"),
     ],
 )
@@ -267,3 +267,24 @@ def test_a_short_campaign_against_a_real_server():
     assert (result.planner, result.stop_reason) == ("model", "trials")
     assert [trial["status"] for trial in result.trials] == ["ok", "ok"]
     assert result.usage["prompt_tokens"] > 200 and not result.usage["estimated"]
+
+
+def test_a_spec_stands_for_its_default_folder_and_ask_prints_json(cli):
+    write_spec("manual = true")
+    assert "steploop-spec: there is no campaign" in cli("status spec.toml", status=2).err
+    batch = json.loads(cli("ask spec.toml -n 2 --json").out)
+    assert [trial["trial"] for trial in batch] == [1, 2]
+    assert json.loads(cli("ask spec.toml --pending --json").out) == batch
+    for command in ("status", "trials", "history", "report"):
+        assert cli(f"{command} spec.toml").out == cli(f"{command} steploop-spec").out
+    Path("told.csv").write_text("trial,y\n1,failed: it cracked\n", encoding="utf-8")
+    assert "Trial 1 failed: it cracked" in cli("tell spec.toml told.csv").out
+
+
+def test_a_tilde_in_a_folder_is_the_home_folder(cli, monkeypatch, tmp_path):
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path / "home"))
+    cli("demo --trials 1 --dir=~/d")
+    optimize(DEMO_SPEC, synthesize, dir="~/d", trials=2)
+    assert len(load_campaign("~/d").ok) == 2 and Path("home/d/report.html").exists()
+    assert not Path("~").exists()

@@ -180,7 +180,7 @@ def test_the_demo_says_how_it_counted_and_writes_only_the_plot(compare, tmp_path
     table = compare("--trials", 16, "--plot", "plot.svg")
     assert re.findall(r"\| to trial (\d+)", table) == ["15", "16"]
     assert all(words in table for words in ("scripted", "are estimates", "prompt caching"))
-    assert "[16/16]" in compare.stderr
+    assert "[10/16]" in compare.stderr and "model" not in compare.stderr
     assert [path.name for path in tmp_path.iterdir()] == ["plot.svg"]
     labels = set(ElementTree.parse("plot.svg").getroot().itertext())
     assert {"briefing", "window 10", "full history", "prompt tokens so far"} <= labels
@@ -198,6 +198,12 @@ def test_offline_the_experiment_runs_once_and_stop_rules_hold(compare):
     table = compare(write_spec(budget="target = -1\nconfirm = 2"), "--run-experiment")
     assert len(Path("runs").read_text(encoding="utf-8").split()) == 1
     assert "the target is reached" in table and "stand-in" not in table
+
+
+def test_offline_a_failing_experiment_shows_why(compare):
+    write_spec(script="raise SystemExit('no pump')")
+    compare("spec.toml", "--run-experiment", "--trials", 2, status=1)
+    assert "Trial 1 failed: exit status 1: no pump" in compare.stderr
 
 
 def test_a_table_is_replayed(compare):

@@ -9,6 +9,7 @@ import subprocess
 
 import pytest
 
+from steploop.agents.cli.layout import columns, cut
 from steploop.agents.cli.main import build_parser, main
 from steploop.agents.experiment import load_campaign
 from support.campaigns import STEPLOOP, environment
@@ -29,6 +30,8 @@ def test_every_command_has_a_short_summary_and_examples_that_parse():
         assert re.fullmatch(r"[A-Z].{,62}\.", command.description), name
         examples = re.findall(r"^  steploop ([^>\n]+)", command.format_help(), re.MULTILINE)
         assert examples, name
+        arguments = [a for a in command._actions if not isinstance(a, argparse._SubParsersAction)]
+        assert all(argument.help for argument in arguments), name
         for example in examples:
             assert name in example and parser.parse_args(shlex.split(example)).handler
 
@@ -58,3 +61,15 @@ def test_max_tokens_cuts_a_rambling_model_short_and_the_campaign_goes_on(tmp_pat
         assert main(["demo", "--trials", "2", "--dir", str(tmp_path), "--json", *model]) == 0
     assert {request["max_tokens"] for request in endpoint.requests} == {9}
     assert len(json.loads(capsys.readouterr().out)["trials"]) == 2
+
+
+def test_progress_stays_out_of_the_json_when_stderr_is_closed(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("sys.stderr", None)
+    assert main(["demo", "--trials", "1", "--dir", str(tmp_path), "--json"]) == 0
+    assert len(json.loads(capsys.readouterr().out)["trials"]) == 1
+
+
+def test_tables_line_up_by_the_cells_that_text_takes():
+    rows = [["全麦", "1"], ["cafe\u0301", "2"], ["rye", "3"]]
+    assert columns(rows) == ["全麦  1", "cafe\u0301  2", "rye   3"]
+    assert [cut("全麦面包", width) for width in (8, 7, 6)] == ["全麦面包", "全麦面…", "全麦…"]

@@ -129,3 +129,11 @@ def test_history_fits_a_terminal_and_gives_a_pipe_whole_lines(cli, monkeypatch):
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
     monkeypatch.setenv("COLUMNS", "72")
     assert max(map(len, cli("history d").out.splitlines())) == 72
+
+
+def test_history_names_each_value_and_marks_what_it_leaves_out(cli):
+    entry = {"id": 7, "solvent": "water", "long": "x" * 300} | dict.fromkeys("abcdefgh", 0)
+    busy_graph(JsonFileSaver("d")).invoke({"log": [entry]}, CONFIG)
+    listing = cli("history d").out
+    assert "{id=7, solvent=water, long=xx" in listing and "x…, a=0" in listing
+    assert "g=0, …}" in listing

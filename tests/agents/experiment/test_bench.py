@@ -130,3 +130,10 @@ def test_the_winner_can_be_confirmed_at_the_bench(tmp_path):
     assert [trial["params"] for trial in replicates] == [best["params"]] * 2
     tell(SPEC, answers(replicates), tmp_path)
     assert result_of(load_campaign(tmp_path)).confirmation["replicates"] == 2
+
+
+def test_arguments_in_the_wrong_order_are_named():
+    spec = {"parameters": {"x": [1, 2]}, "metrics": {"y": "maximize"}}
+    for call in (lambda: ask(spec, 3), lambda: tell(spec, "bench", [{"x": 1, "y": 2}])):
+        with pytest.raises(InputError, match="dir must be the path"):
+            call()
