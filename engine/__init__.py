@@ -5,7 +5,7 @@ from .checkpoint.postgres import AsyncPostgresSaver, PostgresSaver
 from .checkpoint.saver import BaseCheckpointSaver, InMemorySaver
 from .checkpoint.sqlite import AsyncSqliteSaver, SqliteSaver
 from .compiled import CompiledStateGraph
-from .config import RunnableConfig
+from .config import Durability, RunnableConfig
 from .context import (
     Runtime,
     StreamWriter,
@@ -37,8 +37,9 @@ from .messages import (
     ToolMessage,
     add_messages,
 )
-from .snapshot import StateSnapshot
+from .snapshot import PregelTask, StateSnapshot
 from .state import IsLastStep, RemainingSteps, Scratch
+from .streaming import StreamMode
 
 # LangGraph's other names for the same things.
 AnyMessage = BaseMessage
@@ -56,6 +57,7 @@ __all__ = [
     "BaseMessage",
     "Command",
     "CompiledStateGraph",
+    "Durability",
     "EmptyInputError",
     "GraphInterrupt",
     "GraphRecursionError",
@@ -70,6 +72,7 @@ __all__ = [
     "MessagesState",
     "Overwrite",
     "PostgresSaver",
+    "PregelTask",
     "RemainingSteps",
     "RemoveMessage",
     "RetryPolicy",
@@ -80,6 +83,7 @@ __all__ = [
     "SqliteSaver",
     "StateGraph",
     "StateSnapshot",
+    "StreamMode",
     "StreamWriter",
     "SystemMessage",
     "ThreadBusyError",

@@ -52,6 +52,11 @@ class CompiledStateGraph:
     config: RunnableConfig
     interrupt_before: frozenset[str] = frozenset()
     interrupt_after: frozenset[str] = frozenset()
+    stream_mode: str | Sequence[str] = "updates"  # for streams that name none
+
+    @property
+    def step_timeout(self) -> None:
+        """Not offered, so setting it fails and is not quietly ignored."""
 
     # Running
 
@@ -61,6 +66,7 @@ class CompiledStateGraph:
         config: Config = None,
         *,
         stream_mode: Modes = "values",
+        subgraphs: bool = False,
         **options: Unpack[RunOptions],
     ) -> Any:
         """Run until the graph ends or pauses, and return the state.
@@ -69,7 +75,8 @@ class CompiledStateGraph:
         """
         options["output_keys"] = options.get("output_keys") or self._output_keys
         if stream_mode != "values":
-            return list(self.stream(input, config, stream_mode=stream_mode, **options))
+            stream = partial(self.stream, stream_mode=stream_mode, subgraphs=subgraphs)
+            return list(stream(input, config, **options))
         return finish(super_steps(Run(self, config, SyncDriver(), options), input))
 
     async def ainvoke(
@@ -78,13 +85,13 @@ class CompiledStateGraph:
         config: Config = None,
         *,
         stream_mode: Modes = "values",
+        subgraphs: bool = False,
         **options: Unpack[RunOptions],
     ) -> Any:
         options["output_keys"] = options.get("output_keys") or self._output_keys
         if stream_mode != "values":
-            return [
-                c async for c in self.astream(input, config, stream_mode=stream_mode, **options)
-            ]
+            stream = partial(self.astream, stream_mode=stream_mode, subgraphs=subgraphs)
+            return [chunk async for chunk in stream(input, config, **options)]
         driver = _async_driver()
         return await driver.finish(super_steps(Run(self, config, driver, options), input))
 
@@ -99,7 +106,7 @@ class CompiledStateGraph:
     ) -> Generator[Any, None, None]:
         """Run, and yield what happens. With a list of modes, a chunk is `(mode, data)`."""
         driver = SyncDriver()
-        listener = Listener(stream_mode or "updates", subgraphs, driver)
+        listener = Listener(stream_mode or self.stream_mode, subgraphs, driver)
         run = Run(self, config, driver, options, listener)
         return iterate(lambda: super_steps(run, input))
 
@@ -113,7 +120,7 @@ class CompiledStateGraph:
         **options: Unpack[RunOptions],
     ) -> AsyncGenerator[Any, None]:
         driver = _async_driver()
-        listener = Listener(stream_mode or "updates", subgraphs, driver)
+        listener = Listener(stream_mode or self.stream_mode, subgraphs, driver)
         run = Run(self, config, driver, options, listener)
         chunks = driver.iterate(lambda: super_steps(run, input))
         # After a `break`, asyncio closes the generator only later. The thread is freed at once.
@@ -121,7 +128,12 @@ class CompiledStateGraph:
         return chunks
 
     def batch(
-        self, inputs: Sequence[Any], config: Configs = None, **options: Unpack[RunOptions]
+        self,
+        inputs: Sequence[Any],
+        config: Configs = None,
+        *,
+        return_exceptions: bool = False,
+        **options: Unpack[RunOptions],
     ) -> list[Any]:
         """Invoke once for each input, side by side, with one config or with one for each."""
         from concurrent.futures import ThreadPoolExecutor
@@ -132,10 +144,15 @@ class CompiledStateGraph:
                 pool.submit(copy_context().run, partial(self.invoke, *call, **options))
                 for call in calls
             ]
-            return [run.result() for run in runs]
+            return [(return_exceptions and run.exception()) or run.result() for run in runs]
 
     async def abatch(
-        self, inputs: Sequence[Any], config: Configs = None, **options: Unpack[RunOptions]
+        self,
+        inputs: Sequence[Any],
+        config: Configs = None,
+        *,
+        return_exceptions: bool = False,
+        **options: Unpack[RunOptions],
     ) -> list[Any]:
         from asyncio import Semaphore, gather
 
@@ -146,7 +163,8 @@ class CompiledStateGraph:
             async with turns:
                 return await self.ainvoke(input, config, **options)
 
-        return await gather(*(in_turn(*call) for call in calls))
+        runs = [in_turn(*call) for call in calls]
+        return await gather(*runs, return_exceptions=return_exceptions)
 
     def with_config(self, config: Config = None, **more: Any) -> Self:
         """The same graph with defaults for every call's config."""

@@ -23,6 +23,7 @@ class RunOptions(TypedDict, total=False):
     interrupt_after: str | Sequence[str] | None
     durability: Durability | None
     debug: bool | None
+    print_mode: str | Sequence[str]
     version: Literal["v1"]
 
 
@@ -37,8 +38,8 @@ def check_options(options: RunOptions) -> None:
         raise TypeError(f"A run has no option {min(unknown)!r}. Choose from {list(known)}.")
     if options.get("version", "v1") != "v1":
         raise ValueError("Only version='v1' is offered: plain results, and chunks as tuples.")
-    if options.get("debug"):
-        warnings.warn("debug=True prints nothing. Use stream() to watch a run.", stacklevel=2)
+    if options.get("debug") or options.get("print_mode"):
+        warnings.warn("debug and print_mode print nothing. Watch with stream().", stacklevel=2)
 
 
 def merge(*layers: Mapping[str, Any] | None) -> RunnableConfig:

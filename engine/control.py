@@ -65,10 +65,10 @@ class Interrupt:
     """A question that a paused run waits on."""
 
     value: Any
-    id: str
+    id: str = ""
 
 
-# These two unwind a node. They are no Exceptions, so that `except Exception` lets them by.
+# These three unwind a node. They are no Exceptions, so that `except Exception` lets them by.
 
 
 class GraphInterrupt(BaseException):
@@ -85,6 +85,10 @@ class ParentCommand(BaseException):
     def __init__(self, command: Command[Any]) -> None:
         super().__init__(command)
         self.command = command
+
+
+class Abandoned(BaseException):
+    """Stops a subgraph or a model's reply that goes on in a thread after its caller has gone."""
 
 
 _BUGS = (
@@ -123,7 +127,3 @@ class RetryPolicy(NamedTuple):
 
         seconds = self.initial_interval * self.backoff_factor ** min(retries, 100)
         return min(seconds, self.max_interval) + (random.random() if self.jitter else 0)
-
-
-class Abandoned(BaseException):
-    """Stops a subgraph or a model's reply that goes on in a thread after its caller has gone."""

@@ -71,7 +71,7 @@ class SyncDriver:
 
     def start(self, jobs: list[Job], limit: int | None) -> None:
         self._jobs, self._threads = deque(jobs), []
-        for _ in range(min(len(jobs), limit or DEFAULT_THREADS)):
+        for _ in range(int(min(len(jobs), limit or DEFAULT_THREADS))):
             if not self._jobs:
                 break  # quick jobs need few threads
             work = (_work_through, self._jobs)

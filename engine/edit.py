@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import Any
 
-from .checkpoint.outcome import Outcome, read_outcome
+from .checkpoint.outcome import Outcome, read_step
 from .checkpoint.recorder import Recorder
 from .config import RunnableConfig, address
 from .control import END, START
@@ -64,7 +64,7 @@ def _steps_taken(recorder: Recorder) -> Iterator[list[Outcome]]:
     thread = recorder.journal.thread
     for record in thread.lineage(recorder.head):
         if record["source"] == "loop":
-            yield [read_outcome(entry, recorder.codec) for entry in thread.tasks_of(record["id"])]
+            yield read_step(thread, record["id"], recorder.codec)
 
 
 def _last_node(last: list[Outcome], earlier: Iterator[list[Outcome]]) -> str:

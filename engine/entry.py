@@ -2,16 +2,17 @@
 
 import re
 import warnings
+from collections.abc import Mapping
 from typing import Any
 
 from .checkpoint.forks import latest_call, locate, path_of, rewind
-from .checkpoint.outcome import Outcome, read_outcome
+from .checkpoint.outcome import Outcome, read_step
 from .checkpoint.recorder import Recorder
 from .checkpoint.thread import Thread
 from .control import MISSING, START, Command, Send, node_of
 from .errors import EmptyInputError, JournalError
 from .routing import Agenda, arrange, check_targets, open_joins
-from .run import Run
+from .run import BEFORE_INPUT, Run
 from .state import pairs
 
 
@@ -82,12 +83,13 @@ def _enter_subgraph(run: Run, recorder: Recorder) -> bool:
 
 
 def _tasks_since_input(recorder: Recorder, head: int) -> list[Outcome]:
-    thread, steps = recorder.journal.thread, []
+    thread = recorder.journal.thread
+    tasks: list[Outcome] = []
     for record in thread.lineage(head):
         if record["source"] == "input":
             break
-        steps.append(thread.tasks_of(record["id"]))
-    return [read_outcome(entry, recorder.codec) for step in reversed(steps) for entry in step]
+        tasks[:0] = read_step(thread, record["id"], recorder.codec)
+    return tasks
 
 
 # New input
@@ -120,11 +122,10 @@ def _read_input(run: Run, input: Any) -> dict[str, Any]:
     given = dict(pairs(input, "The input"))
     if not run.parent and (unknown := [key for key in given if key not in state.fields]):
         warnings.warn(f"The input's {unknown} is dropped: the state lacks it.", stacklevel=2)
-    if not isinstance(input, dict):
-        # A reducer already starts from its default, so an object's unchanged field adds nothing.
-        starts = state.start()
-        given = {key: value for key, value in given.items() if starts.get(key, MISSING) != value}
-    return dict(state.with_message_ids(w for w in given.items() if w[0] in accepted))
+    given = {key: value for key, value in given.items() if key in accepted}
+    if run.step == BEFORE_INPUT and not isinstance(input, Mapping | list | tuple):
+        run.values = state.start(no_default=given)  # a state object brings the defaults with it
+    return dict(state.with_message_ids(state.writes(given, "The input")))
 
 
 # Going on from a checkpoint

@@ -69,6 +69,7 @@ class StateGraph:
         where its Commands may go. `retry` is an older name of `retry_policy`.
         """
         name, action = (node, action) if isinstance(node, str) else (name_of(node), node)
+        name = str.__str__(name)  # of an enum's member, its value
         if name in self.nodes:
             raise ValueError(f"There is already a node named {name!r}. Choose another name.")
         if name in (START, END) or "|" in name or ":" in name:

@@ -1,7 +1,7 @@
 """Chat messages, and the reducer that keeps a list of them."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import KW_ONLY, asdict, dataclass, field, fields, replace
 from operator import attrgetter
 from typing import Annotated, Any, Literal, Self, TypedDict
@@ -21,6 +21,10 @@ class BaseMessage:
     name: str | None = None
     additional_kwargs: dict[str, Any] = field(default_factory=dict)
     response_metadata: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.id is not None:
+            self.id = str(self.id)
 
     @property
     def text(self) -> str:
@@ -99,11 +103,20 @@ class ToolMessage(BaseMessage):
     status: Literal["success", "error"] = "success"
     artifact: Any = None
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.tool_call_id = str(self.tool_call_id)
+
 
 class RemoveMessage(BaseMessage):
     """Tells `add_messages` to delete the message with this `id`."""
 
     type = "remove"
+
+    def __post_init__(self) -> None:
+        if self.id is None:  # given as RemoveMessage(id)
+            self.id, self.content = self.content, ""
+        super().__post_init__()
 
 
 MESSAGE_TYPES: dict[str, type[BaseMessage]] = {
@@ -135,6 +148,16 @@ def to_message(value: Any) -> BaseMessage:
 def to_messages(value: Any) -> list[BaseMessage]:
     """Read one message or a list of them, in any form that `to_message` takes."""
     return [to_message(item) for item in (value if isinstance(value, list) else [value])]
+
+
+def messages_in(value: Any, depth: int = 2) -> Iterator[BaseMessage]:
+    """The messages in a state or a write."""
+    if isinstance(value, BaseMessage):
+        if not isinstance(value, RemoveMessage):
+            yield value
+    elif depth and isinstance(value, dict | list | tuple):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from messages_in(item, depth - 1)
 
 
 def _from_mapping(value: Mapping[str, Any]) -> BaseMessage:

@@ -5,6 +5,8 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, get_args, get_origin, get_type_hints
 
+from .config import RunnableConfig
+from .context import StreamWriter
 from .control import Command, RetryPolicy, Send, Target
 from .state import Schema, has_fields
 
@@ -31,11 +33,12 @@ class Function:
         self.name = name_of(source)
         self.code: Callable[..., Any] = self.blocking or self.awaitable or source
         try:
-            self.parameters = list(inspect.signature(self.code).parameters)
+            parameters = list(inspect.signature(self.code).parameters.values())
         except ValueError:  # a built-in
-            self.parameters = []
+            parameters = []
+        self.parameters = [each.name for each in parameters]
         bound = getattr(self.code, "keywords", ())  # what functools.partial gives it already
-        self.wants = [n for n in self.parameters[1:] if n in INJECTED and n not in bound]
+        self.wants = [p.name for p in parameters[1:] if _is_injected(p) and p.name not in bound]
 
     def hint(self, name: str) -> Any:
         """An annotation of the function, or None where it is absent or cannot be resolved."""
@@ -92,6 +95,16 @@ class Node:
     subgraph: "CompiledStateGraph | None" = None
     edges: list[str] = field(default_factory=list)
     branches: list[Branch] = field(default_factory=list)
+
+
+def _is_injected(parameter: inspect.Parameter) -> bool:
+    """One with a type and a default of its own, as in `store: Index = INDEX`, is the user's."""
+    if parameter.name not in INJECTED:
+        return False
+    hint, default = parameter.annotation, parameter.default
+    if hint is parameter.empty or default is parameter.empty or default is None:
+        return True
+    return hint in (RunnableConfig, StreamWriter, "RunnableConfig", "StreamWriter")
 
 
 def is_async(function: Any) -> bool:

@@ -31,6 +31,8 @@ from .task import Task
 if TYPE_CHECKING:
     from .compiled import CompiledStateGraph
 
+BEFORE_INPUT = -2  # the step of a new thread: LangGraph numbers the first checkpoint -1
+
 
 class Run:
     """A graph called inside a node is a Run too: a subgraph, whose `parent` is that node's task."""
@@ -70,7 +72,7 @@ class Run:
         # Where it stands
         self.values = graph.state.start()
         self.agenda = Agenda([], {}, [])
-        self.step = -2  # of the last checkpoint; LangGraph numbers the first one -1
+        self.step = BEFORE_INPUT  # of the last checkpoint
         self.outcomes: dict[tuple[str, str], Outcome] = {}  # what this step did in earlier runs
         self.answers: dict[str, Any] = {}  # by the id of their question
         self.early_answer: list[Any] = []  # at most one, given before its question was asked
@@ -165,11 +167,9 @@ class Run:
             await driver.block(self.recorder.journal.flush)
 
     def restore(self, position: Position) -> None:
-        self.values, self.agenda = position.values, position.agenda
+        self.values, self.agenda = position.current_values(), position.agenda
         self.step = position.record["step"]
         self.outcomes, self.answers = position.outcomes, position.answers
-        for writes in position.commands:
-            self.values = self.graph.state.fold(self.values, writes)
 
     def answer_to(self, question: str) -> Any:
         """The answer, or MISSING. An early answer goes to the first question that needs one."""
@@ -182,7 +182,7 @@ class Run:
     @property
     def place(self) -> int:
         """A number for the current step that no other step of the thread has."""
-        return (self.recorder and self.recorder.head) or self.step + 2
+        return (self.recorder and self.recorder.head) or self.step - BEFORE_INPUT
 
     # What the caller sees
 

@@ -1,12 +1,12 @@
 """get_state and get_state_history: a thread as its user sees it. Reading takes no lock."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .checkpoint.codec import Codec
 from .checkpoint.forks import locate
-from .checkpoint.outcome import Outcome, read_outcome
+from .checkpoint.outcome import Outcome, read_step
 from .checkpoint.position import Position
 from .checkpoint.records import Record
 from .checkpoint.thread import Thread
@@ -86,12 +86,10 @@ class Reader:
         graph, codec = self._graph.at(namespace)
         position = Position(self._thread, checkpoint, graph.state, codec)
         outcomes = self._outcomes(position, codec, is_latest)
-        values, waiting = position.values, outcomes
-        for writes in position.commands:
-            values = graph.state.fold(values, writes)
+        values, waiting = position.current_values(), outcomes
         if is_latest:
             done = [outcome for outcome in outcomes if outcome.status == "done"]
-            waiting = [outcome for outcome in outcomes if outcome not in done] or outcomes
+            waiting = [outcome for outcome in outcomes if outcome.status != "done"] or outcomes
             with suppress(Exception):  # writes that conflict leave the state as it was
                 values = graph.state.fold(values, [w for outcome in done for w in outcome.writes])
         answered = position.answers.keys() if is_latest else ()
@@ -114,8 +112,7 @@ class Reader:
         """One for each task that is due, in the order in which their writes fold."""
         known = dict(position.outcomes)
         if successor := self._successors.get(position.record["id"]):
-            for entry in self._thread.tasks_of(successor):
-                outcome = read_outcome(entry, codec)
+            for outcome in read_step(self._thread, successor, codec):
                 outcome.interrupts = known.get(outcome.key, outcome).interrupts
                 known[outcome.key] = outcome
         outcomes = []
@@ -130,7 +127,7 @@ class Reader:
         graph: "CompiledStateGraph",
         record: Record,
         outcome: Outcome,
-        answered: Any,
+        answered: Container[str],
         deep: bool,
     ) -> PregelTask:
         namespace = outcome.namespace_under(record.get("ns", ""), record["id"])
@@ -142,12 +139,11 @@ class Reader:
         if outcome.status == "done":
             result = dict(outcome.writes)
             result = next(iter(result.values()), None) if graph.state.main.is_root else result
+        slot = outcome.slot
         return PregelTask(
             id=namespace.rpartition("|")[2],
             name=outcome.name,
-            path=("__pregel_push", int(outcome.slot))
-            if outcome.slot
-            else ("__pregel_pull", outcome.name),
+            path=("__pregel_push", int(slot)) if slot else ("__pregel_pull", outcome.name),
             error=outcome.error,
             interrupts=tuple(each for each in outcome.interrupts if each.id not in answered),
             state=state,

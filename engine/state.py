@@ -9,7 +9,7 @@ import inspect
 import operator
 import warnings
 from collections import Counter, OrderedDict, abc, defaultdict, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from copy import deepcopy
 from typing import (
     Annotated,
@@ -30,6 +30,7 @@ Values = dict[str, Any]
 
 ROOT = "__root__"  # the one key of a state with no named fields, such as `dict` or a list
 PURE_REDUCERS = (operator.add, operator.concat, operator.or_, add_messages)
+_OVERWRITE = {"__overwrite__"}  # the keys of an Overwrite that is spelled as JSON
 _CONTAINERS = frozenset({list, dict, set, deque, defaultdict, OrderedDict, Counter})
 _CONCRETE: dict[Any, type] = {
     **dict.fromkeys([abc.Sequence, abc.MutableSequence], list),
@@ -59,10 +60,10 @@ class Field(NamedTuple):
 
     def start(self) -> Any:
         """What the reducer folds the first write into, or MISSING to take that write as it is."""
-        if self.default:
-            default = self.default()
-            if default is not None:
-                return default
+        default = self.default() if self.default else None
+        return self.empty() if default is None else default
+
+    def empty(self) -> Any:
         kind = get_origin(self.annotation) or self.annotation
         try:
             return _CONCRETE.get(kind, kind)()
@@ -102,8 +103,12 @@ class State:
         self.countdowns = {key for key, field in self.fields.items() if field.countdown}
         self.keys = [key for key in self.fields if key not in self.countdowns]  # what callers see
 
-    def start(self) -> Values:
-        starts = {key: field.start() for key, field in self.fields.items() if field.reducer}
+    def start(self, no_default: Container[str] = ()) -> Values:
+        starts = {
+            key: field.empty() if key in no_default else field.start()
+            for key, field in self.fields.items()
+            if field.reducer
+        }
         return {key: value for key, value in starts.items() if value is not MISSING}
 
     def pick(self, values: Values) -> Any:
@@ -123,11 +128,13 @@ class State:
             return [(ROOT, update)]
         writes = []
         for key, value in update.items() if type(update) is dict else pairs(update, writer):
-            if key in self.fields:
-                writes.append((key, value))
-            else:
+            if key not in self.fields:
                 message = f"{writer!r} wrote {key!r}, which the state does not declare. "
                 warnings.warn(message + "It is dropped: add it to the schema.", stacklevel=2)
+            elif type(value) is dict and value.keys() == _OVERWRITE and self.fields[key].reducer:
+                writes.append((key, Overwrite(*value.values())))
+            else:
+                writes.append((key, value))
         return writes
 
     def with_message_ids(self, writes: Iterable[Write], streamed: bool = False) -> list[Write]:
@@ -178,6 +185,7 @@ def own(value: Any) -> Any:
 
 
 def pick(values: Values, keys: Iterable[str]) -> Values:
+    """`own` is spelled out here, because this runs for every key at every step."""
     picked = {}
     for key in keys:
         if key in values:

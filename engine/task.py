@@ -23,7 +23,7 @@ from .control import (
 )
 from .driver import Driver
 from .errors import InvalidUpdateError
-from .messages import BaseMessage, RemoveMessage, identified
+from .messages import BaseMessage, identified, messages_in
 from .node import Node
 from .routing import check_targets
 from .state import Values, own
@@ -165,9 +165,9 @@ class Task(Outcome):
         """The messages that the node returned, but was not given and did not stream."""
         heard = self.run.audience.heard
         given = {
-            message.id for each in (self.run.values, self.arg) for message in _messages_in(each)
+            message.id for each in (self.run.values, self.arg) for message in messages_in(each)
         }
-        for message in _messages_in([value for _, value in self.writes]):
+        for message in messages_in([value for _, value in self.writes]):
             if identified(message).id not in heard and message.id not in given:
                 heard.add(message.id)
                 yield message
@@ -220,12 +220,3 @@ def _listed(value: Any) -> list[Any]:
 
 def _steers(returned: Any) -> bool:
     return any(isinstance(item, Command | Send) for item in _listed(returned))
-
-
-def _messages_in(value: Any, depth: int = 2) -> Iterator[BaseMessage]:
-    if isinstance(value, BaseMessage):
-        if not isinstance(value, RemoveMessage):
-            yield value
-    elif depth and isinstance(value, dict | list | tuple):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _messages_in(item, depth - 1)

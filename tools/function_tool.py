@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,6 +12,7 @@ from ..engine import Command, Runtime, StreamWriter, ToolMessage
 from ..engine.config import InjectedConfig
 from ..engine.context import current
 from ..engine.llm import schema
+from ..engine.messages import messages_in
 from ..engine.node import is_async, name_of
 
 ResponseFormat = Literal["content", "content_and_artifact"]
@@ -64,6 +66,11 @@ class Tool:
         response_format: ResponseFormat = "content",
         return_direct: bool = False,
     ) -> None:
+        if not callable(function):
+            raise TypeError(
+                f"A {type(function).__name__} is no function, so it cannot be a tool. "
+                "Call it from a function of your own, marked @tool."
+            )
         if response_format not in get_args(ResponseFormat):
             raise ValueError(f"response_format must be one of {get_args(ResponseFormat)}.")
         self.func = function
@@ -72,6 +79,8 @@ class Tool:
         self.name = name or name_of(function)
         summary = description or schema.read_docstring(function)[0]
         self.description: str = summary or (args_schema and args_schema.__doc__) or ""
+        if isinstance(args_schema, dict):
+            raise TypeError("args_schema must be a pydantic model, not a JSON schema.")
         if not self.description:
             raise ValueError(f"The tool {self.name!r} needs a docstring: the model reads it.")
         self._given_schema = args_schema
@@ -112,6 +121,8 @@ class Tool:
         call_id, given = (input["id"], input["args"]) if self._is_call(input) else (None, input)
         if not isinstance(given, Mapping):
             given = dict.fromkeys(list(self.args)[:1], given)
+        if not self._given_schema:  # a given one has its own rule for extra keys
+            given = self._without_extras(given)
         try:
             values = self.args_schema.model_validate(given)
         except ValidationError as error:
@@ -119,6 +130,13 @@ class Tool:
             raise ToolArgumentError(f"Bad arguments for {self.name}. {'; '.join(faults)}") from None
         arguments = dict(values) if self._given_schema else schema.call_arguments(values)
         return arguments | self._inject(state, call_id, config)
+
+    def _without_extras(self, given: Mapping[str, Any]) -> Mapping[str, Any]:
+        """An attempt to set an injected parameter stays in, and so is refused."""
+        known = inspect.signature(self.func).parameters
+        if extras := [key for key in given if key not in known]:
+            warnings.warn(f"The tool {self.name!r} takes no {extras}: dropped.", stacklevel=2)
+        return {key: value for key, value in given.items() if key in known}
 
     def _inject(self, state: Any, call_id: str | None, config: Any) -> dict[str, Any]:
         task = current.get()
@@ -148,7 +166,12 @@ class Tool:
             if not (isinstance(result, tuple) and len(result) == 2):
                 raise ValueError(f"The tool {self.name!r} must return a pair: content, artifact.")
             result, artifact = result
-        if not self._is_call(input) or isinstance(result, Command | ToolMessage):
+        if not self._is_call(input):
+            return result
+        if isinstance(result, Command | ToolMessage):
+            for message in messages_in(result.update if isinstance(result, Command) else result):
+                if isinstance(message, ToolMessage) and message.tool_call_id == input["id"]:
+                    message.name = message.name or self.name
             return result
         content = _as_content(result)
         return ToolMessage(content, name=self.name, tool_call_id=input["id"], artifact=artifact)

@@ -6,13 +6,14 @@ from typing import Any, Literal
 from ..control import Interrupt, Target, Write
 from .codec import Codec
 from .records import Record
+from .thread import Thread
 
 
 class Outcome:
     """The defaults stand on the class, because a task is made at every step."""
 
     name: str
-    slot = ""
+    slot = ""  # a Send's number; a part (parts.py) adds its own, as in "3p0.1"
     status: Literal["pending", "done", "paused", "failed"] = "pending"
     writes: Sequence[Write] = ()
     goto: Sequence[Target] = ()  # from its Commands
@@ -28,6 +29,10 @@ class Outcome:
     @property
     def key(self) -> tuple[str, str]:
         return self.name, self.slot
+
+    @property
+    def is_part(self) -> bool:
+        return "p" in self.slot
 
     def namespace_under(self, namespace: str, checkpoint: int) -> str:
         """Where this task's subgraph keeps its checkpoints, as in `outer:4|inner:9.0`."""
@@ -49,3 +54,8 @@ def read_outcome(entry: Record, codec: Codec) -> Outcome:
     )
     outcome.record_id = entry.get("id")
     return outcome
+
+
+def read_step(thread: Thread, checkpoint: int, codec: Codec) -> list[Outcome]:
+    """The tasks whose writes made a checkpoint."""
+    return [read_outcome(entry, codec) for entry in thread.tasks_of(checkpoint)]

@@ -68,7 +68,7 @@ def _check_version(first_line: bytes, place: str) -> None:
         version = json.loads(first_line)["version"]
     except (ValueError, KeyError, TypeError, RecursionError):
         raise damaged(place, 1, "it is not the header of a steploop journal") from None
-    if version != VERSION:
+    if type(version) is not int or version > VERSION:
         raise JournalError(
             f"{place} has format version {version!r}, and this steploop reads up to version "
             f"{VERSION}. Upgrade steploop to open it."

@@ -11,6 +11,7 @@ from steploop.engine import (
     HumanMessage,
     MessagesState,
     RemoveMessage,
+    ToolMessage,
     add_messages,
 )
 from support.graphs import THREAD, graph, saved
@@ -89,3 +90,10 @@ def test_a_message_has_one_id_in_the_stream_the_state_and_a_replay():
     assert update["a"]["messages"] == [first, {"role": "user", "content": "b", "id": second.id}]
     start = list(app.get_state_history(THREAD))[-1]
     assert app.invoke(None, start.config)["messages"][0] == HumanMessage("q", id=question.id)
+
+
+def test_ids_become_text():
+    chat = add_messages([HumanMessage("a", id=1)], [HumanMessage("b", id="1")])
+    assert said(chat) == [("human", "b")]
+    assert add_messages(chat, RemoveMessage(1)) == []
+    assert ToolMessage("", tool_call_id=7).tool_call_id == "7"

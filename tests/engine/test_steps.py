@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+import enum
 import functools
 import operator
 import threading
@@ -22,6 +23,7 @@ from steploop.engine import (
     Overwrite,
     RemainingSteps,
     RetryPolicy,
+    RunnableConfig,
     Runtime,
     Scratch,
     Send,
@@ -167,6 +169,65 @@ def test_object_state_starts_from_its_default(schema):
     app = graph("^>a", schema, a=lambda s: {"total": s.total // 10}).compile()
     assert app.invoke({"total": 10}) == {"total": 22}
     assert app.invoke(schema()) == {"total": 11}
+    assert app.invoke(schema(total=30)) == {"total": 33}
+
+
+@pytest.mark.parametrize("schema", [PlainTotal, ModelTotal])
+def test_a_subgraph_does_not_add_the_default_to_its_parents_state(schema):
+    seen = []
+    inner = graph("^>look", schema, look=lambda s: seen.append(s.total)).compile()
+    graph("^>a a>b", schema, a=lambda s: {"total": 1}, b=inner).compile().invoke({})
+    assert seen == [11]
+
+
+def test_an_object_as_input_writes_every_field_without_comparing_it():
+    class Array:
+        def __eq__(self, other):
+            raise ValueError("The truth value of an array is ambiguous.")
+
+    @dataclasses.dataclass
+    class Reading:
+        level: Annotated[int, lambda old, new: new] = 0
+        data: Annotated[object, Scratch] = None
+
+    app = saved(graph("^>a", Reading, a=lambda s: None))
+    assert [app.invoke(Reading(n, Array()), THREAD)["level"] for n in (5, 0)] == [5, 0]
+
+
+def test_an_overwrite_may_be_spelled_as_json():
+    spelled = {"__overwrite__": [9]}
+    app = graph("^>a", a=lambda s: {"log": spelled, "value": spelled}).compile()
+    assert app.invoke({"log": [0]}) == {"log": [9], "value": spelled}
+
+
+def test_a_parameter_with_its_own_type_and_default_is_not_injected():
+    def node(state, store: str = "mine", config: RunnableConfig = {}):  # noqa: B006
+        return {"log": [store, config["configurable"]["user"]]}
+
+    assert graph("^>a", a=node).compile().invoke({}, {"user": "u"})["log"] == ["mine", "u"]
+
+
+def test_a_batch_can_return_its_exceptions():
+    app = graph("^>a", a=lambda s: {"n": 1 // s["n"]}).compile()
+    inputs, options = [{"n": 1}, {"n": 0}], {"return_exceptions": True}
+    for results in (app.batch(inputs, **options), asyncio.run(app.abatch(inputs, **options))):
+        assert [type(each) for each in results] == [dict, ZeroDivisionError]
+
+
+def test_settings_made_on_the_graph_count_or_fail():
+    app = graph("^>a").compile()
+    app.stream_mode = "values"
+    assert list(app.stream({})) == [app.invoke({}, subgraphs=True)]
+    with pytest.raises(AttributeError, match="step_timeout"):
+        app.step_timeout = 1
+
+
+def test_a_node_named_by_an_enum_keeps_its_subgraph():
+    name = enum.Enum("Name", {"INNER": "inner"}, type=str).INNER
+    inner = graph("^>a").compile(interrupt_before=["a"])
+    app = saved(graph("").add_node(name, inner).add_edge(START, name))
+    app.invoke({}, THREAD)
+    assert app.get_state(THREAD, subgraphs=True).tasks[0].state.next == ("a",)
 
 
 def test_an_invalid_pydantic_write_or_input_is_never_saved():
@@ -308,7 +369,7 @@ def test_older_argument_names_work_and_what_is_not_offered_is_named():
     builder.add_node(flaky, retry=RetryPolicy(0, jitter=False)).set_entry_point("flaky")
     app = builder.compile(debug=False)
     assert app.invoke({"n": 0}, version="v1") == {"n": 1}
-    with pytest.warns(UserWarning, match="debug=True prints nothing"):
+    with pytest.warns(UserWarning, match="print nothing"):
         app.invoke({"n": 0}, debug=True)
     with pytest.warns(UserWarning, match="'sub' is drawn as one node"):
         graph("^>sub", sub=app).compile().get_graph(xray=True)

@@ -201,3 +201,24 @@ def test_a_handler_gets_only_the_errors_that_it_is_annotated_with():
     assert result.content == "no"
     with pytest.raises(ZeroDivisionError):
         ToolNode([divide], handle_tool_errors=lookups).invoke(state)
+
+
+def test_an_argument_that_the_tool_lacks_is_dropped_with_a_warning():
+    with pytest.warns(UserWarning, match="'divide' takes no .'why'"):
+        assert divide.invoke({"a": 4, "why": "asked"}) == divide(4)
+
+
+def test_what_cannot_be_a_tool_is_refused_at_once():
+    with pytest.raises(TypeError, match="no function"):
+        ToolNode([object()])
+    with pytest.raises(TypeError, match="pydantic"):
+        tool(args_schema={"type": "object"})(divide.func)
+
+
+def test_a_tools_own_message_gets_its_name():
+    def note(call: Annotated[str, InjectedToolCallId]):
+        """Take a note."""
+        return Command(update={"messages": [ToolMessage("ok", tool_call_id=call)]})
+
+    (command,) = ToolNode([note]).invoke(calling(("note", {})))
+    assert command.update["messages"][0].name == "note"
