@@ -1,6 +1,7 @@
 """SqliteSaver: every thread in one SQLite file."""
 
 import os
+import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from threading import Lock
@@ -31,17 +32,15 @@ class SqliteSaver(BaseCheckpointSaver):
         self._owned = not isinstance(conn, sqlite3.Connection)
         self._mutex = Lock()
         self._locks = NameLocks()
-        given = conn
         try:
-            if not isinstance(conn, sqlite3.Connection):
-                conn = sqlite3.connect(conn, timeout=30, check_same_thread=False)
-                _enable_write_ahead_log(conn)
-            self.conn = conn
+            self.conn = conn if isinstance(conn, sqlite3.Connection) else _connect(conn)
             self._run(_TABLE)
             self._path = self._run("PRAGMA database_list")[0][2]  # empty when it is in memory
         except self.errors as error:
+            if self._owned and isinstance(conn, sqlite3.Connection):
+                conn.close()
             raise JournalError(
-                f"Cannot open {given}: {error}. Name an SQLite file in a folder that exists."
+                f"Cannot open {conn}: {error}. Name an SQLite file in a folder that exists."
             ) from None
 
     @classmethod
@@ -100,16 +99,18 @@ class AsyncSqliteSaver(SqliteSaver):
         pass
 
 
-def _enable_write_ahead_log(conn: "Connection") -> None:
-    """So that readers never wait for a writer. The switch does not queue, so we retry it."""
+def _connect(path: str | os.PathLike[str]) -> "Connection":
+    """With a write-ahead log, so that readers never wait for a writer."""
     import sqlite3
-    import time
 
-    for attempts_left in reversed(range(100)):
+    conn = sqlite3.connect(path, timeout=30, check_same_thread=False)
+    deadline = time.monotonic() + 30
+    while True:
         try:
             conn.execute("PRAGMA journal_mode = WAL")
-            return
-        except sqlite3.OperationalError as error:
-            if error.sqlite_errorname != "SQLITE_BUSY" or not attempts_left:
+            return conn
+        except sqlite3.Error as error:  # the switch does not queue for a busy file, so we retry
+            if error.sqlite_errorname != "SQLITE_BUSY" or time.monotonic() > deadline:
+                conn.close()
                 raise
             time.sleep(0.05)
