@@ -64,8 +64,8 @@ class Step:
     def gist(self) -> str:
         if self.kind == "fork":
             return f"back to checkpoint {self.parent}"
-        parts = [f"asks {as_text(value)}" for value in self.questions.values()]
-        parts += [f"answers {as_text(value)}" for value in self.answers.values()]
+        parts = [f"asks {_sketch(value)}" for value in self.questions.values()]
+        parts += [f"answers {_sketch(value)}" for value in self.answers.values()]
         # A line has little room, and what was appended, such as a message, tells the most.
         changes = sorted(self.changes, key=lambda change: change.how != "add")
         parts += [f"{key} {SIGNS[how]} {_sketch(value)}" for key, how, value in changes]

@@ -51,7 +51,7 @@ def test_the_verdict_comes_first_and_all_reads_without_javascript(view, rich):
     page = view(folder, java_script_enabled=False)
     verdict = page.locator("main > :first-child").inner_text()
     assert f"Best loss · trial {result.best['trial']}" in verdict
-    assert f"{result.best['metrics']['loss']:.4g}" in verdict
+    assert f"{result.best['metrics']['loss']:.6g}" in verdict
     for words in (
         " ± ",
         "The trial budget is spent.",
