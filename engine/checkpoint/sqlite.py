@@ -37,8 +37,6 @@ class SqliteSaver(BaseCheckpointSaver):
             self._run(_TABLE)
             self._path = self._run("PRAGMA database_list")[0][2]  # empty when it is in memory
         except self.errors as error:
-            if self._owned and isinstance(conn, sqlite3.Connection):
-                conn.close()
             raise JournalError(
                 f"Cannot open {conn}: {error}. Name an SQLite file in a folder that exists."
             ) from None
