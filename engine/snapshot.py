@@ -132,9 +132,11 @@ class Reader:
     ) -> PregelTask:
         namespace = outcome.namespace_under(record.get("ns", ""), record["id"])
         state: Any = None
-        if head := self._thread.heads.get(namespace):
-            thread_id = self._configurable["thread_id"]
-            state = self._snapshot(head, True, deep) if deep else address(thread_id, namespace)
+        head, node = self._thread.heads.get(namespace), graph.nodes.get(outcome.name)
+        if head or (node and node.subgraph):
+            state = address(self._configurable["thread_id"], namespace)
+            if deep:
+                state = self._snapshot(head, True, deep) if head else StateSnapshot({}, (), state)
         result = None
         if outcome.status == "done":
             result = dict(outcome.writes)

@@ -42,13 +42,10 @@ def rewind(journal: Journal, checkpoint: int, answering: bool) -> int:
     had happened within its step by then, subgraphs included.
     """
     thread = journal.thread
-    root, is_newest = checkpoint, True
-    while True:
-        namespace = thread.checkpoints[root].get("ns", "")
-        is_newest = is_newest and thread.heads[namespace] == root
-        if not namespace:
-            break
-        root = caller_of(namespace)
+    callers = [checkpoint]  # from it out to the root graph's
+    while namespace := thread.checkpoints[callers[-1]].get("ns"):
+        callers.append(caller_of(namespace))
+    root, is_newest = callers[-1], set(thread.heads.values()).issuperset(callers)
     progress = thread.progress.get(root, [])
     pauses = [record["id"] for record in progress if record.get("status") == "paused"]
     if answering and pauses:
@@ -60,8 +57,13 @@ def rewind(journal: Journal, checkpoint: int, answering: bool) -> int:
     source = thread.checkpoints[checkpoint]["source"]
     if is_newest and (answering or checkpoint != root or source in ("update", "fork")):
         return root
-    until = None if is_newest else checkpoint + 1
-    return _fork(journal, thread.checkpoints[root], "", until)
+    fork = _fork(journal, thread.checkpoints[root], "", None if is_newest else checkpoint + 1)
+    if checkpoint == root and not is_newest:
+        # Its snapshot shows what Commands wrote at it, so a replay starts from that too.
+        for record in progress:
+            if record["type"] == "command" and record["writes"]:
+                _copy(journal, record | {"goto": [], "answers": {}}, fork)
+    return fork
 
 
 def _fork(journal: Journal, original: Record, namespace: str, until: int | None) -> int:
@@ -79,10 +81,7 @@ def _fork(journal: Journal, original: Record, namespace: str, until: int | None)
     limit = until or fork
     for record in list(thread.progress.get(original["id"], ())):
         if record["id"] < limit:
-            journal.add(
-                {key: record[key] for key in record if key not in ("id", "crc")}
-                | {"checkpoint": fork}
-            )
+            _copy(journal, record, fork)
     children = {
         record["ns"]: record
         for record in list(thread.checkpoints.values())
@@ -92,3 +91,8 @@ def _fork(journal: Journal, original: Record, namespace: str, until: int | None)
         step = re.sub(r":\d+", f":{fork}", child_namespace.rpartition("|")[2])
         _fork(journal, child, f"{namespace}|{step}" if namespace else step, limit)
     return fork
+
+
+def _copy(journal: Journal, record: Record, fork: int) -> None:
+    fields = {key: value for key, value in record.items() if key not in ("id", "crc")}
+    journal.add(fields | {"checkpoint": fork})

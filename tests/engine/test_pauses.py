@@ -218,3 +218,20 @@ def test_a_snapshot_names_its_thread_as_text():
     app = saved(graph("^>a"))
     app.invoke({"log": []}, thread(7))
     assert app.get_state(thread(7)).config["configurable"]["thread_id"] == "7"
+
+
+def test_a_replay_starts_from_what_its_snapshot_shows_and_asks_again():
+    app = saved(graph("^>ask", ask=lambda s: {"log": [interrupt("?")]}))
+    app.invoke({}, THREAD)
+    app.invoke(Command(resume="yes", update={"log": ["note"]}), THREAD)
+    past = list(app.get_state_history(THREAD))[1]
+    replayed = app.invoke(None, past.config)
+    assert (replayed["log"], questions(replayed)) == (past.values["log"], ["?"])
+    assert app.invoke(Command(resume="no"), THREAD)["log"] == ["note", "no"]
+
+
+def test_a_subgraph_that_has_not_started_has_an_empty_state():
+    app = saved(graph("^>sub", sub=graph("^>a").compile()), interrupt_before=["sub"])
+    app.invoke({}, THREAD)
+    assert app.get_state(THREAD, subgraphs=True).tasks[0].state.values == {}
+    assert app.get_state(app.get_state(THREAD).tasks[0].state).values == {}

@@ -72,6 +72,18 @@ def test_damage_is_named_by_file_and_line_and_left_untouched(finished):
         assert path.read_bytes() == damaged
 
 
+def test_a_version_that_never_existed_is_damage(finished):
+    app, path = finished
+    path.write_bytes(path.read_bytes().replace(b'"version":1', b'"version":0'))
+    with pytest.raises(JournalError, match="damaged at line 1"):
+        app.get_state(THREAD)
+
+
+def test_a_database_that_cannot_be_opened_is_named(tmp_path):
+    with pytest.raises(JournalError, match=r"x\.db.*a folder that exists"):
+        SqliteSaver(tmp_path / "absent" / "x.db")
+
+
 def test_a_newer_version_is_refused_by_name(finished):
     app, path = finished
     path.write_bytes(path.read_bytes().replace(b'"version":1', b'"version":99'))
