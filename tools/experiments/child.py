@@ -11,7 +11,7 @@ import json
 import os
 import sys
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Coroutine, Mapping
 from typing import Any
 
 
@@ -19,11 +19,19 @@ def call(function: Callable[..., Any], params: Mapping[str, Any], seed: int) -> 
     """Either {"value": plain data} or {"error": one line, "traceback": text}."""
     try:
         value = _call_as_declared(function, dict(params), seed)
-        if inspect.iscoroutine(value):
-            value = importlib.import_module("asyncio").run(value)  # slow to import, and rare
-        return {"value": plain(value)}
+        return {"value": plain(_awaited(value) if inspect.iscoroutine(value) else value)}
     except (Exception, SystemExit) as error:
         return _describe(error)
+
+
+def _awaited(coroutine: Coroutine[Any, Any, Any]) -> Any:
+    import asyncio  # slow to import, and rare
+    from concurrent.futures import ThreadPoolExecutor
+
+    if asyncio._get_running_loop() is None:  # the public twin raises, which would cloud tracebacks
+        return asyncio.run(coroutine)
+    with ThreadPoolExecutor(1) as pool:  # this thread's loop is busy, as in Jupyter
+        return pool.submit(asyncio.run, coroutine).result()
 
 
 def plain(value: Any) -> Any:

@@ -1,3 +1,4 @@
+import asyncio
 import json
 import os
 import pickle
@@ -144,6 +145,17 @@ def test_a_callable_runs_here_and_its_result_can_be_stored():
 )
 def test_ways_to_write_a_function(folder, source):
     assert function(folder, source)(PARAMS, 0).metrics == {"y": 1.5}
+
+
+def test_an_async_callable_runs_inside_an_event_loop():
+    async def experiment(params):
+        await asyncio.sleep(0)
+        return params["x"]
+
+    async def notebook():
+        return make_runner(load_spec(spec_of()), experiment)(PARAMS, 0)
+
+    assert asyncio.run(notebook()).metrics == {"y": 1.5}
 
 
 def test_ctrl_c_in_a_callable_is_not_a_failed_trial():
