@@ -262,13 +262,16 @@ class CompiledStateGraph:
         inherited = {name: kind for classes in inner for name, kind in classes.items()}
         return Codec(inherited | classes_in([*hints, *schemas, *self.types]))
 
+    def subgraph_of(self, name: str) -> "CompiledStateGraph | None":
+        node = self.nodes.get(name)
+        return (node.subgraph or _graph_called_by(node)) if node else None
+
     def at(self, namespace: str) -> "tuple[CompiledStateGraph, Codec]":
         """The subgraph whose checkpoints are in `namespace`, and the codec that they need."""
         if not namespace:
             return self, self.codec
         step, _, rest = namespace.partition("|")
-        node = self.nodes.get(step.partition(":")[0])
-        inner = (node.subgraph or _graph_called_by(node)) if node else None
+        inner = self.subgraph_of(step.partition(":")[0])
         if inner is None:
             raise ValueError(f"Cannot find the subgraph of {step!r}. Add it with add_node.")
         graph, codec = inner.at(rest)

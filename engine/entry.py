@@ -14,6 +14,7 @@ from .errors import EmptyInputError, JournalError
 from .routing import Agenda, arrange, check_targets, open_joins
 from .run import BEFORE_INPUT, Run
 from .state import pairs
+from .task import Task
 
 
 async def begin(run: Run, input: Any) -> bool:
@@ -24,7 +25,7 @@ async def begin(run: Run, input: Any) -> bool:
             raise RuntimeError("Command(resume=…) needs a graph compiled with a checkpointer.")
         resumes = False
     elif run.parent:
-        resumes = _enter_subgraph(run, recorder)
+        resumes = _enter_subgraph(run, recorder, run.parent)
     else:
         await run.driver.block(recorder.journal.open)
         resumes = _enter_thread(run, recorder, input)
@@ -68,10 +69,15 @@ def _enter_thread(run: Run, recorder: Recorder, input: Any) -> bool:
     return resumes
 
 
-def _enter_subgraph(run: Run, recorder: Recorder) -> bool:
-    """A subgraph that this task started before goes on where it stopped, whatever its input."""
+def _enter_subgraph(run: Run, recorder: Recorder, caller: Task) -> bool:
+    """A subgraph that an earlier run started goes on where it stopped, whatever its input.
+
+    A retry starts it afresh: otherwise every attempt would get the first one's result.
+    """
     thread = recorder.journal.thread
-    if head := thread.heads.get(run.namespace):
+    is_retry = run.namespace in caller.entered
+    caller.entered.add(run.namespace)
+    if not is_retry and (head := thread.heads.get(run.namespace)):
         run.restore(recorder.restore(head))
         if run.finished is not None:
             run.finished += _tasks_since_input(recorder, head)
@@ -102,7 +108,6 @@ async def _start(run: Run, input: Any) -> None:
     state = run.graph.state
     if isinstance(input, Command):
         run.values = state.fold(run.values, state.writes(input.update, "The input"))
-        run.early_answer = [] if input.resume is MISSING else [input.resume]
         run.has_output = True
         input = Command(goto=input.goto)
     elif not state.main.is_root:

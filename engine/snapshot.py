@@ -133,7 +133,7 @@ class Reader:
         namespace = outcome.namespace_under(record.get("ns", ""), record["id"])
         state: Any = None
         head, node = self._thread.heads.get(namespace), graph.nodes.get(outcome.name)
-        if head or (node and node.subgraph):
+        if (head and graph.subgraph_of(outcome.name)) or (node and node.subgraph):
             state = address(self._configurable["thread_id"], namespace)
             if deep:
                 state = self._snapshot(head, True, deep) if head else StateSnapshot({}, (), state)

@@ -181,6 +181,11 @@ class Task(Outcome):
         number = self.next_child()
         return f"{self.namespace}+{number}" if number else self.namespace
 
+    @cached_property
+    def entered(self) -> set[str]:
+        """The namespaces of the saved subgraphs that it has called, over all its attempts."""
+        return set()
+
     @property
     def namespace(self) -> str:
         return self.namespace_under(self.run.namespace, self.run.place)

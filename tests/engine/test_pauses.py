@@ -7,6 +7,8 @@ from typing import Annotated, TypedDict
 import pytest
 
 from steploop.engine import (
+    END,
+    START,
     AIMessage,
     Command,
     InMemorySaver,
@@ -14,6 +16,7 @@ from steploop.engine import (
     JournalError,
     MessagesState,
     RemoveMessage,
+    RetryPolicy,
     Send,
     interrupt,
 )
@@ -235,3 +238,43 @@ def test_a_subgraph_that_has_not_started_has_an_empty_state():
     app.invoke({}, THREAD)
     assert app.get_state(THREAD, subgraphs=True).tasks[0].state.values == {}
     assert app.get_state(app.get_state(THREAD).tasks[0].state).values == {}
+
+
+def test_a_retry_runs_the_nodes_subgraph_afresh_and_can_still_pause():
+    draws = iter(range(9))
+    inner = graph("^>draw", draw=lambda s: {"n": next(draws)}).compile()
+
+    def picky(state):
+        if (n := inner.invoke({})["n"]) < 2:
+            raise ConnectionError
+        return {"log": [n, interrupt("Keep it?")]}
+
+    retry = RetryPolicy(0, jitter=False)
+    app = saved(graph("").add_node(picky, retry_policy=retry).add_edge(START, "picky"))
+    assert questions(app.invoke({}, THREAD)) == ["Keep it?"]
+    assert app.invoke(Command(resume="yes"), THREAD)["log"] == [2, "yes"]
+
+
+def test_a_subgraph_that_cannot_be_found_leaves_the_thread_readable():
+    hidden = {"key": graph("^>ask", ask=lambda s: interrupt("?")).compile()}
+    app = saved(graph("^>a", a=lambda s: hidden["key"].invoke({})))
+    app.invoke({}, THREAD)
+    assert [task.state for task in app.get_state(THREAD, subgraphs=True).tasks] == [None]
+
+
+def test_a_subgraph_may_keep_its_state_between_calls():
+    inner = graph("^>x").compile(checkpointer=True)
+    app = saved(graph("^>a", a=lambda s: {"n": len(inner.invoke({"log": ["in"]})["log"])}))
+    assert [app.invoke({}, THREAD)["n"] for _ in range(3)] == [2, 4, 6]
+
+
+def test_an_update_as_end_clears_what_was_due():
+    app = saved(graph("^>a a>b"), interrupt_before=["b"])
+    app.invoke({}, THREAD)
+    app.update_state(THREAD, None, as_node=END)
+    assert (app.get_state(THREAD).next, app.invoke(None, THREAD)) == ((), {"log": ["a"]})
+
+
+def test_a_command_may_be_a_threads_first_input():
+    app = saved(graph("^>a", b=logs("b")))
+    assert app.invoke(Command(update={"log": ["in"]}, goto="b"), THREAD)["log"] == ["in", "a", "b"]

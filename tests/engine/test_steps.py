@@ -377,3 +377,16 @@ def test_older_argument_names_work_and_what_is_not_offered_is_named():
         app.invoke({"n": 0}, version="v2")
     with pytest.raises(TypeError, match="no option 'durable'"):
         app.stream({"n": 0}, durable=True)
+
+
+def test_a_subgraphs_writes_fold_into_its_parent_one_by_one():
+    class Sums(TypedDict):
+        total: Annotated[int, operator.add]
+        log: Annotated[list, operator.add]
+
+    steps = {
+        "a": lambda s: {"total": 1, "log": Overwrite(["new"])},
+        "b": lambda s: {"total": 2, "log": ["b"]},
+    }
+    app = graph("^>sub", Sums, sub=graph("^>a a>b", Sums, **steps).compile()).compile()
+    assert app.invoke({"total": 10, "log": ["old"]}) == {"total": 13, "log": ["new", "b"]}

@@ -222,3 +222,17 @@ def test_a_tools_own_message_gets_its_name():
 
     (command,) = ToolNode([note]).invoke(calling(("note", {})))
     assert command.update["messages"][0].name == "note"
+
+
+def test_an_async_tool_needs_an_async_run():
+    @tool
+    async def invert(x: int) -> float:
+        """Invert a number."""
+        return 1 / x
+
+    app = graph("^>tools", MessagesState, tools=ToolNode([invert])).compile()
+    state = calling(("invert", {"x": 2}), ("invert", {"x": 0}))
+    _, good, bad = asyncio.run(app.ainvoke(state))["messages"]
+    assert (good.text, bad.status) == ("0.5", "error")
+    with pytest.raises(TypeError, match="'invert' is async"):
+        app.invoke(state)
