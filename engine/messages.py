@@ -106,6 +106,8 @@ class ToolMessage(BaseMessage):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.tool_call_id = str(self.tool_call_id)
+        if not isinstance(self.content, str | list | tuple):  # a tool's raw result
+            self.content = str(self.content)
 
 
 class RemoveMessage(BaseMessage):

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
         InjectedStore,
         InjectedToolCallId,
         Tool,
+        ToolException,
         ToolRuntime,
         tool,
     )
@@ -27,6 +28,7 @@ _MODULES = {
     "InputError": "errors",
     "Memory": "memory",
     "Tool": "function_tool",
+    "ToolException": "function_tool",
     "ToolNode": "tool_node",
     "ToolRuntime": "function_tool",
     "WebLimits": "web",
@@ -44,6 +46,7 @@ __all__ = [
     "InputError",
     "Memory",
     "Tool",
+    "ToolException",
     "ToolNode",
     "ToolRuntime",
     "WebLimits",

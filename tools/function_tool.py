@@ -50,6 +50,10 @@ class ToolRuntime:
         return cls  # LangGraph's takes one type or two
 
 
+class ToolException(Exception):
+    """For a tool to raise on purpose. The model is told of it, as of any other exception."""
+
+
 class ToolArgumentError(ValueError):
     """The arguments of a call do not fit the tool."""
 

@@ -21,6 +21,7 @@ from steploop.tools import (
     InjectedState,
     InjectedStore,
     InjectedToolCallId,
+    ToolException,
     ToolNode,
     ToolRuntime,
     tool,
@@ -236,3 +237,18 @@ def test_an_async_tool_needs_an_async_run():
     assert (good.text, bad.status) == ("0.5", "error")
     with pytest.raises(TypeError, match="'invert' is async"):
         app.invoke(state)
+
+
+def test_a_raw_result_becomes_text():
+    assert ToolMessage(7, tool_call_id="c0").content == "7"
+
+
+def test_only_deliberate_errors_can_be_shown_to_the_model():
+    def refuse() -> str:
+        """Say no."""
+        raise ToolException("no such city")
+
+    node = ToolNode([refuse, divide], handle_tool_errors=ToolException)
+    assert "no such city" in node.invoke(calling(("refuse", {})))["messages"][0].content
+    with pytest.raises(ZeroDivisionError):
+        node.invoke(calling(("divide", {"a": 1, "b": 0})))

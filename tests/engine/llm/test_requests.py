@@ -258,7 +258,7 @@ def test_17_calls_that_share_an_id_get_their_results_in_order(serve):
     model, server = serve()
     results = [ToolMessage(content, tool_call_id="1") for content in ("first", {2})]
     model.invoke(["Hi", calling("1", "1"), *results])
-    assert [turn["content"] for turn in server.requests[0]["messages"][2:]] == ["first", '"{2}"']
+    assert [turn["content"] for turn in server.requests[0]["messages"][2:]] == ["first", "{2}"]
 
 
 @pytest.mark.parametrize(
