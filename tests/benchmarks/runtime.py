@@ -134,15 +134,20 @@ def measure_fan_out(name, folder):
 
 
 def measure_chat(name, folder, steps=1000):
-    written = {}
+    figures = {}
     if not os.listdir(folder):  # the first round writes the thread, and every round reopens it
-        written["chat_step"] = run_loop(name, steps, folder, chat=True)
-        written["disk"] = sum(path.stat().st_size for path in Path(folder).iterdir())
+        figures["chat_step"] = run_loop(name, steps, folder, chat=True)
+        figures["disk"] = sum(path.stat().st_size for path in Path(folder).iterdir())
+    else:
+        small = tempfile.mkdtemp(dir=Path(folder).parent)  # so that no import is timed
+        run_loop(name, 2, small, chat=True)
+        reopen(name, small, 2)
+        figures["first_open"] = cpu(lambda: reopen(name, folder, steps))
     seconds = min(cpu(lambda: reopen(name, folder, steps)) for _ in range(5))
     tracemalloc.start()
     reopen(name, folder, steps)
     peak = tracemalloc.get_traced_memory()[1]
-    return {**written, "reopen": seconds, "memory": peak}
+    return {**figures, "reopen": seconds, "memory": peak}
 
 
 def measure_long_chat(name, folder):
@@ -175,11 +180,13 @@ ROWS = [
     ("fan_out", "Fan-out of 1,000 Sends", "ms"),
     ("disk", "Disk after 1,000 steps that each add a 500-character message", "MB"),
     ("chat_step", "One of those steps", "µs"),
-    ("reopen", "Reopening that thread", "ms"),
+    ("first_open", "Reopening that thread in a new process", "ms"),
+    ("reopen", "Reopening it again", "ms"),
     ("memory", "Peak memory of reopening it", "MB"),
     ("long_disk", "Disk after 10,000 such steps", "MB"),
     ("long_chat_step", "One of those steps", "µs"),
-    ("long_reopen", "Reopening that thread", "ms"),
+    ("long_first_open", "Reopening that thread in a new process", "ms"),
+    ("long_reopen", "Reopening it again", "ms"),
     ("long_memory", "Peak memory of reopening it", "MB"),
 ]
 SCALE = {"ms": 1e3, "µs": 1e6, "MB": 1e-6}
