@@ -1,5 +1,6 @@
 """Who hears a run's events, and in what shape."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any, Literal, get_args
 
@@ -13,12 +14,14 @@ class Listener:
     """The reader of one `stream` call."""
 
     def __init__(self, mode: str | Sequence[str], subgraphs: bool, driver: Driver) -> None:
-        self.names_mode = not isinstance(mode, str)
+        self.names_mode = isinstance(mode, list)
         self.modes = {mode} if isinstance(mode, str) else set(mode)
         self.subgraphs = subgraphs
         self.driver = driver
         if unknown := self.modes.difference(MODES):
             raise ValueError(f"Unknown stream mode {unknown.pop()!r}. Choose from {MODES}.")
+        if len(self.modes) > 1 and not self.names_mode:
+            warnings.warn("Chunks name their mode only if stream_mode is a list.", stacklevel=3)
 
     def chunk(self, path: tuple[str, ...], mode: str, data: Any) -> Any:
         if self.subgraphs:

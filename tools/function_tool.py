@@ -136,8 +136,7 @@ class Tool:
         return arguments | self._inject(state, call_id, config)
 
     def _without_extras(self, given: Mapping[str, Any]) -> Mapping[str, Any]:
-        """An attempt to set an injected parameter stays in, and so is refused."""
-        known = inspect.signature(self.func).parameters
+        known = inspect.signature(self.func).parameters.keys() - self._injected.keys()
         if extras := [key for key in given if key not in known]:
             warnings.warn(f"The tool {self.name!r} takes no {extras}: dropped.", stacklevel=2)
         return {key: value for key, value in given.items() if key in known}
@@ -243,7 +242,7 @@ def read_key(state: Any, key: str) -> Any:
 
 def _as_content(result: Any) -> Any:
     """Text, or content blocks such as images, which go to the model as they are."""
-    if isinstance(result, str) or (type(result) is list and result and all(map(_is_block, result))):
+    if isinstance(result, str) or (type(result) is list and all(map(_is_block, result))):
         return result
     try:
         return json.dumps(result, ensure_ascii=False)

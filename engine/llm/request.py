@@ -253,7 +253,7 @@ def _content(message: BaseMessage) -> Any:
     if content is None or isinstance(content, str):
         return content or ""
     if isinstance(content, list) and all(isinstance(b, str) or _is_block(b) for b in content):
-        return _blocks(content) or ""
+        return _blocks(content) or ("[]" if message.type == "tool" and not content else "")
     return to_json(content)
 
 

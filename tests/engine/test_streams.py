@@ -44,6 +44,8 @@ def test_modes_alone_and_together(stream):
         ("custom", "half"),
         ("updates", {"b": None}),
     ]
+    with pytest.warns(UserWarning, match="is a list"):
+        assert stream(app, {"n": 0}, stream_mode=("custom", "updates")) == [c for _, c in both]
     with pytest.raises(ValueError, match="'debug'"):
         stream(app, {"n": 0}, stream_mode=["values", "debug"])
 

@@ -62,6 +62,11 @@ def test_a_tool_may_be_given_its_name_and_schema():
     assert (shout.name, shout.invoke({"text": "a"})) == ("shout", "A")
 
 
+def test_an_empty_list_stays_a_list():
+    find = tool("find", description="Find.")(lambda query: [])
+    assert ToolNode([find]).invoke(calling(("find", {"query": "x"})))["messages"][0].content == []
+
+
 def test_every_call_gets_a_result_in_order_whatever_goes_wrong():
     broken = [{"name": "divide", "args": '{"a":', "id": "cut", "error": "cut short"}]
     calls = [("divide", {"a": 1}), ("divide", {"a": 1, "b": 0}), ("divide", {"a": "x"}), ("no", {})]
@@ -146,12 +151,11 @@ def test_injected_arguments_are_hidden_from_the_model_and_a_command_updates_the_
         n: int
 
     app = saved(graph("^>tools", Counted, tools=ToolNode([count, divide])))
-    result = app.invoke(
-        calling(("count", {}), ("divide", {"a": 1}), ("count", {"call": "x"})), THREAD
-    )
+    with pytest.warns(UserWarning, match=r"takes no \['messages'\]"):
+        result = app.invoke(calling(("count", {"messages": []}), ("divide", {"a": 1})), THREAD)
     assert count.args == {}
     assert result["n"] == 1
-    assert [m.status for m in result["messages"][1:]] == ["success", "success", "error"]
+    assert [m.status for m in result["messages"][1:]] == ["success", "success"]
     assert result["messages"][1].text == "t"
 
 

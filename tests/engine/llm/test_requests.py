@@ -234,6 +234,12 @@ def test_images_pass_through_and_other_content_is_sent_as_json(serve):
     assert sent[2]["content"] == "[1]"
 
 
+def test_a_tool_that_found_nothing_says_so_to_the_model(serve):
+    model, server = serve()
+    model.invoke(["Find", calling("1"), ToolMessage([], tool_call_id="1")])
+    assert server.requests[0]["messages"][2]["content"] == "[]"
+
+
 @pytest.mark.parametrize(
     "settings",
     [{"temprature": 1}, {"timeout": 0}, {"timeout": "5"}, {"max_retries": -1}, {"context_size": 0}],
