@@ -90,12 +90,12 @@ def _enter_subgraph(run: Run, recorder: Recorder, caller: Task) -> bool:
 
 def _tasks_since_input(recorder: Recorder, head: int) -> list[Outcome]:
     thread = recorder.journal.thread
-    tasks: list[Outcome] = []
+    steps: list[list[Outcome]] = []
     for record in thread.lineage(head):
         if record["source"] == "input":
             break
-        tasks[:0] = read_step(thread, record["id"], recorder.codec)
-    return tasks
+        steps.append(read_step(thread, record["id"], recorder.codec))
+    return [task for step in reversed(steps) for task in step]
 
 
 # New input

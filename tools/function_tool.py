@@ -136,7 +136,7 @@ class Tool:
         return arguments | self._inject(state, call_id, config)
 
     def _without_extras(self, given: Mapping[str, Any]) -> Mapping[str, Any]:
-        known = inspect.signature(self.func).parameters.keys() - self._injected.keys()
+        known = self._signature.parameters.keys() - self._injected.keys()
         if extras := [key for key in given if key not in known]:
             warnings.warn(f"The tool {self.name!r} takes no {extras}: dropped.", stacklevel=2)
         return {key: value for key, value in given.items() if key in known}
@@ -180,10 +180,14 @@ class Tool:
         return ToolMessage(content, name=self.name, tool_call_id=input["id"], artifact=artifact)
 
     @cached_property
+    def _signature(self) -> inspect.Signature:
+        return inspect.signature(self.func)
+
+    @cached_property
     def _injected(self) -> dict[str, Any]:
         marks = {
             name: _mark_of(schema.resolve_hint(self.func, name, parameter.annotation))
-            for name, parameter in inspect.signature(self.func).parameters.items()
+            for name, parameter in self._signature.parameters.items()
         }
         return {name: mark for name, mark in marks.items() if mark}
 

@@ -1,7 +1,7 @@
 """Tables for a terminal, where a Chinese character takes two cells and an accent takes none."""
 
 from bisect import bisect_left
-from itertools import accumulate
+from itertools import accumulate, takewhile
 from unicodedata import combining, east_asian_width
 
 
@@ -11,9 +11,9 @@ def columns(rows: list[list[str]]) -> list[str]:
 
 
 def cut(line: str, width: int) -> str:
-    if _width(line) <= width:
-        return line
-    return line[: bisect_left(list(accumulate(map(_width, line))), width)] + "…"
+    """Measures only what fits: the line may be a tool's whole output."""
+    ends = list(takewhile(lambda end: end <= width, accumulate(map(_width, line))))
+    return line if len(ends) == len(line) else line[: bisect_left(ends, width)] + "…"
 
 
 def _padded(text: str, width: int) -> str:

@@ -55,9 +55,11 @@ def check_count(name: str, value: object, least: int = 1) -> int:
 
 
 def check_seed(seed: object) -> int | None:
-    if seed is None or _is_whole(seed):
-        return seed if seed is None else int(seed)
-    raise InputError(f"The seed must be a whole number, not {seed!r}.")
+    if seed is None:
+        return None
+    if not _is_whole(seed):
+        raise InputError(f"The seed must be a whole number, not {seed!r}.")
+    return int(seed)
 
 
 def _is_whole(value: object) -> TypeGuard[Integral]:
