@@ -1,0 +1,69 @@
+"""Imports run one way and form no circle. Those for types, or inside a function, count too."""
+
+import ast
+from graphlib import CycleError, TopologicalSorter
+from importlib.util import resolve_name
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+LAYERS = ["engine", "tools", "agents"]  # each may import only itself and those before it
+
+
+def module_name(file):
+    parts = file.relative_to(ROOT).with_suffix("").parts
+    return ".".join(["steploop", *parts]).removesuffix(".__init__")
+
+
+FILES = {module_name(file): file for layer in LAYERS for file in (ROOT / layer).rglob("*.py")}
+
+
+def imported_by(module):
+    file = FILES[module]
+    package = module if file.name == "__init__.py" else module.rpartition(".")[0]
+    found = set()
+    for node in ast.walk(ast.parse(file.read_bytes())):
+        if isinstance(node, ast.ImportFrom):
+            source = resolve_name("." * node.level + (node.module or ""), package)
+            submodules = (f"{source}.{alias.name}" for alias in node.names)
+            found |= {name if name in FILES else source for name in submodules}
+        elif isinstance(node, ast.Import):
+            found |= {alias.name for alias in node.names}
+    return found & FILES.keys()
+
+
+IMPORTS = {module: imported_by(module) for module in FILES}
+
+
+def layer_of(module):
+    return LAYERS.index(module.split(".")[1])
+
+
+def circle_in(imports):
+    try:
+        TopologicalSorter(imports).prepare()
+    except CycleError as error:
+        return " ← ".join(error.args[1])
+    return None
+
+
+def test_no_layer_imports_one_above_it():
+    pairs = [(module, other) for module, others in IMPORTS.items() for other in others]
+    assert ("steploop.agents.experiment.graph", "steploop.engine") in pairs
+    assert [pair for pair in pairs if layer_of(pair[0]) < layer_of(pair[1])] == []
+
+
+TANGLED = pytest.mark.xfail(reason="the runtime's files still import each other")
+
+
+@pytest.mark.parametrize("layer", [pytest.param("engine", marks=TANGLED), "tools", "agents"])
+def test_no_files_import_each_other_in_a_circle(layer):
+    inside = {name: others for name, others in IMPORTS.items() if name.split(".")[1] == layer}
+    assert circle_in(inside) is None
+
+
+def test_the_runtime_never_imports_the_client():
+    client = {module for module in IMPORTS if module.startswith("steploop.engine.llm")}
+    runtime = [module for module in IMPORTS.keys() - client if layer_of(module) == 0]
+    assert [module for module in runtime if IMPORTS[module] & client] == []
