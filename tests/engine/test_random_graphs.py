@@ -1,39 +1,35 @@
 """Seeded random graphs: beside LangGraph, and against themselves when stopped and resumed."""
 
 import random
-from types import SimpleNamespace
+from importlib.util import find_spec
 
 import pytest
 
 from steploop import engine
-from support import nested_graphs
+from support import recorded
 from support.graphs import THREAD
 from support.random_graphs import build, play
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
-@pytest.fixture
-def peer():
+@pytest.mark.parametrize("family", recorded.FAMILIES)
+def test_results_streams_and_history_equal_what_langgraph_gave(family):
+    play, seeds = recorded.FAMILIES[family]
+    ours = [recorded.digest(play(engine, seed)) for seed in range(seeds)]
+    theirs = recorded.digests(family)
+    differing = [seed for seed in range(seeds) if ours[seed] != theirs[seed]]
+    if differing and find_spec("langgraph"):  # a digest cannot show what differs
+        assert play(engine, differing[0]) == play(recorded.langgraph(), differing[0])
+    assert differing == []
+
+
+@pytest.mark.parametrize("family", recorded.FAMILIES)
+def test_the_recording_is_langgraphs(family):
     pytest.importorskip("langgraph")
-    from langchain_core.messages import AIMessage
-    from langgraph import config, errors, graph, types
-    from langgraph.checkpoint.memory import InMemorySaver
-
-    names = vars(graph) | vars(types) | vars(errors) | vars(config)
-    return SimpleNamespace(**names | {"AIMessage": AIMessage, "InMemorySaver": InMemorySaver})
-
-
-@pytest.mark.parametrize("first", range(0, 160, 40))
-def test_results_streams_and_history_equal_langgraphs(peer, first):
-    for seed in range(first, first + 40):
-        ours = play(engine, seed, engine.InMemorySaver())
-        assert ours == play(peer, seed, peer.InMemorySaver()), seed
-
-
-def test_subgraphs_failures_and_the_order_of_chunks_equal_langgraphs(peer):
-    for seed in range(50):
-        assert nested_graphs.play(engine, seed) == nested_graphs.play(peer, seed), seed
+    (play, seeds), peer = recorded.FAMILIES[family], recorded.langgraph()
+    sample = [recorded.digest(play(peer, seed)) for seed in range(0, seeds, 10)]
+    assert sample == recorded.digests(family)[::10]
 
 
 def test_async_calls_equal_sync_ones():
