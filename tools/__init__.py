@@ -1,7 +1,8 @@
 """What an agent can do."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
+
+from .lazy import find_export
 
 if TYPE_CHECKING:
     from .errors import InputError
@@ -19,25 +20,6 @@ if TYPE_CHECKING:
     from .memory.tools import memory_tools
     from .tool_node import ToolNode, tools_condition
     from .web import WebLimits, web_tools
-
-# Each name is imported on first use, so that an experiment's child process starts quickly.
-_MODULES = {
-    "InjectedState": "function_tool",
-    "InjectedStore": "function_tool",
-    "InjectedToolCallId": "function_tool",
-    "InputError": "errors",
-    "Memory": "memory",
-    "Tool": "function_tool",
-    "ToolException": "function_tool",
-    "ToolNode": "tool_node",
-    "ToolRuntime": "function_tool",
-    "WebLimits": "web",
-    "file_tools": "files",
-    "memory_tools": "memory.tools",
-    "tool": "function_tool",
-    "tools_condition": "tool_node",
-    "web_tools": "web",
-}
 
 __all__ = [
     "InjectedState",
@@ -59,6 +41,9 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f".{_MODULES[name]}", __name__), name)
+    modules = ["errors", "function_tool", "tool_node", "files", "memory", "memory.tools", "web"]
+    return find_export(__name__, name, modules)
+
+
+def __dir__() -> list[str]:
+    return __all__

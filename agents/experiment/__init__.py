@@ -1,11 +1,11 @@
 """The experiment agent. Start with graph.py, then nodes.py; state.py is all that it remembers."""
 
 from .api import ask, optimize, tell
-from .bench import Told
-from .briefing import Situation
 from .campaign import Campaign
 from .folder import load_campaign
 from .graph import build_graph
+from .labs.matching import Told
+from .planning.briefing import Situation
 from .result import Result, result_of
 
 __all__ = [

@@ -10,12 +10,13 @@ from typing import Any
 from ...engine.llm import ChatModel
 from ...tools.errors import InputError
 from ...tools.experiments import Spec, load_spec, make_runner, parse_results, read_results
-from .bench import Bench, Matcher, Told
-from .briefing import Prompter, brief
 from .driver import Driver
 from .folder import PathLike, as_folder
-from .lab import Machine, default_slots
+from .labs.bench import Bench
+from .labs.machine import Machine, default_slots
+from .labs.matching import Matcher, Told
 from .opening import check_count
+from .planning.briefing import Prompter, brief
 from .result import Result, result_of
 from .session import Approver, Progress
 from .state import Trial

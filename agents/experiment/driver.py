@@ -8,14 +8,14 @@ from ...engine import Command, JsonFileSaver
 from ...engine.llm import ChatModel
 from ...tools.errors import InputError
 from ...tools.experiments import Spec
-from .advisor import Advisor
-from .briefing import Prompter, brief
 from .campaign import Campaign
 from .folder import CONFIG, PathLike, as_folder, find_campaign, held
 from .graph import build_graph
-from .lab import Lab
-from .notes import Notes
+from .labs.lab import Lab
 from .opening import cautions, check_seed, current_spec, opening_state
+from .planning.advisor import Advisor
+from .planning.briefing import Prompter, brief
+from .planning.notes import Notes
 from .session import Approver, Progress, Session
 from .state import State, Trial, new_state
 

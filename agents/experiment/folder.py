@@ -11,6 +11,7 @@ from ...tools.errors import InputError
 from ...tools.experiments import Spec
 from .campaign import Campaign
 from .graph import build_graph
+from .migration import readable
 from .state import FORMAT, State
 
 THREAD = "campaign"
@@ -72,4 +73,4 @@ def find_campaign(folder: Path) -> Campaign | None:
             f"{folder}: the campaign has format version {values['format']}, and this steploop "
             f"reads up to {FORMAT}. Upgrade steploop."
         )
-    return Campaign(Spec.from_json(values["spec"]), cast(State, values))
+    return Campaign(Spec.from_json(values["spec"]), cast(State, readable(values)))

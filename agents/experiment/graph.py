@@ -20,7 +20,7 @@ from . import nodes
 from .campaign import Campaign
 from .session import Session
 from .state import State
-from .summary import summary_due
+from .wording.summary import summary_due
 
 ACTIONS = {
     "SEARCH": "search",

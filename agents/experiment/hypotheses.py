@@ -9,7 +9,7 @@ from typing import Literal
 from ...tools.search import Categorical, Params, Space
 from .campaign import Campaign
 from .state import Hypothesis, Trial
-from .wording import number, plural
+from .wording.phrases import number, plural
 
 NEAR = 0.15  # of a parameter's range
 TOP = 0.1  # of the range of results

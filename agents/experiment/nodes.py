@@ -7,15 +7,15 @@ from ...engine.llm import ModelError
 from ...tools.errors import InputError
 from ...tools.experiments import trial_seed
 from . import guards
-from .advisor import check_proposal
-from .briefing import Situation
 from .campaign import Campaign
-from .conclusion import write_conclusion
-from .planner import plan
+from .planning.advisor import check_proposal
+from .planning.briefing import Situation
+from .planning.builtin import plan
 from .session import Approver, Session
 from .state import Call, Decision, Hypothesis, Step, Summary, Trial, Usage, by_number
-from .summary import RECENT, write_summary
-from .wording import analysis_text, assignments, effects_sentence, outcome, shorten
+from .wording.conclusion import write_conclusion
+from .wording.phrases import analysis_text, assignments, effects_sentence, outcome, shorten
+from .wording.summary import RECENT, write_summary
 
 PASSAGES = 3
 MAX_LINE = 200  # characters of progress

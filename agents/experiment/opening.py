@@ -9,6 +9,7 @@ from typing import Any, TypeGuard
 from ...tools.errors import InputError
 from ...tools.experiments import Experiment, Spec
 from .campaign import Campaign
+from .migration import upgrade
 from .state import Decision, Hypothesis, Summary, Trial, new_state
 
 
@@ -90,7 +91,7 @@ def opening_state(
         )
     old: Mapping[str, Any] = stored.state
     changes = {key: value for key, value in update.items() if old[key] != value}
-    return changes | _reopen(spec, stored)
+    return upgrade(old) | changes | _reopen(spec, stored)
 
 
 def _reopen(spec: Spec, stored: Campaign) -> dict[str, Any]:

@@ -6,9 +6,9 @@ from statistics import median_high, median_low
 from typing import Any
 
 from .campaign import Campaign
-from .conclusion import confirmation
 from .hypotheses import Assessed, assess
 from .state import Trial, Usage
+from .wording.conclusion import confirmation
 
 
 @dataclass(frozen=True)

@@ -9,13 +9,13 @@ from typing import Any
 from ...engine.llm import ModelError
 from ...tools.experiments import Spec
 from ...tools.search import Candidate, Observation, suggest
-from .advisor import Advisor
-from .briefing import CANDIDATES
 from .campaign import Campaign
-from .lab import Lab
-from .notes import Notes
+from .labs.lab import Lab
+from .planning.advisor import Advisor
+from .planning.briefing import CANDIDATES
+from .planning.notes import Notes
 from .state import Trial
-from .wording import number
+from .wording.phrases import number
 
 # Given the next trial, return True to run it, False to reject it, or the settings to change.
 Approver = Callable[[Trial], bool | Mapping[str, Any]]

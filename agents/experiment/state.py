@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, NotRequired, TypedDict
 
 from ...tools.search import Params
 
-FORMAT = 1
+FORMAT = 2
 
 Action = Literal["SEARCH", "FORMULATE_HYPOTHESIS", "ANALYZE", "DESIGN_RUN", "FINISH"]
 Decider = Literal["model", "builtin", "guard", "person"]

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from steploop.agents.cli.main import main
+from steploop.agents.app.cli.main import main
 from support.endpoint import Endpoint, Error, Raw, Reply, call, delta, events
 
 ANALYSIS = {"needs_code": True, "plan": "Easy."}

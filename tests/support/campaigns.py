@@ -7,7 +7,7 @@ import sys
 from itertools import count
 from random import Random
 
-from steploop.agents.cli.run import DEMO_SPEC
+from steploop.agents.app.cli.run import DEMO_SPEC
 from steploop.agents.experiment.demo.material_x import synthesize
 from steploop.engine.llm import ScriptedModel
 

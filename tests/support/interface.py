@@ -11,7 +11,7 @@ from importlib import import_module
 from pathlib import Path
 
 import steploop
-from steploop.agents.cli.main import build_parser
+from steploop.agents.app.cli.main import build_parser
 
 GATHERING = {inspect.Parameter.VAR_POSITIONAL: "*", inspect.Parameter.VAR_KEYWORD: "**"}
 PLAIN_VALUES = (bool, int, float, str, type(None))

@@ -208,13 +208,14 @@ def test_a_campaign_in_format_1_opens_and_continues(tmp_path):
     assert "too cold" in (folder / failed["log"]["file"]).read_text(encoding="utf-8")
     new = optimize(line_spec(10), hill, scripted(), folder)
     assert new.trials[:-2] == old.trials and new.usage["calls"] == old.usage["calls"] + 2
+    assert load_campaign(folder).state["format"] == 2
 
 
 def test_a_newer_format_is_refused_by_name(tmp_path, monkeypatch):
-    monkeypatch.setattr("steploop.agents.experiment.state.FORMAT", 2)
+    monkeypatch.setattr("steploop.agents.experiment.state.FORMAT", 99)
     optimize(line_spec(1), hill, dir=tmp_path)
     for action in (lambda: load_campaign(tmp_path), lambda: ask(line_spec(), tmp_path)):
-        with pytest.raises(InputError, match="format version 2"):
+        with pytest.raises(InputError, match="format version 99"):
             action()
 
 

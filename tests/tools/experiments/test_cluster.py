@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from steploop.agents.experiment.lab import default_slots
+from steploop.agents.experiment.labs.machine import default_slots
 from steploop.tools.experiments import dask_executor, load_spec, make_runner
 from support.processes import SLEEPING_FAMILY, is_running, started_pids, wait_until
 

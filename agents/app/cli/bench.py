@@ -1,0 +1,106 @@
+"""`steploop ask` and `steploop tell`."""
+
+import argparse
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+from .campaigns import (
+    add_campaign_flags,
+    add_folder_flags,
+    explained,
+    folder_for,
+    print_csv,
+    print_outcome,
+)
+from .common import (
+    Commands,
+    add_command,
+    add_json_flag,
+    add_model_flags,
+    model_from,
+    positive_int,
+    print_json,
+    say,
+)
+
+if TYPE_CHECKING:
+    from ...experiment import Campaign
+
+MAX_NOTES = 20
+
+
+def register(commands: Commands) -> None:
+    summary = "Write the next trials as CSV, for a person to run."
+    parser = add_command(commands, "ask", ask, summary, "steploop ask spec.toml -n 8 > batch.csv")
+    parser.add_argument("spec", metavar="SPEC", help="the experiment's TOML file")
+    parser.add_argument("-n", type=positive_int, default=1, help="how many; default: 1")
+    parser.add_argument(
+        "--pending", action="store_true", help="plan nothing, and write the waiting trials again"
+    )
+    add_campaign_flags(parser)
+    add_json_flag(parser)
+    add_model_flags(parser)
+
+    summary = "Record results, corrections or earlier data from CSV."
+    parser = add_command(commands, "tell", tell, summary, "steploop tell spec.toml batch.csv")
+    parser.add_argument("spec", metavar="SPEC", help="the experiment's TOML file")
+    parser.add_argument("file", metavar="FILE", help="the results")
+    add_folder_flags(parser)
+    add_json_flag(parser)
+
+
+def ask(args: argparse.Namespace) -> None:
+    from ....tools.experiments import load_spec
+    from ... import experiment
+
+    spec, folder = load_spec(args.spec), folder_for(args)
+    say(f"Campaign folder: {folder}")
+    if args.pending:
+        batch = experiment.load_campaign(folder).pending
+    else:
+        options = {"trials": args.trials, "confirm": args.confirm, "progress": say}
+        with explained(folder):
+            batch = experiment.ask(spec, folder, args.n, model_from(args), args.seed, **options)
+    if args.json:
+        print_json(batch)
+    else:
+        rows = [{"trial": trial["trial"], **trial["params"]} for trial in batch]
+        print_csv(["trial", *spec.space.parameters, *spec.metrics], rows)
+    campaign = experiment.load_campaign(folder)
+    if not args.pending and len(batch) < args.n:
+        say(f"Planned {len(batch)} of {args.n}, as {_why_no_more(campaign)}.")
+    if earlier := len(campaign.pending) - len(batch):
+        say(f"Earlier trials that still wait for results: {earlier}. --pending lists them.")
+
+
+def tell(args: argparse.Namespace) -> None:
+    from ... import experiment
+    from ...experiment.folder import find_campaign
+
+    folder = folder_for(args)
+    say(f"Campaign folder: {folder}")
+    told = experiment.tell(args.spec, args.file, folder, args.seed)
+    for note in told.notes[:MAX_NOTES]:
+        say(note)
+    if args.json:
+        print_json(asdict(told))
+        return
+    counts = {
+        "answered": len(told.answered),
+        "imported as earlier data": len(told.imported),
+        "corrected": len(told.corrected),
+        "withdrawn": len(told.withdrawn),
+        "already known": told.known,
+        "skipped as pending": told.skipped,
+    }
+    print(f"Rows: {', '.join(f'{n} {what}' for what, n in counts.items() if n) or 'none'}.")
+    if campaign := find_campaign(folder):
+        print(f"Trials that wait for results: {len(campaign.pending)}.\n")
+        print_outcome(campaign)
+
+
+def _why_no_more(campaign: "Campaign") -> str:
+    from ...experiment.guards import STOP_REASONS
+
+    reason = campaign.state["stop_reason"] or ""
+    return STOP_REASONS[reason] + (". A larger --trials extends it" if reason == "trials" else "")

@@ -1,0 +1,99 @@
+"""`steploop graph`."""
+
+import argparse
+import sys
+import warnings
+from contextlib import redirect_stdout
+from functools import reduce
+from importlib import import_module
+from importlib.util import module_from_spec, spec_from_file_location
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from ....tools.errors import InputError
+from .common import Commands, add_command, add_json_flag, print_json, say
+
+BUILT_IN = ("experiment", "react", "research", "repo", "code")
+
+
+def register(commands: Commands) -> None:
+    summary = "Print a graph as a Mermaid flowchart."
+    example = "steploop graph experiment\n  steploop graph my_agent.py:graph"
+    parser = add_command(commands, "graph", graph, summary, example)
+    what = f"{', '.join(BUILT_IN)}, or your own as MODULE:NAME or FILE.py:NAME, which is imported"
+    parser.add_argument("graph", nargs="?", default="experiment", metavar="GRAPH", help=what)
+    add_json_flag(parser)
+
+
+def graph(args: argparse.Namespace) -> None:
+    with redirect_stdout(sys.stderr):  # whatever the user's module prints is not the flowchart
+        compiled = _built_in(args.graph) if args.graph in BUILT_IN else _users_own(args.graph)
+    with warnings.catch_warnings(record=True, action="always") as gaps:
+        shape = compiled.get_graph()
+    for gap in gaps:
+        say(str(gap.message))
+    if args.json:
+        edges = [edge._asdict() for edge in shape.edges]
+        print_json({"nodes": list(shape.nodes), "edges": edges, "mermaid": shape.draw_mermaid()})
+    else:
+        print(shape.draw_mermaid(), end="")
+
+
+def _built_in(name: str) -> Any:
+    from .... import agents
+    from ....engine.llm import ScriptedModel
+    from ....tools import tool
+    from ...experiment import build_graph
+
+    def stand_in() -> None:
+        """An agent has its tools node only if it has a tool."""
+
+    model = ScriptedModel([])  # the graph is drawn, and never run
+    builders = {
+        "experiment": lambda: build_graph().compile(),
+        "react": lambda: agents.create_react_agent(model, [tool(stand_in)]),
+        "research": lambda: agents.create_research_agent(model, "http://search.invalid"),
+        "repo": lambda: agents.create_repo_agent(model),
+        "code": lambda: agents.create_code_agent(model),
+    }
+    return builders[name]()
+
+
+def _users_own(target: str) -> Any:
+    """A compiled graph, from one, from a StateGraph, or from a function that returns either."""
+    from ....engine import CompiledStateGraph, StateGraph
+
+    location, _, name = target.rpartition(":")
+    if not location or not name:
+        raise InputError(
+            f"There is no graph {target!r}. Give {', '.join(BUILT_IN)} or MODULE:NAME."
+        )
+    try:
+        found: Any = reduce(getattr, name.split("."), _import(location))
+        if callable(found):
+            found = found()
+        if isinstance(found, StateGraph):
+            found = found.compile()
+    except (Exception, SystemExit) as error:
+        raise InputError(f"{target} cannot be loaded: {type(error).__name__}: {error}") from error
+    if not isinstance(found, CompiledStateGraph):
+        raise InputError(
+            f"{target} is a {type(found).__name__}. Name a steploop StateGraph, a compiled one, "
+            "or a function of no arguments that returns one."
+        )
+    return found
+
+
+def _import(location: str) -> ModuleType:
+    sys.path.insert(0, str(Path.cwd()))
+    if not location.endswith(".py"):
+        return import_module(location)
+    path = Path(location).resolve()
+    sys.path.insert(0, str(path.parent))
+    # Not by its bare name, which a file such as code.py shares with the standard library.
+    spec = spec_from_file_location(f"_drawn_{path.stem}", path)
+    assert spec and spec.loader
+    sys.modules[spec.name] = module = module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module

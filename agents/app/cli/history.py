@@ -1,0 +1,75 @@
+"""`steploop history`. It only reads, so a running thread is safe."""
+
+import argparse
+import json
+import shutil
+import sys
+from typing import TYPE_CHECKING
+
+from ....tools.errors import InputError
+from .common import Commands, add_command, add_json_flag, print_json, printable, say
+from .layout import columns, cut
+from .report import add_thread_arguments
+
+if TYPE_CHECKING:
+    from ..report.replay import Replay
+
+
+def register(commands: Commands) -> None:
+    summary = "List a thread's steps, or show its state after one."
+    example = "steploop history steploop-demo --step 12"
+    parser = add_command(commands, "history", history, summary, example)
+    add_thread_arguments(parser)
+    where = parser.add_mutually_exclusive_group()
+    where.add_argument("--step", type=int, metavar="N", help="show the state after step N")
+    anywhere = "show the state at a checkpoint, even in a subgraph or on an old branch"
+    where.add_argument("--checkpoint", type=int, metavar="ID", help=anywhere)
+    add_json_flag(parser)
+
+
+def history(args: argparse.Namespace) -> None:
+    from ..report.source import open_thread
+
+    thread = open_thread(args.source, args.thread)
+    if args.step is None and args.checkpoint is None:
+        _list_steps(thread, args.json)
+        return
+    state = thread.plain_state(_find_checkpoint(thread, args.step, args.checkpoint))
+    if args.json:
+        print_json(state)
+        return
+    for key, value in state.items():
+        print(printable(f"{key}: {json.dumps(value, indent=2, ensure_ascii=False)}"))
+
+
+def _list_steps(thread: "Replay", as_json: bool) -> None:
+    from ...experiment.wording.phrases import one_line
+    from ..report.activity import standing
+    from ..report.steps import read_steps
+    from ..report.widgets import duration
+
+    steps = read_steps(thread)
+    if as_json:
+        print_json([vars(s) | {"changes": [c._asdict() for c in s.changes]} for s in steps])
+        return
+    rows = [["step", "checkpoint", "node", "time", "what changed"]]
+    for step in steps:
+        what = " ".join([*(f"[{remark}]" for remark in step.remarks), step.gist])
+        time = duration(step.seconds) if step.node else ""
+        cells = (str(step.step), str(step.checkpoint or ""), step.name, time, what)
+        rows.append([one_line(cell) for cell in cells])
+    lines = columns(rows)
+    if sys.stdout.isatty():  # a pipe gets whole lines, for grep
+        width = shutil.get_terminal_size().columns
+        lines = [cut(line, width) for line in lines]
+    print(printable("\n".join(lines)), flush=True)
+    say(". ".join(standing(thread, steps)))
+
+
+def _find_checkpoint(thread: "Replay", step: int | None, checkpoint: int | None) -> int:
+    by_step = {record["step"]: record["id"] for record in thread.lineage(thread.head)}
+    found = by_step.get(step, checkpoint)
+    if found is None or found not in thread.checkpoints:
+        wanted = f"checkpoint {checkpoint}" if step is None else f"finished step {step}"
+        raise InputError(f"Thread {thread.id!r} has no {wanted}. Leave the flag out to list them.")
+    return int(found)

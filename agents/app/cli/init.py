@@ -1,0 +1,114 @@
+"""`steploop init`: write a first spec."""
+
+import argparse
+import os
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+
+from ....tools.errors import InputError
+from .common import Commands, add_command, printable, say
+
+SPEC = """\
+# What to look for. Paths start from this file's folder.
+objective = "Find the conditions with the highest yield"
+# hypothesis = "The peak lies near 200 °C"
+# notes = "notes/"                                   # .md and .txt files that a model may search
+# constraints = ["temperature + 10 * pressure <= 330"]
+
+[parameters]
+temperature = { low = 100, high = 300, unit = "°C" }            # continuous
+pressure = { low = 0.5, high = 10, step = 0.5, unit = "atm" }   # on a grid
+solvent = ["water", "ethanol", "toluene"]                       # categories
+# rate = { low = 1e-5, high = 0.1, log = true }                 # on a log scale
+# concentration = [0.05, 0.1, 0.2]                              # ordered levels
+
+[metrics]
+yield = "maximize"   # or "minimize"; several metrics give a Pareto front
+
+[experiment]         # exactly one of function, command, table and manual
+function = "experiment.py:run"
+# command = ["python", "run.py", "--temperature", "{temperature}", "--seed", "{seed}"]
+# table = "measured.csv"   # replay measured results
+# manual = true            # a person runs it: see `steploop ask` and `steploop tell`
+timeout = 600        # seconds for one trial
+
+[budget]
+trials = 20
+# target = 95        # stop at this result
+# patience = 10      # stop after this many trials with no improvement
+"""
+
+EXPERIMENT = '''\
+"""One trial. Replace the made-up formula with your own measurement."""
+
+import random
+
+
+def run(params, seed):
+    """Return the metrics. Other keys are kept as observations; an exception fails the trial."""
+    distance = ((params["temperature"] - 210) / 120) ** 2 + ((params["pressure"] - 4) / 10) ** 2
+    solvent = {"water": 0.7, "ethanol": 1.0, "toluene": 0.85}[params["solvent"]]
+    noise = random.Random(seed).gauss(0, 0.5)
+    return {
+        "yield": round(90 * solvent / (1 + 3 * distance) + noise, 2),
+        "colour": "brown" if params["temperature"] > 260 else "clear",
+    }
+'''
+
+
+def register(commands: Commands) -> None:
+    parser = add_command(
+        commands,
+        "init",
+        init,
+        "Write a spec and a stub experiment, or draft a spec from CSV.",
+        "steploop init my-study\n  steploop init --from results.csv --maximize yield",
+    )
+    parser.add_argument("folder", nargs="?", default=".", help="default: the current folder")
+    parser.add_argument("--from", dest="csv", metavar="CSV", help="draft the spec from this file")
+    for direction in ("maximize", "minimize"):
+        parser.add_argument(
+            f"--{direction}",
+            metavar="COLUMN",
+            action="append",
+            default=[],
+            help=f"a column of the CSV file to {direction}; may be repeated",
+        )
+
+
+def init(args: argparse.Namespace) -> None:
+    from ....tools.experiments.draft import draft_spec
+
+    folder, csv = Path(args.folder), args.csv
+    if not csv and folder.suffix.lower() in (".csv", ".tsv"):  # steploop init results.csv
+        folder, csv = Path(), args.folder
+    goals = dict.fromkeys(args.maximize, "maximize") | dict.fromkeys(args.minimize, "minimize")
+    if goals and not csv:
+        raise InputError("--maximize and --minimize name columns. Add --from FILE.csv.")
+    if csv:
+        files = {"spec.toml": draft_spec(Path(csv), folder, goals)}
+    else:
+        files = {"spec.toml": SPEC, "experiment.py": EXPERIMENT}
+    _write_new(folder, files)
+
+    if csv and not goals:
+        say("The metric and its direction are a guess: check [metrics].")
+    verb = "ask" if "\nmanual = true" in files["spec.toml"] else "run"
+    say(f"Next: steploop {verb} {shlex.quote((folder / 'spec.toml').as_posix())}")
+
+
+def _write_new(folder: Path, files: Mapping[str, str]) -> None:
+    for name in files:
+        if os.path.lexists(folder / name):
+            raise InputError(f"{folder / name} already exists. Move it, or name another folder.")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for name, text in files.items():
+            with (folder / name).open("x", encoding="utf-8") as file:
+                file.write(text)
+            print(printable(str(folder / name)))
+    except OSError as error:
+        raise InputError(
+            f"{folder}: cannot write there ({error.strerror}). Name another folder."
+        ) from None

@@ -1,0 +1,79 @@
+"""Parse the command line, run the command, and turn its errors into an exit status."""
+
+import argparse
+import io
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from ....tools.errors import InputError
+from .common import discard, say
+
+# Each module declares its commands in `register(commands)`.
+COMMAND_MODULES: list[str] = [
+    "run",
+    "bench",
+    "status",
+    "report",
+    "history",
+    "graph",
+    "init",
+    "chat",
+    "memory",
+    "compare",
+    "doctor",
+    "vocabulary",
+]
+
+
+class _Version(argparse.Action):
+    """Looked up only when asked for, because importlib.metadata is slow to load."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        from importlib.metadata import version
+
+        print("steploop", version("steploop"))
+        parser.exit()
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="steploop",
+        description="Find the best settings for an expensive experiment.",
+        epilog="example:\n  steploop demo\n  steploop run --help",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
+    for name in COMMAND_MODULES:
+        import_module(f".{name}", __package__).register(commands)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Exit status: 0 on success, 2 for bad input, 1 for any other failure, 130 for Ctrl-C."""
+    # One that was closed, as by 2>&-, is None, and print() would then fall back to stdout.
+    sys.stdout, sys.stderr = sys.stdout or io.StringIO(), sys.stderr or io.StringIO()
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        parser = build_parser()
+        args = parser.parse_args(argv)
+        if "handler" not in args:
+            parser.exit(2, parser.format_help())
+        status = args.handler(args) or 0
+        sys.stdout.flush()
+        return status
+    except KeyboardInterrupt:
+        say("Interrupted.")
+        return 130
+    except BrokenPipeError:  # the reader has all it wants, as with `| head`
+        discard(sys.stdout)
+        return 0
+    except Exception as error:
+        if os.environ.get("STEPLOOP_DEBUG"):
+            raise
+        say(f"steploop: {str(error) or type(error).__name__}")
+        return 2 if isinstance(error, InputError) else 1

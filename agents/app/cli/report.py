@@ -1,0 +1,55 @@
+"""`steploop report`."""
+
+import argparse
+from pathlib import Path
+
+from ....tools.errors import InputError
+from .campaigns import campaign_path
+from .common import Commands, add_command, add_json_flag, print_json, printable, user_path
+
+
+def register(commands: Commands) -> None:
+    summary = "Write a campaign or any thread as one HTML page."
+    parser = add_command(commands, "report", report, summary, "steploop report steploop-demo")
+    add_thread_arguments(parser)
+    where = "default: report.html in a campaign's folder, or else report-THREAD.html"
+    parser.add_argument("-o", "--output", type=user_path, metavar="FILE", help=where)
+    add_json_flag(parser)
+
+
+def add_thread_arguments(parser: argparse.ArgumentParser) -> None:
+    what = (
+        "a campaign's folder or spec, a JsonFileSaver's folder or journal, or a SqliteSaver's file"
+    )
+    parser.add_argument("source", type=campaign_path, metavar="D", help=what)
+    parser.add_argument("--thread", metavar="ID", help="which thread, where there are several")
+
+
+def report(args: argparse.Namespace) -> None:
+    path = write_report(args.source, args.thread, args.output)
+    if args.json:
+        print_json({"path": str(path), "bytes": path.stat().st_size})
+    else:
+        print(printable(str(path)))
+
+
+def write_report(source: Path, thread_id: str | None = None, path: Path | None = None) -> Path:
+    from ....engine.checkpoint.saver import storage_name
+    from ...experiment.folder import THREAD
+    from ..report.page import render
+    from ..report.source import holds_threads, open_thread
+
+    thread = open_thread(source, thread_id)
+    if path is None:
+        name = "report" if thread.id == THREAD else f"report-{storage_name(thread.id)}"
+        path = (source if source.is_dir() else source.parent) / f"{name}.html"
+    if holds_threads(path):
+        raise InputError(f"{path}: the report would replace saved data. Give -o another file.")
+    page = render(thread)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(page.encode("utf-8"))
+    except OSError as error:
+        problem = f"cannot be written ({error.strerror})"
+        raise InputError(f"{path}: {problem}. Give -o another file.") from None
+    return path

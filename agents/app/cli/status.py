@@ -1,0 +1,88 @@
+"""`steploop status` and `steploop trials`. They only read, so a running campaign is safe."""
+
+import argparse
+from collections import Counter
+from typing import TYPE_CHECKING, Any
+
+from .campaigns import campaign_path, print_csv, print_outcome
+from .common import Commands, add_command, add_json_flag, print_json, printable
+from .layout import columns
+
+if TYPE_CHECKING:
+    from ...experiment import Campaign
+
+MAX_OBSERVATION_COLUMNS = 100
+
+
+def register(commands: Commands) -> None:
+    where = "the campaign's folder, or its spec if the folder is the default one"
+    summary = "Show how a campaign stands."
+    parser = add_command(commands, "status", status, summary, "steploop status steploop-demo")
+    parser.add_argument("dir", type=campaign_path, metavar="D", help=where)
+    add_json_flag(parser)
+
+    summary = "List a campaign's trials, with who proposed each and why."
+    example = "steploop trials steploop-demo --csv > trials.csv"
+    parser = add_command(commands, "trials", trials, summary, example)
+    parser.add_argument("dir", type=campaign_path, metavar="D", help=where)
+    formats = parser.add_mutually_exclusive_group()
+    add_json_flag(formats)
+    formats.add_argument("--csv", action="store_true", help="print CSV")
+
+
+def status(args: argparse.Namespace) -> None:
+    from ...experiment import load_campaign, result_of
+
+    campaign = load_campaign(args.dir)
+    if args.json:
+        print_json(result_of(campaign).to_dict())
+        return
+    counts = Counter(trial["status"] for trial in campaign.trials)
+    tally = ", ".join(f"{count} {word}" for word, count in counts.items()) or "no trials yet"
+    spent = f"{len(campaign.budgeted)} of {campaign.spec.budget.trials}"
+    standing = "Ended" if campaign.state["conclusion"] else "Not ended"
+    print(printable(f"{campaign.spec.objective}\n{standing}: {tally}; budget used: {spent}.\n"))
+    print_outcome(campaign)
+
+
+def trials(args: argparse.Namespace) -> None:
+    from ...experiment import load_campaign
+
+    campaign = load_campaign(args.dir)
+    if args.json:
+        print_json(campaign.trials)
+    elif args.csv:
+        seen = Counter(name for trial in campaign.trials for name in trial["observations"])
+        observed = [name for name, _ in seen.most_common(MAX_OBSERVATION_COLUMNS)]
+        print_csv(*_table(campaign, observed, ["source", "reason", "note", "error"]))
+    else:
+        _print_table(campaign)
+
+
+def _table(
+    campaign: "Campaign", observed: list[str], fields: list[str]
+) -> tuple[list[str], list[dict[str, Any]]]:
+    """Headings and rows. A field gives way to a user's column of its name, such as `source`."""
+    own = ["trial", *campaign.spec.space.parameters, *campaign.spec.metrics, "status", *observed]
+    headings = {field: f"trial_{field}" if field in own else field for field in fields}
+    rows = [
+        trial["observations"]
+        | {heading: trial.get(field, "") for field, heading in headings.items()}
+        | {"trial": trial["trial"], "status": trial["status"]}
+        | trial["params"]
+        | trial["metrics"]
+        for trial in campaign.trials
+    ]
+    return list(dict.fromkeys([*own, *headings.values()])), rows
+
+
+def _print_table(campaign: "Campaign") -> None:
+    from ...experiment.wording.phrases import shorten
+
+    names, rows = _table(campaign, [], ["source"])
+    table = [[*names, "why"]]
+    for trial, row in zip(campaign.trials, rows, strict=True):
+        cells = [f"{v:.8g}" if isinstance(v := row.get(n, ""), float) else str(v) for n in names]
+        why = trial.get("error") or trial.get("note") or trial["reason"]
+        table.append([shorten(cell, 70) for cell in (*cells, why)])
+    print(printable("\n".join(columns(table))))

@@ -1,0 +1,185 @@
+"""Run the campaigns of a comparison, and add up what each side's prompts cost."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+from random import Random
+from typing import Any
+
+from ....engine import AIMessage, BaseMessage
+from ....engine.llm import (
+    ChatModel,
+    ContextOverflowError,
+    ScriptedModel,
+    count_tokens,
+    counts_are_estimates,
+)
+from ....engine.llm.values import to_json
+from ....tools.errors import InputError
+from ....tools.experiments import Spec
+from ....tools.search import Params
+from ...experiment import Campaign, Situation, load_campaign, optimize
+from ...experiment.folder import find_campaign
+from ...experiment.planning.briefing import Prompter, brief
+from ...experiment.planning.builtin import plan
+from ...experiment.planning.reply import reply_type
+from ...experiment.session import Progress
+from ...experiment.state import Trial
+from ...experiment.wording.phrases import outcome
+from .conversation import Conversation, as_reply
+
+BRIEFING = "briefing"
+OVERFLOW = "context_overflow"
+MAX_FAILURES = 5  # that are shown
+
+
+@dataclass(frozen=True)
+class Side:
+    """What one way of prompting cost and found. docs/tokens.md describes each field."""
+
+    name: str
+    calls: int
+    prompt_tokens: int
+    completion_tokens: int
+    estimated: bool
+    stop_reason: str | None
+    best: Trial | None
+    replies_replaced: int
+    calls_without_best: int
+    cumulative: list[int]  # the prompt tokens spent to reach each trial
+
+
+@dataclass(frozen=True)
+class Setup:
+    """All that the sides have in common."""
+
+    spec: Spec
+    experiment: Callable[..., Any] | None
+    folder: Path
+    seed: int | None
+    trials: int | None
+    progress: Progress
+
+    def run(self, name: str, model: ChatModel, prompter: Prompter) -> Campaign:
+        folder = self.folder / name.replace(" ", "-")
+        if (kept := find_campaign(folder)) and kept.state["model"] != model.model:
+            raise InputError(f"{folder} was not run with {model.model}. Give another --dir.")
+        try:
+            optimize(
+                replace(self.spec, memory=None),  # or one side would read another's conclusion
+                self.experiment,
+                model,
+                folder,
+                self.seed,
+                trials=self.trials,
+                confirm=0,
+                progress=lambda line: self.progress(f"{name}: {line}"),
+                prompter=prompter,
+            )
+        except ContextOverflowError as error:
+            self.progress(f"{name}: {error}")
+            stopped = load_campaign(folder)
+            return Campaign(stopped.spec, {**stopped.state, "stop_reason": OVERFLOW})
+        return load_campaign(folder)
+
+
+def prompters(windows: Iterable[int]) -> dict[str, Prompter]:
+    sliding = {f"window {turns}": Conversation(turns) for turns in sorted(windows)}
+    return {BRIEFING: brief, **sliding, "full history": Conversation()}
+
+
+def with_model(setup: Setup, sides: Mapping[str, Prompter], model: ChatModel) -> list[Side]:
+    """Each side is a campaign of its own, and the endpoint says what it cost."""
+    measured = []
+    for name, prompter in sides.items():
+        campaign = setup.run(name, model, prompter)
+        calls = (step.get("calls", []) for step in campaign.state["steps"])
+        spent = {i: sum(call["prompt_tokens"] for call in each) for i, each in enumerate(calls)}
+        measured.append(_side(name, prompter, campaign, spent))
+    return measured
+
+
+def with_script(setup: Setup, sides: Mapping[str, Prompter]) -> list[Side]:
+    """A script ignores its prompt, so one campaign serves, with every side's request counted."""
+    script = _Script(sides, schema_tokens(setup.spec), setup.progress)
+    quiet = replace(setup, progress=lambda _: None)  # its lines would speak of a model
+    campaign = quiet.run("scripted", ScriptedModel(lambda _: script.reply), script)
+    for trial in campaign.failed[:MAX_FAILURES]:
+        setup.progress(f"Trial {trial['trial']} {outcome(trial)}")
+    measured = (_side(name, sides[name], campaign, script.spent[name]) for name in sides)
+    return [replace(side, estimated=counts_are_estimates()) for side in measured]
+
+
+def schema_tokens(spec: Spec) -> int:
+    """The size of the `response_format` that every request of every side carries."""
+    asking = ScriptedModel([]).with_structured_output(reply_type(spec.space))
+    return count_tokens(to_json(asking.params["response_format"]))
+
+
+def stand_in(spec: Spec, params: Params, seed: int) -> dict[str, float]:
+    """A noisy hill for each metric, in place of an experiment that may be costly to run."""
+    noise, results = Random(seed), {}
+    for metric, goal in spec.metrics.items():
+        peak, distance = Random(metric), 0.0
+        for name, parameter in spec.space.parameters.items():
+            gap = parameter.position(params[name]) - parameter.position(parameter.sample(peak))
+            distance += min(gap**2, 1)
+        height = 100 / (1 + distance) + noise.uniform(-1, 1)
+        results[metric] = round(height if goal == "maximize" else 110 - height, 2)
+    return results
+
+
+class _Script:
+    """A prompter that counts each side's request, and has the built-in planner's answer ready."""
+
+    def __init__(self, sides: Mapping[str, Prompter], schema: int, progress: Progress) -> None:
+        self.reply = AIMessage("")
+        self.spent: dict[str, dict[int, int]] = {name: {} for name in sides}  # by step
+        self._sides, self._schema, self._progress = sides, schema, progress
+        self._announced = 0  # the last trial that progress has named
+        self._count = cache(lambda text: count_tokens([("user", text)]))  # most recur in each call
+
+    def __call__(self, situation: Situation) -> list[BaseMessage]:
+        campaign = situation.campaign
+        step, trial = len(campaign.state["steps"]), len(campaign.budgeted) + 1
+        if trial != self._announced and (trial == 1 or trial % 10 == 0):
+            self._progress(f"[{trial}/{campaign.spec.budget.trials}] counting each side's tokens")
+            self._announced = trial
+        for name, prompter in self._sides.items():
+            texts = (message.text for message in prompter(situation))
+            self.spent[name][step] = self._schema + sum(map(self._count, texts))
+        text = as_reply(plan(_as_if_builtin(situation)), situation.candidates)
+        usage = {"input_tokens": self.spent[BRIEFING][step], "output_tokens": count_tokens(text)}
+        self.reply = AIMessage(text, usage_metadata=usage)
+        return brief(situation)
+
+
+def _as_if_builtin(situation: Situation) -> Situation:
+    """The planner times its reviews by its own hypotheses, which here count as the model's."""
+    state = situation.campaign.state.copy()
+    scripted = (each for each in state["hypotheses"] if each["by"] == "model")
+    state["hypotheses"] = [{**each, "by": "builtin"} for each in scripted]
+    return replace(situation, campaign=Campaign(situation.campaign.spec, state))
+
+
+def _side(name: str, prompter: Prompter, campaign: Campaign, spent: Mapping[int, int]) -> Side:
+    steps, usage = campaign.state["steps"], campaign.state["usage"]
+    total, cumulative = 0, []
+    for index, step in enumerate(steps):
+        total += spent.get(index, 0)
+        if "trial" in step:
+            cumulative.append(total)
+    forgetful = prompter.calls_without_best(campaign) if isinstance(prompter, Conversation) else 0
+    return Side(
+        name=name,
+        calls=usage["calls"],
+        prompt_tokens=total,
+        completion_tokens=usage["completion_tokens"],
+        estimated=usage["estimated"],
+        stop_reason=campaign.state["stop_reason"],
+        best=campaign.best,
+        replies_replaced=sum(step.get("note", "").startswith("replaced") for step in steps),
+        calls_without_best=forgetful,
+        cumulative=cumulative,
+    )

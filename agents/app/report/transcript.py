@@ -1,0 +1,109 @@
+"""Model calls as they were sent and answered.
+
+A chat resends its history with every call, and printing that would take quadratic space. So a
+message is printed once, with the number of the message that it followed. Later prompts link to a
+run of such messages, and report.js follows the numbers to put the run in the link's place.
+"""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from ....engine.checkpoint.records import Json, Record
+from ....engine.messages import to_message
+from ...experiment.wording.phrases import plural
+from .markup import Markup, tag
+from .replay import as_text, plain
+from .widgets import duration
+
+ROLES = {"human": "user", "ai": "assistant"}
+PARTS = ("name", "tool_call_id", "tool_calls", "invalid_tool_calls", "additional_kwargs")
+MOST_RUNS = 8  # in one prompt; without a limit, each repeated "yes" would start another
+
+
+class Run(NamedTuple):
+    first: int
+    last: int
+    length: int
+
+
+class Transcript:
+    """Give it a thread's model calls in order."""
+
+    def __init__(self) -> None:
+        self.usages: list[dict[str, Any]] = []
+        self._bodies: dict[int, tuple[Json, Markup]] = {}  # by id(); the message keeps it valid
+        self._after: dict[tuple[int, str], int] = {}  # a message's number, by what it followed
+        self._anywhere: dict[str, int] = {}
+        self._last_prompt: list[Json] = []
+        self._runs: list[Run] = []  # of the last prompt
+
+    def call(self, event: Record) -> Markup:
+        self.usages.append(usage := event["usage"])
+        tokens = f"{usage['input_tokens']:,} tokens in, {usage['output_tokens']:,} out"
+        facts = (f"Call {len(self.usages)} to {event['model']}", duration(event["seconds"]), tokens)
+        reply = event["reply"] and tag("div", _said(event["reply"]), class_="message")
+        return tag(
+            "div",
+            tag("h4", " · ".join(facts)),
+            tag("h5", "Prompt"),
+            tag("div", self._prompt(event["prompt"]), class_="prompt"),
+            tag("h5", "Reply"),
+            reply,
+            event["error"] and tag("pre", event["error"], class_="red"),
+            class_="call",
+        )
+
+    def _prompt(self, messages: list[Json]) -> list[Markup]:
+        # A chat's prompt mostly begins with the one before, which then needs no second look.
+        known = len(self._last_prompt)
+        if messages[:known] != self._last_prompt:
+            known, self._runs = 0, []
+        self._last_prompt = messages.copy()
+        pieces: list[Run | Markup] = [*self._runs]
+        for body in map(self._body, messages[known:]):
+            previous = self._runs[-1].last if self._runs else 0
+            if number := self._after.get((previous, body)):
+                _extend(pieces, number)
+                _extend(self._runs, number)
+            elif len(self._runs) < MOST_RUNS and (number := self._anywhere.get(body)):
+                pieces.append(Run(number, number, 1))
+                self._runs.append(Run(number, number, 1))
+            else:
+                self._after[previous, body] = self._anywhere[body] = number = len(self._after) + 1
+                name = f"message-{number}"
+                pieces.append(tag("div", body, id=name, class_="message", data_after=previous))
+                _extend(self._runs, number)
+        return [_link(piece) if isinstance(piece, Run) else piece for piece in pieces]
+
+    def _body(self, message: Json) -> Markup:
+        if id(message) not in self._bodies:
+            self._bodies[id(message)] = message, Markup("".join(_said(message)))
+        return self._bodies[id(message)][1]
+
+
+def is_model_call(event: Record) -> bool:
+    """A node may record an event of any kind, so the kind alone does not tell."""
+    fields = {"model", "prompt", "reply", "usage", "seconds", "error"}
+    return event["kind"] == "model" and fields <= event.keys()
+
+
+def _said(data: Json) -> Iterator[Markup]:
+    message = to_message(plain(data))
+    yield tag("b", ROLES.get(message.type, message.type))
+    if message.content:
+        yield tag("pre", tag("samp", as_text(message.content)))  # <pre> drops a first newline
+    for part in PARTS:
+        if value := getattr(message, part, None):
+            yield tag("pre", tag("i", f"{part} "), as_text(value))
+
+
+def _extend(pieces: list[Any], number: int) -> None:
+    if pieces and isinstance(run := pieces[-1], Run):
+        pieces[-1] = Run(run.first, number, run.length + 1)
+    else:
+        pieces.append(Run(number, number, 1))
+
+
+def _link(run: Run) -> Markup:
+    text = f"Show {plural(run.length, 'message')} from earlier"
+    return tag("a", text, class_="earlier", href=f"#message-{run.first}", data_last=run.last)

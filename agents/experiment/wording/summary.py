@@ -1,0 +1,92 @@
+"""The summarizer. It is code, not a model call, and folds any number of trials into one line."""
+
+from collections import defaultdict
+
+from ....tools.search import Categorical
+from ..campaign import Campaign
+from ..state import Summary, Trial
+from .phrases import number, plural, setting, shorten
+
+RECENT = 3  # the briefing shows this many results, so none leaves it before it is folded in
+MAX_VALUES = 4  # of one observation
+
+
+def summary_due(campaign: Campaign) -> bool:
+    return len(campaign.finished) - campaign.state["summary"]["covers"] >= RECENT
+
+
+def write_summary(campaign: Campaign) -> Summary:
+    parts = [_results(campaign), *side_findings(campaign), *_steps(campaign)]
+    return Summary(text="; ".join(parts), covers=len(campaign.finished))
+
+
+def side_findings(campaign: Campaign) -> list[str]:
+    """How often and where trials failed, and what they reported besides their metrics."""
+    return [*_failures(campaign), *_observations(campaign)]
+
+
+def _results(campaign: Campaign) -> str:
+    parts = [plural(len(campaign.ok), "result")]
+    for name in campaign.spec.metrics if campaign.ok else ():
+        parts.append(f"{name} {_span([trial['metrics'][name] for trial in campaign.ok])}")
+    return ", ".join(parts)
+
+
+def _failures(campaign: Campaign) -> list[str]:
+    causes: defaultdict[str, list[Trial]] = defaultdict(list)
+    for trial in campaign.failed:
+        causes[trial["cause"]].append(trial)
+    return [f"failed ({cause}) {_tally(campaign, trials)}" for cause, trials in causes.items()]
+
+
+def _observations(campaign: Campaign) -> list[str]:
+    """Each remark with how often and where it was seen, then the range of each number."""
+    remarks: defaultdict[str, dict[str, list[Trial]]] = defaultdict(dict)
+    numbers: defaultdict[str, list[float]] = defaultdict(list)
+    for trial in campaign.finished:
+        for name, value in trial["observations"].items():
+            if type(value) in (int, float) and abs(value) < 1e300:
+                numbers[name].append(value)
+            elif value not in (None, ""):
+                remarks[name].setdefault(str(value), []).append(trial)
+    parts = []
+    # A remark that differs every time, such as a path, says least, so it comes last.
+    for name in sorted(remarks, key=lambda name: len(remarks[name]))[:MAX_VALUES]:
+        groups = sorted(remarks[name].items(), key=lambda group: -len(group[1]))
+        del groups[MAX_VALUES - 1 : -1]  # the rarest stays, for it may be the surprise
+        seen = (f"{shorten(value, 60)} {_tally(campaign, trials)}" for value, trials in groups)
+        parts.append(f"{name}: {', '.join(seen)}")
+    return parts + [f"{name} {_span(values)}" for name, values in numbers.items()][:MAX_VALUES]
+
+
+def _steps(campaign: Campaign) -> list[str]:
+    """Searches that found nothing, so that the model need not repeat them."""
+    searches = sum(step["action"] == "SEARCH" for step in campaign.state["steps"])
+    return [f"searched in vain ×{searches}"] if searches and not campaign.state["findings"] else []
+
+
+def _tally(campaign: Campaign, group: list[Trial]) -> str:
+    """How many trials a group has and, if it is a minority, the setting that best marks it out."""
+    if 2 * len(group) > len(campaign.finished):
+        return f"×{len(group)}"
+    regions = [_region(campaign, name, group) for name in campaign.spec.space.parameters]
+    inside, where = min(regions, key=lambda region: region[0])
+    return f"×{len(group)}" + (f" ({where})" if inside < len(campaign.finished) else "")
+
+
+def _region(campaign: Campaign, name: str, group: list[Trial]) -> tuple[int, str]:
+    """The values that a group has for one parameter, and how many of all trials share them."""
+    space = campaign.spec.space
+    seen = list(dict.fromkeys(trial["params"][name] for trial in group))
+    everywhere = [trial["params"][name] for trial in campaign.finished]
+    if isinstance(space.parameters[name], Categorical):
+        levels = shorten("/".join(map(str, seen)), 60)
+        return sum(map(set(seen).__contains__, everywhere)), f"{name} {levels}"
+    low, high = min(seen, key=float), max(seen, key=float)
+    ends = "..".join(dict.fromkeys(setting(space, name, end) for end in (low, high)))
+    return sum(float(low) <= float(x) <= float(high) for x in everywhere), f"{name} {ends}"
+
+
+def _span(values: list[float]) -> str:
+    low, high = min(values), max(values)
+    return "..".join(dict.fromkeys(number(end, high - low, digits=3) for end in (low, high)))

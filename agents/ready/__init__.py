@@ -1,0 +1,1 @@
+"""Three agents that are ready to use, each built on the ReAct agent."""

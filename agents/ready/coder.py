@@ -1,0 +1,247 @@
+"""The code agent: write Python with tests, run them once approved, and learn preferences.
+
+START → analyse → remember → generate → test → report → END
+                                         ⇅
+                                       repair
+"""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field
+
+from ...engine import (
+    END,
+    START,
+    AIMessage,
+    BaseMessage,
+    CompiledStateGraph,
+    MessagesState,
+    RunnableConfig,
+    StateGraph,
+    SystemMessage,
+)
+from ...engine.llm import ContextOverflowError, count_tokens
+from ...tools.errors import InputError
+from ...tools.memory import Memory
+from ...tools.memory.tools import user_of
+from ...tools.python_tests import run_tests
+from ..react import review
+from ..react.context import (
+    DEFAULT_BUDGET,
+    LEAST_ROOM,
+    Context,
+    budget_after,
+    budget_for,
+    clip,
+    size_of,
+)
+from ..react.history import exchanges
+
+MAX_PREFERENCES = 20  # in one prompt
+MAX_NEW_PREFERENCES = 5  # from one message
+MAX_PREFERENCE_CHARS = 200
+_LEAST_BUDGET = 2000
+_SCHEMA_TOKENS = 300
+
+ANALYSE = (
+    "Analyse the user's latest message as a Python task. Also list any lasting preferences about "
+    "how code should be written that this message states, each as one short sentence, such as "
+    '"Use pathlib". What concerns only this task is not a preference.'
+)
+WRITE = (
+    "Write Python for the user's latest request: a module, and tests that import it as `solution`. "
+    "Tests are functions named test_something that use assert. Use only the standard library."
+)
+
+
+class Analysis(BaseModel):
+    needs_code: bool = Field(description="False for a question or a remark")
+    plan: str = Field(description="The approach and its edge cases, or else your reply")
+    preferences: list[str] = []
+    outdated: list[str] = Field([], description="Known preferences that the user takes back")
+
+
+class Program(BaseModel):
+    code: str
+    tests: str
+
+
+class CodeState(MessagesState, total=False):
+    analysis: Analysis
+    preferences: list[str]
+    code: str
+    tests: str
+    output: str
+    repairs: int
+    tokens: int
+    stop_reason: Literal["answered", "passed", "rejected", "max_repairs"] | None
+
+
+def create_code_agent(
+    model: Any,
+    memory: Memory | None = None,
+    *,
+    user: str = "default",
+    max_repairs: int = 3,
+    timeout: float = 30,
+    context_tokens: int = DEFAULT_BUDGET,
+    checkpointer: Any = None,
+) -> CompiledStateGraph:
+    """Every run of code waits for approval, so resuming needs a `checkpointer`.
+
+    Preferences belong to `user`, or to the `user_id` in a run's `configurable`.
+    """
+    if max_repairs < 0 or not timeout > 0:
+        raise InputError("max_repairs must be 0 or more, and timeout more than 0.")
+    if context_tokens < _LEAST_BUDGET:
+        raise InputError(f"The code agent needs context_tokens of {_LEAST_BUDGET:,} or more.")
+    coder = Coder(model, memory, user, max_repairs, timeout, budget_for(model, context_tokens))
+    graph = StateGraph(CodeState, recursion_limit=2 * max_repairs + 10)
+    for node in (coder.analyse, coder.remember, coder.generate, coder.test, coder.repair, report):
+        graph.add_node(node)
+    graph.add_edge(START, "analyse")
+    graph.add_edge("analyse", "remember")
+    graph.add_conditional_edges("remember", progress, {"done": "report", "go on": "generate"})
+    graph.add_edge("generate", "test")
+    graph.add_conditional_edges("test", progress, {"done": "report", "go on": "repair"})
+    graph.add_edge("repair", "test")
+    graph.add_edge("report", END)
+    return graph.compile(checkpointer, name="code")
+
+
+def progress(state: CodeState) -> str:
+    return "done" if state["stop_reason"] else "go on"
+
+
+@dataclass(frozen=True)
+class Coder:
+    model: Any
+    memory: Memory | None
+    user: str
+    max_repairs: int
+    timeout: float
+    context_tokens: int
+
+    def analyse(self, state: CodeState, config: RunnableConfig) -> dict[str, Any]:
+        known = self._recall(state, config)
+        analysis, tokens = self._ask(Analysis, _system(ANALYSE, known), state)
+        return {
+            "analysis": analysis,
+            "tokens": tokens,
+            "stop_reason": None if analysis.needs_code else "answered",
+            "code": "",
+            "tests": "",
+            "output": "",
+            "repairs": 0,
+        }
+
+    def remember(self, state: CodeState, config: RunnableConfig) -> dict[str, Any]:
+        """Only the analysis is drawn on, so code and its output cannot become a preference."""
+        analysis, user = state["analysis"], user_of(config, self.user)
+        if self.memory is None:
+            return {"preferences": _lasting(analysis)}
+        outdated = {text.casefold().strip(" -.") for text in analysis.outdated}
+        known = self.memory.entries(user=user, type="preference")
+        gone = [entry.id for entry in known if entry.text.casefold().strip(" -.") in outdated]
+        self.memory.forget(*gone, user=user)
+        thread = str(config["configurable"].get("thread_id", ""))
+        self.memory.add_many(_lasting(analysis), user=user, type="preference", source=thread)
+        return {"preferences": self._recall(state, config)}
+
+    def generate(self, state: CodeState) -> dict[str, Any]:
+        return self._write(state, "")
+
+    def test(self, state: CodeState) -> dict[str, Any]:
+        program, refusal = review("run_tests", {"code": state["code"], "tests": state["tests"]})
+        if refusal:
+            return {"output": refusal, "stop_reason": "rejected"}
+        code, tests = str(program["code"]), str(program["tests"])
+        passed, output = run_tests(code, tests, self.timeout)
+        failure = "max_repairs" if state["repairs"] >= self.max_repairs else None
+        stop_reason = "passed" if passed else failure
+        return {"code": code, "tests": tests, "output": output, "stop_reason": stop_reason}
+
+    def repair(self, state: CodeState) -> dict[str, Any]:
+        failure = f"Your last attempt failed. Fix it.\n{state['output']}\n\n{_listing(state)}"
+        return {**self._write(state, failure), "repairs": state["repairs"] + 1}
+
+    def _write(self, state: CodeState, failure: str) -> dict[str, Any]:
+        plan = clip(state["analysis"].plan, self.context_tokens // 8)
+        system = f"{_system(WRITE, state['preferences'])}\n\nPlan: {plan}\n\n{failure}"
+        program, tokens = self._ask(Program, system, state)
+        code, tests = _unfenced(program.code), _unfenced(program.tests)
+        return {"code": code, "tests": tests, "tokens": state["tokens"] + tokens}
+
+    def _ask(self, schema: Any, system: str, state: CodeState) -> tuple[Any, int]:
+        structured = self.model.with_structured_output(schema, include_raw=True)
+        request = _request(system, state, self.context_tokens)
+        try:
+            result = structured.invoke(request)
+        except ContextOverflowError as error:
+            budget = budget_after(error, _SCHEMA_TOKENS, size_of(request))
+            result = structured.invoke(_request(system, state, budget))
+        if result["parsing_error"]:
+            raise result["parsing_error"]
+        return result["parsed"], (result["raw"].usage_metadata or {}).get("total_tokens", 0)
+
+    def _recall(self, state: CodeState, config: RunnableConfig) -> list[str]:
+        """All of the user's preferences, or the relevant and the newest if there are too many."""
+        if self.memory is None:
+            return []
+        user, task = user_of(config, self.user), state["messages"][-1].text
+        newest = self.memory.entries(user=user, type="preference", limit=MAX_PREFERENCES + 1)
+        texts = [entry.text for entry in newest]
+        room = self.context_tokens // 8
+        if len(texts) > MAX_PREFERENCES or count_tokens("\n".join(texts)) > room:
+            hits = self.memory.search(task, user=user, type="preference", k=MAX_PREFERENCES // 2)
+            texts = [hit.text for hit in hits] + texts
+        listed = "\n".join(" ".join(text.split()) for text in dict.fromkeys(texts))
+        fitting = clip(listed + "\n", room).split("\n")[:-1]  # whole lines only
+        return list(filter(None, fitting))[:MAX_PREFERENCES]
+
+
+def report(state: CodeState) -> dict[str, Any]:
+    """Written by code, so that it cannot claim a success that did not happen."""
+    repairs, output = f"Repairs: {state['repairs']}.", state["output"]
+    verdicts = {
+        "passed": f"The tests passed. {repairs}",
+        "max_repairs": f"The tests still fail. {repairs}\n\n{output}",
+        "rejected": f"This code was not run. {output}",
+    }
+    parts = [state["analysis"].plan]
+    if verdict := verdicts.get(state["stop_reason"] or ""):
+        parts += [_listing(state), verdict]
+    if noted := _lasting(state["analysis"]):
+        parts.append(f"Noted: {'; '.join(noted)}")
+    return {"messages": [AIMessage("\n\n".join(parts))]}
+
+
+def _lasting(analysis: Analysis) -> list[str]:
+    """A preference is one short line. Anything longer is a piece of the task."""
+    texts = [text.strip() for text in analysis.preferences]
+    lines = [text for text in texts if 0 < len(text) <= MAX_PREFERENCE_CHARS and "\n" not in text]
+    return lines[:MAX_NEW_PREFERENCES]
+
+
+def _request(system: str, state: CodeState, budget: int) -> list[BaseMessage]:
+    """`system` ends with what matters least, and takes up to three fifths of the budget."""
+    opening = SystemMessage(clip(system, max(budget * 3 // 5, LEAST_ROOM)))
+    room = max(budget - _SCHEMA_TOKENS - size_of([opening]), LEAST_ROOM)
+    history, _ = Context(exchanges(state["messages"])).fit(room)
+    return [opening, *history]
+
+
+def _system(instructions: str, preferences: list[str]) -> str:
+    listed = "".join(f"\n- {text}" for text in preferences)
+    return f"{instructions}\n\nKnown preferences, to follow:{listed}" if listed else instructions
+
+
+def _listing(state: CodeState) -> str:
+    files = {"solution.py": state["code"], "test_solution.py": state["tests"]}
+    return "\n\n".join(f"{name}\n```python\n{text.rstrip()}\n```" for name, text in files.items())
+
+
+def _unfenced(code: str) -> str:
+    lines = code.strip().split("\n")
+    return "\n".join(lines[1:-1]) if lines[0].startswith("```") and lines[-1] == "```" else code
