@@ -3,11 +3,12 @@
 import inspect
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, get_args, get_origin, get_type_hints
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, get_args, get_origin
 
 from .config import RunnableConfig
 from .context import StreamWriter
 from .control import Command, RetryPolicy, Send, Target
+from .hints import Unresolved, hints_of, signature_of
 from .state import Schema, has_fields
 
 if TYPE_CHECKING:
@@ -33,23 +34,31 @@ class Function:
         self.name = name_of(source)
         self.code: Callable[..., Any] = self.blocking or self.awaitable or source
         try:
-            parameters = list(inspect.signature(self.code).parameters.values())
+            parameters = list(signature_of(self.code).parameters.values())
         except ValueError:  # a built-in
             parameters = []
         self.parameters = [each.name for each in parameters]
         bound = getattr(self.code, "keywords", ())  # what functools.partial gives it already
-        self.wants = [p.name for p in parameters[1:] if _is_injected(p) and p.name not in bound]
+        self.wants = [
+            p.name for p in parameters[1:] if self._is_injected(p) and p.name not in bound
+        ]
+
+    def _is_injected(self, parameter: inspect.Parameter) -> bool:
+        """One with a type and a default of its own, as in `store: Index = INDEX`, is the user's."""
+        if parameter.name not in INJECTED:
+            return False
+        default = parameter.default
+        if parameter.annotation is parameter.empty or default is parameter.empty or default is None:
+            return True
+        hint = hints_of(self.code)[parameter.name]
+        if isinstance(hint, Unresolved):
+            return hint.__name__ in ("RunnableConfig", "StreamWriter")
+        return hint in (RunnableConfig, StreamWriter)
 
     def hint(self, name: str) -> Any:
-        """An annotation of the function, or None where it is absent or cannot be resolved."""
-        code = self.code if inspect.isroutine(self.code) else type(self.code).__call__
-        annotation = getattr(code, "__annotations__", {}).get(name)
-        holder = type("Holder", (), {"__annotations__": {name: annotation}})
-        try:
-            names = getattr(inspect.unwrap(code), "__globals__", {})
-            return annotation and get_type_hints(holder, names, {})[name]
-        except Exception:
-            return None
+        """An annotation of the function, or None."""
+        hint = hints_of(self.code).get(name)
+        return get_args(hint)[0] if get_origin(hint) is Annotated else hint
 
     def input_class(self) -> Any:
         """The state class that the first parameter is annotated with, if any."""
@@ -95,16 +104,6 @@ class Node:
     subgraph: "CompiledStateGraph | None" = None
     edges: list[str] = field(default_factory=list)
     branches: list[Branch] = field(default_factory=list)
-
-
-def _is_injected(parameter: inspect.Parameter) -> bool:
-    """One with a type and a default of its own, as in `store: Index = INDEX`, is the user's."""
-    if parameter.name not in INJECTED:
-        return False
-    hint, default = parameter.annotation, parameter.default
-    if hint is parameter.empty or default is parameter.empty or default is None:
-        return True
-    return hint in (RunnableConfig, StreamWriter, "RunnableConfig", "StreamWriter")
 
 
 def is_async(function: Any) -> bool:

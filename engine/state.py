@@ -5,7 +5,6 @@ and callers get their own copy of each top-level container, so none of them can 
 """
 
 import dataclasses
-import inspect
 import operator
 import warnings
 from collections import Counter, OrderedDict, abc, defaultdict, deque
@@ -19,11 +18,11 @@ from typing import (
     Required,
     get_args,
     get_origin,
-    get_type_hints,
 )
 
 from .control import MISSING, Overwrite, Write
 from .errors import InvalidUpdateError
+from .hints import has_annotations, hints_of, missing_name, signature_of
 from .messages import add_messages, as_streamed, with_ids
 
 Values = dict[str, Any]
@@ -216,7 +215,7 @@ def is_pydantic(kind: Any) -> bool:
 
 def has_fields(kind: Any) -> bool:
     kind = get_origin(kind) or kind
-    return isinstance(kind, type) and any(inspect.get_annotations(base) for base in kind.__mro__)
+    return isinstance(kind, type) and has_annotations(kind)
 
 
 def _read_fields(kind: Any) -> dict[str, Field]:
@@ -229,13 +228,7 @@ def _read_fields(kind: Any) -> dict[str, Field]:
             for key, info in kind.model_fields.items()
         }
     kind = get_origin(kind) or kind
-    try:
-        hints = get_type_hints(kind, include_extras=True)
-    except NameError as error:
-        raise ValueError(
-            f"Cannot read the annotations of {kind.__name__}: {error}. "
-            "Define or import that name at the top level of its module."
-        ) from None
+    hints = hints_of(kind)
     if not dataclasses.is_dataclass(kind):
         return {key: _read_field(key, hint) for key, hint in hints.items()}
     fields = [field for field in dataclasses.fields(kind) if field.init]
@@ -247,10 +240,15 @@ def _read_field(key: str, hint: Any, default: Callable[[], Any] | None = None) -
     while get_origin(hint) in (Annotated, Required, NotRequired):
         hint, *more = get_args(hint)
         marks += more
+    for name in filter(None, map(missing_name, marks or [hint])):
+        raise ValueError(  # it may be a reducer, or an alias that holds one
+            f"Cannot read the annotation of {key!r}: {name!r} is not defined. "
+            "Define or import that name at the top level of its module."
+        )
     reducer = next((m for m in reversed(marks) if callable(m) and m is not Scratch), None)
     if reducer:
         try:
-            inspect.signature(reducer).bind("old", "new")
+            signature_of(reducer).bind("old", "new")
         except TypeError:
             raise ValueError(f"The reducer of {key!r} must take two values: old, new.") from None
         except ValueError:

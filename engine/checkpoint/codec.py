@@ -9,10 +9,11 @@ import dataclasses
 from collections.abc import Iterable, Mapping
 from enum import Enum
 from math import isfinite
-from typing import Any, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, get_args, get_origin
 
 from ..control import MISSING, Command, Interrupt, Overwrite, Send
 from ..errors import JournalError, UnstorableValueError
+from ..hints import hints_of
 from ..messages import MESSAGE_TYPES, AIMessage, BaseMessage, to_message
 from ..state import has_fields, is_pydantic
 from .records import Json
@@ -153,25 +154,21 @@ def classes_in(hints: Iterable[Any]) -> dict[str, type]:
         if id(hint) in seen:
             continue
         seen.add(id(hint))
+        if get_origin(hint) is Annotated:  # its marks are no types
+            queue.append(get_args(hint)[0])
+            continue
         queue += [*get_args(hint), get_origin(hint), getattr(hint, "__value__", None)]
         if not isinstance(hint, type) or hint in MESSAGE_TYPES.values() or hint is BaseMessage:
             continue
         if is_pydantic(hint):
             queue += [field.annotation for field in hint.model_fields.values()]  # type: ignore[attr-defined]
         elif has_fields(hint):
-            queue += _hints_of(hint)
+            queue += hints_of(hint).values()
         if _is_storable_class(hint):
             name = hint.__name__
             found[f"{hint.__module__}.{hint.__qualname__}" if name in found else name] = hint
             queue += hint.__subclasses__()
     return found
-
-
-def _hints_of(kind: type) -> list[Any]:
-    try:
-        return list(get_type_hints(kind).values())
-    except Exception:  # a forward reference to a local class
-        return list(kind.__annotations__.values())
 
 
 def _is_storable_class(kind: type) -> bool:

@@ -1,0 +1,25 @@
+"""Checks and repairs of plain values that every layer needs."""
+
+from numbers import Integral
+from typing import Any
+
+
+def is_whole(value: Any, at_least: int | None = None) -> bool:
+    """Whether a value is an integer, NumPy's included. True and 2.0 are not."""
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        return False
+    return at_least is None or int(value) >= at_least
+
+
+def check_whole(name: str, value: Any, at_least: int = 1) -> int:
+    """The value as an int, or a ValueError that names the setting."""
+    if not is_whole(value, at_least):
+        raise ValueError(f"{name} must be a whole number of {at_least} or more, not {value!r}.")
+    return int(value)
+
+
+def without_surrogates(text: str) -> str:
+    """Text that UTF-8 can hold: surrogate pairs are joined, and a lone half becomes U+FFFD."""
+    if text.isascii():
+        return text
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
