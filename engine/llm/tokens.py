@@ -7,7 +7,7 @@ file has been checked. Without the file, which `steploop vocabulary` installs, c
 import math
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache, lru_cache
 from typing import Any
 
@@ -23,6 +23,7 @@ VOCABULARIES = {  # by SHA-256
 }
 _MESSAGE_TOKENS = 4  # the role and the marks around a message
 _BLOCK_TOKENS = 1000  # an allowance for an image or a file
+LONGEST_TOKEN = 20  # characters; longer tokens exist, but only in runs of one character
 _SLICE = 2000  # characters; tiktoken is quadratic, or panics, on a long run of one kind
 # Each match is guessed to be one token: part of a word, a few digits, or some space or marks.
 _PIECE = (
@@ -101,6 +102,17 @@ def estimate_tokens(text: str) -> int:
         count += len(re.findall(_PIECE, part)) + len(re.findall(_UNLIKE_WORDS, part))
         count += sum(map(_surcharge, re.sub(_WELL_KNOWN, "", part)))
     return math.ceil(count * 1.1)
+
+
+def clip_tokens(text: str, limit: int, count: Callable[[str], int] = count_tokens) -> str:
+    """The start of `text`, in at most `limit` tokens.
+
+    Pass `count=estimate_tokens` where the result must be the same on every machine.
+    """
+    text = text[: LONGEST_TOKEN * max(limit, 0)]  # so that a huge text is never counted
+    while text and (size := count(text)) > limit:
+        text = text[: len(text) * limit // size]
+    return text
 
 
 def counts_are_estimates(model: str | None = None) -> bool:

@@ -9,7 +9,7 @@ from string import ascii_lowercase
 import pytest
 
 from steploop.engine.llm import count_tokens, counts_are_estimates, estimate_tokens
-from steploop.engine.llm.tokens import has_vocabulary, vocabulary_path
+from steploop.engine.llm.tokens import clip_tokens, has_vocabulary, vocabulary_path
 from steploop.engine.messages import AIMessage, HumanMessage
 
 rng = random.Random(0)
@@ -69,3 +69,11 @@ def test_importing_the_client_loads_nothing_heavy():
     code = "import sys, steploop.engine.llm as m; m.ChatModel('m'); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], encoding="utf-8").split()
     assert not {"httpx", "pydantic", "tiktoken", "asyncio"} & set(loaded)
+
+
+@pytest.mark.parametrize("count", [count_tokens, estimate_tokens])
+@pytest.mark.parametrize("text", ["plain words " * 500, "催化剂" * 500, "3.14, " * 500])
+def test_clipping_keeps_a_start_that_nearly_fills_the_limit(text, count):
+    clipped = clip_tokens(text, 100, count)
+    assert text.startswith(clipped) and 85 <= count(clipped) <= 100
+    assert clip_tokens(text, 10_000, count) == text and clip_tokens(text, -1, count) == ""
