@@ -2,6 +2,7 @@
 
 from .cluster import dask_executor
 from .loading import load_spec
+from .metric import Metric
 from .outcome import Outcome
 from .results import Results, Row, parse_results, read_results
 from .runners import Runner, make_runner, trial_seed
@@ -10,6 +11,7 @@ from .spec import Budget, Experiment, Spec
 __all__ = [
     "Budget",
     "Experiment",
+    "Metric",
     "Outcome",
     "Results",
     "Row",

@@ -1,36 +1,38 @@
 """Check a spec, and every file that it names, before anything runs."""
 
 import dataclasses
-import json
 import os
-import re
-import shlex
-import shutil
-import sys
 from collections.abc import Collection, Mapping
-from importlib.machinery import PathFinder
-from importlib.util import find_spec
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
+from urllib.parse import urlsplit
 
 from ..errors import InputError
-from ..search import Space
+from ..search import Params, Space
 from .child import plain
-from .fields import Section, read_toml, suggestion
+from .fields import Section, read_toml
 from .measured import read_measured
-from .spec import PLACEHOLDER, Budget, Experiment, Spec
+from .metric import GOALS, Metric, read_metric
+from .programs import check_placeholders, read_command, read_function
+from .spec import TRIAL_PLACEHOLDERS, Budget, Code, Experiment, McpServer, NoParameters, Spec
 
-_TOP_KEYS = ("objective", "hypothesis", "notes", "memory", "constraints", "ignore")
-_TABLES = ("parameters", "metrics", "experiment", "budget")
+_TOP_KEYS = (
+    *("objective", "hypothesis", "notes", "memory", "constraints", "ignore"),
+    *("start", "tools", "consult"),
+)
+_TABLES = ("parameters", "metrics", "experiment", "budget", "mcp", "code")
 _KINDS = ("command", "function", "table", "manual")
+_EXPERIMENT_KEYS = (*_KINDS, "timeout", "env", "early_stop")
 _BUDGET_KEYS = tuple(field.name for field in dataclasses.fields(Budget))
+_CODE_KEYS = ("files", "context", "check", "holdout", "unattended")
+# Where each key belongs. In TOML a key written below a [table] is in it, which is easy to overlook.
 _HOMES = {
     **dict.fromkeys(_TOP_KEYS, "to the top of the file, above the first [table]"),
-    **dict.fromkeys((*_KINDS, "timeout"), "under [experiment]"),
+    **dict.fromkeys(_EXPERIMENT_KEYS, "under [experiment]"),
     **dict.fromkeys(_BUDGET_KEYS, "under [budget]"),
+    **dict.fromkeys(_CODE_KEYS, "under [code]"),
 }
-_DIRECTIONS = ("maximize", "minimize")
-_SCRIPT = re.compile(r"[^-{][^{]*\.(py|sh|r|jl|js|rb|pl|ps1)", re.IGNORECASE)
+_MAX_LEVELS_COPIED = 100_000  # a longer range is left as it is, for Space to refuse
 
 
 def load_spec(spec: str | os.PathLike[str] | Mapping[str, Any]) -> Spec:
@@ -43,11 +45,13 @@ def load_spec(spec: str | os.PathLike[str] | Mapping[str, Any]) -> Spec:
         raise InputError(f"A spec is the path of a TOML file or a dict, not {type(spec).__name__}.")
     top.allow_only((*_TOP_KEYS, *_TABLES), _HOMES)
 
-    metrics = _metrics(top)
+    details = _metrics(top)
+    metrics = {name: metric.direction for name, metric in details.items()}
     parameters = _parameters(top, metrics)
     budget = _budget(top.section("budget"))
     ignore = top.texts("ignore") + top.section("experiment").texts("ignore")
-    experiment = _experiment(top, parameters)
+    code = _code(top)
+    experiment = _experiment(top, parameters, in_a_copy=code is not None)
     rows = None
     if experiment and experiment.kind == "table":
         declared = _space(top, parameters) if parameters else None
@@ -56,50 +60,64 @@ def load_spec(spec: str | os.PathLike[str] | Mapping[str, Any]) -> Spec:
         )
         experiment = dataclasses.replace(experiment, measured=measured)
         rows = [dict(zip(parameters, key, strict=True)) for key in measured]
+    space = NoParameters() if code else _space(top, parameters, rows)
 
     notes, memory = top.text("notes"), top.text("memory")
     return Spec(
         source=top.source,
-        objective=top.text("objective") or _default_objective(metrics),
+        objective=top.text("objective") or _default_objective(details, code),
         hypothesis=top.text("hypothesis"),
         parameters=parameters,
-        space=_space(top, parameters, rows),
+        space=space,
         metrics=metrics,
         budget=budget,
         experiment=experiment,
         notes=top.existing("notes", notes) if notes else None,
         memory=top.locate("memory", memory) if memory else None,
         ignore=ignore,
+        metric_details=details,
+        start=tuple(_start(each, space) for each in top.sections("start", "[{ x = 1 }]")),
+        tools=tuple(read_function(top, "tools", text) for text in top.texts("tools")),
+        mcp=tuple(map(_mcp_server, top.sections("mcp", "[[mcp]], with its keys below"))),
+        consult=top.choice("consult", ("auto", "always")) or Spec.consult,
+        early_stop=top.section("experiment").flag("early_stop"),
+        code=code,
+        folder=top.folder,
     )
 
 
-def _default_objective(metrics: Mapping[str, str]) -> str:
-    goals = " and ".join(f"{direction} {name}" for name, direction in metrics.items())
-    return f"Find the settings that {goals}"
+def _default_objective(metrics: Mapping[str, Metric], code: Code | None) -> str:
+    aims = " and ".join(metric.aim_in_words(name) for name, metric in metrics.items())
+    return f"Change the code to {aims}" if code else f"Find the settings that {aims}"
 
 
 def _check_name(section: Section, name: object) -> None:
+    """Check the name of a parameter or a metric."""
     if not isinstance(name, str) or not name.strip():
         raise section.error(repr(name), "a name must be text. Rename it.")
     if name == "trial":
         raise section.error(name, "this name is kept for the trial's number. Rename it.")
-    value = section.data[name]
-    # In TOML a key written below a [table] belongs to it, which is easy to overlook.
-    if name == "constraints" or (
-        name in _HOMES and not isinstance(value, Mapping | list) and value not in _DIRECTIONS
-    ):
+    if name in _HOMES and _is_misplaced(name, section.data[name]):
         raise section.error(name, f"it is in the wrong place. Move it {_HOMES[name]}.")
 
 
-def _metrics(top: Section) -> dict[str, str]:
+def _is_misplaced(name: str, value: object) -> bool:
+    """Whether this is a key of another table, and not a parameter or metric of the same name."""
+    if isinstance(value, list):
+        return name == "constraints" or any(isinstance(item, Mapping) for item in value)
+    return isinstance(value, str | int | float) and value not in GOALS
+
+
+def _metrics(top: Section) -> dict[str, Metric]:
     section = top.section("metrics")
     if not section.data:
         raise top.error("metrics", 'none is given. Add [metrics], then yield = "maximize".')
-    for name, direction in section.data.items():
+    for name in section.data:
         _check_name(section, name)
-        if direction not in _DIRECTIONS:
-            raise section.wrong(name, '"maximize" or "minimize"')
-    return dict(section.data)
+    metrics = {name: read_metric(section, name) for name in section.data}
+    if not any(metric.is_objective for metric in metrics.values()):
+        raise top.error("metrics", "there are only limits. Give one metric a goal or a target.")
+    return metrics
 
 
 def _parameters(top: Section, metrics: Collection[str]) -> dict[str, Any]:
@@ -115,7 +133,7 @@ def _as_json(value: Any) -> Any:
     """A copy that can be stored. From Python, levels may come as a tuple, range or array."""
     if isinstance(value, Mapping):
         return {key: _as_json(item) for key, item in value.items()}
-    if isinstance(value, list | tuple | range) and len(value) <= 100_000:
+    if isinstance(value, list | tuple | range) and len(value) <= _MAX_LEVELS_COPIED:
         return [_as_json(item) for item in value]
     return plain(value) if hasattr(value, "tolist") else value
 
@@ -130,20 +148,37 @@ def _space(
         raise InputError(f"{top.source}: {error}.") from None
 
 
+def _start(section: Section, space: Space) -> Params:
+    """One of the trials to run first. It is never rounded, as a baseline must be the real one."""
+    section.allow_only(space.parameters)
+    written = _as_json(section.data)
+    try:
+        params = space.clean(written)
+    except InputError as error:
+        raise InputError(f"{section.source}: {section.prefix[:-1]}: {error}.") from None
+    for name, value in params.items():
+        parameter = space.parameters[name]
+        if name in written and parameter.read(written[name]) != value:
+            raise section.wrong(name, f"one of its values, such as {value}: {parameter.describe()}")
+    return params
+
+
 def _budget(section: Section) -> Budget:
     section.allow_only(_BUDGET_KEYS, _HOMES)
-    budget = Budget(
-        trials=section.number("trials", 1, whole=True) or Budget.trials,
-        target=section.number("target"),
-        patience=section.number("patience", 1, whole=True),
-        iterations=section.number("iterations", 1, whole=True),
-        tokens=section.number("tokens", 1, whole=True),
-        cost=section.number("cost", 0),
-        seconds=section.number("seconds", 0.001),
-        input_price=section.number("input_price", 0),
-        output_price=section.number("output_price", 0),
-        confirm=section.number("confirm", 0, whole=True) or 0,
-    )
+    given = {
+        "trials": section.number("trials", 1, whole=True),
+        "target": section.number("target"),
+        "patience": section.number("patience", 1, whole=True),
+        "iterations": section.number("iterations", 1, whole=True),
+        "tokens": section.number("tokens", 1, whole=True),
+        "cost": section.number("cost", 0),
+        "seconds": section.number("seconds", 0.001),
+        "input_price": section.number("input_price", 0),
+        "output_price": section.number("output_price", 0),
+        "confirm": section.number("confirm", 0, whole=True),
+        "outage": section.number("outage", 0),
+    }
+    budget = Budget(**{key: value for key, value in given.items() if value is not None})
     prices = (budget.input_price, budget.output_price)
     if None in prices and (budget.cost is not None or any(prices)):
         raise section.error(
@@ -152,117 +187,104 @@ def _budget(section: Section) -> Budget:
     return budget
 
 
-def _experiment(top: Section, parameters: Collection[str]) -> Experiment | None:
+def _experiment(top: Section, parameters: Collection[str], in_a_copy: bool) -> Experiment | None:
+    """[experiment], or None if it names nothing to run: the caller may have a Python function."""
     section = top.section("experiment")
-    section.allow_only((*_KINDS, "timeout", "ignore"), _HOMES)
-    if not isinstance(section.data.get("manual"), bool | None):
-        raise section.wrong("manual", "true or false, without quotes")
+    section.allow_only((*_EXPERIMENT_KEYS, "ignore"), _HOMES)
+    section.flag("manual")
     kinds = [kind for kind in _KINDS if section.data.get(kind) not in (None, False)]
     if len(kinds) > 1:
         raise top.error("experiment", f"it has {' and '.join(kinds)}. Keep exactly one.")
-    timeout = section.number("timeout", 0.001)
-    if not kinds:
-        return None  # the caller may have a Python function to run
+    kind = kinds[0] if kinds else None
+    timeout, env = section.number("timeout", 0.001), section.secrets("env")
+    starts_a_process = kind in ("command", "function")
+    if in_a_copy and not starts_a_process:
+        raise top.error("experiment", "[code] needs a program to measure it. Add a command.")
+    if env and not starts_a_process:
+        raise section.error("env", "it needs a command or a function in the spec. Add one.")
+    if section.flag("early_stop") and kind in ("table", "manual"):
+        raise section.error("early_stop", f"a {kind} experiment cannot be stopped. Remove it.")
+    if kind is None:
+        return None
+
+    placeholders = [*parameters, "seed", *TRIAL_PLACEHOLDERS]
+    for name, value in env.items():
+        check_placeholders(section, f"env.{name}", value, placeholders)
     details: dict[str, Any] = {}
-    if "command" in kinds:
-        details["command"] = _command(section, parameters)
-    elif "function" in kinds:
-        details["function"] = _function(section)
-    elif "table" in kinds:
-        details["table"] = str(section.existing("table", section.text("table")))
+    if kind == "command":
+        details["command"] = read_command(section, kind, relative=in_a_copy)
+        for argument in details["command"][1:]:
+            check_placeholders(section, kind, argument, placeholders)
+    elif kind == "function":
+        details["function"] = read_function(section, kind, section.text(kind), relative=in_a_copy)
+    elif kind == "table":
+        details["table"] = str(section.existing(kind, section.text(kind)))
         if os.path.isdir(details["table"]):
-            raise section.wrong("table", "the path of a CSV file")
-    return Experiment(kinds[0], section.folder, timeout, **details)
+            raise section.wrong(kind, "the path of a CSV file")
+    return Experiment(kind, section.folder, timeout, env=env, **details)
 
 
-def _command(section: Section, parameters: Collection[str]) -> tuple[str, ...]:
-    command = section.data["command"]
-    if isinstance(command, list) and len(command) == 1 and " " in str(command[0]):
-        is_file = os.path.exists(section.locate("command", str(command[0])))
-        command = command if is_file else str(command[0])  # a whole command line in one item
-    if isinstance(command, str):
-        as_list = json.dumps(_words(command) or ["python", "run.py"], ensure_ascii=False)
-        raise section.wrong("command", f"a list, as it runs without a shell: {as_list}")
-    if not isinstance(command, list | tuple) or not command:
-        raise section.wrong("command", 'a list such as ["python", "run.py"]')
-    if not all(isinstance(item, str | int | float | os.PathLike) for item in command):
-        raise section.wrong("command", "each argument as text in quotes")
-    program, *arguments = map(str, command)
-    for argument in arguments:
-        _check_placeholders(section, argument, [*parameters, "seed"])
-    at = 1 if arguments[:1] in (["-u"], ["run"]) else 0  # python -u train.py, uv run train.py
-    if arguments[at:] and _SCRIPT.fullmatch(arguments[at]):
-        arguments[at] = arguments[at].replace("\\", "/")
-        section.existing("command", arguments[at])
-    return (_program(section, program), *arguments)
+def _mcp_server(section: Section) -> McpServer:
+    section.allow_only(("command", "env", "url", "headers"), _HOMES)
+    url, env, headers = section.text("url"), section.secrets("env"), section.secrets("headers")
+    if bool(url) == (section.data.get("command") is not None):
+        raise section.error("command", "a server has a command or a url. Give exactly one.")
+    if not url:
+        if headers:
+            raise section.error("headers", "they go with a url. A command takes env.")
+        return McpServer(section.folder, command=read_command(section, "command"), env=env)
+    if env:
+        raise section.error("env", "it goes with a command. A url takes headers.")
+    if not _is_web_address(url):
+        raise section.error("url", "it is no web address. Write one such as https://host/mcp.")
+    return McpServer(section.folder, url=url, headers=headers)
 
 
-def _words(command: str) -> list[str]:
+def _is_web_address(url: str) -> bool:
     try:
-        return shlex.split(command)
+        parts = urlsplit(url)
     except ValueError:
-        return command.split()
+        return False
+    return parts.scheme in ("http", "https") and bool(parts.hostname)
 
 
-def _check_placeholders(section: Section, argument: str, names: list[str]) -> None:
-    if re.search(r"[\s\"'($]", PLACEHOLDER.sub("", argument)):
-        return  # inline code or JSON, whose braces are its own
-    for match in PLACEHOLDER.finditer(argument):
-        name = match["name"]
-        if name and name not in names and re.fullmatch(r"[^\W\d]\w*(:[.\d]*[dfeg])?", name):
-            fix = suggestion(name, names, f"Use one of {', '.join(names)}.")
-            raise section.error(
-                "command", f"{match[0]} is not a parameter. {fix} For braces write {{{match[0]}}}."
-            )
-
-
-def _program(section: Section, program: str) -> str:
-    if PLACEHOLDER.search(program):
-        return program
-    if re.search(r"[/\\]", program):
-        path = section.existing("command", program)
-        if not shutil.which(path):
-            raise section.error(
-                "command", f"{program} is not executable. Put its interpreter first, or chmod +x."
-            )
-        return str(path)
-    if shutil.which(program):
-        return program
-    if program in ("python", "python3"):  # many systems have only one of the two names
-        return sys.executable
-    local = os.path.isfile(section.locate("command", program))
-    fix = (
-        f"Write ./{program} for the file beside the spec"
-        if local
-        else "Install it, or give its path"
+def _code(top: Section) -> Code | None:
+    if top.data.get("code") is None:
+        return None
+    section = top.section("code")
+    section.allow_only(_CODE_KEYS, _HOMES)
+    for key in ("parameters", "constraints", "start"):
+        if top.data.get(key):
+            raise top.error(key, "a spec with [code] has no parameters. Remove one of the two.")
+    if not section.texts("files"):
+        raise section.error("files", 'none is given. List what may change: files = ["main.py"].')
+    check, holdout = (
+        () if section.data.get(key) is None else read_command(section, key, relative=True)
+        for key in ("check", "holdout")
     )
-    raise section.error("command", f"the program {program!r} is not on the PATH. {fix}.")
+    files, context = (
+        tuple(_project_files(section, key, text) for text in section.texts(key))
+        for key in ("files", "context")
+    )
+    return Code(section.folder, files, context, check, holdout, section.flag("unattended"))
 
 
-def _function(section: Section) -> str:
-    """Check that the function is there, without running any of the user's code."""
-    location, _, name = section.text("function").rpartition(":")
-    is_module = all(part.isidentifier() for part in location.split("."))
-    if not name.isidentifier() or not (is_module or location.endswith(".py")):
-        raise section.wrong("function", 'a file and a name, such as "lab.py:run"')
-    if not location.endswith(".py"):
-        package = location.partition(".")[0]
-        beside = PathFinder.find_spec(package, [str(section.folder)])
-        if package == "__main__" or not (beside or package in sys.modules or find_spec(package)):
-            raise section.error("function", f"there is no module {package}. Install it.")
-        if os.path.isfile(section.folder / f"{location}.py"):
-            _check_defines(section, f"{location}.py", name)
-        return f"{location}:{name}"
-    return f"{_check_defines(section, location, name)}:{name}"
-
-
-def _check_defines(section: Section, location: str, name: str) -> Path:
-    path = section.existing("function", location)
+def _project_files(section: Section, key: str, text: str) -> str:
+    """Check that a path or glob names files inside the project, and spell it with / alone."""
+    pattern = PureWindowsPath(text)  # which reads both / and \
+    path = section.locate(key, text)
+    inside = Path(os.path.realpath(path)).is_relative_to(section.folder.resolve())
+    if pattern.anchor or ".." in pattern.parts or not inside:
+        raise section.error(key, f"{text} is outside the project. Move it to the spec's folder.")
+    if os.path.isdir(path):
+        raise section.error(key, f"{text!r} is a folder. Name its files, as in src/*.py.")
+    if not any(sign in text for sign in "*?["):
+        section.existing(key, text)
     try:
-        code = compile(path.read_bytes(), str(path), "exec", dont_inherit=True)
-    except (OSError, SyntaxError, ValueError) as error:
-        raise section.error("function", f"{location} does not load: {error}. Fix it.") from None
-    if name not in code.co_names and ("*",) not in code.co_consts:  # `import *` may bring it
-        fix = suggestion(name, code.co_names, f"Add def {name}(params) to it.")
-        raise section.error("function", f"{location} does not define {name}. {fix}")
-    return path
+        if os.path.isfile(path) or any(
+            map(os.path.isfile, section.folder.glob(pattern.as_posix()))
+        ):
+            return pattern.as_posix()
+    except (OSError, ValueError) as error:
+        raise section.error(key, f"{text}: {error}. Correct it.") from None
+    raise section.error(key, f"no file matches {text}. Paths start from the spec's folder.")

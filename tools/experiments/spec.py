@@ -5,20 +5,31 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from ..errors import InputError
-from ..search import Space, Value
+from ..search import Params, Space, Value
+from .metric import Metric
 
-SPEC_VERSION = 1
+SPEC_VERSION = 2
 
-# {name} in a command's argument; {{name}} stands for the text "{name}".
+# {name} in a command's argument or a value of env; {{name}} stands for the text "{name}".
 PLACEHOLDER = re.compile(r"\{(?P<escaped>\{\w+\})\}|\{(?P<name>[^{}]+)\}")
+# What a trial knows of itself. A parameter of the same name comes first.
+TRIAL_PLACEHOLDERS = ("trial", "dir", "worker")
+
+
+def is_inline_code(argument: str) -> bool:
+    """Whether a command's argument is a piece of code or JSON, which has braces of its own."""
+    return bool(re.search(r"[\s\"'($]", PLACEHOLDER.sub("", argument)))
 
 
 @dataclass(frozen=True)
 class Budget:
+    """When a campaign stops."""
+
     trials: int = 20
-    target: float | None = None  # of the first metric
+    target: float | None = None  # of the main metric
     patience: int | None = None
     iterations: int | None = None
     tokens: int | None = None
@@ -27,10 +38,13 @@ class Budget:
     input_price: float | None = None  # for a million tokens
     output_price: float | None = None
     confirm: int = 0  # replicates of the winner
+    outage: float = 1800  # seconds to wait for an endpoint that has gone down
 
 
 @dataclass(frozen=True)
 class Experiment:
+    """How one trial is run."""
+
     kind: str  # "command", "function", "table" or "manual": the key that the spec gave
     folder: Path  # where it runs
     timeout: float | None = None
@@ -41,44 +55,122 @@ class Experiment:
     measured: Mapping[tuple[Value, ...], dict[str, Any]] = field(
         default_factory=dict, repr=False, compare=False
     )
+    # Variables to add to a trial's environment. They may be secrets, so they are never stored.
+    env: Mapping[str, str] = field(default_factory=dict, repr=False, compare=False)
+
+
+@dataclass(frozen=True, repr=False)
+class McpServer:
+    """A server whose tools the model may call: a command to start, or a URL."""
+
+    folder: Path  # where the command runs
+    command: tuple[str, ...] = ()
+    url: str = ""
+    env: Mapping[str, str] = field(default_factory=dict)
+    headers: Mapping[str, str] = field(default_factory=dict)
+
+    def without_secrets(self) -> "McpServer":
+        """Only the program or the host. A key may be anywhere else, even in a path or argument."""
+        url = urlsplit(self.url)
+        host = self.url and f"{url.scheme}://{url.netloc.rpartition('@')[2]}"
+        return McpServer(self.folder, self.command[:1], host)
+
+    def __repr__(self) -> str:
+        public = self.without_secrets()
+        return f"McpServer({public.url or public.command[0]!r})"
+
+
+@dataclass(frozen=True)
+class Code:
+    """The [code] table: the files that the model improves, in place of parameters.
+
+    Paths here, and in such a spec's experiment, are relative to `folder`, so that they hold in a
+    copy of the project too.
+    """
+
+    folder: Path  # the project
+    files: tuple[str, ...]  # paths or globs that the model may change
+    context: tuple[str, ...] = ()  # paths or globs that it is only shown
+    check: tuple[str, ...] = ()  # a command that must pass before a trial is measured
+    holdout: tuple[str, ...] = ()  # a command whose result the model never sees
+    unattended: bool = False  # otherwise a person approves each edit
+
+
+class NoParameters(Space):
+    """The space of a code experiment. Nothing can be drawn from it."""
+
+    def __init__(self) -> None:
+        self.parameters, self.constraints, self.axes = {}, [], ()
 
 
 @dataclass(frozen=True)
 class Spec:
-    """Made by `load_spec`, or by `from_json`."""
+    """What to vary, what to measure, how to run a trial and when to stop. See `load_spec`."""
 
     source: str  # the file, for messages
     objective: str
     hypothesis: str
     parameters: Mapping[str, Any]  # as written; `space` is their meaning
     space: Space = field(repr=False, compare=False)
-    metrics: Mapping[str, str]
+    metrics: Mapping[str, str]  # each one's direction; `metric_details` has the rest
     budget: Budget
     experiment: Experiment | None
     notes: Path | None
     memory: Path | None
     ignore: tuple[str, ...]
+    metric_details: Mapping[str, Metric] = field(default_factory=dict)
+    start: tuple[Params, ...] = ()  # settings to run first, such as a baseline
+    tools: tuple[str, ...] = ()  # functions, named as in `Experiment.function`
+    mcp: tuple[McpServer, ...] = field(default=(), compare=False)
+    consult: str = "auto"  # or "always": ask the model for every trial
+    early_stop: bool = False  # of [experiment]; it also holds for a function given to `optimize`
+    code: Code | None = None
+    folder: Path = field(default_factory=Path, compare=False)  # where the spec's paths start
+
+    def __post_init__(self) -> None:
+        # A Spec may be built, or copied with `replace`, from the directions alone.
+        details = {}
+        for name, direction in self.metrics.items():
+            known = self.metric_details.get(name)
+            details[name] = known if known and known.direction == direction else Metric(direction)
+        object.__setattr__(self, "metric_details", details)
 
     @property
     def manual(self) -> bool:
         return self.experiment is not None and self.experiment.kind == "manual"
 
+    @property
+    def objectives(self) -> list[str]:
+        """The metrics that have a goal or a target. The first decides what "best" means."""
+        return [name for name, metric in self.metric_details.items() if metric.is_objective]
+
+    def broken_limits(self, results: Mapping[str, float]) -> list[str]:
+        """The metrics whose limits these results do not meet."""
+        details = self.metric_details.items()
+        return [name for name, each in details if name in results and each.excess(results[name])]
+
     def check_continues(self, old: "Spec") -> None:
         """Refuse, by name, a change after which the trials made under `old` would mean nothing."""
+        if (self.code is None) != (old.code is None):
+            raise self._changed("code", "it was added" if self.code else "it was removed")
         try:
             self.space.check_continues(old.space)
         except InputError as error:
             raise InputError(f"{self.source}: {error}.") from None
         for name in {**old.metrics, **self.metrics}:
-            before, now = (spec.metrics.get(name, "not a metric") for spec in (old, self))
-            if before != now:
-                raise InputError(
-                    f"{self.source}: metrics.{name}: it was {before} and is now {now}. "
-                    "Undo that, or start a new campaign."
-                )
+            before, now = old.metric_details.get(name), self.metric_details.get(name)
+            if not before or not now or (before.goal and now.goal and before.goal != now.goal):
+                was, is_now = (spec.metrics.get(name, "not a metric") for spec in (old, self))
+                raise self._changed(f"metrics.{name}", f"it was {was} and is now {is_now}")
+            if before.unit and now.unit and before.unit != now.unit:
+                change = f"its unit changed from {before.unit} to {now.unit}"
+                raise self._changed(f"metrics.{name}", change)
+
+    def _changed(self, key: str, change: str) -> InputError:
+        return InputError(f"{self.source}: {key}: {change}. Undo that, or start a new campaign.")
 
     def to_json(self) -> dict[str, Any]:
-        experiment = self.experiment
+        """The stored form. It leaves out a table's rows, and whatever may hold a secret."""
         return {
             "version": SPEC_VERSION,
             "source": self.source,
@@ -88,41 +180,64 @@ class Spec:
             "constraints": [constraint.text for constraint in self.space.constraints],
             "metrics": dict(self.metrics),
             "budget": asdict(self.budget),
-            "experiment": experiment and _experiment_to_json(experiment),
+            "experiment": self.experiment and _to_json(self.experiment, "measured", "env"),
             "notes": self.notes and str(self.notes),
             "memory": self.memory and str(self.memory),
             "ignore": list(self.ignore),
+            "metric_details": {name: asdict(each) for name, each in self.metric_details.items()},
+            "start": [dict(params) for params in self.start],
+            "tools": list(self.tools),
+            "mcp": [_to_json(server.without_secrets(), "env", "headers") for server in self.mcp],
+            "consult": self.consult,
+            "early_stop": self.early_stop,
+            "code": self.code and _to_json(self.code),
+            "folder": str(self.folder),
         }
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Spec":
-        """A spec for reading a campaign: it opens no file, so a table comes without its rows."""
+        """A spec for reading a campaign, not for running it: it has only what `to_json` keeps."""
         if data["version"] > SPEC_VERSION:
             raise InputError(
                 f"The campaign's spec has format version {data['version']}, and this steploop "
                 f"reads up to {SPEC_VERSION}. Upgrade steploop."
             )
-        return cls(
+        parameters = data["parameters"]
+        spec = cls(
             source=data["source"],
             objective=data["objective"],
             hypothesis=data["hypothesis"],
-            parameters=data["parameters"],
-            space=Space(data["parameters"], data["constraints"]),
+            parameters=parameters,
+            space=Space(parameters, data["constraints"]) if parameters else NoParameters(),
             metrics=data["metrics"],
             budget=Budget(**data["budget"]),
-            experiment=data["experiment"] and _experiment_from_json(data["experiment"]),
+            experiment=data["experiment"] and Experiment(**_from_json(data["experiment"])),
             notes=data["notes"] and Path(data["notes"]),
             memory=data["memory"] and Path(data["memory"]),
             ignore=tuple(data["ignore"]),
         )
+        if data["version"] == 1:
+            return spec
+        return replace(
+            spec,
+            metric_details={name: Metric(**each) for name, each in data["metric_details"].items()},
+            start=tuple(data["start"]),
+            tools=tuple(data["tools"]),
+            mcp=tuple(McpServer(**_from_json(server)) for server in data["mcp"]),
+            consult=data["consult"],
+            early_stop=data["early_stop"],
+            code=data["code"] and Code(**_from_json(data["code"])),
+            folder=Path(data["folder"]),
+        )
 
 
-def _experiment_to_json(experiment: Experiment) -> dict[str, Any]:
-    data = vars(experiment) | {"folder": str(experiment.folder), "command": [*experiment.command]}
-    del data["measured"]
-    return data
+def _to_json(part: Experiment | McpServer | Code, *left_out: str) -> dict[str, Any]:
+    """A part's fields, with its folder as text and its tuples as lists."""
+    kept = {name: value for name, value in vars(part).items() if name not in left_out}
+    lists = {name: list(value) for name, value in kept.items() if isinstance(value, tuple)}
+    return kept | lists | {"folder": str(part.folder)}
 
 
-def _experiment_from_json(data: dict[str, Any]) -> Experiment:
-    stored = Experiment(**data)
-    return replace(stored, folder=Path(stored.folder), command=tuple(stored.command))
+def _from_json(stored: Mapping[str, Any]) -> dict[str, Any]:
+    tuples = {name: tuple(value) for name, value in stored.items() if isinstance(value, list)}
+    return {**stored, **tuples, "folder": Path(stored["folder"])}

@@ -141,8 +141,8 @@ def test_the_stored_form_opens_without_the_users_files(write, tmp_path):
     (tmp_path / "lab.py").unlink()
     (tmp_path / "notes").rmdir()
     assert Spec.from_json(stored) == spec
-    with pytest.raises(InputError, match="format version 2"):
-        Spec.from_json(stored | {"version": 2})
+    with pytest.raises(InputError, match="format version 3"):
+        Spec.from_json(stored | {"version": 3})
 
 
 def test_a_spec_stored_in_version_1_opens():
