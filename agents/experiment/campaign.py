@@ -11,7 +11,8 @@ from typing import Any
 
 from ...tools.experiments import Spec
 from ...tools.search import Observation, Params, analyze, pareto_front
-from .state import Decision, State, Trial
+from .spending import cost_of, total_tokens
+from .state import CampaignState, Decision, Trial
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,7 @@ class Campaign:
     """A read-only view of one moment."""
 
     spec: Spec
-    state: State
+    state: CampaignState
 
     def trial(self, number: int) -> Trial:
         return self.state["trials"][number - 1]
@@ -143,13 +144,9 @@ class Campaign:
 
     @property
     def tokens(self) -> int:
-        return self.state["usage"]["prompt_tokens"] + self.state["usage"]["completion_tokens"]
+        return total_tokens(self.state["usage"])
 
     @property
     def cost(self) -> float | None:
         """What the tokens cost at the spec's prices, if it gives any."""
-        budget, usage = self.spec.budget, self.state["usage"]
-        if budget.input_price is None and budget.output_price is None:
-            return None
-        spent = usage["prompt_tokens"] * (budget.input_price or 0)
-        return (spent + usage["completion_tokens"] * (budget.output_price or 0)) / 1e6
+        return cost_of(self.state["usage"], self.spec.budget)

@@ -17,7 +17,7 @@ from .planning.advisor import Advisor
 from .planning.briefing import Prompter, brief
 from .planning.notes import Notes
 from .session import Approver, Progress, Session
-from .state import State, Trial, new_state
+from .state import CampaignState, Trial, new_state
 
 logger = logging.getLogger("steploop.campaign")
 
@@ -104,4 +104,6 @@ class Driver:
 
     def _invoke(self, input: Any, session: Session) -> Campaign:
         graph = build_graph().compile(JsonFileSaver(self.folder) if self.folder else None)
-        return Campaign(self.spec, cast(State, graph.invoke(input, CONFIG, context=session)))
+        return Campaign(
+            self.spec, cast(CampaignState, graph.invoke(input, CONFIG, context=session))
+        )

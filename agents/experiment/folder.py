@@ -12,7 +12,7 @@ from ...tools.experiments import Spec
 from .campaign import Campaign
 from .graph import build_graph
 from .migration import readable
-from .state import FORMAT, State
+from .state import FORMAT, CampaignState
 
 THREAD = "campaign"
 CONFIG = {"configurable": {"thread_id": THREAD}}
@@ -73,4 +73,4 @@ def find_campaign(folder: Path) -> Campaign | None:
             f"{folder}: the campaign has format version {values['format']}, and this steploop "
             f"reads up to {FORMAT}. Upgrade steploop."
         )
-    return Campaign(Spec.from_json(values["spec"]), cast(State, readable(values)))
+    return Campaign(Spec.from_json(values["spec"]), cast(CampaignState, readable(values)))

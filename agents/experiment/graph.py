@@ -19,7 +19,7 @@ from ...engine import END, START, Runtime, StateGraph
 from . import nodes
 from .campaign import Campaign
 from .session import Session
-from .state import State
+from .state import CampaignState
 from .wording.summary import summary_due
 
 ACTIONS = {
@@ -39,7 +39,7 @@ NODES = (
 
 def build_graph() -> StateGraph:
     # The guards end a campaign, so the runtime's limit on steps must not.
-    graph = StateGraph(State, context_schema=Session, recursion_limit=10**9)
+    graph = StateGraph(CampaignState, context_schema=Session, recursion_limit=10**9)
     for node in NODES:
         graph.add_node(node.__name__, _in_session(node))
 
@@ -67,23 +67,23 @@ def after_guard(campaign: Campaign, session: Session) -> str:
     return "conclude"
 
 
-def chosen_action(state: State) -> str:
+def chosen_action(state: CampaignState) -> str:
     assert state["decision"]
     return state["decision"]["action"]
 
 
-def after_design(state: State) -> str:
+def after_design(state: CampaignState) -> str:
     return "submit" if "trial" in state["steps"][-1] else "guard"  # or a person rejected it
 
 
-def after_collect(state: State) -> str:
+def after_collect(state: CampaignState) -> str:
     return "recover" if state["failures"] else "guard"
 
 
 def _in_session(function: Callable[[Campaign, Session], Any]) -> Callable[..., Any]:
     """Call a node or a router with the campaign and the session, not the bare state."""
 
-    def adapted(state: State, runtime: Runtime[Session]) -> Any:
+    def adapted(state: CampaignState, runtime: Runtime[Session]) -> Any:
         return function(Campaign(runtime.context.spec, state), runtime.context)
 
     adapted.__name__ = function.__name__

@@ -4,6 +4,7 @@ from itertools import pairwise, takewhile
 
 from ...tools.search import more_to_gain
 from .campaign import Campaign
+from .spending import cap_reached
 from .state import Decision, Trial
 
 MAX_OPENING_FAILURES = 5
@@ -40,19 +41,15 @@ def stop_reason(campaign: Campaign, seconds: float, with_model: bool) -> str | N
     state, budget = campaign.state, campaign.spec.budget
     if state["stop_reason"] in _DECLARED:
         return state["stop_reason"]
-    calls = state["usage"]["calls"]
-    one_call_on = (calls + 1) / calls if calls and with_model else 0  # stop short of a cap
-    rules = {
-        "target": _target_reached(campaign),
-        "failures": _opening_failed(campaign),
-        "trials": len(campaign.budgeted) >= budget.trials,
-        "patience": budget.patience and campaign.trials_since_progress >= budget.patience,
-        "iterations": budget.iterations and len(state["steps"]) >= budget.iterations,
-        "tokens": budget.tokens and campaign.tokens * one_call_on > budget.tokens,
-        "cost": budget.cost and (campaign.cost or 0) * one_call_on > budget.cost,
-        "seconds": budget.seconds and seconds >= budget.seconds,
-    }
-    return next((reason for reason, applies in rules.items() if applies), None)
+    if _target_reached(campaign):
+        return "target"
+    if _opening_failed(campaign):
+        return "failures"
+    if len(campaign.budgeted) >= budget.trials:
+        return "trials"
+    if budget.patience and campaign.trials_since_progress >= budget.patience:
+        return "patience"
+    return cap_reached(budget, state["usage"], len(state["steps"]), seconds, with_model)
 
 
 def wants_trials(campaign: Campaign) -> bool:

@@ -5,7 +5,7 @@ from typing import Any
 
 from .state import FORMAT, new_state
 
-ADDED_IN_FORMAT_2: tuple[str, ...] = ()
+ADDED_IN_FORMAT_2 = ("steering", "letters")
 
 
 def upgrade(state: Mapping[str, Any]) -> dict[str, Any]:

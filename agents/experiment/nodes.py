@@ -12,7 +12,8 @@ from .planning.advisor import check_proposal
 from .planning.briefing import Situation
 from .planning.builtin import plan
 from .session import Approver, Session
-from .state import Call, Decision, Hypothesis, Step, Summary, Trial, Usage, by_number
+from .spending import add_calls
+from .state import Call, Decision, Hypothesis, Step, Summary, Trial, by_number
 from .wording.conclusion import write_conclusion
 from .wording.phrases import analysis_text, assignments, effects_sentence, outcome, shorten
 from .wording.summary import RECENT, write_summary
@@ -52,7 +53,7 @@ def decide(campaign: Campaign, session: Session) -> Update:
         update["model"] = session.model
     if calls:
         decision["calls"] = calls
-        update["usage"] = _add_calls(campaign.state["usage"], calls)
+        update["usage"] = add_calls(campaign.state["usage"], calls)
     note = f" ({decision['note']})" if "note" in decision else ""
     line = f"{decision['action']}: {shorten(decision['reason'], MAX_LINE)}{note}"
     session.report(_after(campaign, update), line, upcoming=True)
@@ -200,16 +201,6 @@ def _done(campaign: Campaign, result: str, **details: Any) -> Update:
 def _stop(reason: str) -> Decision:
     text = guards.STOP_REASONS[reason]
     return Decision(action="FINISH", reason=text, by="guard", stop_reason=reason)
-
-
-def _add_calls(usage: Usage, calls: list[Call]) -> Usage:
-    parts = [usage, *calls]
-    return Usage(
-        calls=usage["calls"] + len(calls),
-        prompt_tokens=sum(part["prompt_tokens"] for part in parts),
-        completion_tokens=sum(part["completion_tokens"] for part in parts),
-        estimated=any(part["estimated"] for part in parts),
-    )
 
 
 def _after(campaign: Campaign, update: Update) -> Campaign:

@@ -74,6 +74,14 @@ class Hypothesis(TypedDict):
     params: Params  # where it expects the best results; empty if it does not say
 
 
+class Steering(TypedDict):
+    """What a person said to the campaign with `steer`."""
+
+    text: str
+    params: Params | None  # settings to try next
+    after_trial: int
+
+
 class Summary(TypedDict):
     text: str
     covers: int  # how many trials had finished when it was written
@@ -87,7 +95,7 @@ def by_number(trials: list[Trial], changed: list[Trial]) -> list[Trial]:
     return merged
 
 
-class State(TypedDict):
+class CampaignState(TypedDict):
     # Set when a run begins.
     format: int
     spec: dict[str, Any]
@@ -99,6 +107,8 @@ class State(TypedDict):
     trials: Annotated[list[Trial], by_number]
     steps: Annotated[list[Step], operator.add]
     hypotheses: Annotated[list[Hypothesis], operator.add]
+    steering: Annotated[list[Steering], operator.add]
+    letters: Annotated[list[str], operator.add]  # the ids of the inbox's messages that were read
 
     # Working memory, which has a fixed size. The briefing is made from it.
     latest: list[int]  # the trials that finished last
@@ -117,8 +127,8 @@ class State(TypedDict):
     conclusion: str
 
 
-def new_state() -> State:
-    return State(
+def new_state() -> CampaignState:
+    return CampaignState(
         format=FORMAT,
         spec={},
         spec_budget={},
@@ -127,6 +137,8 @@ def new_state() -> State:
         trials=[],
         steps=[],
         hypotheses=[],
+        steering=[],
+        letters=[],
         latest=[],
         findings=[],
         analysis=[],

@@ -9,7 +9,7 @@ from ....tools.errors import InputError
 from ....tools.experiments import Spec
 from ...experiment import Campaign
 from ...experiment.folder import THREAD
-from ...experiment.state import FORMAT, State
+from ...experiment.state import FORMAT, CampaignState
 from . import activity, findings
 from .charts import Charts, tokens_chart
 from .diagram import diagram
@@ -49,7 +49,7 @@ def campaign_in(thread: Replay) -> Campaign | None:
         return None
     if state["format"] > FORMAT:
         raise InputError(f"The campaign has format version {state['format']}. Upgrade steploop.")
-    return Campaign(Spec.from_json(state["spec"]), cast(State, state))
+    return Campaign(Spec.from_json(state["spec"]), cast(CampaignState, state))
 
 
 def _hide_folders(steps: list[Step]) -> None:

@@ -8,6 +8,7 @@ from ....tools.errors import InputError
 from ....tools.search import Params, Space
 from .. import guards
 from ..campaign import Campaign
+from ..spending import call_of
 from ..state import Call, Decision
 from ..wording.phrases import shorten
 from .briefing import Prompter, Situation
@@ -57,10 +58,10 @@ class Advisor:
             answer = self._model.invoke(messages)
         except ModelError as error:
             if isinstance(error, ReplyError) or error.usage["total_tokens"]:
-                calls.append(_call(error.usage))
+                calls.append(call_of(error.usage))
             raise
         raw: AIMessage = answer["raw"]
-        calls.append(_call(raw.usage_metadata or {}))
+        calls.append(call_of(raw.usage_metadata or {}))
         if answer["parsing_error"]:
             raise answer["parsing_error"]
         reply: Reply = answer["parsed"]
@@ -123,11 +124,3 @@ def _required(text: str | None, problem: str) -> str:
     if not text or not text.strip():
         raise InputError(problem)
     return shorten(text, MAX_TEXT)
-
-
-def _call(usage: dict[str, Any]) -> Call:
-    return Call(
-        prompt_tokens=usage.get("input_tokens", 0),
-        completion_tokens=usage.get("output_tokens", 0),
-        estimated=usage.get("estimated", False),
-    )
