@@ -60,6 +60,10 @@ def load_spec(spec: str | os.PathLike[str] | Mapping[str, Any]) -> Spec:
         )
         experiment = dataclasses.replace(experiment, measured=measured)
         rows = [dict(zip(parameters, key, strict=True)) for key in measured]
+    early_stop = top.section("experiment").flag("early_stop")
+    if early_stop and sum(metric.is_objective for metric in details.values()) > 1:
+        problem = "it follows one metric, and several have a goal. Turn the others into limits."
+        raise top.error("experiment.early_stop", problem)
     space = NoParameters() if code else _space(top, parameters, rows)
 
     notes, memory = top.text("notes"), top.text("memory")
@@ -80,7 +84,7 @@ def load_spec(spec: str | os.PathLike[str] | Mapping[str, Any]) -> Spec:
         tools=tuple(read_function(top, "tools", text) for text in top.texts("tools")),
         mcp=tuple(map(_mcp_server, top.sections("mcp", "[[mcp]], with its keys below"))),
         consult=top.choice("consult", ("auto", "always")) or Spec.consult,
-        early_stop=top.section("experiment").flag("early_stop"),
+        early_stop=early_stop,
         code=code,
         folder=top.folder,
     )
@@ -232,7 +236,9 @@ def _mcp_server(section: Section) -> McpServer:
     if not url:
         if headers:
             raise section.error("headers", "they go with a url. A command takes env.")
-        return McpServer(section.folder, command=read_command(section, "command"), env=env)
+        return McpServer(
+            section.folder, command=read_command(section, "command", secret=True), env=env
+        )
     if env:
         raise section.error("env", "it goes with a command. A url takes headers.")
     if not _is_web_address(url):

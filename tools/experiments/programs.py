@@ -19,25 +19,39 @@ _SCRIPT = re.compile(r"[^-{][^{]*\.(py|sh|r|jl|js|rb|pl|ps1)", re.IGNORECASE)
 _MEANT_AS_PLACEHOLDER = re.compile(r"[^\W\d]\w*(:[.\d]*[dfeg])?")
 
 
-def read_command(section: Section, key: str, relative: bool = False) -> tuple[str, ...]:
-    """A program and its arguments. A program's path is made absolute, unless `relative`."""
+def read_command(
+    section: Section, key: str, relative: bool = False, secret: bool = False
+) -> tuple[str, ...]:
+    """A program and its arguments.
+
+    A program's path is made absolute, unless `relative`. No error quotes `secret` arguments.
+    """
     command = section.data[key]
     if isinstance(command, list) and len(command) == 1 and " " in str(command[0]):
         is_file = os.path.exists(section.locate(key, str(command[0])))
         command = command if is_file else str(command[0])  # a whole command line in one item
-    if isinstance(command, str):
-        as_list = json.dumps(_split(command) or ["python", "run.py"], ensure_ascii=False)
-        raise section.wrong(key, f"a list, as it runs without a shell: {as_list}")
-    if not isinstance(command, list | tuple) or not command:
-        raise section.wrong(key, 'a list such as ["python", "run.py"]')
-    if not all(isinstance(item, str | int | float | os.PathLike) for item in command):
-        raise section.wrong(key, "each argument as text in quotes")
+    if wanted := _better_form(command):
+        if secret:
+            raise section.error(key, 'it runs without a shell. Write a list: ["server", "--flag"].')
+        raise section.wrong(key, wanted)
     program, *arguments = map(str, command)
     script = 1 if arguments[:1] in (["-u"], ["run"]) else 0  # python -u train.py, uv run train.py
     if arguments[script:] and _SCRIPT.fullmatch(arguments[script]):
         arguments[script] = arguments[script].replace("\\", "/")
         section.existing(key, arguments[script])
     return (_find_program(section, key, program, relative), *arguments)
+
+
+def _better_form(command: object) -> str:
+    """What to write in place of a command that is no list of arguments."""
+    if isinstance(command, str):
+        as_list = json.dumps(_split(command) or ["python", "run.py"], ensure_ascii=False)
+        return f"a list, as it runs without a shell: {as_list}"
+    if not isinstance(command, list | tuple) or not command:
+        return 'a list such as ["python", "run.py"]'
+    if not all(isinstance(item, str | int | float | os.PathLike) for item in command):
+        return "each argument as text in quotes"
+    return ""
 
 
 def _split(command: str) -> list[str]:

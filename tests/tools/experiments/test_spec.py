@@ -184,6 +184,9 @@ def test_any_value_under_any_key_gives_a_spec_or_an_input_error():
     values += [{}, {"a": 1}, {1: 2}, float("nan"), b"x", object(), "__main__:run", ["a\0b"]]
     top = ["objective", "notes", "memory", "constraints", "ignore", "parameters", "metrics"]
     places = [(None, key) for key in [*top, "experiment", "budget"]]
+    places += [(None, key) for key in ("start", "tools", "consult", "mcp", "code")]
+    places += [("mcp", key) for key in ("command", "url", "env", "headers")]
+    places += [("experiment", "env"), ("experiment", "early_stop"), ("start", "x")]
     places += [("experiment", key) for key in ("command", "function", "table", "manual", "timeout")]
     places += [("budget", "trials"), ("budget", "target"), ("parameters", "x"), ("metrics", "y")]
     refused = 0
