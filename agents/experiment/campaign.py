@@ -4,12 +4,13 @@ The best result and the patience are worked out here, not stored, so they stay t
 corrects or withdraws a result.
 """
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from ...tools.experiments import Spec
+from ...tools.experiments import Metric, Spec
 from ...tools.search import Observation, Params, analyze, pareto_front
 from .spending import cost_of, total_tokens
 from .state import CampaignState, Decision, Trial
@@ -33,11 +34,12 @@ class Campaign:
 
     @cached_property
     def trials(self) -> list[Trial]:
+        """All trials but those that were withdrawn."""
         return [trial for trial in self.state["trials"] if trial["status"] != "withdrawn"]
 
     @cached_property
     def pending(self) -> list[Trial]:
-        return [trial for trial in self.trials if trial["status"] == "pending"]
+        return self._with_status("pending")
 
     @cached_property
     def finished(self) -> list[Trial]:
@@ -45,11 +47,20 @@ class Campaign:
 
     @cached_property
     def ok(self) -> list[Trial]:
-        return [trial for trial in self.trials if trial["status"] == "ok"]
+        """The trials that ran to their end and gave every metric, within the limits or not."""
+        return self._with_status("ok")
 
     @cached_property
     def failed(self) -> list[Trial]:
-        return [trial for trial in self.trials if trial["status"] == "failed"]
+        return self._with_status("failed")
+
+    @cached_property
+    def stopped(self) -> list[Trial]:
+        """The trials that were stopped early. They are neither results nor failures."""
+        return self._with_status("stopped")
+
+    def _with_status(self, status: str) -> list[Trial]:
+        return [trial for trial in self.trials if trial["status"] == status]
 
     @cached_property
     def budgeted(self) -> list[Trial]:
@@ -68,34 +79,95 @@ class Campaign:
         return [Observation(trial["params"], trial["metrics"] or None) for trial in self.finished]
 
     @cached_property
+    def start_due(self) -> list[Params]:
+        """The settings in the spec's `start` that have yet to be run."""
+        if not self.spec.start:
+            return []
+        # Once a broken experiment has been mended, its first failures say nothing of the settings.
+        failures = [trial["trial"] for trial in self.budgeted if trial["status"] == "failed"]
+        excused = failures[: self.state["failures_excused"]]
+        tried = [t["params"] for t in self.state["trials"] if t["trial"] not in excused]
+        runs = Counter(map(self.spec.space.key, tried + self.rejected))
+        due = []
+        for params in self.spec.start:  # settings that are listed twice run twice
+            runs[key := self.spec.space.key(params)] -= 1
+            if runs[key] < 0:
+                due.append(params)
+        return due
+
+    @cached_property
+    def baseline(self) -> Trial | None:
+        """The trial of the first settings in `start`: the earliest that gave a result, if any."""
+        if not self.spec.start:
+            return None
+        key = self.spec.space.key
+        runs = [t for t in self.finished if key(t["params"]) == key(self.spec.start[0])]
+        return min(runs, key=lambda trial: trial["status"] != "ok", default=None)
+
+    @cached_property
     def metric(self) -> str:
-        """The first metric, which decides what "best" means."""
-        return next(iter(self.spec.metrics))
+        """The main metric, which decides what "best" means: the first with a goal or a target."""
+        return self.spec.objectives[0]
+
+    @cached_property
+    def goal(self) -> Metric:
+        """What is wanted of the main metric."""
+        return self.spec.metric_details[self.metric]
 
     @cached_property
     def sign(self) -> int:
+        """1 to maximize the main metric, otherwise -1. `score` also knows about targets."""
         return 1 if self.spec.metrics[self.metric] == "maximize" else -1
 
     def score(self, trial: Trial) -> float:
-        """A result, turned so that higher is better."""
-        return self.sign * trial["metrics"][self.metric]
+        """A trial's main result, turned so that higher is better. Limits play no part."""
+        return self.goal.score(trial["metrics"][self.metric])
+
+    def meets_limits(self, trial: Trial) -> bool:
+        """Whether a trial has a result, and one that is within every limit."""
+        return trial["status"] == "ok" and not self.spec.broken_limits(trial["metrics"])
 
     def best_of(self, trials: Iterable[Trial]) -> Trial | None:
-        return max((t for t in trials if t["status"] == "ok"), key=self.score, default=None)
+        return max(filter(self.meets_limits, trials), key=self.score, default=None)
 
     @cached_property
     def best(self) -> Trial | None:
+        """The best result within the limits. There is none while no trial meets them."""
         return self.best_of(self.ok)
 
     @cached_property
     def ranked(self) -> list[Trial]:
-        return sorted(self.ok, key=self.score, reverse=True)
+        """The results, best first. Those beyond a limit come last, the nearest miss first."""
+        return sorted(self.ok, key=lambda trial: (self._miss(trial), -self.score(trial)))
+
+    def _miss(self, trial: Trial) -> float:
+        """How far a trial is beyond the limits, each in proportion to its metric's worst miss."""
+        details, results = self.spec.metric_details, trial["metrics"]
+        broken = self.spec.broken_limits(results)
+        return sum(details[name].excess(results[name]) / self._worst_miss[name] for name in broken)
+
+    @cached_property
+    def _worst_miss(self) -> dict[str, float]:
+        details = self.spec.metric_details.items()
+        return {name: max(m.excess(t["metrics"][name]) for t in self.ok) for name, m in details}
 
     @cached_property
     def winner(self) -> Trial | None:
         """The best trial that today's spec still allows, leaving its replicates aside."""
-        originals = (trial for trial in self.ranked if "replicate_of" not in trial)
+        originals = (t for t in self.ranked if "replicate_of" not in t and self.meets_limits(t))
         return next((t for t in originals if self.spec.space.contains(t["params"])), None)
+
+    def reached(self, value: float | None) -> bool:
+        """Whether the winner's main result is as good as this value, or better."""
+        if value is None or self.winner is None:
+            return False
+        return self.score(self.winner) >= self.goal.score(value)
+
+    @property
+    def at_best_possible(self) -> bool:
+        """Whether there is a single objective, and no trial could do better on it."""
+        ideal = self.goal.best_possible if self.goal.target is None else self.goal.target
+        return len(self.spec.objectives) == 1 and self.reached(ideal)
 
     @cached_property
     def replicates(self) -> list[Trial]:
@@ -105,13 +177,14 @@ class Campaign:
 
     @cached_property
     def spread(self) -> float:
-        """The distance from the worst result to the best."""
-        return self.score(self.ranked[0]) - self.score(self.ranked[-1]) if self.ok else 0.0
+        """The distance from the worst score to the best."""
+        scores = [self.score(trial) for trial in self.ok]
+        return max(scores) - min(scores) if scores else 0.0
 
     @cached_property
     def front(self) -> list[Trial]:
-        """The Pareto front. It is empty when there is only one metric."""
-        if len(self.spec.metrics) == 1:
+        """The Pareto front. It is empty when there is only one objective."""
+        if len(self.spec.objectives) == 1:
             return []
         return [self.finished[i] for i in pareto_front(self.observations, self.spec.metrics)]
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from numbers import Integral
 from pathlib import Path
-from typing import Any, TypeGuard
+from typing import Any
 
+from ...engine.plain import check_whole, is_whole
 from ...tools.errors import InputError
 from ...tools.experiments import Experiment, Spec
 from .campaign import Campaign
@@ -46,26 +46,21 @@ def _program(experiment: Experiment) -> tuple[str, ...]:
 
 
 def _depends_on_spec(stored: Campaign) -> bool:
+    """Whether anything has been recorded that another spec could make meaningless."""
     return bool(stored.state["trials"]) or any("params" in step for step in stored.state["steps"])
 
 
 def check_count(name: str, value: object, least: int = 1) -> int:
-    if not _is_whole(value) or int(value) < least:
-        raise InputError(f"{name} must be a whole number of {least} or more, not {value!r}.")
-    return int(value)
+    try:
+        return check_whole(name, value, least)
+    except ValueError as error:
+        raise InputError(str(error)) from None
 
 
-def check_seed(seed: object) -> int | None:
-    if seed is None:
-        return None
-    if not _is_whole(seed):
+def check_seed(seed: int | None) -> int | None:
+    if seed is not None and not is_whole(seed):
         raise InputError(f"The seed must be a whole number, not {seed!r}.")
-    return int(seed)
-
-
-def _is_whole(value: object) -> TypeGuard[Integral]:
-    """numpy's integers are too."""
-    return isinstance(value, Integral) and not isinstance(value, bool)
+    return None if seed is None else int(seed)
 
 
 def opening_state(
@@ -99,7 +94,7 @@ def _reopen(spec: Spec, stored: Campaign) -> dict[str, Any]:
     state = stored.state
     update: dict[str, Any] = {"conclusion": ""}
     old, new = stored.spec.to_json(), spec.to_json()
-    moved = any(old[key] != new[key] for key in ("parameters", "constraints", "metrics"))
+    moved = any(old[key] != new[key] for key in ("parameters", "constraints", "metric_details"))
     resized = stored.spec.budget.trials != spec.budget.trials
     if moved or resized or state["stop_reason"] != "finished":  # a granted FINISH stands
         update["stop_reason"] = None

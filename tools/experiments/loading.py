@@ -91,7 +91,12 @@ def load_spec(spec: str | os.PathLike[str] | Mapping[str, Any]) -> Spec:
 
 
 def _default_objective(metrics: Mapping[str, Metric], code: Code | None) -> str:
-    aims = " and ".join(metric.aim_in_words(name) for name, metric in metrics.items())
+    """It gives no limit or target, as those may change and a campaign's objective does not."""
+    aims = " and ".join(
+        f"{metric.goal} {name}" if metric.goal else f"bring {name} to its target"
+        for name, metric in metrics.items()
+        if metric.is_objective
+    )
     return f"Change the code to {aims}" if code else f"Find the settings that {aims}"
 
 

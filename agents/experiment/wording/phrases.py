@@ -4,7 +4,8 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from ....engine.llm import estimate_tokens
+from ....engine.llm.tokens import clip_tokens, estimate_tokens
+from ....engine.plain import without_surrogates
 from ....tools.experiments import Spec
 from ....tools.search import Range, Space, Value
 from ..state import Trial
@@ -25,7 +26,7 @@ _TRENDS = {
 
 def one_line(text: str) -> str:
     """Text that cannot pose as another line of a briefing, and that can always be stored."""
-    return " ".join(text.split()).encode("utf-8", "replace").decode("utf-8")
+    return without_surrogates(" ".join(text.split()))
 
 
 def shorten(text: str, characters: int) -> str:
@@ -36,9 +37,7 @@ def shorten(text: str, characters: int) -> str:
 def clip(text: str, tokens: int) -> str:
     """One line of at most this many tokens, and a mark where it was cut."""
     line = one_line(text)
-    kept = line[: 6 * tokens]
-    while kept and (size := estimate_tokens(kept)) > tokens:
-        kept = kept[: len(kept) * tokens // size]
+    kept = clip_tokens(line, tokens, count=estimate_tokens)
     return line if kept == line else kept.rstrip() + "…"
 
 

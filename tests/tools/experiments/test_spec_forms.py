@@ -72,9 +72,7 @@ def test_every_form_is_read_and_stored(load, tmp_path):
     spec = load(SPEC)
     assert spec.metrics == {"latency": "minimize", "accuracy": "maximize"}
     assert spec.objectives == ["accuracy"]
-    assert (
-        spec.objective == "Find the settings that keep latency at most 20 ms and maximize accuracy"
-    )
+    assert spec.objective == "Find the settings that maximize accuracy"
     assert spec.start == ({"family": "svm", "depth": 4},)
     assert spec.tools == (f"{tmp_path / 'lab.py'}:stock",)
     assert (spec.consult, spec.early_stop, spec.budget.outage) == ("always", True, 0)
