@@ -4,7 +4,13 @@ import random
 
 import pytest
 
-from steploop.tools.experiments.outcome import from_output, from_value
+from steploop.tools.experiments import output
+from steploop.tools.experiments.metric import Metric
+from steploop.tools.experiments.outcome import from_value
+
+
+def from_output(text, names, log):
+    return output.from_output(text, dict.fromkeys(names, Metric()), log)
 
 
 @pytest.mark.parametrize(
@@ -27,7 +33,7 @@ from steploop.tools.experiments.outcome import from_output, from_value
         ("loss: 0.25\nval loss: 0.7, lr: 2", {"val loss": 0.7, "lr": 2}),
         ("loss: 0.25, val loss: 0.7", {"val loss": 0.7}),
         ("loss: 0.25\nwarning: too hot, see: manual", {"warning": "too hot, see: manual"}),
-        ("loss: 0.9\n0.25", {}),
+        ("loss: 0.25\n4096", {}),
         ("\x1b[32mloss: 0.25\x1b[0m", {}),
         ("2025-01-31 12:00:00,123 - INFO - loss: 0.25", {}),
         ("[epoch 3] loss=0.25", {}),
@@ -81,7 +87,7 @@ def test_several_metrics():
 def test_a_result_is_found_after_any_chatter():
     rng = random.Random(2)
     words = [*"{}[]:=,\"' \n\n", "step", "12", "nan", "loss", "é", "\x00", "\\n", "{1}"]
-    forms = [lambda x: json.dumps({"loss": x}), "loss: {}".format, "loss={}".format, str]
+    forms = [lambda x: json.dumps({"loss": x}), "loss: {}".format, "loss={}".format]
     forms.append(lambda x: json.dumps({"loss": x, "more": [1]}, indent=2))
     for _ in range(1500):
         value = rng.uniform(-1, 1) * 10 ** rng.randint(-12, 20)

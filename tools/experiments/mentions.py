@@ -1,0 +1,110 @@
+"""Find a metric's name in a printed line, and tell what each place that names it says.
+
+The rule: the whole name, then a separator, then a number, anywhere in the line. Words that stand
+against the name make it another quantity: "val loss", "loss (train)", "[baseline] loss".
+"""
+
+import re
+from collections.abc import Collection, Iterator
+from typing import Literal, NamedTuple
+
+from ..tables.headings import name_key
+from ..tables.units import is_unit, same_unit
+from .measurement import NUMBER, Measurement, read_measurement
+
+_NEARBY_CHARS = 300  # how far around a name we look, so that a huge line takes linear time
+
+_REMARK = r"(?: ?[(\[](?P<remark>[^()\[\]]{1,40})[)\]]| ?(?P<percent>%))?"
+_SEPARATOR = re.compile(
+    rf"""{_REMARK}["']?(?:\s*(?P<sign>[:=]+>?|->|[→≈│|])\s*|\s+(?:(?:is|was|of):? )?)["']?"""
+)
+_WORD_BEFORE = re.compile(r"(?:^|[\s(\[{,;:|\"'])((?:top|class) \d+|[^\W\d][\w'’.-]*+) +$", re.I)
+_UNIT_BEFORE = re.compile(r"\d (\S+) +$")
+_CHANGES_NOTHING = re.compile(  # words before a name that leave it the same quantity
+    r"final|the|an?|and|with|has|got|reached|achieved|result|done|finished|info|debug|.*\.", re.I
+)
+# A label says which data the numbers after it are about: "[train]", "Test set:", "split=train".
+_LABEL = re.compile(
+    r"\b(?:(?P<aside>train(?:ing)?|baseline)|test|val(?:id(?:ation)?)?|eval|holdout)"
+    r"(?: set| data| epoch| metrics| results)?\b(?![ ./-]?[^\W\d]|'s|: +\d+%)",
+    re.IGNORECASE,
+)
+_LABEL_AFTER = re.compile(r"[^\s,;]+(?: %)? (?:[(\[]|on (?:the )?)(train(?:ing)?|baseline)\b", re.I)
+_NUMBER_IN_FIELD = re.compile(rf"[^,;|]*?(?<![\w./-])({NUMBER}%?)(?![\w-]|\.\w)", re.IGNORECASE)
+
+Kind = Literal[
+    "report",  # the metric and its value
+    "variant",  # the metric with a remark or under a label: "loss (nats)", "[train] loss"
+    "other",  # another quantity: "val loss"
+    "unreadable",  # "loss: 1,5"
+    "prose",  # "the loss on the holdout came to 0.3"
+]
+
+
+class Mention(NamedTuple):
+    """One place where a line names a metric."""
+
+    kind: Kind
+    measurement: Measurement | None = None
+    qualifier: str = ""  # the words that make it a variant or another quantity
+    text: str = ""  # what could not be read; in prose, the next number
+
+
+class MetricName:
+    """Finds one metric's name, in any case and spacing: `val_loss` is also "Val Loss"."""
+
+    def __init__(self, name: str, unit: str, all_names: Collection[str]) -> None:
+        self.name, self.unit = name, unit
+        letters = [re.escape(letter) for letter in name if letter not in " _-"]
+        has_twin = sum(name_key(other) == name_key(name) for other in all_names) > 1  # T and t
+        spelling = re.escape(name) if has_twin or not letters else f"(?i:{'[ _-]?'.join(letters)})"
+        # Joined to anything else, it is part of another name: val_loss, eval/loss, loss@5.
+        self._pattern = re.compile(rf"(?<![\w/@])(?<!\w[.-]){spelling}(?![\w/@]|[.-][^\W\d])")
+
+    def is_key(self, key: str) -> bool:
+        """Whether an observation of this name would only repeat the metric."""
+        return self._pattern.fullmatch(key) is not None
+
+    def mentions(self, line: str) -> Iterator[Mention]:
+        for match in self._pattern.finditer(line):
+            before = line[max(match.start() - _NEARBY_CHARS, 0) : match.start()]
+            yield self._classify(before, line[match.end() : match.end() + _NEARBY_CHARS])
+
+    def _classify(self, before: str, after: str) -> Mention:
+        separator = _SEPARATOR.match(after)
+        text = after[separator.end() :] if separator else ""
+        measurement = read_measurement(text, self.unit)
+        word = _qualifying_word(before)
+        has_sign = bool(separator and separator["sign"])
+        # With no ":" or "=", a whole number before a word is a count: "accuracy of 3 models".
+        counted = re.match(r"\d+ ([^\W\d]+)\b(?! ?[:=\d])", text)
+        is_count = not has_sign and counted and not is_unit(counted[1])
+        if not separator or not (measurement or has_sign) or is_count:
+            number = _NUMBER_IN_FIELD.match(after)
+            return Mention("prose", qualifier=word, text=number[1] if number else "")
+
+        remark = (separator["remark"] or separator["percent"] or "").strip()
+        if measurement and remark and (is_unit(remark) or same_unit(remark, self.unit)):
+            measurement, remark = Measurement(measurement.value, measurement.unit or remark), ""
+        if word:
+            return Mention("other", measurement, word)
+        if aside := remark or self._aside_label(before, text):
+            return Mention("variant", measurement, aside)
+        return Mention("report" if measurement else "unreadable", measurement, text=text)
+
+    def _aside_label(self, before: str, value: str) -> str:
+        """The label that puts this number on the training data or a baseline, if there is one."""
+        if re.search("(?i)train|baseline|test|val|holdout", self.name):
+            return ""  # the name says for itself what it is about
+        if label := _LABEL_AFTER.match(value):
+            return label[1]
+        labels = [label["aside"] or "" for label in _LABEL.finditer(before)]
+        return labels[-1] if labels else ""
+
+
+def _qualifying_word(before: str) -> str:
+    """The word just before a name, unless it only ends the previous field or changes nothing."""
+    word, unit = _WORD_BEFORE.search(before[-80:]), _UNIT_BEFORE.search(before[-80:])
+    if not word or _CHANGES_NOTHING.fullmatch(word[1]) or (unit and is_unit(unit[1])):
+        return ""
+    return word[1]
