@@ -1,20 +1,30 @@
 """Run a campaign from Python: `optimize`, or `ask` and `tell` when a person runs the trials."""
 
 import os
+import shlex
 from collections.abc import Callable, Iterable, Mapping
-from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import ExitStack
+from concurrent.futures import Executor
 from pathlib import Path
 from typing import Any
 
 from ...engine.llm import ChatModel
 from ...tools.errors import InputError
-from ...tools.experiments import Spec, load_spec, make_runner, parse_results, read_results
-from .driver import Driver
+from ...tools.experiments import (
+    JobRunner,
+    Spec,
+    load_spec,
+    make_runner,
+    parse_results,
+    read_results,
+)
+from ...tools.experiments.runners import CallableRunner
+from .driver import CampaignRun
 from .folder import PathLike, as_folder
 from .labs.bench import Bench
-from .labs.machine import Machine, default_slots
+from .labs.machine import Machine
 from .labs.matching import Matcher, Told
+from .labs.outage import Outage
+from .labs.pool import Pool, default_slots
 from .opening import check_count
 from .planning.briefing import Prompter, brief
 from .result import Result, result_of
@@ -26,7 +36,7 @@ SpecLike = PathLike | Mapping[str, Any] | Spec
 
 def optimize(
     spec: SpecLike,
-    experiment: Callable[..., Any] | None = None,
+    experiment: Callable[..., Any] | JobRunner | None = None,
     model: ChatModel | None = None,
     dir: PathLike | None = None,
     seed: int | None = None,
@@ -45,26 +55,29 @@ def optimize(
     written. A new campaign's seed is 0 unless one is given.
     """
     spec = _loaded(spec)
-    runner = make_runner(spec, experiment)
+    runner = experiment if isinstance(experiment, JobRunner) else make_runner(spec, experiment)
     if parallel is not None:
         parallel = check_count("parallel", parallel)
     if executor is not None and not hasattr(executor, "submit"):
         raise InputError(f"executor must be a concurrent.futures.Executor, not {executor!r}.")
     if approve is not None and not callable(approve):
         raise InputError(f"approve must be a function that takes a trial, not {approve!r}.")
-    with ExitStack() as stack:
-        driver = stack.enter_context(Driver(spec, dir, seed, trials, confirm, progress))
-        driver.plan_with(model, prompter)
-        parallel = parallel or default_slots(executor, driver.spec.budget.trials)
-        if progress and (executor or parallel > 1):
-            progress(f"Trials at a time: {parallel}")
-        if executor is None and parallel > 1:
-            executor = ThreadPoolExecutor(parallel, "steploop-trial")
-            stack.callback(executor.shutdown, wait=False)
-        machine = Machine(runner, driver.folder, parallel, executor)
-        stack.callback(machine.stop)
-        campaign = driver.run(machine, approve)
-        machine.tidy()
+    with CampaignRun(spec, dir, seed, trials, confirm, progress) as run:
+        run.plan_with(model, prompter)
+        parallel = parallel or default_slots(executor, run.spec.budget.trials)
+        if run.progress and (executor or parallel > 1):
+            run.progress(f"Trials at a time: {parallel}")
+        with Pool(
+            run.folder,
+            parallel,
+            executor,
+            outage=Outage(spec.budget.outage),
+            resume=how_to_resume(spec, run.folder, from_spec_alone=experiment is None),
+            stoppable=not isinstance(runner, CallableRunner),  # nothing can end a thread
+            on_stop=runner.stop,
+        ) as pool:
+            campaign = run.advance(Machine(runner, pool), approve, pool.outage)
+            pool.tidy()
         return result_of(campaign)
 
 
@@ -81,10 +94,10 @@ def ask(
 ) -> list[Trial]:
     """Plan `n` new trials, or as many as are left. They stay pending until they are told."""
     n = check_count("n", n)
-    with Driver(_loaded(spec), as_folder(dir), seed, trials, confirm, progress) as driver:
-        driver.plan_with(model)
-        bench = Bench(n, driver.campaign.state["handed_out"])
-        return bench.batch(driver.run(bench))
+    with CampaignRun(_loaded(spec), as_folder(dir), seed, trials, confirm, progress) as run:
+        run.plan_with(model)
+        bench = Bench(n, run.campaign.state["handed_out"])
+        return bench.batch(run.advance(bench))
 
 
 def tell(
@@ -102,13 +115,21 @@ def tell(
         source, table = "results", parse_results(rows, spec)
     else:
         raise InputError(f"Cannot tell a {type(results).__name__}. Give a CSV file or dicts.")
-    with Driver(spec, folder, seed) as driver:
-        matcher = Matcher(driver.campaign, source)
+    with CampaignRun(spec, folder, seed) as run:
+        matcher = Matcher(run.campaign, source)
         matcher.match(table.rows)
         if matcher.changed:
-            driver.resume(Bench(), sorted(matcher.changed.values(), key=_number))
+            run.resume(Bench(), sorted(matcher.changed.values(), key=_number))
     matcher.told.notes[:0] = table.notes
     return matcher.told
+
+
+def how_to_resume(spec: Spec, folder: Path | None, from_spec_alone: bool) -> str:
+    """The end of the sentence that `status` begins with "To resume,"."""
+    if folder is None or not from_spec_alone or not os.path.isfile(spec.source):
+        return "call optimize again with the same dir."
+    command = ["steploop", "run", os.path.abspath(spec.source), "--dir", os.path.abspath(folder)]
+    return f"run this, with the flags that you gave before, such as --model: {shlex.join(command)}"
 
 
 def _loaded(spec: SpecLike) -> Spec:

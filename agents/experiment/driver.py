@@ -1,7 +1,7 @@
 """One run of the graph: hold the folder, reconcile the spec, invoke, and raise a model's error."""
 
 import logging
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any, Self, cast
 
 from ...engine import Command, JsonFileSaver
@@ -11,7 +11,9 @@ from ...tools.experiments import Spec
 from .campaign import Campaign
 from .folder import CONFIG, PathLike, as_folder, find_campaign, held
 from .graph import build_graph
+from .labs.files import naming_the_journal
 from .labs.lab import Lab
+from .labs.outage import Outage
 from .opening import cautions, check_seed, current_spec, opening_state
 from .planning.advisor import Advisor
 from .planning.briefing import Prompter, brief
@@ -22,8 +24,8 @@ from .state import CampaignState, Trial, new_state
 logger = logging.getLogger("steploop.campaign")
 
 
-class Driver:
-    """Inside its `with` block, no other run can change the campaign."""
+class CampaignRun:
+    """One call of `optimize`, `ask` or `tell`. Its `with` block holds the folder."""
 
     def __init__(
         self,
@@ -37,7 +39,8 @@ class Driver:
         if progress is not None and not callable(progress):
             raise InputError(f"progress must be a function, such as print, not {progress!r}.")
         self.folder = None if dir is None else as_folder(dir)
-        self._declared, self._seed, self._progress = spec, check_seed(seed), progress
+        self.progress = progress and unfailing(progress)
+        self._declared, self._seed = spec, check_seed(seed)
         self._overrides = {"trials": trials, "confirm": confirm}
         self._notes = Notes(spec)
         self._advisor: Advisor | None = None
@@ -73,15 +76,17 @@ class Driver:
             raise InputError(f"The model must be a ChatModel, not {type(model).__name__}.")
         self._model = model.model if model else None
         self._advisor = Advisor(model, self.spec.space, prompter) if model else None
-        if self._progress:
+        if self.progress:
             planner = f"the model {self._model}" if model else "built-in (no model is set)"
             done = f"; resuming after {len(self.stored.finished)} trials" if self.stored else ""
-            self._progress(f"Planner: {planner}{done}")
+            self.progress(f"Planner: {planner}{done}")
 
-    def run(self, lab: Lab, approve: Approver | None = None) -> Campaign:
+    def advance(
+        self, lab: Lab, approve: Approver | None = None, outage: Outage | None = None
+    ) -> Campaign:
         """Run until the campaign ends, or waits for a person."""
         session = self._session(lab)
-        session.approve = approve
+        session.approve, session.outage = approve, outage or Outage()
         campaign = self._invoke(self._opening(), session)
         if session.model_error:
             raise session.model_error
@@ -99,11 +104,21 @@ class Driver:
 
     def _session(self, lab: Lab) -> Session:
         return Session(
-            self.spec, lab, self._notes, self.folder, self._model, self._advisor, self._progress
+            self.spec, lab, self._notes, self.folder, self._model, self._advisor, self.progress
         )
 
     def _invoke(self, input: Any, session: Session) -> Campaign:
         graph = build_graph().compile(JsonFileSaver(self.folder) if self.folder else None)
-        return Campaign(
-            self.spec, cast(CampaignState, graph.invoke(input, CONFIG, context=session))
-        )
+        with naming_the_journal(self.folder):
+            state = graph.invoke(input, CONFIG, context=session)
+        return Campaign(self.spec, cast(CampaignState, state))
+
+
+def unfailing(progress: Progress) -> Progress:
+    """`progress`, made safe from a terminal that has closed: the run does not need a reader."""
+
+    def report(line: str) -> None:
+        with suppress(OSError):
+            progress(line)
+
+    return report

@@ -137,7 +137,7 @@ def collect(campaign: Campaign, session: Session) -> Update:
         update |= {"summary": Summary(text="", covers=0), "analysis": []}
     after = _after(campaign, update)
     for trial in arrived[:MAX_ANNOUNCED]:
-        if trial["status"] == "ok":
+        if trial["status"] in ("ok", "stopped"):
             session.report(after, _announcement(trial))
     return update | {"failures": [n for n, status in statuses.items() if status == "failed"]}
 
@@ -170,7 +170,7 @@ def conclude(campaign: Campaign, session: Session) -> Update:
 
 
 def must_wait(campaign: Campaign, session: Session) -> bool:
-    return not (guards.wants_trials(campaign) and session.lab.has_room(campaign))
+    return not (guards.wants_trials(campaign) and session.lab.room(campaign))
 
 
 def _review(campaign: Campaign, session: Session, approve: Approver, trial: Trial) -> Trial | None:

@@ -11,6 +11,7 @@ from ...tools.experiments import Spec
 from ...tools.search import Candidate, Observation, suggest
 from .campaign import Campaign
 from .labs.lab import Lab
+from .labs.outage import Outage
 from .planning.advisor import Advisor
 from .planning.briefing import CANDIDATES
 from .planning.notes import Notes
@@ -34,6 +35,7 @@ class Session:
     approve: Approver | None = None
     expects_results: bool = False  # `tell` has rows, so even a finished campaign must wait
     model_error: ModelError | None = None
+    outage: Outage = field(default_factory=Outage)
     _clock: float = field(default_factory=time.monotonic)
     _suggested: tuple[object, list[Candidate]] = (None, [])
 

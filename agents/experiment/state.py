@@ -19,7 +19,7 @@ class Log(TypedDict):
 
 class Trial(TypedDict):
     trial: int  # counts from 1, and is never reused
-    status: Literal["pending", "ok", "failed", "withdrawn"]
+    status: Literal["pending", "ok", "stopped", "failed", "withdrawn"]
     params: Params
     metrics: dict[str, float]
     observations: dict[str, Any]
@@ -32,6 +32,7 @@ class Trial(TypedDict):
     log: NotRequired[Log]
     cause: NotRequired[str]  # of a failure, in one word
     error: NotRequired[str]
+    curve: NotRequired[list[list[float]]]  # with early stopping: [which report, its value]
     replicate_of: NotRequired[int]
     first_told: NotRequired[str]  # a corrected import's old row, so that it is not imported again
 

@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import Any
 
 from ..errors import InputError
-from .runners import abandoned
+from .job import abandoned
 
 
 @contextmanager
@@ -26,14 +26,27 @@ def dask_executor(address: str, connect_seconds: float = 15) -> Iterator[Executo
             f"No Dask scheduler answers at {address}. Start one with `dask scheduler`."
         ) from None
     with client:
+        yield DaskExecutor(client)
+
+
+class DaskExecutor(Executor):
+    """Dask's own executor, with trials that end when their campaign goes away."""
+
+    def __init__(self, client: Any) -> None:
+        self._client = client
         # Not pure: two trials with equal arguments are replicates, and both must run.
-        yield _WatchedExecutor(client.get_executor(pure=False), sum(client.nthreads().values()))
+        self._executor: Executor = client.get_executor(pure=False)
+        self._max_workers = sum(client.nthreads().values())  # the standard pools' name for it
 
-
-class _WatchedExecutor(Executor):
-    def __init__(self, executor: Executor, threads: int) -> None:
-        self._executor = executor
-        self._max_workers = threads  # the standard pools' name for their size
+    def hold_up(self) -> str:
+        """What keeps trials from starting, if anything does."""
+        try:
+            if self._client.nthreads():
+                return ""
+        except Exception:  # the scheduler has gone, and the trials' futures will say so
+            return ""
+        address = self._client.scheduler.address
+        return f"Waiting for a Dask worker, as there is none. Start one: dask worker {address}"
 
     def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
         # As one closure, so that Dask does not search the arguments for tasks of its own.

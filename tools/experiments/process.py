@@ -1,42 +1,109 @@
-"""Run one program with a time limit and bounded output, and leave none of its processes behind."""
+"""Start a program, pass on its output as it comes, and end it with all its descendants."""
 
+import codecs
+import marshal
+import math
 import os
 import signal
+import socket
 import subprocess
 import sys
-import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import CancelledError
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from queue import Empty, Queue
+from typing import IO, Any, NamedTuple
 
-MAX_OUTPUT_BYTES = 1_000_000  # of each stream; the end is kept, because the result comes last
+from .capture import Tail
+
 GRACE_SECONDS = 2.0  # between asking a program to end and killing it
 _POLL_SECONDS = 0.05
-
-# A guard blocks on a pipe that only we hold. The pipe closes however we end, kill -9 included,
-# and the guard then kills the experiment.
-_POSIX_GUARD = """
-import os, signal
-signal.signal(signal.SIGTERM, signal.SIG_IGN)
-signal.signal(signal.SIGHUP, signal.SIG_IGN)
-os.read(0, 1)
-os.killpg(0, signal.SIGKILL)
-"""
-_WINDOWS_GUARD = """
-import os, subprocess, sys
-os.read(0, 1)
-subprocess.run(["taskkill", "/F", "/T", "/PID", sys.argv[1]], capture_output=True)
-"""
+_PIPES: dict[str, Any] = {"bufsize": 0} | dict.fromkeys(
+    ("stdin", "stdout", "stderr"), subprocess.PIPE
+)
 
 
-@dataclass(frozen=True)
-class Finished:
-    exit_status: int | None  # None after a time-out; negative for a signal
+class Process:
+    """A running program. Always finish with `end`.
+
+    Threads wait for its output and its exit, and queue what happened. `wait` and `end` act on the
+    queue, so the callbacks run in the caller's thread.
+    """
+
+    def __init__(
+        self,
+        arguments: Sequence[str],
+        folder: Path,
+        environment: Mapping[str, str],
+        on_stdout: Callable[[str], None],
+        on_stderr: Callable[[str], None],
+    ) -> None:
+        self.exit_status: int | None = None  # negative for a signal
+        self.signalled = False  # whether someone else signalled its whole group or job
+        self.start_error = ""
+        self._family = _Family(arguments, folder, environment)
+        self._events: Queue[Callable[[], None]] = Queue(maxsize=100)  # a flood has to wait
+        self._open_pipes, self._gone_at = 2, 0.0
+        _in_thread(self._read, self._family.popen.stdout, on_stdout)
+        _in_thread(self._read, self._family.popen.stderr, on_stderr)
+        _in_thread(self._watch)
+
+    def send(self, text: str, last: bool = False) -> None:
+        """Write to its stdin, without waiting for it to read. With `last`, close that too."""
+        _in_thread(self._write, self._family.popen.stdin, text.encode(), last)
+
+    def wait(self, timeout: float | None, stop_waiting: Callable[[], bool]) -> bool:
+        """Wait until it exits or `stop_waiting()` is true. Returns False if time ran out first."""
+        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+        while self.exit_status is None and not stop_waiting():
+            if time.monotonic() > deadline:
+                return False
+            self._poll()
+        return True
+
+    def end(self, grace: float) -> None:
+        """Ask whatever still runs to end, kill it after `grace` seconds, and take its output."""
+        try:
+            self._family.ask_to_end(grace)
+            while not self._gone_at:
+                self._poll()
+            # A daemon that got away may hold the pipes open for ever.
+            while self._open_pipes and time.monotonic() < self._gone_at + GRACE_SECONDS:
+                self._poll()
+        finally:
+            self._family.close()  # which kills at once, if a second Ctrl-C cut the wait short
+
+    def _poll(self) -> None:
+        """Act on the next thing that happens, if that is soon."""
+        with suppress(Empty):
+            self._events.get(timeout=_POLL_SECONDS)()
+
+    def _read(self, pipe: IO[bytes], callback: Callable[[str], None]) -> None:
+        with pipe:
+            for text in codecs.iterdecode(iter(partial(pipe.read, 65536), b""), "utf-8", "replace"):
+                self._events.put(partial(callback, text))
+        self._events.put(lambda: setattr(self, "_open_pipes", self._open_pipes - 1))
+
+    def _write(self, pipe: IO[bytes], data: bytes, last: bool) -> None:
+        with suppress(OSError, ValueError):  # it need not read, and may have ended
+            while data:
+                data = data[pipe.write(data) :]
+            if last:
+                pipe.close()
+
+    def _watch(self) -> None:
+        status, self.signalled, self.start_error = self._family.wait_for_exit()
+        self._events.put(lambda: setattr(self, "exit_status", status))
+        self._family.wait_until_gone()
+        self._gone_at = time.monotonic()
+        self._events.put(lambda: None)  # so that `_poll` returns at once
+
+
+class Finished(NamedTuple):
+    exit_status: int | None  # None if we ended it; negative for a signal
     stdout: str
     stderr: str
 
@@ -50,91 +117,111 @@ def run_process(
     timeout: float | None,
     stopped: Callable[[], bool],
 ) -> Finished:
-    """Raises OSError if it cannot start, and CancelledError once `stopped()` is true."""
-    with tempfile.TemporaryFile() as input_file:  # unlike a pipe, it never blocks the writer
-        input_file.write(stdin.encode("utf-8"))
-        input_file.seek(0)
-        pipes = {"stdin": input_file, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        with _guarded(arguments, cwd=folder, env=environment, bufsize=0, **pipes) as process:
-            assert process.stdout and process.stderr
-            stdout, stderr = _Tail(process.stdout), _Tail(process.stderr)
-            exit_status = _wait(process, timeout, stopped)
+    """Run a program to its end, for a caller who needs only the end of its output."""
+    stdout, stderr = Tail(), Tail()
+    process = Process(arguments, folder, environment, stdout.add, stderr.add)
+    try:
+        process.send(stdin, last=True)
+        process.wait(timeout, stopped)
+        exit_status = process.exit_status
+    finally:
+        process.end(GRACE_SECONDS)
+    if process.start_error:
+        raise OSError(f"{arguments[0]} did not start: {process.start_error}")
     return Finished(exit_status, stdout.text(), stderr.text())
 
 
-def _wait(
-    process: "subprocess.Popen[bytes]", timeout: float | None, stopped: Callable[[], bool]
-) -> int | None:
-    started = time.monotonic()
-    while not stopped():
-        with suppress(subprocess.TimeoutExpired):
-            return process.wait(_POLL_SECONDS)
-        if timeout is not None and time.monotonic() - started > timeout:
-            return None
-    raise CancelledError("The experiment was stopped.")
+def _in_thread(function: Callable[..., None], *arguments: Any) -> None:
+    threading.Thread(target=function, args=arguments, daemon=True).start()
 
 
-def _start_guard(code: str, *arguments: str, **options: Any) -> "subprocess.Popen[bytes]":
-    return subprocess.Popen(
-        [sys.executable, "-I", "-S", "-c", code, *arguments],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-        **options,
-    )
+if sys.platform != "win32":
 
+    class _Family:
+        """A program and its descendants, under `supervisor.py`."""
 
-if sys.platform == "win32":
+        def __init__(self, arguments: Sequence[str], folder: Path, env: Mapping[str, str]) -> None:
+            self._channel, theirs = socket.socketpair()
+            self._channel.settimeout(None)  # whatever default the host program has set
+            theirs.settimeout(None)
+            script = Path(__file__).with_name("supervisor.py")
+            with theirs:
+                # In a group of its own, the program misses the terminal's Ctrl-C, which would
+                # look like a failure.
+                self.popen = subprocess.Popen(
+                    [sys.executable, "-I", "-S", script, str(theirs.fileno())],
+                    cwd=folder,
+                    env=env,
+                    pass_fds=[theirs.fileno()],
+                    process_group=0,
+                    **_PIPES,
+                )
+            self._news = self._channel.makefile(encoding="utf-8")
+            request = ([*map(str, arguments)], dict(env), GRACE_SECONDS)
+            with suppress(OSError):  # a shutdown has killed it already, as `wait_for_exit` will see
+                self._channel.sendall(marshal.dumps(request))
+            self._next_line()  # "ready": only now may a grace time follow the request
 
-    @contextmanager
-    def _guarded(arguments: Sequence[str], **options: Any) -> "Iterator[subprocess.Popen[bytes]]":
-        own_group = subprocess.CREATE_NEW_PROCESS_GROUP
-        process = subprocess.Popen(arguments, creationflags=own_group, **options)
-        with _start_guard(_WINDOWS_GUARD, str(process.pid), creationflags=own_group):
-            yield process
-        process.wait()
+        def wait_for_exit(self) -> tuple[int, bool, str]:
+            """The exit status, whether the supervisor was signalled, and why it did not start."""
+            word, _, rest = self._next_line().partition(" ")
+            if word == "exit":
+                status, signalled = rest.split()
+                return int(status), signalled == "True", ""
+            if word == "error":
+                return 127, False, rest
+            return -signal.SIGKILL, True, ""  # the supervisor itself was killed
+
+        def ask_to_end(self, grace: float) -> None:
+            with suppress(OSError):  # it has ended already
+                self._channel.sendall(f"{grace}".encode())
+
+        def wait_until_gone(self) -> None:
+            with self._news:
+                while self._next_line():
+                    pass
+            # In case the supervisor was killed. Until it is waited for, its id cannot be reused.
+            with suppress(OSError):
+                os.killpg(self.popen.pid, signal.SIGKILL)
+            self.popen.wait()
+
+        def close(self) -> None:
+            assert self.popen.stdin
+            self.popen.stdin.close()
+            with suppress(OSError), self._channel:
+                self._channel.shutdown(socket.SHUT_WR)
+
+        def _next_line(self) -> str:
+            try:
+                return self._news.readline().strip()
+            except OSError:
+                return ""
 
 else:
+    # The guard blocks on a pipe that only we hold, and which closes however we end.
+    _GUARD = """
+import os, subprocess, sys
+os.read(0, 1)
+subprocess.run(["taskkill", "/F", "/T", "/PID", sys.argv[1]], capture_output=True)
+"""
 
-    @contextmanager
-    def _guarded(arguments: Sequence[str], **options: Any) -> "Iterator[subprocess.Popen[bytes]]":
-        # The guard leads the process group, so the experiment is never without it. In a group of
-        # its own the experiment misses the terminal's Ctrl-C, which would look like a failure.
-        with _start_guard(_POSIX_GUARD, process_group=0) as guard:
-            process = subprocess.Popen(arguments, process_group=guard.pid, **options)
-            try:
-                yield process
-            finally:
-                with suppress(OSError, subprocess.TimeoutExpired):
-                    os.killpg(guard.pid, signal.SIGTERM)
-                    process.wait(GRACE_SECONDS)
-                with suppress(OSError):  # the group may be empty by now
-                    os.killpg(guard.pid, signal.SIGKILL)
-                process.kill()  # in case it left the group
-                process.wait()
+    class _Family:
+        """A program and its descendants. Windows has no SIGTERM, so there is no grace time."""
 
+        def __init__(self, arguments: Sequence[str], folder: Path, env: Mapping[str, str]) -> None:
+            own_group = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
+            self.popen = subprocess.Popen(arguments, cwd=folder, env=env, **own_group, **_PIPES)
+            guard = [sys.executable, "-I", "-S", "-c", _GUARD, str(self.popen.pid)]
+            self._guard = subprocess.Popen(guard, **own_group, **_PIPES)
 
-class _Tail:
-    """Drains a pipe on a thread, and keeps its last bytes."""
+        def wait_for_exit(self) -> tuple[int, bool, str]:
+            return self.popen.wait(), False, ""
 
-    def __init__(self, pipe: IO[bytes]) -> None:
-        self._kept = bytearray()
-        self._dropped = 0
-        self._thread = threading.Thread(target=self._drain, args=(pipe,), daemon=True)
-        self._thread.start()
+        def ask_to_end(self, grace: float) -> None:
+            self._guard.communicate()
 
-    def _drain(self, pipe: IO[bytes]) -> None:
-        with pipe:
-            while chunk := pipe.read(65536):
-                self._kept += chunk
-                excess = max(len(self._kept) - MAX_OUTPUT_BYTES, 0)
-                del self._kept[:excess]
-                self._dropped += excess
+        def wait_until_gone(self) -> None:
+            self._guard.wait()
 
-    def text(self) -> str:
-        self._thread.join(GRACE_SECONDS)  # a daemon that left the group may hold the pipe open
-        text = bytes(self._kept).decode("utf-8", "replace")
-        if not self._dropped:
-            return text
-        whole_lines = text.partition("\n")[2]
-        return f"[earlier output was dropped]\n{whole_lines or text}"
+        def close(self) -> None:
+            self.popen.stdin.close()

@@ -1,42 +1,42 @@
-"""Run one trial of an experiment. Runners can be pickled, to work in a pool or on a cluster."""
+"""A runner runs one trial of an experiment. It can be pickled, to work in a pool or cluster."""
 
-import hashlib
 import json
-import os
-import re
 import sys
-import tempfile
 import time
-import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from contextvars import ContextVar
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 from ..errors import InputError
 from . import child
-from .outcome import MAX_OBSERVATION_CHARS, MAX_OBSERVATIONS, Outcome, from_output, from_value
-from .process import MAX_OUTPUT_BYTES, Finished, run_process
-from .spec import PLACEHOLDER, Experiment, Spec
+from .capture import Lines, fit_for_storing
+from .execution import Program, facts_of, own_folder
+from .job import Cancellation, Job
+from .outcome import Outcome, from_output, from_value
+from .pruner import CurveRecorder
+from .spec import Experiment, Spec
 
-_KEY_VARIABLES = ("STEPLOOP_API_KEY", "OPENAI_API_KEY")
-_MIN_KEY_CHARS = 8  # local servers take dummy keys such as "none", which are ordinary words
-
-# Set on a cluster's worker: tells whether the campaign that asked for this trial has gone.
-abandoned: ContextVar[Callable[[], bool]] = ContextVar("abandoned", default=lambda: False)
-_stopped_runners: set[str] = set()  # by id, so that `stop` reaches a runner's pickled copies
+_LONGEST_MESSAGE = 100_000_000  # characters of what a function in a child process returns
 
 
-def trial_seed(campaign_seed: int, trial: int) -> int:
-    """A seed below 2**31, which every random number library accepts."""
-    digest = hashlib.sha256(f"{campaign_seed}/{trial}".encode()).digest()
-    return int.from_bytes(digest[:4], "big") >> 1
+@runtime_checkable
+class JobRunner(Protocol):
+    """All that a campaign asks of a runner."""
+
+    def run_job(self, job: Job) -> Outcome:
+        """Run one trial, perhaps beside others. A failed one is an Outcome, not an exception."""
+
+    def stop(self) -> None:
+        """End the trials that are running. It is called from another thread."""
 
 
 def make_runner(spec: Spec, function: Callable[..., Any] | None = None) -> "Runner":
     """The runner of the spec's experiment, or of `function` in this process if one is given."""
+    if isinstance(function, Runner):
+        return function
     if function is not None:
         if not callable(function):
             raise InputError(f"The experiment must be a function, not {type(function).__name__}.")
@@ -56,157 +56,193 @@ def make_runner(spec: Spec, function: Callable[..., Any] | None = None) -> "Runn
 
 
 class Runner(ABC):
-    """Call it with parameters and a seed. A failed experiment is an Outcome, not an exception."""
+    """A base for runners: write `run`, and then call the runner or pass it to `optimize`."""
 
     def __init__(self, spec: Spec) -> None:
         self.metrics = list(spec.metrics)
-        self._id = uuid.uuid4().hex
-
-    def __call__(self, params: Mapping[str, Any], seed: int) -> Outcome:
-        started = time.monotonic()
-        outcome = self.run(params, seed)
-        return replace(_fit_for_storing(outcome), seconds=time.monotonic() - started)
+        self._cancellation = Cancellation()
 
     @abstractmethod
-    def run(self, params: Mapping[str, Any], seed: int) -> Outcome: ...
+    def run(self, params: Mapping[str, Any], seed: int) -> Outcome:
+        """Run one trial. A failed experiment is an Outcome, not an exception."""
+
+    def run_job(self, job: Job) -> Outcome:
+        """What a campaign calls. Override it to learn the trial's number, folder or worker."""
+        return self.run(job.params, job.seed)
+
+    def __call__(self, params: Mapping[str, Any], seed: int) -> Outcome:
+        return run_and_time(lambda job: self.run(params, seed), Job(params, seed))
 
     def stop(self) -> None:
         """End this runner's processes, from any thread. Their calls raise CancelledError."""
-        _stopped_runners.add(self._id)
+        self._cancellation.set()
 
-    def _from_reply(self, reply: Mapping[str, Any], log: str = "") -> Outcome:
+
+def run_and_time(run_job: Callable[[Job], Outcome], job: Job) -> Outcome:
+    """Run a trial where it belongs, such as on a worker, and make its outcome fit to store."""
+    started = time.monotonic()
+    outcome = run_job(job)
+    if not isinstance(outcome, Outcome):
+        raise InputError(f"A runner must return an Outcome, not {type(outcome).__name__}.")
+    return replace(fit_for_storing(outcome), seconds=time.monotonic() - started)
+
+
+class _BuiltInRunner(Runner):
+    """Our own runners need the whole job, so here `run` calls `run_job`, not the other way."""
+
+    def __init__(self, spec: Spec) -> None:
+        super().__init__(spec)
+        self.tuned = list(spec.space.parameters)
+        self.main_metric = spec.objectives[0]
+
+    def run(self, params: Mapping[str, Any], seed: int) -> Outcome:
+        return self.run_job(Job(params, seed, cancellation=self._cancellation))
+
+    @abstractmethod
+    def run_job(self, job: Job) -> Outcome: ...
+
+    def follow_yield(self, value: Any, recorder: CurveRecorder) -> bool:
+        """Take what a generator yields as a report. Returns whether it should go on."""
+        if recorder.pruner:
+            # A list has one number for each metric. A number alone is the main metric.
+            names = self.metrics if isinstance(value, list) else [self.main_metric]
+            recorder.add_outcome(from_value(value, names))
+        return not recorder.stopped
+
+    def read_reply(self, reply: Mapping[str, Any], log: str = "") -> Outcome:
+        """The outcome of a function, from what `child.call` made of it."""
         if "error" in reply:
             return Outcome(log=log + reply["traceback"], cause="exception", error=reply["error"])
         return from_value(reply["value"], self.metrics, log)
 
 
-class CallableRunner(Runner):
+class CallableRunner(_BuiltInRunner):
+    """Calls a function in this process."""
+
     def __init__(self, spec: Spec, function: Callable[..., Any]) -> None:
         super().__init__(spec)
         self.function = function
 
-    def run(self, params: Mapping[str, Any], seed: int) -> Outcome:
-        return self._from_reply(child.call(self.function, params, seed))
+    def run_job(self, job: Job) -> Outcome:
+        recorder = CurveRecorder(self.main_metric, job.pruner)
+
+        def on_yield(value: Any) -> bool:
+            job.cancellation.check()
+            return self.follow_yield(value, recorder)
+
+        signature = child.signature_of(self.function)
+        wants_folder = signature is not None and "dir" in signature.parameters
+        with own_folder(job) if wants_folder else nullcontext(Path()) as folder:
+            facts = facts_of(job, folder)
+            reply = child.call(self.function, job.params, self.tuned, facts, on_yield)
+        if "error" in reply:  # `on_yield` may have raised it
+            job.cancellation.check()
+        return recorder.add_curve_to(self.read_reply(reply))
 
 
-class TableRunner(Runner):
+class TableRunner(_BuiltInRunner):
+    """Looks the result up in a table of measurements."""
+
     def __init__(self, spec: Spec, experiment: Experiment) -> None:
         super().__init__(spec)
-        self.names = list(spec.space.parameters)
         self.measured = experiment.measured
 
-    def run(self, params: Mapping[str, Any], seed: int) -> Outcome:
-        row = self.measured.get(tuple(params[name] for name in self.names))
+    def run_job(self, job: Job) -> Outcome:
+        settings: tuple[Any, ...] = tuple(job.params.get(name) for name in self.tuned)
+        row = self.measured.get(settings)
         if row is None:
             return Outcome(cause="no_metric", error="the table has no result for these settings")
         return from_value(row, self.metrics)
 
 
-class _ProcessRunner(Runner):
+class _ProcessRunner(_BuiltInRunner):
+    """Each trial has a process of its own, so that a time-out or a crash ends only that trial."""
+
     def __init__(self, spec: Spec, experiment: Experiment) -> None:
         super().__init__(spec)
         self.experiment = experiment
-
-    def _execute(
-        self,
-        arguments: Sequence[str],
-        params: Mapping[str, Any],
-        read: Callable[[Finished, str], Outcome],
-    ) -> Outcome:
-        """Run the program and, if it ends well, `read` its result."""
-        environment = {"PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8", **os.environ}
-        environment.pop("STEPLOOP_API_KEY", None)
-        try:
-            finished = run_process(
-                arguments,
-                stdin=json.dumps(dict(params)) + "\n",
-                folder=self.experiment.folder,
-                environment=environment,
-                timeout=self.experiment.timeout,
-                stopped=lambda: self._id in _stopped_runners or abandoned.get()(),
-            )
-        except (OSError, ValueError) as error:
-            return Outcome(cause="exception", error=f"{arguments[0]} did not start: {error}")
-        streams = (finished.stdout, finished.stderr)
-        log = "".join(text.removesuffix("\n") + "\n" for text in streams if text)
-        if finished.exit_status is None:
-            problem = f"timed out after {self.experiment.timeout:g} s"
-            return Outcome(log=log, cause="timeout", error=problem)
-        if finished.exit_status:
-            return Outcome(log=log, cause="exit", error=_explain_exit(finished.exit_status, log))
-        return read(finished, log)
+        self.hide_keys = spec.code is not None  # a model wrote that code
 
 
 class CommandRunner(_ProcessRunner):
-    def run(self, params: Mapping[str, Any], seed: int) -> Outcome:
-        values = {"seed": seed, **params}
+    """Runs a command, and reads the result from what it prints."""
 
-        def fill(placeholder: re.Match[str]) -> str:
-            if escaped := placeholder["escaped"]:
-                return escaped
-            value = values.get(placeholder["name"], placeholder[0])
-            return value if isinstance(value, str) else json.dumps(value)
+    def run_job(self, job: Job) -> Outcome:
+        program = _Command(self, job)
+        outcome = program.run()
+        if outcome.ok:
+            outcome = self.read_output(program.stdout.text(), program.stderr.text(), outcome.log)
+        return program.recorder.add_curve_to(outcome)
 
-        arguments = [PLACEHOLDER.sub(fill, argument) for argument in self.experiment.command]
-        return self._execute(arguments, params, self._read)
-
-    def _read(self, finished: Finished, log: str) -> Outcome:
-        outcome = from_output(finished.stdout, self.metrics, log)
-        if outcome.cause == "no_metric" and from_output(finished.stderr, self.metrics, "").ok:
+    def read_output(self, stdout: str, stderr: str, log: str) -> Outcome:
+        outcome = from_output(stdout, self.metrics, log)
+        if outcome.cause == "no_metric" and from_output(stderr, self.metrics, "").ok:
             return replace(outcome, error="it reported its result on stderr. Print it on stdout")
         return outcome
 
 
+class _Command(Program):
+    """With early stopping, each line is read for a report as soon as it is printed."""
+
+    def __init__(self, runner: CommandRunner, job: Job) -> None:
+        super().__init__(runner.experiment, job, runner.hide_keys)
+        self.recorder = CurveRecorder(runner.main_metric, job.pruner)
+        self._lines = Lines(self._on_line)
+
+    def on_stdout(self, text: str) -> None:
+        super().on_stdout(text)
+        if self.job.pruner:
+            self._lines.add(text)
+
+    def _on_line(self, line: str) -> None:
+        self.recorder.add_outcome(from_output(line, [self.recorder.metric], ""))
+
+    def should_end(self) -> bool:
+        return self.recorder.stopped
+
+
 class FunctionRunner(_ProcessRunner):
-    """Each trial has a process of its own, so that a time-out or a crash ends only that trial."""
+    """Calls the spec's function in a child process."""
 
-    def run(self, params: Mapping[str, Any], seed: int) -> Outcome:
-        location, _, name = self.experiment.function.rpartition(":")
-        with tempfile.TemporaryDirectory(prefix="steploop-", ignore_cleanup_errors=True) as folder:
-            reply = Path(folder, "reply.json")
-
-            def read(_: Finished, log: str) -> Outcome:
-                try:
-                    return self._from_reply(json.loads(reply.read_bytes()), log)
-                except (OSError, ValueError):
-                    problem = f"the process ended before {name} returned"
-                    return Outcome(log=log, cause="no_metric", error=problem)
-
-            script = [sys.executable, "-P", child.__file__]
-            return self._execute([*script, location, name, str(seed), str(reply)], params, read)
+    def run_job(self, job: Job) -> Outcome:
+        program = _Child(self, job)
+        outcome = program.run()
+        if outcome.ok and program.reply:
+            outcome = self.read_reply(program.reply, outcome.log)
+        elif outcome.ok:
+            problem = f"the process ended before {self.experiment.function.split(':')[-1]} returned"
+            outcome = replace(outcome, cause="no_metric", error=problem)
+        return program.recorder.add_curve_to(outcome)
 
 
-def _explain_exit(status: int, log: str) -> str:
-    ending = f"killed by signal {-status}" if status < 0 else f"exit status {status}"
-    last_line = log.strip().rpartition("\n")[2].strip()
-    return f"{ending}: {last_line}" if last_line else ending
+class _Child(Program):
+    """Our end of the conversation that `child.main` describes."""
 
+    def __init__(self, runner: FunctionRunner, job: Job) -> None:
+        super().__init__(runner.experiment, job, runner.hide_keys)
+        self.recorder = CurveRecorder(runner.main_metric, job.pruner)
+        self.reply: dict[str, Any] = {}
+        self._runner = runner
+        self._lines = Lines(self._on_message, _LONGEST_MESSAGE)
 
-def _fit_for_storing(outcome: Outcome) -> Outcome:
-    """Remove our keys, and move what is too long for the journal to the log."""
-    log = outcome.log
-    observations: dict[str, Any] = {}
-    for position, (name, value) in enumerate(reversed(outcome.observations.items())):
-        value = child.plain(value)
-        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-        if position >= MAX_OBSERVATIONS or len(text) > MAX_OBSERVATION_CHARS:
-            log += "" if text in outcome.log else f"{name}: {text}\n"
-        if position < MAX_OBSERVATIONS:
-            short = _clean(text, MAX_OBSERVATION_CHARS)
-            intact = short == text and not re.search("NaN|Infinity", text)
-            observations[_clean(name, 100)] = value if intact else short
-    return replace(
-        outcome,
-        observations=dict(reversed(observations.items())),
-        log=_clean(log, 3 * MAX_OUTPUT_BYTES),
-        error=_clean(" ".join(outcome.error.split()), MAX_OBSERVATION_CHARS),
-    )
+    def arguments(self, facts: Mapping[str, Any]) -> Sequence[str]:
+        return [sys.executable, "-P", child.__file__]
 
+    def send_input(self, facts: Mapping[str, Any]) -> None:
+        request = {"function": self.experiment.function, "params": dict(self.job.params)}
+        self.process.send(
+            json.dumps(request | {"tuned": self._runner.tuned, "facts": facts}) + "\n"
+        )
 
-def _clean(text: str, limit: int) -> str:
-    for variable in _KEY_VARIABLES:
-        key = os.environ.get(variable, "").strip()
-        if len(key) >= _MIN_KEY_CHARS:
-            text = text.replace(key, f"[{variable}]")
-    text = text.encode("utf-8", "replace").decode("utf-8")  # a lone surrogate cannot be stored
-    return text if len(text) <= limit else text[: limit - 1] + "…"
+    def on_stdout(self, text: str) -> None:
+        self._lines.add(text)
+
+    def _on_message(self, line: str) -> None:
+        if not line.startswith(('{"yielded":', '{"value":', '{"error":')):
+            return  # such as a greeting from sitecustomize.py
+        message = json.loads(line)
+        if "yielded" in message:
+            go_on = self._runner.follow_yield(message["yielded"], self.recorder)
+            self.process.send(json.dumps(go_on) + "\n")
+        else:
+            self.reply = message

@@ -82,7 +82,7 @@ def say(text: str) -> None:
     """Progress and advice go to stderr, so that stdout holds only data."""
     try:
         print(printable(text), file=sys.stderr, flush=True)
-    except BrokenPipeError:  # nobody is watching any more, which is no reason to stop the work
+    except OSError:  # a closed pipe or terminal, or a full disk, is no reason to stop the work
         discard(sys.stderr)
 
 

@@ -1,9 +1,11 @@
 """`steploop demo` and `steploop run`."""
 
 import argparse
+import errno
 import re
 import sys
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,6 +17,7 @@ from .common import (
     add_command,
     add_json_flag,
     add_model_flags,
+    discard,
     model_from,
     positive_int,
     print_json,
@@ -60,11 +63,13 @@ def demo(args: argparse.Namespace) -> int:
 def run(args: argparse.Namespace) -> int:
     from ....tools.experiments import dask_executor, load_spec, make_runner
     from ...experiment import load_campaign, optimize
+    from ...experiment.labs.signals import orderly_shutdown
 
     spec, model, folder = load_spec(args.spec), model_from(args), folder_for(args)
     make_runner(spec)  # so that a manual spec is refused before anything is announced
     say(f"Campaign folder: {folder}")
-    with explained(folder), dask_executor(args.dask) if args.dask else nullcontext() as executor:
+    cluster = dask_executor(args.dask) if args.dask else nullcontext()
+    with orderly_shutdown(), explained(folder), cluster as executor:
         result = optimize(
             spec,
             model=model,
@@ -77,15 +82,29 @@ def run(args: argparse.Namespace) -> int:
             approve=approve_in_terminal if args.approve else None,
             progress=say,
         )
-    if args.json:
-        print_json(result.to_dict())
-    else:
-        print_outcome(load_campaign(folder))
-    if result.stop_reason == "failures" or (result.trials and result.best is None):
+    campaign = load_campaign(folder)
+    with terminal_may_be_closed():
+        if args.json:
+            print_json(result.to_dict())
+        else:
+            print_outcome(campaign)
+    if result.stop_reason == "failures" or (campaign.failed and not campaign.ok):
         more = " with a larger --trials" if result.stop_reason == "trials" else ""
         say(f"steploop: every trial failed. Fix the experiment, then run again{more}.")
         return 1
     return 0
+
+
+@contextmanager
+def terminal_may_be_closed() -> Iterator[None]:
+    """A run that outlived its terminal has still succeeded, and `status` shows what it found."""
+    try:
+        yield
+        sys.stdout.flush()
+    except OSError as error:
+        if error.errno != errno.EIO:
+            raise
+        discard(sys.stdout)
 
 
 def approve_in_terminal(trial: "Trial") -> bool | dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import argparse
 from collections import Counter
+from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from .campaigns import campaign_path, print_csv, print_outcome
@@ -32,16 +33,20 @@ def register(commands: Commands) -> None:
 
 def status(args: argparse.Namespace) -> None:
     from ...experiment import load_campaign, result_of
+    from ...experiment.labs.liveness import describe_run, liveness_of
 
     campaign = load_campaign(args.dir)
+    ended = bool(campaign.state["conclusion"])
     if args.json:
-        print_json(result_of(campaign).to_dict())
+        run = {} if ended else {"run": asdict(liveness_of(args.dir))}
+        print_json(result_of(campaign).to_dict() | run)
         return
     counts = Counter(trial["status"] for trial in campaign.trials)
     tally = ", ".join(f"{count} {word}" for word, count in counts.items()) or "no trials yet"
     spent = f"{len(campaign.budgeted)} of {campaign.spec.budget.trials}"
-    standing = "Ended" if campaign.state["conclusion"] else "Not ended"
-    print(printable(f"{campaign.spec.objective}\n{standing}: {tally}; budget used: {spent}.\n"))
+    standing = "Ended" if ended else "Not ended"
+    print(printable(f"{campaign.spec.objective}\n{standing}: {tally}; budget used: {spent}."))
+    print(printable("\n".join(describe_run(args.dir, ended, campaign.spec.manual))), end="\n\n")
     print_outcome(campaign)
 
 

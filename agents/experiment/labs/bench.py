@@ -6,7 +6,7 @@ from ..state import Trial
 
 
 class Bench:
-    """Has room for a batch of `wanted` trials beyond the last one that was `handed_out`."""
+    """The lab of `ask` and `tell`. It takes `wanted` trials after the last one `handed_out`."""
 
     def __init__(self, wanted: int = 0, handed_out: int = 0) -> None:
         self._wanted, self._handed_out = wanted, handed_out
@@ -14,8 +14,8 @@ class Bench:
     def batch(self, campaign: Campaign) -> list[Trial]:
         return [trial for trial in campaign.pending if trial["trial"] > self._handed_out]
 
-    def has_room(self, campaign: Campaign) -> bool:
-        return len(self.batch(campaign)) < self._wanted
+    def room(self, campaign: Campaign) -> int:
+        return max(self._wanted - len(self.batch(campaign)), 0)
 
     def submit(self, campaign: Campaign) -> None:
         """There is nothing to start: `ask` hands the batch over."""

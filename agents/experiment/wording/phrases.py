@@ -71,6 +71,8 @@ def outcome(trial: Trial) -> str:
     if trial["status"] == "failed":  # a person's own words often begin with "failed"
         error = trial["error"]
         return error if error.lower().startswith("failed") else f"failed: {error}"
+    if trial["status"] == "stopped" and "curve" in trial:
+        return f"stopped early at report {trial['curve'][-1][0]}, {measurements(trial['metrics'])}"
     return measurements(trial["metrics"]) or trial["status"]
 
 

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from steploop.agents.experiment.labs.machine import default_slots
+from steploop.agents.experiment.labs.pool import default_slots
 from steploop.tools.experiments import dask_executor, load_spec, make_runner
 from support.processes import SLEEPING_FAMILY, is_running, started_pids, wait_until
 
@@ -27,14 +27,17 @@ def cluster(tmp_path_factory):
     def start(role, *flags):
         arguments = [sys.executable, "-m", f"distributed.cli.dask_{role}", *LOOPBACK, *flags]
         arguments += ["--scheduler-file", str(info)]
-        processes.append(subprocess.Popen(arguments, cwd=folder, stderr=subprocess.DEVNULL))
+        env = os.environ | {"POSITION": str(len(processes))}
+        processes.append(
+            subprocess.Popen(arguments, cwd=folder, env=env, stderr=subprocess.DEVNULL)
+        )
 
     try:
         start("scheduler", "--port", "0")
         wait_until(lambda: info.exists() and info.read_bytes().rstrip().endswith(b"}"))
         for _ in range(2):
             start("worker", "--no-nanny", "--nthreads", "1", "--local-directory", str(folder))
-        yield json.loads(info.read_bytes())["address"], {p.pid: p for p in processes[1:]}
+        yield json.loads(info.read_bytes())["address"], dict(enumerate(processes[1:], 1))
     finally:
         for process in processes:
             process.kill()
@@ -58,9 +61,9 @@ def test_a_trial_whose_worker_is_killed_runs_again_elsewhere(cluster, tmp_path, 
     address, workers = cluster
     monkeypatch.chdir(tmp_path)
     code = (
-        "import os\n"
-        "if os.path.exists('pids'): print('y:', {x}); print('worker:', os.getppid()); os._exit(0)\n"
-        "open('worker-%d' % os.getppid(), 'wb').close()\n"
+        "import os; worker = int(os.environ['POSITION'])\n"
+        "if os.path.exists('pids'): print('y:', {x}); print('worker:', worker); os._exit(0)\n"
+        "open('worker-%d' % worker, 'wb').close()\n"
     )
     runner = make_runner(load_spec(spec_running(code + SLEEPING_FAMILY)))
     with dask_executor(address) as executor:

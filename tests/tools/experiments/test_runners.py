@@ -174,7 +174,7 @@ def test_trial_seeds_differ_and_never_change():
 
 @posix_only
 def test_a_time_out_ends_the_whole_group_even_if_it_resists(folder, monkeypatch):
-    monkeypatch.setattr("steploop.tools.experiments.process.GRACE_SECONDS", 0.2)
+    monkeypatch.setattr("steploop.tools.experiments.execution.GRACE_SECONDS", 0.2)
     stubborn = "import signal; signal.signal(signal.SIGTERM, signal.SIG_IGN)\n"
     outcome = command(stubborn + SLEEPING_FAMILY, timeout=1.5)(PARAMS, 0)
     assert (outcome.cause, outcome.error) == ("timeout", "timed out after 1.5 s")

@@ -1,0 +1,120 @@
+"""The files of a campaign's trials: their own folders, their logs, and results in safe keeping.
+
+A result may arrive while the graph is busy, say with a slow model. It goes to a file at once, so
+a crash before it reaches the journal does not make the trial run again.
+"""
+
+import errno
+import json
+import logging
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ....tools.experiments import Job
+from .liveness import RUNNING, log_name
+
+UNCOLLECTED = "uncollected"
+RESERVED_BYTES = 8192  # for a result, so that it can be saved even if the disk fills meanwhile
+
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+logger = logging.getLogger("steploop.campaign")
+
+
+class TrialFiles:
+    """What a pool keeps in the campaign's folder."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder.absolute()  # a trial may run in another working folder
+
+    def prepare(self, job: Job) -> Job:
+        """Give a job its folder and its log, and reserve room for its result."""
+        with naming(self._reserve(job)) as reserve:
+            (self._folder / UNCOLLECTED).mkdir(exist_ok=True)  # a folder takes room too
+            reserve.write_bytes(b" " * RESERVED_BYTES)
+        log = self._folder / log_name(job.trial)
+        with suppress(OSError):  # there is a log only if an earlier attempt was cut short
+            log.replace(log.with_suffix(".interrupted.txt"))
+        return replace(job, dir=self._folder / "trials" / str(job.trial), log=log)
+
+    def save_result(self, job: Job, result: dict[str, Any]) -> None:
+        path = self._folder / UNCOLLECTED / f"{job.trial}.json"
+        data = json.dumps(result).encode()
+        with naming(path):
+            # A failure takes new room: if the disk is full, that may be its whole cause.
+            if result["status"] == "failed":
+                path.write_bytes(data)
+            else:
+                with open(self._reserve(job), "r+b") as file:
+                    file.write(data)
+                self._reserve(job).replace(path)
+        self._reserve(job).unlink(missing_ok=True)
+
+    def saved_result(self, job: Job) -> dict[str, Any] | None:
+        """The result that an earlier run saved for this very job, if there is one."""
+        try:
+            saved: dict[str, Any] = json.loads(
+                (self._folder / UNCOLLECTED / f"{job.trial}.json").read_bytes()
+            )
+        except (FileNotFoundError, ValueError):  # not there, or cut short by a crash
+            return None
+        return saved if (saved["params"], saved["seed"]) == (job.params, job.seed) else None
+
+    def save_log(self, job: Job, text: str) -> None:
+        """Put the finished log in the place of the live one. No log is worth ending a run for."""
+        try:
+            write_whole(self._folder / log_name(job.trial), text.encode())
+        except OSError as error:
+            logger.warning("%s. The trial's result is saved.", error)
+
+    def tidy(self) -> None:
+        """Call this once every result is in the journal."""
+        for name in (UNCOLLECTED, RUNNING):
+            shutil.rmtree(self._folder / name, ignore_errors=True)
+        with suppress(OSError):  # if no trial used its folder
+            (self._folder / "trials").rmdir()
+
+    def _reserve(self, job: Job) -> Path:
+        return self._folder / RUNNING / f"{job.trial}.reserved"
+
+
+class WriteError(OSError):
+    """A file could not be written. Unlike the error of a full disk, it names the file."""
+
+
+@contextmanager
+def naming(path: Path) -> Iterator[Path]:
+    try:
+        yield path
+    except OSError as error:
+        problem = WriteError(f"{path}: cannot be written ({error.strerror or error})")
+        problem.errno = error.errno
+        raise problem from error
+
+
+@contextmanager
+def naming_the_journal(folder: Path | None) -> Iterator[None]:
+    """Around a run of the graph, a full disk's error that names no file is the journal's."""
+    try:
+        yield
+    except OSError as error:
+        if folder is None or isinstance(error, WriteError) or error.errno not in NO_ROOM:
+            raise
+        with naming(Path(error.filename or next(folder.glob("*.jsonl"), folder))):
+            raise
+
+
+def write_whole(path: Path, data: bytes) -> None:
+    """Write a file so that, if that fails, the old one stays whole."""
+    draft = path.with_name(f".{path.name}.new")
+    with naming(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            draft.write_bytes(data)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)

@@ -1,0 +1,175 @@
+"""Run a trial's program: its arguments, environment and folder, its time limit and its log."""
+
+import json
+import os
+import re
+import tempfile
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+from .capture import KEY_VARIABLES, LiveLog, Tail
+from .job import Job
+from .outcome import Outcome
+from .process import GRACE_SECONDS, Process
+from .spec import PLACEHOLDER, Experiment, is_inline_code
+
+SHUTDOWN_GRACE_SECONDS = 10.0  # for a trial that is called off: time to save a checkpoint
+SHUTDOWN_LAG_SECONDS = 2.0  # how much later than a trial we may hear of a shutdown
+_SHUTDOWN_SIGNALS = (1, 2, 9, 15)  # SIGHUP, SIGINT, SIGKILL and SIGTERM
+
+
+class Program:
+    """One run of a command for a trial. A subclass may follow its output, and answer it.
+
+    With `hide_keys` it gets none of the model's keys, as is right for code that a model wrote.
+    """
+
+    def __init__(self, experiment: Experiment, job: Job, hide_keys: bool = False) -> None:
+        self.experiment, self.job, self.hide_keys = experiment, job, hide_keys
+        self.stdout, self.stderr = Tail(), Tail()
+        self._live_log = LiveLog(job.log)
+
+    def run(self) -> Outcome:
+        """Returns its log and any failure, but no metrics. Raises CancelledError if called off."""
+        self.job.cancellation.check()
+        with own_folder(self.job) as folder:
+            facts = facts_of(self.job, folder)
+            arguments = self.arguments(facts)
+            try:
+                self.process = Process(
+                    arguments,
+                    self.job.working_folder or self.experiment.folder,
+                    self._environment(facts),
+                    self.on_stdout,
+                    self.on_stderr,
+                )
+            except (OSError, ValueError) as error:
+                return Outcome(cause="exception", error=f"{arguments[0]} did not start: {error}")
+            started, grace = time.monotonic(), SHUTDOWN_GRACE_SECONDS
+            try:
+                self.send_input(facts)
+                in_time = self.process.wait(self.experiment.timeout, self._stop_waiting)
+                grace = GRACE_SECONDS
+            finally:
+                self.process.end(grace)
+        if problem := self.process.start_error:
+            return Outcome(cause="exception", error=f"{arguments[0]} did not start: {problem}")
+        if self.should_end():
+            return Outcome(log=self.log)
+        if not in_time:
+            problem = f"timed out after {self.experiment.timeout:g} s"
+            return Outcome(log=self.log, cause="timeout", error=problem)
+        self._rule_out_shutdown(time.monotonic() - started)
+        if status := self.process.exit_status:
+            return Outcome(log=self.log, cause="exit", error=_explain_exit(status, self.log))
+        return Outcome(log=self.log)
+
+    def arguments(self, facts: Mapping[str, Any]) -> Sequence[str]:
+        """The command, filled in. In inline code {trial} and the like are the code's own braces."""
+        values = {**facts, **self.job.params}
+        in_code = {"seed": facts["seed"], **self.job.params}
+        command = self.experiment.command
+        return [fill(each, in_code if is_inline_code(each) else values) for each in command]
+
+    def send_input(self, facts: Mapping[str, Any]) -> None:
+        self.process.send(json.dumps(dict(self.job.params)) + "\n", last=True)
+
+    def on_stdout(self, text: str) -> None:
+        self.stdout.add(text)
+        self._live_log.add(text)
+
+    def on_stderr(self, text: str) -> None:
+        self.stderr.add(text)
+        self._live_log.add(text)
+
+    def should_end(self) -> bool:
+        """Whether we have seen enough of it, as when a trial is stopped early."""
+        return False
+
+    @property
+    def log(self) -> str:
+        streams = (self.stdout.text(), self.stderr.text())
+        return "".join(text.removesuffix("\n") + "\n" for text in streams if text)
+
+    def _environment(self, facts: Mapping[str, Any]) -> dict[str, str]:
+        # An experiment of the user's own may need OPENAI_API_KEY for itself.
+        hidden = KEY_VARIABLES if self.hide_keys else ("STEPLOOP_API_KEY",)
+        values = {**facts, **self.job.params}
+        return {
+            "PYTHONUNBUFFERED": "1",
+            "PYTHONIOENCODING": "utf-8",
+            **{name: value for name, value in os.environ.items() if name not in hidden},
+            "STEPLOOP_TRIAL": str(facts["trial"]),
+            "STEPLOOP_TRIAL_DIR": facts["dir"],
+            "STEPLOOP_WORKER": str(facts["worker"]),
+            **{name: fill(text, values) for name, text in self.experiment.env.items()},
+        }
+
+    def _stop_waiting(self) -> bool:
+        self.job.cancellation.check()
+        return self.should_end()
+
+    def _rule_out_shutdown(self, seconds_run: float) -> None:
+        """A scheduler may signal a trial before it signals us. That trial must stay pending.
+
+        So an ending that could be a shutdown's is held back for a moment. A program may turn the
+        signal into any exit status, but one that fails as it starts should not cost seconds.
+        """
+        status = self.process.exit_status or 0
+        by_signal = (-status if status < 0 else status - 128) in _SHUTDOWN_SIGNALS
+        if by_signal or self.process.signalled:
+            until = time.monotonic() + SHUTDOWN_LAG_SECONDS
+        elif status:
+            until = time.monotonic() + min(seconds_run, SHUTDOWN_LAG_SECONDS)
+        else:
+            return
+        while time.monotonic() < until:
+            time.sleep(0.02)
+            self.job.cancellation.check()
+
+
+def facts_of(job: Job, folder: Path) -> dict[str, Any]:
+    """What a trial knows of itself, under the names of its placeholders and arguments."""
+    return {"seed": job.seed, "trial": job.trial, "dir": str(folder), "worker": job.worker}
+
+
+@contextmanager
+def own_folder(job: Job) -> Iterator[Path]:
+    """The trial's own folder, which stays only if the trial puts something in it."""
+    if job.dir is None:
+        with tempfile.TemporaryDirectory(prefix="steploop-", ignore_cleanup_errors=True) as name:
+            yield Path(name)
+        return
+    with suppress(OSError):  # a cluster's worker may not see it, and most trials never use it
+        job.dir.mkdir(parents=True, exist_ok=True)
+    try:
+        yield job.dir
+    finally:
+        with suppress(OSError):
+            job.dir.rmdir()
+
+
+def fill(template: str, values: Mapping[str, Any]) -> str:
+    """Put values in the place of their {placeholders}, and leave other braces as they are."""
+
+    def replacement(placeholder: re.Match[str]) -> str:
+        return placeholder["escaped"] or _as_text(values.get(placeholder["name"], placeholder[0]))
+
+    return PLACEHOLDER.sub(replacement, template)
+
+
+def _as_text(value: Any) -> str:
+    text = value if isinstance(value, str) else json.dumps(value)
+    if isinstance(value, float) and value < 0 and "e" in text:
+        return format(Decimal(text), "f")  # argparse would take -5e-05 for an option
+    return text
+
+
+def _explain_exit(status: int, log: str) -> str:
+    ending = f"killed by signal {-status}" if status < 0 else f"exit status {status}"
+    last_line = log.strip().rpartition("\n")[2].strip()
+    return f"{ending}: {last_line}" if last_line else ending

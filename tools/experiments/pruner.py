@@ -1,0 +1,99 @@
+"""Early stopping: follow a trial's reports, and stop it once it has fallen behind the others."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import median
+from typing import Protocol
+
+from .metric import Metric
+from .outcome import Outcome
+
+# A trial's reports of its main metric, as (which report, its value). The first report is 1.
+Curve = Sequence[Sequence[float]]
+
+MIN_RIVALS = 2  # trials that ran to their end; with fewer there is nothing to judge by
+EVERY_REPORT_UP_TO = 20  # after that the checkpoints thin out, so that a curve stays small
+
+
+class Pruner(Protocol):
+    def should_stop(self, report: int, curve: Curve) -> bool:
+        """Whether to stop a trial at this report. Its curve leaves out values such as NaN."""
+
+
+@dataclass(frozen=True)
+class MedianPruner:
+    """Stops a trial that is behind both the median rival and the best one, at the same report.
+
+    The rivals are the trials that ran to their end. Since only promising trials get so far, the
+    bar rises as the campaign goes on. If the best rival started slowly, slow starters are spared.
+    """
+
+    metric: Metric
+    rivals: Sequence[Curve]
+
+    def should_stop(self, report: int, curve: Curve) -> bool:
+        # At a rival's last report there would be nothing left to save.
+        rivals = [rival for rival in self.rivals if rival[-1][0] > report]
+        if len(rivals) < MIN_RIVALS:
+            return False
+        best = max(rivals, key=lambda rival: self.metric.score(rival[-1][1]))
+        typical = median(self._best_until(report, rival) for rival in rivals)
+        return self._best_until(report, curve) < min(typical, self._best_until(report, best))
+
+    def _best_until(self, report: int, curve: Curve) -> float:
+        """The best score so far, which one noisy report cannot spoil."""
+        scores = (self.metric.score(value) for number, value in curve if number <= report)
+        return max(scores, default=-math.inf)
+
+
+@dataclass(frozen=True)
+class CurveOutcome(Outcome):
+    """The outcome of a trial whose reports were followed."""
+
+    curve: Curve = ()
+    stopped: bool = False  # early; its one metric is then its last report
+
+
+class CurveRecorder:
+    """Takes a running trial's reports, keeps those at checkpoints, and asks the pruner at each."""
+
+    def __init__(self, metric: str, pruner: Pruner | None) -> None:
+        self.metric, self.pruner = metric, pruner
+        self.stopped = False
+        self._reports, self._last = 0, math.nan
+        self._checkpoints: list[tuple[int, float]] = []
+        self._next_checkpoint = 1
+
+    def add(self, value: float) -> None:
+        if self.stopped:  # what a program prints while it is being ended does not count
+            return
+        self._reports, self._last = self._reports + 1, value
+        if self.pruner and self._reports == self._next_checkpoint:
+            self._next_checkpoint += max(2 * self._reports // EVERY_REPORT_UP_TO, 1)
+            self._checkpoints = self._curve()
+            self.stopped = self.pruner.should_stop(self._reports, self._checkpoints)
+
+    def add_outcome(self, outcome: Outcome) -> None:
+        """Take a report that was read like a result. One without the metric is no report."""
+        if self.metric in outcome.metrics:
+            self.add(outcome.metrics[self.metric])
+        elif outcome.cause == "nan":
+            self.add(math.nan)
+
+    def add_curve_to(self, outcome: Outcome) -> Outcome:
+        """The trial's outcome with its curve. For a stopped trial, that ends in its result."""
+        if not self.pruner:
+            return outcome
+        if not self.stopped:
+            return CurveOutcome(**vars(outcome), curve=self._curve())
+        if not math.isfinite(self._last):
+            problem = f"{self.metric} was {self._last} at report {self._reports}"
+            return Outcome(log=outcome.log, cause="nan", error=problem)
+        last = {self.metric: self._last}
+        return CurveOutcome(last, log=outcome.log, curve=self._curve(), stopped=True)
+
+    def _curve(self) -> list[tuple[int, float]]:
+        """The checkpoints, and the last report."""
+        earlier = [point for point in self._checkpoints if point[0] < self._reports]
+        return [*earlier, (self._reports, self._last)] if math.isfinite(self._last) else earlier
