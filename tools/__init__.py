@@ -5,17 +5,16 @@ from typing import TYPE_CHECKING, Any
 from .lazy import find_export
 
 if TYPE_CHECKING:
-    from .errors import InputError
-    from .files import file_tools
-    from .function_tool import (
+    from ..engine.injection import (
         InjectedState,
         InjectedStore,
+        InjectedToolArg,
         InjectedToolCallId,
-        Tool,
-        ToolException,
         ToolRuntime,
-        tool,
     )
+    from .errors import InputError
+    from .files import file_tools
+    from .function_tool import Tool, ToolException, tool
     from .memory import Memory
     from .memory.tools import memory_tools
     from .tool_node import ToolNode, tools_condition
@@ -24,6 +23,7 @@ if TYPE_CHECKING:
 __all__ = [
     "InjectedState",
     "InjectedStore",
+    "InjectedToolArg",
     "InjectedToolCallId",
     "InputError",
     "Memory",
@@ -41,7 +41,16 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    modules = ["errors", "function_tool", "tool_node", "files", "memory", "memory.tools", "web"]
+    modules = [
+        "errors",
+        ".engine.injection",
+        "function_tool",
+        "tool_node",
+        "files",
+        "memory",
+        "memory.tools",
+        "web",
+    ]
     return find_export(__name__, name, modules)
 
 

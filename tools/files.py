@@ -19,15 +19,16 @@ _SKIPPED = {"node_modules", "__pycache__", "venv"}
 
 
 class Folder:
-    """A folder whose paths are resolved, symlinks included, before they are judged."""
+    """Read access to one folder. No path leads out of it, by `..` or by a symlink."""
 
     def __init__(self, root: str | os.PathLike[str], *, hidden: bool = False) -> None:
-        self.root = Path(os.path.realpath(Path(root).expanduser()))
+        self.root = Path(os.path.realpath(os.path.expanduser(root)))
         self.hidden = hidden
         if not self.root.is_dir():
             raise InputError(f"{root} is not a folder. Name the folder to read.")
 
     def locate(self, path: str | Path) -> Path:
+        """The real path, or an InputError if it is outside the folder or hidden."""
         # Checked before resolving too, since on Windows resolving \\host\share connects to it.
         joined = self.root / path
         real = Path(os.path.realpath(joined)) if joined.drive == self.root.drive else joined
@@ -46,16 +47,18 @@ class Folder:
         return read_text(real, MAX_FILE_BYTES).removesuffix("\n").split("\n")
 
     def walk(self, glob: str) -> Iterator[str]:
+        """The relative paths of the files whose path or name matches `glob`."""
         patterns = {glob, glob.replace("**/", "")}
         for folder, folders, files in os.walk(self.root):  # does not enter linked folders
-            folders[:] = sorted(f for f in folders if f not in _SKIPPED and self._has(folder, f))
+            folders[:] = sorted(f for f in folders if f not in _SKIPPED and self._allows(folder, f))
             for name in sorted(files):
                 path = Path(folder, name).relative_to(self.root).as_posix()
                 wanted = any(fnmatch(path, p) or fnmatch(name, p) for p in patterns)
-                if wanted and self._has(folder, name):
+                if wanted and self._allows(folder, name):
                     yield path
 
     def matches(self, text: str, glob: str) -> Iterator[str]:
+        """Each line that holds `text`, as `path:number: excerpt`."""
         needle = text.lower()
         for path in self.walk(glob):
             try:
@@ -66,7 +69,7 @@ class Folder:
                 if (at := line.lower().find(needle)) >= 0:
                     yield f"{path}:{number}: {line[max(at - 100, 0) : at + 200].strip()}"
 
-    def _has(self, folder: str, name: str) -> bool:
+    def _allows(self, folder: str, name: str) -> bool:
         try:
             self.locate(Path(folder, name))
         except InputError:

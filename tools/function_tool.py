@@ -2,64 +2,35 @@
 
 import inspect
 import json
-import warnings
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal, get_args, get_origin, overload
+from typing import Any, Literal, get_args, overload
 
-from ..engine import Command, Runtime, StreamWriter, ToolMessage
-from ..engine.config import InjectedConfig
-from ..engine.context import current
-from ..engine.llm import schema
+from ..engine import Command, ToolMessage
+from ..engine.llm import signature
 from ..engine.messages import messages_in
-from ..engine.node import is_async, name_of
+from ..engine.node import is_async
+from .arguments import Arguments
 
 ResponseFormat = Literal["content", "content_and_artifact"]
 
 _BLOCK_TYPES = ("text", "image_url")
 
 
-@dataclass(frozen=True)
-class InjectedState:
-    """`Annotated[dict, InjectedState]` gets the graph's state, or one `field` of it."""
-
-    field: str | None = None
-
-
-class InjectedToolCallId:
-    """`Annotated[str, InjectedToolCallId]` gets the id of the call."""
-
-
-class InjectedStore:
-    """`Annotated[Store, InjectedStore]` gets what the graph was given as `compile(store=…)`."""
-
-
-@dataclass(frozen=True)
-class ToolRuntime:
-    """A parameter of this type gets all that the other marks give, together."""
-
-    state: Any
-    tool_call_id: str | None
-    config: dict[str, Any]
-    context: Any
-    store: Any
-    stream_writer: StreamWriter
-
-    def __class_getitem__(cls, _types: Any) -> Any:
-        return cls  # LangGraph's takes one type or two
-
-
 class ToolException(Exception):
     """For a tool to raise on purpose. The model is told of it, as of any other exception."""
 
 
-class ToolArgumentError(ValueError):
-    """The arguments of a call do not fit the tool."""
+class AsyncToolError(TypeError):
+    """An async tool was called in a sync run. Only the programmer can put that right."""
 
 
 class Tool:
-    """The model never sees or sets an injected parameter, a RunnableConfig or a Runtime."""
+    """A function, with the name, description and schema that a model needs to call it.
+
+    The schema comes from the signature, unless `args_schema` gives a pydantic class or a JSON
+    schema. The second is only shown, not checked. `coroutine` is the function's async twin.
+    """
 
     def __init__(
         self,
@@ -69,6 +40,8 @@ class Tool:
         args_schema: Any = None,
         response_format: ResponseFormat = "content",
         return_direct: bool = False,
+        *,
+        coroutine: Callable[..., Any] | None = None,
     ) -> None:
         if not callable(function):
             raise TypeError(
@@ -77,27 +50,36 @@ class Tool:
             )
         if response_format not in get_args(ResponseFormat):
             raise ValueError(f"response_format must be one of {get_args(ResponseFormat)}.")
-        self.func = function
+        if not isinstance(args_schema, type | dict | None):
+            raise TypeError("args_schema must be a pydantic class or a JSON schema.")
+        self.func = self.__wrapped__ = function  # so that a partial of a tool can be a tool too
+        self.coroutine = coroutine or (function if is_async(function) else None)
         self.response_format = response_format
-        self.return_direct = return_direct  # for a router to read: ToolNode does not act on it
-        self.name = name or name_of(function)
-        summary = description or schema.read_docstring(function)[0]
-        self.description: str = summary or (args_schema and args_schema.__doc__) or ""
-        if isinstance(args_schema, dict):
-            raise TypeError("args_schema must be a pydantic model, not a JSON schema.")
+        self.return_direct = return_direct  # for the agent to read: ToolNode does not act on it
+        self.name = name or signature.function_name(function)
+        self._given_schema = args_schema
+        self.description: str = (
+            description
+            or signature.read_docstring(function)[0]
+            or (isinstance(args_schema, type) and args_schema.__doc__)
+            or ""
+        )
         if not self.description:
             raise ValueError(f"The tool {self.name!r} needs a docstring: the model reads it.")
-        self._given_schema = args_schema
+
+    @cached_property
+    def arguments(self) -> Arguments:
+        """Made on first use, when the types that the annotations name have all been defined."""
+        return Arguments(self.name, self.func, self._given_schema)
 
     @cached_property
     def args_schema(self) -> Any:
-        return self._given_schema or schema.signature_model(self.func, skip=self._injected)
+        return self._given_schema or self.arguments.model
 
     @cached_property
     def parameters(self) -> dict[str, Any]:
-        """The JSON schema of the arguments."""
-        described = schema.json_schema(self.args_schema)
-        return {key: value for key, value in described.items() if key != "description"}
+        """The JSON schema of the arguments that a model may set."""
+        return self.arguments.schema
 
     @property
     def args(self) -> dict[str, Any]:
@@ -108,62 +90,44 @@ class Tool:
 
     def invoke(self, input: Any, config: Any = None, *, state: Any = None) -> Any:
         """Validate the arguments and call. Given a whole tool call, return a ToolMessage."""
-        if is_async(self.func):
-            raise TypeError(f"The tool {self.name!r} is async. Use ainvoke or astream.")
-        return self._reply(input, self.func(**self._arguments(input, config, state)))
+        result = self._call(self._keywords(input, config, state))
+        if inspect.isawaitable(result) or inspect.isasyncgen(result):
+            if inspect.iscoroutine(result):
+                result.close()  # or Python would warn that it was never awaited
+            raise AsyncToolError(f"The tool {self.name!r} is async. Use ainvoke or astream.")
+        return self._reply(input, result)
 
     async def ainvoke(self, input: Any, config: Any = None, *, state: Any = None) -> Any:
-        if is_async(self.func):
-            return self._reply(input, await self.func(**self._arguments(input, config, state)))
-        from asyncio import to_thread
+        from ..engine.async_driver import AsyncDriver
 
-        return await to_thread(self.invoke, input, config, state=state)
+        arguments = self._keywords(input, config, state)
+        if self.coroutine:
+            result = self.coroutine(**arguments)
+        else:
+            result = await AsyncDriver().block(lambda: self._call(arguments))
+        # Behind an ordinary decorator, only its result shows that a function is async.
+        while inspect.isawaitable(result):
+            result = await result
+        if inspect.isasyncgen(result):
+            result = [item async for item in result]
+        return self._reply(input, result)
 
-    def _arguments(self, input: Any, config: Any, state: Any) -> dict[str, Any]:
-        from pydantic import ValidationError
+    def _call(self, arguments: dict[str, Any]) -> Any:
+        result = self.func(**arguments)
+        return list(result) if inspect.isgenerator(result) else result  # or it would never run
 
+    def _keywords(self, input: Any, config: Any, state: Any) -> dict[str, Any]:
         call_id, given = (input["id"], input["args"]) if self._is_call(input) else (None, input)
-        if not isinstance(given, Mapping):
-            given = dict.fromkeys(list(self.args)[:1], given)
-        if not self._given_schema:  # a given one has its own rule for extra keys
-            given = self._without_extras(given)
-        try:
-            values = self.args_schema.model_validate(given)
-        except ValidationError as error:
-            faults = [f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()]
-            raise ToolArgumentError(f"Bad arguments for {self.name}. {'; '.join(faults)}") from None
-        arguments = dict(values) if self._given_schema else schema.call_arguments(values)
-        return arguments | self._inject(state, call_id, config)
-
-    def _without_extras(self, given: Mapping[str, Any]) -> Mapping[str, Any]:
-        known = self._signature.parameters.keys() - self._injected.keys()
-        if extras := [key for key in given if key not in known]:
-            warnings.warn(f"The tool {self.name!r} takes no {extras}: dropped.", stacklevel=2)
-        return {key: value for key, value in given.items() if key in known}
-
-    def _inject(self, state: Any, call_id: str | None, config: Any) -> dict[str, Any]:
-        task = current.get()
-        runtime = task.runtime if task else Runtime(None, None, lambda chunk: None)
-        config = config or (task.config if task else {"configurable": {}})
-        offered = {
-            InjectedConfig: config,
-            InjectedState(): state,
-            InjectedStore: runtime.store,
-            InjectedToolCallId: call_id,
-            Runtime: runtime,
-            ToolRuntime: ToolRuntime(state, call_id, config, *runtime),
-        }
-        return {
-            name: offered[mark] if mark in offered else read_key(state, mark.field)
-            for name, mark in self._injected.items()
-        }
+        return self.arguments.keywords(given, state, call_id, config)
 
     def _is_call(self, input: Any) -> bool:
+        """Whether the input is a whole tool call, and not just its arguments."""
         if not isinstance(input, Mapping) or not {"args", "id"} <= input.keys():
             return False
         return input.get("type") == "tool_call" or input.get("name") == self.name
 
     def _reply(self, input: Any, result: Any) -> Any:
+        """The bare result for bare arguments. For a whole call, a ToolMessage or a Command."""
         artifact = None
         if self.response_format == "content_and_artifact":
             if not (isinstance(result, tuple) and len(result) == 2):
@@ -178,30 +142,6 @@ class Tool:
             return result
         content = _as_content(result)
         return ToolMessage(content, name=self.name, tool_call_id=input["id"], artifact=artifact)
-
-    @cached_property
-    def _signature(self) -> inspect.Signature:
-        return inspect.signature(self.func)
-
-    @cached_property
-    def _injected(self) -> dict[str, Any]:
-        marks = {
-            name: _mark_of(schema.resolve_hint(self.func, name, parameter.annotation))
-            for name, parameter in self._signature.parameters.items()
-        }
-        return {name: mark for name, mark in marks.items() if mark}
-
-
-def _mark_of(hint: Any) -> Any:
-    """What an annotation asks to be given, if anything."""
-    if hint is InjectedState:
-        return InjectedState()
-    if isinstance(hint, InjectedState):
-        return hint
-    for mark in (InjectedConfig, InjectedStore, InjectedToolCallId, Runtime, ToolRuntime):
-        if (get_origin(hint) or hint) is mark or isinstance(hint, mark):
-            return mark
-    return next(filter(None, map(_mark_of, get_args(hint))), None)
 
 
 @overload
@@ -229,7 +169,8 @@ def tool(
 ) -> Any:
     """Use as `@tool`, or as `@tool("name", description=…, args_schema=…)`.
 
-    With "content_and_artifact", it returns a pair, and the model sees only the first half.
+    With "content_and_artifact", the function returns a pair, and the model sees only the first
+    half. With `return_direct`, an agent ends with the tool's result instead of asking the model.
     A docstring's `Args:` section is always read, whatever `parse_docstring` says.
     """
     name = None if callable(subject) else subject
@@ -240,12 +181,8 @@ def tool(
     return wrap(subject) if callable(subject) else wrap
 
 
-def read_key(state: Any, key: str) -> Any:
-    return state[key] if isinstance(state, Mapping) else getattr(state, key)
-
-
 def _as_content(result: Any) -> Any:
-    """Text, or content blocks such as images, which go to the model as they are."""
+    """A result as a message's content: text and blocks as they are, and the rest as JSON."""
     if isinstance(result, str) or (type(result) is list and all(map(_is_block, result))):
         return result
     try:

@@ -8,11 +8,12 @@ from pathlib import Path
 from .experiments.process import run_process
 
 MAX_OUTPUT_CHARS = 3000
-# A list of what may pass, since no list of secrets could be complete.
+# The only variables that the code gets. No list of the secret ones could be complete.
 _INHERITED = ("PATH", "LANG", "LC_ALL", "TZ", "SYSTEMROOT", "LD_LIBRARY_PATH")
 _PASSED = "All tests passed."
 
-# Models write plain asserts, test functions or unittest classes. None may pass by never running.
+# Models write plain asserts, test functions or unittest classes. This script runs all three
+# kinds, and fails if it finds none.
 _RUNNER = f"""
 import ast, asyncio, inspect, sys, unittest
 unittest.main = lambda *args, **options: None  # it would look for the tests in this script

@@ -29,7 +29,7 @@ _BREAKS = [re.compile(p) for p in (r"\n[ \t\r]*\n", r"\n", r"[.!?;]\s|[。！？
 
 
 def tokenize(text: str) -> list[str]:
-    """The terms of a text: stemmed words, or characters and their pairs where words run on."""
+    """The terms of a text: stemmed words, or characters and their pairs in unspaced scripts."""
     bare = _ACCENT.sub("", unicodedata.normalize("NFKD", text).casefold())
     terms: list[str] = []
     for run, word in _TERM.findall(unicodedata.normalize("NFC", bare)):
@@ -96,7 +96,7 @@ def _bytes(text: str) -> int:
     return len(text.encode("utf-8", "surrogatepass"))
 
 
-def rarity(matching: int, total: int) -> float:
+def term_weight(matching: int, total: int) -> float:
     """BM25's weight for a term that occurs in `matching` of `total` passages."""
     return math.log(1 + (total - matching + 0.5) / (matching + 0.5))
 
@@ -119,7 +119,7 @@ class Index:
         scores: dict[int, float] = {}
         for term in query_terms(query):
             counts = self._postings.get(term, {})
-            weight = rarity(len(counts), len(self._lengths))
+            weight = term_weight(len(counts), len(self._lengths))
             for position, count in counts.items():
                 damping = K1 * (1 - B + B * self._lengths[position] / average)
                 gain = weight * count * (K1 + 1) / (count + damping)

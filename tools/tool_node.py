@@ -1,25 +1,27 @@
 """ToolNode runs the tool calls of the last model reply. tools_condition routes to it."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, Literal, get_args
 
 from ..engine import AIMessage, Command, Send, ToolMessage
+from ..engine.hints import hints_of
 from ..engine.messages import to_message, to_messages
-from ..engine.node import Function, is_async
 from ..engine.parts import arun_parts, run_parts
-from .function_tool import Tool, ToolArgumentError, read_key
+from .arguments import ToolArgumentError, read_key
+from .function_tool import AsyncToolError, Tool
+from .langchain import as_tool
 
-Call = dict[str, Any]
+ToolCall = dict[str, Any]
 ErrorRule = bool | str | type[Exception] | tuple[type[Exception], ...] | Callable[[Any], str]
 
 
 class ToolNode:
-    """Runs calls side by side, and answers each one with a ToolMessage, in order.
+    """A node that runs tool calls side by side, and answers each with a ToolMessage, in order.
 
     An exception becomes an error result for the model to read. `handle_tool_errors` may instead
-    be False to raise, the exception types to catch, a fixed text, or a function that words those
-    that its parameter's annotation names.
+    be False to raise, the exception types to catch, a fixed text, or a function from the exception
+    to a text. Such a function gets only the types that its parameter is annotated with.
     """
 
     def __init__(
@@ -34,7 +36,7 @@ class ToolNode:
         self.handle_tool_errors = handle_tool_errors
         self.messages_key = messages_key
         self.tools_by_name: dict[str, Tool] = {}
-        for each in (each if isinstance(each, Tool) else Tool(each) for each in tools):
+        for each in map(as_tool, tools):
             if self.tools_by_name.setdefault(each.name, each) is not each:
                 raise ValueError(f"Two tools are named {each.name!r}. Rename one: @tool('name').")
 
@@ -44,10 +46,11 @@ class ToolNode:
     async def ainvoke(self, input: Any, config: Any = None) -> Any:
         return self._merge(input, await arun_parts(self._parts(input, config)))
 
-    def _parts(self, state: Any, config: Any) -> list[Callable[[None], Any]]:
+    def _parts(self, state: Any, config: Any) -> list[Any]:
+        """One part for each call. A part that has finished is never run again, even on resuming."""
         return [self._part(call, state, config) for call in self._calls(state)]
 
-    def _calls(self, state: Any) -> list[Call]:
+    def _calls(self, state: Any) -> list[ToolCall]:
         if _is_list_of_calls(state):
             return list(state)
         for message in map(to_message, reversed(_messages(state, self.messages_key))):
@@ -56,42 +59,19 @@ class ToolNode:
                 return [*message.tool_calls, *unreadable]
         raise ValueError("ToolNode found no model reply to take tool calls from.")
 
-    def _part(self, call: Call, state: Any, config: Any) -> Callable[[None], Any]:
+    def _part(self, call: ToolCall, state: Any, config: Any) -> Any:
         if "error" in call:
-            return lambda _: _error(call, f"The call was not run: {call['error']}")
+            return lambda _: error_result(call, f"The call was not run: {call['error']}")
         tool = self.tools_by_name.get(call["name"])
         if tool is None:
             known = ", ".join(self.tools_by_name)
-            return lambda _: _error(
+            return lambda _: error_result(
                 call, f"There is no tool {call['name']!r}. Choose from: {known}"
             )
-        request = {"id": None, **call}
-
-        def run(_: None) -> Any:
-            try:
-                return tool.invoke(request, config, state=state)
-            except Exception as error:
-                return self._explain(call, error)
-
-        async def arun(_: None) -> Any:
-            try:
-                return await tool.ainvoke(request, config, state=state)
-            except Exception as error:
-                return self._explain(call, error)
-
-        arun.__name__ = tool.name  # for the error that a sync run gives
-        return arun if is_async(tool.func) else run
-
-    def _explain(self, call: Call, error: Exception) -> ToolMessage:
-        rule = self.handle_tool_errors
-        if not isinstance(error, _caught_by(rule)):
-            raise error
-        if isinstance(rule, bool | type | tuple):
-            kind = "" if isinstance(error, ToolArgumentError) else f"{type(error).__name__}: "
-            return _error(call, f"{kind}{error}")
-        return replace(_error(call, ""), content=rule if isinstance(rule, str) else rule(error))
+        return _ToolPart(tool, {"id": None, **call}, state, config, self.handle_tool_errors)
 
     def _merge(self, state: Any, results: list[Any]) -> Any:
+        """The results as one update, or as a list of updates if any result is a Command."""
         is_bare_list = isinstance(state, list) and not _is_list_of_calls(state)
 
         def update(messages: list[Any]) -> Any:
@@ -104,6 +84,46 @@ class ToolNode:
             results = [each for each in results if not _sends_to_parent(each)]
             results.append(Command(graph=Command.PARENT, goto=sends))
         return [each if isinstance(each, Command) else update([each]) for each in results]
+
+
+@dataclass(frozen=True)
+class _ToolPart:
+    """One call of one tool, whose exception becomes an error result as `on_error` says."""
+
+    tool: Tool
+    call: ToolCall
+    state: Any
+    config: Any
+    on_error: ErrorRule
+
+    def invoke(self, _: None) -> Any:
+        try:
+            return self.tool.invoke(self._trusted_call(), self.config, state=self.state)
+        except Exception as error:
+            return self._explain(error)
+
+    async def ainvoke(self, _: None) -> Any:
+        try:
+            return await self.tool.ainvoke(self._trusted_call(), self.config, state=self.state)
+        except Exception as error:
+            return self._explain(error)
+
+    def _trusted_call(self) -> ToolCall:
+        """The call without any value that the model made up for an InjectedToolArg."""
+        args, reserved = self.call["args"], self.tool.arguments.set_by_caller
+        if isinstance(args, Mapping):
+            args = {key: args[key] for key in args if key not in reserved}
+        return {**self.call, "args": args}
+
+    def _explain(self, error: Exception) -> ToolMessage:
+        rule = self.on_error
+        if isinstance(error, AsyncToolError) or not isinstance(error, _caught_by(rule)):
+            raise error
+        if isinstance(rule, bool | type | tuple):
+            kind = "" if isinstance(error, ToolArgumentError) else f"{type(error).__name__}: "
+            return error_result(self.call, f"{kind}{error}")
+        text = rule if isinstance(rule, str) else rule(error)
+        return replace(error_result(self.call, ""), content=text)
 
 
 def tools_condition(state: Any, messages_key: str = "messages") -> Literal["tools", "__end__"]:
@@ -141,12 +161,12 @@ def _caught_by(rule: ErrorRule) -> Any:
         return rule
     if not callable(rule):
         return () if rule is False else Exception
-    handler = Function(rule)
-    hint = handler.hint(handler.parameters[0]) if handler.parameters else None
+    hint = next(iter(hints_of(rule).values()), None)
     kinds = [kind for kind in get_args(hint) or [hint] if isinstance(kind, type)]
     return tuple(kind for kind in kinds if issubclass(kind, Exception)) or Exception
 
 
-def _error(call: Call, text: str) -> ToolMessage:
+def error_result(call: ToolCall, text: str) -> ToolMessage:
+    """The result of a call that failed or was not run."""
     call_id = call.get("id") or ""
     return ToolMessage(f"Error: {text}", name=call["name"], tool_call_id=call_id, status="error")

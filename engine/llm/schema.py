@@ -1,13 +1,10 @@
 """JSON schemas for tools and structured output, from functions and pydantic classes."""
 
-import re
-from collections.abc import Callable, Collection, Mapping
-from typing import TYPE_CHECKING, Annotated, Any, get_args, get_origin, get_type_hints
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from .errors import SetupError
-
-if TYPE_CHECKING:
-    from pydantic import BaseModel
+from .signature import hiding_fields, is_langchain_tool, langchain_schema, signature_model
 
 Schema = dict[str, Any]
 
@@ -18,74 +15,6 @@ _CHILDREN = (
     *("anyOf", "oneOf", "allOf", "not"),
 )
 _SHAPES = {"type", "properties", "anyOf", "$ref", "enum", "const"}
-_SECTION = re.compile(
-    r"^(Args|Arguments|Parameters|Returns|Yields|Raises|Examples?): *$", re.MULTILINE
-)
-
-
-def signature_model(function: Callable[..., Any], skip: Collection[str] = ()) -> "type[BaseModel]":
-    """A pydantic model with a field for each parameter that is not in `skip`.
-
-    Descriptions come from `Annotated[T, "text"]` or a Google-style docstring. A parameter may have
-    a name that pydantic reserves (`json`, `_x`), so read validated values with `call_arguments`.
-    """
-    import inspect
-
-    from pydantic import ConfigDict, Field, create_model
-
-    summary, described = read_docstring(function)
-    fields: dict[str, Any] = {}
-    for name, parameter in inspect.signature(function).parameters.items():
-        if name in skip or parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
-            continue
-        hint = resolve_hint(function, name, parameter.annotation)
-        notes = get_args(hint)[1:] if get_origin(hint) is Annotated else ()
-        text = next((note for note in notes if isinstance(note, str)), described.get(name))
-        own = any(getattr(note, "description", None) for note in notes)
-        details = Field(alias=name, description=text) if text and not own else Field(alias=name)
-        default = Field() if parameter.default is parameter.empty else parameter.default
-        fields[f"field_{name}"] = (Annotated[hint, details], default)
-    title = getattr(function, "__name__", type(function).__name__)
-    return create_model(title, __config__=ConfigDict(extra="forbid"), __doc__=summary, **fields)
-
-
-def call_arguments(values: "BaseModel") -> dict[str, Any]:
-    """An instance of a `signature_model`, as keyword arguments for its function."""
-    return {name.removeprefix("field_"): value for name, value in values}
-
-
-def resolve_hint(function: Callable[..., Any], name: str, annotation: Any) -> Any:
-    """Resolve one annotation alone, so that a skipped parameter's type need not be importable."""
-    import inspect
-    from types import SimpleNamespace
-
-    if annotation is inspect.Parameter.empty:
-        return Any
-    source = inspect.unwrap(getattr(function, "func", function))
-    scope = getattr(source, "__globals__", None) or vars(inspect.getmodule(source) or inspect)
-    holder = SimpleNamespace(__annotations__={name: annotation})
-    try:
-        return get_type_hints(holder, scope, include_extras=True)[name]
-    except NameError as error:
-        raise ValueError(
-            f"Cannot resolve the type of the parameter {name!r}: {error}. "
-            "Define or import that type at the top level of its module."
-        ) from None
-
-
-def read_docstring(function: Any) -> tuple[str, dict[str, str]]:
-    """The text above a docstring's sections, and what its `Args:` says of each parameter."""
-    import inspect
-    import textwrap
-
-    summary, *sections = _SECTION.split(inspect.getdoc(getattr(function, "func", function)) or "")
-    described = {}
-    for heading, body in zip(sections[::2], sections[1::2], strict=True):
-        if heading in ("Args", "Arguments", "Parameters"):
-            for entry in re.split(r"\n(?=\S)", textwrap.dedent(body)):
-                if match := re.fullmatch(r"(\w+) *(?:\(.*?\))? *:(.*)", entry, re.DOTALL):
-                    described[match[1]] = " ".join(match[2].split())
-    return summary.strip(), described
 
 
 def json_schema(model: Any) -> Schema:
@@ -202,15 +131,35 @@ def tool_definition(tool: Any) -> Schema:
         name, parameters = tool["title"], dict(tool)
     elif hasattr(tool, "name") and isinstance(getattr(tool, "parameters", None), Mapping):
         name, parameters = tool.name, {**tool.parameters, "description": tool.description}
+    elif is_langchain_tool(tool):
+        given = langchain_schema(tool)
+        parameters = given if isinstance(given, dict) else json_schema(hiding_fields(given))
+        name, parameters = tool.name, {**parameters, "description": tool.description}
     elif callable(tool):
-        model = tool if isinstance(tool, type) else signature_model(tool)
+        model = hiding_fields(tool) if isinstance(tool, type) else signature_model(tool)
         name, parameters = model.__name__, json_schema(model)
     else:
         raise ValueError(
             f"Cannot use a {type(tool).__name__} as a tool. Give a function, a @tool, "
             "a pydantic class or a dict in OpenAI's format."
         )
+    parameters = {"type": "object", "properties": {}, **rewrite(parameters, _with_plain_items)}
     function = {"name": name, "parameters": parameters}
     if description := parameters.pop("description", None):
         function["description"] = description
     return {"type": "function", "function": function}
+
+
+def _with_plain_items(node: Schema) -> Schema:
+    """OpenAI wants one `items` schema on every array, where a tuple has one for each position."""
+    if node.get("type") != "array":
+        return node
+    positions = node.pop("prefixItems", None) or node.get("items")
+    if not isinstance(positions, list):
+        return {**node, "items": node.get("items") or {}}
+    kinds = [kind for at, kind in enumerate(positions) if kind not in positions[:at]]
+    if len(kinds) == 1:
+        return {**node, "items": kinds[0]}
+    order = ", ".join(str(kind.get("type", "value")) for kind in positions)
+    description = f"{node.get('description', '')} In order: {order}.".strip()
+    return {**node, "items": {"anyOf": kinds}, "description": description}

@@ -1,3 +1,4 @@
+import multiprocessing
 import os
 import random
 import shutil
@@ -219,3 +220,24 @@ def test_wrong_arguments_are_named_and_store_nothing(tmp_path):
         with pytest.raises(InputError, match=why):
             mistake()
     assert memory.entries(user="a") == []
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_forked_workers_share_a_memory_that_was_in_use(tmp_path):
+    memory = Memory(tmp_path / "m.sqlite")
+    memory.add("before the fork", user="a")
+
+    def work(worker):
+        for number in range(10):
+            entry = memory.add(f"fact{worker}x{number}", user="a")
+            assert memory.search(f"fact{worker}x{number}", user="a")[0].entry.id == entry
+
+    workers = [multiprocessing.get_context("fork").Process(target=work, args=[n]) for n in range(3)]
+    for worker in workers:
+        worker.start()
+    work("parent")
+    for worker in workers:
+        worker.join()
+    assert [worker.exitcode for worker in workers] == [0, 0, 0]
+    assert len(memory.entries(user="a")) == 41

@@ -217,7 +217,7 @@ def test_what_cannot_be_a_tool_is_refused_at_once():
     with pytest.raises(TypeError, match="no function"):
         ToolNode([object()])
     with pytest.raises(TypeError, match="pydantic"):
-        tool(args_schema={"type": "object"})(divide.func)
+        tool(args_schema="Query")(divide.func)
 
 
 def test_a_tools_own_message_gets_its_name():

@@ -182,3 +182,21 @@ def test_https_checks_the_certificate_against_the_name_not_the_address(tmp_path,
         assert scrape(named).endswith("\nHi")
         with pytest.raises(InputError, match="mismatch"):
             scrape(site.origin)
+
+
+def test_engines_that_are_down_are_not_the_same_as_no_results():
+    def search(**reply):
+        with Endpoint(get=lambda path: Raw({"results": [], **reply})) as site:
+            return web_tools(site.origin)[0]("tides")
+
+    down = [["north", "CAPTCHA"]]
+    assert search(unresponsive_engines=[]) == "No results."
+    assert "a.org" in search(results=[{"url": "https://a.org"}], unresponsive_engines=down)
+    with pytest.raises(InputError, match="did not respond: north: CAPTCHA"):
+        search(unresponsive_engines=down)
+
+
+def test_a_search_has_the_headers_that_a_limiter_wants_and_explains_its_refusal():
+    with Endpoint(get=lambda path: Raw(status=429)) as site, pytest.raises(InputError, match="lim"):
+        web_tools(site.origin)[0]("tides")
+    assert site.headers[0]["accept-language"] and site.headers[0]["connection"] != "close"

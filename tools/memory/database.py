@@ -30,7 +30,7 @@ CREATE TABLE embedder (model TEXT NOT NULL, probe BLOB NOT NULL)
 
 @contextmanager
 def transaction(path: Path, *, write: bool = False) -> Iterator[sqlite3.Connection]:
-    """One transaction on its own connection, which makes threads, forks and processes alike."""
+    """One transaction on a connection of its own, so none is shared by threads or across a fork."""
     try:
         with closing(sqlite3.connect(path, timeout=60, isolation_level=None)) as db:
             db.execute("PRAGMA secure_delete = ON")  # what is forgotten leaves the file

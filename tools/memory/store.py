@@ -2,26 +2,24 @@
 
 import hashlib
 import os
-import re
 import sqlite3
 import unicodedata
 import warnings
-from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
+from ...engine.plain import without_surrogates
 from .. import retrieval
 from ..errors import InputError
-from . import vectors
+from . import keywords, vectors
 from .database import prepare, transaction
 
 MAX_TEXT = 5_000_000  # characters in one entry
 _BATCH = 64  # passages embedded between two writes
 
-_SURROGATE = re.compile("[\ud800-\udfff]")  # what undecodable bytes become; SQLite refuses it
 _CONDITIONS = {
     "type": "e.type = ?",
     "source": "EXISTS (SELECT 1 FROM sources WHERE entry = e.id AND source = ?)",
@@ -35,6 +33,8 @@ Moment = datetime | date | str  # text as in "2026-01-31"; local time unless it 
 
 
 class Filters(TypedDict, total=False):
+    """Which entries `search` and `entries` look at."""
+
     type: str | None
     source: str | None
     since: Moment | None
@@ -63,7 +63,7 @@ class Hit:
 
 
 class Memory:
-    """Texts ranked by BM25, and by meaning as well when `embeddings` is given."""
+    """A searchable store of texts in one file: by keyword, and by meaning given `embeddings`."""
 
     def __init__(
         self, path: str | os.PathLike[str], embeddings: vectors.Embedder | None = None
@@ -72,7 +72,7 @@ class Memory:
             raise InputError(
                 "A memory is a file. For one that is not kept, use a temporary folder."
             )
-        self.path = Path(path).expanduser().absolute()
+        self.path = Path(os.path.expanduser(path)).absolute()
         self.embeddings = embeddings
         prepare(self.path)
 
@@ -148,7 +148,7 @@ class Memory:
         """Replace every user's vectors with those of the present embedding model."""
         if self.embeddings is None:
             raise InputError("There is no embedding model to embed with. Name one.")
-        model = _identify(self.embeddings)  # fails before anything is deleted
+        model = vectors.identify(self.embeddings)  # fails before anything is deleted
         with transaction(self.path, write=True) as db:
             db.execute("DELETE FROM vectors")
             db.execute("DELETE FROM embedder")
@@ -160,7 +160,7 @@ class Memory:
         if self.embeddings is None:
             return []
         try:
-            model = _identify(self.embeddings)
+            model = vectors.identify(self.embeddings)
             self._embed_missing(self.embeddings, model, user)
             target = vectors.pack(
                 self.embeddings.embed_query(retrieval.chunk(query.strip()[:800])[0])
@@ -198,14 +198,9 @@ class Memory:
                 db.executemany(sql, zip(blobs, ids, strict=True))
 
 
-def _identify(embeddings: vectors.Embedder) -> tuple[str, bytes]:
-    name = getattr(embeddings, "model", type(embeddings).__name__)
-    return str(name), vectors.pack(embeddings.embed_query(vectors.PROBE))
-
-
 def _check_labels(**labels: object) -> None:
     for name, label in labels.items():
-        if not isinstance(label, str) or not label or _SURROGATE.search(label):
+        if not isinstance(label, str) or not label or without_surrogates(label) != label:
             raise InputError(f"A memory's {name} must be a name, as text, not {label!r}.")
 
 
@@ -221,7 +216,7 @@ def _storable(text: str) -> str:
         raise InputError("A memory must be text, and cannot be empty.")
     if len(text) > MAX_TEXT:
         raise InputError(f"A memory holds up to {MAX_TEXT:,} characters. Split this text.")
-    return text.strip().encode("utf-8", "replace").decode("utf-8")
+    return without_surrogates(text.strip())
 
 
 def _owner(db: sqlite3.Connection, user: str) -> int:
@@ -232,6 +227,7 @@ def _owner(db: sqlite3.Connection, user: str) -> int:
 
 
 def _where(owner: int, filters: Filters) -> tuple[str, list[Any]]:
+    """An SQL condition on the entries `e`, and the values for its placeholders."""
     if unknown := filters.keys() - _CONDITIONS.keys():
         raise TypeError(f"Unknown filter {min(unknown)!r}. Use {', '.join(_CONDITIONS)}.")
     given = {name: value for name, value in filters.items() if value is not None}
@@ -248,6 +244,7 @@ def _entry(db: sqlite3.Connection, entry: int, user: str) -> Entry:
 
 
 def _insert(db: sqlite3.Connection, owner: int, kind: str, stamp: float, text: str) -> int:
+    """Store a text with its passages, unless it is a duplicate. Returns the entry's id."""
     # Only case, spacing and a last full stop may differ: "200 °C" and "250 °C" are two facts.
     wording = " ".join(unicodedata.normalize("NFC", text).casefold().split()).rstrip(".!。！")
     key = [owner, kind, hashlib.sha256(wording.encode("utf-8")).digest()[:16]]
@@ -259,10 +256,7 @@ def _insert(db: sqlite3.Connection, owner: int, kind: str, stamp: float, text: s
     entry = db.execute(sql, [*key, stamp, text]).lastrowid or 0
     for passage in retrieval.chunk(text):
         chunk = db.execute("INSERT INTO chunks VALUES (NULL, ?, ?)", [entry, passage]).lastrowid
-        terms = retrieval.tokenize(passage)
-        rows = [(owner, term, chunk, count, len(terms)) for term, count in Counter(terms).items()]
-        db.executemany("INSERT INTO postings VALUES (?, ?, ?, ?, ?)", rows)
-        _tally(db, owner, chunks=1, terms=len(terms))
+        keywords.add(db, owner, chunk or 0, passage)
     return entry
 
 
@@ -270,42 +264,18 @@ def _erase(db: sqlite3.Connection, owner: int, entry: int) -> bool:
     if not db.execute("DELETE FROM entries WHERE id = ? AND user = ?", [entry, owner]).rowcount:
         return False
     for chunk, passage in db.execute("SELECT id, text FROM chunks WHERE entry = ?", [entry]):
-        terms = retrieval.tokenize(passage)
-        rows = [(owner, term, chunk) for term in set(terms)]
-        db.executemany("DELETE FROM postings WHERE user = ? AND term = ? AND chunk = ?", rows)
+        keywords.remove(db, owner, chunk, passage)
         db.execute("DELETE FROM vectors WHERE chunk = ?", [chunk])
-        _tally(db, owner, chunks=-1, terms=-len(terms))
     db.execute("DELETE FROM chunks WHERE entry = ?", [entry])
     db.execute("DELETE FROM sources WHERE entry = ?", [entry])
     return True
 
 
-def _tally(db: sqlite3.Connection, owner: int, *, chunks: int, terms: int) -> None:
-    sql = "UPDATE users SET chunks = chunks + ?, terms = terms + ? WHERE id = ?"
-    db.execute(sql, [chunks, terms, owner])
-
-
 def _by_keyword(
     db: sqlite3.Connection, query: str, owner: int, k: int, filters: Filters
 ) -> list[tuple[int, float]]:
-    """The BM25 of `retrieval.Index`, summed inside SQLite."""
     where, values = _where(owner, filters)
-    terms = retrieval.query_terms(query)
-    totals = db.execute("SELECT chunks, terms FROM users WHERE id = ?", [owner]).fetchone()
-    if not terms or not totals or not totals[1]:
-        return []
-    weights: list[str | float] = []
-    for term in terms:
-        sql = "SELECT count(*) FROM postings WHERE user = ? AND term = ?"
-        weights += [term, retrieval.rarity(db.execute(sql, [owner, term]).fetchone()[0], totals[0])]
-    allowed = f"EXISTS (SELECT 1 FROM {_CHUNKS} WHERE c.id = p.chunk AND {where})"
-    filtered = len(values) > 1
-    k1, b = retrieval.K1, retrieval.B
-    sql = f"""
-        WITH query (term, weight) AS (VALUES {", ".join(["(?, ?)"] * len(terms))})
-        SELECT chunk, sum(weight * count * {k1 + 1} / (count + {k1} * ({1 - b} + {b} * length / ?)))
-        FROM query CROSS JOIN postings p ON p.user = ? AND p.term = query.term
-        GROUP BY chunk {f"HAVING {allowed}" if filtered else ""} ORDER BY 2 DESC, 1 DESC LIMIT ?
-    """
-    average = totals[1] / totals[0]
-    return db.execute(sql, [*weights, average, owner, *(values if filtered else []), k]).fetchall()
+    if len(values) == 1:  # only the owner, by whom the index is kept anyway
+        return keywords.rank(db, owner, query, k)
+    passes = f"EXISTS (SELECT 1 FROM {_CHUNKS} WHERE c.id = p.chunk AND {where})"
+    return keywords.rank(db, owner, query, k, passes, values)

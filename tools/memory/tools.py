@@ -7,7 +7,7 @@ from .store import Memory
 
 
 def user_of(config: RunnableConfig, default: str) -> str:
-    """A run names its user in its config. The model never chooses whose memory it reads."""
+    """Whose memory a run uses. It comes from the config, so that the model cannot choose it."""
     configurable = config.get("configurable", {})
     if "user_id" not in configurable:
         return default

@@ -24,7 +24,7 @@ class EmbeddingChangedError(InputError):
 
 
 def pack(vector: Sequence[float]) -> bytes:
-    """Scaled to length 1, so that the nearest by distance is also the nearest by cosine."""
+    """A vector as bytes, at length 1, so that the nearest by distance is the nearest by cosine."""
     length = math.hypot(*vector) or 1.0
     return struct.pack(f"<{len(vector)}f", *(value / length for value in vector))
 
@@ -37,6 +37,12 @@ def nearest(query: bytes, rows: Iterable[tuple[int, bytes]], k: int) -> list[int
     target = unpack(query)
     distances = ((math.dist(target, unpack(blob)), key) for key, blob in rows)
     return [key for _, key in heapq.nsmallest(k, distances)]
+
+
+def identify(embeddings: Embedder) -> tuple[str, bytes]:
+    """What a model is known by: its name, and its vector for the probe."""
+    name = getattr(embeddings, "model", type(embeddings).__name__)
+    return str(name), pack(embeddings.embed_query(PROBE))
 
 
 def check_model(db: sqlite3.Connection, model: str, probe: bytes) -> None:

@@ -17,12 +17,18 @@ _GLOBAL_IPV6 = ipaddress.ip_network("2000::/3")
 _NAT64 = ipaddress.ip_network("64:ff9b::/96")
 # Internal to a network or a cloud host, although some Python versions call them global.
 _INTERNAL = [ipaddress.ip_network("192.0.0.0/24"), ipaddress.ip_network("168.63.129.16/32")]
-_HEADERS = {"User-Agent": "steploop", "Accept-Encoding": "gzip", "Connection": "close"}
+# SearXNG's limiter refuses a request that has no Accept-Language, or has "Connection: close".
+_HEADERS = {"User-Agent": "steploop", "Accept-Encoding": "gzip", "Accept-Language": "*"}
+# Connections go by address, so a kept one would serve a second host with no check of its name.
+_NO_REUSE = httpx.Limits(max_keepalive_connections=0)
 
 
 @dataclass(frozen=True)
 class WebLimits:
-    """`allow_private` is True for every private address, or names hosts as `host[:port]`."""
+    """What one download may do.
+
+    `allow_private` is True for every private address, or names hosts as `host[:port]`.
+    """
 
     max_bytes: int = 2_000_000
     timeout: float = 20  # seconds for the whole download, look-ups and redirects included
@@ -46,11 +52,13 @@ class WebLimits:
 
 @dataclass(frozen=True)
 class Page:
+    """A downloaded page."""
+
     url: str  # after redirects
     media_type: str
     charset: str | None
     body: bytes
-    cut: bool
+    cut: bool  # whether the body stops at the limit on size
 
 
 def is_public(address: str) -> bool:
@@ -66,18 +74,23 @@ def is_public(address: str) -> bool:
 
 
 def fetch(url: str, limits: WebLimits) -> Page:
-    """Download on a thread, because no socket time-out covers a look-up or dripping headers."""
+    """Download a page, or raise an InputError that says why not.
+
+    It runs on a thread, because no socket time-out covers a look-up or headers that come slowly.
+    """
     outcome: Future[Page] = Future()
 
     def download() -> None:
         try:
-            outcome.set_result(_follow(client, httpx.URL(url), limits))
+            outcome.set_result(_follow_redirects(client, httpx.URL(url), limits))
         except Exception as error:
             outcome.set_exception(error)
 
-    # No proxy from the environment: it would choose the address, not we.
+    # No proxy from the environment: it would connect to an address that we have not checked.
     certificates = httpx.create_ssl_context()
-    with httpx.Client(timeout=limits.timeout, verify=certificates, trust_env=False) as client:
+    with httpx.Client(
+        timeout=limits.timeout, verify=certificates, trust_env=False, limits=_NO_REUSE
+    ) as client:
         threading.Thread(target=download, daemon=True).start()
         try:
             return outcome.result(limits.timeout)
@@ -87,7 +100,7 @@ def fetch(url: str, limits: WebLimits) -> Page:
             raise InputError(f"Cannot read {url}: {error}") from None
 
 
-def _follow(client: httpx.Client, url: httpx.URL, limits: WebLimits) -> Page:
+def _follow_redirects(client: httpx.Client, url: httpx.URL, limits: WebLimits) -> Page:
     deadline = time.monotonic() + limits.timeout
     for _ in range(limits.max_redirects + 1):
         response = _get(client, url, limits)
@@ -107,7 +120,7 @@ def _follow(client: httpx.Client, url: httpx.URL, limits: WebLimits) -> Page:
 
 def _get(client: httpx.Client, url: httpx.URL, limits: WebLimits) -> httpx.Response:
     """Connect to an address that was checked, so that a second look-up cannot swap it."""
-    *others, last = _addresses(url, limits)
+    *others, last = _allowed_addresses(url, limits)
 
     def send(address: str) -> httpx.Response:
         request = client.build_request(
@@ -126,7 +139,7 @@ def _get(client: httpx.Client, url: httpx.URL, limits: WebLimits) -> httpx.Respo
     return send(last)
 
 
-def _addresses(url: httpx.URL, limits: WebLimits) -> list[str]:
+def _allowed_addresses(url: httpx.URL, limits: WebLimits) -> list[str]:
     if url.scheme not in ("http", "https") or not url.host or not 0 < _port(url) < 65536:
         raise InputError(f"{url} is not a web address. Give one that starts with http or https.")
     found = socket.getaddrinfo(url.raw_host.decode("ascii"), _port(url), type=socket.SOCK_STREAM)
@@ -144,7 +157,7 @@ def _port(url: httpx.URL) -> int:
 
 
 def _read(response: httpx.Response, most: int, deadline: float) -> bytes:
-    """Unpack by hand, so that the limit holds for what a small compressed body grows into."""
+    """Up to `most` bytes of the body. We unpack it, so that the limit holds for the full size."""
     encoding = response.headers.get("content-encoding", "").lower()
     unpacker = zlib.decompressobj(32 + zlib.MAX_WBITS) if encoding in ("gzip", "deflate") else None
     body = bytearray()

@@ -13,7 +13,9 @@ _BLOCK = re.compile(r"h[1-6r]|p|br|div|li|d[dt]|tr|pre|title|section|article|blo
 _META_CHARSET = re.compile(rb"<meta[^>]+charset=[\"']?([\w-]+)", re.IGNORECASE)
 
 
-class _Reader(HTMLParser):
+class _TextCollector(HTMLParser):
+    """Gathers the visible text of a page in `parts`, with a line break around each block."""
+
     def __init__(self) -> None:
         super().__init__()
         self.parts: list[str] = []
@@ -53,7 +55,7 @@ class _Reader(HTMLParser):
 
 
 def html_text(html: str) -> str:
-    reader = _Reader()
+    reader = _TextCollector()
     # Never close(): it takes quadratic time on unfinished tags. A last tag flushes the text.
     # "<![" is the one opening that makes the parser raise, and browsers read it as a comment.
     reader.feed(html.replace("<![", "<! [") + "<br>")

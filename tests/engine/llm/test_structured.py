@@ -9,7 +9,8 @@ import pytest
 from pydantic import BaseModel, Field
 
 from steploop.engine import llm
-from steploop.engine.llm.schema import call_arguments, json_schema, signature_model
+from steploop.engine.llm.schema import json_schema
+from steploop.engine.llm.signature import call_arguments, signature_model
 from support.endpoint import Error, Reply, call
 
 
@@ -269,7 +270,7 @@ def test_a_broken_reference_is_refused_before_any_request():
 
 
 def test_a_signature_becomes_a_schema():
-    def find(title: str, json: Annotated[int, "How many"] = 1, config: "Missing" = None):  # noqa: F821
+    def find(title: str, json: Annotated[int, "How many"] = 1, config: "RunnableConfig" = None):  # noqa: F821
         """Find a book.
 
         Args:
@@ -277,14 +278,12 @@ def test_a_signature_becomes_a_schema():
                 in full.
         """
 
-    model = signature_model(find, skip={"config"})
+    model = signature_model(find)
     assert json_schema(model)["properties"] == {
         "title": {"type": "string", "description": "Its title, in full."},
         "json": {"type": "integer", "description": "How many", "default": 1},
     }
     assert call_arguments(model(title="a", json="2")) == {"title": "a", "json": 2}
-    with pytest.raises(ValueError, match="'config'"):
-        signature_model(find)
 
 
 def test_every_kind_of_tool_can_be_bound():

@@ -1,0 +1,109 @@
+"""A tool's arguments: which the model is shown, and how they become a function's keywords."""
+
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from ..engine import Runtime
+from ..engine.context import current
+from ..engine.hints import signature_of
+from ..engine.injection import Injection, ToolRuntime, injections_of
+from ..engine.llm import signature
+from ..engine.llm.schema import json_schema
+from .json_text import decode_json_text
+
+
+class ToolArgumentError(ValueError):
+    """The arguments of a call do not fit the tool."""
+
+
+class Arguments:
+    """The parameters of one tool. The model sets those in `schema`, and the rest are hidden.
+
+    A hidden parameter is either fixed by `functools.partial` or marked as injected.
+    """
+
+    def __init__(self, tool_name: str, function: Callable[..., Any], given_schema: Any) -> None:
+        self.tool_name = tool_name
+        self.fixed = signature.fixed_arguments(function)
+        marked = injections_of(function)
+        if isinstance(given_schema, type):
+            marked |= injections_of(given_schema)
+        self.injections = {name: marked[name] for name in marked if name not in self.fixed}
+        self.hidden = self.injections.keys() | self.fixed.keys()
+        self.set_by_caller = {n for n, each in self.injections.items() if each.source == "caller"}
+
+        self.names: set[str] | None = None  # a given schema has its own rule for unknown names
+        self.model: Any = None  # the pydantic class that validates; a JSON schema has none
+        if given_schema is None:
+            self.names = set(signature_of(function).parameters)
+            self.model = signature.signature_model(function)
+        elif isinstance(given_schema, type):
+            self.model = signature.hiding_fields(given_schema, self.hidden)
+        shown = json_schema(self.model) if self.model else given_schema
+        self.schema = {key: value for key, value in shown.items() if key != "description"}
+
+    def keywords(self, given: Any, state: Any, call_id: str | None, config: Any) -> dict[str, Any]:
+        """What to call the function with: the given arguments, validated, and the injected ones."""
+        if not isinstance(given, Mapping):  # a lone value is the first argument
+            given = dict.fromkeys(list(self.schema.get("properties", ()))[:1], given)
+        injected = _injected_values(self.injections, state, call_id, config)
+        injected |= {name: given[name] for name in self.set_by_caller if name in given}
+        values = decode_json_text(self._settable(given), self.schema, self.schema)
+        if self.model:
+            values = self._validate(values, self.fixed | injected)
+        return {name: values[name] for name in values if name not in self.hidden} | injected
+
+    def _settable(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """The given arguments that are neither hidden nor unknown."""
+        allowed = (given.keys() if self.names is None else self.names) - self.hidden
+        if dropped := [key for key in given if key not in allowed | self.set_by_caller]:
+            warnings.warn(f"The tool {self.tool_name!r} takes no {dropped}: dropped.", stacklevel=2)
+        return {key: given[key] for key in given if key in allowed}
+
+    def _validate(self, given: dict[str, Any], hidden_values: dict[str, Any]) -> dict[str, Any]:
+        from pydantic import ValidationError
+
+        # A given schema's validators may read its hidden fields.
+        fields = hidden_values.keys() & self.model.model_fields
+        try:
+            values = self.model.model_validate(given | {key: hidden_values[key] for key in fields})
+        except ValidationError as error:
+            faults = [f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()]
+            text = f"Bad arguments for {self.tool_name}. {'; '.join(faults)}"
+            raise ToolArgumentError(text) from None
+        return dict(values) if self.names is None else signature.call_arguments(values)
+
+
+def _injected_values(
+    injections: Mapping[str, Injection], state: Any, call_id: str | None, config: Any
+) -> dict[str, Any]:
+    """What the run has for each marked parameter. A state key that is not set gives nothing."""
+    task = current.get()
+    runtime = task.runtime if task else Runtime(None, None, lambda chunk: None)
+    config = config or (task.config if task else {"configurable": {}})
+    by_source = {
+        "state": state,
+        "call_id": call_id,
+        "config": config,
+        "store": runtime.store,
+        "runtime": runtime,
+        "tool_runtime": ToolRuntime(
+            state, call_id, config, runtime.context, runtime.store, runtime.stream_writer
+        ),
+    }
+    values = {}
+    for name, injection in injections.items():
+        if injection.state_key is not None:
+            try:
+                values[name] = read_key(state, injection.state_key)
+            except (KeyError, AttributeError):
+                continue
+        elif injection.source in by_source:
+            values[name] = by_source[injection.source]
+    return values
+
+
+def read_key(state: Any, key: str) -> Any:
+    """A key of a state, which may be a dict, a dataclass or a pydantic model."""
+    return state[key] if isinstance(state, Mapping) else getattr(state, key)
