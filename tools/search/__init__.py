@@ -3,16 +3,18 @@
 Everything here is a pure function of its arguments and needs only the standard library.
 """
 
-from .analysis import analyze, pareto_front
+from .analysis import analyze
+from .goals import Goal, Observation, best_trial, meets_limits, objectives, pareto_front
 from .parameters import Categorical, Ordered, Parameter, Params, Range, Value
 from .proposals import Candidate, expected_gain, more_to_gain, suggest
 from .space import Space
-from .surrogate import Estimate, Observation, Surrogate
+from .surrogate import Estimate, Surrogate
 
 __all__ = [
     "Candidate",
     "Categorical",
     "Estimate",
+    "Goal",
     "Observation",
     "Ordered",
     "Parameter",
@@ -22,8 +24,11 @@ __all__ = [
     "Surrogate",
     "Value",
     "analyze",
+    "best_trial",
     "expected_gain",
+    "meets_limits",
     "more_to_gain",
+    "objectives",
     "pareto_front",
     "suggest",
 ]

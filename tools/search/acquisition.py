@@ -1,178 +1,215 @@
-"""How much a trial at some settings is worth: its expected improvement, if it succeeds."""
+"""How much a trial is worth: its expected improvement, times its chance of meeting the limits."""
 
 import math
-from collections.abc import Mapping, Sequence, Set
-from copy import copy
+from collections.abc import Mapping, Sequence
+from heapq import nlargest
+from operator import itemgetter
 from random import Random
 
 from .geometry import Point, in_bounds
+from .goals import Goal, Observation, meets_limits, objectives
+from .gp import Forecast
+from .model import Model, results_of
+from .normal import log_chance_below, log_chance_between, mean_excess
 from .space import Space
-from .surrogate import Estimate, Model, Observation, sign_of
+from .surrogate import Estimate, estimate_of
 
 MAX_POINTS = 80  # the most distinct settings that one model of the search is fitted to
 MAX_FAILURES = 20  # how many of the latest failures get a stand-in result
 BEYOND = 1.0  # how far past the ends of the Pareto front rays can point, in scores
+LEAST_WEIGHT = 0.01  # of an objective in a ray, where 1 is typical
 LEADERS = 6  # the best results, among which the best estimate is sought
-BOLD, CAREFUL = 0.3, 0.9  # the least chance worth a trial, after a success and after a failure
 CONVINCING = 3.0  # log odds that the results are more than noise
 STANDS_OUT = 4.0  # how many times as far from the worst result as the middle one is
 GRID_MARGIN = 0.3  # in standard deviations of the results
 NOISE_MARGIN = 0.5  # in standard deviations of the noise
+PENDING_BELOW = 0.0
+
+Forecasts = dict[str, Forecast]  # at one point, by metric
 
 
-class Risk:
-    """The chance that a trial succeeds, learned from where trials have failed."""
+class Objective:
+    """A metric to improve. Its *merit* is its score, or minus the distance from a target."""
 
-    def __init__(self, space: Space, points: Sequence[Point], succeeded: Sequence[bool]) -> None:
-        outcomes = list(zip(points, map(float, succeeded), strict=True))
-        mixed = len(set(succeeded)) > 1
-        self._model = Model(space.axes, outcomes, MAX_POINTS // 2) if mixed else None
-        # The best results often lie at the edge of failure. Backing off after each failure
-        # keeps the search from spending its whole budget just over that edge.
-        self.log_tolerated = math.log(BOLD if all(succeeded[-1:]) else CAREFUL)
+    def __init__(self, metric: str, model: Model, coarse: bool) -> None:
+        self.metric, self.model = metric, model
+        ideal = model.goal.ideal
+        self._target = None if ideal is None else model.score(ideal)
+        # An improvement must beat the noise. A coarse grid has no fine tuning, so it asks more.
+        self._margin = NOISE_MARGIN * model.noise + (GRID_MARGIN if coarse else 0.0)
 
-    def log_success(self, point: Point) -> float:
-        if self._model is None:
-            return 0.0
-        mean, sd = self._model.process.predict(point)
-        return _log_chance((mean - self._model.warp.score(0.5)) / math.hypot(sd, self._model.noise))
+    def merit(self, score: float) -> float:
+        return score if self._target is None else -abs(score - self._target)
+
+    def improvement(self, forecast: Forecast, bar: float) -> tuple[float, float]:
+        """The log of the chance that the merit beats the bar, and its likely excess if it does."""
+        mean, sd = forecast.mean, forecast.sd
+        if self._target is None:
+            z = (mean - bar - self._margin) / sd
+            return log_chance_below(z), sd * mean_excess(z)
+        # To beat the bar, the score must land in a window around the target.
+        radius, miss = max(-bar, NOISE_MARGIN * self.model.noise), abs(mean - self._target)
+        z = (radius - miss) / sd
+        excess = min(sd * mean_excess(z), max(radius - miss - sd, radius / 2))
+        return log_chance_between((-radius - miss) / sd, z), excess
 
 
 class Acquisition:
-    """One model for each metric, and a bar that the next trial should clear in all of them."""
+    """One model for each metric, and a bar that the next trial should clear in each objective."""
 
     def __init__(
         self,
         space: Space,
         observations: Sequence[Observation],
         points: Sequence[Point],
-        goals: Mapping[str, str],
+        goals: Mapping[str, Goal],
     ) -> None:
-        self._space = space
-        self._signs = {metric: sign_of(goal) for metric, goal in goals.items()}
-        self._models: list[Model] = []
-        for metric, sign in self._signs.items():
-            values = zip(points, (each.value(metric) for each in observations), strict=True)
-            results = [(point, sign * value) for point, value in values if value is not None]
-            self._models.append(Model(space.axes, results, MAX_POINTS))
-        # Stand-in results go into copies, so that predictions rest on real results alone.
-        self._processes = [copy(model.process) for model in self._models]
-        allowed = {
-            point
-            for point, each in zip(points, observations, strict=True)
-            if in_bounds(space.axes, point) and space.meets_constraints(each.params)
+        self._models = {
+            metric: Model(
+                space.axes, results_of(observations, points, metric, goal), goal, MAX_POINTS
+            )
+            for metric, goal in goals.items()
         }
-        self._scores = self._observed_scores(allowed)
-        self._pending: list[Point] = []
+        self._objectives = [Objective(m, self._models[m], space.coarse) for m in objectives(goals)]
+        self._limits = {
+            metric: sorted(map(self._models[metric].score, goal.limits))
+            for metric, goal in goals.items()
+            if goal.has_limit
+        }
+        trials = list(zip(points, observations, strict=True))
+        complete = [(p, each) for p, each in trials if None not in map(each.value, goals)]
+        # Only a whole trial that today's spec allows can be the one to beat.
+        contenders = [
+            (point, each)
+            for point, each in complete
+            if in_bounds(space.axes, point)
+            and space.meets_constraints(each.params)
+            and not each.stopped
+        ] or complete
+        self._scores = {point: self._scores_of(each) for point, each in contenders}
+        self._merits = {
+            point: self._merits_of(self._scores[point])
+            for point, each in contenders
+            if meets_limits(each, goals)
+        }
+        self._pending_merits: list[list[float]] = []
+        self._estimated: dict[Point, list[float]] = {}
         self._bars: list[float] = []
         self._weights: list[float] = []
-        measured = {point for model in self._models for point, _ in model.results}
+        measured = {each.point for model in self._models.values() for each in model.results}
         for point in [point for point in points if point not in measured][-MAX_FAILURES:]:
-            self._add_failure(point)
+            # Without a stand-in, a region of failures would stay unknown, and so look promising.
+            for objective in self._objectives:
+                objective.model.process.suppose(
+                    point, sds_below=1.0 if objective.model.goal.ideal is None else 0.0
+                )
+        self._finished = {metric: len(m.process.vectors) for metric, m in self._models.items()}
 
     def convinced(self) -> bool:
         """Whether the results clearly show more than noise."""
-        return any(model.process.evidence() > CONVINCING for model in self._models)
+        return any(model.process.evidence() > CONVINCING for model in self._models.values())
 
     def has_hint(self) -> bool:
         """Whether the best result is new, or stands far above the rest."""
-        return any(map(_has_hint, self._models))
+        return any(_has_hint(objective.model) for objective in self._objectives)
 
     def predict(self, point: Point) -> dict[str, Estimate]:
         return {
-            metric: model.estimate(*model.process.predict(point), sign)
-            for (metric, sign), model in zip(self._signs.items(), self._models, strict=True)
+            m: estimate_of(model, *model.process.predict(point))
+            for m, model in self._models.items()
         }
 
     def add_pending(self, point: Point) -> None:
         """Suppose that a running trial turns out as predicted, so that a second adds nothing."""
-        for process in self._processes:
-            process.suppose(point, process.mean(point))
-        self._pending.append(point)
+        scores = {
+            metric: model.process.suppose(point, PENDING_BELOW)
+            for metric, model in self._models.items()
+        }
+        if all(low <= scores[metric] <= high for metric, (low, high) in self._limits.items()):
+            self._pending_merits.append(self._merits_of(scores))
 
-    def _add_failure(self, point: Point) -> None:
-        """Without a stand-in, a region of failures would stay unknown, and so look promising."""
-        for process in self._processes:
-            mean, sd = process.predict(point)
-            process.suppose(point, mean - sd)
+    def forecast(self, point: Point) -> Forecasts:
+        """What the finished trials say of a point. Each forecast can catch up with pending ones."""
+        return {
+            metric: Forecast(model.process, point, self._finished[metric])
+            for metric, model in self._models.items()
+        }
 
     def aim(self, rng: Random) -> list[Point]:
         """Set the bar for the next trial, and return the tried points that come closest to it.
 
-        With several metrics, the bar is where a random ray from the worst corner of the Pareto
-        front crosses the front. With one, that is simply the best result so far.
+        With several objectives, the bar is where a random ray from the worst corner of the Pareto
+        front crosses the front. With one, that is simply the best result so far. While no trial
+        has met the limits there is no bar: meeting them is all that counts.
         """
+        if not self._merits:
+            return sorted(self._scores, key=self._shortfall)[:LEADERS]
         champions = [
-            max(self._scores.values(), key=lambda s: s[i]) for i in range(len(self._signs))
+            max(self._merits.values(), key=itemgetter(i)) for i in range(len(self._objectives))
         ]
         columns = list(zip(*champions, strict=True))
         origin: list[float] = [min(column) - BEYOND for column in columns]
-        self._weights = [(max(c) - min(c) + BEYOND) * (0.01 + rng.expovariate(1)) for c in columns]
-
-        def reach(scores: Sequence[float]) -> float:
-            return min((s - o) / w for s, o, w in zip(scores, origin, self._weights, strict=True))
-
-        leaders = sorted(self._scores, key=lambda point: -reach(self._scores[point]))[:LEADERS]
-        # The bar rests on estimates, since the best of several noisy results is mostly luck.
-        reaches = {
-            point: reach([process.mean(point) for process in self._processes])
-            for point in leaders + self._pending
-        }
-        self._bars = [
-            start + weight * max(reaches.values()) + self._margin(model)
-            for start, weight, model in zip(origin, self._weights, self._models, strict=True)
+        self._weights = [
+            (max(c) - min(c) + BEYOND) * (LEAST_WEIGHT + rng.expovariate(1)) for c in columns
         ]
-        return sorted(leaders, key=lambda point: -reaches[point])
 
-    def log_gain(self, point: Point) -> float:
+        def reach(merits: Sequence[float]) -> float:
+            return min((m - o) / w for m, o, w in zip(merits, origin, self._weights, strict=True))
+
+        leaders = nlargest(LEADERS, self._merits, key=lambda point: reach(self._merits[point]))
+        # The bar rests on estimates, since the best of several noisy results is mostly luck.
+        leaders.sort(key=lambda point: -reach(self._estimated_merits(point)))
+        farthest = max(map(reach, [self._estimated_merits(leaders[0]), *self._pending_merits]))
+        self._bars = [o + w * farthest for o, w in zip(origin, self._weights, strict=True)]
+        return leaders
+
+    def log_gain(self, forecasts: Forecasts) -> float:
         """The log of the expected improvement along the ray, in scores.
 
-        That is the chance of clearing every bar, times the likely excess over the tightest one.
+        That is the chance of meeting every limit and clearing every bar, times the likely excess
+        over the tightest bar.
         """
-        log_chance, excess = 0.0, math.inf
-        for process, bar, weight in zip(self._processes, self._bars, self._weights, strict=True):
-            mean, sd = process.predict(point)
-            z = (mean - bar) / sd
-            log_chance += _log_chance(z)
-            excess = min(excess, sd * _mean_excess(z) * max(self._weights) / weight)
+        log_chance, excess = 0.0, math.inf if self._bars else 1.0
+        for metric, (low, high) in self._limits.items():
+            mean, sd = forecasts[metric].mean, forecasts[metric].sd
+            log_chance += log_chance_between((low - mean) / sd, (high - mean) / sd)
+        for objective, bar, weight in zip(
+            self._objectives, self._bars, self._weights, strict=False
+        ):
+            log_clears, over = objective.improvement(forecasts[objective.metric], bar)
+            log_chance += log_clears
+            excess = min(excess, over * max(self._weights) / weight)
         return log_chance + math.log(excess)
 
     def score_range(self) -> float:
-        values = [model.process.data.values for model in self._models]
+        values = [objective.model.process.data.values for objective in self._objectives]
         return max(max(scores) - min(scores) for scores in values) or 1.0
 
-    def _margin(self, model: Model) -> float:
-        """An improvement must beat the noise. A coarse grid has no fine tuning, so it asks more."""
-        return NOISE_MARGIN * model.noise + (GRID_MARGIN if self._space.coarse else 0.0)
+    def _scores_of(self, observation: Observation) -> dict[str, float]:
+        return {m: model.score(observation.value(m) or 0.0) for m, model in self._models.items()}
 
-    def _observed_scores(self, allowed: Set[Point]) -> dict[Point, list[float]]:
-        """The scores of points with every metric. Only an allowed one can be the one to beat."""
-        tables = [dict(model.results) for model in self._models]
-        complete = [point for point in tables[0] if all(point in table for table in tables)]
-        inside = [point for point in complete if point in allowed]
-        return {
-            point: [m.warp.score(t[point]) for m, t in zip(self._models, tables, strict=True)]
-            for point in inside or complete
-        }
+    def _merits_of(self, scores: Mapping[str, float]) -> list[float]:
+        return [objective.merit(scores[objective.metric]) for objective in self._objectives]
+
+    def _estimated_merits(self, point: Point) -> list[float]:
+        if point not in self._estimated:
+            self._estimated[point] = [
+                o.merit(o.model.process.mean(point)) for o in self._objectives
+            ]
+        return self._estimated[point]
+
+    def _shortfall(self, point: Point) -> float:
+        """How far a tried point is beyond the limits, in scores."""
+        scores = self._scores[point]
+        return sum(
+            max(low - scores[m], scores[m] - high, 0) for m, (low, high) in self._limits.items()
+        )
 
 
 def _has_hint(model: Model) -> bool:
-    ranked = sorted({result for _, result in model.results})
+    merits = [model.goal.merit(model.goal.sign * each.result) for each in model.results]
+    ranked = sorted(set(merits))
     worst, middle, best = ranked[0], ranked[(len(ranked) - 1) // 2], ranked[-1]
-    just_improved = model.results[-1][1] == best > worst
+    just_improved = merits[-1] == best > worst
     stands_out = best - worst > STANDS_OUT * (middle - worst)
     return just_improved or stands_out
-
-
-def _log_chance(z: float) -> float:
-    """The log of the standard normal distribution function, safe far into the tail."""
-    if z < -20:
-        return -z * z / 2 - math.log(-z * math.sqrt(math.tau))
-    return math.log(math.erfc(-z / math.sqrt(2)) / 2)
-
-
-def _mean_excess(z: float) -> float:
-    """The mean of a normal variable with mean z and unit variance, given that it is above zero."""
-    if z < -20:
-        return -1 / z
-    return z + math.exp(-z * z / 2 - _log_chance(z)) / math.sqrt(math.tau)

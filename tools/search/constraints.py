@@ -9,7 +9,7 @@ import operator
 import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from random import Random
 from typing import Any
@@ -41,7 +41,8 @@ COMPARISONS: dict[type, Callable[[float, float], bool]] = {
     ast.Lt: lambda a, b: a < b and not _equal(a, b),
     ast.Gt: lambda a, b: a > b and not _equal(a, b),
 }
-CLEARANCES: dict[type, float] = {ast.Lt: 1e-8, ast.Gt: -1e-8}  # the limit itself is out
+# With < and > the limit itself is not allowed, so a repair aims this far inside it.
+CLEARANCES: dict[type, float] = {ast.Lt: 1e-8, ast.Gt: -1e-8}
 PAIRS = [(ast.Eq, ast.NotEq), (ast.Lt, ast.GtE), (ast.Gt, ast.LtE), (ast.In, ast.NotIn)]
 OPPOSITES: dict[type, type] = {a: b for pair in PAIRS for a, b in (pair, pair[::-1])}
 FUNCTIONS: dict[str, Callable[..., float]] = {
@@ -63,32 +64,47 @@ class Condition:
     gap: Formula | None = None
     equality: bool = False
     options: Sequence[Sequence["Condition"]] = ()  # the ways to meet an `or`
+    names: frozenset[str] = frozenset()  # the parameters that a comparison reads
+    if_inactive: bool = True  # whether it holds when one of them is inactive
 
     def holds(self, params: Mapping[str, Value]) -> bool:
         try:
             return bool(self.test(params))
+        except KeyError:
+            return self.if_inactive
         except (ArithmeticError, ValueError):  # as in 1 / 0 or sqrt(-1)
             return False
 
 
-def one_way(
+def choose_options(
     conditions: Iterable[Condition], params: Mapping[str, Value], rng: Random
 ) -> Iterator[Condition]:
     """Replace each `or` by an option that holds here, or else by one that a repair could reach."""
     for condition in conditions:
-        ways = [list(one_way(option, params, rng)) for option in condition.options]
+        ways = [list(choose_options(option, params, rng)) for option in condition.options]
         met = [way for way in ways if all(part.holds(params) for part in way)]
         reachable = [way for way in ways if all(part.gap or part.holds(params) for part in way)]
         yield from rng.choice(met or reachable) if reachable else [condition]
 
 
 class Constraint:
-    def __init__(self, text: str, parameters: Mapping[str, Parameter]) -> None:
+    """A rule over the parameters: one of a spec's constraints, or a parameter's `when`.
+
+    A comparison that reads an inactive parameter counts as `if_inactive`: it restricts nothing in
+    a constraint, and activates nothing in a `when`.
+    """
+
+    def __init__(
+        self, text: str, parameters: Mapping[str, Parameter], if_inactive: bool = True
+    ) -> None:
         if len(text) > MAX_LENGTH:
             raise InputError(f"it is longer than {MAX_LENGTH} characters; split it up")
         self.text = text
         self._aliases = {f"_{i}_": parameter for i, parameter in enumerate(parameters.values())}
-        self.conditions = self._conditions(self._parse())
+        self._if_inactive = if_inactive
+        tree = self._parse()
+        self.names = self._names_in(tree)
+        self.conditions = self._conditions(tree)
 
     def holds(self, params: Mapping[str, Value]) -> bool:
         return all(condition.holds(params) for condition in self.conditions)
@@ -112,6 +128,10 @@ class Constraint:
             raise InputError(f"it is nested more than {MAX_DEPTH} deep; simplify it")
         return tree
 
+    def _names_in(self, *nodes: ast.expr) -> frozenset[str]:
+        words = (part.id for node in nodes for part in ast.walk(node) if isinstance(part, ast.Name))
+        return frozenset(self._aliases[word].name for word in words if word in self._aliases)
+
     def _conditions(self, node: ast.expr, negated: bool = False) -> list[Condition]:
         """What must all hold. A `not` is pushed down to the comparisons, which keep their gaps."""
         match node:
@@ -131,11 +151,17 @@ class Constraint:
             each = ast.Eq if sign is ast.In else ast.NotEq
             parts = [self._compare(each, left, item) for item in right.elts]
             return _join(parts, either=sign is ast.In)
+        condition = self._compare_pair(sign, left, right)
+        return [
+            replace(condition, names=self._names_in(left, right), if_inactive=self._if_inactive)
+        ]
+
+    def _compare_pair(self, sign: type, left: ast.expr, right: ast.expr) -> Condition:
         for name, other in ((left, right), (right, left)):
             parameter = self._aliases.get(name.id) if isinstance(name, ast.Name) else None
             if isinstance(parameter, Categorical):
-                return [self._compare_levels(sign, parameter, other)]
-        return [self._compare_numbers(sign, left, right)]
+                return self._compare_levels(sign, parameter, other)
+        return self._compare_numbers(sign, left, right)
 
     def _compare_numbers(self, sign: type, left: ast.expr, right: ast.expr) -> Condition:
         if sign not in COMPARISONS:

@@ -8,7 +8,7 @@ costs little more than the gradient and needs only a few steps.
 import math
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from operator import mul
+from operator import add, mul, sub
 from typing import NamedTuple
 
 from .geometry import Axis, distances
@@ -24,6 +24,7 @@ class Prior(NamedTuple):
 
 
 CATEGORY = Prior(2.0, 0.3)  # levels behave much alike, so main effects are learned first
+FAMILY = Prior(0.7, 0.5)  # levels that bring parameters of their own have less in common
 LENGTH = Prior(0.24, 0.5)  # for one parameter; it grows with the root of their number
 SIGNAL = Prior(2.0, 0.8)
 NOISE = Prior(0.002, 3.0)
@@ -36,7 +37,8 @@ SMALL_GAIN = 0.05
 
 @lru_cache(maxsize=32)
 def fit_kernel(data: Data) -> Kernel:
-    priors = [_length_prior(axis, len(data.axes)) for axis in data.axes] + [SIGNAL, NOISE]
+    dimensions = sum(axis.share for axis in data.axes)
+    priors = [_length_prior(axis, dimensions) for axis in data.axes] + [SIGNAL, NOISE]
     fit = _Fit(data, priors, [math.log(prior.median) for prior in priors])
     for _ in range(MAX_STEPS):
         better = next((trial for trial in fit.next_fits() if trial.score > fit.score), fit)
@@ -46,9 +48,9 @@ def fit_kernel(data: Data) -> Kernel:
     return fit.process.kernel
 
 
-def _length_prior(axis: Axis, dimensions: int) -> Prior:
+def _length_prior(axis: Axis, dimensions: float) -> Prior:
     if axis.categorical:
-        return CATEGORY
+        return FAMILY if axis.switch else CATEGORY
     coarse = LEVELS_PER_BEND / axis.size if axis.size else 0.0
     return Prior(max(LENGTH.median * math.sqrt(dimensions), coarse), LENGTH.width)
 
@@ -108,20 +110,18 @@ class _Fit:
             pull = [total / length**2 for total in map(dot, by_weights, squares)]
             yield pull, 2 * sum(map(dot, by_inverse, squares)) / length**2  # rows are half-length
 
-        # For the noise, D is diagonal. For the signal, it is K without the noise and the offset.
+        # For the signal, D is K less the offset and all noise. For the noise, it is diagonal.
+        diagonal = [row[-1] for row in k_inverse]
         noises = [kernel.noise / count for count in data.counts]
-        noise_pull = list(map(mul, noises, weights))
-        noise_trace = dot(noises, (row[-1] for row in k_inverse))
+        all_noise = list(map(add, noises, data.known_noise))
         offset_pull = OFFSET * sum(weights)
         offset_trace = OFFSET * sum(2 * sum(row) - row[-1] for row in k_inverse)
+        rest = map(sub, data.values, map(mul, all_noise, weights))
         yield (
-            [
-                value - pull - offset_pull
-                for value, pull in zip(data.values, noise_pull, strict=True)
-            ],
-            len(weights) - noise_trace - offset_trace,
+            [value - offset_pull for value in rest],
+            len(weights) - dot(all_noise, diagonal) - offset_trace,
         )
-        yield noise_pull, noise_trace
+        yield list(map(mul, noises, weights)), dot(noises, diagonal)
 
 
 def _squared_differences(data: Data, index: int) -> list[list[float]]:

@@ -9,12 +9,17 @@ from typing import NamedTuple
 Point = tuple[float, ...]  # one position for each parameter
 Vector = tuple[float, ...]  # an embedded point
 
+# Where an inactive parameter lies: mid-range for a number, and a level of its own in a category.
+INACTIVE = 0.5
+
 
 class Axis(NamedTuple):
     """All that the mathematics needs to know about a parameter."""
 
     categorical: bool
     size: int | None  # the number of values; None for a continuum
+    switch: bool = False  # its value decides whether other parameters are active
+    share: float = 1.0  # of the settings in which it is active
 
 
 class Embedding:

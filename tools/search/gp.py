@@ -2,13 +2,19 @@
 
 Values should have about zero mean and unit spread. Between points r length scales apart, with
 s = √5 r, the covariance is  OFFSET + signal · (1 + s + s²/3) · exp(-s).
+
+With K the covariance matrix of the data, L its Cholesky factor and k the covariances of a new
+point, a prediction needs v = L⁻¹ k: the mean is v · L⁻¹ values, and the variance falls by v · v.
+One more data point adds one row to L and one entry to v, which is what makes batches cheap.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from .geometry import Axis, Embedding, Point, Vector, distances
-from .linalg import Triangle, dot, extend, forward, solve
+from .linalg import Triangle, backward, dot, extend, forward
 
 OFFSET = 1.0  # the variance of the unknown overall level
 MIN_NOISE = 1e-6  # keeps the covariance matrix well away from singular
@@ -22,7 +28,8 @@ class Data:
     points: tuple[Point, ...]
     values: tuple[float, ...]
     counts: tuple[int, ...]
-    scatter: float  # the sum of squared differences between replicates and their means
+    known_noise: tuple[float, ...]  # the variance that each value is known to have, besides noise
+    scatter: float = 0.0  # the sum of squared differences between replicates and their means
 
 
 @dataclass(frozen=True)
@@ -31,58 +38,85 @@ class Kernel:
     signal: float  # the variance of the function
     noise: float  # the variance of one measurement
 
+    def embedding(self, axes: Sequence[Axis], known: Sequence[Point]) -> Embedding:
+        """Turns points into vectors whose distances are the s of the formula."""
+        return Embedding(axes, known, [length / math.sqrt(5) for length in self.lengths])
+
+    def covariances(self, vector: Vector, others: Sequence[Vector]) -> list[float]:
+        signal, exp = self.signal, math.exp
+        gaps = distances(vector, others)
+        return [OFFSET + signal * (1.0 + s + s * s / 3.0) * exp(-s) for s in gaps]
+
 
 class GaussianProcess:
+    """What a kernel and data imply about the function. It can also take stand-in results."""
+
     def __init__(self, data: Data, kernel: Kernel) -> None:
         self.data, self.kernel = data, kernel
-        self._embed = Embedding(data.axes, data.points, [x / math.sqrt(5) for x in kernel.lengths])
-        self.vectors: list[Vector] = []  # distances between these are the s of the formula
-        self.factor: Triangle = []  # the Cholesky factor of the covariance matrix K
-        self._values: list[float] = []
-        for point, value, count in zip(data.points, data.values, data.counts, strict=True):
-            self._add(point, value, kernel.noise / count)
-        self.weights = solve(self.factor, self._values)  # K⁻¹ values
+        self.embed = kernel.embedding(data.axes, data.points)
+        self.vectors: list[Vector] = []
+        self.factor: Triangle = []  # L
+        for point, count, known in zip(data.points, data.counts, data.known_noise, strict=True):
+            self._add_point(point, kernel.noise / count + known)
+        self.whitened = forward(self.factor, data.values)  # L⁻¹ values
 
-    def __copy__(self) -> "GaussianProcess":
-        """A process that can take stand-in results without changing this one."""
-        twin = object.__new__(GaussianProcess)
-        vars(twin).update(vars(self))
-        twin.vectors, twin.factor, twin._values = self.vectors[:], self.factor[:], self._values[:]
-        return twin
+    @cached_property
+    def weights(self) -> list[float]:
+        """K⁻¹ values, for the data alone."""
+        count = len(self.data.points)
+        return backward(self.factor[:count], self.whitened[:count])
 
     def mean(self, point: Point) -> float:
-        return dot(self._covariances(point), self.weights)
+        """The function's mean at a point, from the data alone. Far cheaper than `predict`."""
+        vectors = self.vectors[: len(self.weights)]
+        return dot(self.kernel.covariances(self.embed(point), vectors), self.weights)
 
     def predict(self, point: Point) -> tuple[float, float]:
-        """The mean and standard deviation of the function at a point, without measurement noise."""
-        covariances = self._covariances(point)
-        explained = math.hypot(*forward(self.factor, covariances)) ** 2
-        variance = OFFSET + self.kernel.signal - explained
-        return dot(covariances, self.weights), math.sqrt(max(variance, 1e-12))
+        """The mean and standard deviation of the function at a point, from the data alone."""
+        forecast = Forecast(self, point, len(self.data.points))
+        return forecast.mean, forecast.sd
 
-    def suppose(self, point: Point, value: float) -> None:
-        """Add a stand-in result for a trial that has none."""
-        self._add(point, value, self.kernel.noise)
-        self.weights = solve(self.factor, self._values)
+    def suppose(self, point: Point, sds_below: float = 0.0) -> float:
+        """Add a stand-in result so many sd below the prediction. Returns the predicted mean."""
+        self._add_point(point, self.kernel.noise)
+        *solved, last = self.factor[-1]
+        sd = math.sqrt(max(last * last - self.kernel.noise - MIN_NOISE, 0.0))
+        mean = dot(solved, self.whitened)
+        self.whitened.append(-sds_below * sd / last)
+        return mean
 
     def log_likelihood(self) -> float:
-        """The log probability of the values, up to a constant."""
-        return -dot(self.weights, self._values) / 2 - sum(math.log(row[-1]) for row in self.factor)
+        """The log probability of the data's values, up to a constant."""
+        count = len(self.data.points)
+        misfit = math.hypot(*self.whitened[:count]) ** 2
+        return -misfit / 2 - sum(math.log(row[-1]) for row in self.factor[:count])
 
     def evidence(self) -> float:
         """The log odds of this fit against "the values are nothing but noise"."""
-        count = len(self._values)
-        as_noise = -dot(self._values, self._values) / 2 - math.log1p(count * OFFSET) / 2
+        values = self.data.values
+        as_noise = -dot(values, values) / 2 - math.log1p(len(values) * OFFSET) / 2
         return self.log_likelihood() - as_noise
 
-    def _add(self, point: Point, value: float, noise: float) -> None:
-        self.vectors.append(self._embed(point))
-        self._values.append(value)
-        row = self._covariances(point)
+    def _add_point(self, point: Point, noise: float) -> None:
+        self.vectors.append(self.embed(point))
+        row = self.kernel.covariances(self.vectors[-1], self.vectors)
         row[-1] += noise + MIN_NOISE
         extend(self.factor, row)
 
-    def _covariances(self, point: Point) -> list[float]:
-        signal, exp = self.kernel.signal, math.exp
-        gaps = distances(self._embed(point), self.vectors)
-        return [OFFSET + signal * (1.0 + s + s * s / 3.0) * exp(-s) for s in gaps]
+
+class Forecast:
+    """The function's `mean` and `sd` at one point, given the first `rows` results of a process."""
+
+    def __init__(self, process: GaussianProcess, point: Point, rows: int) -> None:
+        self._process, self._vector = process, process.embed(point)
+        self._solved: list[float] = []  # v
+        self.catch_up(rows)
+
+    def catch_up(self, rows: int | None = None) -> None:
+        """Take in the stand-in results that the process has been given since."""
+        process, solved = self._process, self._solved
+        new = slice(len(solved), rows)
+        covariances = process.kernel.covariances(self._vector, process.vectors[new])
+        forward(process.factor[new], covariances, solved)
+        variance = OFFSET + process.kernel.signal - math.hypot(*solved) ** 2
+        self.mean, self.sd = dot(solved, process.whitened), math.sqrt(max(variance, 1e-12))

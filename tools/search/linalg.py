@@ -21,23 +21,30 @@ def gram(vectors: Sequence[Sequence[float]]) -> Triangle:
     return [[sum(map(mul, a, b)) for b in vectors[: i + 1]] for i, a in enumerate(vectors)]
 
 
-def forward(factor: Triangle, vector: Sequence[float]) -> list[float]:
-    """Solve L x = vector."""
-    solution: list[float] = []
+def forward(
+    factor: Triangle, vector: Sequence[float], solved: list[float] | None = None
+) -> list[float]:
+    """Solve L x = vector. Given the part of x that is `solved`, and the later rows, extend it."""
+    solution = [] if solved is None else solved
     for row, value in zip(factor, vector, strict=False):
         solution.append((value - sum(map(mul, row, solution))) / row[-1])
     return solution
 
 
-def solve(factor: Triangle, vector: Sequence[float]) -> list[float]:
-    """Solve L Lᵀ x = vector."""
-    rest = forward(factor, vector)
+def backward(factor: Triangle, vector: Sequence[float]) -> list[float]:
+    """Solve Lᵀ x = vector."""
+    rest = list(vector)
     solution = []
     for row in reversed(factor):
         last = rest.pop() / row[-1]
         solution.append(last)
         rest = [value - last * entry for value, entry in zip(rest, row, strict=False)]
     return solution[::-1]
+
+
+def solve(factor: Triangle, vector: Sequence[float]) -> list[float]:
+    """Solve L Lᵀ x = vector."""
+    return backward(factor, forward(factor, vector))
 
 
 def extend(factor: Triangle, row: Sequence[float]) -> None:

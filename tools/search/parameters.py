@@ -9,7 +9,7 @@ import reprlib
 import zlib
 from abc import ABC, abstractmethod
 from bisect import bisect_left
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from decimal import Decimal
 from random import Random
 from typing import Any
@@ -20,14 +20,22 @@ Value = float | int | str | bool
 Params = dict[str, Value]
 
 LARGEST = 1e100  # far enough from overflow that arithmetic on bounds needs no care
-RANGE_KEYS = ("low", "high", "step", "log", "unit")
+FARTHEST = 10.0  # how many ranges away an old value can lie: any farther says as little
+FINE_GRID = 1000  # a grid with more values than this is drawn like a continuum
+DIGITS = 5  # of a continuous range, that a proposal keeps
 
 
 class Parameter(ABC):
-    """Errors say only what is wrong with the value; the caller knows where it came from."""
+    """One setting of an experiment, with its allowed values.
+
+    Its errors say only what is wrong with a value; the caller knows where that came from.
+    """
 
     kind: str
     size: int | None  # how many values there are; None for a continuum
+    description: str = ""
+    when: str | None = None  # the condition under which it is active, in the constraint language
+    was: Value | None = None  # its value in the trials made before it joined the campaign
 
     def __init__(self, name: str, unit: str = "") -> None:
         self.name = name
@@ -54,7 +62,7 @@ class Parameter(ABC):
         """The allowed value nearest to a position."""
 
     def sample(self, rng: Random) -> Value:
-        if self.size is None or self.size > 1000:
+        if self.size is None or self.size > FINE_GRID:
             return self.at(rng.random())
         return self.at(rng.randrange(self.size) / max(self.size - 1, 1))
 
@@ -105,11 +113,11 @@ class Range(Parameter):
         return text + (" (log scale)" if self.log else "")
 
     def read(self, value: object) -> Value:
-        number = _number(value)
+        number = to_number(value)
         return int(number) if self._whole and number % 1 == 0 else float(number)
 
     def clean(self, value: object) -> Value:
-        number = _number(value)
+        number = to_number(value)
         if not self.low <= number <= self.high:
             raise InputError(f"{number} is outside {self.describe()}")
         return self.nearest(number) if self.step else float(number)
@@ -118,7 +126,7 @@ class Range(Parameter):
         number = float(value)
         if self.log:
             number = math.log(number) if number > 0 else -math.inf
-        return _within_reach((number - self._origin) / self._width)
+        return _limit_distance((number - self._origin) / self._width)
 
     def at(self, position: float) -> Value:
         if position <= 0 or position >= 1 or self.size == 1:
@@ -134,7 +142,7 @@ class Range(Parameter):
         number = min(max(number, self.low), self.high)
         if self.low < number < self.high:
             scale = min(self._width, 1.0) * number if self.log else self._width
-            number = round(number, 4 - math.floor(math.log10(scale)))
+            number = round(number, DIGITS - 1 - math.floor(math.log10(scale)))
         return float(min(max(number, self.low), self.high)) + 0.0  # adding 0.0 clears -0.0
 
     def sample(self, rng: Random) -> Value:
@@ -147,7 +155,9 @@ class Range(Parameter):
         step = self.step or 0
         if self._whole:
             return int(self.low) + index * int(step)
-        return float(min(_number(round(self.low + index * step, self._decimals)), self.high)) + 0.0
+        return (
+            float(min(to_number(round(self.low + index * step, self._decimals)), self.high)) + 0.0
+        )
 
 
 class Ordered(Parameter):
@@ -165,7 +175,7 @@ class Ordered(Parameter):
         return f"{_one_of(self.levels)} {self.unit}".rstrip()
 
     def read(self, value: object) -> Value:
-        number = _number(value)
+        number = to_number(value)
         level = self.nearest(number)
         return level if math.isclose(level, number, rel_tol=1e-11) else number
 
@@ -178,10 +188,10 @@ class Ordered(Parameter):
     def position(self, value: Value) -> float:
         number, last = float(value), len(self.levels) - 1
         if last == 0:
-            return _within_reach((number - self.low) / (abs(self.low) or 1.0))
+            return _limit_distance((number - self.low) / (abs(self.low) or 1.0))
         upper = min(max(bisect_left(self.levels, number), 1), last)
         below, above = self.levels[upper - 1], self.levels[upper]
-        return _within_reach((upper - 1 + (number - below) / (above - below)) / last)
+        return _limit_distance((upper - 1 + (number - below) / (above - below)) / last)
 
     def at(self, position: float) -> Value:
         return self.levels[round(min(max(position, 0.0), 1.0) * (len(self.levels) - 1))]
@@ -203,7 +213,7 @@ class Categorical(Parameter):
         self._index = {str(level): index for index, level in enumerate(levels)}
         self._spellings: dict[object, list[Value]] = {}
         for level in levels:
-            self._spellings.setdefault(_loosely(level), []).append(level)
+            self._spellings.setdefault(_plain_spelling(level), []).append(level)
 
     def describe(self) -> str:
         return _one_of(self.levels)
@@ -213,7 +223,7 @@ class Categorical(Parameter):
             raise InputError(f"{reprlib.repr(value)} is not {self.describe()}")
         if str(value) in self._index:
             return self.levels[self._index[str(value)]]
-        matches = self._spellings.get(_loosely(value), [])
+        matches = self._spellings.get(_plain_spelling(value), [])
         return matches[0] if len(matches) == 1 else value
 
     def clean(self, value: object) -> Value:
@@ -234,77 +244,17 @@ class Categorical(Parameter):
         return self.levels[round(min(max(position, 0.0), 1.0) * (len(self.levels) - 1))]
 
 
-def parse_parameter(name: str, spec: object) -> Parameter:
-    """Build a parameter from its entry in a spec's [parameters] table."""
-    if isinstance(spec, list | tuple):
-        return _parse_levels(name, spec)
-    if not isinstance(spec, Mapping):
-        raise InputError('write a range such as { low = 0, high = 1 } or a list such as ["a", "b"]')
-    if "levels" in spec:
-        _check_keys(spec, ("levels", "unit"))
-        return _parse_levels(name, spec["levels"], spec.get("unit", ""))
-    _check_keys(spec, RANGE_KEYS)
-    return _parse_range(name, spec)
-
-
-def _check_keys(spec: Mapping[str, Any], allowed: Sequence[str]) -> None:
-    for key in spec:
-        if key not in allowed:
-            raise InputError(f"unknown key {key!r}; the keys are {', '.join(allowed)}")
-    if not isinstance(spec.get("unit", ""), str):
-        raise InputError('unit must be text, such as unit = "°C"')
-
-
-def _parse_range(name: str, spec: Mapping[str, Any]) -> Range:
-    stepped = spec.get("step") is not None
-    for key in ("low", "high", "step") if stepped else ("low", "high"):
-        if key not in spec:
-            raise InputError(f"{key} is missing; write a range such as {{ low = 0, high = 1 }}")
-        if not _is_number(spec[key]):
-            raise InputError(
-                f"{key} is {reprlib.repr(spec[key])}; write a number within ±1e100, without quotes"
-            )
-    low, high, log = _number(spec["low"]), _number(spec["high"]), spec.get("log")
-    step = _number(spec["step"]) if stepped else None
-    if low > high:
-        raise InputError(f"low is above high ({low} > {high}); swap them")
-    if not isinstance(log, bool | None):
-        raise InputError("log must be true or false, without quotes")
-    if log and low < 1 / LARGEST:
-        raise InputError(f"a log scale needs low above 0, not {low}; raise low or remove log")
-    if step is not None and step < 1 / LARGEST:
-        raise InputError(f"step must be above 0, not {step}; remove it for a continuous range")
-    if step is not None and 0 < high - low < step * (1 - 1e-9):
-        raise InputError(f"step {step} is wider than the range {low} to {high}; make it smaller")
-    return Range(name, low, high, step, bool(log), spec.get("unit", ""))
-
-
-def _parse_levels(name: str, levels: object, unit: str = "") -> Ordered | Categorical:
-    if not isinstance(levels, list | tuple) or not levels:
-        raise InputError('list at least one level, such as ["a", "b"] or [1, 2, 5]')
-    seen: set[object] = set()
-    for level in levels:
-        if not isinstance(level, str | bool) and not _is_number(level):
-            raise InputError(f"{reprlib.repr(level)} cannot be a level; use text or a number")
-        if level in seen or str(level) in seen:
-            raise InputError(f"the level {level!r} is listed twice; remove one")
-        seen.update((level, str(level)))
-    if all(map(_is_number, levels)):
-        return Ordered(name, levels, unit)
-    return Categorical(name, levels, unit)
-
-
-def _is_number(value: object) -> bool:
+def is_number(value: object) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool) and abs(value) <= LARGEST
 
 
-def _number(value: Any) -> float:
-    """A number, or the text of one, without the dust that arithmetic leaves in the last digits."""
+def to_number(value: Any) -> float:
+    """A number from a number or its text, with rounding error such as 0.1 + 0.2's removed."""
     try:
         number = value if isinstance(value, int) else float(value)
     except (TypeError, ValueError):
         number = math.nan
-    if not _is_number(number):
+    if not is_number(number):
         raise InputError(f"{reprlib.repr(value)} is not a number")
     short = float(f"{number:.12g}")
     return short + 0.0 if number % 1 and math.isclose(short, number, rel_tol=1e-15) else number
@@ -314,13 +264,12 @@ def _decimals(number: float) -> int:
     return -int(Decimal(str(number)).as_tuple().exponent)
 
 
-def _within_reach(position: float) -> float:
-    """Far-off data says nothing about this range, however far off it is."""
-    return min(max(position, -10.0), 11.0)
+def _limit_distance(position: float) -> float:
+    return min(max(position, -FARTHEST), 1 + FARTHEST)
 
 
-def _loosely(level: Value) -> object:
-    """What is left of a level after a spreadsheet or a model has respelled it."""
+def _plain_spelling(level: Value) -> object:
+    """A level without case, spaces or trailing zeros, which spreadsheets and models change."""
     text = str(level).strip().casefold()
     try:
         return repr(float(text))

@@ -5,27 +5,29 @@ so a campaign that is stopped and resumed makes the same trials as one that is n
 """
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from heapq import nlargest
 from random import Random
 from typing import Literal
 
-from .acquisition import Acquisition, Risk
-from .geometry import Embedding, Point, distances, least_covered
+from .acquisition import Acquisition
+from .climbing import Climb
+from .geometry import Point, least_covered
+from .goals import Goals, Observation, meets_limits, objectives, read_goals
 from .parameters import Params, Value
-from .space import Key, Space
-from .surrogate import Estimate, Observation
+from .risk import Risk
+from .space import Space
+from .surrogate import Estimate
+from .tilt import Tilt
 
 POOL = 70  # random settings that each choice starts from
-CLIMBERS = 3  # settings whose neighbours are tried in each round
-NEIGHBOURS = 10
-RADII = (0.2, 0.1, 0.05, 0.02, 0.008)  # one round each, as a share of a parameter's range
+LEAST_EFFORT = 0.1  # the share of a full climb that a late member of a large batch gets
 MAX_PENDING = 100  # beyond this many unknown results, further trials only fill the space
 MAX_COVERED = 200  # the latest trials that space filling keeps away from
-MIN_SPACING = 0.05  # between trials that run together
-LAST_RESORT = 1e9  # a penalty that outweighs any log of a gain
 WORTHWHILE = 0.001  # expected improvement, as a share of the range of results
+VOTERS = 4  # the latest fits that must all agree that nothing is left to gain
+ENOUGH_RESULTS = 5
 
 
 @dataclass(frozen=True)
@@ -43,10 +45,15 @@ def suggest(
     n: int = 1,
     seed: int = 0,
     *,
-    goals: Mapping[str, str],
+    goals: Goals,
+    favoured: Sequence[Mapping[str, Value]] = (),
 ) -> list[Candidate]:
-    """The next `n` trials, or as many as the space has left. Equal arguments give equal trials."""
-    search = _Search(space, observations, goals, seed)
+    """The next `n` trials, or as many as the space has left. Equal arguments give equal trials.
+
+    Each of `favoured` holds some settings that a hypothesis names. Trials lean toward them until
+    the results disagree. Ask for a whole batch at once: that is far cheaper than one at a time.
+    """
+    search = _Search(space, observations, goals, seed, favoured)
     for params in pending:
         search.add_pending(params)
     batch: list[Candidate] = []
@@ -61,7 +68,7 @@ def suggest(
 
 
 def expected_gain(
-    space: Space, observations: Sequence[Observation], seed: int = 0, *, goals: Mapping[str, str]
+    space: Space, observations: Sequence[Observation], seed: int = 0, *, goals: Goals
 ) -> float:
     """The next trial's expected improvement, as a share of the range of results so far.
 
@@ -72,12 +79,12 @@ def expected_gain(
 
 
 def more_to_gain(
-    space: Space, observations: Sequence[Observation], seed: int = 0, *, goals: Mapping[str, str]
+    space: Space, observations: Sequence[Observation], seed: int = 0, *, goals: Goals
 ) -> bool:
     """Whether it is too early to stop. One fit can be sure and wrong, so the last four vote."""
     if space.exhausted(observation.params for observation in observations):
         return False
-    counts = range(len(observations), len(observations) - 4, -1)
+    counts = range(len(observations), len(observations) - VOTERS, -1)
     return any(
         expected_gain(space, observations[: max(count, 0)], seed, goals=goals) > WORTHWHILE
         for count in counts
@@ -88,48 +95,76 @@ class _Search:
     """What is known during one call of `suggest`."""
 
     def __init__(
-        self, space: Space, observations: Sequence[Observation], goals: Mapping[str, str], seed: int
+        self,
+        space: Space,
+        observations: Sequence[Observation],
+        goals: Goals,
+        seed: int,
+        favoured: Sequence[Mapping[str, Value]] = (),
     ) -> None:
         self.space, self.seed = space, seed
-        self.taken = {space.key(observation.params) for observation in observations}
-        points = [space.encode(observation.params) for observation in observations]
-        self.finished = points
+        settings = [space.backfill(observation.params) for observation in observations]
+        self.taken = set(map(space.rules.key, settings))
+        self.finished = list(map(space.rules.encode, settings))
         self.pending: list[Point] = []
-        self.params_at = {p: o.params for p, o in zip(points, observations, strict=True)}
-        self.worth: dict[Key, float] = {}  # of the settings that the latest climb looked at
+        self.params_at = dict(zip(self.finished, settings, strict=True))
+        self.climbs = 0
+        self.worth = math.inf
 
+        merits = [_merit(observation, goals) for observation in observations] if favoured else []
+        self.tilts = [
+            Tilt(space, each, list(zip(settings, merits, strict=True))) for each in favoured
+        ]
         rows = [tuple(map(observation.value, goals)) for observation in observations]
         complete = [row for row in rows if None not in row]
-        opening = min(4 + 0.8 * len(space.axes), 12)
-        self.risk = Risk(space, points, [any(x is not None for x in row) for row in rows])
+        self.opening = min(4 + 0.8 * sum(axis.share for axis in space.axes), 12)
+        self.risk = Risk(
+            space.axes, self.finished, [any(x is not None for x in row) for row in rows]
+        )
         self.acquisition = None
-        if len(self.taken) >= opening and len(complete) >= 3 and len(set(complete)) > 1:
-            self.acquisition = Acquisition(space, observations, points, goals)
+        if (
+            len(self.taken) >= min(self.opening, ENOUGH_RESULTS)
+            and len(complete) >= 3
+            and len(set(complete)) > 1
+        ):
+            self.acquisition = Acquisition(space, observations, self.finished, read_goals(goals))
+            self.climb = Climb(space, self.acquisition, self.risk, self.tilts, self.taken)
 
     def add_pending(self, params: Mapping[str, Value]) -> None:
         self.taken.add(self.space.key(params))
         self.pending.append(self.space.encode(params))
         if self.acquisition and len(self.pending) < MAX_PENDING:
-            self.acquisition.add_pending(self.pending[-1])
+            self.climb.add_pending(self.pending[-1])
 
     def choose(self) -> Candidate | None:
         count = len(self.finished) + len(self.pending)
         rng = Random(f"{self.seed} {count}")
-        pool = self.space.sample(rng, POOL, self.taken)
+        acquisition = self.acquisition
+        exploring = acquisition is None or self._should_explore(acquisition, count)
+        effort = 1.0 if exploring else max(1 / (1 + self.climbs), LEAST_EFFORT)
+        pool = self.space.sample(rng, round(POOL * effort), self.taken)
         if not pool:
             return None
-        acquisition = self.acquisition
         if acquisition is None:
-            return Candidate(self._fill_gap(pool), "initial", exploring=True)
-        exploring = len(self.pending) >= MAX_PENDING or self._should_explore(acquisition, count)
-        params = self._fill_gap(pool) if exploring else self._climb(acquisition, pool, rng)
+            return Candidate(self._fill_gap(pool, rng), "initial", exploring=True)
+        if exploring:
+            params = self._fill_gap(pool, rng)
+        else:
+            self.climbs += 1
+            starts = [self.params_at[point] for point in acquisition.aim(rng)]
+            for tilt in self.tilts:
+                pool += self._pulled(tilt, [*starts, *pool[::4]], rng)
+            option = self.climb.best(pool, starts, effort, rng)
+            params, self.worth = dict(option.params), option.worth
         predicted = acquisition.predict(self.space.encode(params))
         return Candidate(params, "surrogate", predicted, exploring)
 
     def gain(self) -> float:
-        if self.acquisition is None or not (self.space.coarse or self.acquisition.convinced()):
+        if self.acquisition is None:
             return math.inf
-        return math.exp(max(self.worth.values())) / self.acquisition.score_range()
+        if not (self.space.coarse or self.acquisition.convinced()):
+            return math.inf
+        return math.exp(self.worth) / self.acquisition.score_range()
 
     def _should_explore(self, acquisition: Acquisition, count: int) -> bool:
         """While the results could be mere noise, a narrow peak may lie between the trials.
@@ -137,46 +172,31 @@ class _Search:
         Climbing noise would never find it, and a weak effect may never convince, so the two kinds
         of trial take turns. A coarse grid has nowhere for a peak to hide.
         """
+        if len(self.pending) >= MAX_PENDING or len(self.taken) < self.opening:
+            return True
         if self.space.coarse or acquisition.convinced():
             return False
         return count % 2 == 0 if acquisition.has_hint() else count % 4 < 3
 
-    def _fill_gap(self, pool: Sequence[Params]) -> Params:
-        points = {self.space.encode(params): params for params in pool}
+    def _fill_gap(self, pool: Sequence[Params], rng: Random) -> Params:
+        for tilt in self.tilts:
+            if rng.random() < tilt.strength * 2 / 3:
+                pool = self._pulled(tilt, pool, rng) or pool
+        points = {self.space.rules.encode(params): params for params in pool}
         likely = [point for point in points if self.risk.log_success(point) > math.log(0.5)]
         safe = likely or nlargest(len(points) // 4 + 1, points, key=self.risk.log_success)
         tried = (self.finished + self.pending)[-MAX_COVERED:]
         return dict(points[safe[least_covered(self.space.axes, safe, tried)]])
 
-    def _climb(self, acquisition: Acquisition, pool: Sequence[Params], rng: Random) -> Params:
-        """Look at the pool and around the best trials, then ever closer around the best found."""
-        space = self.space
-        radii: Sequence[float] = RADII
-        leaders = [self.params_at[point] for point in acquisition.aim(rng)]
-        climbers = [space.clip(params) for params in leaders[:CLIMBERS]]
-        if self.worth:  # later members of a batch start from what the one before found
-            pool, radii = [*pool[: POOL // 3], *self._best(POOL // 4)], (RADII[0], RADII[2])
-        self.worth = {}
-        self._look_at(acquisition, pool)
-        for radius in radii:
-            moves = [space.neighbour(params, radius, rng) for params in climbers * NEIGHBOURS]
-            self._look_at(acquisition, filter(None, moves))
-            climbers = self._best(CLIMBERS)
-        return climbers[0]
+    def _pulled(self, tilt: Tilt, pool: Sequence[Params], rng: Random) -> list[Params]:
+        pulled = filter(None, (tilt.pull(self.space.clip(params), rng) for params in pool))
+        return [params for params in pulled if self.space.rules.key(params) not in self.taken]
 
-    def _look_at(self, acquisition: Acquisition, settings: Iterable[Params]) -> None:
-        embed = Embedding(self.space.axes, self.pending)
-        running = list(map(embed, self.pending))
-        for params in settings:
-            key = tuple(params.values())
-            if key not in self.taken and key not in self.worth:
-                point = self.space.encode(params)
-                log_success = self.risk.log_success(point)
-                worth = acquisition.log_gain(point) + log_success
-                crowded = running and min(distances(embed(point), running)) < MIN_SPACING
-                risky = log_success < self.risk.log_tolerated
-                self.worth[key] = worth - LAST_RESORT if crowded or risky else worth
 
-    def _best(self, count: int) -> list[Params]:
-        keys = nlargest(count, self.worth, key=self.worth.__getitem__)
-        return list(map(self.space.params_of, keys))
+def _merit(observation: Observation, goals: Goals) -> float:
+    """How good a trial was in the first objective; -inf if it failed or broke a limit."""
+    metric, goal = next(iter(objectives(goals).items()))
+    value = observation.value(metric)
+    return (
+        goal.merit(value) if value is not None and meets_limits(observation, goals) else -math.inf
+    )

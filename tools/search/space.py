@@ -1,29 +1,30 @@
-"""A search space: which settings are allowed, and how to draw them without listing them all."""
+"""A search space: checking settings against a spec's parameters, and finding new ones."""
 
 import math
 import reprlib
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
-from functools import cached_property
-from itertools import product
 from random import Random
 
 from ..errors import InputError
-from .constraints import Constraint, one_way
-from .geometry import Axis, Embedding, Point, Vector, distances
-from .parameters import Categorical, Ordered, Parameter, Params, Range, Value, parse_parameter
-from .repair import repair
+from .drawing import Region, Rows, Source
+from .geometry import Axis, Point
+from .parameters import Categorical, Ordered, Parameter, Params, Range, Value
+from .parsing import parse_parameters
+from .rules import Key, Rules
 
-Key = tuple[Value, ...]
-
-MAX_PARAMETERS = 100
-MAX_CONSTRAINTS = 100
 MAX_LISTED = 100_000  # a larger grid is only ever sampled
+QUICKLY_LISTED = 5_000  # a grid this small is listed as soon as draws fall short
 FEW_VALUES = 12  # a space is coarse if no number in it has more
-PATIENCE = 300  # draws in a row that bring nothing new before sampling gives up
+PATIENCE = 300  # draws in a row that bring nothing before sampling gives up
+PATIENCE_FOR_MORE = 10  # the same, once something has been found
+SURVEY = 200  # draws that show how often each parameter is active
 
 
 class Space:
-    """Built from a spec's [parameters], its constraints and, for a table, the measured rows."""
+    """The allowed settings: a spec's [parameters], its constraints and, for a table, its rows.
+
+    A parameter whose `when` does not hold is inactive, and is absent from all settings given out.
+    """
 
     def __init__(
         self,
@@ -31,15 +32,16 @@ class Space:
         constraints: Sequence[str] = (),
         rows: Iterable[Mapping[str, object]] | None = None,
     ) -> None:
-        self.parameters = _parse_parameters(parameters)
-        self.constraints = _parse_constraints(constraints, self.parameters)
-        self.axes = tuple(
-            Axis(isinstance(p, Categorical), p.size) for p in self.parameters.values()
-        )
+        self.parameters = parse_parameters(parameters)
+        self.rules = Rules(self.parameters, constraints)
+        self.constraints = self.rules.constraints
+        self.source: Source = Region(self.rules)
+        self.axes = self._axes()
         self.coarse = all(a.categorical or (a.size or math.inf) <= FEW_VALUES for a in self.axes)
-        self._conditions = [part for each in self.constraints for part in each.conditions]
-        self._numeric = [p for p in self.parameters.values() if isinstance(p, Range | Ordered)]
-        self._rows = None if rows is None else self._allowed_rows(rows)
+        self._rows: dict[Key, Params] | None = None
+        if rows is not None:
+            self._rows = self._allowed_rows(rows)
+            self.source = Rows(self.rules, self.axes, self._rows)
         self._examples: list[Params] = []
         self._examples += self.sample(Random(0), 1)
         if not self._examples:
@@ -51,13 +53,13 @@ class Space:
 
     @property
     def size(self) -> int | None:
-        """The number of rows, or of grid cells before constraints; None for a continuum."""
+        """The number of rows, or of grid cells before any rule applies; None for a continuum."""
         if self._rows is not None:
             return len(self._rows)
         return math.prod(parameter.size or 0 for parameter in self.parameters.values()) or None
 
     def read(self, params: Mapping[str, object]) -> Params:
-        """Give earlier data its types. It may lie outside today's bounds and constraints."""
+        """Give earlier data its types, and drop inactive parameters. It may lie out of bounds."""
         return self._convert(params, lambda parameter, value: parameter.read(value))
 
     def clean(self, proposal: Mapping[str, object]) -> Params:
@@ -70,7 +72,7 @@ class Space:
         for constraint in self.constraints:
             if not constraint.holds(params):
                 raise InputError(f"{_show(params)} breaks the constraint {constraint.text}")
-        if self._rows is not None and self.key(params) not in self._rows:
+        if self._rows is not None and self.rules.key(params) not in self._rows:
             raise InputError(f"{_show(params)} is not in the table; choose a measured row")
         return params
 
@@ -82,18 +84,35 @@ class Space:
         except InputError:
             return False
 
+    def allows(self, name: str, value: Value) -> bool:
+        """Whether a value is within bounds, and no constraint on that parameter alone bans it."""
+        try:
+            alone = {name: self.parameters[name].clean(value)}
+        except InputError:
+            return False
+        return self.rules.allow(alone)  # a comparison with an absent parameter restricts nothing
+
+    def is_active(self, name: str, params: Mapping[str, Value]) -> bool:
+        """Whether a parameter applies, given the values of those that its `when` reads."""
+        return name not in self.rules.whens or self.rules.whens[name].holds(self.backfill(params))
+
+    def backfill(self, params: Mapping[str, Value]) -> Params:
+        """A trial's settings under today's spec: with each `was` value, and nothing inactive."""
+        return self.rules.build(lambda p: p.read(params[p.name]) if p.name in params else p.was)
+
     def meets_constraints(self, params: Mapping[str, Value]) -> bool:
-        return all(condition.holds(params) for condition in self._conditions)
+        return self.rules.allow(params)
 
     def key(self, params: Mapping[str, Value]) -> Key:
         """Equal for repeats of the same settings, and hashable."""
-        return tuple([parameter.read(params[name]) for name, parameter in self.parameters.items()])
+        return self.rules.key(self.backfill(params))
 
     def params_of(self, key: Key) -> Params:
-        return dict(zip(self.parameters, key, strict=True))
+        return self.rules.params_of(key)
 
     def encode(self, params: Mapping[str, Value]) -> Point:
-        return tuple([each.position(params[name]) for name, each in self.parameters.items()])
+        """The position of each parameter, as the surrogate sees these settings."""
+        return self.rules.encode(self.backfill(params))
 
     def exhausted(self, tried: Iterable[Mapping[str, Value]]) -> bool:
         return not self.sample(Random(0), 1, set(map(self.key, tried)))
@@ -102,111 +121,90 @@ class Space:
         """Refuse a change of spec after which the trials made in `old` would mean nothing."""
         for name in {**old.parameters, **self.parameters}:
             before, now = old.parameters.get(name), self.parameters.get(name)
-            if before is None:
-                change = "it is new, so earlier trials have no value for it"
-            elif now is None:
+            if now is None:
                 change = "it is gone, but earlier trials depend on it (to fix it, list one level)"
-            elif before.unit and now.unit and before.unit != now.unit:
+            elif before and before.unit and now.unit and before.unit != now.unit:
                 change = f"its unit changed from {before.unit} to {now.unit}"
-            elif not _comparable(before, now):
+            elif before and not _comparable(before, now):
                 change = f"it changed from {before.kind} to {now.kind}"
             else:
                 continue
             raise InputError(f"parameters.{name}: {change}; undo that, or start a new campaign")
+        for name, now in self.parameters.items():
+            if now.was is None and self._lacks_values(name, old):
+                change = "it applies more widely" if name in old.parameters else "it is new"
+                raise InputError(
+                    f"parameters.{name}: {change}, so earlier trials have no value for it; "
+                    "add the value that they ran at as `was`, or start a new campaign"
+                )
 
     def sample(self, rng: Random, count: int, taken: Set[Key] = frozenset()) -> list[Params]:
         """Up to `count` different allowed settings that are not taken; [] if none is left."""
-        found = _distinct(lambda: self._draw(rng), count, taken)
-        listable = MAX_LISTED // 20 if found else MAX_LISTED  # listing is slow, so only in need
+        found = self._distinct(lambda: self.source.draw(rng), count, taken)
+        listable = QUICKLY_LISTED if found else MAX_LISTED  # listing is slow, so only in need
         if len(found) < count and (self._rows or (self.size or math.inf) <= listable):
-            left = [params for params in self._listed if tuple(params.values()) not in taken]
+            left = [params for params in self.source.listed if self.rules.key(params) not in taken]
             return rng.sample(left, min(count, len(left)))
         if found:
             return found
         # What draws no longer find may still be reached from settings that are known to be allowed.
         tried = map(self.params_of, sorted(taken, key=repr))
         known = [*self._examples, *filter(self.contains, tried)]
-        return known and _distinct(lambda: self._wander(rng.choice(known), rng), count, taken)
+        if not known:
+            return []
+        return self._distinct(lambda: self.source.wander(rng.choice(known), rng), count, taken)
 
     def clip(self, params: Mapping[str, Value]) -> Params:
         """The nearest values within the bounds. Levels that are gone become the first level."""
-        clipped = self.read(params)
-        for name, parameter in self.parameters.items():
+        known = self.backfill(params)
+
+        def nearest(parameter: Parameter) -> Value:
+            value = known.get(parameter.name, parameter.at(0.5))
             if isinstance(parameter, Range | Ordered):
-                clipped[name] = parameter.nearest(float(clipped[name]))
-            elif parameter.position(clipped[name]) < 0:
-                clipped[name] = parameter.at(0)
-        return clipped
+                return parameter.nearest(float(value))
+            return parameter.at(0) if parameter.position(value) < 0 else value
+
+        return self.rules.build(nearest)
 
     def neighbour(self, params: Params, radius: float, rng: Random) -> Params | None:
         """Random allowed settings near these, if any are found."""
-        moved = dict(params)
-        chosen = rng.choice(list(self.parameters))
-        radius *= rng.lognormvariate(0, 0.7)
-        for name, parameter in self.parameters.items():
-            # A change of level is a big jump, so two at once should be rare.
-            jumps = isinstance(parameter, Categorical) or (parameter.size or math.inf) < 8
-            if name == chosen or rng.random() < (0.5 / len(moved) if jumps else 0.5):
-                moved[name] = parameter.move(params[name], radius, rng)
-        return self._settle(moved, rng)
+        return self.source.neighbour(params, radius, rng)
 
-    def _settle(self, params: Params, rng: Random) -> Params | None:
-        """These settings if the constraints and the table allow them, else nearby ones or None."""
-        if self._rows is not None:
-            return self._rows.get(tuple(params.values())) or self._nearby_row(params, rng)
-        if self.meets_constraints(params):
-            return params
-        numeric = rng.sample(self._numeric, len(self._numeric))
-        # The last one has to absorb the rounding: let it be fine, and not stuck at a bound.
-        numeric.sort(key=lambda p: (p.size or math.inf, p.low < float(params[p.name]) < p.high))
-        return repair(params, numeric, list(one_way(self._conditions, params, rng)))
+    def _axes(self) -> tuple[Axis, ...]:
+        whens, rng = self.rules.whens, Random(0)
+        switches = {name for when in whens.values() for name in when.names}
+        survey = [self.source.complete({}, rng) for _ in range(SURVEY if whens else 1)]
+        return tuple(
+            Axis(
+                categorical=isinstance(parameter, Categorical),
+                size=parameter.size,
+                switch=name in switches,
+                share=sum(name in params for params in survey) / len(survey),
+            )
+            for name, parameter in self.parameters.items()
+        )
 
-    def _wander(self, params: Params, rng: Random) -> Params:
-        """Take a step of any size from allowed settings, or stay if it leads nowhere."""
-        return self.neighbour(params, 0.2 * 0.02 ** rng.random(), rng) or params
+    def _lacks_values(self, name: str, old: "Space") -> bool:
+        """Whether trials made in `old` may be without a parameter that now applies to them."""
+        if name in old.parameters and old.parameters[name].when is None:
+            return False
+        earlier = old.sample(Random(0), SURVEY)
+        return any(name not in params and self.is_active(name, params) for params in earlier)
 
-    def _nearby_row(self, params: Params, rng: Random) -> Params:
-        """The nearest of a few hundred rows, taken at even intervals through the table."""
-        embed, vectors = self._embedded_rows
-        stride = len(vectors) // 400 + 1
-        start = rng.randrange(stride)
-        gaps = distances(embed(self.encode(params)), vectors[start::stride])
-        return self._listed[start + stride * gaps.index(min(gaps))]
-
-    @cached_property
-    def _embedded_rows(self) -> tuple[Embedding, list[Vector]]:
-        points = list(map(self.encode, self._listed))
-        embed = Embedding(self.axes, points[:: len(points) // 200 + 1])
-        return embed, list(map(embed, points))
-
-    def _draw(self, rng: Random) -> Params | None:
-        if self._rows is not None:
-            return rng.choice(self._listed)
-        params: Params = {}
-        redrawn: Iterable[Parameter] = self.parameters.values()
-        for _ in range(10):
-            params |= {parameter.name: parameter.sample(rng) for parameter in redrawn}
-            broken = [c for c in one_way(self._conditions, params, rng) if not c.holds(params)]
-            if not broken:
-                return params
-            # Levels stay if numbers can mend it, or one that allows few numbers would be rare.
-            mendable = all(condition.gap for condition in broken)
-            redrawn = self._numeric if mendable else self.parameters.values()
-            if mendable and any(condition.equality for condition in broken):
-                return self._settle(params, rng)
-        edge = self._settle(params, rng)
-        return edge and self._wander(edge, rng)  # which may lead inside the region
-
-    @cached_property
-    def _listed(self) -> list[Params]:
-        if self._rows is not None:
-            return list(self._rows.values())
-        grid = product(*(parameter.values() for parameter in self.parameters.values()))
-        return list(filter(self.meets_constraints, map(self.params_of, grid)))
+    def _distinct(
+        self, draw: Callable[[], Params | None], count: int, taken: Set[Key]
+    ) -> list[Params]:
+        found: dict[Key, Params] = {}
+        misses = 0
+        while len(found) < count and misses < (PATIENCE_FOR_MORE if found else PATIENCE):
+            params = draw()
+            misses += 1
+            if params and (key := self.rules.key(params)) not in taken and key not in found:
+                found[key], misses = params, 0
+        return list(found.values())
 
     def _allowed_rows(self, rows: Iterable[Mapping[str, object]]) -> dict[Key, Params]:
-        self._rows = None  # while they are checked against the bounds and constraints alone
-        allowed = {self.key(row): row for row in map(self.read, rows) if self.contains(row)}
+        allowed = {self.rules.key(row): row for row in map(self.read, rows) if self.contains(row)}
         if not allowed:
             raise InputError(
                 "parameters: no row of the table is within the bounds, levels and constraints; "
@@ -217,56 +215,17 @@ class Space:
     def _convert(
         self, params: Mapping[str, object], convert: Callable[[Parameter, object], Value]
     ) -> Params:
-        converted = {}
-        for name, parameter in self.parameters.items():
+        def value_of(parameter: Parameter) -> Value:
+            name = parameter.name
             if name not in params:
-                raise InputError(f"{name}: it is missing; give {parameter.describe()}")
+                reason = f", and applies when {parameter.when}" if parameter.when else ""
+                raise InputError(f"{name}: it is missing{reason}; give {parameter.describe()}")
             try:
-                converted[name] = convert(parameter, params[name])
+                return convert(parameter, params[name])
             except InputError as error:
                 raise InputError(f"{name}: {error}") from None
-        return converted
 
-
-def _distinct(draw: Callable[[], Params | None], count: int, taken: Set[Key]) -> list[Params]:
-    found: dict[Key, Params] = {}
-    misses = 0
-    while len(found) < count and misses < (10 if found else PATIENCE):
-        params = draw()
-        misses += 1
-        if params and (key := tuple(params.values())) not in taken and key not in found:
-            found[key], misses = params, 0
-    return list(found.values())
-
-
-def _parse_parameters(specs: Mapping[str, object]) -> dict[str, Parameter]:
-    if not isinstance(specs, Mapping) or not specs:
-        raise InputError("parameters: add at least one, such as x = { low = 0, high = 1 }")
-    if len(specs) > MAX_PARAMETERS:
-        raise InputError(f"parameters: there are {len(specs)}; keep at most {MAX_PARAMETERS}")
-    parameters = {}
-    for name, spec in specs.items():
-        if not isinstance(name, str) or not name.strip():
-            raise InputError(f"parameters: {name!r} cannot be a name; use some text")
-        try:
-            parameters[name] = parse_parameter(name, spec)
-        except InputError as error:
-            raise InputError(f"parameters.{name}: {error}") from None
-    return parameters
-
-
-def _parse_constraints(texts: Sequence[str], known: Mapping[str, Parameter]) -> list[Constraint]:
-    if not isinstance(texts, list | tuple) or not all(isinstance(text, str) for text in texts):
-        raise InputError('constraints: write a list of texts, such as ["a + b <= 1"]')
-    if len(texts) > MAX_CONSTRAINTS:
-        raise InputError(f"constraints: there are {len(texts)}; keep at most {MAX_CONSTRAINTS}")
-    constraints = []
-    for text in texts:
-        try:
-            constraints.append(Constraint(text, known))
-        except InputError as error:
-            raise InputError(f"constraints: in {text[:80]!r}, {error}") from None
-    return constraints
+        return self.rules.build(value_of)
 
 
 def _comparable(before: Parameter, now: Parameter) -> bool:

@@ -1,0 +1,124 @@
+"""Finding the settings that are worth most: a random pool, then ever closer neighbours of the best.
+
+What one member of a batch has looked at is kept for the next. A pending trial seldom makes other
+settings worth more, so an old worth serves as an upper bound, and only the settings that still
+lead by it are brought up to date.
+"""
+
+import math
+from collections.abc import Iterable, Sequence, Set
+from dataclasses import dataclass
+from heapq import nlargest
+from operator import attrgetter
+from random import Random
+
+from .acquisition import Acquisition, Forecasts
+from .geometry import Embedding, Point, Vector, distances
+from .parameters import Params
+from .risk import Risk
+from .rules import Key
+from .space import Space
+from .tilt import Tilt
+
+CLIMBERS = 3  # settings whose neighbours are tried in each round
+NEIGHBOURS = 10  # of each, for a single trial
+RADII = (0.2, 0.1, 0.05, 0.02, 0.008)  # one round each, as a share of a parameter's range
+BATCH_RADII = (0.2, 0.05)  # later members of a batch keep their distance, so need no fine rounds
+KEPT = 100  # options that are carried from one member of a batch to the next
+MIN_SPACING = 0.05  # between trials that run together
+LAST_RESORT = 1e9  # a penalty that outweighs any log of a gain
+
+
+@dataclass
+class Option:
+    """Untried settings that a climb has looked at."""
+
+    params: Params
+    vector: Vector  # for its distance from pending trials
+    forecasts: Forecasts
+    bonus: float  # added to the log of its gain: for tilts, and less for risk and crowding
+    worth: float = 0.0
+    pending_seen: int = 0  # how many pending trials its worth allows for
+
+
+class Climb:
+    def __init__(
+        self,
+        space: Space,
+        acquisition: Acquisition,
+        risk: Risk,
+        tilts: Sequence[Tilt],
+        taken: Set[Key],
+    ) -> None:
+        self._space, self._acquisition, self._risk, self._tilts = space, acquisition, risk, tilts
+        self._taken = taken
+        levels = max(axis.size or 0 if axis.categorical else 0 for axis in space.axes)
+        every_level = [(float(level),) * len(space.axes) for level in range(levels)]
+        self._embed = Embedding(space.axes, every_level)
+        self._pending: list[Vector] = []
+        self._options: dict[Key, Option] = {}
+
+    def add_pending(self, point: Point) -> None:
+        self._acquisition.add_pending(point)
+        self._pending.append(self._embed(point))
+
+    def best(
+        self, pool: Sequence[Params], starts: Sequence[Params], effort: float, rng: Random
+    ) -> Option:
+        """Look at the pool and around the starts. `effort` is the share of neighbours to try."""
+        radii = BATCH_RADII if self._options else RADII
+        self._carry_over()
+        self._look_at(pool)
+        climbers = [self._space.clip(params) for params in starts[:CLIMBERS]]
+        for radius in radii:
+            around = climbers * math.ceil(NEIGHBOURS * effort)
+            self._look_at(
+                filter(None, [self._space.neighbour(params, radius, rng) for params in around])
+            )
+            leading = self._leading(CLIMBERS)
+            climbers = [option.params for option in leading]
+        return leading[0]
+
+    def _carry_over(self) -> None:
+        """Keep the best options of the last climb, and weigh them against the new bar."""
+        options = self._options
+        kept = nlargest(KEPT, options, key=lambda key: options[key].worth)
+        self._options = {key: options[key] for key in kept if key not in self._taken}
+        for option in self._options.values():
+            self._weigh(option)
+
+    def _look_at(self, settings: Iterable[Params]) -> None:
+        rules = self._space.rules
+        for params in settings:
+            key = rules.key(params)
+            if key not in self._taken and key not in self._options:
+                point = rules.encode(params)
+                bonus = self._risk.log_success(point)
+                if bonus < self._risk.log_tolerated:
+                    bonus -= LAST_RESORT
+                bonus += sum(tilt.log_bonus(params) for tilt in self._tilts)
+                option = Option(
+                    params, self._embed(point), self._acquisition.forecast(point), bonus
+                )
+                self._options[key] = option
+                self._weigh(option)
+
+    def _leading(self, count: int) -> list[Option]:
+        while True:
+            leading = nlargest(count, self._options.values(), key=attrgetter("worth"))
+            stale = [option for option in leading if option.pending_seen < len(self._pending)]
+            if not stale:
+                return leading
+            for option in stale:
+                self._catch_up(option)
+
+    def _catch_up(self, option: Option) -> None:
+        if min(distances(option.vector, self._pending[option.pending_seen :])) < MIN_SPACING:
+            option.bonus -= LAST_RESORT
+        for forecast in option.forecasts.values():
+            forecast.catch_up()
+        option.pending_seen = len(self._pending)
+        self._weigh(option)
+
+    def _weigh(self, option: Option) -> None:
+        option.worth = self._acquisition.log_gain(option.forecasts) + option.bonus

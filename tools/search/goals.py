@@ -1,0 +1,179 @@
+"""What is wanted of each metric, and which of the finished trials give it best."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from ..errors import InputError
+from .parameters import LARGEST, Value, is_number
+
+DIRECTIONS = ("maximize", "minimize")
+
+
+@dataclass(frozen=True)
+class Observation:
+    """A finished trial. `metrics` is None if it failed.
+
+    A trial that was `stopped` early gives the values that it had reached. They inform the search,
+    but it is never the best. `errors` holds the standard errors that came with the values.
+    """
+
+    params: Mapping[str, Value]
+    metrics: Mapping[str, float] | None
+    stopped: bool = False
+    errors: Mapping[str, float] | None = None
+
+    def value(self, metric: str) -> float | None:
+        value = self.metrics.get(metric) if self.metrics else None
+        return float(value) if value is not None and math.isfinite(value) else None
+
+
+@dataclass(frozen=True)
+class Goal:
+    """What is wanted of one metric: a direction or a target, limits to stay within, or both."""
+
+    direction: str | None = None  # "maximize" or "minimize"
+    target: float | None = None
+    min: float | None = None
+    max: float | None = None
+    best_possible: float | None = None  # no result can beat it, such as a yield of 100
+
+    def __post_init__(self) -> None:
+        if self.direction is not None and self.direction not in DIRECTIONS:
+            raise InputError(f'a goal is "maximize" or "minimize", not {self.direction!r}')
+        for key in ("target", "min", "max", "best_possible"):
+            if (value := getattr(self, key)) is not None and not is_number(value):
+                raise InputError(f"{key} is {value!r}; write a number within ±{LARGEST}")
+        if not (self.is_objective or self.has_limit):
+            raise InputError("give a goal, a target, or a limit such as max = 20")
+        if self.direction and self.target is not None:
+            raise InputError("a goal and a target contradict each other; keep one")
+        if self.best_possible is not None and not self.direction:
+            raise InputError('best_possible needs a goal; add goal = "maximize" or "minimize"')
+        low, high = self.limits
+        if low > high:
+            raise InputError(f"min is above max ({low} > {high}); swap them")
+
+    @classmethod
+    def of(cls, goal: "Goal | str") -> "Goal":
+        """The goal itself, or the one that "maximize" or "minimize" stands for."""
+        return goal if isinstance(goal, Goal) else cls(goal)
+
+    @property
+    def is_objective(self) -> bool:
+        """Whether the metric is to be improved, and not only kept within limits."""
+        return self.direction is not None or self.target is not None
+
+    @property
+    def has_limit(self) -> bool:
+        return self.min is not None or self.max is not None
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        """The lowest and highest acceptable values, infinite where there is no limit."""
+        return (
+            -math.inf if self.min is None else self.min,
+            math.inf if self.max is None else self.max,
+        )
+
+    @property
+    def ideal(self) -> float | None:
+        """The value to come close to: the target, or else the middle of two bare limits."""
+        if not self.is_objective and self.min is not None and self.max is not None:
+            return (self.min + self.max) / 2
+        return self.target
+
+    @property
+    def sign(self) -> int:
+        """-1 if lower values are better, else 1."""
+        only_a_ceiling = not self.is_objective and self.min is None
+        return -1 if self.direction == "minimize" or only_a_ceiling else 1
+
+    def merit(self, value: float) -> float:
+        """A value turned so that higher is better. For a bare limit, safer counts as better."""
+        ideal = self.ideal
+        return self.sign * value if ideal is None else -abs(value - ideal)
+
+    def shortfall(self, value: float) -> float:
+        """How far a value is beyond the limits; 0 within them."""
+        low, high = self.limits
+        return max(low - value, value - high, 0.0)
+
+    def allows(self, value: float) -> bool:
+        """Whether a value is within the limits."""
+        return self.shortfall(value) == 0
+
+    def is_unbeatable(self, value: float) -> bool:
+        """Whether a value has reached `best_possible`, or is exactly on target."""
+        bound = self.target if self.best_possible is None else self.best_possible
+        return bound is not None and self.merit(value) >= self.merit(bound)
+
+    def describe(self) -> str:
+        """The goal in a few words, such as "maximize, at most 20"."""
+        phrases = {"as near {:.12g} as possible": self.target}
+        phrases |= {"at least {:.12g}": self.min, "at most {:.12g}": self.max}
+        parts = [text.format(number) for text, number in phrases.items() if number is not None]
+        return ", ".join(filter(None, [self.direction, *parts]))
+
+
+Goals = Mapping[str, Goal | str]  # by the name of the metric
+
+
+def read_goals(goals: Goals) -> dict[str, Goal]:
+    return {metric: Goal.of(goal) for metric, goal in goals.items()}
+
+
+def objectives(goals: Goals) -> dict[str, Goal]:
+    """The metrics to improve; the first decides what "best" means. With only limits, the first."""
+    every = list(read_goals(goals).items())
+    return dict([(metric, goal) for metric, goal in every if goal.is_objective] or every[:1])
+
+
+def meets_limits(observation: Observation, goals: Goals) -> bool:
+    """Whether a trial measured every metric that has a limit, and kept within it."""
+    return all(
+        (value := observation.value(metric)) is not None and goal.allows(value)
+        for metric, goal in goals.items()
+        if isinstance(goal, Goal) and goal.has_limit
+    )
+
+
+def best_trial(observations: Sequence[Observation], goals: Goals) -> int | None:
+    """The index of the best whole trial that meets every limit, or None if there is none."""
+    metric, goal = next(iter(objectives(goals).items()))
+    merits = _merits(observations, {metric: goal}, goals)
+    return max(merits, key=merits.__getitem__, default=None)
+
+
+def pareto_front(observations: Sequence[Observation], goals: Goals) -> list[int]:
+    """The indices of the trials that no other beats in one objective without losing in another.
+
+    Trials that break a limit or were stopped early take no part.
+    """
+    merits = _merits(observations, objectives(goals), goals)
+    front: list[int] = []
+    for index in sorted(merits, key=merits.__getitem__, reverse=True):  # none beats an earlier one
+        if not any(_dominates(merits[other], merits[index]) for other in front):
+            front.append(index)
+    return sorted(front)
+
+
+def _merits(
+    observations: Sequence[Observation], ranked_by: Mapping[str, Goal], limits: Goals
+) -> dict[int, list[float]]:
+    """The merits of each trial that may count as best, by its index."""
+    merits = {}
+    for index, observation in enumerate(observations):
+        values = [(goal, observation.value(metric)) for metric, goal in ranked_by.items()]
+        row = [goal.merit(value) for goal, value in values if value is not None]
+        if (
+            len(row) == len(values)
+            and not observation.stopped
+            and meets_limits(observation, limits)
+        ):
+            merits[index] = row
+    return merits
+
+
+def _dominates(a: Sequence[float], b: Sequence[float]) -> bool:
+    return a != b and all(x >= y for x, y in zip(a, b, strict=True))

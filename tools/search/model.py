@@ -1,0 +1,122 @@
+"""From trials to a fitted model of one metric, at a cost that stays bounded however many.
+
+A measurement passes through three forms: the metric's *value*; a *result*, which is the value
+signed so that higher is better; and a *score*, which is the result warped to suit the model.
+"""
+
+import math
+from collections.abc import Sequence
+from statistics import fmean, median_low
+from typing import NamedTuple
+
+from .fitting import fit_kernel
+from .geometry import Axis, Point, in_bounds, spread_out
+from .goals import Goal, Observation
+from .gp import MIN_NOISE, Data, GaussianProcess
+from .warp import Warp
+
+EARLIEST = 12  # results that count as spread over the space
+REFIT_GROWTH = 12  # the kernel is fitted anew when the results have grown by one part in this many
+STOPPED_SD = 0.2  # how far a stopped trial's score may be from the one that it would have reached
+MAX_ERROR = 10.0  # in scores: a value this uncertain says nothing
+
+
+class Result(NamedTuple):
+    point: Point
+    result: float
+    error: float = 0.0  # the standard error that came with it
+    stopped: bool = False
+
+
+def results_of(
+    observations: Sequence[Observation], points: Sequence[Point], metric: str, goal: Goal
+) -> list[Result]:
+    """The trials that measured a metric, each at its point."""
+    results = []
+    for observation, point in zip(observations, points, strict=True):
+        if (value := observation.value(metric)) is not None:
+            error = (observation.errors or {}).get(metric, 0.0)
+            usable = error if 0 < error < math.inf else 0.0
+            results.append(Result(point, goal.sign * value, usable, observation.stopped))
+    return results
+
+
+class Model:
+    """A Gaussian process on one metric's scores, at no more than `limit` distinct points."""
+
+    def __init__(
+        self, axes: tuple[Axis, ...], results: Sequence[Result], goal: Goal, limit: int
+    ) -> None:
+        self.results, self.goal = results, goal
+        self.warp, data = _prepare(axes, results, goal, limit)
+        # Fitting the kernel is the slow part. It sees only the results up to the last milestone,
+        # so its cache answers in between, and a resumed campaign gets the very same kernel.
+        _, earlier = _prepare(axes, results[: _milestone(len(results))], goal, limit)
+        self.process = GaussianProcess(data, fit_kernel(earlier))
+        self.noise = math.sqrt(self.process.kernel.noise + MIN_NOISE)
+
+    def score(self, value: float) -> float:
+        result = self.goal.sign * value
+        return self.warp.score(result) if math.isfinite(result) else result
+
+    def value(self, score: float) -> float:
+        return self.goal.sign * self.warp.result(score) + 0.0  # adding 0.0 clears -0.0
+
+
+def _milestone(count: int) -> int:
+    """The last count at which the kernel was due a new fit: every result at first, then rarer."""
+    milestone = 0
+    while (following := milestone + 1 + milestone // REFIT_GROWTH) <= count:
+        milestone = following
+    return milestone
+
+
+def _prepare(
+    axes: tuple[Axis, ...], results: Sequence[Result], goal: Goal, limit: int
+) -> tuple[Warp, Data]:
+    """Group the replicates, keep at most `limit` points, and turn their results into scores."""
+    groups: dict[Point, list[Result]] = {}
+    for each in _discount_stopped(results) if goal.direction else results:
+        groups.setdefault(each.point, []).append(each)
+    if len(groups) > limit:
+        groups = {point: groups[point] for point in _subset(axes, groups, goal, limit)}
+    kept = [each.result for group in groups.values() for each in group]
+    warp = Warp(kept, [each.result for each in results[:EARLIEST]], goal.ideal)
+    scores = [[warp.score(each.result) for each in group] for group in groups.values()]
+    means = tuple(map(fmean, scores))
+    known_noise = [fmean(_known_variance(r, warp) for r in g) / len(g) for g in groups.values()]
+    scatter = sum((x - mean) ** 2 for xs, mean in zip(scores, means, strict=True) for x in xs)
+    counts = tuple(map(len, scores))
+    return warp, Data(axes, tuple(groups), means, counts, tuple(known_noise), scatter)
+
+
+def _discount_stopped(results: Sequence[Result]) -> Sequence[Result]:
+    """A trial is stopped for being behind, so it counts as no better than a middling whole one."""
+    whole = [each.result for each in results if not each.stopped]
+    if len(whole) in (0, len(results)):
+        return results
+    ceiling = median_low(whole)
+    return [r._replace(result=min(r.result, ceiling)) if r.stopped else r for r in results]
+
+
+def _known_variance(each: Result, warp: Warp) -> float:
+    if each.stopped:
+        return STOPPED_SD**2
+    if not each.error:
+        return 0.0
+    width = warp.score(each.result + each.error) - warp.score(each.result - each.error)
+    return min(width / 2, MAX_ERROR) ** 2
+
+
+def _subset(
+    axes: Sequence[Axis], groups: dict[Point, list[Result]], goal: Goal, limit: int
+) -> list[Point]:
+    """The best points for detail, the latest so that no mistake is made twice, and a wide view."""
+    merits = {
+        point: goal.merit(goal.sign * sum(each.result / len(group) for each in group))
+        for point, group in groups.items()
+    }
+    ranked = sorted(merits, key=merits.__getitem__, reverse=True)
+    inside = [point for point in ranked if in_bounds(axes, point)]
+    certain = dict.fromkeys([ranked[0], *inside[: limit // 4], *list(merits)[-limit // 4 :]])
+    return spread_out(axes, list(dict.fromkeys([*certain, *ranked])), len(certain), limit)

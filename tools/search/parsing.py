@@ -1,0 +1,98 @@
+"""Reading a spec's [parameters] table, with an error that names the fix for each mistake."""
+
+import reprlib
+from collections.abc import Mapping
+from typing import Any
+
+from ..errors import InputError
+from .parameters import LARGEST, Categorical, Ordered, Parameter, Range, is_number, to_number
+
+MAX_PARAMETERS = 100
+RANGE_KEYS = ("low", "high", "step", "log")
+TEXT_KEYS = {"unit": "°C", "description": "oven temperature", "when": "family == 'svm'"}  # examples
+
+
+def parse_parameters(specs: Mapping[str, object]) -> dict[str, Parameter]:
+    if not isinstance(specs, Mapping) or not specs:
+        raise InputError("parameters: add at least one, such as x = { low = 0, high = 1 }")
+    if len(specs) > MAX_PARAMETERS:
+        raise InputError(f"parameters: there are {len(specs)}; keep at most {MAX_PARAMETERS}")
+    parameters = {}
+    for name, spec in specs.items():
+        if not isinstance(name, str) or not name.strip():
+            raise InputError(f"parameters: {name!r} cannot be a name; use some text")
+        try:
+            parameters[name] = parse_parameter(name, spec)
+        except InputError as error:
+            raise InputError(f"parameters.{name}: {error}") from None
+    return parameters
+
+
+def parse_parameter(name: str, spec: object) -> Parameter:
+    """Build a parameter from its entry in the table."""
+    if isinstance(spec, list | tuple):
+        return _parse_levels(name, spec)
+    if not isinstance(spec, Mapping):
+        raise InputError('write a range such as { low = 0, high = 1 } or a list such as ["a", "b"]')
+    _check_keys(spec)
+    parameter: Parameter
+    if "levels" in spec:
+        parameter = _parse_levels(name, spec["levels"], spec.get("unit", ""))
+    else:
+        parameter = _parse_range(name, spec)
+    parameter.description, parameter.when = spec.get("description", ""), spec.get("when")
+    if "was" in spec:
+        try:
+            parameter.was = parameter.read(spec["was"])
+        except InputError as error:
+            raise InputError(f"was: {error}") from None
+    return parameter
+
+
+def _check_keys(spec: Mapping[str, Any]) -> None:
+    allowed = [*(["levels"] if "levels" in spec else RANGE_KEYS), *TEXT_KEYS, "was"]
+    for key in spec:
+        if key not in allowed:
+            raise InputError(f"unknown key {key!r}; the keys are {', '.join(allowed)}")
+    for key, example in TEXT_KEYS.items():
+        if not isinstance(spec.get(key, ""), str):
+            raise InputError(f'{key} must be text, such as {key} = "{example}"')
+
+
+def _parse_range(name: str, spec: Mapping[str, Any]) -> Range:
+    stepped = spec.get("step") is not None
+    for key in ("low", "high", "step") if stepped else ("low", "high"):
+        if key not in spec:
+            raise InputError(f"{key} is missing; write a range such as {{ low = 0, high = 1 }}")
+        if not is_number(spec[key]):
+            raise InputError(
+                f"{key} is {reprlib.repr(spec[key])}; write a number within ±1e100, without quotes"
+            )
+    low, high, log = to_number(spec["low"]), to_number(spec["high"]), spec.get("log")
+    step = to_number(spec["step"]) if stepped else None
+    if low > high:
+        raise InputError(f"low is above high ({low} > {high}); swap them")
+    if not isinstance(log, bool | None):
+        raise InputError("log must be true or false, without quotes")
+    if log and low < 1 / LARGEST:
+        raise InputError(f"a log scale needs low above 0, not {low}; raise low or remove log")
+    if step is not None and step < 1 / LARGEST:
+        raise InputError(f"step must be above 0, not {step}; remove it for a continuous range")
+    if step is not None and 0 < high - low < step * (1 - 1e-9):
+        raise InputError(f"step {step} is wider than the range {low} to {high}; make it smaller")
+    return Range(name, low, high, step, bool(log), spec.get("unit", ""))
+
+
+def _parse_levels(name: str, levels: object, unit: str = "") -> Ordered | Categorical:
+    if not isinstance(levels, list | tuple) or not levels:
+        raise InputError('list at least one level, such as ["a", "b"] or [1, 2, 5]')
+    seen: set[object] = set()
+    for level in levels:
+        if not isinstance(level, str | bool) and not is_number(level):
+            raise InputError(f"{reprlib.repr(level)} cannot be a level; use text or a number")
+        if level in seen or str(level) in seen:
+            raise InputError(f"the level {level!r} is listed twice; remove one")
+        seen.update((level, str(level)))
+    if all(map(is_number, levels)):
+        return Ordered(name, levels, unit)
+    return Categorical(name, levels, unit)

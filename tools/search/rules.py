@@ -1,0 +1,97 @@
+"""The rules of a search space: which parameters are active, and which settings are allowed."""
+
+from collections.abc import Callable, Mapping, Sequence
+from graphlib import CycleError, TopologicalSorter
+from typing import Any
+
+from ..errors import InputError
+from .constraints import Constraint
+from .geometry import INACTIVE, Point
+from .parameters import Parameter, Params, Value
+
+Key = tuple[Any, ...]  # one value for each parameter; None where it is inactive
+
+MAX_CONSTRAINTS = 100
+
+
+class Rules:
+    """Parameters with their `when` conditions and constraints. Values must have their types."""
+
+    def __init__(self, parameters: Mapping[str, Parameter], constraints: Sequence[str]) -> None:
+        self.parameters = parameters
+        self.whens = _parse_whens(parameters)
+        self.constraints = _parse_constraints(constraints, parameters)
+        self.conditions = [part for each in self.constraints for part in each.conditions]
+        self._switches_first = [
+            parameters[name] for name in _switches_first(parameters, self.whens)
+        ]
+
+    def build(self, value_of: Callable[[Parameter], Value | None]) -> Params:
+        """Settings for the active parameters only. One for which `value_of` is None is left out."""
+        params: Params = {}
+        for parameter in self._switches_first:
+            when = self.whens.get(parameter.name)
+            if (when is None or when.holds(params)) and (value := value_of(parameter)) is not None:
+                params[parameter.name] = value
+        if not self.whens:
+            return params
+        return {name: params[name] for name in self.parameters if name in params}  # in spec order
+
+    def allow(self, params: Mapping[str, Value]) -> bool:
+        return all(condition.holds(params) for condition in self.conditions)
+
+    def key(self, params: Mapping[str, Value]) -> Key:
+        return tuple(map(params.get, self.parameters))
+
+    def params_of(self, key: Key) -> Params:
+        pairs = zip(self.parameters, key, strict=True)
+        return {name: value for name, value in pairs if value is not None}
+
+    def encode(self, params: Mapping[str, Value]) -> Point:
+        return tuple(
+            [
+                parameter.position(params[name]) if name in params else INACTIVE
+                for name, parameter in self.parameters.items()
+            ]
+        )
+
+
+def _parse_whens(parameters: Mapping[str, Parameter]) -> dict[str, Constraint]:
+    whens = {}
+    for name, parameter in parameters.items():
+        if parameter.when is not None:
+            try:
+                whens[name] = Constraint(parameter.when, parameters, if_inactive=False)
+            except InputError as error:
+                place = f"parameters.{name}: in when = {parameter.when[:80]!r}"
+                raise InputError(f"{place}, {error}") from None
+    return whens
+
+
+def _switches_first(
+    parameters: Mapping[str, Parameter], whens: Mapping[str, Constraint]
+) -> list[str]:
+    """The names in an order in which each comes after those that its `when` reads."""
+    needs = {name: sorted(whens[name].names) if name in whens else [] for name in parameters}
+    try:
+        return list(TopologicalSorter(needs).static_order())
+    except CycleError as error:
+        circle = error.args[1][::-1]
+        raise InputError(
+            f"parameters.{circle[0]}: its `when` depends on itself ({' → '.join(circle)}); "
+            "make it depend on other parameters"
+        ) from None
+
+
+def _parse_constraints(texts: Sequence[str], known: Mapping[str, Parameter]) -> list[Constraint]:
+    if not isinstance(texts, list | tuple) or not all(isinstance(text, str) for text in texts):
+        raise InputError('constraints: write a list of texts, such as ["a + b <= 1"]')
+    if len(texts) > MAX_CONSTRAINTS:
+        raise InputError(f"constraints: there are {len(texts)}; keep at most {MAX_CONSTRAINTS}")
+    constraints = []
+    for text in texts:
+        try:
+            constraints.append(Constraint(text, known))
+        except InputError as error:
+            raise InputError(f"constraints: in {text[:80]!r}, {error}") from None
+    return constraints

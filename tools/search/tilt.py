@@ -1,0 +1,71 @@
+"""Leaning toward the settings that a hypothesis names, for as long as the results agree.
+
+As in πBO (Hvarfner et al., arXiv 2204.11051), the expected improvement is multiplied by a prior
+that peaks at those settings. Here the prior fades with the results near them, not with time.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from random import Random
+from statistics import fmean
+
+from .parameters import Categorical, Params, Value
+from .space import Space
+
+FULL_BONUS = 3.0  # in the log of the expected improvement, so a factor of 20
+REACH = 0.15  # a number within this share of its range counts as near the favoured one
+NEAR = math.exp(-1 / 2)  # the closeness at that distance
+GOOD_SHARE = 4  # a result agrees if it beats all but the best quarter of those elsewhere
+FADE = 0.5  # what is left of the tilt after each result that disagrees
+HALF_LIFE = 10  # results near it after which even a sound tilt is halved: the model knows by then
+
+
+class Tilt:
+    """Some favoured settings, and a `strength` from 1, when new, toward 0."""
+
+    def __init__(
+        self,
+        space: Space,
+        favoured: Mapping[str, Value],
+        merits: Sequence[tuple[Mapping[str, Value], float]],
+    ) -> None:
+        """`merits` holds each finished trial's settings and merit, which is -inf if it failed."""
+        self._space = space
+        parameters = space.parameters
+        self._favoured = {n: parameters[n].read(v) for n, v in favoured.items() if n in parameters}
+        near = [merit for params, merit in merits if self.is_near(params)]
+        elsewhere = sorted((m for params, m in merits if not self.is_near(params)), reverse=True)
+        bar = elsewhere[len(elsewhere) // GOOD_SHARE] if elsewhere else -math.inf
+        against = sum(1 if merit <= bar else -1 for merit in near)
+        self.strength = FADE ** max(against, 0) / (1 + len(near) / HALF_LIFE)
+
+    def is_near(self, params: Mapping[str, Value]) -> bool:
+        return min(self._closeness(params)) >= NEAR
+
+    def log_bonus(self, params: Mapping[str, Value]) -> float:
+        return FULL_BONUS * self.strength * fmean(self._closeness(params))
+
+    def pull(self, params: Params, rng: Random) -> Params | None:
+        """These settings with the favoured ones put in, give or take a little, if allowed."""
+        pulled = dict(params)
+        for name, value in self._favoured.items():
+            parameter = self._space.parameters[name]
+            if not isinstance(parameter, Categorical):
+                pulled[name] = parameter.at(parameter.position(value) + rng.gauss(0, REACH / 2))
+            elif value in parameter.levels:
+                pulled[name] = value
+        return self._space.source.settle(self._space.source.complete(pulled, rng), rng)
+
+    def _closeness(self, params: Mapping[str, Value]) -> list[float]:
+        """For each favoured setting, 1 if `params` has that very value, falling to 0."""
+        return [
+            self._likeness(name, params[name], value) if name in params else 0.0
+            for name, value in self._favoured.items()
+        ] or [0.0]
+
+    def _likeness(self, name: str, value: Value, favoured: Value) -> float:
+        parameter = self._space.parameters[name]
+        gap = parameter.position(value) - parameter.position(favoured)
+        if isinstance(parameter, Categorical):
+            return float(gap == 0)
+        return math.exp(-((gap / REACH) ** 2) / 2)
