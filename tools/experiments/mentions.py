@@ -47,7 +47,7 @@ class Mention(NamedTuple):
     kind: Kind
     measurement: Measurement | None = None
     qualifier: str = ""  # the words that make it a variant or another quantity
-    text: str = ""  # what could not be read; in prose, the next number
+    text: str = ""  # in prose, the next number
 
 
 class MetricName:
@@ -90,7 +90,7 @@ class MetricName:
             return Mention("other", measurement, word)
         if aside := remark or self._aside_label(before, text):
             return Mention("variant", measurement, aside)
-        return Mention("report" if measurement else "unreadable", measurement, text=text)
+        return Mention("report" if measurement else "unreadable", measurement)
 
     def _aside_label(self, before: str, value: str) -> str:
         """The label that puts this number on the training data or a baseline, if there is one."""

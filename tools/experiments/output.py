@@ -5,7 +5,6 @@ over in silence: it fails the trial if it may be the real result, and is a warni
 docs/results.md has the rule with examples.
 """
 
-import json
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import replace
@@ -146,14 +145,12 @@ class _Tracker:
         """`text` is the line with any object in it spelled out as fields."""
         mentions = self._by_pattern(line) if self.pattern else list(self.name.mentions(text))
         values = {mention.measurement for mention in mentions if mention.kind == "report"}
-        unreadable = [mention.text for mention in mentions if mention.kind == "unreadable"]
         if len({repr(value) for value in values}) > 1:  # by its text, since NaN equals nothing
             self._doubt(line, f"gives {self.name.name} more than once")
         elif values:
-            self._accept(values.pop(), line)
-        elif unreadable:
-            shown = re.split(r"[,;] ", unreadable[-1])[0].strip("\"' ")[:60]
-            self._doubt(line, f"gives {self.name.name} as {shown!r}, which is not a number")
+            self._accept(next(iter(values)), line)
+        elif any(mention.kind == "unreadable" for mention in mentions):
+            self._doubt(line, f"gives {self.name.name} as something that is not a number")
         for mention in mentions:
             if not values and self.last and mention.kind != "unreadable":
                 self._pass_over(mention, line)
@@ -208,7 +205,7 @@ class _Tracker:
         whole = read_measurement(line[match.start(group) :], self.name.unit)
         if measurement and whole and whole.value == measurement.value and is_unit(whole.unit):
             measurement = whole
-        return [Mention("report" if measurement else "unreadable", measurement, text=text)]
+        return [Mention("report" if measurement else "unreadable", measurement)]
 
     def _accept(self, measurement: Measurement | None, line: str) -> None:
         self.last, self.line, self.problem, self.warning = measurement, line, "", ""
@@ -290,13 +287,19 @@ def _as_fields(data: Mapping[str, Any]) -> str:
             fields.append(f"{name}: {measurement.value!r} {measurement.unit}")
         elif name in ("split", "phase", "mode", "stage", "set"):
             labels.append(f"{name}: {value}")
-        else:  # text is not searched for names, so its spaces and signs are closed up
-            fields.append(f"{name}: ?" + re.sub(r"\W", "_", json.dumps(value, default=str)[:60]))
+        else:  # text and lists are not searched for names
+            fields.append(f"{name}: ?")
     return "; ".join(labels + fields)
 
 
 def _shorten(line: str) -> str:
-    """The line with its middle left out if it is long: a progress bar has its numbers last."""
+    """The line without its middle if it is long, since a progress bar has its numbers last.
+
+    Only whole words go, so that a key in the line can still be found and removed.
+    """
     line = " ".join(line.split())
+    if len(line) <= MAX_LINE_CHARS:
+        return line
     quarter = MAX_LINE_CHARS // 4
-    return line if len(line) <= MAX_LINE_CHARS else f"{line[:quarter]}…{line[-3 * quarter + 1 :]}"
+    start, end = line[:quarter].rpartition(" ")[0], line[-3 * quarter :].partition(" ")[2]
+    return f"{start} … {end}".strip()

@@ -62,7 +62,7 @@ def test_ways_to_print_a_result(output, observations):
         ("12\ndone", "no_metric", "no loss"),
         ("val_loss: 3", "no_metric", "only val_loss"),
         ("[INFO] val loss: 3", "no_metric", "only val loss. Print"),
-        ("loss: high", "no_metric", "'high', which is not a number"),
+        ("loss: high", "no_metric", "'loss: high' gives loss as something that is not a number"),
         ("loss: 1,5", "no_metric", "not a number"),
         ('{"loss": true}', "no_metric", "not a number"),
         ("loss: 1\nloss: nan", "nan", "loss is NaN"),
