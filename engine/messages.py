@@ -149,7 +149,34 @@ def to_message(value: Any) -> BaseMessage:
 
 def to_messages(value: Any) -> list[BaseMessage]:
     """Read one message or a list of them, in any form that `to_message` takes."""
+    if hasattr(value, "to_messages"):  # one of LangChain's prompt values
+        value = value.to_messages()
     return [to_message(item) for item in (value if isinstance(value, list) else [value])]
+
+
+def openai_block(block: Any) -> Any:
+    """A string, or an image, sound or file as LangChain or MCP writes it, as OpenAI's block.
+
+    Anything else is returned as it is.
+    """
+    if isinstance(block, str):
+        return {"type": "text", "text": block}
+    kind = block.get("type") if isinstance(block, dict) else None
+    if kind not in ("image", "audio", "file") or kind in block:
+        return block
+    source = block["source"] if isinstance(block.get("source"), dict) else block
+    data = source.get("base64") or source.get("data")
+    media_type = source.get("mime_type") or source.get("mimeType") or source.get("media_type")
+    url = f"data:{media_type};base64,{data}" if data and media_type else None
+    if kind == "image" and (url := url or source.get("url")):
+        return {"type": "image_url", "image_url": {"url": url}}
+    if kind == "audio" and url:
+        sound = {"data": data, "format": str(media_type).rpartition("/")[2]}
+        return {"type": "input_audio", "input_audio": sound}
+    if kind == "file" and url:
+        file = {"file_data": url, "filename": block.get("filename", "file")}
+        return {"type": "file", "file": file}
+    return block
 
 
 def messages_in(value: Any, depth: int = 2) -> Iterator[BaseMessage]:
@@ -164,6 +191,8 @@ def messages_in(value: Any, depth: int = 2) -> Iterator[BaseMessage]:
 
 def _from_mapping(value: Mapping[str, Any]) -> BaseMessage:
     role = str(value.get("role", value.get("type")))
+    if role.endswith("MessageChunk"):  # LangChain's chunks give their class as their type
+        role = role.removesuffix("MessageChunk").lower()
     kind = MESSAGE_TYPES.get(_ROLES.get(role, role))
     if kind is None:
         raise ValueError(f"Unknown message role {role!r}. Use user, assistant, system or tool.")

@@ -1,9 +1,11 @@
 """A client for any OpenAI-compatible endpoint.
 
-To follow a call, read models.py, call.py (the whole of one call), then request.py, exchange.py and
-reply.py. Only transport.py touches the network, and it says how the rest avoids that.
+To follow a call, read models.py and call.py (the whole of one call), then request.py, exchange.py
+and reply.py. Only transport.py touches the network, and steps.py says how the rest avoids that.
 """
 
+from .chunks import AIMessageChunk
+from .embeddings import Embeddings
 from .errors import (
     AuthenticationError,
     BillingError,
@@ -24,8 +26,7 @@ from .errors import (
     TruncatedError,
     UnreachableError,
 )
-from .models import ChatModel, Embeddings
-from .reply import AIMessageChunk
+from .models import ChatModel
 from .scripted import ScriptedModel
 from .tokens import count_tokens, counts_are_estimates, estimate_tokens
 

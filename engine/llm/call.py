@@ -1,36 +1,47 @@
 """One chat call from start to finish: send, adapt, retry, account, record."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import Any
 
 from ..context import emit_message, record_event
 from ..messages import AIMessage, new_message_id
-from . import errors
-from .exchange import with_retries
-from .reply import AIMessageChunk, Preview, Reply, check_reply
-from .request import CALL_IN_PROMPT, CAPS, Request, changes_for
+from .changes import FOR_ONE_CALL, changes_for, worth_remembering
+from .chunks import AIMessageChunk
+from .context_window import check_fits, prompt_tokens, warning_if_cut
+from .endpoint import Endpoint
+from .errors import MissingToolCallError, ModelError, ModelTimeoutError
+from .exchange import PayloadHandler, with_retries
+from .preview import StreamPreview
+from .reply import ReplyBuilder, check_reply
+from .request import ChatRequest
+from .steps import Steps
 from .tokens import Usage, add_usage, count_tokens, make_usage, read_usage
 from .tool_calls import all_calls
-from .transport import Steps
-from .values import REASONING, Json, as_text, to_json
+from .values import REASONING, Json
 
-if TYPE_CHECKING:
-    from .models import ChatModel
+# Sends a request's body before a deadline, and gives each payload of the response to the handler.
+Sender = Callable[[ChatRequest, Json, float, PayloadHandler], Steps[Any]]
 
 
-class Call:
-    """`run` retries `_ask`, which adapts `_attempt`, which is one request."""
+class ChatCall:
+    """One question, asked until there is a usable reply or no hope of one.
 
-    def __init__(self, model: "ChatModel", request: Request, deadline: float) -> None:
-        self.model, self.endpoint, self.deadline = model, model._endpoint, deadline
-        self.request = replace(request, changes=dict(self.endpoint.changes))
+    It is three loops, one inside the other. `run` tries again after a failure that may pass. `_ask`
+    changes the request after a refusal. `_attempt` sends one request and reads its reply.
+    """
+
+    def __init__(
+        self, request: ChatRequest, endpoint: Endpoint, send: Sender, deadline: float
+    ) -> None:
+        self.request = replace(request, changes=dict(endpoint.changes))
+        self.endpoint, self.send, self.deadline = endpoint, send, deadline
         self.id = new_message_id()
         self.usage = make_usage(requests=0)
         self.message: AIMessage | None = None  # from the latest attempt
-        self.shown = False
+        self.has_shown_chunks = False
 
     def run(self) -> Steps[AIMessage]:
         started = time.monotonic()
@@ -38,7 +49,7 @@ class Call:
         try:
             message = yield from with_retries(self._ask, self.endpoint.max_retries, self.deadline)
             problem = None
-        except errors.ModelError as error:
+        except ModelError as error:
             error.usage, error.reply, problem = self.usage, self.message, str(error)
             raise
         finally:
@@ -52,7 +63,7 @@ class Call:
                 error=problem,
             )
         if self.request.stream:
-            yield self._shown(self.preview.last_chunk(message))
+            yield self._show(self.preview.last_chunk(message))
         return message
 
     def _ask(self) -> Steps[AIMessage]:
@@ -61,64 +72,73 @@ class Call:
             body = self.request.body()
             try:
                 message = yield from self._attempt(body)
-            except errors.ModelError as error:
-                if self.shown:  # a second try would show the text twice
+            except ModelError as error:
+                if self.has_shown_chunks:  # a second try would show the text twice
                     error.retryable = False
-                if self.shown or not self._adapt(error, body):
+                if self.has_shown_chunks or not self._adapt(error, body):
                     raise
             else:
-                self.endpoint.learn(self.request.model, self.request.changes)  # they have worked
+                self._report_changes()
                 return message
 
-    def _adapt(self, error: errors.ModelError, body: Json) -> bool:
+    def _adapt(self, error: ModelError, body: Json) -> bool:
         """Take up the first change that makes a difference, if there is one."""
-        options = [CALL_IN_PROMPT] if isinstance(error, errors.MissingToolCallError) else []
-        if isinstance(error, errors.RequestError):
-            options += changes_for(error, body)
-        for change in options:
+        for change in changes_for(error, body, self.request.response_format()):
             changed = replace(self.request, changes={**self.request.changes, change: error.cause})
             if changed.body() != body:
                 self.request = changed
                 return True
         return False
 
+    def _report_changes(self) -> None:
+        """The request has worked. Later calls start with the changes that made it work."""
+        model, changes = self.request.model, self.request.changes
+        self.endpoint.learn(model, worth_remembering(changes))
+        for change in changes.keys() & FOR_ONE_CALL:
+            warning = f"A call to {model} had to {change}."
+            self.endpoint.warn_once(warning, changes[change])
+
     def _attempt(self, body: Json) -> Steps[AIMessage]:
-        self._check_size(body)
-        reply, whole, self.preview = Reply(self.endpoint), False, Preview(self.endpoint)
+        check_fits(self.request)
+        endpoint, arrived_whole = self.endpoint, False
+        reply = ReplyBuilder(self.request, endpoint)
+        if self.request.stream:
+            self.preview = StreamPreview(reply.tags, endpoint.secrets, endpoint.lone_closing_tag)
         try:
-            listen = partial(self._listen, reply)
-            yield from self.model._send(self.request, body, self.deadline, listen)
-            whole = True
-        except errors.ModelTimeoutError:
+            yield from self.send(self.request, body, self.deadline, partial(self._receive, reply))
+            arrived_whole = True
+        except ModelTimeoutError:
             reply.started = True  # the server may well have done the work
             raise
         finally:
-            message = self._settle(reply, whole)
-        self.endpoint.starts_in_thought = reply.lacks_opening_tag()
-        check_reply(message, self.endpoint)
+            message = self._account_for(reply, arrived_whole)
+        endpoint.lone_closing_tag = reply.lone_closing_tag()
+        check_reply(message, endpoint)
         required = self.request.required_tools
         if required and not any(call["name"] in required for call in all_calls(message)):
-            raise errors.MissingToolCallError(f"The model did not call {' or '.join(required)}")
+            raise MissingToolCallError(f"The model did not call {' or '.join(required)}")
         return message
 
-    def _listen(self, reply: Reply, payload: Json) -> Iterator[AIMessageChunk]:
+    def _receive(self, reply: ReplyBuilder, payload: Json) -> Iterator[AIMessageChunk]:
+        """Add a payload to the reply, and give the chunk that it lets us show, if any."""
         reasoning, text = reply.add(payload)
         # A reply that must hold a call may have to be asked for again, so its text is held back.
         if self.request.stream and not self.request.required_tools:
             reasoning, text = self.preview.feed(reasoning, text)
             if reasoning or text:
                 extras = {REASONING: reasoning} if reasoning else {}
-                yield self._shown(AIMessageChunk(text, id=self.id, additional_kwargs=extras))
+                yield self._show(AIMessageChunk(text, id=self.id, additional_kwargs=extras))
 
-    def _shown(self, chunk: AIMessageChunk) -> AIMessageChunk:
-        self.shown = True
-        emit_message(chunk)
+    def _show(self, chunk: AIMessageChunk) -> AIMessageChunk:
+        """Send a chunk to the graph's `messages` stream, on its way to the caller."""
+        self.has_shown_chunks = True
+        if not self.request.labels.is_private:
+            emit_message(chunk)
         return chunk
 
-    def _settle(self, reply: Reply, whole: bool) -> AIMessage:
+    def _account_for(self, reply: ReplyBuilder, arrived_whole: bool) -> AIMessage:
         """Build an attempt's message and count its cost, however the attempt ended."""
-        tools = self.request.tool_names
-        message = reply.message(bool(tools), tools if self.model.text_tool_calls else (), whole)
+        message = reply.message(arrived_whole)
         usage = self._cost(reply, message)
         self.endpoint.count(usage)
         self.usage = add_usage(self.usage, usage)
@@ -126,33 +146,13 @@ class Call:
         self.message = message if reply.started else None
         return message
 
-    def _cost(self, reply: Reply, message: AIMessage) -> Usage:
+    def _cost(self, reply: ReplyBuilder, message: AIMessage) -> Usage:
         """What the server reported, with estimates for what it did not."""
-        if reported := read_usage(reply.metadata.get("token_usage", {})):
-            self._check_nothing_was_dropped(reported["input_tokens"])
+        reported = read_usage(reply.metadata.get("token_usage", {}))
+        if reported and (warning := warning_if_cut(self.request, reported["input_tokens"])):
+            self.endpoint.warn_once(warning)
         if not reply.started or (reported and reported["output_tokens"]):
             return reported or make_usage()
-        sent = reported or make_usage(self._prompt_tokens())
+        sent = reported or make_usage(prompt_tokens(self.request))
         received = count_tokens(message, self.request.model)
         return add_usage(sent, make_usage(0, received, estimated=True, requests=0))
-
-    def _prompt_tokens(self) -> int:
-        tools, model = self.request.params.get("tools"), self.request.model
-        count = count_tokens(self.request.prompt(), model)
-        return count + (count_tokens(to_json(tools), model) if tools else 0)
-
-    def _check_size(self, body: Json) -> None:
-        if limit := self.model.context_size:
-            needed = self._prompt_tokens() + sum(body.get(cap, 0) for cap in CAPS)
-            if needed > limit:
-                cause = f"The request needs about {needed:,} tokens, and context_size is {limit:,}"
-                raise errors.ContextOverflowError(cause)
-
-    def _check_nothing_was_dropped(self, read: int) -> None:
-        size = sum(len(as_text(m.content).encode(errors="replace")) for m in self.request.messages)
-        # Counting is slow, so first rule out most requests by their size.
-        if size > max(8000, 7 * read) and (sent := self._prompt_tokens()) > 2 * read:
-            errors.warn(
-                f"The endpoint read {read:,} prompt tokens of about {sent:,}, so it may have "
-                "dropped messages. Enlarge its context window, or set context_size to match."
-            )

@@ -12,9 +12,10 @@ from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any
 from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
+from ..per_process import PerProcess
+from ..plain import without_surrogates
 from .errors import AuthenticationError, SetupError, check_number, warn
 from .tokens import Usage, add_usage, make_usage
-from .values import mend
 
 if TYPE_CHECKING:
     import httpx
@@ -30,7 +31,7 @@ _SECRET_NAME = re.compile(r"key|token|auth|secret|sig|password|cookie|^code$", r
 
 @dataclass(repr=False, eq=False)
 class Endpoint:
-    """The fields are the connection settings of `ChatModel` and `Embeddings`."""
+    """One server. The fields are the connection settings of `ChatModel` and `Embeddings`."""
 
     base_url: str | None = None
     api_key: Any = None
@@ -59,22 +60,30 @@ class Endpoint:
         self._placeholders = [secret for secret in secrets if secret not in self.secrets]
         self._pieces = {piece for secret in self.secrets for piece in _pieces(secret)}
         self.usage = make_usage(requests=0)
-        self.changes: dict[str, str] = {}  # see request.py
-        self.starts_in_thought = False  # its template supplies the opening <think> tag
-        self._lock = threading.Lock()
+        self.changes: dict[str, str] = {}  # see changes.py
+        self.lone_closing_tag: str | None = None  # if its template supplies the opening <think>
+        self._warnings_given: set[str] = set()
+        self._lock = PerProcess(threading.Lock)
 
     def count(self, usage: Usage) -> None:
-        with self._lock:
+        """Add one request's usage to the total."""
+        with self._lock.get():
             self.usage = add_usage(self.usage, usage)
 
     def learn(self, model: str, changes: Mapping[str, str]) -> None:
+        """Keep these changes for every later request, and tell the user of the new ones."""
         for change, cause in changes.items():
             if change not in self.changes:
                 self.changes[change] = cause
                 warn(f"Calls to {model} will now {change}. {cause}")
 
+    def warn_once(self, warning: str, detail: str = "") -> None:
+        if warning not in self._warnings_given:
+            self._warnings_given.add(warning)
+            warn(f"{warning} {detail}".strip())
+
     def deadline(self) -> float:
-        """For a call that starts now."""
+        """When a call that starts now must have ended."""
         return time.monotonic() + (self.timeout or 1e6)
 
     def url(self, path: str) -> str:
@@ -87,7 +96,11 @@ class Endpoint:
         return self.parts._replace(path=self.parts.path + path).geturl()
 
     def choose_proxy(self) -> str | None:
-        """As httpx would, except that loopback is direct and NO_PROXY may hold ranges."""
+        """The proxy to use, if any.
+
+        httpx cannot be left to choose. It sends even loopback through a proxy, ignores a range in
+        NO_PROXY, and fails on an entry such as [::1].
+        """
         if self.proxy:
             return self.proxy
         from ipaddress import ip_address, ip_network
@@ -117,7 +130,7 @@ class Endpoint:
             value = value.replace(secret, "[key]")
         if len(value) >= _PIECE and self._has_piece(value):
             value = _WORD.sub(lambda word: "[key]" if self._has_piece(word[0]) else word[0], value)
-        return mend(value)
+        return without_surrogates(value)
 
     def quote(self, text: str) -> str:
         """A server's words, made fit for an error: one short line with no key in it."""
@@ -133,7 +146,7 @@ class Endpoint:
     def _find_key(self) -> str:
         key = self.api_key
         if key is None:
-            fallback = os.environ.get("OPENAI_API_KEY", "") if self._trusted() else ""
+            fallback = os.environ.get("OPENAI_API_KEY", "") if self._may_use_openai_key() else ""
             key = os.environ.get("STEPLOOP_API_KEY") or fallback
         key = key.get_secret_value() if hasattr(key, "get_secret_value") else key
         if not isinstance(key, str) or not re.fullmatch(r"[ -~]*", key.strip()):
@@ -143,7 +156,7 @@ class Endpoint:
             )
         return key.strip()
 
-    def _trusted(self) -> bool:
+    def _may_use_openai_key(self) -> bool:
         """Whether this is the endpoint that OPENAI_API_KEY was meant for."""
         try:
             named = _address(_split(os.environ.get("OPENAI_BASE_URL", "")))
@@ -201,7 +214,7 @@ def _split(url: str) -> SplitResult:
             "The base URL is not valid",  # not shown: it may be a key in the wrong place
             "Write it in full with http:// or https://, as in http://127.0.0.1:8080/v1.",
         )
-    path = re.sub(r"(/chat/completions|/embeddings)?/*$", "", parts.path, count=1)
+    path = re.sub(r"(/chat/completions|/responses|/embeddings)?/*$", "", parts.path, count=1)
     return parts._replace(path=path, fragment="")
 
 

@@ -7,7 +7,7 @@ import json
 import math
 import re
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -57,6 +57,13 @@ class RateLimitError(ModelError):
 
 class ContextOverflowError(ModelError):
     advice = "Shorten the input, lower max_tokens, or give the model a larger context window."
+
+
+class RequestTooLargeError(RateLimitError, ContextOverflowError):
+    """One request is over a whole minute's allowance. As with an overflow, only less can help."""
+
+    advice = "This one request is over the per-minute allowance: shorten it or raise the limit."
+    retryable = False
 
 
 class RequestError(ModelError):
@@ -112,9 +119,22 @@ class StructuredOutputError(ReplyError):
 
 
 def warn(text: str) -> None:
+    """Tell the user how a server behaved, on the logger `steploop.llm`."""
     import logging
 
     logging.getLogger("steploop.llm").warning("%s", text)
+
+
+def warn_ignored(names: Iterable[str]) -> None:
+    """Tell the programmer of LangChain's settings that have no effect here."""
+    import inspect
+    import warnings
+
+    level, frame = 1, inspect.currentframe()
+    while frame and frame.f_globals.get("__package__") == __package__:  # find the caller's line
+        level, frame = level + 1, frame.f_back
+    for name in sorted(names):
+        warnings.warn(f"`{name}` is ignored: this model has no such feature.", stacklevel=level)
 
 
 def check_number(name: str, value: Any, least: float) -> None:
@@ -128,7 +148,6 @@ _TOOLS_ADVICE = (
     "or vLLM with --enable-auto-tool-choice and --tool-call-parser."
 )
 _EMBEDDINGS_ADVICE = "Use an embedding model, and start llama.cpp with --embeddings."
-_SIZE_ADVICE = "This one request is over the per-minute allowance: shorten it or raise the limit."
 _OVERFLOW = (
     r"context_length_exceeded|context_window_exceeded|exceed_context_size|maximum context length"
     r"|exceeds? the context|available context size|(prompt|input)( \(.{,20}\))? is too (long|large)"
@@ -151,6 +170,8 @@ _RULES: list[tuple[type[ModelError], tuple[int, ...], str, str | None]] = [
     (SetupError, (), r"unsupported param: tools|does not support tools", _TOOLS_ADVICE),
     (SetupError, (), r"does not support embeddings", _EMBEDDINGS_ADVICE),
     (SetupError, (301, 302, 303, 307, 308), "", "Use that address as the base URL."),
+    (RequestError, (), r"\b(use|only|try)\b.{0,40}(/responses|responses api)", None),
+    (RequestError, (), r"support image|items are not persisted", None),
     (SetupError, (404, 405, 501), r"unexpected endpoint|model_not_found", _URL_ADVICE),
     (ServerError, (408, 409), r"tool_use_failed|json_validate_failed", None),  # a bad sample
     (RequestError, (), r"unsupported|not supported|response_format", None),
@@ -181,14 +202,23 @@ def read_failure(
         for kind, statuses, words, advice in _RULES
         if status in statuses or (words and re.search(words, evidence))
     )
+    if kind is RateLimitError and (status == 413 or _exceeds_whole_allowance(evidence)):
+        kind = RequestTooLargeError
     error = kind(f"The endpoint answered {status}: {quote(message)}", advice)
     error.status, error.retry_after = status, _retry_after(headers, payload)
     error.code, error.param = quote("".join(labels[:1])), quote(str(fields.get("param") or ""))
-    if status == 413 and kind is RateLimitError:
-        error.retryable, error.advice = False, _SIZE_ADVICE
     if headers.get("x-should-retry") in ("true", "false"):
         error.retryable = headers["x-should-retry"] == "true"
     return error
+
+
+def _exceeds_whole_allowance(evidence: str) -> bool:
+    """Whether a rate limit says that the request is too large, in words or by its figures."""
+    figures = re.findall(r"\b(limit|requested)\W{1,3}(\d{1,15})", evidence.replace(",", ""))
+    stated = {word: int(figure) for word, figure in figures}
+    if stated.get("requested", 0) > stated.get("limit", math.inf):
+        return True
+    return bool(re.search(r"(request|prompt|input|message) (is )?too (large|long|big)", evidence))
 
 
 def _describe(value: Any, depth: int = 0) -> str:

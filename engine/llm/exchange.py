@@ -4,15 +4,16 @@ import json
 import random
 import re
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from ..plain import without_surrogates
 from .endpoint import Endpoint
 from .errors import ModelError, ReplyTooLargeError, SetupError, StreamCutError, read_failure, warn
-from .transport import Read, Send, Step, Steps, T, Wait
-from .values import Json, as_dict, as_list, from_json, mend
+from .steps import ClientStep, ReadBody, SendRequest, Steps, T, Wait
+from .values import Json, as_dict, as_list, from_json
 
-Listener = Callable[[Json], Iterable[Step]]  # takes a payload, and gives the chunks to show
+PayloadHandler = Callable[[Json], Iterable[ClientStep]]  # it gives the chunks to show
 _LONGEST_WAIT = 120  # seconds; a server that asks for more is not waited for
 _USAGE_GRACE = 5  # seconds to wait for the usage that follows a finish reason
 _CLOSE_GRACE = 0.05  # seconds to wait for a stream's end, which frees its connection for reuse
@@ -40,45 +41,59 @@ def with_retries(attempt: Callable[[], Steps[T]], retries: int, deadline: float)
 
 
 class Exchange:
-    """Reads a response as JSON payloads: one for a whole body, many for a stream."""
+    """One request, and its response as JSON payloads: one for a whole body, many for a stream."""
 
     def __init__(self, endpoint: Endpoint, deadline: float) -> None:
         self.endpoint, self.deadline = endpoint, deadline
         self.status, self.headers = 0, dict[str, str]()
-        self.complete = False  # the server has said that the reply is whole
+        self.complete = False  # the server has said that the reply is whole; usage may follow
+        self.ended = False  # it has said that nothing more will come
         self.size = 0
 
-    def run(self, path: str, body: Json | None, listen: Listener = lambda _: ()) -> Steps[Json]:
-        """POST `body`, or GET. `listen` gets every payload, and a whole body is also returned."""
+    def run(
+        self, path: str, body: Json | None, handle: PayloadHandler = lambda _: ()
+    ) -> Steps[Json]:
+        """POST `body`, or GET. `handle` gets every payload, and a whole body is also returned."""
         content = None if body is None else _encode(body)
-        self.status, self.headers = yield Send(self.endpoint.url(path), content, self.deadline)
+        self.status, self.headers = yield SendRequest(
+            self.endpoint.url(path), content, self.deadline
+        )
         # The first bytes tell a stream from a whole body more reliably than the content type does.
         data = bytearray()
         while len(data) < len("retry:") and (piece := (yield from self._read())):
             data += piece if data else piece.lstrip(_PADDING)
         if self.status < 300 and re.match(rb"(data|event|error|id|retry)?:", data):
-            yield from self._stream(bytes(data), listen)
+            yield from self._stream(bytes(data), handle)
             return {}
         while piece := (yield from self._read()):
             data += piece
         if self.status < 300 and not data:
             raise StreamCutError("The endpoint closed its response without sending anything")
         payload = self._parse(data.decode("utf-8", "replace"))
-        yield from listen(payload)
+        yield from self._deliver(payload, handle)
         return payload
 
-    def _stream(self, piece: bytes, listen: Listener) -> Steps[None]:
+    def translate(self, payload: Json) -> Iterator[Json]:
+        """A payload in the format of chat completions. Another wire format overrides this."""
+        yield payload
+
+    def _deliver(self, received: Json, handle: PayloadHandler) -> Steps[None]:
+        for payload in self.translate(received):
+            for choice in as_list(payload.get("choices")):
+                self.complete |= bool(as_dict(choice).get("finish_reason"))
+            yield from handle(payload)
+
+    def _stream(self, piece: bytes, handle: PayloadHandler) -> Steps[None]:
         parser = EventParser()
         while True:
             for event in parser.feed(piece):
                 if event == "[DONE]":
-                    self.complete = True
+                    self.complete = self.ended = True
+                else:
+                    yield from self._deliver(self._parse(event), handle)
+                if self.ended:
                     yield from self._read(_CLOSE_GRACE)
                     return
-                payload = self._parse(event)
-                for choice in as_list(payload.get("choices")):
-                    self.complete |= bool(as_dict(choice).get("finish_reason"))
-                yield from listen(payload)
             if not piece:
                 break
             piece = yield from self._read(_USAGE_GRACE)
@@ -89,7 +104,7 @@ class Exchange:
         """Once the reply is complete, wait only `grace` seconds, and take a failure as the end."""
         deadline = min(self.deadline, time.monotonic() + grace) if self.complete else self.deadline
         try:
-            piece: bytes = yield Read(deadline)
+            piece: bytes = yield ReadBody(deadline)
         except ModelError:
             if self.complete or self.status >= 300:
                 return b""
@@ -112,7 +127,10 @@ class Exchange:
 
 
 class EventParser:
-    """Works on bytes, because text splits at U+2028 too, which is legal inside a JSON string."""
+    """Splits a stream into server-sent events.
+
+    It works on bytes, because text splits at U+2028 too, which is legal inside a JSON string.
+    """
 
     def __init__(self) -> None:
         self._line = bytearray()
@@ -160,4 +178,4 @@ def _encode(body: Json) -> bytes:
         text = json.dumps(body, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
     except (TypeError, ValueError) as error:
         raise SetupError(f"The request is not JSON: {error}", "Remove that value.") from None
-    return mend(text).encode()
+    return without_surrogates(text).encode()

@@ -6,11 +6,11 @@ from typing import Any
 
 from ..messages import AIMessage, BaseMessage
 from .errors import SetupError
-from .exchange import Listener
+from .exchange import PayloadHandler
 from .models import ChatModel
-from .request import Request
+from .request import ChatRequest
+from .steps import Steps
 from .tool_calls import all_calls
-from .transport import Steps
 from .values import REASONING, Json, to_json
 
 
@@ -38,15 +38,17 @@ class ScriptedModel(ChatModel):
             used_up = SetupError("The script has no replies left", "Add one for each call.")
             self._script = lambda messages: next(remaining, used_up)
 
-    def _send(self, request: Request, body: Json, deadline: float, listen: Listener) -> Steps[Any]:
-        with self._endpoint._lock:
+    def _send(
+        self, request: ChatRequest, body: Json, deadline: float, handle: PayloadHandler
+    ) -> Steps[Any]:
+        with self._endpoint._lock.get():
             self.prompts.append(request.messages)
             self.requests.append(body)
         reply = self._script(request.messages)
         if isinstance(reply, BaseException):
             raise reply
         for payload in _payloads(_as_message(reply)):
-            yield from listen(payload)
+            yield from handle(payload)
 
 
 def _as_message(reply: Any) -> AIMessage:

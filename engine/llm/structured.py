@@ -1,45 +1,48 @@
 """Structured output: ask for a schema, check the answer here, and ask again if it is wrong."""
 
 import re
-from collections.abc import AsyncIterator, Iterator, Mapping
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Literal, get_args
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Self, get_args
 
 from ..messages import AIMessage, HumanMessage
-from .call import Call
-from .errors import ModelError, SetupError, StructuredOutputError, TruncatedError, check_number
+from .call import ChatCall, Sender
+from .changes import SCHEMA_IN_PROMPT
+from .errors import ModelError, SetupError, StructuredOutputError, TruncatedError
+from .labels import Labels
 from .reply import TRUNCATED
-from .request import SCHEMA_IN_PROMPT, Request, schema_instruction
+from .request import ChatRequest, schema_instruction
 from .schema import check_references, json_schema, strict_schema, wrap_in_object
+from .steps import Steps
 from .tokens import add_usage, make_usage
 from .tool_calls import all_calls
-from .transport import Steps
-from .validate import Validator
+from .transport import Transport
+from .validate import SchemaValidator
 from .values import Json, as_dict, from_json, is_json, to_json
-
-if TYPE_CHECKING:
-    from .models import ChatModel
 
 Method = Literal["json_schema", "json_mode", "function_calling", "prompt"]
 _OPENING = re.compile(r"[{\[]")
 _INSIDE = re.compile(r'[{}\[\]]|"(?:[^"\\]|\\.)*+"?')  # a bracket, or a string to step over
 
 
+@dataclass(repr=False, eq=False)
 class StructuredModel:
     """What `with_structured_output` returns. Its streams yield one item: the checked answer."""
 
-    def __init__(
-        self, model: "ChatModel", shape: "Shape", params: Json, include_raw: bool, reasks: int
-    ) -> None:
-        check_number("reasks", reasks, least=0)
-        self.model, self.shape, self.params = model, shape, params
-        self.include_raw, self.reasks = include_raw, int(reasks)
+    make_request: Callable[[Any, Labels, Json], ChatRequest]
+    send: Sender
+    transport: Transport
+    labels: Labels
+    answer: "AnswerSchema"
+    params: Json  # the body fields that ask for the answer
+    include_raw: bool
+    reasks: int
 
     def invoke(self, input: Any, config: Any = None, **params: Any) -> Any:
-        return self.model._run(self._steps(input, params))
+        return self.transport.run(self._steps(input, config, params))
 
     async def ainvoke(self, input: Any, config: Any = None, **params: Any) -> Any:
-        return await self.model._arun(self._steps(input, params))
+        return await self.transport.arun(self._steps(input, config, params))
 
     def stream(self, input: Any, config: Any = None, **params: Any) -> Iterator[Any]:
         yield self.invoke(input, config, **params)
@@ -47,9 +50,13 @@ class StructuredModel:
     async def astream(self, input: Any, config: Any = None, **params: Any) -> AsyncIterator[Any]:
         yield await self.ainvoke(input, config, **params)
 
-    def _steps(self, input: Any, params: Json) -> Steps[Any]:
-        request = self.model._request(input, {**params, **self.params})
-        request.schema = None if request.required_tools else self.shape.schema
+    def with_config(self, config: Any = None, **settings: Any) -> Self:
+        """A copy whose calls have these `tags` and `metadata`."""
+        return replace(self, labels=self.labels.adding(config).adding(settings))
+
+    def _steps(self, input: Any, config: Any, params: Json) -> Steps[Any]:
+        request = self.make_request(input, self.labels.adding(config), {**params, **self.params})
+        request.schema = None if request.required_tools else self.answer.schema
         try:
             raw, parsed = yield from self._ask_until_valid(request)
         except StructuredOutputError as error:
@@ -58,12 +65,12 @@ class StructuredModel:
             return {"raw": error.reply, "parsed": None, "parsing_error": error}
         return {"raw": raw, "parsed": parsed, "parsing_error": None} if self.include_raw else parsed
 
-    def _ask_until_valid(self, request: Request) -> Steps[tuple[AIMessage, Any]]:
-        endpoint, question = self.model._endpoint, request.messages
+    def _ask_until_valid(self, request: ChatRequest) -> Steps[tuple[AIMessage, Any]]:
+        endpoint, question = self.transport.endpoint, request.messages
         deadline, usage = endpoint.deadline(), make_usage(requests=0)
         failure: ModelError
         for _ in range(self.reasks + 1):
-            call = Call(self.model, request, deadline)
+            call = ChatCall(request, endpoint, self.send, deadline)
             try:
                 reply = yield from call.run()
             except ModelError as error:
@@ -75,27 +82,31 @@ class StructuredModel:
                 failure = TruncatedError("The output limit cut the answer short")
                 break
             try:
-                return reply, self.shape.read(text)
+                return reply, self.answer.read(text)
             except ValueError as error:
                 problem = endpoint.quote(str(error))
             failure = StructuredOutputError(f"The answer does not fit the schema: {problem}")
-            advice = HumanMessage(f"That is not valid: {problem}. {self._hint(call.request, text)}")
-            request = replace(request, messages=[*question, AIMessage(text[:4000]), advice])
+            advice = self._advice(call.request, text)
+            correction = HumanMessage(f"That is not valid: {problem}. {advice}")
+            request = replace(request, messages=[*question, AIMessage(text[:4000]), correction])
         failure.reply, failure.usage = reply, usage
         raise failure
 
-    def _hint(self, sent: Request, text: str) -> str:
-        """The server may have accepted the schema and not applied it, so now the model sees it."""
-        if sent.enforces_schema():
+    def _advice(self, sent: ChatRequest, text: str) -> str:
+        """What to tell a model whose answer was wrong.
+
+        The server may have accepted the schema and not applied it, so now the model is shown it.
+        """
+        if sent.server_enforces_schema():
             if is_json(text):
-                return schema_instruction(self.shape.schema)
-            self.model._endpoint.learn(
+                return schema_instruction(self.answer.schema)
+            self.transport.endpoint.learn(
                 sent.model, {SCHEMA_IN_PROMPT: "It ignored response_format."}
             )
         return "Answer again, correctly."
 
 
-class Shape:
+class AnswerSchema:
     """The answer that the caller wants: how to ask for it, and how to read it."""
 
     def __init__(self, wanted: Any) -> None:
@@ -130,11 +141,11 @@ class Shape:
         return params
 
     def read(self, text: str) -> Any:
-        """Raises ValueError with a message that the model can act on."""
+        """The answer in `text`, or a ValueError with a message that the model can act on."""
         value = _find_json(text)
         if self.wrapped and as_dict(value).keys() == {"value"}:
             value = value["value"]
-        validator = Validator(self.original)
+        validator = SchemaValidator(self.original)
         value = validator.without_placeholders(value, self.original)
         if self.adapter is None:
             return validator.check(value)

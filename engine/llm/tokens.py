@@ -11,9 +11,9 @@ from collections.abc import Callable, Iterator
 from functools import cache, lru_cache
 from typing import Any
 
-from ..messages import BaseMessage, to_messages
+from ..messages import BaseMessage, openai_block, to_messages
 from .tool_calls import all_calls
-from .values import REASONING, Json, as_dict, to_json
+from .values import MEDIA_BLOCKS, REASONING, Json, as_dict, to_json
 
 Usage = dict[str, Any]  # LangChain's keys, plus `estimated` and `requests`
 VOCABULARY_URL = "https://openaipublic.blob.core.windows.net/encodings/{}.tiktoken"
@@ -100,7 +100,7 @@ def estimate_tokens(text: str) -> int:
     count = 0.0
     for part in _slices(text):
         count += len(re.findall(_PIECE, part)) + len(re.findall(_UNLIKE_WORDS, part))
-        count += sum(map(_surcharge, re.sub(_WELL_KNOWN, "", part)))
+        count += sum(map(_extra_tokens, re.sub(_WELL_KNOWN, "", part)))
     return math.ceil(count * 1.1)
 
 
@@ -127,7 +127,7 @@ def _count_message(message: BaseMessage, model: str | None) -> int:
     texts += [to_json([call.get("name"), call.get("args")]) for call in all_calls(message)]
     count = _MESSAGE_TOKENS * len(texts)
     for block in blocks:
-        if isinstance(block, dict) and block.get("type") in ("image_url", "input_audio", "file"):
+        if as_dict(openai_block(block)).get("type") in MEDIA_BLOCKS:
             count += _BLOCK_TOKENS
         else:
             texts.append(block if isinstance(block, str) else to_json(block))
@@ -135,8 +135,8 @@ def _count_message(message: BaseMessage, model: str | None) -> int:
 
 
 @lru_cache(maxsize=2**14)
-def _surcharge(character: str) -> float:
-    """A character takes a token for each byte, unless it is everyday Chinese or Korean."""
+def _extra_tokens(character: str) -> float:
+    """A rare character's tokens beyond one: it takes one a byte, unless it is everyday CJK."""
     for charset, end in (("gb2312", b"\xd8"), ("euc_kr", b"\xc9")):  # they list those first
         if b"\xb0" <= character.encode(charset, "ignore") < end:
             return 0.35

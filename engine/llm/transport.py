@@ -1,26 +1,22 @@
-"""The only module that touches the network.
+"""The only module that touches the network. It carries out the steps of steps.py with httpx."""
 
-The rest of the client is generators that yield a step and are sent its answer, or have a
-`ModelError` thrown in. So every decision is written once, and the two drivers here decide nothing.
-"""
-
-import threading
+import os
 import time
-import weakref
 from collections.abc import AsyncGenerator, Callable, Generator, Iterator
 from contextlib import AsyncExitStack, ExitStack, closing, contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
+from ..per_process import PerProcess
+from .chunks import AIMessageChunk
 from .endpoint import Endpoint
 from .errors import ModelError, ModelTimeoutError, SetupError, StreamCutError, UnreachableError
-from .reply import AIMessageChunk
+from .steps import ReadBody, SendRequest, Stepper, Steps, T, Wait
 
 if TYPE_CHECKING:
     import httpx
 
-T = TypeVar("T")
 _CONNECT_SECONDS = 10
 _PROXY_ADVICE = "Write the proxy as http://HOST:PORT; for socks5://, install httpx[socks]."
 _TLS_ADVICE = (
@@ -29,128 +25,102 @@ _TLS_ADVICE = (
 )
 _HTTP_LOGGERS = ("httpx", "httpcore.http11", "httpcore.http2", "httpcore.proxy")
 # The endpoint and the deadline of the step in progress, for code that httpx calls.
-_current: ContextVar[tuple[Endpoint, float]] = ContextVar("steploop_request")
-
-
-@dataclass
-class Send:
-    """POST `content`, or GET if it is None. The answer is the status and the headers."""
-
-    url: str
-    content: bytes | None
-    deadline: float  # on the clock of time.monotonic
-
-
-@dataclass
-class Read:
-    """The answer is the next piece of the response's body, or b"" at its end."""
-
-    deadline: float
-
-
-@dataclass
-class Wait:
-    seconds: float
-
-
-Step: TypeAlias = Send | Read | Wait | AIMessageChunk  # a chunk goes to the caller
-Steps: TypeAlias = Generator[Step, Any, T]
-
-
-class Job(Generic[T]):
-    """Iterate over it for the steps, set `answer` after each, and find `result` at the end."""
-
-    result: T
-
-    def __init__(self, steps: Steps[T]) -> None:
-        self.steps = steps
-        self.answer: Any = None
-
-    def __iter__(self) -> Iterator[Step]:
-        while True:
-            answer, self.answer = self.answer, None
-            try:
-                failed = isinstance(answer, ModelError)
-                yield self.steps.throw(answer) if failed else self.steps.send(answer)
-            except StopIteration as end:
-                self.result = end.value
-                return
+_step_in_progress: ContextVar[tuple[Endpoint, float]] = ContextVar("steploop_request")
 
 
 class Transport:
-    """Runs jobs over httpx clients, which are made on first use and then reused."""
+    """The connections to one endpoint. Each process opens its own on first use, and reuses them."""
 
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
-        self._lock = threading.Lock()
         self._urls: dict[str, httpx.URL] = {}  # parsing one takes a tenth of a call's time
-        self._own: httpx.Client | None = None
-        self._by_loop: dict[object, tuple[httpx.AsyncClient, AsyncGenerator[None, None]]] = {}
+        self._own_client = PerProcess(partial(_new_client, endpoint), lambda client: client.close())
+        # By event loop, each with the generator that closes it.
+        self._async_clients: PerProcess[dict[object, tuple[httpx.AsyncClient, object]]]
+        self._async_clients = PerProcess(dict)
+        self._process_using: dict[object, int] = {}  # for each client that the user gave
 
-    def drive(self, job: Job[Any]) -> Generator[AIMessageChunk, None, None]:
-        with ExitStack() as opened, closing(job.steps):
-            for step in job:
+    def run(self, steps: Steps[T]) -> T:
+        """Carry out the steps, and return their result."""
+        for _chunk in self.drive(stepper := Stepper(steps)):
+            pass
+        return stepper.result
+
+    async def arun(self, steps: Steps[T]) -> T:
+        async for _chunk in self.adrive(stepper := Stepper(steps)):
+            pass
+        return stepper.result
+
+    def drive(self, stepper: Stepper[Any]) -> Generator[AIMessageChunk, None, None]:
+        """Carry out the steps, and yield the chunks among them."""
+        with ExitStack() as opened, closing(stepper.steps):
+            for step in stepper:
                 if isinstance(step, AIMessageChunk):
                     yield step
                 elif isinstance(step, Wait):
                     time.sleep(step.seconds)
-                elif isinstance(step, Send):
-                    with self._attempting(job, step):
+                elif isinstance(step, SendRequest):
+                    with self._answering_failures(stepper, step):
                         opened.close()
                         trace = {"trace": _watch_new_sockets}
-                        request = self._client().stream(**self._request(step), extensions=trace)
+                        request = self._client().stream(
+                            **self._request_arguments(step), extensions=trace
+                        )
                         response = opened.enter_context(request)
-                        _obey_deadlines(response.extensions.get("network_stream"))
+                        _limit_reads_to_deadline(response.extensions.get("network_stream"))
                         pieces = response.iter_bytes()
-                        job.answer = response.status_code, response.headers
+                        stepper.answer = response.status_code, response.headers
                 else:
-                    with self._attempting(job, step):
+                    with self._answering_failures(stepper, step):
                         _time_left(step.deadline)
-                        job.answer = next(pieces, b"")
+                        stepper.answer = next(pieces, b"")
 
-    async def adrive(self, job: Job[Any]) -> AsyncGenerator[AIMessageChunk, None]:
+    async def adrive(self, stepper: Stepper[Any]) -> AsyncGenerator[AIMessageChunk, None]:
         import asyncio
 
         async with AsyncExitStack() as opened:
-            with closing(job.steps):
-                for step in job:
+            with closing(stepper.steps):
+                for step in stepper:
                     if isinstance(step, AIMessageChunk):
                         yield step
                     elif isinstance(step, Wait):
                         await asyncio.sleep(step.seconds)
-                    elif isinstance(step, Send):
-                        with self._attempting(job, step):
+                    elif isinstance(step, SendRequest):
+                        with self._answering_failures(stepper, step):
                             await opened.aclose()
-                            request = (await self._async_client()).stream(**self._request(step))
+                            request = (await self._async_client()).stream(
+                                **self._request_arguments(step)
+                            )
                             async with asyncio.timeout(_time_left(step.deadline)):
                                 response = await opened.enter_async_context(request)
                             pieces = response.aiter_bytes()
-                            job.answer = response.status_code, response.headers
+                            stepper.answer = response.status_code, response.headers
                     else:
-                        with self._attempting(job, step):
+                        with self._answering_failures(stepper, step):
                             async with asyncio.timeout(_time_left(step.deadline)):
-                                job.answer = await anext(pieces, b"")
+                                stepper.answer = await anext(pieces, b"")
 
     def close(self) -> None:
-        with self._lock:
-            if self._own:
-                self._own.close()
-            self._own = None
+        self._own_client.close()
 
     @contextmanager
-    def _attempting(self, job: Job[Any], step: Send | Read) -> Iterator[None]:
+    def _answering_failures(
+        self, stepper: Stepper[Any], step: SendRequest | ReadBody
+    ) -> Iterator[None]:
         """A step that fails is answered with our error."""
-        token = _current.set((self.endpoint, step.deadline))
+        token = _step_in_progress.set((self.endpoint, step.deadline))
         try:
             yield
         except ModelError as error:
-            job.answer = error
+            stepper.answer = error
         except Exception as error:
-            job.answer = _explain(error, self.endpoint, reading=isinstance(step, Read))
+            stepper.answer = _as_model_error(
+                error, self.endpoint, reading=isinstance(step, ReadBody)
+            )
         finally:
-            _current.reset(token)
+            _step_in_progress.reset(token)
 
-    def _request(self, step: Send) -> dict[str, Any]:
+    def _request_arguments(self, step: SendRequest) -> dict[str, Any]:
         import logging
 
         import httpx
@@ -170,15 +140,9 @@ class Transport:
         }
 
     def _client(self) -> "httpx.Client":
-        import httpx
-
         if self.endpoint.http_client:
-            return self.endpoint.http_client
-        with self._lock:
-            if self._own is None:
-                self._own = _build(httpx.Client, self.endpoint)
-                weakref.finalize(self, self._own.close)
-            return self._own
+            return self._unless_inherited(self.endpoint.http_client)
+        return self._own_client.get()
 
     async def _async_client(self) -> "httpx.AsyncClient":
         """One client for each event loop, because a connection cannot move between loops."""
@@ -187,25 +151,40 @@ class Transport:
         import httpx
 
         if self.endpoint.http_async_client:
-            return self.endpoint.http_async_client
-        loop = asyncio.get_running_loop()
-        if loop not in self._by_loop:
-            client = _build(httpx.AsyncClient, self.endpoint)
+            return self._unless_inherited(self.endpoint.http_async_client)
+        loop, clients = asyncio.get_running_loop(), self._async_clients.get()
+        if loop not in clients:
+            client = _build_client(httpx.AsyncClient, self.endpoint)
             closer = self._close_with(loop, client)
-            self._by_loop[loop] = client, closer
+            clients[loop] = client, closer
             await anext(closer)
-        return self._by_loop[loop][0]
+        return clients[loop][0]
+
+    def _unless_inherited(self, client: T) -> T:
+        """The user's own client. We cannot give a child a new one, so sharing it is refused."""
+        if self._process_using.setdefault(client, os.getpid()) != os.getpid():
+            raise SetupError(
+                "This model's own http_client was used before a fork, so answers could be mixed up",
+                "Make the client and the model in the child process, or leave http_client out.",
+            )
+        return client
 
     async def _close_with(self, loop: object, client: Any) -> AsyncGenerator[None, None]:
         """A loop closes its unfinished generators as it ends, and this one closes the client."""
         try:
             yield
         finally:
-            self._by_loop.pop(loop, None)
-            await client.aclose()
+            if self._async_clients.get().pop(loop, None):  # not in a child, which has its own
+                await client.aclose()
 
 
-def _build(kind: Callable[..., T], endpoint: Endpoint) -> T:
+def _new_client(endpoint: Endpoint) -> "httpx.Client":
+    import httpx
+
+    return _build_client(httpx.Client, endpoint)
+
+
+def _build_client(kind: Callable[..., T], endpoint: Endpoint) -> T:
     import ssl
 
     import httpx
@@ -227,7 +206,7 @@ def _build(kind: Callable[..., T], endpoint: Endpoint) -> T:
         raise SetupError("The proxy setting cannot be used", _PROXY_ADVICE) from None
 
 
-def _explain(error: Exception, endpoint: Endpoint, reading: bool) -> ModelError:
+def _as_model_error(error: Exception, endpoint: Endpoint, reading: bool) -> ModelError:
     """Our error for one that httpx raised. Any other is a bug, and is raised as it is."""
     import httpx
 
@@ -249,7 +228,7 @@ def _explain(error: Exception, endpoint: Endpoint, reading: bool) -> ModelError:
 
 def _redact_log(record: Any) -> bool:
     """httpx logs the URL and the response's headers, and either may hold the key."""
-    if current := _current.get(None):
+    if current := _step_in_progress.get(None):
         record.msg, record.args = current[0].quote(record.getMessage()), ()
     return True
 
@@ -262,20 +241,21 @@ def _time_left(deadline: float) -> float:
 
 def _watch_new_sockets(event: str, info: dict[str, Any]) -> None:
     if event.endswith(("connect_tcp.complete", "start_tls.complete")):
-        _obey_deadlines(info["return_value"])
+        _limit_reads_to_deadline(info["return_value"])
 
 
-def _obey_deadlines(stream: Any) -> None:
+def _limit_reads_to_deadline(stream: Any) -> None:
     """Give each blocking read only the time that is left.
 
-    httpx restarts its time-out at every read, so keep-alives would put it off for ever.
+    httpx has no setting for this. Its time-out is fixed when a request starts and restarts at every
+    read, so keep-alives would put it off for ever, and no single read could be given less.
     """
     if stream is None or "read" in vars(stream):
         return
     read = stream.read
 
     def read_in_time(max_bytes: int, timeout: float | None = None) -> Any:
-        current = _current.get(None)
+        current = _step_in_progress.get(None)
         return read(max_bytes, _time_left(current[1]) if current else timeout)
 
     stream.read = read_in_time

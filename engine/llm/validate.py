@@ -28,14 +28,18 @@ _LIMITS: dict[str, tuple[str, Callable[[Any, Any], Any]]] = {
 }
 
 
-class Validator:
-    """Use one for each answer. It remembers its findings, or nested unions would take for ever."""
+class SchemaValidator:
+    """Checks one answer against a schema.
+
+    It remembers what it has found for each part, or nested unions would take for ever.
+    """
 
     def __init__(self, root: Schema) -> None:
         self.root = root
         self._found: dict[tuple[object, int, int], tuple[Any, Any]] = {}
 
     def check(self, value: Any) -> Any:
+        """The value itself, or a ValueError that lists what is wrong with it."""
         if problems := list(islice(self._problems(value, self.root), 10)):
             raise ValueError("; ".join(f"answer{problem}" for problem in problems))
         return value
@@ -44,7 +48,7 @@ class Validator:
         """Strict mode sends null for a property that was left out. Leave it out again."""
         if not isinstance(schema, dict) or not isinstance(value, dict | list):
             return value
-        return self._once(self._cleaned, value, schema)
+        return self._remembered(self._cleaned, value, schema)
 
     def _cleaned(self, value: Any, schema: Schema) -> Any:
         for part in self._parts(schema):
@@ -63,7 +67,7 @@ class Validator:
         }
 
     def _problems(self, value: Any, schema: Any) -> Iterator[str]:
-        """Each reads on from the value's name, as in ".size must be of type integer"."""
+        """What is wrong, worded to follow the value's name: ".size must be of type integer"."""
         if not isinstance(schema, dict):
             yield from [] if schema else [" is not allowed"]
             return
@@ -81,7 +85,9 @@ class Validator:
         for part in self._parts(schema):
             yield from self._problems(value, part)
         for keyword in schema.keys() & {"anyOf", "oneOf"}:
-            found = [self._once(self._first_problem, value, option) for option in schema[keyword]]
+            found = [
+                self._remembered(self._first_problem, value, option) for option in schema[keyword]
+            ]
             if all(found):
                 yield ", or …".join(found)[:300]
             elif keyword == "oneOf" and found.count("") > 1:
@@ -100,9 +106,9 @@ class Validator:
         return next(self._problems(value, schema), "")
 
     def _fits(self, value: Any, schema: Any) -> bool:
-        return not self._once(self._first_problem, value, schema)
+        return not self._remembered(self._first_problem, value, schema)
 
-    def _once(self, work: Callable[[Any, Any], Any], value: Any, schema: Any) -> Any:
+    def _remembered(self, work: Callable[[Any, Any], Any], value: Any, schema: Any) -> Any:
         key = work, id(value), id(schema)
         if key not in self._found:
             self._found[key] = work(value, schema), value  # kept alive, so its id is not reused

@@ -6,6 +6,7 @@ from typing import Any
 
 Json = dict[str, Any]
 REASONING = "reasoning_content"  # the key in `additional_kwargs`, whatever the server calls it
+MEDIA_BLOCKS = ("image_url", "input_audio", "file")  # the types of content that are not text
 _MAX_DEPTH = 64  # so that later code, such as the journal's, can recurse freely
 
 
@@ -26,7 +27,7 @@ def to_json(value: Any) -> str:
 
 
 def from_json(text: str, lenient: bool = False) -> Any:
-    """Raises ValueError, also for deep nesting and, unless `lenient`, for NaN and infinity."""
+    """Parse JSON. Deep nesting is a ValueError too, as are NaN and infinity unless `lenient`."""
     try:
         value = (_LENIENT if lenient else _FINITE).decode(text)
         if text.count("{") + text.count("[") <= _MAX_DEPTH or _is_shallow(value):
@@ -42,13 +43,6 @@ def is_json(text: str) -> bool:
     except ValueError:
         return False
     return True
-
-
-def mend(text: str) -> str:
-    """Join surrogate pairs and replace lone halves, which UTF-8 cannot hold."""
-    if text.isascii():
-        return text
-    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def _finite(text: str) -> float:

@@ -82,7 +82,7 @@ def word_vector(text):
 
 
 class Endpoint:
-    """Serves /chat/completions from `script`, /embeddings from `embed`, and any GET from `get`.
+    """Serves both chat APIs from `script`, /embeddings from `embed`, and any GET from `get`.
 
     `embed` maps a text to a vector; `embeddings` replaces it with a script of `Error`s, `Raw`s or
     None for the usual answer. `get` maps a path to an `Error` or `Raw`. `tls` is an SSLContext.
@@ -129,7 +129,9 @@ class Endpoint:
             answer = json.dumps(answer)
         if isinstance(answer, str):
             answer = Reply(answer)
-        return _completion(answer, body, number) if isinstance(answer, Reply) else answer
+        if not isinstance(answer, Reply):
+            return answer
+        return (_response if "/responses" in path else _completion)(answer, body, number)
 
     def _next(self, script, requests, body):
         with self._lock:
@@ -173,6 +175,44 @@ def _completion(reply, body, number):
     if usage and body.get("stream_options", {}).get("include_usage"):
         chunks.append({"choices": [], "usage": usage})
     return events(*chunks)
+
+
+def _response(reply, body, number):
+    """The same reply in the format of the Responses API. `extra` may have a "reasoning" summary."""
+    items, deltas = [], []
+    if summary := reply.extra.get("reasoning"):
+        parts = [{"type": "summary_text", "text": summary}]
+        items.append({"type": "reasoning", "id": f"rs_{number}", "summary": parts})
+        if "reasoning.encrypted_content" in body.get("include", ()):
+            items[0]["encrypted_content"] = f"sealed-{number}"
+        deltas.append({"type": "response.reasoning_summary_text.delta", "delta": summary})
+    if reply.content:
+        parts = [{"type": "output_text", "text": reply.content, "annotations": []}]
+        message = {"type": "message", "id": f"msg_{number}", "role": "assistant", "content": parts}
+        items.append({**message, "status": "completed", "phase": reply.extra.get("phase")})
+        words = re.findall(r"\S+\s*|\s+", reply.content)
+        deltas += [{"type": "response.output_text.delta", "delta": word} for word in words]
+    for index, item in enumerate(reply.tool_calls):
+        ids = {"id": f"fc_{number}_{index}", "call_id": item["id"] or f"call_{number}_{index}"}
+        items.append({"type": "function_call", **ids, **item["function"]})
+    usage = reply.usage or None
+    if usage is True:
+        usage = {"input_tokens": len(_encode(body["input"])) // 4, "output_tokens": len(items)}
+    response = {"id": "resp", "model": body["model"], "output": items, "usage": usage}
+    response |= {"status": "completed", "error": None}
+    if reply.finish_reason in ("length", "content_filter"):
+        reason = reply.finish_reason.replace("length", "max_output_tokens")
+        response |= {"status": "incomplete", "incomplete_details": {"reason": reason}}
+    if not body.get("stream"):
+        return Raw(response)
+    started = {"type": "response.created", "response": {"status": "in_progress", "output": []}}
+    finished = [{"type": "response.output_item.done", "item": item} for item in items]
+    last = {"type": f"response.{response['status']}", "response": response}
+    named = (
+        b"event: %s\ndata: %s\n\n" % (event["type"].encode(), _encode(event))
+        for event in (started, *deltas, *finished, last)
+    )
+    return events(*named, done=False)
 
 
 def _encode(value):

@@ -8,7 +8,7 @@ from ....tools.errors import InputError
 from .common import Commands, add_command, add_json_flag, positive_int, print_json, printable, say
 
 if TYPE_CHECKING:
-    from ....engine.llm.transport import Steps
+    from ....engine.llm.steps import Steps
 
 _MAX_BYTES = 8 * 2**20  # twice the larger file
 
@@ -71,17 +71,18 @@ def _read(path: str) -> bytes:
 
 
 def _download(url: str, timeout: float) -> bytes:
-    """Uses the model client's transport, for its deadline and its handling of proxies."""
+    """Download through the model client's transport, which has a deadline and knows proxies."""
     from ....engine.llm import ModelError, SetupError
     from ....engine.llm.endpoint import Endpoint
-    from ....engine.llm.transport import Job, Read, Send, Transport
+    from ....engine.llm.steps import ReadBody, SendRequest
+    from ....engine.llm.transport import Transport
 
     def get(deadline: float) -> "Steps[bytes]":
-        status, _ = yield Send(url, None, deadline)
+        status, _ = yield SendRequest(url, None, deadline)
         if status != 200:
             raise ModelError(f"The download was answered with status {status}")
         data = bytearray()
-        while len(data) < _MAX_BYTES and (piece := (yield Read(deadline))):
+        while len(data) < _MAX_BYTES and (piece := (yield ReadBody(deadline))):
             data += piece
         return bytes(data)
 
@@ -90,8 +91,7 @@ def _download(url: str, timeout: float) -> bytes:
     except SetupError as error:
         raise InputError(str(error)) from None
     try:
-        list(Transport(endpoint).drive(job := Job(get(endpoint.deadline()))))
+        return Transport(endpoint).run(get(endpoint.deadline()))
     except ModelError as error:
         advice = f"Download {endpoint.address} elsewhere, then run `steploop vocabulary FILE`."
         raise ModelError(error.cause, advice) from None
-    return job.result

@@ -49,8 +49,8 @@ def ask(request):
 @pytest.fixture
 def waits(monkeypatch):
     """The pauses between retries, recorded and skipped."""
-    from steploop.engine.llm import exchange, transport
+    from steploop.engine.llm import exchange, steps
 
     seen = []
-    monkeypatch.setattr(exchange, "Wait", lambda seconds: seen.append(seconds) or transport.Wait(0))
+    monkeypatch.setattr(exchange, "Wait", lambda seconds: seen.append(seconds) or steps.Wait(0))
     return seen

@@ -7,7 +7,7 @@ import pytest
 
 from steploop.engine import llm
 from steploop.engine.llm.exchange import EventParser
-from steploop.engine.llm.transport import Job, Read, Send
+from steploop.engine.llm.steps import ReadBody, SendRequest, Stepper
 from steploop.engine.messages import to_message
 from support.endpoint import delta
 
@@ -38,11 +38,11 @@ def split(rng, whole):
 def play(pieces, status=200, model=None):
     """The chunks and the reply of a streamed call that is sent these pieces."""
     model = model or llm.ChatModel("m", "http://unused.invalid", KEY, max_retries=0)
-    job, remaining, chunks = Job(model._call("Hi", {}, stream=True)), iter(pieces), []
+    job, remaining, chunks = Stepper(model._call("Hi", None, {}, stream=True)), iter(pieces), []
     for step in job:
-        if isinstance(step, Send):
+        if isinstance(step, SendRequest):
             job.answer = status, {}
-        elif isinstance(step, Read):
+        elif isinstance(step, ReadBody):
             job.answer = next(remaining, b"")
         else:
             chunks.append(step)

@@ -96,12 +96,13 @@ def test_02_calls_that_are_refused_together_all_adapt(serve):
         assert {reply.content for reply in pool.map(model.invoke, "abcdefgh")} == {"OK"}
 
 
-def test_03_reasoning_is_switched_off_only_beside_tools(serve, caplog):
+def test_03_held_to_chat_completions_reasoning_is_switched_off_only_beside_tools(serve, caplog):
     message = "Function tools with reasoning_effort are not supported. Use /v1/responses."
     error = Error(400, message, param="reasoning_effort")
     model, server = serve(
         lambda body: error if "tools" in body and body.get("reasoning_effort") != "none" else "OK",
         reasoning_effort="high",
+        use_responses_api=False,
     )
     model.bind_tools([look]).invoke("Hi")
     model.invoke("Hi")
@@ -270,7 +271,9 @@ def test_17_calls_that_share_an_id_get_their_results_in_order(serve):
 @pytest.mark.parametrize(
     "error, change",
     [
-        (Error(400, "Use /v1/responses.", param="reasoning_effort"), "reasoning_effort"),
+        (Error(400, "Use /v1/responses.", param="reasoning_effort"), "Responses API"),
+        (Error(404, "This model is only supported in v1/responses"), "Responses API"),
+        (Error(400, "No tools together with reasoning_effort"), "reasoning_effort"),
         (Error(400, "Thinking may not be on when tool_choice is set"), "leave out tool_choice"),
         (Error(400, "include_usage is not supported"), "leave out stream_options"),
         (Error(500, "System role not supported"), "system prompt"),

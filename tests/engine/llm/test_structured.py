@@ -64,7 +64,7 @@ def test_09_a_strict_schema_is_sent_and_the_original_is_checked(serve):
                 [*node["properties"]],
                 False,
             )
-    assert server.requests[0]["messages"] == [{"role": "user", "content": "Hi"}]
+    assert "lives" not in str(server.requests[0]["messages"])  # the schema is not sent twice
 
 
 @pytest.mark.parametrize(

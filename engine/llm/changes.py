@@ -1,0 +1,132 @@
+"""What to change in a request when a server refuses it.
+
+A change is a short phrase, such as "leave out temperature". `changes_for` picks it from the
+server's complaint, `ChatRequest` obeys it, and the user is shown it. No rule knows any vendor.
+"""
+
+import re
+from collections.abc import Iterator, Mapping
+
+from .errors import MissingToolCallError, ModelError, RequestError
+from .params import OUTPUT_CAPS
+from .values import Json, as_dict
+
+USE_RESPONSES = "use the Responses API"
+KEEP_TO_CHAT = "keep to chat completions"
+ALWAYS_STREAM = "always stream"
+RENAME_CAP = "use the other name for the output cap"
+NO_REASONING_WITH_TOOLS = 'send reasoning_effort="none" with tools'
+FILL_REASONING = "send blank reasoning with tool calls that have none"
+SHORT_IDS = "shorten tool call ids to 9 characters"
+BRIDGE = "put an assistant turn between a tool result and a user turn"
+NO_SYSTEM = "send the system prompt as a user turn"
+SCHEMA_IN_PROMPT = "put the schema in the prompt"
+CALL_IN_PROMPT = "ask for a required tool call in the prompt"
+NO_TOOL_MEDIA = "leave out the images and files in tool results"
+NO_EARLIER_REASONING = "leave out the reasoning of earlier turns"
+
+# One bad image or one stale piece of reasoning says nothing about those of later calls.
+FOR_ONE_CALL = (NO_TOOL_MEDIA, NO_EARLIER_REASONING)
+
+_ESSENTIAL_FIELDS = {
+    *("model", "messages", "input", "tools", "stream", "response_format", "text"),
+    *("role", "content", "tool_calls", "tool_call_id", "max_output_tokens", *OUTPUT_CAPS),
+}
+_UNKNOWN = r"unsupported|not support|unknown|unrecogni[sz]ed|extra|not permitted|unexpected|instead"
+# The user's mistake, to be reported: leaving the field out would also lose later, valid values.
+_OUT_OF_RANGE = r"between -?\d|(less|greater).than|(above|below).m|(in|of) (the )?range|be in [(\[]"
+
+
+def changes_for(error: ModelError, body: Json, response_format: Json | None) -> Iterator[str]:
+    """The changes that might get `body` past `error`, the likeliest first.
+
+    Not all of them apply: the caller skips those that would leave the body as it is.
+    """
+    if isinstance(error, MissingToolCallError):
+        yield CALL_IN_PROMPT
+    if "input" in body and error.status in (404, 405, 501):  # a gateway without that API
+        yield KEEP_TO_CHAT
+    if isinstance(error, RequestError):
+        yield from _changes_asked_for(error, body, response_format or {})
+        is_about_a_number = isinstance(body.get(error.param), int | float)  # such as max_tokens
+        if error.status in (400, 422) and not is_about_a_number:
+            yield from _guesses(response_format or {})
+
+
+def worth_remembering(changes: Mapping[str, str]) -> dict[str, str]:
+    """Of the changes in a request that worked, each with its cause, those that helped.
+
+    A change did not help if the same complaint came again after it. The steps down from a schema
+    all count, since each is tried only when the one above it has failed.
+    """
+    last_for_cause = {cause: change for change, cause in changes.items()}
+    return {
+        change: cause
+        for change, cause in changes.items()
+        if change == last_for_cause[cause] or re.match("leave out (json_|the schema )", change)
+        if change not in FOR_ONE_CALL
+    }
+
+
+def _changes_asked_for(error: ModelError, body: Json, response_format: Json) -> Iterator[str]:
+    complaint = f"{error.param} {error.cause} {error.code}".lower()
+
+    def says(pattern: str) -> bool:
+        return bool(re.search(pattern, complaint))
+
+    if says(r"/responses|responses (api|endpoint)"):
+        yield USE_RESPONSES
+    if says(r"enable_thinking|only supports? stream|stream mode|stream must be"):
+        yield ALWAYS_STREAM
+    if says("reasoning_effort") and says("tools|/responses"):
+        yield NO_REASONING_WITH_TOOLS
+    if any(cap in body and says(cap) for cap in OUTPUT_CAPS) and says(_UNKNOWN):
+        yield RENAME_CAP
+    if says(r"reasoning_content") and says(r"missing|passed back|required"):
+        yield FILL_REASONING
+        return  # and never leave it out
+    if says(r"encrypted.content|\bitem\b"):
+        yield NO_EARLIER_REASONING
+    if says(r"tool.call.id.*(length|must be|too long)|call_id.*too long|\b3280\b"):
+        yield SHORT_IDS
+    if says(r"after role .?tool|roles must alternate|\b3230\b"):
+        yield BRIDGE
+    if says(r"system (role|message|prompt)s? (is |are )?not|roles must alternate|support 'system'"):
+        yield NO_SYSTEM
+    if says(r"image|multi.?modal|vision"):
+        yield NO_TOOL_MEDIA
+    if says(r"invalid schema"):  # other schemas may still pass
+        yield _step_down(response_format)
+    if says(r"response.format|text.format|json.(schema|object|mode)|structured output|grammar"):
+        yield f"leave out {response_format.get('type')}"
+    if not says(_OUT_OF_RANGE):
+        for field in _fields_named(complaint, body):
+            if field != "store" or says(_UNKNOWN):  # without it, a server keeps the conversation
+                yield f"leave out {field}"
+
+
+def _guesses(response_format: Json) -> Iterator[str]:
+    """For a refusal in words that we do not know: the parts that servers most often refuse."""
+    yield NO_TOOL_MEDIA
+    yield _step_down(response_format)
+    yield NO_EARLIER_REASONING
+
+
+def _step_down(response_format: Json) -> str:
+    """From this one schema to JSON mode, or from JSON mode to asking in the prompt alone."""
+    if schema := as_dict(response_format.get("json_schema")):
+        return f"leave out the schema {schema.get('name')}"
+    return "leave out json_object"
+
+
+def _fields_named(complaint: str, body: Json) -> list[str]:
+    """In order of mention, since an error may go on to list the fields that are allowed."""
+    turns = body.get("messages") or body["input"]
+    fields = {key: f"messages.{key}" for turn in turns for key in turn}
+    fields |= {key: key for key in body} | {"include_usage": "stream_options"}
+    mentions = []
+    for key in fields.keys() - _ESSENTIAL_FIELDS:
+        word = re.escape(key.lower()).replace("_", "[_ ]")
+        if match := re.search(rf"\b{word}\b", complaint):
+            mentions.append((match.start(), fields[key]))
+    return [field for _, field in sorted(mentions)]

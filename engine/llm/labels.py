@@ -1,0 +1,35 @@
+"""What a call's config means to a model: labels for the chunks that it streams."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from .errors import warn_ignored
+from .values import Json
+
+CONFIG_KEYS = ("tags", "metadata", "callbacks")  # a model's constructor takes these too
+_PRIVATE_TAGS = frozenset({"nostream", "langsmith:nostream"})
+
+
+@dataclass(frozen=True)
+class Labels:
+    """The tags and the metadata that go with a call's chunks in a graph's `messages` stream."""
+
+    tags: tuple[str, ...] = ()
+    metadata: Json = field(default_factory=dict)
+
+    @property
+    def is_private(self) -> bool:
+        """Whether the call must be kept out of that stream."""
+        return not _PRIVATE_TAGS.isdisjoint(self.tags)
+
+    def adding(self, config: Any) -> "Labels":
+        """These labels, and those of a config such as {"tags": ["draft"]}."""
+        if not config or not isinstance(config, Mapping):
+            return self
+        callbacks = config.get("callbacks")
+        if getattr(callbacks, "handlers", callbacks):  # inside a chain, a manager with none
+            warn_ignored(["callbacks"])
+        tags = config.get("tags") or ()
+        tags = dict.fromkeys([*self.tags, *([tags] if isinstance(tags, str) else tags)])
+        return Labels(tuple(tags), {**self.metadata, **(config.get("metadata") or {})})
