@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from .errors import InputError
     from .files import file_tools
     from .function_tool import Tool, ToolException, tool
+    from .mcp import mcp_tools
     from .memory import Memory
     from .memory.tools import memory_tools
     from .tool_node import ToolNode, tools_condition
@@ -33,6 +34,7 @@ __all__ = [
     "ToolRuntime",
     "WebLimits",
     "file_tools",
+    "mcp_tools",
     "memory_tools",
     "tool",
     "tools_condition",
@@ -49,6 +51,7 @@ def __getattr__(name: str) -> Any:
         "files",
         "memory",
         "memory.tools",
+        "mcp",
         "web",
     ]
     return find_export(__name__, name, modules)
