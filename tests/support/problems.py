@@ -7,11 +7,12 @@ regret, at the trial that looked best; tables by the best value found.
 import csv
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from random import Random
 from statistics import fmean
 
+from steploop.tools import search
 from steploop.tools.search import Observation, Space, suggest
 
 
@@ -24,26 +25,46 @@ class Problem:
     optimum: float = 0.0  # subtracted from the score, which makes it a regret
     constraints: list = field(default_factory=list)
     rows: list | None = None
+    limits: dict = field(default_factory=dict)  # metric: (its function of the params, its max)
+    target: float | None = None  # if given, the score is the distance from it
+    nothing: float = math.nan  # the score of a campaign in which no trial counts
 
     @cached_property
     def space(self):
         return Space(self.parameters, self.constraints, self.rows)
 
+    @property
+    def goals(self):
+        main = self.goal if self.target is None else search.Goal(target=self.target)
+        return {"y": main} | {
+            name: search.Goal(max=most) for name, (_, most) in self.limits.items()
+        }
+
     def run(self, params):
         value = self.truth(params)
-        return Observation(params, None if value is None else {"y": self.noisy(value)})
+        if value is None:
+            return Observation(params, None)
+        others = {name: measure(params) for name, (measure, _) in self.limits.items()}
+        return Observation(params, {"y": self.noisy(value), **others})
 
     def score(self, observations):
+        def judge(value):
+            return value - self.optimum if self.target is None else abs(value - self.target)
+
+        def counts(metrics):
+            return metrics and all(metrics[name] <= most for name, (_, most) in self.limits.items())
+
         pick = max if self.goal == "maximize" else min
-        best = pick((o for o in observations if o.metrics), key=lambda o: o.metrics["y"])
-        return self.truth(best.params) - self.optimum
+        eligible = [o for o in observations if counts(o.metrics)]
+        best = pick(eligible, key=lambda o: judge(o.metrics["y"]), default=None)
+        return judge(self.truth(best.params)) if best else self.nothing
 
 
-def campaign(problem, trials, seed=0, batch=1, start=()):
+def campaign(problem, trials, seed=0, batch=1, start=(), **options):
     observations = list(start)
     while len(observations) < trials:
         candidates = suggest(
-            problem.space, observations, (), batch, seed, goals={"y": problem.goal}
+            problem.space, observations, (), batch, seed, goals=problem.goals, **options
         )
         if not candidates:
             break
@@ -152,6 +173,129 @@ def mixture(seed):
         return 1 - math.exp(-8 * squares)
 
     return Problem(box(4, 0, 1), truth, constraints=["x0 + x1 + x2 + x3 == 1"])
+
+
+def levy10(seed):
+    rng = Random(f"centre {seed}")
+    centre = [rng.uniform(-3, 3) for _ in range(10)]
+
+    def truth(p):
+        w = [1 + (p[f"x{i}"] - centre[i]) / 4 for i in range(10)]
+        inner = sum((v - 1) ** 2 * (1 + 10 * math.sin(math.pi * v + 1) ** 2) for v in w[:-1])
+        last = (w[-1] - 1) ** 2 * (1 + math.sin(2 * math.pi * w[-1]) ** 2)
+        return math.sin(math.pi * w[0]) ** 2 + inner + last
+
+    return Problem(box(10, -5, 5), truth)
+
+
+def bowl20(seed):
+    """Twenty parameters, of which each matters a quarter less than the one before."""
+    rng = Random(f"centre {seed}")
+    centre = [rng.uniform(0.1, 0.9) for _ in range(20)]
+    return Problem(
+        box(20, 0, 1), lambda p: sum(0.75**i * (p[f"x{i}"] - centre[i]) ** 2 for i in range(20))
+    )
+
+
+def hartmann6_in_20(seed):
+    """Fourteen of the twenty parameters do nothing."""
+    return replace(hartmann6(seed), parameters=box(20, 0, 1))
+
+
+def latency(seed):
+    """Bigger networks are more accurate, and the best one allowed is right at the limit of 20."""
+    rng = Random(f"network {seed}")
+    best_rate, cost = rng.uniform(-4, -2), rng.uniform(0.01, 0.04)
+
+    def accuracy(p):
+        size = p["width"] ** 0.5 * p["layers"] ** 0.7 * (1 - p["pruned"]) ** 0.3
+        return 98 - 120 / (size + 2) - 2 * (math.log10(p["rate"]) - best_rate) ** 2
+
+    def milliseconds(p):
+        return 2 + cost * p["width"] ** 1.2 * p["layers"] * (1 - 0.8 * p["pruned"])
+
+    parameters = {
+        "width": {"low": 16, "high": 1024, "step": 1, "log": True},
+        "layers": {"low": 1, "high": 12, "step": 1},
+        "pruned": {"low": 0, "high": 0.9},
+        "rate": {"low": 1e-5, "high": 0.1, "log": True},
+    }
+    limits = {"latency": (milliseconds, 20)}
+    return Problem(
+        parameters, accuracy, "maximize", lambda y: y + rng.gauss(0, 0.1), limits=limits, nothing=0
+    )
+
+
+def gramacy(seed):
+    """Two limits, one of them wavy (Gramacy et al., Technometrics 58, 2016)."""
+
+    def wave(p):
+        x, y = p["x0"], p["x1"]
+        return 1.5 - x - 2 * y - 0.5 * math.sin(2 * math.pi * (x * x - 2 * y))
+
+    limits = {"wave": (wave, 0), "disc": (lambda p: p["x0"] ** 2 + p["x1"] ** 2, 1.5)}
+    return Problem(
+        box(2, 0, 1), lambda p: p["x0"] + p["x1"], optimum=0.59979, limits=limits, nothing=1.4
+    )
+
+
+def acidity(seed):
+    """A titration curve, on which pH 7.4 is the target."""
+    neutral = Random(f"buffer {seed}").uniform(-0.4, 0.4)
+
+    def ph(p):
+        excess = p["base"] - p["acid"] - neutral
+        return 7 + 5 * math.tanh(excess / (0.15 + p["buffer"]))
+
+    return Problem(dict.fromkeys(["acid", "base", "buffer"], box(1, 0, 1)["x0"]), ph, target=7.4)
+
+
+def families(seed):
+    """Three kinds of model with parameters of their own. The seed decides which can be best."""
+    rng = Random(f"families {seed}")
+    handicaps = dict(zip(["svm", "forest", "knn"], rng.sample([0, 0.02, 0.04], 3), strict=True))
+    c, gamma, depth, share = (rng.uniform(*r) for r in [(0, 2), (-3, -1), (6, 16), (0.2, 0.8)])
+    neighbours = rng.uniform(1, 3)
+
+    def loss(p):
+        if p["family"] == "knn":
+            return 0.02 * (math.log(p["k"]) - neighbours) ** 2 + 0.015 * (p["weights"] == "uniform")
+        if p["family"] == "forest":
+            return 0.0008 * (p["depth"] - depth) ** 2 + 0.15 * (p["features"] - share) ** 2
+        miss = 0.1 * (math.log10(p["C"]) - c) ** 2
+        miss += 0.25 if p["kernel"] == "linear" else 0.5 * (math.log10(p["gamma"]) - gamma) ** 2
+        return 0.3 * (1 - math.exp(-miss))
+
+    parameters = {
+        "family": list(handicaps),
+        "C": {"low": 0.01, "high": 1000, "log": True, "when": "family == 'svm'"},
+        "kernel": {"levels": ["linear", "rbf"], "when": "family == 'svm'"},
+        "gamma": {"low": 1e-5, "high": 1, "log": True, "when": "kernel == 'rbf'"},
+        "depth": {"low": 1, "high": 20, "step": 1, "when": "family == 'forest'"},
+        "features": {"low": 0.05, "high": 1, "when": "family == 'forest'"},
+        "k": {"low": 1, "high": 50, "step": 1, "log": True, "when": "family == 'knn'"},
+        "weights": {"levels": ["uniform", "distance"], "when": "family == 'knn'"},
+    }
+    return Problem(
+        parameters,
+        lambda p: handicaps[p["family"]] + loss(p),
+        noisy=lambda y: y + rng.gauss(0, 0.002),
+    )
+
+
+def cliff(seed):
+    """Yield rises with heat, up to an edge past which every trial fails. The best there is 100."""
+    rng = Random(f"cliff {seed}")
+    edge, best_time = rng.uniform(0.5, 0.8), rng.uniform(0.2, 0.8)
+
+    def truth(p):
+        return (
+            None if p["heat"] > edge else 100 * p["heat"] / edge - 60 * (p["time"] - best_time) ** 2
+        )
+
+    return Problem(
+        dict.fromkeys(["heat", "time"], box(1, 0, 1)["x0"]), truth, "maximize", nothing=0
+    )
 
 
 @cache
