@@ -76,7 +76,7 @@ def optimize(
             stoppable=not isinstance(runner, CallableRunner),  # nothing can end a thread
             on_stop=runner.stop,
         ) as pool:
-            campaign = run.advance(Machine(runner, pool), approve, pool.outage)
+            campaign = run.advance(Machine(runner, pool, run.progress), approve, pool.outage)
             pool.tidy()
         return result_of(campaign)
 

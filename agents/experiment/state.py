@@ -32,6 +32,9 @@ class Trial(TypedDict):
     log: NotRequired[Log]
     cause: NotRequired[str]  # of a failure, in one word
     error: NotRequired[str]
+    lines: NotRequired[dict[str, str]]  # the printed line that gave each metric
+    units: NotRequired[dict[str, str]]  # of the metrics that were reported with one
+    warning: NotRequired[str]  # about a later line that named a metric, and was passed over
     curve: NotRequired[list[list[float]]]  # with early stopping: [which report, its value]
     replicate_of: NotRequired[int]
     first_told: NotRequired[str]  # a corrected import's old row, so that it is not imported again

@@ -99,8 +99,13 @@ def fit_for_storing(outcome: Outcome) -> Outcome:
             observations[_storable(str(name), _MAX_NAME_CHARS)] = value if intact else short
     return replace(
         outcome,
+        metrics=plain(outcome.metrics),  # a user's own runner may give NumPy's numbers
         observations=dict(reversed(observations.items())),
         log=_storable(log, MAX_LOG_CHARS),
+        lines={
+            name: _storable(line, MAX_OBSERVATION_CHARS) for name, line in outcome.lines.items()
+        },
+        warning=_storable(outcome.warning, MAX_OBSERVATION_CHARS),
         error=_storable(" ".join(outcome.error.split()), MAX_OBSERVATION_CHARS),
     )
 

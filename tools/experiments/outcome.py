@@ -157,14 +157,3 @@ def _find_key(
     ]
     # Of "accuracy (train)" and "accuracy (test)", neither is simply the accuracy.
     return bracketed[0] if len(bracketed) == 1 else (metric, "")
-
-
-def from_output(stdout: str, metrics: Collection[str], log: str) -> Outcome:
-    """For the runners, until they call `output.from_output` with the metrics' details."""
-    from importlib import import_module
-
-    from .metric import Metric
-
-    read = import_module(".output", __package__).from_output
-    outcome: Outcome = read(stdout, dict.fromkeys(metrics, Metric()), log)
-    return outcome

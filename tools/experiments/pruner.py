@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import median
 from typing import Protocol
 
@@ -47,14 +47,6 @@ class MedianPruner:
         return max(scores, default=-math.inf)
 
 
-@dataclass(frozen=True)
-class CurveOutcome(Outcome):
-    """The outcome of a trial whose reports were followed."""
-
-    curve: Curve = ()
-    stopped: bool = False  # early; its one metric is then its last report
-
-
 class CurveRecorder:
     """Takes a running trial's reports, keeps those at checkpoints, and asks the pruner at each."""
 
@@ -66,8 +58,7 @@ class CurveRecorder:
         self._next_checkpoint = 1
 
     def add(self, value: float) -> None:
-        if self.stopped:  # what a program prints while it is being ended does not count
-            return
+        """Take the next report, and set `stopped` if the trial should end with it."""
         self._reports, self._last = self._reports + 1, value
         if self.pruner and self._reports == self._next_checkpoint:
             self._next_checkpoint += max(2 * self._reports // EVERY_REPORT_UP_TO, 1)
@@ -82,16 +73,15 @@ class CurveRecorder:
             self.add(math.nan)
 
     def add_curve_to(self, outcome: Outcome) -> Outcome:
-        """The trial's outcome with its curve. For a stopped trial, that ends in its result."""
-        if not self.pruner:
-            return outcome
+        """The outcome with its curve. For a stopped trial, pass the outcome of its last report."""
         if not self.stopped:
-            return CurveOutcome(**vars(outcome), curve=self._curve())
+            return replace(outcome, curve=self._curve()) if self.pruner else outcome
         if not math.isfinite(self._last):
             problem = f"{self.metric} was {self._last} at report {self._reports}"
             return Outcome(log=outcome.log, cause="nan", error=problem)
-        last = {self.metric: self._last}
-        return CurveOutcome(last, log=outcome.log, curve=self._curve(), stopped=True)
+        if not outcome.ok:  # it was stopped before it came to report its other metrics
+            outcome = Outcome({self.metric: self._last}, log=outcome.log)
+        return replace(outcome, curve=self._curve(), stopped=True)
 
     def _curve(self) -> list[tuple[int, float]]:
         """The checkpoints, and the last report."""

@@ -15,7 +15,8 @@ from . import child
 from .capture import Lines, fit_for_storing
 from .execution import Program, facts_of, own_folder
 from .job import Cancellation, Job
-from .outcome import Outcome, from_output, from_value
+from .outcome import Outcome, from_value
+from .output import OutputReader, from_output
 from .pruner import CurveRecorder
 from .spec import Experiment, Spec
 
@@ -93,6 +94,7 @@ class _BuiltInRunner(Runner):
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec)
         self.tuned = list(spec.space.parameters)
+        self.details = dict(spec.metric_details)
         self.main_metric = spec.objectives[0]
 
     def run(self, params: Mapping[str, Any], seed: int) -> Outcome:
@@ -170,15 +172,12 @@ class CommandRunner(_ProcessRunner):
     def run_job(self, job: Job) -> Outcome:
         program = _Command(self, job)
         outcome = program.run()
-        if outcome.ok:
-            outcome = self.read_output(program.stdout.text(), program.stderr.text(), outcome.log)
+        if program.recorder.stopped:
+            outcome = from_output(program.last_report, self.details, outcome.log)
+        elif outcome.ok:
+            stdout, stderr = program.stdout.text(), program.stderr.text()
+            outcome = from_output(stdout, self.details, outcome.log, stderr)
         return program.recorder.add_curve_to(outcome)
-
-    def read_output(self, stdout: str, stderr: str, log: str) -> Outcome:
-        outcome = from_output(stdout, self.metrics, log)
-        if outcome.cause == "no_metric" and from_output(stderr, self.metrics, "").ok:
-            return replace(outcome, error="it reported its result on stderr. Print it on stdout")
-        return outcome
 
 
 class _Command(Program):
@@ -187,15 +186,27 @@ class _Command(Program):
     def __init__(self, runner: CommandRunner, job: Job) -> None:
         super().__init__(runner.experiment, job, runner.hide_keys)
         self.recorder = CurveRecorder(runner.main_metric, job.pruner)
-        self._lines = Lines(self._on_line)
+        self.last_report = ""  # the line
+        self._reader = OutputReader(runner.details)
+        self._stdout_lines, self._stderr_lines = Lines(self._on_line), Lines(self._on_line)
+        # stderr is full of other programs' words, so it counts only where a pattern points to it.
+        self._reads_stderr = bool(runner.details[runner.main_metric].pattern)
 
     def on_stdout(self, text: str) -> None:
         super().on_stdout(text)
         if self.job.pruner:
-            self._lines.add(text)
+            self._stdout_lines.add(text)
+
+    def on_stderr(self, text: str) -> None:
+        super().on_stderr(text)
+        if self.job.pruner and self._reads_stderr:
+            self._stderr_lines.add(text)
 
     def _on_line(self, line: str) -> None:
-        self.recorder.add_outcome(from_output(line, [self.recorder.metric], ""))
+        value = self._reader.feed(line).get(self.recorder.metric)
+        if value is not None and not self.recorder.stopped:
+            self.last_report = line
+            self.recorder.add(value)
 
     def should_end(self) -> bool:
         return self.recorder.stopped

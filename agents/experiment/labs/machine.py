@@ -1,17 +1,28 @@
 """The lab where trials run by themselves: it turns pending trials into a pool's jobs."""
 
+import logging
+from collections.abc import Callable
 from typing import cast
 
 from ....tools.experiments import Job, JobRunner
+from ....tools.experiments.capture import fit_for_storing
+from ....tools.experiments.outcome import from_value
 from ....tools.experiments.pruner import MedianPruner, Pruner
 from ..campaign import Campaign
 from ..state import Trial
 from .pool import Pool
 
+logger = logging.getLogger("steploop.campaign")
+
 
 class Machine:
-    def __init__(self, runner: JobRunner, pool: Pool) -> None:
-        self._runner, self._pool = runner, pool
+    """Runs a campaign's trials with a runner."""
+
+    def __init__(
+        self, runner: JobRunner, pool: Pool, progress: Callable[[str], None] | None = None
+    ) -> None:
+        self._runner, self._pool, self._progress = runner, pool, progress
+        self._remarks_made: set[str] = set()
 
     def room(self, campaign: Campaign) -> int:
         return self._pool.room(len(campaign.pending))
@@ -26,7 +37,43 @@ class Machine:
     def collect(self, campaign: Campaign, wait: bool) -> list[Trial]:
         self.submit(campaign)
         results = self._pool.collect(wait)
-        return [cast(Trial, {**campaign.trial(each["trial"]), **each}) for each in results]
+        trials = [cast(Trial, {**campaign.trial(each["trial"]), **each}) for each in results]
+        for trial in trials:
+            _check_metrics(trial, campaign)
+            self._remark_on(trial, campaign)
+        return trials
+
+    def _remark_on(self, trial: Trial, campaign: Campaign) -> None:
+        """Show how the output was read, once in a run, so that a misreading is seen early."""
+        number = trial["trial"]
+        if trial["status"] != "ok":
+            return
+        if self._progress and "lines" in trial and self._is_first("lines"):
+            for metric, line in trial["lines"].items():
+                self._progress(f"Trial {number}: {metric} was read from the line: {line}")
+        if "warning" in trial and self._is_first("warning"):
+            logger.warning("Trial %d: %s.", number, trial["warning"])
+        if campaign.spec.early_stop and len(trial.get("curve", [])) < 2 and self._is_first("curve"):
+            logger.warning(
+                "Trial %d did not report %s as it went, so early_stop has nothing to go by. "
+                "Print it, or yield it, after each epoch.",
+                *(number, campaign.metric),
+            )
+
+    def _is_first(self, remark: str) -> bool:
+        is_first = remark not in self._remarks_made
+        self._remarks_made.add(remark)
+        return is_first
+
+
+def _check_metrics(trial: Trial, campaign: Campaign) -> None:
+    """A user's own runner may call a trial a success that lacks a metric, or has NaN for one."""
+    if trial["status"] == "ok":
+        outcome = from_value(trial["metrics"], campaign.spec.metrics)
+        trial["metrics"] = outcome.metrics
+        trial["observations"] = {**trial["observations"], **fit_for_storing(outcome).observations}
+        if outcome.cause:
+            trial["status"], trial["cause"], trial["error"] = "failed", outcome.cause, outcome.error
 
 
 def _pruner_for(trial: Trial, campaign: Campaign) -> Pruner | None:

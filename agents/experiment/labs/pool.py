@@ -24,7 +24,6 @@ from ....tools.experiments import Job, Outcome
 from ....tools.experiments.cluster import DaskExecutor
 from ....tools.experiments.execution import SHUTDOWN_GRACE_SECONDS, SHUTDOWN_LAG_SECONDS
 from ....tools.experiments.job import Cancellation
-from ....tools.experiments.pruner import CurveOutcome
 from ....tools.experiments.runners import run_and_time
 from ..wording.phrases import shorten
 from .files import TrialFiles
@@ -235,17 +234,20 @@ def job_result(job: Job, outcome: Outcome) -> JobResult:
         "trial": job.trial,
         "params": job.params,
         "seed": job.seed,
-        "status": "ok" if outcome.ok else "failed",
+        "status": "failed" if outcome.cause else "stopped" if outcome.stopped else "ok",
         "metrics": outcome.metrics,
         "observations": outcome.observations,
         "seconds": round(outcome.seconds, 3),
     }
     if outcome.cause:
         result |= {"cause": outcome.cause, "error": outcome.error}
-    if isinstance(outcome, CurveOutcome) and outcome.curve:
-        result["curve"] = [list(point) for point in outcome.curve]
-        if outcome.stopped:
-            result["status"] = "stopped"
+    details = {
+        "lines": outcome.lines,
+        "units": outcome.units,
+        "warning": outcome.warning,
+        "curve": [list(point) for point in outcome.curve],
+    }
+    result |= {name: value for name, value in details.items() if value}
     if outcome.log.strip():
         result["log"] = {"digest": _digest(outcome.log), "file": job.log and log_name(job.trial)}
     return result

@@ -210,21 +210,22 @@ def test_dask_finishes_a_campaign_whose_worker_is_killed_mid_trial(cli):
     hang_once = (
         "import os, time\n"
         "try:\n    os.mkdir('first')\nexcept FileExistsError:\n    pass\n"
-        "else:\n    os.mkdir(f'first/{os.getppid()}')\n    time.sleep(120)\n"
+        "else:\n    os.mkdir(f'first/{os.environ[\"WORKER\"]}')\n    time.sleep(120)\n"
     )
     write_spec(script=hang_once + SCRIPT)
     options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+    Path("preload.py").write_text("import os; os.environ['WORKER'] = str(os.getpid())")
     with (
-        distributed.LocalCluster(n_workers=2, **options) as cluster,
+        distributed.LocalCluster(n_workers=2, preload="preload.py", **options) as cluster,
         start(
             "run", "spec.toml", "--trials", "5", "--dask", cluster.scheduler_address, cwd="."
         ) as process,
     ):
         try:
             wait_until(lambda: list(Path("first").glob("*")))
-            (parent,) = map(int, os.listdir("first"))
-            assert parent in [worker.pid for worker in cluster.workers.values()]
-            os.kill(parent, signal.SIGKILL)
+            (victim,) = map(int, os.listdir("first"))
+            assert victim in [worker.pid for worker in cluster.workers.values()]
+            os.kill(victim, signal.SIGKILL)
             assert process.wait(90) == 0, process.communicate()[1]
         finally:
             process.kill()
