@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 from ..tools.lazy import find_export
 
 if TYPE_CHECKING:
-    from .experiment import ask, optimize, tell
+    from .experiment import ask, optimize, predict, tell
     from .react import AgentState, create_react_agent, react_graph
     from .ready.coder import create_code_agent
     from .ready.repo import create_repo_agent
@@ -19,6 +19,7 @@ __all__ = [
     "create_repo_agent",
     "create_research_agent",
     "optimize",
+    "predict",
     "react_graph",
     "tell",
 ]

@@ -6,6 +6,7 @@ from .folder import load_campaign
 from .graph import build_graph
 from .labs.matching import Told
 from .planning.briefing import Situation
+from .prediction import predict
 from .result import Result, result_of
 
 __all__ = [
@@ -17,6 +18,7 @@ __all__ = [
     "build_graph",
     "load_campaign",
     "optimize",
+    "predict",
     "result_of",
     "tell",
 ]

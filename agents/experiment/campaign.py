@@ -11,9 +11,9 @@ from functools import cached_property
 from typing import Any
 
 from ...tools.experiments import Metric, Spec
-from ...tools.search import Observation, Params, analyze, pareto_front
+from ...tools.search import Observation, Params, Surrogate, analyze, pareto_front
 from .spending import cost_of, total_tokens
-from .state import CampaignState, Decision, Trial
+from .state import FORMAT, CampaignState, Decision, Trial
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,10 @@ class Campaign:
     @cached_property
     def observations(self) -> list[Observation]:
         """The finished trials, as the surrogate takes them."""
-        return [Observation(trial["params"], trial["metrics"] or None) for trial in self.finished]
+        return [
+            Observation(t["params"], t["metrics"] or None, stopped=t["status"] == "stopped")
+            for t in self.finished
+        ]
 
     @cached_property
     def start_due(self) -> list[Params]:
@@ -121,7 +124,7 @@ class Campaign:
 
     def score(self, trial: Trial) -> float:
         """A trial's main result, turned so that higher is better. Limits play no part."""
-        return self.goal.score(trial["metrics"][self.metric])
+        return self.goal.merit(trial["metrics"][self.metric])
 
     def meets_limits(self, trial: Trial) -> bool:
         """Whether a trial has a result, and one that is within every limit."""
@@ -144,12 +147,14 @@ class Campaign:
         """How far a trial is beyond the limits, each in proportion to its metric's worst miss."""
         details, results = self.spec.metric_details, trial["metrics"]
         broken = self.spec.broken_limits(results)
-        return sum(details[name].excess(results[name]) / self._worst_miss[name] for name in broken)
+        return sum(
+            details[name].shortfall(results[name]) / self._worst_miss[name] for name in broken
+        )
 
     @cached_property
     def _worst_miss(self) -> dict[str, float]:
         details = self.spec.metric_details.items()
-        return {name: max(m.excess(t["metrics"][name]) for t in self.ok) for name, m in details}
+        return {name: max(m.shortfall(t["metrics"][name]) for t in self.ok) for name, m in details}
 
     @cached_property
     def winner(self) -> Trial | None:
@@ -161,13 +166,14 @@ class Campaign:
         """Whether the winner's main result is as good as this value, or better."""
         if value is None or self.winner is None:
             return False
-        return self.score(self.winner) >= self.goal.score(value)
+        return self.score(self.winner) >= self.goal.merit(value)
 
     @property
     def at_best_possible(self) -> bool:
         """Whether there is a single objective, and no trial could do better on it."""
-        ideal = self.goal.best_possible if self.goal.target is None else self.goal.target
-        return len(self.spec.objectives) == 1 and self.reached(ideal)
+        if self.winner is None or len(self.spec.objectives) > 1:
+            return False
+        return self.goal.is_unbeatable(self.winner["metrics"][self.metric])
 
     @cached_property
     def replicates(self) -> list[Trial]:
@@ -186,25 +192,45 @@ class Campaign:
         """The Pareto front. It is empty when there is only one objective."""
         if len(self.spec.objectives) == 1:
             return []
-        return [self.finished[i] for i in pareto_front(self.observations, self.spec.metrics)]
+        return [self.finished[i] for i in pareto_front(self.observations, self.spec.metric_details)]
 
     @property
     def analysis_is_current(self) -> bool:
         counts = [(each["results"], each["failures"]) for each in self.state["analysis"][:1]]
-        return counts == [(len(self.ok), len(self.failed))]
+        up_to_date = counts == [(len(self.ok) + len(self.stopped), len(self.failed))]
+        return up_to_date and self.state["format"] == FORMAT  # earlier ones claimed too much
 
     @cached_property
     def analysis(self) -> list[dict[str, Any]]:
-        """An analysis of all trials for each metric: the stored one, unless it is out of date."""
+        """An analysis of all trials for each metric, the main one first. It is always current."""
         if self.analysis_is_current:
             return self.state["analysis"]
-        goals = self.spec.metrics.items()
-        return [analyze(self.spec.space, self.observations, name, goal) for name, goal in goals]
+        goals = self.spec.metric_details
+        return [
+            analyze(self.spec.space, self.observations, name, goals[name], limits=goals)
+            for name in dict.fromkeys([self.metric, *goals])
+        ]
 
     @property
     def estimates(self) -> dict[str, Any] | None:
-        """The first metric's analysis, if there are enough results to trust it at all."""
-        return self.analysis[0] if self.analysis[0]["parameters"] else None
+        """The main metric's analysis, if there are enough results to estimate anything."""
+        return self.analysis[0] if self.ok and self.analysis[0]["noise"] is not None else None
+
+    @property
+    def effects(self) -> list[dict[str, Any]]:
+        """Each parameter's effect on the main metric. That takes more results than an estimate."""
+        return self.estimates["parameters"] if self.estimates else []
+
+    def surrogate(self, metric: str) -> Surrogate:
+        """The model of one metric. It needs at least one result."""
+        if metric not in self._surrogates:
+            goal = self.spec.metric_details[metric]
+            self._surrogates[metric] = Surrogate(self.spec.space, self.observations, metric, goal)
+        return self._surrogates[metric]
+
+    @cached_property
+    def _surrogates(self) -> dict[str, Surrogate]:
+        return {}
 
     @property
     def trials_since_progress(self) -> int:

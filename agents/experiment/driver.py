@@ -14,7 +14,7 @@ from .graph import build_graph
 from .labs.files import naming_the_journal
 from .labs.lab import Lab
 from .labs.outage import Outage
-from .opening import cautions, check_seed, current_spec, opening_state
+from .opening import cautions, check_seed, current_spec, opening_state, under_spec
 from .planning.advisor import Advisor
 from .planning.briefing import Prompter, brief
 from .planning.notes import Notes
@@ -62,8 +62,8 @@ class CampaignRun:
 
     @property
     def campaign(self) -> Campaign:
-        """The campaign as it stood before this run."""
-        return self.stored or Campaign(self.spec, new_state())
+        """The campaign as it stood before this run, under today's spec."""
+        return under_spec(self.spec, self.stored or Campaign(self.spec, new_state()))
 
     def plan_with(self, model: ChatModel | None, prompter: Prompter = brief) -> None:
         if model is None and self._model:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from ...engine.plain import check_whole, is_whole
 from ...tools.errors import InputError
@@ -104,10 +104,32 @@ def _reopen(spec: Spec, stored: Campaign) -> dict[str, Any]:
         update["decision"] = None
     if moved:
         update |= {"analysis": [], "summary": Summary(text="", covers=0)}
+    today = under_spec(spec, stored)
+    pairs = zip(state["trials"], today.state["trials"], strict=True)
+    changed = {new["trial"]: new for old, new in pairs if new != old}
     if not spec.manual:  # at the bench, a trial that was handed out may be under way
-        outside = [trial for trial in stored.pending if not spec.space.contains(trial["params"])]
-        update["trials"] = [_withdrawn(trial) for trial in outside]
-    return update
+        outside = (trial for trial in today.pending if not spec.space.contains(trial["params"]))
+        changed |= {trial["trial"]: _withdrawn(trial) for trial in outside}
+    return update | {"trials": list(changed.values())}
+
+
+def under_spec(spec: Spec, stored: Campaign) -> Campaign:
+    """A stored campaign as today's spec sees it: a parameter that joined has its `was` value."""
+    trials = [_with_was(spec, trial) for trial in stored.state["trials"]]
+    return Campaign(spec, {**stored.state, "trials": trials})
+
+
+def _with_was(spec: Spec, trial: Trial) -> Trial:
+    """The trial remembers which values came from `was`, so that a mistyped one can be put right."""
+    joined = {name for name, each in spec.space.parameters.items() if each.was is not None}
+    if not joined:
+        return trial
+    assumed = cast(list[str], trial.get("from_was", []))
+    kept = {k: v for k, v in trial["params"].items() if not (k in assumed and k in joined)}
+    added = {k: v for k, v in spec.space.backfill(kept).items() if k not in kept}
+    if not added:
+        return trial
+    return cast(Trial, {**trial, "params": kept | added, "from_was": sorted({*assumed, *added})})
 
 
 def _still_due(spec: Spec, decision: Decision) -> bool:

@@ -2,18 +2,18 @@
 
 import copy
 from dataclasses import dataclass, field, fields
-from statistics import median_high, median_low
+from math import sqrt
+from statistics import mean, median_high, median_low, stdev
 from typing import Any
 
 from .campaign import Campaign
 from .hypotheses import Assessed, assess
 from .state import Trial, Usage
-from .wording.conclusion import confirmation
 
 
 @dataclass(frozen=True)
 class Result:
-    """docs/first-campaign.md describes each field."""
+    """What `optimize` returns. docs/first-campaign.md describes each field."""
 
     planner: str
     model: str | None
@@ -30,6 +30,7 @@ class Result:
     usage: Usage
     cost: float | None
     seconds: float
+    baseline: dict[str, Any] | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """The JSON that `--json` prints."""
@@ -54,18 +55,47 @@ def result_of(campaign: Campaign) -> Result:
         usage=state["usage"],
         cost=campaign.cost,
         seconds=round(state["seconds"], 3),
+        baseline=gain(campaign),
     )
 
 
 def _estimate(campaign: Campaign) -> dict[str, Any] | None:
-    if not (analysis := campaign.estimates):
+    analysis = campaign.estimates
+    if not (analysis and campaign.best):
         return None
     return {
         "metric": campaign.metric,
         "mean": analysis["best"]["mean"],
         "sd": analysis["best"]["sd"],
         "noise": analysis["noise"],
+        "noise_range": analysis["noise_range"],
         "most_promising": analysis["estimated_best"],
+    }
+
+
+def confirmation(campaign: Campaign) -> dict[str, Any] | None:
+    """The winner's replicates. Its own result is left out, since luck helped to pick it."""
+    values = [t["metrics"][campaign.metric] for t in campaign.replicates if t["status"] == "ok"]
+    if not values:
+        return None
+    return {
+        "trial": campaign.replicates[0]["replicate_of"],
+        "replicates": len(values),
+        "mean": mean(values),
+        "standard_error": stdev(v / sqrt(len(values)) for v in values) if values[1:] else None,
+    }
+
+
+def gain(campaign: Campaign) -> dict[str, Any] | None:
+    """How much better the winner measured than the baseline. More is better, whatever the goal."""
+    baseline, winner = campaign.baseline, campaign.winner
+    if not (baseline and winner and baseline["status"] == "ok"):
+        return None
+    return {
+        "trial": baseline["trial"],
+        "value": baseline["metrics"][campaign.metric],
+        "winner": winner["trial"],
+        "gain": campaign.score(winner) - campaign.score(baseline),
     }
 
 
@@ -83,7 +113,8 @@ def _record(campaign: Campaign, trials: list[Trial]) -> dict[str, Any]:
     best = campaign.best_of(trials)
     return {
         "trials": len(trials),
-        "failed": len(trials) - len(values),
+        "failed": sum(trial["status"] == "failed" for trial in trials),
         "best": best["metrics"][campaign.metric] if best else None,
+        # The mean of the middle two, by halves so that huge results cannot overflow.
         "median": median_low(values) / 2 + median_high(values) / 2 if values else None,
     }

@@ -14,7 +14,16 @@ from .fields import Section, read_toml
 from .measured import read_measured
 from .metric import GOALS, Metric, read_metric
 from .programs import check_placeholders, read_command, read_function
-from .spec import TRIAL_PLACEHOLDERS, Budget, Code, Experiment, McpServer, NoParameters, Spec
+from .spec import (
+    TRIAL_PLACEHOLDERS,
+    Budget,
+    Code,
+    Experiment,
+    McpServer,
+    NoParameters,
+    Spec,
+    with_earlier_values,
+)
 
 _TOP_KEYS = (
     *("objective", "hypothesis", "notes", "memory", "constraints", "ignore"),
@@ -46,7 +55,7 @@ def load_spec(spec: str | os.PathLike[str] | Mapping[str, Any]) -> Spec:
     top.allow_only((*_TOP_KEYS, *_TABLES), _HOMES)
 
     details = _metrics(top)
-    metrics = {name: metric.direction for name, metric in details.items()}
+    metrics = {name: metric.nearest_direction for name, metric in details.items()}
     parameters = _parameters(top, metrics)
     budget = _budget(top.section("budget"))
     ignore = top.texts("ignore") + top.section("experiment").texts("ignore")
@@ -93,7 +102,7 @@ def load_spec(spec: str | os.PathLike[str] | Mapping[str, Any]) -> Spec:
 def _default_objective(metrics: Mapping[str, Metric], code: Code | None) -> str:
     """It gives no limit or target, as those may change and a campaign's objective does not."""
     aims = " and ".join(
-        f"{metric.goal} {name}" if metric.goal else f"bring {name} to its target"
+        f"{metric.direction} {name}" if metric.direction else f"bring {name} to its target"
         for name, metric in metrics.items()
         if metric.is_objective
     )
@@ -162,7 +171,7 @@ def _start(section: Section, space: Space) -> Params:
     section.allow_only(space.parameters)
     written = _as_json(section.data)
     try:
-        params = space.clean(written)
+        params = space.clean(with_earlier_values(space, written))
     except InputError as error:
         raise InputError(f"{section.source}: {section.prefix[:-1]}: {error}.") from None
     for name, value in params.items():

@@ -1,51 +1,31 @@
 """One entry of a spec's [metrics]: what is wanted of a measured number."""
 
-import dataclasses
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from ..errors import InputError
+from ..search import Goal
 from .fields import Section
 
 GOALS = ("maximize", "minimize")
+_KEYS = ("goal", "target", "min", "max", "best_possible", "unit", "pattern")
 
 
 @dataclass(frozen=True)
-class Metric:
-    """A metric has a goal or a target, or else it only sets limits. Limits go with either."""
+class Metric(Goal):
+    """A goal of the search, with how to show its values and find them in an experiment's output."""
 
-    goal: str | None = None  # "maximize" or "minimize"
-    target: float | None = None  # the value to come as close to as possible
-    min: float | None = None  # a result outside min and max is never the best
-    max: float | None = None
-    best_possible: float | None = None  # such as 100 for a yield in percent
     unit: str = ""
-    pattern: str = ""  # a regular expression whose group is the number in a command's output
+    pattern: str = ""  # a regular expression whose group is the number
 
     @property
-    def is_objective(self) -> bool:
-        """Whether some values are better than others, beyond meeting the limits."""
-        return self.goal is not None or self.target is not None
-
-    @property
-    def direction(self) -> str:
-        """The goal, or the nearest thing to one: a target's distance is to be minimized."""
-        only_a_floor = self.target is None and self.max is None
-        return self.goal or ("maximize" if only_a_floor else "minimize")
+    def nearest_direction(self) -> str:
+        """Every metric has one in `Spec.metrics`. For a target, it is the distance's."""
+        return "maximize" if self.sign > 0 and self.target is None else "minimize"
 
     def score(self, value: float) -> float:
-        """A value, turned so that higher is better."""
-        if self.target is not None:
-            return -abs(value - self.target)
-        return value if self.direction == "maximize" else -value
-
-    def excess(self, value: float) -> float:
-        """How far a value lies outside the limits: 0 if it meets them."""
-        if self.min is not None and value < self.min:
-            return self.min - value
-        if self.max is not None and value > self.max:
-            return value - self.max
-        return 0.0
+        return self.merit(value)
 
     def limits_in_words(self) -> str:
         """Such as "at most 20 ms". It is empty if there are no limits."""
@@ -57,7 +37,7 @@ class Metric:
 
     def aim_in_words(self, name: str) -> str:
         """Such as "maximize yield", or "bring pH close to 7.4"."""
-        aims = [f"{self.goal} {name}"] if self.goal else []
+        aims = [f"{self.direction} {name}"] if self.direction else []
         if self.target is not None:
             aims.append(f"bring {name} close to {self._with_unit(self.target)}")
         if limits := self.limits_in_words():
@@ -72,44 +52,35 @@ def read_metric(metrics: Section, name: str) -> Metric:
     """Check one entry of [metrics], which is a goal alone or a table of details."""
     written = metrics.data[name]
     if isinstance(written, str) and written in GOALS:
-        return Metric(goal=written)
+        return Metric(written)
     if not isinstance(written, Mapping):
         raise metrics.wrong(name, '"maximize" or "minimize", or a table such as { max = 20 }')
     section = metrics.section(name)
-    section.allow_only([field.name for field in dataclasses.fields(Metric)])
-    metric = Metric(
-        goal=section.choice("goal", GOALS),
-        target=section.number("target"),
-        min=section.number("min"),
-        max=section.number("max"),
-        best_possible=section.number("best_possible"),
-        unit=section.text("unit"),
-        pattern=_read_pattern(section),
-    )
-    if problem := _contradiction(metric):
+    section.allow_only(_KEYS)
+    direction, unit = section.choice("goal", GOALS), section.text("unit")
+    numbers = {key: section.number(key) for key in ("target", "min", "max", "best_possible")}
+    pattern = _read_pattern(section)
+    if direction and numbers["target"] is not None:
+        fix = "Keep the target to come close to that value. To stop at it, move it under [budget]"
+        raise metrics.error(name, f"it has both a goal and a target. {fix}.")
+    try:
+        metric = Metric(direction, **numbers, unit=unit, pattern=pattern)
+    except InputError as error:
+        raise metrics.error(name, f"{error}.") from None
+    if key := _beyond_limits(metric):
+        problem = f"its {key} is not {metric.limits_in_words()}. Change that, or the limit."
         raise metrics.error(name, problem)
     return metric
 
 
-def _contradiction(metric: Metric) -> str:
-    if not metric.is_objective and not metric.limits_in_words():
-        return 'it asks for nothing. Add goal = "maximize" or "minimize", a target, a min or a max.'
-    if metric.goal and metric.target is not None:
-        return (
-            "it has both a goal and a target. Keep the target to come close to that value. "
-            "To stop at that value, move the target under [budget]."
-        )
-    if metric.best_possible is not None and not metric.goal:
-        return 'best_possible needs a goal. Add goal = "maximize" or "minimize".'
-    if metric.min is not None and metric.max is not None and metric.min > metric.max:
-        return "min is above max. Swap them."
-    if metric.target is not None and metric.excess(metric.target):
-        return f"the target is not {metric.limits_in_words()}. Change the target or the limit."
+def _beyond_limits(metric: Metric) -> str:
+    """The key, if any, which shows that the limits cannot be what was meant."""
+    if metric.target is not None and not metric.allows(metric.target):
+        return "target"
+    worst_allowed = min(metric.limits, key=metric.merit)
     ideal = metric.best_possible
-    floor = metric.min if metric.goal == "maximize" else metric.max
-    if ideal is not None and floor is not None and metric.score(ideal) < metric.score(floor):
-        return f"even best_possible is not {metric.limits_in_words()}. Change one of them."
-    return ""
+    out_of_reach = ideal is not None and metric.merit(ideal) < metric.merit(worst_allowed)
+    return "best_possible" if out_of_reach else ""
 
 
 def _read_pattern(section: Section) -> str:

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 from ..errors import InputError
 from ..search import Params, Space, Value
-from .metric import Metric
+from .metric import GOALS, Metric
 
 SPEC_VERSION = 2
 
@@ -22,6 +22,12 @@ TRIAL_PLACEHOLDERS = ("trial", "dir", "worker")
 def is_inline_code(argument: str) -> bool:
     """Whether a command's argument is a piece of code or JSON, which has braces of its own."""
     return bool(re.search(r"[\s\"'($]", PLACEHOLDER.sub("", argument)))
+
+
+def with_earlier_values(space: Space, params: Mapping[str, Any]) -> dict[str, Any]:
+    """Settings written before some parameters joined, completed with the `was` of each."""
+    earlier = {name: each.was for name, each in space.parameters.items() if each.was is not None}
+    return earlier | dict(params)
 
 
 @dataclass(frozen=True)
@@ -132,7 +138,8 @@ class Spec:
         details = {}
         for name, direction in self.metrics.items():
             known = self.metric_details.get(name)
-            details[name] = known if known and known.direction == direction else Metric(direction)
+            agrees = known is not None and known.nearest_direction == direction
+            details[name] = known if agrees else Metric(direction)
         object.__setattr__(self, "metric_details", details)
 
     @property
@@ -146,8 +153,8 @@ class Spec:
 
     def broken_limits(self, results: Mapping[str, float]) -> list[str]:
         """The metrics whose limits these results do not meet."""
-        details = self.metric_details.items()
-        return [name for name, each in details if name in results and each.excess(results[name])]
+        goals = self.metric_details.items()
+        return [name for name, goal in goals if name in results and not goal.allows(results[name])]
 
     def check_continues(self, old: "Spec") -> None:
         """Refuse, by name, a change after which the trials made under `old` would mean nothing."""
@@ -159,7 +166,7 @@ class Spec:
             raise InputError(f"{self.source}: {error}.") from None
         for name in {**old.metrics, **self.metrics}:
             before, now = old.metric_details.get(name), self.metric_details.get(name)
-            if not before or not now or (before.goal and now.goal and before.goal != now.goal):
+            if not before or not now or {before.direction, now.direction} == set(GOALS):
                 was, is_now = (spec.metrics.get(name, "not a metric") for spec in (old, self))
                 raise self._changed(f"metrics.{name}", f"it was {was} and is now {is_now}")
             if before.unit and now.unit and before.unit != now.unit:

@@ -42,7 +42,7 @@ def folder_for(args: argparse.Namespace) -> Path:
 def campaign_path(text: str) -> Path:
     """What a reading command is given. A spec stands for its default folder."""
     path = user_path(text)
-    return _default_folder(path) if path.suffix == ".toml" and path.is_file() else path
+    return _default_folder(path) if path.suffix.lower() == ".toml" and path.is_file() else path
 
 
 def _default_folder(spec: Path) -> Path:
@@ -100,7 +100,8 @@ def print_outcome(campaign: "Campaign") -> None:
     lines += ["", *_sources(campaign), *_planner(campaign)]
     experiment = campaign.spec.experiment
     unconfirmed = campaign.state["conclusion"] and campaign.best and not campaign.replicates
-    if unconfirmed and not (experiment and experiment.kind == "table"):
+    advised = "--confirm" in campaign.state["conclusion"]
+    if unconfirmed and not advised and not (experiment and experiment.kind == "table"):
         again = "ask with -n 3" if campaign.spec.manual else "run again with"
         lines.append(f"If results are noisy, {again} --confirm 3 to repeat the best trial.")
     print(printable("\n".join(lines)))

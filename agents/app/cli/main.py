@@ -15,6 +15,7 @@ COMMAND_MODULES: list[str] = [
     "run",
     "bench",
     "status",
+    "predict",
     "report",
     "history",
     "graph",

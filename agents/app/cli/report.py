@@ -36,20 +36,20 @@ def report(args: argparse.Namespace) -> None:
 def write_report(source: Path, thread_id: str | None = None, path: Path | None = None) -> Path:
     from ....engine.checkpoint.saver import storage_name
     from ...experiment.folder import THREAD
+    from ...experiment.labs.files import write_whole
     from ..report.page import render
     from ..report.source import holds_threads, open_thread
 
     thread = open_thread(source, thread_id)
+    folder = source if source.is_dir() else source.parent
     if path is None:
         name = "report" if thread.id == THREAD else f"report-{storage_name(thread.id)}"
-        path = (source if source.is_dir() else source.parent) / f"{name}.html"
+        path = folder / f"{name}.html"
     if holds_threads(path):
         raise InputError(f"{path}: the report would replace saved data. Give -o another file.")
-    page = render(thread)
+    page = render(thread, folder)
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(page.encode("utf-8"))
+        write_whole(path, page.encode("utf-8"))
     except OSError as error:
-        problem = f"cannot be written ({error.strerror})"
-        raise InputError(f"{path}: {problem}. Give -o another file.") from None
+        raise InputError(f"{error}. Give -o another file.") from None
     return path

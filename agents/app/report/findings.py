@@ -1,21 +1,25 @@
 """What a campaign found, in words and tables: the verdict, the trials and the hypotheses."""
 
+import time
 from collections.abc import Iterator
 
 from ...experiment import Campaign
 from ...experiment.guards import STOP_REASONS
 from ...experiment.hypotheses import assess
-from ...experiment.result import sources
+from ...experiment.labs.liveness import Liveness
+from ...experiment.result import confirmation, sources
 from ...experiment.state import Trial
-from ...experiment.wording.conclusion import confirmation, verdict
-from ...experiment.wording.phrases import assignments, estimate, number, plural, shorten
+from ...experiment.wording.certainty import true_value
+from ...experiment.wording.conclusion import verdict
+from ...experiment.wording.phrases import assignments, number, plural, shorten, with_unit
 from .charts import SOURCE_COLORS
 from .markup import Child, Markup, tag
 from .replay import as_text
 from .steps import Step
-from .widgets import badge, card, cell, duration, table, tile
+from .timeline import moment
+from .widgets import badge, card, cell, duration, heading_with_unit, table, tile
 
-STATUS_COLORS = {"ok": "green", "failed": "red", "pending": "orange"}
+STATUS_COLORS = {"ok": "green", "failed": "red", "pending": "orange", "stopped": "grey"}
 VERDICT_COLORS = {"supported": "green", "contradicted": "red", "open": "grey"}
 DECIDERS = {
     "model": "the model",
@@ -25,44 +29,50 @@ DECIDERS = {
 }
 
 
-def overview(campaign: Campaign, standing: tuple[str, str]) -> Markup:
+def overview(campaign: Campaign, standing: tuple[str, str], run: Liveness | None) -> Markup:
+    """The top of the page. `standing` is that of the campaign's thread."""
     conclusion = campaign.state["conclusion"].splitlines()
     lines = tag("ul", (tag("li", line) for line in conclusion or verdict(campaign)))
     return tag(
         "div",
         tag("div", _best(campaign), class_="card best"),
-        tag("div", _status(campaign, *standing), _spending(campaign), class_="tiles"),
+        tag("div", _status(campaign, *standing, run), _spending(campaign), class_="tiles"),
         card("Conclusion" if conclusion else "So far", lines),
         class_="verdict",
     )
 
 
 def _best(campaign: Campaign) -> Iterator[Markup]:
-    if (best := campaign.best) is None:
-        yield from (tag("h3", "Best result"), tag("strong", "None yet"))
+    spec, best = campaign.spec, campaign.best
+    if best is None:
+        yield tag("h3", "Best result")
+        yield tag("strong", "None within the limits" if campaign.ok else "None yet")
         return
-    yield tag("h3", f"Best {campaign.metric} · trial {best['trial']}")
-    yield tag("strong", number(best["metrics"][campaign.metric], campaign.spread, digits=6))
-    yield tag("p", _uncertainty(campaign))
-    units = {name: each.unit for name, each in campaign.spec.space.parameters.items()}
-    values = {name: f"{best['params'][name]} {unit}".rstrip() for name, unit in units.items()}
-    values |= {name: f"{v:.6g}" for name, v in best["metrics"].items() if name != campaign.metric}
+    results = dict(best["metrics"])
+    headline = number(results.pop(campaign.metric), campaign.spread, digits=6)
+    allowed = spec.space.contains(best["params"])
+    warning = None if allowed else [" ", badge("not allowed by today's spec", "red")]
+    yield tag("h3", f"Best {campaign.metric} · trial {best['trial']}", warning)
+    yield tag("strong", with_unit(headline, campaign.goal.unit))
+    yield tag("p", true_value(campaign), _replicates(campaign))
+    values = {
+        k: with_unit(str(v), spec.space.parameters[k].unit) for k, v in best["params"].items()
+    }
+    values |= {k: with_unit(f"{v:.6g}", spec.metric_details[k].unit) for k, v in results.items()}
     yield tag("dl", (tag("div", tag("dt", name), tag("dd", text)) for name, text in values.items()))
 
 
-def _uncertainty(campaign: Campaign) -> str:
-    if not (estimates := campaign.estimates):
-        return "There are too few results to say how certain it is."
-    value = estimate(estimates["best"]["mean"], estimates["best"]["sd"]).replace("±", " ± ")
-    text = f"Estimated true value {value} (one standard deviation)."
-    if confirmed := confirmation(campaign):
-        mean = number(confirmed["mean"], campaign.spread)
-        text += f" {plural(confirmed['replicates'], 'replicate')} averaged {mean}."
-    return text
+def _replicates(campaign: Campaign) -> str:
+    if not (confirmed := confirmation(campaign)):
+        return ""
+    runs = f"{plural(confirmed['replicates'], 'replicate')} of trial {confirmed['trial']}"
+    return f" {runs} averaged {number(confirmed['mean'], campaign.spread)}."
 
 
-def _status(campaign: Campaign, word: str, detail: str) -> Markup:
+def _status(campaign: Campaign, word: str, detail: str, run: Liveness | None) -> Markup:
     """How its thread stands, in a campaign's terms."""
+    if run and run.alive and not campaign.state["conclusion"]:
+        return tile("Status", "Running", " ".join(_activity(run)))
     if campaign.state["conclusion"]:
         reason = STOP_REASONS[campaign.state["stop_reason"] or ""]
         return tile("Status", "Ended", f"{reason.capitalize()}.")
@@ -71,13 +81,26 @@ def _status(campaign: Campaign, word: str, detail: str) -> Markup:
     if word == "Paused":
         awaited = plural(len(campaign.pending), "result") if campaign.pending else "the next ask"
         return tile("Status", "Waiting", f"For {awaited}.")
-    return tile("Status", "Not ended", "It is running, or was cut short.")
+    if run is None:
+        return tile("Status", "Not ended", "It is running, or was cut short.")
+    how = "To resume, run the same command again."
+    return tile("Status", "Cut short", f"Last activity: {moment(run.last_active)}. {how}")
+
+
+def _activity(run: Liveness) -> Iterator[str]:
+    """Unlike `steploop status`, a report names no machine and no path, as it gets shared."""
+    now = time.time()
+    yield f"As of {moment(now)}. Last activity: {duration(max(now - run.last_active, 0))} before."
+    for trial, started in sorted(run.running.items()):
+        yield f"Trial {trial} had been running for {duration(now - started)}."
+    yield run.waiting
 
 
 def _spending(campaign: Campaign) -> Iterator[Markup]:
     state, budget, usage = campaign.state, campaign.spec.budget, campaign.state["usage"]
     used, free = len(campaign.budgeted), len(campaign.trials) - len(campaign.budgeted)
-    counts = {"failed": len(campaign.failed), "pending": len(campaign.pending), "not counted": free}
+    counts = {"failed": len(campaign.failed), "stopped early": len(campaign.stopped)}
+    counts |= {"pending": len(campaign.pending), "not counted": free}
     tally = ", ".join(f"{count:,} {word}" for word, count in counts.items() if count)
     bar = tag("progress", value=used, max=budget.trials, aria_label="Budget used")
     yield tile("Trial budget", f"{used:,} of {budget.trials:,}", bar, tally)
@@ -99,9 +122,10 @@ def _spending(campaign: Campaign) -> Iterator[Markup]:
 
 
 def trials_table(campaign: Campaign, steps: list[Step]) -> Markup:
-    parameters = campaign.spec.space.parameters.values()
-    headings = [f"{each.name} ({each.unit})" if each.unit else each.name for each in parameters]
-    headings = ["trial", *campaign.spec.metrics, *headings, "status", "proposed by", "time", "why"]
+    units = {name: each.unit for name, each in campaign.spec.metric_details.items()}
+    units |= {name: each.unit for name, each in campaign.spec.space.parameters.items()}
+    headings = [heading_with_unit(name, unit) for name, unit in units.items()]
+    headings = ["trial", *headings, "status", "proposed by", "time", "why"]
     decisions = _decisions(steps)
     rows = [_row(campaign, trial, decisions.get(trial["trial"])) for trial in campaign.trials]
     return table("Trials", headings, rows)
@@ -109,9 +133,8 @@ def trials_table(campaign: Campaign, steps: list[Step]) -> Markup:
 
 def _row(campaign: Campaign, trial: Trial, decision: int | None) -> Markup:
     values = [trial["metrics"].get(name, "") for name in campaign.spec.metrics]
-    settings = [trial["params"][name] for name in campaign.spec.space.parameters]
+    settings = [trial["params"].get(name, "") for name in campaign.spec.space.parameters]
     seconds = trial.get("seconds")
-    front = [" ", badge("front", "blue")] if trial in campaign.front else None
     return tag(
         "tr",
         cell(trial["trial"], trial["trial"]),
@@ -119,12 +142,23 @@ def _row(campaign: Campaign, trial: Trial, decision: int | None) -> Markup:
             cell(str(value)) if isinstance(value, str | bool) else cell(f"{value:.8g}", value)
             for value in (*values, *settings)
         ),
-        cell([badge(trial["status"], STATUS_COLORS[trial["status"]]), front]),
+        cell([[each, " "] for each in _badges(campaign, trial)]),
         cell(badge(trial["source"], SOURCE_COLORS[trial["source"]])),
         cell(None if seconds is None else duration(seconds), seconds),
         tag("td", _why(trial, decision), class_="why"),
         class_="winner" if trial is campaign.best else None,
     )
+
+
+def _badges(campaign: Campaign, trial: Trial) -> Iterator[Markup]:
+    if trial["status"] == "ok" and not campaign.meets_limits(trial):
+        yield badge("beyond a limit", "red")
+    else:
+        yield badge(trial["status"], STATUS_COLORS[trial["status"]])
+    if any(trial is each for each in campaign.front):
+        yield badge("front", "blue")
+    if trial is campaign.baseline:
+        yield badge("baseline")
 
 
 def _why(trial: Trial, decision: int | None) -> Iterator[Child]:

@@ -2,13 +2,14 @@
 
 from base64 import b64encode
 from hashlib import sha256
-from pathlib import PureWindowsPath
+from pathlib import Path, PureWindowsPath
 from typing import Any, cast
 
 from ....tools.errors import InputError
 from ....tools.experiments import Spec
 from ...experiment import Campaign
 from ...experiment.folder import THREAD
+from ...experiment.labs.liveness import liveness_of
 from ...experiment.state import FORMAT, CampaignState
 from . import activity, findings
 from .charts import Charts, tokens_chart
@@ -23,7 +24,8 @@ from .widgets import card
 Sections = dict[str, Child]  # by heading
 
 
-def render(thread: Replay) -> str:
+def render(thread: Replay, folder: Path | None = None) -> str:
+    """The page. A campaign's `folder` tells whether its run is alive."""
     steps, transcript = read_steps(thread), Transcript()
     if campaign := campaign_in(thread):
         _hide_folders(steps)
@@ -31,7 +33,8 @@ def render(thread: Replay) -> str:
     tokens = tokens_chart(transcript.usages) if transcript.usages else None
     if campaign:
         title = campaign.spec.objective
-        overview = findings.overview(campaign, activity.standing(thread, steps))
+        run = liveness_of(folder) if folder else None
+        overview = findings.overview(campaign, activity.standing(thread, steps), run)
         sections = _campaign_sections(campaign, steps, tokens) | {"Graph": _graph(thread, steps)}
     else:
         title = f"Thread {thread.id}"

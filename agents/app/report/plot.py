@@ -1,7 +1,7 @@
 """Small SVG plots, for a page or as a file of their own."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, Literal, NamedTuple
@@ -12,9 +12,12 @@ from .scale import Axis, Scale
 
 LETTER = 6.6  # about how wide a character is
 SHADES = 12
+DOT, SMALL_DOT = 3.8, 2.2  # radii
 CROWD = 200  # dots are drawn smaller from this many on
 
-Mark = Literal["line", "dot", "ring", "cross", "bar"]  # a bar runs from the left edge
+# A bar runs from the left edge. A rule runs right across the plot, along the axis on which
+# its point is None. A band fills an outline, and is cut off at the axes, which it does not stretch.
+Mark = Literal["line", "dot", "hollow", "ring", "cross", "bar", "rule", "band"]
 Color = Literal["blue", "orange", "green", "purple", "red", "grey", "ink"]
 
 
@@ -26,6 +29,8 @@ class Point(NamedTuple):
 
 @dataclass(frozen=True)
 class Series:
+    """Points that are drawn alike, and share a key in the legend."""
+
     label: str  # for the legend; an empty one is left out
     points: Sequence[Point]
     mark: Mark = "line"
@@ -34,10 +39,10 @@ class Series:
 
 @dataclass(frozen=True)
 class Heat:
-    """A shaded grid beneath the series. A cell's shade runs from 0 to 1; a missing one is blank."""
+    """A shaded grid beneath the series. A cell's shade runs from 0 to 1; None leaves it blank."""
 
-    cells: dict[tuple[Any, Any], float]
-    palest: str
+    cells: dict[tuple[Any, Any], float | None]
+    palest: str  # the legend's text at each end of the shades
     deepest: str
 
 
@@ -53,7 +58,7 @@ def plot(
     standalone: bool = False,
 ) -> Markup:
     """An <svg>. A standalone one carries its own style; a page must include plot.css."""
-    points = [point[:2] for each in series for point in each.points]
+    points = [point[:2] for each in series if each.mark != "band" for point in each.points]
     points += heat.cells if heat else ()
     across, up = Scale(x, (p[0] for p in points)), Scale(y, (p[1] for p in points))
     frame = _Frame(across, up, width, height)
@@ -63,7 +68,7 @@ def plot(
         [tag("title", title), tag("style", asset("plot.css"))] if standalone else None,
         frame.axes(),
         frame.shading(heat) if heat else None,
-        (tag("g", frame.marks(each), class_=f"{each.mark} {each.color}") for each in series),
+        (tag("g", frame.marks(s), class_=f"{s.mark} {s.color}") for s in series if s.points),
         legend,
         xmlns="http://www.w3.org/2000/svg" if standalone else None,
         width=width if standalone else None,
@@ -78,7 +83,7 @@ def text_width(text: str) -> float:
     return LETTER * sum(1.9 if east_asian_width(letter) in "WF" else 1 for letter in text)
 
 
-def fitted(text: str, room: float, **attributes: str | float) -> Markup:
+def fitted(text: str, room: float, **attributes: str | float | None) -> Markup:
     """A <text> that is cut to fit, with the whole of it under the pointer.
 
     The middle goes, because names often differ only at the end, and a unit stands there.
@@ -113,14 +118,16 @@ class _Frame:
         for value, text in ticks[:: math.ceil(len(ticks) * 14 / (bottom - top)) or 1]:
             y = self.y(value)
             yield tag("path", d=f"M{left:.1f} {y:.1f}H{right}", class_="grid")
-            yield fitted(text, left - 29, x=left - 7, y=y + 4, text_anchor="end")
+            style = self.up.style_of(value)
+            yield fitted(text, left - 29, x=left - 7, y=y + 4, text_anchor="end", class_=style)
         ticks, longest = self.across.ticks(), 44 if self.across.levels else 120
         needed = min(max((text_width(text) + 8 for _, text in ticks), default=0), longest)
         ticks = ticks[:: math.ceil(len(ticks) * needed / (right - left)) or 1]
         for value, text in ticks:
             x, room = self.x(value), (right - left) / len(ticks) - 4
             yield tag("path", d=f"M{x:.1f} {bottom}v4", class_="axis")
-            yield fitted(text, room, x=x, y=bottom + 18, text_anchor="middle")
+            style = self.across.style_of(value)
+            yield fitted(text, room, x=x, y=bottom + 18, text_anchor="middle", class_=style)
         yield tag("path", d=f"M{left:.1f} {bottom}H{right}", class_="axis")
         under = f"translate({(left + right) / 2:.1f} {bottom + 36})"
         beside = f"translate(13 {(top + bottom) / 2:.1f}) rotate(-90)"
@@ -128,15 +135,28 @@ class _Frame:
         yield fitted(self.up.axis.label, bottom, transform=beside, class_="label")
 
     def marks(self, series: Series) -> Iterator[Markup]:
+        if series.mark == "band":
+            outline = ((self.x(x), self.y(self.up.clamp(y))) for x, y, _ in series.points)
+            yield tag("polygon", points=_path(outline))
+            return
         places = [(self.x(x), self.y(y), note) for x, y, note in series.points]
         if series.mark == "line":
-            yield tag("polyline", points=" ".join(f"{x:.1f},{y:.1f}" for x, y, _ in places))
+            yield tag("polyline", points=_path((x, y) for x, y, _ in places))
+        elif series.mark == "rule":
+            yield from map(self._rule, series.points)
         elif series.mark == "bar":
             thickness = min(0.6 * (self.bottom - self.top) / max(len(places), 1), 28.0)
             yield from (self._bar(x, y, thickness, note) for x, y, note in places)
         else:
-            size = 3.8 if len(places) < CROWD else 2.2
+            size = DOT if len(places) < CROWD else SMALL_DOT
             yield from (_symbol(series.mark, x, y, size, note) for x, y, note in places)
+
+    def _rule(self, point: Point) -> Markup:
+        if point.x is None:
+            ends = [(x, self.y(point.y)) for x in (self.left, self.right)]
+        else:
+            ends = [(self.x(point.x), y) for y in (self.top, self.bottom)]
+        return tag("polyline", points=_path(ends))
 
     def _bar(self, x: float, y: float, thickness: float, note: str) -> Markup:
         top, length = y - thickness / 2, x - self.left
@@ -151,9 +171,14 @@ class _Frame:
         rows = _spans({self.y(y) for _, y in heat.cells}, self.top, self.bottom)
         outlines = [""] * SHADES
         for (x, y), shade in heat.cells.items():
-            (left, right), (top, bottom) = columns[self.x(x)], rows[self.y(y)]
-            outlines[round(shade * (SHADES - 1))] += f"M{left} {top}H{right}V{bottom}H{left}z"
+            if shade is not None:
+                (left, right), (top, bottom) = columns[self.x(x)], rows[self.y(y)]
+                outlines[round(shade * (SHADES - 1))] += f"M{left} {top}H{right}V{bottom}H{left}z"
         yield from map(_shaded, outlines, range(SHADES))
+
+
+def _path(places: Iterable[tuple[float, float]]) -> str:
+    return " ".join(f"{x:.1f},{y:.1f}" for x, y in places)
 
 
 def _spans(centres: set[float], start: float, end: float) -> dict[float, tuple[int, int]]:
@@ -174,18 +199,25 @@ def _symbol(mark: str, x: float, y: float, size: float, note: str = "") -> Marku
     return tag("circle", hint, cx=x, cy=y, r=7 if mark == "ring" else size)
 
 
+def _sample(mark: Mark) -> Markup:
+    """A mark as the legend shows it."""
+    if mark == "band":
+        return tag("rect", y=-5, width=14, height=10)
+    if mark in ("line", "rule"):
+        return tag("polyline", points="0,0 14,0")
+    return _symbol(mark, 7, 0, DOT)
+
+
 def _legend(
     series: Sequence[Series], heat: Heat | None, width: int, top: int
 ) -> tuple[list[Markup], int]:
     """The keys, in as many rows as they need, and where the last row ends."""
     keys: list[tuple[list[Markup], float]] = []
-    for each in series:
-        if each.label and each.points:
-            line = tag("polyline", points="0,0 14,0")
-            sample = line if each.mark == "line" else _symbol(each.mark, 7, 0, 3.8)
-            group = tag("g", sample, class_=f"{each.mark} {each.color}")
-            label = fitted(each.label, width - 40, x=19, y=4)
-            keys.append(([group, label], 19 + text_width(each.label)))
+    labelled = {each.label: each for each in series if each.label and each.points}
+    for each in labelled.values():
+        group = tag("g", _sample(each.mark), class_=f"{each.mark} {each.color}")
+        label = fitted(each.label, width - 40, x=19, y=4)
+        keys.append(([group, label], 19 + text_width(each.label)))
     if heat:
         start = round(text_width(heat.palest)) + 4
         ramp = [_shaded(f"M{start + 5 * n} -5h5v10h-5z", n) for n in range(SHADES)]

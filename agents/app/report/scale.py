@@ -7,13 +7,17 @@ from dataclasses import dataclass
 from typing import Any
 
 MOST_TICKS = 6
+MAX_EXPONENT = 307  # of ten, within which floats neither overflow nor lose digits
 
 
 @dataclass(frozen=True)
 class Axis:
+    """How an axis is to be drawn, before its data is known."""
+
     label: str
     log: bool = False  # ignored unless every value is above 0
     levels: Sequence[Any] = ()  # categories, evenly spaced
+    struck_out: Sequence[str] = ()  # levels that are no longer allowed
     include: Sequence[float] = ()  # values to show whatever the data, such as 0
     whole: bool = False  # no ticks between whole numbers
     margin: float = 0.05  # of the range, left free at each end
@@ -44,6 +48,17 @@ class Scale:
             return self.axis.missing
         return (self._place(value) / 2 - self.low / 2) / (self.high / 2 - self.low / 2)
 
+    def clamp(self, value: float) -> float:
+        """The nearest number that lies on the axis."""
+        low, high = self.low, self.high
+        if self.log:
+            low, high = 10 ** max(low, -MAX_EXPONENT), 10 ** min(high, MAX_EXPONENT)
+        return min(max(value, low), high)
+
+    def style_of(self, value: Any) -> str | None:
+        """The CSS class of a tick's text."""
+        return "struck" if value in self.axis.struck_out else None
+
     def ticks(self) -> list[tuple[Any, str]]:
         """Round values, each with its text."""
         if self.levels:
@@ -57,7 +72,7 @@ class Scale:
         return math.log10(value) if self.log else float(value)
 
     def _log_ticks(self) -> list[float]:
-        low, high = max(self.low, -307), min(self.high, 308)
+        low, high = max(self.low, -MAX_EXPONENT), min(self.high, MAX_EXPONENT)
         if high - low < 1:
             return self._even_ticks(10**low, 10**high)
         powers = range(math.floor(low), math.ceil(high) + 1, math.ceil((high - low) / MOST_TICKS))

@@ -40,6 +40,10 @@ def _wrapping(text: Child) -> str | None:
     return "wrap" if type(text) is str and len(text) > LONG_TEXT else None
 
 
+def heading_with_unit(name: str, unit: str) -> str:
+    return f"{name} ({unit})" if unit else name
+
+
 def duration(seconds: float) -> str:
     for size, unit in ((86400, "days"), (3600, "h"), (60, "min"), (1, "s")):
         if seconds >= size:

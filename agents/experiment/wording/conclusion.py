@@ -1,76 +1,162 @@
-"""The words that end a campaign, and the figures that they rest on."""
-
-from math import sqrt
-from statistics import mean, stdev
-from typing import Any
+"""The words that end a campaign. The figures that they rest on are in result.py."""
 
 from ..campaign import Campaign
 from ..guards import STOP_REASONS
 from ..hypotheses import assess
+from ..result import confirmation, gain
 from ..state import Trial
-from .phrases import assignments, effects_sentence, estimate, number, outcome, plural, shorten
+from . import certainty
+from .phrases import (
+    assignments,
+    effects_sentence,
+    estimate,
+    number,
+    outcome,
+    plural,
+    shorten,
+    with_unit,
+)
 from .summary import side_findings
+
+MAX_CAUSES = 5  # of failure, where no trial has given a result
+MAX_SIDE_FINDINGS = 400  # characters
 
 
 def write_conclusion(campaign: Campaign) -> str:
-    state = campaign.state
-    count = plural(len(campaign.finished), "trial")
-    failed = f" ({len(campaign.failed)} failed)" if campaign.failed else ""
     lines = verdict(campaign)
-    if campaign.estimates:
+    if campaign.effects:
         lines += [effects_sentence(campaign.spec, each) for each in campaign.analysis]
-    if campaign.best and (seen := side_findings(campaign)):
-        lines.append(f"Also seen: {shorten('; '.join(seen), 400)}.")
-    if state["hypotheses"]:
-        last = assess(campaign, -1)
-        lines.append(f"The hypothesis “{last['text']}” is {last['verdict']}: {last['evidence']}.")
-    for step in state["steps"][-3 - campaign.spec.budget.confirm :]:
-        if step["action"] == "FINISH" and step["by"] == "model" and step["reason"]:
-            lines.append(f"The model's last word: {step['reason']}")
-    lines.append(f"Stopped after {count}{failed}: {STOP_REASONS[state['stop_reason'] or '']}.")
-    return "\n".join(lines)
+    elif campaign.estimates:
+        lines.append(effects_sentence(campaign.spec, campaign.analysis[0]))
+    if campaign.ok and (seen := side_findings(campaign)):
+        lines.append(f"Also seen: {shorten('; '.join(seen), MAX_SIDE_FINDINGS)}.")
+    lines += [_last_hypothesis(campaign), _last_word(campaign), _ending(campaign)]
+    return "\n".join(filter(None, lines))
 
 
 def verdict(campaign: Campaign) -> list[str]:
     """The best result so far and how far to trust it, or why there is none."""
     best, winner = campaign.best, campaign.winner
-    if best is None:
-        causes = [f"Trial {trial['trial']} {outcome(trial)}" for trial in campaign.failed[-5:]]
+    if not campaign.ok:
+        causes = [f"Trial {t['trial']} {outcome(t)}" for t in campaign.failed[-MAX_CAUSES:]]
         return ["No trial has given a result.", *causes]
-    lines = [f"Best: {describe(best)}."]
-    if campaign.spread and (estimates := campaign.estimates):
-        at_best, top = estimates["best"], estimates["estimated_best"]
-        value = estimate(at_best["mean"], at_best["sd"])
-        line = f"The surrogate puts its true {campaign.metric} at {value}"
-        if abs(top["mean"] - at_best["mean"]) > at_best["sd"] / 2:  # a rival worth naming
-            value = estimate(top["mean"], top["sd"])
-            line += f", and expects {value} at {assignments(top['params'])}"
-        noise = number(estimates["noise"], digits=2)
-        lines.append(f"{line}. It takes the noise of one measurement to be about {noise}.")
-    if winner and not campaign.spec.space.contains(best["params"]):
+    if best is None:
+        nearest = f"Nearest: {describe(campaign.ranked[0])}."
+        return [f"No trial meets the limits: {limits(campaign)}.", nearest]
+    allowed = campaign.spec.space.contains(best["params"])
+    lines = [f"Best: {describe(best)}{'' if allowed else ', which the spec does not allow'}."]
+    lines += [_distance_from_target(campaign, best), _trust(campaign)]
+    if winner and not allowed:
         lines.append(f"Best that the spec now allows: {describe(winner)}.")
-    if confirmed := confirmation(campaign):
-        value = estimate(confirmed["mean"], confirmed["standard_error"] or 0)
-        value = value if confirmed["replicates"] > 1 else f"{confirmed['mean']:.8g}"
-        runs = plural(confirmed["replicates"], "replicate")
-        lines.append(f"{runs} of trial {confirmed['trial']} gave {campaign.metric} {value}.")
+    lines += [_cost_of_limits(campaign, best), gain_over_baseline(campaign), replicates(campaign)]
     if campaign.front:
         lines.append(f"The Pareto front holds {plural(len(campaign.front), 'trial')}.")
-    return lines
-
-
-def confirmation(campaign: Campaign) -> dict[str, Any] | None:
-    """The winner's replicates. Its own result is left out, since luck helped to pick it."""
-    values = [t["metrics"][campaign.metric] for t in campaign.replicates if t["status"] == "ok"]
-    if not values:
-        return None
-    return {
-        "trial": campaign.replicates[0]["replicate_of"],
-        "replicates": len(values),
-        "mean": mean(values),
-        "standard_error": stdev(v / sqrt(len(values)) for v in values) if values[1:] else None,
-    }
+    return list(filter(None, lines))
 
 
 def describe(trial: Trial) -> str:
+    """A trial's result, settings and number."""
     return f"{outcome(trial)} at {assignments(trial['params'])} (trial {trial['trial']})"
+
+
+def limits(campaign: Campaign) -> str:
+    """Such as "latency at most 20 ms"."""
+    details = campaign.spec.metric_details.items()
+    return ", ".join(f"{name} {each.limits_in_words()}" for name, each in details if each.has_limit)
+
+
+def _distance_from_target(campaign: Campaign, best: Trial) -> str:
+    goal = campaign.goal
+    if goal.target is None:
+        return ""
+    distance = with_unit(number(-campaign.score(best), digits=3), goal.unit)
+    return f"Its {campaign.metric} is {distance} from the target of {goal.target:.12g}."
+
+
+def _trust(campaign: Campaign) -> str:
+    estimates = campaign.estimates
+    if not estimates or not campaign.spread:
+        return certainty.true_value(campaign)
+    sentences = [certainty.true_value(campaign), certainty.rival(campaign, estimates)]
+    if not certainty.is_too_wide(campaign):
+        sentences += [certainty.noise(campaign, estimates), *certainty.limits_in_doubt(campaign)]
+    return " ".join(filter(None, sentences))
+
+
+def _cost_of_limits(campaign: Campaign, best: Trial) -> str:
+    """How many results meet the limits, and what a trial that broke them reached."""
+    if not limits(campaign):
+        return ""
+    within = sum(map(campaign.meets_limits, campaign.ok))
+    text = (
+        f"Within the limits ({limits(campaign)}): {within} of {plural(len(campaign.ok), 'result')}."
+    )
+    top = max(campaign.ok, key=campaign.score)
+    if campaign.score(top) > campaign.score(best):
+        text += f" Beyond them, trial {top['trial']} reached {outcome(top)}."
+    return text
+
+
+def gain_over_baseline(campaign: Campaign) -> str:
+    baseline, figures = campaign.baseline, gain(campaign)
+    if baseline is None or (figures is None and baseline["status"] == "ok"):
+        return ""
+    name = f"the baseline (trial {baseline['trial']}, {outcome(baseline)})"
+    if figures is None:
+        return f"There is no gain to give, as {name} has no result."
+    if figures["gain"] == 0:
+        return f"No trial beat {name}."
+    amount = number(abs(figures["gain"]), digits=3)
+    unit = "points" if campaign.goal.unit == "%" else campaign.goal.unit
+    words = "better" if figures["gain"] > 0 else "worse"
+    if campaign.goal.target is not None:
+        words = "nearer the target" if figures["gain"] > 0 else "further from the target"
+    elif figures["value"] > 0 and unit != "points":
+        unit += f" ({abs(figures['gain']) / figures['value']:.1%})"
+    text = (
+        f"Trial {figures['winner']} measured {with_unit(amount, unit.strip())} {words} than {name}"
+    )
+    if not campaign.meets_limits(baseline):
+        text += ", which is beyond the limits"
+    elif not campaign.spec.space.contains(baseline["params"]):
+        text += ", which the spec does not allow"
+    doubt = certainty.could_be_noise(campaign, figures["gain"])
+    return f"{text}. Noise has not been ruled out as the cause." if doubt else f"{text}."
+
+
+def replicates(campaign: Campaign) -> str:
+    if not (confirmed := confirmation(campaign)):
+        return ""
+    value = f"{confirmed['mean']:.8g}"
+    if confirmed["replicates"] > 1:
+        value = f"{estimate(confirmed['mean'], confirmed['standard_error'])} (mean±standard error)"
+    runs = plural(confirmed["replicates"], "replicate")
+    text = f"{runs} of trial {confirmed['trial']} gave {campaign.metric} {value}."
+    beyond = sum(t["status"] == "ok" and not campaign.meets_limits(t) for t in campaign.replicates)
+    return f"{text} {beyond} of them broke the limits." if beyond else text
+
+
+def _last_hypothesis(campaign: Campaign) -> str:
+    """Its verdict, unless it favours settings that have since been ruled out."""
+    if not campaign.state["hypotheses"]:
+        return ""
+    last = assess(campaign, -1)
+    if not all(campaign.spec.space.allows(*favoured) for favoured in last["params"].items()):
+        return ""
+    return f"The hypothesis “{last['text']}” is {last['verdict']}: {last['evidence']}."
+
+
+def _last_word(campaign: Campaign) -> str:
+    """The model's reason for finishing, if nothing but replicates came after it."""
+    for step in reversed(campaign.state["steps"]):
+        if "replicate_of" not in step:
+            finished = step["action"] == "FINISH" and step["by"] == "model" and step["reason"]
+            return f"The model's last word: {step['reason']}" if finished else ""
+    return ""
+
+
+def _ending(campaign: Campaign) -> str:
+    counts = {"failed": len(campaign.failed), "stopped early": len(campaign.stopped)}
+    tally = ", ".join(f"{count} {word}" for word, count in counts.items() if count)
+    trials = plural(len(campaign.finished), "trial") + (f" ({tally})" if tally else "")
+    return f"Stopped after {trials}: {STOP_REASONS[campaign.state['stop_reason'] or '']}."

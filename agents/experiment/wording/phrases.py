@@ -1,4 +1,4 @@
-"""Numbers, settings and analyses as short text, for the model and for people."""
+"""Numbers, settings and outcomes as short text, for the model and for people."""
 
 import math
 from collections.abc import Mapping
@@ -10,19 +10,6 @@ from ....tools.experiments import Spec
 from ....tools.search import Range, Space, Value
 from ..state import Trial
 
-MAX_EFFECTS = 5  # that are put into words for people
-
-# Each trend in the briefing's few words, and in a person's.
-_TRENDS = {
-    "optimum": ("{trend} {best}", "with a {trend} near {best}"),
-    "peak": ("peak, best {best}", "with a peak in mid-range and the best results at {best}"),
-    "valley": ("valley, best {best}", "with a valley in mid-range and the best results at {best}"),
-    "levels": ("best {best}", "and {best} does best"),
-    "rising": ("rising", "and higher values raise {metric}"),
-    "falling": ("falling", "and higher values lower {metric}"),
-    "flat": ("flat", ""),
-}
-
 
 def one_line(text: str) -> str:
     """Text that cannot pose as another line of a briefing, and that can always be stored."""
@@ -30,6 +17,7 @@ def one_line(text: str) -> str:
 
 
 def shorten(text: str, characters: int) -> str:
+    """One line of at most this many characters."""
     line = one_line(text)
     return line if len(line) <= characters else line[: characters - 1] + "…"
 
@@ -49,10 +37,16 @@ def number(value: float, spread: float = 0.0, digits: int = 4) -> str:
 
 
 def estimate(mean: float, sd: float) -> str:
+    """Such as "79.1±1.2": the mean has only the digits that its uncertainty leaves meaningful."""
     return f"{number(mean, sd, digits=2)}±{number(sd, digits=2)}"
 
 
+def with_unit(text: str, unit: str) -> str:
+    return f"{text} {unit}".rstrip()
+
+
 def setting(space: Space, name: str, value: Value) -> str:
+    """A parameter's value, with as many digits as matter within its range."""
     parameter = space.parameters[name]
     if isinstance(parameter, Range) and not parameter.step:
         return number(float(value), parameter.high - parameter.low, digits=3)
@@ -68,6 +62,7 @@ def measurements(metrics: Mapping[str, float]) -> str:
 
 
 def outcome(trial: Trial) -> str:
+    """A trial's results, or why it has none."""
     if trial["status"] == "failed":  # a person's own words often begin with "failed"
         error = trial["error"]
         return error if error.lower().startswith("failed") else f"failed: {error}"
@@ -80,50 +75,111 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
 
 
-def trends(spec: Spec, analysis: Mapping[str, Any]) -> str:
+MAX_EFFECTS = 5  # that are put into words for people
+
+Analysis = Mapping[str, Any]  # of one metric, as `analyze` gives it
+Effect = Mapping[str, Any]  # one of its "parameters"
+
+
+def trends(spec: Spec, analysis: Analysis) -> str:
     """For the model: the noise, then each parameter's importance and trend."""
     results = plural(analysis["results"], "result")
     if not analysis["parameters"]:
         return f"too early, with {results}"
     effects = [
-        f"{effect['name']} {effect['importance']:.0%} {_trend(spec, analysis['metric'], effect)}"
+        f"{effect['name']} {effect['importance']:.0%} {_brief_trend(spec, analysis, effect)}"
         for effect in analysis["parameters"]
     ]
-    return f"{results}, noise {number(analysis['noise'], digits=2)}; {'; '.join(effects)}"
+    noise = "..".join(dict.fromkeys(number(end, digits=2) for end in analysis["noise_range"]))
+    return f"{results}, noise {noise}; {'; '.join(effects)}"
 
 
-def analysis_text(spec: Spec, analysis: Mapping[str, Any]) -> str:
+def analysis_text(spec: Spec, analysis: Analysis) -> str:
     """For the model: one metric's analysis in full."""
     text = f"{analysis['metric']}: {trends(spec, analysis)}"
-    if not analysis["parameters"]:
-        return text
     best = analysis["estimated_best"]
+    if not (analysis["parameters"] and best and analysis["metric"] in spec.objectives):
+        return text
     value = estimate(best["mean"], best["sd"])
     return f"{text}; best estimate {value} at {assignments(best['params'])}"
 
 
-def effects_sentence(spec: Spec, analysis: Mapping[str, Any]) -> str:
+def _brief_trend(spec: Spec, analysis: Analysis, effect: Effect) -> str:
+    name, trend = effect["name"], str(effect["trend"])
+    direction = spec.metric_details[analysis["metric"]].direction
+    if trend == "levels" and not direction:
+        lowest, highest = (setting(spec.space, name, level) for level in _extremes(effect))
+        return f"lowest {lowest}, highest {highest}"
+    if trend in ("flat", "rising", "falling") or not direction:
+        return trend
+    if _is_optimum(trend, direction):
+        return f"{trend} {setting(spec.space, name, effect['best_on_average'])}"
+    best = f"best {setting(spec.space, name, effect['best'])}"
+    return best if trend == "levels" else f"{trend}, {best}"
+
+
+def effects_sentence(spec: Spec, analysis: Analysis) -> str:
     """For people: which parameters move a metric, and how."""
     metric, results = analysis["metric"], plural(analysis["results"], "result")
     if not analysis["parameters"]:
-        return f"With {results}, it is too early to say what moves {metric}."
+        needed = plural(analysis["results_needed"], "more setting")
+        wait = f": that takes {needed}" if analysis["results_needed"] else ""
+        return f"With {results}, it is too early to say what moves {metric}{wait}."
     clear = [each for each in analysis["parameters"] if each["trend"] != "flat"][:MAX_EFFECTS]
-    parts = [
-        f"{effect['name']} explains {effect['importance']:.0%}"
-        + (" of the variation, " if effect is clear[0] else ", ")
-        + _trend(spec, metric, effect, for_people=True)
-        for effect in clear
-    ]
+    parts: list[str] = []
+    for effect in clear:
+        when = spec.space.parameters[effect["name"]].when
+        name = effect["name"] + (f" (where {when})" if when else "")
+        share = f"{effect['importance']:.0%}" + ("" if parts else " of the variation")
+        parts.append(f"{name} explains {share}, {_trend(spec, analysis, effect)}")
     if flat := [each["name"] for each in analysis["parameters"] if each["trend"] == "flat"]:
         parts.append(f"no clear effect of {shorten(', '.join(flat), 100)}")
-    return f"Effects on {metric}, fitted to {results}: {'; '.join(parts)}."
+    return f"Effects on {metric}, as estimated from {results}: {'; '.join(parts)}."
 
 
-def _trend(spec: Spec, metric: str, effect: Mapping[str, Any], for_people: bool = False) -> str:
-    name, trend = effect["name"], effect["trend"]
-    best = setting(spec.space, name, effect["best"])
-    if for_people:
-        best = f"{best} {spec.space.parameters[name].unit}".rstrip()
-    sought = "peak" if spec.metrics[metric] == "maximize" else "valley"
-    words = _TRENDS["optimum" if trend == sought else trend][for_people]
-    return words.format(trend=trend, best=best, metric=metric)
+def _trend(spec: Spec, analysis: Analysis, effect: Effect) -> str:
+    metric, trend = analysis["metric"], effect["trend"]
+    direction = spec.metric_details[metric].direction
+    if trend in ("rising", "falling"):
+        return f"and higher values {'raise' if trend == 'rising' else 'lower'} {metric}"
+    if trend == "levels":
+        return _levels(spec, analysis, effect)
+    if not direction:
+        return f"with a {trend} in mid-range"
+    if _is_optimum(trend, direction):
+        return f"with a {trend} near {_value(spec, effect, effect['best_on_average'])}"
+    best = _value(spec, effect, effect["best"])
+    return f"with a {trend} in mid-range and the best results at {best}"
+
+
+def _levels(spec: Spec, analysis: Analysis, effect: Effect) -> str:
+    """A level can win on average and yet hold none of the best trials. Then say both."""
+    name = effect["name"]
+    if not spec.metric_details[analysis["metric"]].direction:
+        lowest, highest = (_value(spec, effect, level) for level in _extremes(effect))
+        return f"and {analysis['metric']} is lowest with {lowest} and highest with {highest}"
+    on_average = _value(spec, effect, effect["best_on_average"])
+    of_best_trial = analysis["best"] and analysis["best"]["params"].get(name)
+    if of_best_trial is None:
+        return f"and {on_average} does best on average"
+    if not spec.space.allows(name, of_best_trial):
+        return f"and of the levels now allowed {_value(spec, effect, effect['best'])} looks best"
+    if of_best_trial == effect["best_on_average"]:
+        return f"and {on_average} does best"
+    level = _value(spec, effect, of_best_trial)
+    return f"and the best trial has {level}, though {on_average} does better on average"
+
+
+def _is_optimum(trend: str, direction: str) -> bool:
+    return trend == ("peak" if direction == "maximize" else "valley")
+
+
+def _extremes(effect: Effect) -> tuple[Value, Value]:
+    """The values at which the metric is lowest and highest."""
+    by_result = sorted(effect["effect"], key=lambda point: point[1])
+    return by_result[0][0], by_result[-1][0]
+
+
+def _value(spec: Spec, effect: Effect, value: Value) -> str:
+    unit = spec.space.parameters[effect["name"]].unit
+    return f"{setting(spec.space, effect['name'], value)} {unit}".rstrip()

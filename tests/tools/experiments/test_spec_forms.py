@@ -101,7 +101,7 @@ def test_no_secret_is_stored_or_shown(load):
         ("max = 20", "maximum = 20", ["metrics.latency.maximum", "unknown key"]),
         ("max = 20", 'max = "20 ms"', ["metrics.latency.max", "a number"]),
         ("max = 20", "max = 20, min = 30", ["metrics.latency", "min is above max"]),
-        ("max = 20", "max = 20, target = 30", ["metrics.latency", "the target is not at most 20"]),
+        ("max = 20", "max = 20, target = 30", ["metrics.latency", "its target is not at most 20"]),
         ("max = 20, ", "", ["metrics.latency", "goal"]),
         ("max = 20", "target = 20", ["experiment.early_stop", "one metric"]),
         ("best_possible = 1", "target = 1", ["metrics.accuracy", "goal and a target"]),
