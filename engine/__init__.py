@@ -40,6 +40,8 @@ from .messages import (
 from .snapshot import PregelTask, StateSnapshot
 from .state import IsLastStep, RemainingSteps, Scratch
 from .streaming import StreamMode
+from .transcripts import convert_to_openai_messages, get_buffer_string
+from .trimming import count_tokens_approximately, trim_messages
 
 # LangGraph's other names for the same things.
 AnyMessage = BaseMessage
@@ -90,10 +92,14 @@ __all__ = [
     "ToolMessage",
     "UnstorableValueError",
     "add_messages",
+    "convert_to_openai_messages",
+    "count_tokens_approximately",
+    "get_buffer_string",
     "get_config",
     "get_runtime",
     "get_store",
     "get_stream_writer",
     "interrupt",
     "record_event",
+    "trim_messages",
 ]

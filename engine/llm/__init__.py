@@ -27,6 +27,7 @@ from .errors import (
     UnreachableError,
 )
 from .models import ChatModel
+from .providers import ChatOpenAI, OpenAIEmbeddings, init_chat_model
 from .scripted import ScriptedModel
 from .tokens import count_tokens, counts_are_estimates, estimate_tokens
 
@@ -35,12 +36,14 @@ __all__ = [
     "AuthenticationError",
     "BillingError",
     "ChatModel",
+    "ChatOpenAI",
     "ContextOverflowError",
     "Embeddings",
     "EmptyReplyError",
     "MissingToolCallError",
     "ModelError",
     "ModelTimeoutError",
+    "OpenAIEmbeddings",
     "RateLimitError",
     "RefusalError",
     "ReplyError",
@@ -56,4 +59,5 @@ __all__ = [
     "count_tokens",
     "counts_are_estimates",
     "estimate_tokens",
+    "init_chat_model",
 ]

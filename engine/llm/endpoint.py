@@ -158,11 +158,11 @@ class Endpoint:
 
     def _may_use_openai_key(self) -> bool:
         """Whether this is the endpoint that OPENAI_API_KEY was meant for."""
-        try:
-            named = _address(_split(os.environ.get("OPENAI_BASE_URL", "")))
-        except SetupError:
-            named = OPENAI_URL
-        return self.address in (OPENAI_URL, named)
+        meant_for = [OPENAI_URL]
+        for variable in ("OPENAI_BASE_URL", "OPENAI_API_BASE"):  # the second is LangChain's
+            with suppress(SetupError):
+                meant_for.append(_address(_split(os.environ.get(variable, ""))))
+        return self.address in meant_for
 
     def _build_headers(self) -> dict[str, str]:
         # Uncompressed, so that a small download cannot swell past max_reply_bytes in one piece.

@@ -10,7 +10,7 @@ from support.endpoint import Endpoint
 
 @pytest.fixture(autouse=True)
 def no_ambient_settings(monkeypatch):
-    for name in ("STEPLOOP_API_KEY", "OPENAI_API_KEY", "OPENAI_BASE_URL"):
+    for name in ("STEPLOOP_API_KEY", "OPENAI_API_KEY", "OPENAI_BASE_URL", "OPENAI_API_BASE"):
         monkeypatch.delenv(name, raising=False)
     for name in ("http_proxy", "https_proxy", "all_proxy", "no_proxy"):
         monkeypatch.delenv(name, raising=False)
