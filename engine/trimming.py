@@ -87,8 +87,9 @@ class Trimmer:
             blocks = self._longest(cut.content, lambda some: self._count(with_part(some)), room)
             if blocks:
                 return with_part(blocks)
+            cut = cut.model_copy(update={"content": cut.content[:1] if first else cut.content[-1:]})
         split = getattr(self.text_splitter, "split_text", self.text_splitter) or _lines
-        pieces = split(cut.text)[:-1] if first else split(cut.text)[1:]  # a part is never the whole
+        pieces = split(cut.text) if cut.text else []
         pieces = self._longest(pieces, lambda some: self._count(with_part("".join(some))), room)
         return with_part("".join(pieces)) if pieces else kept
 
