@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 from ..tools.lazy import find_export
 
 if TYPE_CHECKING:
-    from .experiment import ask, optimize, predict, tell
+    from .experiment import ask, optimize, predict, steer, tell
     from .react import AgentState, create_react_agent, react_graph
     from .ready.coder import create_code_agent
     from .ready.repo import create_repo_agent
@@ -21,6 +21,7 @@ __all__ = [
     "optimize",
     "predict",
     "react_graph",
+    "steer",
     "tell",
 ]
 

@@ -5,7 +5,8 @@ from .campaign import Campaign
 from .folder import load_campaign
 from .graph import build_graph
 from .labs.matching import Told
-from .planning.briefing import Situation
+from .letters import steer
+from .planning.planner import Situation
 from .prediction import predict
 from .result import Result, result_of
 
@@ -20,5 +21,6 @@ __all__ = [
     "optimize",
     "predict",
     "result_of",
+    "steer",
     "tell",
 ]

@@ -7,6 +7,7 @@ from concurrent.futures import Executor
 from pathlib import Path
 from typing import Any
 
+from ...engine import ThreadBusyError
 from ...engine.llm import ChatModel
 from ...tools.errors import InputError
 from ...tools.experiments import (
@@ -19,14 +20,17 @@ from ...tools.experiments import (
 )
 from ...tools.experiments.runners import CallableRunner
 from .driver import CampaignRun
-from .folder import PathLike, as_folder
+from .folder import PathLike, as_folder, find_campaign
 from .labs.bench import Bench
 from .labs.machine import Machine
 from .labs.matching import Matcher, Told
 from .labs.outage import Outage
 from .labs.pool import Pool, default_slots
+from .letters import tell_running
 from .opening import check_count
-from .planning.briefing import Prompter, brief
+from .planning.briefing import brief
+from .planning.planner import Prompter
+from .planning.toolbox import ToolLike
 from .result import Result, result_of
 from .session import Approver, Progress
 from .state import Trial
@@ -48,6 +52,7 @@ def optimize(
     approve: Approver | None = None,
     progress: Progress | None = None,
     prompter: Prompter = brief,
+    tools: Iterable[ToolLike] = (),
 ) -> Result:
     """Search for the best settings. docs/first-campaign.md describes the arguments.
 
@@ -63,7 +68,7 @@ def optimize(
     if approve is not None and not callable(approve):
         raise InputError(f"approve must be a function that takes a trial, not {approve!r}.")
     with CampaignRun(spec, dir, seed, trials, confirm, progress) as run:
-        run.plan_with(model, prompter)
+        run.plan_with(model, prompter, tools)
         parallel = parallel or default_slots(executor, run.spec.budget.trials)
         if run.progress and (executor or parallel > 1):
             run.progress(f"Trials at a time: {parallel}")
@@ -91,11 +96,12 @@ def ask(
     trials: int | None = None,
     confirm: int | None = None,
     progress: Progress | None = None,
+    tools: Iterable[ToolLike] = (),
 ) -> list[Trial]:
     """Plan `n` new trials, or as many as are left. They stay pending until they are told."""
     n = check_count("n", n)
     with CampaignRun(_loaded(spec), as_folder(dir), seed, trials, confirm, progress) as run:
-        run.plan_with(model)
+        run.plan_with(model, tools=tools)
         bench = Bench(n, run.campaign.state["handed_out"])
         return bench.batch(run.advance(bench))
 
@@ -115,13 +121,19 @@ def tell(
         source, table = "results", parse_results(rows, spec)
     else:
         raise InputError(f"Cannot tell a {type(results).__name__}. Give a CSV file or dicts.")
-    with CampaignRun(spec, folder, seed) as run:
-        matcher = Matcher(run.campaign, source)
-        matcher.match(table.rows)
-        if matcher.changed:
-            run.resume(Bench(), sorted(matcher.changed.values(), key=_number))
-    matcher.told.notes[:0] = table.notes
-    return matcher.told
+    try:
+        with CampaignRun(spec, folder, seed) as run:
+            matcher = Matcher(run.campaign, source)
+            matcher.match(table.rows)
+            if matcher.changed:
+                run.resume(Bench(), sorted(matcher.changed.values(), key=_number))
+        told = matcher.told
+    except ThreadBusyError:
+        if (running := find_campaign(folder)) is None:  # it has only just begun
+            raise
+        told = tell_running(running, folder, spec, table.rows, source)
+    told.notes[:0] = table.notes
+    return told
 
 
 def how_to_resume(spec: Spec, folder: Path | None, from_spec_alone: bool) -> str:

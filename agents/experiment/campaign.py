@@ -8,12 +8,12 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 from ...tools.experiments import Metric, Spec
 from ...tools.search import Observation, Params, Surrogate, analyze, pareto_front
 from .spending import cost_of, total_tokens
-from .state import FORMAT, CampaignState, Decision, Trial
+from .state import DESIGN_RUN, FORMAT, CampaignState, Decision, Trial, Update, by_number
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,13 @@ class Campaign:
 
     def trial(self, number: int) -> Trial:
         return self.state["trials"][number - 1]
+
+    def after(self, update: Update) -> "Campaign":
+        """The campaign as it will be once a node's update is applied."""
+        trials = by_number(self.state["trials"], update.get("trials", []))
+        steps = self.state["steps"] + update.get("steps", [])
+        state = {**self.state, **update, "trials": trials, "steps": steps}
+        return Campaign(self.spec, cast(CampaignState, state))
 
     @property
     def decision(self) -> Decision:
@@ -70,7 +77,7 @@ class Campaign:
     @cached_property
     def rejected(self) -> list[Params]:
         """The settings that a person would not let run."""
-        runs = (step for step in self.state["steps"] if step["action"] == "DESIGN_RUN")
+        runs = (step for step in self.state["steps"] if step["action"] == DESIGN_RUN)
         return [step["params"] for step in runs if "trial" not in step]
 
     @cached_property

@@ -1,6 +1,7 @@
 """One run of the graph: hold the folder, reconcile the spec, invoke, and raise a model's error."""
 
 import logging
+from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from typing import Any, Self, cast
 
@@ -8,6 +9,7 @@ from ...engine import Command, JsonFileSaver
 from ...engine.llm import ChatModel
 from ...tools.errors import InputError
 from ...tools.experiments import Spec
+from ...tools.function_tool import Tool
 from .campaign import Campaign
 from .folder import CONFIG, PathLike, as_folder, find_campaign, held
 from .graph import build_graph
@@ -16,10 +18,14 @@ from .labs.lab import Lab
 from .labs.outage import Outage
 from .opening import cautions, check_seed, current_spec, opening_state, under_spec
 from .planning.advisor import Advisor
-from .planning.briefing import Prompter, brief
+from .planning.briefing import brief
+from .planning.builtin import plan_by_rules
 from .planning.notes import Notes
+from .planning.planner import Planner, Prompter
+from .planning.toolbox import ToolLike, open_tools
 from .session import Approver, Progress, Session
 from .state import CampaignState, Trial, new_state
+from .watching import SpecWatcher
 
 logger = logging.getLogger("steploop.campaign")
 
@@ -42,8 +48,9 @@ class CampaignRun:
         self.progress = progress and unfailing(progress)
         self._declared, self._seed = spec, check_seed(seed)
         self._overrides = {"trials": trials, "confirm": confirm}
-        self._notes = Notes(spec)
-        self._advisor: Advisor | None = None
+        self._watcher, self._notes = SpecWatcher(spec), Notes(spec)
+        self._planner: Planner = plan_by_rules
+        self._tools: dict[str, Tool] = {}
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
@@ -65,7 +72,9 @@ class CampaignRun:
         """The campaign as it stood before this run, under today's spec."""
         return under_spec(self.spec, self.stored or Campaign(self.spec, new_state()))
 
-    def plan_with(self, model: ChatModel | None, prompter: Prompter = brief) -> None:
+    def plan_with(
+        self, model: ChatModel | None, prompter: Prompter = brief, tools: Iterable[ToolLike] = ()
+    ) -> None:
         if model is None and self._model:
             logger.warning(
                 "This campaign used the model %s, but none is given now, so the built-in "
@@ -75,7 +84,11 @@ class CampaignRun:
         if model is not None and not hasattr(model, "with_structured_output"):
             raise InputError(f"The model must be a ChatModel, not {type(model).__name__}.")
         self._model = model.model if model else None
-        self._advisor = Advisor(model, self.spec.space, prompter) if model else None
+        if model:
+            self._planner = Advisor(model, prompter)
+            self._tools = open_tools(self.spec, tools, self._exits)
+        elif tools or self.spec.tools or self.spec.mcp:
+            logger.warning("Only a model can call tools, and none is set, so they go unused.")
         if self.progress:
             planner = f"the model {self._model}" if model else "built-in (no model is set)"
             done = f"; resuming after {len(self.stored.finished)} trials" if self.stored else ""
@@ -104,14 +117,22 @@ class CampaignRun:
 
     def _session(self, lab: Lab) -> Session:
         return Session(
-            self.spec, lab, self._notes, self.folder, self._model, self._advisor, self.progress
+            self.spec,
+            lab,
+            self._notes,
+            self._planner,
+            folder=self.folder,
+            model=self._model,
+            tools=self._tools,
+            watcher=self._watcher,
+            progress=self.progress,
         )
 
     def _invoke(self, input: Any, session: Session) -> Campaign:
         graph = build_graph().compile(JsonFileSaver(self.folder) if self.folder else None)
         with naming_the_journal(self.folder):
             state = graph.invoke(input, CONFIG, context=session)
-        return Campaign(self.spec, cast(CampaignState, state))
+        return Campaign(session.spec, cast(CampaignState, state))
 
 
 def unfailing(progress: Progress) -> Progress:

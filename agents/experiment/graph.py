@@ -1,12 +1,14 @@
 """The experiment agent's wiring. Every path that is drawn without an end goes back to `guard`.
 
-START → guard ┬ decide ┬ SEARCH               → search
+START → guard ┬ receive, if a person has steered, told results or saved the spec → recover
+              ├ summarize, if the model's summary is out of date
+              ├ decide ┬ SEARCH               → search
+              │        ├ USE_TOOL             → use_tool
               │        ├ FORMULATE_HYPOTHESIS → hypothesize
               │        ├ ANALYZE              → analyze
               │        ├ FINISH               → finish
               │        └ DESIGN_RUN           → design ┐
               ├ no room for another trial ───────── submit → collect → recover, on a failure
-              ├ summarize, when due
               └ conclude → END
 
 A run always enters at START. All that is unfinished is in the state, so that also resumes it.
@@ -17,66 +19,63 @@ from typing import Any
 
 from ...engine import END, START, Runtime, StateGraph
 from . import nodes
+from .actions import ACTIONS
 from .campaign import Campaign
+from .deciding import decide
 from .session import Session
-from .state import CampaignState
-from .wording.summary import summary_due
+from .state import DESIGN_RUN, CampaignState
+from .steering import has_news, receive
+from .wording.summary import summary_is_stale
 
-ACTIONS = {
-    "SEARCH": "search",
-    "FORMULATE_HYPOTHESIS": "hypothesize",
-    "ANALYZE": "analyze",
-    "DESIGN_RUN": "design",
-    "FINISH": "finish",
-}
-NODES = (
-    *(nodes.guard, nodes.decide),
-    *(nodes.search, nodes.hypothesize, nodes.analyze, nodes.design, nodes.finish),
-    *(nodes.submit, nodes.collect, nodes.recover),
-    *(nodes.summarize, nodes.conclude),
-)
+NO_ANSWER = "no answer"  # in place of an action, while the model's endpoint is down
 
 
 def build_graph() -> StateGraph:
     # The guards end a campaign, so the runtime's limit on steps must not.
     graph = StateGraph(CampaignState, context_schema=Session, recursion_limit=10**9)
-    for node in NODES:
+    for node in (
+        *(nodes.guard, receive, nodes.summarize, decide),
+        *(action.node for action in ACTIONS.values()),
+        *(nodes.submit, nodes.collect, nodes.recover, nodes.conclude),
+    ):
         graph.add_node(node.__name__, _in_session(node))
+    node_of = {name: action.node.__name__ for name, action in ACTIONS.items()}
 
     graph.add_edge(START, "guard")
     graph.add_conditional_edges(
-        "guard", _in_session(after_guard), ["summarize", "decide", "submit", "conclude"]
+        "guard", _in_session(after_guard), ["receive", "summarize", "decide", "submit", "conclude"]
     )
-    graph.add_conditional_edges("decide", chosen_action, ACTIONS)
-    graph.add_conditional_edges("design", after_design, ["submit", "guard"])
+    graph.add_conditional_edges("decide", chosen_action, {**node_of, NO_ANSWER: "guard"})
+    graph.add_conditional_edges(node_of.pop(DESIGN_RUN), after_design, ["submit", "guard"])
     graph.add_edge("submit", "collect")
-    graph.add_conditional_edges("collect", after_collect, ["recover", "guard"])
-    for name in ("search", "hypothesize", "analyze", "finish", "recover", "summarize"):
+    for name in ("collect", "receive"):
+        graph.add_conditional_edges(name, after_results, ["recover", "guard"])
+    for name in (*node_of.values(), "recover", "summarize"):
         graph.add_edge(name, "guard")
     graph.add_edge("conclude", END)
     return graph
 
 
 def after_guard(campaign: Campaign, session: Session) -> str:
-    if summary_due(campaign):
-        return "summarize"
+    if has_news(campaign, session):
+        return "receive"
     if not nodes.must_wait(campaign, session):
-        return "decide"
+        return "summarize" if session.model and summary_is_stale(campaign) else "decide"
     if campaign.pending or session.expects_results or not campaign.state["stop_reason"]:
         return "submit"
     return "conclude"
 
 
 def chosen_action(state: CampaignState) -> str:
-    assert state["decision"]
-    return state["decision"]["action"]
+    return state["decision"]["action"] if state["decision"] else NO_ANSWER
 
 
 def after_design(state: CampaignState) -> str:
-    return "submit" if "trial" in state["steps"][-1] else "guard"  # or a person rejected it
+    """A person may have rejected every run, and then there may be nothing to submit."""
+    return "submit" if any(trial["status"] == "pending" for trial in state["trials"]) else "guard"
 
 
-def after_collect(state: CampaignState) -> str:
+def after_results(state: CampaignState) -> str:
     return "recover" if state["failures"] else "guard"
 
 

@@ -1,28 +1,32 @@
-"""The rules that code enforces, whatever the model says. Each is a pure function of the state."""
+"""The rules that code enforces, whatever the model says. Each is a pure function of the state.
 
+In planning/, trust.py says how far the model is trusted, and consulting.py when it is asked.
+"""
+
+from collections.abc import Mapping
 from itertools import pairwise, takewhile
+from typing import Any
 
-from ...tools.search import more_to_gain
+from ...tools.errors import InputError
+from ...tools.search import Params, more_to_gain
 from .campaign import Campaign
 from .spending import cap_reached
-from .state import Decision, Trial
+from .state import ANALYZE, DESIGN_RUN, Decider, Decision, Run
 
 MAX_OPENING_FAILURES = 5
 MAX_IDLE_STEPS = 3
 MAX_REJECTIONS = 20
 MAX_OVERRULED = 3  # trials in a row, after which a model is no longer re-asked
-DROP = 0.1
-
-# How many trials the model sits out, by how many of its last four proposals did not hold up.
-PAUSES = (0, 0, 2, 8, 12)
-FREE_PROPOSALS = 3
-MIN_RIVALS = 3  # results of the surrogate's; against fewer, luck would decide
+DROP = 0.1  # of the result before
+# FINISH needs this share of the budget spent, or this many trials for each parameter.
+FINISH_SHARE = 0.75
+FINISH_TRIALS_PER_PARAMETER = 10
 
 STOP_REASONS = {
     "trials": "the trial budget is spent",
     "target": "the target is reached",
     "patience": "the results stopped improving",
-    "finished": "the model asked to finish, and the surrogate saw little more to gain",
+    "finished": "the model asked to finish, and little was left to gain",
     "exhausted": "every allowed setting has been tried",
     "iterations": "the cap on iterations is reached",
     "tokens": "the token budget is spent",
@@ -41,7 +45,7 @@ def stop_reason(campaign: Campaign, seconds: float, with_model: bool) -> str | N
     state, budget = campaign.state, campaign.spec.budget
     if state["stop_reason"] in _DECLARED:
         return state["stop_reason"]
-    if _target_reached(campaign):
+    if campaign.reached(budget.target):
         return "target"
     if _opening_failed(campaign):
         return "failures"
@@ -58,19 +62,30 @@ def wants_trials(campaign: Campaign) -> bool:
 
 
 def forced_decision(campaign: Campaign) -> Decision | None:
-    """A decision that neither the model nor the built-in planner is asked about."""
+    """A decision that no planner is asked about."""
     if _replicate_due(campaign) and (winner := campaign.winner):
-        return Decision(
-            action="DESIGN_RUN",
-            reason=f"confirm trial {winner['trial']}",
-            by="guard",
-            params=winner["params"],
-            source=winner["source"] if winner["source"] != "imported" else "surrogate",
-            replicate_of=winner["trial"],
-        )
+        source = winner["source"] if winner["source"] != "imported" else "surrogate"
+        replicate = Run(params=winner["params"], source=source, replicate_of=winner["trial"])
+        return _run(replicate, f"confirm trial {winner['trial']}", by="guard")
+    for params in campaign.start_due:
+        return _run(Run(params=params, source="person"), "the spec starts with it", by="person")
+    for index, params in _settings_to_try(campaign).items():
+        reason = campaign.state["steering"][index]["text"] or "a person asked to try it"
+        return _run(Run(params=params, source="person", steering=index), reason, by="person")
     if _dropped_twice(campaign) and not campaign.analysis_is_current:
-        return Decision(action="ANALYZE", reason="two drops in a row of over 10%", by="guard")
+        return Decision(action=ANALYZE, reason="two drops in a row of over 10%", by="guard")
     return None
+
+
+def check_proposal(campaign: Campaign, proposal: Mapping[str, Any]) -> Params:
+    """Round settings to the grid, or raise InputError if they are forbidden or a repeat."""
+    params = campaign.spec.space.clean(proposal)
+    for trial in campaign.trials:
+        if trial["params"] == params:
+            raise InputError(f"those settings repeat trial {trial['trial']}")
+    if params in campaign.rejected:
+        raise InputError("those settings were rejected before")
+    return params
 
 
 def must_experiment(campaign: Campaign) -> bool:
@@ -78,7 +93,7 @@ def must_experiment(campaign: Campaign) -> bool:
     overruled = any(trial["chosen_by"] == "guard" for trial in campaign.budgeted[-1:])
     allowed = 1 if overruled else MAX_IDLE_STEPS
     recent = campaign.state["steps"][-allowed:]
-    return sum(step["action"] != "DESIGN_RUN" for step in recent) == allowed
+    return sum(step["action"] != DESIGN_RUN for step in recent) == allowed
 
 
 def attempts(campaign: Campaign) -> int:
@@ -88,49 +103,48 @@ def attempts(campaign: Campaign) -> int:
 
 
 def rejections_in_a_row(campaign: Campaign) -> int:
-    runs = (step for step in reversed(campaign.state["steps"]) if step["action"] == "DESIGN_RUN")
+    runs = (step for step in reversed(campaign.state["steps"]) if step["action"] == DESIGN_RUN)
     return len(list(takewhile(lambda step: "trial" not in step, runs)))
+
+
+def may_ask_to_finish(campaign: Campaign) -> bool:
+    """Whether FINISH has a chance. Unlike `finish_objection`, this fits no surrogate."""
+    return campaign.at_best_possible or not (campaign.pending or _too_early(campaign))
 
 
 def finish_objection(campaign: Campaign) -> str | None:
     """Why the model may not finish yet, or None if it may."""
     spec = campaign.spec
+    if campaign.at_best_possible:
+        return None
     if campaign.pending:
         return "trials are still pending"
-    if len(campaign.budgeted) < min(0.75 * spec.budget.trials, 10 * len(spec.space.parameters)):
+    if _too_early(campaign):
         return "too little of the budget is spent"
-    if more_to_gain(spec.space, campaign.observations, campaign.state["seed"], goals=spec.metrics):
+    if more_to_gain(
+        spec.space, campaign.observations, campaign.state["seed"], goals=spec.metric_details
+    ):
         return "the surrogate expects more gain"
     return None
 
 
-def may_propose(campaign: Campaign) -> bool:
-    """Whether the model may give settings of its own now. Losing ones earn it fewer turns."""
-    own = [trial for trial in campaign.budgeted if trial["source"] == "model"]
-    if len(own) < FREE_PROPOSALS:
-        return True
-    recent = own[-(len(PAUSES) - 1) :]
-    sat_out = sum(trial["trial"] > own[-1]["trial"] for trial in campaign.budgeted)
-    return sat_out >= PAUSES[len(recent) - len(holding_up(campaign, recent))]
+def _too_early(campaign: Campaign) -> bool:
+    spec = campaign.spec
+    by_budget = FINISH_SHARE * spec.budget.trials
+    by_size = FINISH_TRIALS_PER_PARAMETER * len(spec.space.parameters)
+    return len(campaign.budgeted) < min(by_budget, by_size)
 
 
-def holding_up(campaign: Campaign, trials: list[Trial]) -> list[Trial]:
-    """The trials that come near the top quarter of the surrogate's, both by rank and by value."""
-    rivals = [t for t in campaign.ranked if t["source"] in ("surrogate", "initial")]
-    if len(rivals) < MIN_RIVALS:
-        return []
-    best, good, worst = (campaign.score(rivals[i]) for i in (0, len(rivals) // 4, -1))
-    bar = max(good - (good - worst) / 10, best - (best - worst) / 4)
-    front = {trial["trial"] for trial in campaign.front}
-    results = (trial for trial in trials if trial["status"] == "ok")
-    return [trial for trial in results if campaign.score(trial) > bar or trial["trial"] in front]
+def _run(run: Run, reason: str, by: Decider) -> Decision:
+    return Decision(action=DESIGN_RUN, reason=reason, by=by, runs=[run])
 
 
-def _target_reached(campaign: Campaign) -> bool:
-    target = campaign.spec.budget.target
-    if target is None or campaign.winner is None:
-        return False
-    return campaign.score(campaign.winner) >= campaign.sign * target
+def _settings_to_try(campaign: Campaign) -> dict[int, Params]:
+    """The settings that steering asked for and that are yet to be run, by the steering's index."""
+    asked = {i: each["params"] for i, each in enumerate(campaign.state["steering"])}
+    done = {step.get("steering") for step in campaign.state["steps"]} if asked else set()
+    space = campaign.spec.space
+    return {i: p for i, p in asked.items() if p and i not in done and space.contains(p)}
 
 
 def _opening_failed(campaign: Campaign) -> bool:

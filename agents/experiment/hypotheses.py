@@ -63,6 +63,8 @@ def _result(campaign: Campaign, trial: Trial) -> str:
 
 def _is_near(space: Space, params: Params, favoured: Params) -> bool:
     for name, value in favoured.items():
+        if name not in params:  # it was inactive
+            return False
         parameter = space.parameters[name]
         reach = 0 if isinstance(parameter, Categorical) else NEAR
         if abs(parameter.position(params[name]) - parameter.position(value)) > reach:

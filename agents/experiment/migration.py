@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from .state import FORMAT, new_state
+from .state import DESIGN_RUN, FORMAT, new_state
 
-ADDED_IN_FORMAT_2 = ("steering", "letters")
+ADDED_IN_FORMAT_2 = ("steering", "letters", "memo", "asked")
 
 
 def upgrade(state: Mapping[str, Any]) -> dict[str, Any]:
@@ -13,9 +13,19 @@ def upgrade(state: Mapping[str, Any]) -> dict[str, Any]:
     if state["format"] == FORMAT:
         return {}
     blank: Mapping[str, Any] = new_state()
-    return {"format": FORMAT, **{key: blank[key] for key in ADDED_IN_FORMAT_2}}
+    update = {"format": FORMAT, **{key: blank[key] for key in ADDED_IN_FORMAT_2}}
+    update["analysis"] = []  # format 1 stated its uncertainties too narrowly
+    decision = state["decision"]
+    if decision and decision["action"] == DESIGN_RUN and "runs" in decision:
+        update["decision"] = decision  # `readable` has already converted it
+    elif decision and decision["action"] == DESIGN_RUN:
+        # A decision held the keys of its one run, and now holds a list of runs.
+        rest = dict(decision)
+        run = {key: rest.pop(key) for key in ("params", "source", "replicate_of") if key in rest}
+        update["decision"] = {**rest, "runs": [run]}
+    return update
 
 
 def readable(state: Mapping[str, Any]) -> dict[str, Any]:
-    """A stored state with every key of today's. Its `format` stays until a run writes to it."""
-    return {**upgrade(state), **state}
+    """A stored state in today's form. Its `format` stays until a run writes to it."""
+    return {**state, **upgrade(state), "format": state["format"]}

@@ -1,28 +1,25 @@
-"""The agent's nodes. Each reads the campaign and returns the keys of the state that it changes."""
+"""The agent's short nodes. Each reads the campaign and returns the keys that it changes.
 
-from collections.abc import Mapping
-from typing import Any, cast
+The longer ones have files of their own: deciding.py, design.py and steering.py.
+"""
 
-from ...engine.llm import ModelError
-from ...tools.errors import InputError
-from ...tools.experiments import trial_seed
+from typing import cast
+
 from . import guards
 from .campaign import Campaign
-from .planning.advisor import check_proposal
-from .planning.briefing import Situation
-from .planning.builtin import plan
-from .session import Approver, Session
-from .spending import add_calls
-from .state import Call, Decision, Hypothesis, Step, Summary, Trial, by_number
+from .planning.notes import NOTHING_FOUND
+from .planning.toolbox import call_text, call_tool
+from .session import Session
+from .state import Hypothesis, Step, Summary, Trial, Update
+from .waiting import waiting_for
 from .wording.conclusion import write_conclusion
-from .wording.phrases import analysis_text, assignments, effects_sentence, outcome, shorten
-from .wording.summary import RECENT, write_summary
+from .wording.phrases import analysis_text, assignments, effects_sentence, outcome
+from .wording.summary import write_summary
 
-PASSAGES = 3
-MAX_LINE = 200  # characters of progress
+PASSAGES = 3  # that one search finds
+MAX_FINDINGS = 12  # passages that are kept
+LATEST = 4  # results that count as the latest
 MAX_ANNOUNCED = 64  # results at once; a long file of earlier data is not echoed
-
-Update = dict[str, Any]
 
 
 def guard(campaign: Campaign, session: Session) -> Update:
@@ -32,41 +29,25 @@ def guard(campaign: Campaign, session: Session) -> Update:
     return {"seconds": seconds, "stop_reason": reason}
 
 
-def decide(campaign: Campaign, session: Session) -> Update:
-    """Choose the next action: by a guard's rule, or else by the model or the built-in planner."""
-    if campaign.state["decision"]:
-        return {}  # made just before a crash, and already paid for
-    calls: list[Call] = []
-    if forced := guards.forced_decision(campaign):
-        decision = forced
-    elif not (candidates := session.candidates(campaign)):
-        decision = _stop("exhausted")
-    elif session.advisor is None:
-        decision = plan(Situation(campaign, candidates))
-    else:
-        try:
-            decision = session.advisor.decide(Situation(campaign, candidates), calls)
-        except ModelError as error:  # running trials are collected before the caller sees it
-            session.model_error, decision = error, _stop("model_error")
-    update: Update = {"decision": decision}
-    if not forced and session.model != campaign.state["model"]:
-        update["model"] = session.model
-    if calls:
-        decision["calls"] = calls
-        update["usage"] = add_calls(campaign.state["usage"], calls)
-    note = f" ({decision['note']})" if "note" in decision else ""
-    line = f"{decision['action']}: {shorten(decision['reason'], MAX_LINE)}{note}"
-    session.report(_after(campaign, update), line, upcoming=True)
-    return update
+def summarize(campaign: Campaign, session: Session) -> Update:
+    return {"summary": write_summary(campaign)}
 
 
 def search(campaign: Campaign, session: Session) -> Update:
     query = campaign.decision["query"]
     found = session.notes.search(query, PASSAGES)
-    findings = list(dict.fromkeys(found + campaign.state["findings"]))[:PASSAGES]
-    result = f"SEARCH found: {' | '.join(found)}" if found else f"SEARCH found nothing: {query}"
-    session.report(campaign, shorten(result, MAX_LINE), upcoming=True)
+    findings = list(dict.fromkeys(found + campaign.state["findings"]))[:MAX_FINDINGS]
+    result = f"SEARCH found: {' | '.join(found)}" if found else f"{NOTHING_FOUND}: {query}"
+    session.report(campaign, result, upcoming=True)
     return {"findings": findings, **_done(campaign, result)}
+
+
+def use_tool(campaign: Campaign, session: Session) -> Update:
+    decision = campaign.decision
+    with waiting_for(f"the tool {decision['tool']}", session.progress):
+        result = call_tool(session.tools, decision["tool"], decision["args"])
+    session.report(campaign, f"{call_text(decision)} gave: {result}", upcoming=True)
+    return _done(campaign, result)
 
 
 def hypothesize(campaign: Campaign, session: Session) -> Update:
@@ -77,41 +58,20 @@ def hypothesize(campaign: Campaign, session: Session) -> Update:
         after_trial=len(campaign.state["trials"]),
         params=decision["params"],
     )
-    session.report(campaign, shorten(f"Hypothesis: {hypothesis['text']}", MAX_LINE), upcoming=True)
+    session.report(campaign, f"Hypothesis: {hypothesis['text']}", upcoming=True)
     return {"hypotheses": [hypothesis], **_done(campaign, f"recorded: {hypothesis['text']}")}
 
 
 def analyze(campaign: Campaign, session: Session) -> Update:
     result = " | ".join(analysis_text(campaign.spec, each) for each in campaign.analysis)
-    sentence = effects_sentence(campaign.spec, campaign.analysis[0])
-    session.report(campaign, shorten(sentence, MAX_LINE), upcoming=True)
+    session.report(campaign, effects_sentence(campaign.spec, campaign.analysis[0]), upcoming=True)
     return {"analysis": campaign.analysis, **_done(campaign, result)}
 
 
-def design(campaign: Campaign, session: Session) -> Update:
-    """Turn the decision into a pending trial, once the spec and any approver allow it."""
-    decision, number = campaign.decision, len(campaign.state["trials"]) + 1
-    trial = Trial(
-        trial=number,
-        status="pending",
-        params=campaign.spec.space.clean(decision["params"]),
-        metrics={},
-        observations={},
-        source=decision["source"],
-        chosen_by=decision["by"],
-        reason=decision["reason"],
-        seed=trial_seed(campaign.state["seed"], number),
-    )
-    if "note" in decision:
-        trial["note"] = decision["note"]
-    if "replicate_of" in decision:
-        trial["replicate_of"] = decision["replicate_of"]
-    approved = _review(campaign, session, session.approve, trial) if session.approve else trial
-    if approved is None:
-        weary = (guards.rejections_in_a_row(campaign) + 1) % guards.MAX_REJECTIONS == 0
-        ending = {"stop_reason": "rejected"} if weary or "replicate_of" in trial else {}
-        return ending | _done(campaign, "rejected", note="a person rejected those settings")
-    return {"trials": [approved], **_done(campaign, f"trial {number}", trial=number)}
+def finish(campaign: Campaign, session: Session) -> Update:
+    """End the search. The conclusion waits for running trials and for any replicates."""
+    reason = campaign.decision.get("stop_reason", "finished")
+    return {"stop_reason": reason, **_done(campaign, guards.STOP_REASONS[reason])}
 
 
 def submit(campaign: Campaign, session: Session) -> Update:
@@ -125,40 +85,16 @@ def collect(campaign: Campaign, session: Session) -> Update:
     """Take the results that have come, and wait for one if there is nothing else to do."""
     arrived = session.lab.collect(campaign, wait=must_wait(campaign, session))
     session.expects_results = False
-    if not arrived:
-        return {}
-    statuses = {trial["trial"]: trial["status"] for trial in arrived}
-    latest = [number for number in campaign.state["latest"] if number not in statuses]
-    latest += [number for number, status in statuses.items() if status != "withdrawn"]
-    update: Update = {"trials": arrived, "latest": latest[-RECENT:]}
-    known = len(campaign.state["trials"])
-    corrected = any(n <= known and campaign.trial(n)["status"] != "pending" for n in statuses)
-    if corrected:
-        update |= {"summary": Summary(text="", covers=0), "analysis": []}
-    after = _after(campaign, update)
-    for trial in arrived[:MAX_ANNOUNCED]:
-        if trial["status"] in ("ok", "stopped"):
-            session.report(after, _announcement(trial))
-    return update | {"failures": [n for n, status in statuses.items() if status == "failed"]}
+    return record_results(campaign, session, arrived)
 
 
 def recover(campaign: Campaign, session: Session) -> Update:
-    """Show why trials failed, and put their causes and whereabouts in the summary at once."""
+    """Show why trials failed, and where their logs are. The search goes on around them."""
     for trial in map(campaign.trial, campaign.state["failures"][:MAX_ANNOUNCED]):
         file = trial["log"]["file"] if "log" in trial else None
-        where = f" (see {session.folder / file})" if session.folder and file else ""
-        session.report(campaign, _announcement(trial) + where)
-    return {"failures": [], "summary": write_summary(campaign)}
-
-
-def summarize(campaign: Campaign, session: Session) -> Update:
-    return {"summary": write_summary(campaign)}
-
-
-def finish(campaign: Campaign, session: Session) -> Update:
-    """End the search. The conclusion waits for running trials and for any replicates."""
-    reason = campaign.decision.get("stop_reason", "finished")
-    return {"stop_reason": reason, **_done(campaign, guards.STOP_REASONS[reason])}
+        log = f"see {session.folder / file}" if session.folder and file else ""
+        session.report(campaign, _announcement(trial), note=log, whole=True)
+    return {"failures": []}
 
 
 def conclude(campaign: Campaign, session: Session) -> Update:
@@ -170,43 +106,32 @@ def conclude(campaign: Campaign, session: Session) -> Update:
 
 
 def must_wait(campaign: Campaign, session: Session) -> bool:
+    """Whether there is nothing to plan now."""
     return not (guards.wants_trials(campaign) and session.lab.room(campaign))
 
 
-def _review(campaign: Campaign, session: Session, approve: Approver, trial: Trial) -> Trial | None:
-    """The trial as a person accepts it, or None. An edit is checked like any other proposal."""
-    while isinstance(answer := approve({**trial, "params": dict(trial["params"])}), Mapping):
-        try:
-            edited = {**trial["params"], **answer}
-            if edited == trial["params"]:
-                return trial
-            params = check_proposal(campaign, edited)
-        except InputError as error:
-            if trial.get("note") == (problem := f"the edit was refused: {error}"):
-                raise InputError(f"Trial {trial['trial']}: {problem}.") from None
-            trial = {**trial, "note": problem}
-            continue
-        trial.pop("replicate_of", None)
-        note = f"edited from {assignments(trial['params'])}"
-        return {**trial, "params": params, "source": "person", "chosen_by": "person", "note": note}
-    return trial if answer else None
+def record_results(campaign: Campaign, session: Session, arrived: list[Trial]) -> Update:
+    """The update for trials that have finished, or that a person has corrected or withdrawn."""
+    if not arrived:
+        return {}
+    statuses = {trial["trial"]: trial["status"] for trial in arrived}
+    latest = [number for number in campaign.state["latest"] if number not in statuses]
+    latest += [number for number, status in statuses.items() if status != "withdrawn"]
+    update: Update = {"trials": arrived, "latest": latest[-LATEST:]}
+    known = len(campaign.state["trials"])
+    corrected = any(n <= known and campaign.trial(n)["status"] != "pending" for n in statuses)
+    if corrected:
+        update |= {"summary": Summary(text="", covers=0), "analysis": [], "asked": None}
+    after = campaign.after(update)
+    for trial in arrived[:MAX_ANNOUNCED]:
+        if trial["status"] in ("ok", "stopped"):
+            session.report(after, _announcement(trial), whole=True)
+    return update | {"failures": [n for n, status in statuses.items() if status == "failed"]}
 
 
-def _done(campaign: Campaign, result: str, **details: Any) -> Update:
+def _done(campaign: Campaign, result: str) -> Update:
     """Move the decision to the record of steps."""
-    step = cast(Step, {**campaign.decision, "result": result, **details})
-    return {"decision": None, "steps": [step]}
-
-
-def _stop(reason: str) -> Decision:
-    text = guards.STOP_REASONS[reason]
-    return Decision(action="FINISH", reason=text, by="guard", stop_reason=reason)
-
-
-def _after(campaign: Campaign, update: Update) -> Campaign:
-    """The campaign as it will be once the update is applied."""
-    trials = by_number(campaign.state["trials"], update.get("trials", []))
-    return Campaign(campaign.spec, cast(Any, {**campaign.state, **update, "trials": trials}))
+    return {"decision": None, "steps": [cast(Step, {**campaign.decision, "result": result})]}
 
 
 def _announcement(trial: Trial) -> str:

@@ -10,7 +10,7 @@ from ...tools.errors import InputError
 from ...tools.experiments import Experiment, Spec
 from .campaign import Campaign
 from .migration import upgrade
-from .state import Decision, Hypothesis, Summary, Trial, new_state
+from .state import Hypothesis, Summary, Trial, new_state
 
 
 def current_spec(spec: Spec, stored: Campaign | None, overrides: Mapping[str, int | None]) -> Spec:
@@ -100,8 +100,10 @@ def _reopen(spec: Spec, stored: Campaign) -> dict[str, Any]:
         update["stop_reason"] = None
     if state["stop_reason"] == "failures" and state["conclusion"]:
         update["failures_excused"] = sum(trial["status"] == "failed" for trial in stored.budgeted)
-    if state["decision"] and (moved or not _still_due(spec, state["decision"])):
+    if state["decision"] and (moved or "stop_reason" in state["decision"]):
         update["decision"] = None
+    if old != new:
+        update["asked"] = None
     if moved:
         update |= {"analysis": [], "summary": Summary(text="", covers=0)}
     today = under_spec(spec, stored)
@@ -130,13 +132,6 @@ def _with_was(spec: Spec, trial: Trial) -> Trial:
     if not added:
         return trial
     return cast(Trial, {**trial, "params": kept | added, "from_was": sorted({*assumed, *added})})
-
-
-def _still_due(spec: Spec, decision: Decision) -> bool:
-    """Whether to carry out a decision that a crash left undone."""
-    if decision["action"] == "DESIGN_RUN":
-        return spec.space.contains(decision["params"])
-    return "stop_reason" not in decision
 
 
 def _withdrawn(trial: Trial) -> Trial:

@@ -1,22 +1,27 @@
 """What one run of a campaign works with. It reaches the nodes as context, and is never saved."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from ...engine.llm import ModelError
 from ...tools.experiments import Spec
-from ...tools.search import Candidate, Observation, suggest
+from ...tools.function_tool import Tool
+from ...tools.search import Candidate
 from .campaign import Campaign
 from .labs.lab import Lab
 from .labs.outage import Outage
-from .planning.advisor import Advisor
-from .planning.briefing import CANDIDATES
+from .planning.builtin import plan_by_rules
 from .planning.notes import Notes
+from .planning.planner import Planner, Sampler
+from .planning.sampler import sample_with_surrogate
 from .state import Trial
-from .wording.phrases import number
+from .watching import SpecWatcher
+from .wording.phrases import number, shorten
+
+MAX_LINE = 200  # characters of progress
 
 # Given the next trial, return True to run it, False to reject it, or the settings to change.
 Approver = Callable[[Trial], bool | Mapping[str, Any]]
@@ -25,49 +30,63 @@ Progress = Callable[[str], None]
 
 @dataclass
 class Session:
+    """The parts that the nodes use. `lab`, `planner` and `sampler` can each be exchanged."""
+
     spec: Spec
     lab: Lab
     notes: Notes
+    planner: Planner = plan_by_rules
+    sampler: Sampler = sample_with_surrogate
     folder: Path | None = None
-    model: str | None = None  # its name; `tell` knows that without having an advisor
-    advisor: Advisor | None = None
+    model: str | None = None  # the name of the model that the planner asks
+    tools: Mapping[str, Tool] = field(default_factory=dict)
+    watcher: SpecWatcher | None = None
     progress: Progress | None = None
     approve: Approver | None = None
     expects_results: bool = False  # `tell` has rows, so even a finished campaign must wait
     model_error: ModelError | None = None
     outage: Outage = field(default_factory=Outage)
     _clock: float = field(default_factory=time.monotonic)
-    _suggested: tuple[object, list[Candidate]] = (None, [])
+    _candidates: Sequence[Candidate] = ()
+    _sampled_for: object = None
 
     def lap(self) -> float:
         """The seconds since the last call."""
         before, self._clock = self._clock, time.monotonic()
         return self._clock - before
 
-    def candidates(self, campaign: Campaign) -> list[Candidate]:
-        """The surrogate's suggestions, which are kept until the trials change."""
-        moment = (len(campaign.trials), len(campaign.finished), len(campaign.rejected))
-        if moment != self._suggested[0]:
-            avoided = [Observation(params, None) for params in campaign.rejected]
-            suggestions = suggest(
-                self.spec.space,
-                campaign.observations + avoided,
-                pending=[trial["params"] for trial in campaign.pending],
-                n=CANDIDATES if self.advisor else 1,
-                seed=campaign.state["seed"],
-                goals=self.spec.metrics,
-            )
-            self._suggested = (moment, suggestions)
-        return self._suggested[1]
+    def use_spec(self, spec: Spec) -> None:
+        self.spec, self._sampled_for = spec, None
 
-    def report(self, campaign: Campaign, text: str, upcoming: bool = False) -> None:
-        """One line of progress: trial n of N, what is happening, the best so far and the tokens."""
+    def candidates(self, campaign: Campaign, count: int) -> Sequence[Candidate]:
+        """The sampler's suggestions, which are kept while nothing that they rest on changes."""
+        state = campaign.state
+        basis = (count, state["trials"].copy(), len(campaign.rejected), len(state["hypotheses"]))
+        if basis != self._sampled_for:
+            self._candidates, self._sampled_for = self.sampler(campaign, count), basis
+        return self._candidates
+
+    def report(
+        self,
+        campaign: Campaign,
+        text: str,
+        *,
+        note: str = "",
+        upcoming: bool = False,
+        whole: bool = False,
+    ) -> None:
+        """One line of progress: trial n of N, what is happening, the best so far and the tokens.
+
+        An `upcoming` line is about the next trial. Unless `whole`, a long text is cut short.
+        """
         if self.progress is None:
             return
         total, best = self.spec.budget.trials, campaign.best
         position = len(campaign.budgeted)
-        position += upcoming and position < total
-        parts = [f"[{position}/{total}] {text}"]
+        if upcoming and position < total:
+            position += 1
+        text = text if whole else shorten(text, MAX_LINE)
+        parts = [f"[{position}/{total}] {text}" + (f" ({note})" if note else "")]
         if best:
             parts.append(f"best {number(best['metrics'][campaign.metric], campaign.spread)}")
         if campaign.tokens:

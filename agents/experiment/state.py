@@ -7,7 +7,15 @@ from ...tools.search import Params
 
 FORMAT = 2
 
-Action = Literal["SEARCH", "FORMULATE_HYPOTHESIS", "ANALYZE", "DESIGN_RUN", "FINISH"]
+# The actions' names, as they are stored and as a model gives them. actions.py defines each.
+DESIGN_RUN = "DESIGN_RUN"
+SEARCH = "SEARCH"
+USE_TOOL = "USE_TOOL"
+FORMULATE_HYPOTHESIS = "FORMULATE_HYPOTHESIS"
+ANALYZE = "ANALYZE"
+FINISH = "FINISH"
+
+Update = dict[str, Any]  # what a node returns: the keys of the state that it changes
 Decider = Literal["model", "builtin", "guard", "person"]
 Source = Literal["model", "surrogate", "initial", "imported", "person"]
 
@@ -41,37 +49,66 @@ class Trial(TypedDict):
 
 
 class Call(TypedDict):
+    """The tokens of one call to the model."""
+
     prompt_tokens: int
     completion_tokens: int
     estimated: bool
 
 
 class Usage(Call):
+    """The sum of all calls."""
+
     calls: int
 
 
+class Run(TypedDict):
+    """One trial that a decision asks for."""
+
+    params: Params
+    source: Source
+    reason: NotRequired[str]  # if it has one of its own
+    replicate_of: NotRequired[int]
+    steering: NotRequired[int]  # the index of the steering that asked for it
+
+
 class Decision(TypedDict):
-    action: Action
+    """An action that has been chosen, with what it needs."""
+
+    action: str
     reason: str
     by: Decider
-    params: NotRequired[Params]  # the settings to run, or those that a hypothesis favours
-    source: NotRequired[Source]
-    replicate_of: NotRequired[int]
+    runs: NotRequired[list[Run]]
     query: NotRequired[str]
     hypothesis: NotRequired[str]
+    params: NotRequired[Params]  # the settings that a hypothesis favours
+    tool: NotRequired[str]
+    args: NotRequired[dict[str, Any]]
     stop_reason: NotRequired[str]  # of a FINISH that is not the model's
     note: NotRequired[str]  # why the model's reply was re-asked or replaced
+    memo: NotRequired[str]  # the model's note to itself
+    agreed: NotRequired[bool]  # the model only took the surrogate's first choices
     calls: NotRequired[list[Call]]
 
 
 class Step(Decision):
-    """A decision that has been carried out."""
+    """A decision that has been carried out. Each run is a step, with its keys for `runs`."""
 
     result: str
-    trial: NotRequired[int]
+    trial: NotRequired[int]  # absent if a person rejected the run
+    steering: NotRequired[int]
+
+
+class Asked(TypedDict):
+    """Where the campaign stood when the model was last asked."""
+
+    trials: int
+    pending: list[int]
 
 
 class Hypothesis(TypedDict):
+    """A claim about where the best results lie."""
+
     text: str
     by: Decider
     after_trial: int
@@ -87,6 +124,8 @@ class Steering(TypedDict):
 
 
 class Summary(TypedDict):
+    """All finished trials, folded into one line."""
+
     text: str
     covers: int  # how many trials had finished when it was written
 
@@ -119,9 +158,11 @@ class CampaignState(TypedDict):
     findings: list[str]  # passages that searches found, newest first
     analysis: list[dict[str, Any]]  # one for each metric
     summary: Summary
+    memo: str  # the model's note to itself
 
     # Control.
     decision: Decision | None  # made, but not yet carried out
+    asked: Asked | None  # None if there is news from a person, so that the model is asked at once
     failures: list[int]  # trials that have just failed, for the recover node
     handed_out: int  # the last trial that `ask` has given to a person
     failures_excused: int  # failures that have already stopped the campaign once
@@ -147,7 +188,9 @@ def new_state() -> CampaignState:
         findings=[],
         analysis=[],
         summary=Summary(text="", covers=0),
+        memo="",
         decision=None,
+        asked=None,
         failures=[],
         handed_out=0,
         failures_excused=0,

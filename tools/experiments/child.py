@@ -40,7 +40,7 @@ def call(
         if inspect.isasyncgen(value):
             value = _last_of_async(value, on_yield)
         if inspect.iscoroutine(value):
-            value = _awaited(value)
+            value = awaited(value)
         if inspect.isgenerator(value):
             value = _last_of(value, on_yield)
         return {"value": plain(value)}
@@ -132,7 +132,7 @@ async def _last_of_async(generator: AsyncGenerator[Any, Any], on_yield: OnYield)
     return last
 
 
-def _awaited(coroutine: Coroutine[Any, Any, Any]) -> Any:
+def awaited(coroutine: Coroutine[Any, Any, Any]) -> Any:
     """Run a coroutine to its end, even in a thread that already runs an event loop."""
     import asyncio  # slow to import, and rare
     from concurrent.futures import ThreadPoolExecutor
@@ -167,11 +167,11 @@ def _error_reply(error: BaseException) -> dict[str, Any]:
     }
 
 
-def _load(location: str, name: str) -> Any:
-    """Import a function. `location` is the path of a .py file, or a module's name."""
+def load_module(location: str, project: str) -> Any:
+    """Import a .py file by its path, or a module by its name, which may lie in `project`."""
     if not location.endswith(".py"):
-        sys.path.insert(0, os.getcwd())
-        return getattr(importlib.import_module(location), name)
+        sys.path.insert(0, project)
+        return importlib.import_module(location)
     folder, file_name = os.path.split(location)
     sys.path.insert(0, folder)
     spec = importlib.util.spec_from_file_location(file_name.removesuffix(".py"), location)
@@ -179,7 +179,7 @@ def _load(location: str, name: str) -> Any:
     module = importlib.util.module_from_spec(spec)
     sys.modules[spec.name] = module  # pickle and dataclasses look for it there
     spec.loader.exec_module(module)
-    return getattr(module, name)
+    return module
 
 
 def main() -> None:
@@ -203,7 +203,7 @@ def main() -> None:
         location, _, name = request.pop("function").rpartition(":")
         sys.argv = [location]  # the user's file may parse arguments of its own
         try:
-            function = _load(location, name)
+            function = getattr(load_module(location, os.getcwd()), name)
         except Exception as error:
             send(_error_reply(error))
         else:

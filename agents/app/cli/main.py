@@ -14,6 +14,7 @@ from .common import discard, say
 COMMAND_MODULES: list[str] = [
     "run",
     "bench",
+    "steer",
     "status",
     "predict",
     "report",

@@ -122,10 +122,11 @@ def approve_in_terminal(trial: "Trial") -> bool | dict[str, Any]:
         if answer in ("n", "no", "r", "reject"):
             return False
         if "=" in line:
-            return _read_edit(line)
+            return read_assignments(line)
 
 
-def _read_edit(line: str) -> dict[str, Any]:
+def read_assignments(line: str) -> dict[str, Any]:
+    """Settings as a person types them: "a=1; b=2"."""
     # A comma may also belong to a level, as in "1,4-dioxane", so it parts only before NAME=.
     pairs = (pair.partition("=") for pair in re.split(r"[;,](?=[^;,=]+=)", line.strip(" ;\r\n")))
     return {name.strip(): value.strip() for name, _, value in pairs}

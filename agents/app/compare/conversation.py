@@ -4,7 +4,7 @@ It gets the briefing's own instructions, rows of results and closing question, a
 such an agent can be: past replies carry no empty fields, and old questions and logs are dropped.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,13 +12,14 @@ from ....engine import AIMessage, BaseMessage, HumanMessage, SystemMessage
 from ....engine.llm.values import to_json
 from ....tools.search import Candidate
 from ...experiment import Campaign, Situation
-from ...experiment.planning.briefing import instructions, question, trial_row
-from ...experiment.state import Decision, Step
+from ...experiment.planning.briefing import from_the_user, instructions, question
+from ...experiment.planning.evidence import trial_row
+from ...experiment.state import DESIGN_RUN, FORMULATE_HYPOTHESIS, Step
 
 
 @dataclass(frozen=True)
 class Turn:
-    reply: str | None  # None where a guard decided
+    reply: str | None  # None where the model did not decide
     result: str
 
 
@@ -33,7 +34,7 @@ class Conversation:
     def __call__(self, situation: Situation) -> list[BaseMessage]:
         campaign = situation.campaign
         for step in campaign.state["steps"][len(self._turns) :]:
-            reply = None if step["by"] == "guard" else as_reply(step, self._offered)
+            reply = None if step["by"] != "model" else as_reply(step, self._offered)
             self._turns.append(Turn(reply, _result(campaign, step)))
         self._offered = situation.candidates
         kept = self._turns
@@ -55,20 +56,30 @@ class Conversation:
         return calls
 
 
-def as_reply(decision: Decision, offered: Sequence[Candidate]) -> str:
-    """The shortest JSON with which a model makes this decision."""
-    given: dict[str, Any] = dict(decision)
+def as_reply(decision: Mapping[str, Any], offered: Sequence[Candidate]) -> str:
+    """The shortest JSON with which a model makes this decision, which has at most one run."""
+    given = {**decision, **decision.get("runs", [{}])[0], "note": decision.get("memo")}
     settings = [candidate.params for candidate in offered]
-    if decision["action"] == "DESIGN_RUN" and decision["params"] in settings:
+    if decision["action"] == DESIGN_RUN and given["params"] in settings:
         given["candidate"] = settings.index(given.pop("params")) + 1
-    names = ("action", "reason", "candidate", "params", "query", "hypothesis")
+    names = (
+        "action",
+        "reason",
+        "candidate",
+        "params",
+        "query",
+        "hypothesis",
+        "tool",
+        "args",
+        "note",
+    )
     return to_json({name: given[name] for name in names if given.get(name)})
 
 
 def _result(campaign: Campaign, step: Step) -> str:
     if "trial" in step:
         result = trial_row(campaign, campaign.trial(step["trial"]))
-    elif step["action"] == "FORMULATE_HYPOTHESIS":
+    elif step["action"] == FORMULATE_HYPOTHESIS:
         result = "Recorded."  # the reply already holds the text
     else:
         result = step["result"]
@@ -77,9 +88,9 @@ def _result(campaign: Campaign, step: Step) -> str:
 
 def _messages(situation: Situation, turns: list[Turn]) -> list[BaseMessage]:
     """The user speaks first and last, and the roles alternate, as many servers require."""
-    campaign, spec = situation.campaign, situation.campaign.spec
-    messages: list[BaseMessage] = [SystemMessage(instructions(spec))]
-    unsent = [f"Hypothesis: {spec.hypothesis}"] if spec.hypothesis else []
+    campaign = situation.campaign
+    messages: list[BaseMessage] = [SystemMessage(instructions(situation))]
+    unsent = from_the_user(campaign)
     for turn in turns:
         if turn.reply:
             messages += [HumanMessage("\n".join(unsent) or "Begin."), AIMessage(turn.reply)]

@@ -21,11 +21,13 @@ from ....tools.experiments import Spec
 from ....tools.search import Params
 from ...experiment import Campaign, Situation, load_campaign, optimize
 from ...experiment.folder import find_campaign
-from ...experiment.planning.briefing import Prompter, brief
-from ...experiment.planning.builtin import plan
-from ...experiment.planning.reply import reply_type
+from ...experiment.planning.advisor import for_decisions
+from ...experiment.planning.briefing import brief
+from ...experiment.planning.builtin import plan_by_rules
+from ...experiment.planning.notes import Notes
+from ...experiment.planning.planner import Prompter
 from ...experiment.session import Progress
-from ...experiment.state import Trial
+from ...experiment.state import Trial, new_state
 from ...experiment.wording.phrases import outcome
 from .conversation import Conversation, as_reply
 
@@ -67,7 +69,9 @@ class Setup:
             raise InputError(f"{folder} was not run with {model.model}. Give another --dir.")
         try:
             optimize(
-                replace(self.spec, memory=None),  # or one side would read another's conclusion
+                # With a memory, one side would read another's conclusion. Each is asked for every
+                # trial, as a conventional agent is, so that only their prompts differ.
+                replace(self.spec, memory=None, consult="always"),
                 self.experiment,
                 model,
                 folder,
@@ -102,7 +106,7 @@ def with_model(setup: Setup, sides: Mapping[str, Prompter], model: ChatModel) ->
 
 def with_script(setup: Setup, sides: Mapping[str, Prompter]) -> list[Side]:
     """A script ignores its prompt, so one campaign serves, with every side's request counted."""
-    script = _Script(sides, schema_tokens(setup.spec), setup.progress)
+    script = _Script(sides, setup.progress)
     quiet = replace(setup, progress=lambda _: None)  # its lines would speak of a model
     campaign = quiet.run("scripted", ScriptedModel(lambda _: script.reply), script)
     for trial in campaign.failed[:MAX_FAILURES]:
@@ -112,8 +116,14 @@ def with_script(setup: Setup, sides: Mapping[str, Prompter]) -> list[Side]:
 
 
 def schema_tokens(spec: Spec) -> int:
-    """The size of the `response_format` that every request of every side carries."""
-    asking = ScriptedModel([]).with_structured_output(reply_type(spec.space))
+    """The size of the first request's `response_format`. Later ones offer an action or two more."""
+    return _schema_tokens(
+        Situation(Campaign(spec, new_state()), [], notes=Notes(replace(spec, memory=None)).whole)
+    )
+
+
+def _schema_tokens(situation: Situation) -> int:
+    asking = for_decisions(ScriptedModel([]), situation)
     return count_tokens(to_json(asking.params["response_format"]))
 
 
@@ -122,8 +132,9 @@ def stand_in(spec: Spec, params: Params, seed: int) -> dict[str, float]:
     noise, results = Random(seed), {}
     for metric, goal in spec.metrics.items():
         peak, distance = Random(metric), 0.0
-        for name, parameter in spec.space.parameters.items():
-            gap = parameter.position(params[name]) - parameter.position(parameter.sample(peak))
+        for name, value in params.items():
+            parameter = spec.space.parameters[name]
+            gap = parameter.position(value) - parameter.position(parameter.sample(peak))
             distance += min(gap**2, 1)
         height = 100 / (1 + distance) + noise.uniform(-1, 1)
         results[metric] = round(height if goal == "maximize" else 110 - height, 2)
@@ -133,10 +144,10 @@ def stand_in(spec: Spec, params: Params, seed: int) -> dict[str, float]:
 class _Script:
     """A prompter that counts each side's request, and has the built-in planner's answer ready."""
 
-    def __init__(self, sides: Mapping[str, Prompter], schema: int, progress: Progress) -> None:
+    def __init__(self, sides: Mapping[str, Prompter], progress: Progress) -> None:
         self.reply = AIMessage("")
         self.spent: dict[str, dict[int, int]] = {name: {} for name in sides}  # by step
-        self._sides, self._schema, self._progress = sides, schema, progress
+        self._sides, self._progress = sides, progress
         self._announced = 0  # the last trial that progress has named
         self._count = cache(lambda text: count_tokens([("user", text)]))  # most recur in each call
 
@@ -146,10 +157,11 @@ class _Script:
         if trial != self._announced and (trial == 1 or trial % 10 == 0):
             self._progress(f"[{trial}/{campaign.spec.budget.trials}] counting each side's tokens")
             self._announced = trial
+        schema = _schema_tokens(situation)
         for name, prompter in self._sides.items():
             texts = (message.text for message in prompter(situation))
-            self.spent[name][step] = self._schema + sum(map(self._count, texts))
-        text = as_reply(plan(_as_if_builtin(situation)), situation.candidates)
+            self.spent[name][step] = schema + sum(map(self._count, texts))
+        text = as_reply(plan_by_rules(_as_if_builtin(situation), []), situation.candidates)
         usage = {"input_tokens": self.spent[BRIEFING][step], "output_tokens": count_tokens(text)}
         self.reply = AIMessage(text, usage_metadata=usage)
         return brief(situation)

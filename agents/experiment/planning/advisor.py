@@ -1,126 +1,99 @@
-"""Ask the model for a decision. It advises: code checks what it says, and may overrule it."""
+"""The planner that asks a model. The model advises: code checks its reply, and may overrule it."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any, cast
 
-from ....engine import AIMessage, BaseMessage, HumanMessage
+from ....engine import BaseMessage, HumanMessage
 from ....engine.llm import ChatModel, ModelError, ReplyError
+from ....engine.llm.validate import SchemaValidator
 from ....tools.errors import InputError
-from ....tools.search import Params, Space
 from .. import guards
-from ..campaign import Campaign
+from ..actions import ACTIONS, offered
 from ..spending import call_of
 from ..state import Call, Decision
 from ..wording.phrases import shorten
-from .briefing import Prompter, Situation
-from .builtin import run_candidate
-
-if TYPE_CHECKING:
-    from .reply import Reply
-
-MAX_TEXT = 500  # characters of a reason, query or hypothesis that are kept
-
-
-class Refused(Exception):
-    """A sound reply that a guard does not allow. Asking again would only spend tokens."""
+from .builtin import follow_surrogate
+from .planner import Prompter, Situation
+from .reading import Refused, Reply, text_of
 
 
 class Advisor:
-    def __init__(self, model: ChatModel, space: Space, prompter: Prompter) -> None:
-        from .reply import reply_type
+    """A `Planner`. An unusable reply is asked for once more, and then replaced by a candidate."""
 
-        self._model = model.with_structured_output(reply_type(space), include_raw=True, reasks=0)
-        self._prompter = prompter
+    def __init__(self, model: ChatModel, prompter: Prompter) -> None:
+        self._model, self._prompter = model, prompter
+        self._needs_full_schema = False  # until it makes a mistake that one would have prevented
 
-    def decide(self, situation: Situation, calls: list[Call]) -> Decision:
-        """An unusable reply is re-asked once, then replaced by the surrogate's candidate.
-
-        Each call's usage is added to `calls`, so that it counts even if the next call raises.
-        """
+    def __call__(self, situation: Situation, calls: list[Call]) -> Decision:
         messages = self._prompter(situation)
         problems: list[str] = []
         while len(problems) < guards.attempts(situation.campaign):
+            reply: Reply = {}
             try:
-                decision = _read(self._ask(messages, calls), situation)
+                reply = self._ask(messages, situation, calls)
+                decision = read_decision(reply, situation)
             except Refused as refusal:
                 problems.append(str(refusal))
                 break
             except (InputError, ReplyError) as error:
+                self._needs_full_schema |= not _fits_full_schema(reply, situation)
                 problems.append(shorten(str(error), 300))
-                retry = f"Your reply was not usable: {problems[-1]} Decide again."
+                retry = f"Your reply was not usable: {problems[-1]}. Decide again."
                 messages = [*messages[:-1], HumanMessage(f"{messages[-1].text}\n{retry}")]
             else:
                 return {**decision, "note": f"re-asked: {problems[0]}"} if problems else decision
-        replacement = run_candidate(situation, by="guard")
-        return {**replacement, "note": f"replaced: {'; then '.join(dict.fromkeys(problems))}"}
+        note = f"replaced: {'; then '.join(dict.fromkeys(problems))}"
+        replacement: Decision = {**follow_surrogate(situation, calls), "by": "guard", "note": note}
+        return {**replacement, **_memo(reply)}  # type: ignore[typeddict-item]
 
-    def _ask(self, messages: list[BaseMessage], calls: list[Call]) -> "Reply":
+    def _ask(self, messages: list[BaseMessage], situation: Situation, calls: list[Call]) -> Reply:
         try:
-            answer = self._model.invoke(messages)
+            answer = for_decisions(self._model, situation, self._needs_full_schema).invoke(messages)
         except ModelError as error:
             if isinstance(error, ReplyError) or error.usage["total_tokens"]:
                 calls.append(call_of(error.usage))
             raise
-        raw: AIMessage = answer["raw"]
-        calls.append(call_of(raw.usage_metadata or {}))
+        calls.append(call_of(answer["raw"].usage_metadata or {}))
         if answer["parsing_error"]:
             raise answer["parsing_error"]
-        reply: Reply = answer["parsed"]
-        return reply
+        return cast(Reply, answer["parsed"].root)
 
 
-def check_proposal(campaign: Campaign, proposal: dict[str, Any]) -> Params:
-    """Round settings to the grid, or raise InputError if they are forbidden or a repeat."""
-    space = campaign.spec.space
-    params = space.clean(proposal)
-    for trial in campaign.trials:
-        if trial["params"] == params:
-            raise InputError(f"those settings repeat trial {trial['trial']}")
-    if params in campaign.rejected:
-        raise InputError("those settings were rejected before")
-    return params
+def for_decisions(model: ChatModel, situation: Situation, full: bool = False) -> Any:
+    """The model, set to answer in the lean or the full schema of this situation."""
+    from .reply import full_schema, lean_schema, reply_type  # pydantic is slow to import
+
+    if full:
+        shape = reply_type(full_schema(situation), "full_decision")
+    else:
+        shape = reply_type(lean_schema(situation), "decision")
+    return model.with_structured_output(shape, strict=full, include_raw=True, reasks=0)
 
 
-def _read(reply: "Reply", situation: Situation) -> Decision:
-    campaign = situation.campaign
-    decision = Decision(action=reply.action, reason=shorten(reply.reason, MAX_TEXT), by="model")
-    proposal = {name: value for name, value in (reply.params or {}).items() if value is not None}
-    if reply.action == "DESIGN_RUN":
-        return _read_run(decision, proposal, reply.candidate, situation)
-    if reply.action == "FINISH":
-        if objection := guards.finish_objection(campaign):
-            raise Refused(f"FINISH was refused, as {objection}")
-    elif guards.must_experiment(campaign):
-        raise Refused(f"{reply.action} was refused, as an experiment was due")
-    elif reply.action == "SEARCH":
-        decision["query"] = _required(reply.query, "SEARCH needs a query")
-    elif reply.action == "FORMULATE_HYPOTHESIS":
-        decision["hypothesis"] = _required(reply.hypothesis or reply.reason, "give a hypothesis")
-        decision["params"] = _favoured(campaign.spec.space, proposal)
-    return decision
+def read_decision(reply: Reply, situation: Situation) -> Decision:
+    """Any action of the table is taken, offered or not, unless a guard forbids it."""
+    name = text_of(reply, "action").upper()
+    if name not in ACTIONS:
+        raise InputError(f"action must be one of {', '.join(offered(situation))}")
+    action = ACTIONS[name]
+    if action.idle and guards.must_experiment(situation.campaign):
+        raise Refused(f"{name} was refused, as an experiment was due")
+    common = {"action": name, "reason": text_of(reply, "reason"), "by": "model", **_memo(reply)}
+    return cast(Decision, common | action.read(reply, situation))
 
 
-def _read_run(
-    decision: Decision, proposal: dict[str, Any], number: int | None, situation: Situation
-) -> Decision:
-    campaign, candidates = situation.campaign, situation.candidates
-    if proposal and not guards.may_propose(campaign):
-        raise Refused("the model's own params are paused, as its last ones did not hold up")
-    if proposal:
-        return {**decision, "params": check_proposal(campaign, proposal), "source": "model"}
-    if number is None or not 1 <= number <= len(candidates):
-        raise InputError(f"DESIGN_RUN needs params, or a candidate from 1 to {len(candidates)}")
-    chosen = candidates[number - 1]
-    return {**decision, "params": chosen.params, "source": chosen.source}
+def _memo(reply: Reply) -> dict[str, str]:
+    """The model's note to itself. In a decision, `note` is taken: it says what a guard changed."""
+    note = text_of(reply, "note")
+    return {"memo": note} if note else {}
 
 
-def _favoured(space: Space, proposal: dict[str, Any]) -> Params:
-    """A hypothesis may name only some parameters, and may look beyond the bounds."""
-    if unknown := proposal.keys() - space.parameters.keys():
-        raise InputError(f"{min(unknown)!r} is not a parameter")
-    return {name: space.parameters[name].read(value) for name, value in proposal.items()}
+def _fits_full_schema(reply: Reply, situation: Situation) -> bool:
+    from .reply import full_schema
 
-
-def _required(text: str | None, problem: str) -> str:
-    if not text or not text.strip():
-        raise InputError(problem)
-    return shorten(text, MAX_TEXT)
+    schema = full_schema(situation)
+    validator = SchemaValidator(schema)
+    try:
+        validator.check(validator.without_placeholders({"reason": "", **reply}, schema))
+    except ValueError:
+        return False
+    return True

@@ -1,180 +1,195 @@
-"""All that the model sees: fixed instructions, then a briefing whose every part has a cap."""
+"""All that the model sees: fixed instructions, then a briefing whose every part has a cap.
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+Caps are in tokens, by an estimate that errs high and is the same on every machine.
+"""
+
+from collections.abc import Iterable
 
 from ....engine import BaseMessage, HumanMessage, SystemMessage
 from ....engine.llm import estimate_tokens
 from ....tools.experiments import Spec
-from ....tools.search import Candidate, Params
+from ....tools.search import Categorical, Parameter
+from ..actions import offered
 from ..campaign import Campaign
-from ..guards import may_propose, must_experiment
+from ..guards import must_experiment
 from ..hypotheses import assess
-from ..state import Step, Trial
-from ..wording.phrases import clip, estimate, number, setting, shorten, trends
+from ..state import ANALYZE, SEARCH
+from ..wording.phrases import clip, estimate, one_line, trends
+from .evidence import evidence, is_digest, row
+from .notes import NOTHING_FOUND
+from .planner import Situation
+from .toolbox import call_text, tool_line
 
-CANDIDATES = 3
-BEST = 2
-FRONT = 4
-MAX_OBJECTIVE = 1000
-
-# Caps in tokens, by an estimate that errs high: a base, and more for each parameter and metric.
-CAPS = {
-    "summary": (85, 5),
-    "notes": (25, 5),
-    "passage": (100, 0),
-    "hypothesis": (30, 3),
-    "analysis": (10, 15),
-    "result": (280, 0),
-    "remarks": (35, 2),
-}
-
-
-@dataclass(frozen=True)
-class Situation:
-    """What one decision is made from."""
-
-    campaign: Campaign
-    candidates: Sequence[Candidate]
-
-
-Prompter = Callable[[Situation], list[BaseMessage]]
+MAX_LEVELS = 200  # of one parameter
+OBJECTIVE_TOKENS = 1000
+SENTENCE_TOKENS = 200  # a description, a hypothesis, a note or a guard's correction
+STEERING_TOKENS = 800
+FINDINGS_TOKENS = 700
+SUMMARY_TOKENS = 200
+ANALYSIS_TOKENS = 25  # for each parameter, and once more for the rest
+NEW_TOOL_RESULT_TOKENS = 600
+OLD_TOOL_RESULT_TOKENS = 150
+TOOL_RESULTS_TOKENS = 1200
 
 
 def brief(situation: Situation) -> list[BaseMessage]:
+    """The usual `Prompter`."""
     campaign = situation.campaign
-    parts = [*_memory(campaign), *_results(campaign), *_last_step(campaign), question(situation)]
-    return [SystemMessage(instructions(campaign.spec)), HumanMessage("\n".join(parts))]
-
-
-def instructions(spec: Spec) -> str:
-    """The same for a whole run, so that a provider's prompt cache can hit."""
-    parameters = spec.space.parameters
-    search = "SEARCH (query), " if spec.notes or spec.memory else ""
-    goals = "|".join(f"{name} ({goal})" for name, goal in spec.metrics.items())
-    target = "" if spec.budget.target is None else f" (target {spec.budget.target:g})"
     lines = [
-        "Plan experiments. Reply in JSON: reason, and action: "
-        f"DESIGN_RUN (candidate or params), {search}"
-        "FORMULATE_HYPOTHESIS (hypothesis, params), ANALYZE, FINISH.",
-        clip(spec.objective, MAX_OBJECTIVE) + target,
-        *(f"{name} {parameter.describe()}" for name, parameter in parameters.items()),
-        *(f"Require {constraint.text}" for constraint in spec.space.constraints),
-        f"Rows: {'|'.join(parameters)}→{goals}",
+        *_findings(campaign),
+        *_tool_results(campaign),
+        *evidence(campaign),
+        *_figures(campaign),
+        *_own_thoughts(campaign),
+        *from_the_user(campaign),
+        *_last_step(campaign),
+        question(situation),
     ]
+    return [SystemMessage(instructions(situation)), HumanMessage("\n".join(lines))]
+
+
+def instructions(situation: Situation) -> str:
+    """What stays the same for a whole run, so that a provider's prompt cache can hit."""
+    spec = situation.campaign.spec
+    parameters = spec.space.parameters
+    lines = [
+        f"You plan experiments. {clip(spec.objective, OBJECTIVE_TOKENS)}",
+        *map(_parameter_line, parameters.values()),
+        *(f"Require {constraint.text}" for constraint in spec.space.constraints),
+        f"Aim: {'; '.join(_aim(spec, name) for name in spec.metrics)}",
+        f"Rows: {'|'.join(parameters)}→{'|'.join(spec.metrics)}",
+    ]
+    if situation.tools:
+        lines += ["Tools:", *map(tool_line, situation.tools.values())]
+    if situation.notes:
+        lines += ["The user's notes:", situation.notes]
     return "\n".join(lines)
 
 
 def question(situation: Situation) -> str:
-    """The end of a briefing: the surrogate's candidates, and what the guards allow now."""
-    campaign = situation.campaign
-    lines = [f"Candidates for trial {len(campaign.budgeted) + 1}/{campaign.spec.budget.trials}:"]
+    """The end of a briefing: the surrogate's candidates, and what is allowed now."""
+    campaign, wanted = situation.campaign, situation.wanted
+    first, total = len(campaign.budgeted) + 1, campaign.spec.budget.trials
+    which = f"trial {first}" if wanted == 1 else f"trials {first}-{first + wanted - 1}"
+    predicting = any(candidate.predicted for candidate in situation.candidates)
+    legend = "the surrogate's mean±sd" if predicting else "spread out; no predictions yet"
+    lines = [f"Candidates for {which} of {total} ({legend}):"]
     for position, candidate in enumerate(situation.candidates, 1):
-        predicted = "|".join(estimate(*each) for each in candidate.predicted.values())
-        lines.append(f"{position}) {_settings(campaign, candidate.params)}→{predicted or '?'}")
+        expected = candidate.predicted
+        values = (estimate(*expected[n]) if n in expected else "?" for n in campaign.spec.metrics)
+        prediction = f"→{'|'.join(values)}" if expected else ""
+        lines.append(f"{position}) {row(campaign, candidate.params)}{prediction}")
+    lines.append("Reply in JSON: a short reason, an action, and a note if you want one kept.")
+    lines += [f"{name}: {action.line}" for name, action in offered(situation).items()]
+    if wanted > 1:
+        lines.append(f'Plan all {wanted} at once, as runs: [{{"candidate":1}},{{"params":…}},…]')
+    if situation.own_allowed == 0:
+        lines.append("It is the surrogate's turn: run only candidates, not params.")
+    elif situation.own_allowed < wanted:
+        lines.append(f"At most {situation.own_allowed} of the runs may have your own params.")
     if must_experiment(campaign):
         lines.append("You must DESIGN_RUN now.")
-    if not may_propose(campaign):
-        lines.append("Pick a candidate, not params.")
     return "\n".join(lines)
 
 
-def trial_row(campaign: Campaign, trial: Trial, remarks: bool = True) -> str:
-    metrics = campaign.spec.metrics if trial["status"] == "ok" else ()
-    spread, digits = (campaign.spread, 3) if len(metrics) == 1 else (0.0, 5)
-    result = "|".join(number(trial["metrics"][name], spread, digits) for name in metrics)
-    row = f"{_settings(campaign, trial['params'])}→{result or trial['status']}"
-    return f"{row} {_remarks(campaign, trial)}".rstrip() if remarks else row
+def from_the_user(campaign: Campaign) -> list[str]:
+    """The spec's hypothesis, and as much of the latest steering as fits."""
+    hypothesis = clip(campaign.spec.hypothesis, STEERING_TOKENS)
+    said = (
+        f"The user said after trial {each['after_trial']}: {clip(each['text'], STEERING_TOKENS)}"
+        for each in reversed(campaign.state["steering"])
+        if each["text"]
+    )
+    stated = [f"The user's hypothesis: {hypothesis}"] if hypothesis else []
+    return [*stated, *reversed(_fitting(said, STEERING_TOKENS))]
 
 
-def _remarks(campaign: Campaign, trial: Trial) -> str:
-    """A failure's cause and the observations, unnamed where the summary has already named them."""
-    summary = campaign.state["summary"]["text"]
-    lone = len(trial["observations"]) == 1
-    seen = [
-        str(value) if lone and f"; {name}: " in summary else f"{name}: {value}"
-        for name, value in trial["observations"].items()
-    ]
-    return _capped(campaign, "remarks", "; ".join(filter(None, [trial.get("error"), *seen])))
+def _parameter_line(parameter: Parameter) -> str:
+    values = parameter.describe()
+    if isinstance(parameter, Categorical) and len(parameter.levels) <= MAX_LEVELS:
+        values = f"{', '.join(map(str, parameter.levels))} {parameter.unit}".rstrip()
+    condition = f"; only when {parameter.when}, else -" if parameter.when else ""
+    meaning = f" ({clip(parameter.description, SENTENCE_TOKENS)})" if parameter.description else ""
+    return one_line(f"{parameter.name}{meaning}: {values}{condition}")
 
 
-def _memory(campaign: Campaign) -> list[str]:
-    state = campaign.state
-    parts = {
-        "Summary": _capped(campaign, "summary", state["summary"]["text"]),
-        "Notes": _findings(campaign),
-        "Analysis": _analysis(campaign),
-        "Hypothesis": _hypothesis(campaign),
-    }
-    return [f"{title}: {text}" for title, text in parts.items() if text]
+def _aim(spec: Spec, name: str) -> str:
+    metric = spec.metric_details[name]
+    details = [metric.unit] if metric.unit and metric.direction else []
+    if metric.best_possible is not None:
+        details.append(f"best possible {metric.best_possible:g}")
+    if spec.budget.target is not None and name == spec.objectives[0]:
+        details.append(f"stop at {spec.budget.target:g}")
+    return metric.aim_in_words(name) + (f" ({', '.join(details)})" if details else "")
 
 
-def _findings(campaign: Campaign) -> str:
-    """As many whole passages as fit. Straight after a search, "Last step" has them all."""
-    last = "".join(step["result"] for step in _unseen_step(campaign))
-    passages = [passage for passage in campaign.state["findings"] if passage not in last]
-    while passages[1:] and estimate_tokens(" ".join(passages)) > _cap(campaign, "notes"):
-        passages.pop()
-    return _capped(campaign, "passage", " ".join(passages))
+def _findings(campaign: Campaign) -> list[str]:
+    passages = _fitting(campaign.state["findings"], FINDINGS_TOKENS)
+    lines = [f"- {clip(passage, FINDINGS_TOKENS)}" for passage in passages]
+    return ["Found by searching:", *lines] if lines else []
 
 
-def _analysis(campaign: Campaign) -> str:
-    analyses = campaign.state["analysis"]
-    texts = [trends(campaign.spec, analysis) for analysis in analyses]
-    if len(analyses) > 1:
-        texts = [f"{each['metric']}: {text}" for each, text in zip(analyses, texts, strict=True)]
-    return " ".join(_capped(campaign, "analysis", text) for text in texts)
+def _tool_results(campaign: Campaign) -> list[str]:
+    """The latest result of each distinct call. Those since the last trial get the most room."""
+    lines: dict[str, str] = {}
+    cap = NEW_TOOL_RESULT_TOKENS
+    for step in reversed(campaign.state["steps"]):
+        if "trial" in step:
+            cap = OLD_TOOL_RESULT_TOKENS
+        elif "tool" in step and (call := call_text(step)) not in lines:
+            lines[call] = f"{call} gave: {clip(step['result'], cap)}"
+    kept = _fitting(lines.values(), TOOL_RESULTS_TOKENS)
+    return ["Tool results:", *reversed(kept)] if kept else []
 
 
-def _hypothesis(campaign: Campaign) -> str:
-    if not campaign.state["hypotheses"]:
-        return ""
-    current = assess(campaign, -1)
-    standing = current["evidence"] if current["verdict"] == "open" else current["verdict"]
-    return f"{_capped(campaign, 'hypothesis', current['text'])} ({standing})"
+def _figures(campaign: Campaign) -> list[str]:
+    """The summary, once not every trial is shown, and the analysis. Both cover all results."""
+    spec, lines = campaign.spec, []
+    if is_digest(campaign):
+        lines.append(f"Summary: {clip(campaign.state['summary']['text'], SUMMARY_TOKENS)}")
+    asked_for = any(s["action"] == ANALYZE and s["by"] == "model" for s in campaign.state["steps"])
+    if asked_for or campaign.analysis_is_current or is_digest(campaign):
+        cap = ANALYSIS_TOKENS * (len(spec.space.parameters) + 1)
+        for analysis in campaign.analysis:
+            of_metric = f" of {analysis['metric']}" if len(spec.metrics) > 1 else ""
+            if analysis["parameters"] or asked_for:
+                lines.append(f"Analysis{of_metric}: {clip(trends(spec, analysis), cap)}")
+    for trial in map(campaign.trial, campaign.state["latest"][-1:]):
+        if "log" in trial and trial["status"] != "failed":
+            lines.append(f"Latest log: {trial['log']['digest']}")
+    return lines
 
 
-def _results(campaign: Campaign) -> list[str]:
-    front = sorted(campaign.front, key=campaign.score, reverse=True)
-    if len(front) > FRONT:
-        front = [front[i * (len(front) - 1) // (FRONT - 1)] for i in range(FRONT)]
-    latest = [campaign.trial(number) for number in campaign.state["latest"]]
-    tables = {
-        "Best:": [trial_row(campaign, t, remarks=False) for t in front or campaign.ranked[:BEST]],
-        "Latest:": [trial_row(campaign, trial) for trial in latest],
-        "Log:": [
-            _capped(campaign, "remarks", t["log"]["digest"]) for t in latest[-1:] if "log" in t
-        ],
-        "Pending:": [_settings(campaign, trial["params"]) for trial in campaign.pending[-3:]],
-    }
-    return [line for title, rows in tables.items() if rows for line in (title, *rows)]
+def _own_thoughts(campaign: Campaign) -> list[str]:
+    """The latest hypothesis that is not the user's, with its evidence, and the model's note."""
+    hypotheses, lines = campaign.state["hypotheses"], []
+    if own := [index for index, each in enumerate(hypotheses) if each["by"] != "person"]:
+        current = assess(campaign, own[-1])
+        standing = f"{current['verdict']}: {current['evidence']}"
+        lines.append(f"Hypothesis: {clip(current['text'], SENTENCE_TOKENS)} ({standing})")
+    if memo := campaign.state["memo"]:
+        lines.append(f"Your note: {clip(memo, SENTENCE_TOKENS)}")
+    return lines
 
 
 def _last_step(campaign: Campaign) -> list[str]:
-    """What the last step gave, where no other part shows it."""
-    for step in _unseen_step(campaign):
-        if step["action"] in ("SEARCH", "ANALYZE"):
-            return [f"Last step: {_capped(campaign, 'result', step['result'])}"]
-        if "note" in step:
-            return [f"Last step: {_capped(campaign, 'remarks', step['note'])}"]
+    """What became of the model's last reply, where no other part shows it."""
+    answered = (step for step in reversed(campaign.state["steps"]) if "calls" in step)
+    if (step := next(answered, None)) is None:
+        return []
+    if "note" in step:
+        return [f"Your last reply: {clip(step['note'], SENTENCE_TOKENS)}"]
+    if step["action"] == SEARCH and step["result"].startswith(NOTHING_FOUND):
+        return [clip(step["result"], SENTENCE_TOKENS)]
     return []
 
 
-def _unseen_step(campaign: Campaign) -> list[Step]:
-    """The last step, passing over an analysis that a guard slipped in after it."""
-    steps = campaign.state["steps"][-2:]
-    return [step for step in steps if (step["by"], step["action"]) != ("guard", "ANALYZE")][-1:]
-
-
-def _settings(campaign: Campaign, params: Params) -> str:
-    space = campaign.spec.space
-    return "|".join(shorten(setting(space, name, params[name]), 200) for name in space.parameters)
-
-
-def _cap(campaign: Campaign, part: str) -> int:
-    base, allowance = CAPS[part]
-    return base + allowance * (len(campaign.spec.space.parameters) + len(campaign.spec.metrics))
-
-
-def _capped(campaign: Campaign, part: str, text: str) -> str:
-    return clip(text, _cap(campaign, part))
+def _fitting(lines: Iterable[str], tokens: int) -> list[str]:
+    """As many whole lines as fit, and at least the first."""
+    kept: list[str] = []
+    for line in lines:
+        tokens -= estimate_tokens(line)
+        if kept and tokens < 0:
+            break
+        kept.append(line)
+    return kept

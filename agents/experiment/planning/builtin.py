@@ -1,39 +1,38 @@
-"""The built-in planner: the model's decisions, made from rules and the surrogate."""
+"""The planners that need no model. They decide from rules and the surrogate."""
 
 from ....tools.search import Candidate
 from ..campaign import Campaign
-from ..state import Decider, Decision
+from ..state import ANALYZE, DESIGN_RUN, FORMULATE_HYPOTHESIS, SEARCH, Call, Decision, Run
 from ..wording.phrases import estimate, setting
-from .briefing import Situation
+from .planner import Situation
 
 FIRST_REVIEW = 8  # results; after that it reviews whenever their number has doubled
-IMPORTANT = 0.1
+IMPORTANT = 0.1  # the share of the variation from which a parameter is named in a hypothesis
 LONG_SHOT = 0.1  # how far short of the best result a prediction falls, as a share of their range
 
 
-def plan(situation: Situation) -> Decision:
+def plan_by_rules(situation: Situation, calls: list[Call]) -> Decision:
+    """The built-in planner: look at the notes once, review now and then, and otherwise run."""
     campaign = situation.campaign
     spec, steps = campaign.spec, campaign.state["steps"]
     if not steps and (spec.notes or spec.memory):
         query = " ".join([spec.objective, *spec.space.parameters, *spec.metrics])
-        return Decision(action="SEARCH", reason="see what is known", by="builtin", query=query)
+        return Decision(action=SEARCH, reason="see what is known", by="builtin", query=query)
     if _review_due(campaign):
-        if steps and steps[-1]["action"] == "ANALYZE":
+        if steps and steps[-1]["action"] == ANALYZE:
             return _hypothesis(campaign)
-        return Decision(action="ANALYZE", reason="review the results so far", by="builtin")
-    return run_candidate(situation, by="builtin")
+        return Decision(action=ANALYZE, reason="review the results so far", by="builtin")
+    return follow_surrogate(situation, calls)
 
 
-def run_candidate(situation: Situation, by: Decider) -> Decision:
-    """Run the surrogate's first choice."""
-    candidate = situation.candidates[0]
-    return Decision(
-        action="DESIGN_RUN",
-        reason=_why(situation.campaign, candidate),
-        by=by,
-        params=candidate.params,
-        source=candidate.source,
-    )
+def follow_surrogate(situation: Situation, calls: list[Call]) -> Decision:
+    """Run the surrogate's first choices, as many as are wanted."""
+    runs = [
+        Run(params=each.params, source=each.source, reason=_why(situation.campaign, each))
+        for each in situation.candidates[: situation.wanted]
+    ]
+    reason = runs[0]["reason"] if len(runs) == 1 else f"the surrogate's batch of {len(runs)}"
+    return Decision(action=DESIGN_RUN, reason=reason, by="builtin", runs=runs)
 
 
 def _why(campaign: Campaign, candidate: Candidate) -> str:
@@ -41,7 +40,7 @@ def _why(campaign: Campaign, candidate: Candidate) -> str:
         return "cover the space"
     predicted = ", ".join(f"{name} {estimate(*e)}" for name, e in candidate.predicted.items())
     if campaign.winner and not campaign.front:
-        expected = campaign.sign * candidate.predicted[campaign.metric].mean
+        expected = campaign.goal.merit(candidate.predicted[campaign.metric].mean)
         if campaign.score(campaign.winner) - expected > LONG_SHOT * campaign.spread:
             return f"explore a long shot, where the surrogate expects {predicted}"
     return f"the surrogate expects {predicted}"
@@ -49,17 +48,18 @@ def _why(campaign: Campaign, candidate: Candidate) -> str:
 
 def _review_due(campaign: Campaign) -> bool:
     reviewed = [h["after_trial"] for h in campaign.state["hypotheses"] if h["by"] == "builtin"]
-    return len(campaign.ok) >= max(FIRST_REVIEW, 2 * max(reviewed, default=0))
+    due_at = max(FIRST_REVIEW, 2 * max(reviewed, default=0))
+    return len(campaign.ok) >= due_at and bool(campaign.effects)
 
 
 def _hypothesis(campaign: Campaign) -> Decision:
-    """That the parameters which matter are best where the analysis puts them."""
-    effects = campaign.state["analysis"][0]["parameters"]
+    """The claim that the parameters which matter are best where the analysis puts them."""
+    effects = campaign.effects
     params = {each["name"]: each["best"] for each in effects if each["importance"] >= IMPORTANT}
     where = ", ".join(f"{k}={setting(campaign.spec.space, k, v)}" for k, v in params.items())
     claim = f"is best near {where}" if params else "depends on no one parameter"
     return Decision(
-        action="FORMULATE_HYPOTHESIS",
+        action=FORMULATE_HYPOTHESIS,
         reason="state what the analysis suggests",
         by="builtin",
         hypothesis=f"{campaign.metric} {claim}",

@@ -1,15 +1,24 @@
-"""What SEARCH looks through: the user's notes, and what earlier campaigns concluded."""
+"""The user's notes, and what earlier campaigns concluded: shown whole if short, else searched."""
 
+import re
+from collections.abc import Iterator
+
+from ....engine.llm import estimate_tokens
 from ....tools.errors import InputError
 from ....tools.experiments import Spec
 from ....tools.memory import Memory
 from ....tools.retrieval import Index, chunk
 from ....tools.text import read_text
-from ..wording.phrases import one_line
+from ..wording.phrases import one_line, shorten
 
-PASSAGE_BYTES = 240  # so that the best passage fits the briefing whole
+SHORT_NOTES_TOKENS = 800
+PASSAGE_BYTES = 300
+MAX_HEADING = 100  # characters
 MAX_NOTES_BYTES = 20_000_000
-USER, KIND = "default", "conclusion"
+USER, KIND = "default", "conclusion"  # under which the memory file keeps conclusions
+NOTHING_FOUND = "SEARCH found nothing"
+
+_HEADING = re.compile(r"(#{1,6})[ \t]+(\S.*)")
 
 
 class Notes:
@@ -18,8 +27,12 @@ class Notes:
     def __init__(self, spec: Spec) -> None:
         self._memory = Memory(spec.memory) if spec.memory else None
         texts = _read_notes(spec)
-        self._passages = [one_line(part) for text in texts for part in chunk(text, PASSAGE_BYTES)]
+        self._passages = [passage for text in texts for passage in _passages(text)]
         self._index: Index | None = None
+        whole = "\n".join(text.strip() for text in texts)
+        # The length alone rules out most long notes, which would be slow to count.
+        is_short = len(whole) < 10 * SHORT_NOTES_TOKENS
+        self.whole = whole if is_short and estimate_tokens(whole) <= SHORT_NOTES_TOKENS else ""
 
     def search(self, query: str, count: int) -> list[str]:
         """The best passages, with a place kept for an earlier conclusion."""
@@ -33,6 +46,30 @@ class Notes:
     def remember(self, conclusion: str, source: str) -> None:
         if self._memory:
             self._memory.add(conclusion, user=USER, type=KIND, source=source)
+
+
+def _passages(text: str) -> Iterator[str]:
+    """Short pieces of a text, each after its headings: alone, "avoid it" would mean nothing."""
+    for headings, body in _sections(text):
+        label = f"[{' > '.join(headings)}] " if headings else ""
+        yield from (label + one_line(part) for part in chunk(body, PASSAGE_BYTES))
+
+
+def _sections(text: str) -> Iterator[tuple[list[str], str]]:
+    """The text under each Markdown heading, with the headings that it lies under."""
+    headings: dict[int, str] = {}  # by depth
+    lines: list[str] = []
+    in_code = False
+    for line in text.splitlines():
+        in_code ^= line.startswith("```")
+        if in_code or not (heading := _HEADING.fullmatch(line)):
+            lines.append(line)
+            continue
+        yield list(headings.values()), "\n".join(lines)
+        depth, lines = len(heading[1]), []
+        headings = {above: title for above, title in headings.items() if above < depth}
+        headings[depth] = shorten(heading[2], MAX_HEADING)
+    yield list(headings.values()), "\n".join(lines)
 
 
 def _read_notes(spec: Spec) -> list[str]:

@@ -1,47 +1,66 @@
-"""The JSON that a model answers with. Only a campaign that has a model imports this."""
+"""The schema of a model's reply. Only a campaign that has a model imports this.
 
-from typing import Annotated, Any
+There are two. The lean one names only the fields, since the prompt already lists the levels and
+bounds. The full one repeats those, so that a server can hold a weak model to them. Whichever is
+sent, any JSON object is taken, and `reading.py` judges it.
+"""
 
-from pydantic import BaseModel, BeforeValidator, WithJsonSchema, create_model
+from typing import Any
+
+from pydantic import RootModel
 
 from ....tools.search import Categorical, Ordered, Parameter, Range, Space
-from ..state import Action
-from .briefing import CANDIDATES
+from ..actions import TEXT, offered
+from .planner import Situation
 
 MAX_ENUM = 200  # servers refuse a schema with many more levels
 
-# A server that applies these limits keeps a weak model from writing for ever. We do not insist.
-Text = Annotated[str, WithJsonSchema({"type": "string", "maxLength": 200})]
-Position = Annotated[int, WithJsonSchema({"type": "integer", "minimum": 1, "maximum": CANDIDATES})]
+Schema = dict[str, Any]
 
 
-def _upper(action: Any) -> Any:
-    return action.strip().upper() if isinstance(action, str) else action
+def lean_schema(situation: Situation) -> Schema:
+    actions = offered(situation)
+    # The reason comes first, so that the model thinks before it chooses.
+    fields: Schema = {"reason": TEXT, "action": {"type": "string", "enum": list(actions)}}
+    for action in actions.values():
+        fields |= action.fields
+    del fields["runs" if situation.wanted == 1 else "candidate"]
+    return _object(fields | {"note": TEXT}, required=["reason", "action"])
 
 
-class Reply(BaseModel):
-    reason: Text = ""  # first, so that the model thinks before it chooses
-    action: Annotated[Action, BeforeValidator(_upper)]
-    candidate: Position | None = None
-    params: dict[str, Any] | None = None
-    query: Text | None = None
-    hypothesis: Text | None = None
-
-
-def reply_type(space: Space) -> type[Reply]:
-    """A Reply whose schema shows the server the space. The space itself checks the answer."""
-    settings = {
-        "type": "object",
-        "properties": {name: _schema(parameter) for name, parameter in space.parameters.items()},
-        "required": list(space.parameters),
-        "additionalProperties": False,
+def full_schema(situation: Situation) -> Schema:
+    exact: Schema = {
+        "params": _settings_schema(situation.campaign.spec.space),
+        "candidate": {"type": "integer", "minimum": 1, "maximum": len(situation.candidates)},
+        "tool": {"type": "string", "enum": list(situation.tools)},
+        "args": {"type": "string"},  # as JSON text, since a strict schema allows no free object
     }
-    shown = WithJsonSchema({"anyOf": [settings, {"type": "null"}]})
-    params: Any = (Annotated[dict[str, Any] | None, shown], None)
-    return create_model("decision", __base__=Reply, params=params)
+    one_run = _object({name: exact[name] for name in ("candidate", "params")}, required=[])
+    exact["runs"] = {"type": "array", "items": one_run, "maxItems": situation.wanted}
+    lean = lean_schema(situation)
+    fields = {name: exact.get(name, schema) for name, schema in lean["properties"].items()}
+    return _object(fields, lean["required"])
 
 
-def _schema(parameter: Parameter) -> dict[str, Any]:
+def reply_type(schema: Schema, name: str) -> type[RootModel[dict[str, Any]]]:
+    """A type that shows a server this schema, and accepts any JSON object."""
+
+    class Reply(RootModel[dict[str, Any]]):
+        @classmethod
+        def __get_pydantic_json_schema__(cls, *_: Any) -> Schema:
+            return dict(schema)
+
+    Reply.__name__ = name
+    return Reply
+
+
+def _settings_schema(space: Space) -> Schema:
+    fields = {name: _value_schema(parameter) for name, parameter in space.parameters.items()}
+    always_active = [name for name, parameter in space.parameters.items() if not parameter.when]
+    return {**_object(fields, always_active), "additionalProperties": False}
+
+
+def _value_schema(parameter: Parameter) -> Schema:
     if isinstance(parameter, Range):
         return {"type": "number", "minimum": parameter.low, "maximum": parameter.high}
     assert isinstance(parameter, Ordered | Categorical)
@@ -49,3 +68,7 @@ def _schema(parameter: Parameter) -> dict[str, Any]:
     levels = [level if numeric else str(level) for level in parameter.levels]
     kind = {"type": "number" if numeric else "string"}
     return {**kind, "enum": levels} if len(levels) <= MAX_ENUM else kind
+
+
+def _object(fields: Schema, required: list[str]) -> Schema:
+    return {"type": "object", "properties": fields, "required": required}

@@ -4,7 +4,7 @@ from ..campaign import Campaign
 from ..guards import STOP_REASONS
 from ..hypotheses import assess
 from ..result import confirmation, gain
-from ..state import Trial
+from ..state import FINISH, Trial
 from . import certainty
 from .phrases import (
     assignments,
@@ -150,7 +150,7 @@ def _last_word(campaign: Campaign) -> str:
     """The model's reason for finishing, if nothing but replicates came after it."""
     for step in reversed(campaign.state["steps"]):
         if "replicate_of" not in step:
-            finished = step["action"] == "FINISH" and step["by"] == "model" and step["reason"]
+            finished = step["action"] == FINISH and step["by"] == "model" and step["reason"]
             return f"The model's last word: {step['reason']}" if finished else ""
     return ""
 

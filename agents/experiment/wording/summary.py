@@ -7,21 +7,20 @@ from ..campaign import Campaign
 from ..state import Summary, Trial
 from .phrases import number, plural, setting, shorten
 
-RECENT = 3  # the briefing shows this many results, so none leaves it before it is folded in
 MAX_VALUES = 4  # of one observation
 
 
-def summary_due(campaign: Campaign) -> bool:
-    return len(campaign.finished) - campaign.state["summary"]["covers"] >= RECENT
+def summary_is_stale(campaign: Campaign) -> bool:
+    return campaign.state["summary"]["covers"] != len(campaign.finished)
 
 
 def write_summary(campaign: Campaign) -> Summary:
-    parts = [_results(campaign), *side_findings(campaign), *_steps(campaign)]
+    parts = [_results(campaign), *side_findings(campaign)]
     return Summary(text="; ".join(parts), covers=len(campaign.finished))
 
 
 def side_findings(campaign: Campaign) -> list[str]:
-    """How often and where trials failed, and what they reported besides their metrics."""
+    """How often trials failed, and what they reported besides their metrics."""
     return [*_failures(campaign), *_observations(campaign)]
 
 
@@ -36,7 +35,8 @@ def _failures(campaign: Campaign) -> list[str]:
     causes: defaultdict[str, list[Trial]] = defaultdict(list)
     for trial in campaign.failed:
         causes[trial["cause"]].append(trial)
-    return [f"failed ({cause}) {_tally(campaign, trials)}" for cause, trials in causes.items()]
+    # Where they failed is left out: from a few failures, that would be a guess at the cause.
+    return [f"failed ({cause}) ×{len(trials)}" for cause, trials in causes.items()]
 
 
 def _observations(campaign: Campaign) -> list[str]:
@@ -59,12 +59,6 @@ def _observations(campaign: Campaign) -> list[str]:
     return parts + [f"{name} {_span(values)}" for name, values in numbers.items()][:MAX_VALUES]
 
 
-def _steps(campaign: Campaign) -> list[str]:
-    """Searches that found nothing, so that the model need not repeat them."""
-    searches = sum(step["action"] == "SEARCH" for step in campaign.state["steps"])
-    return [f"searched in vain ×{searches}"] if searches and not campaign.state["findings"] else []
-
-
 def _tally(campaign: Campaign, group: list[Trial]) -> str:
     """How many trials a group has and, if it is a minority, the setting that best marks it out."""
     if 2 * len(group) > len(campaign.finished):
@@ -77,8 +71,10 @@ def _tally(campaign: Campaign, group: list[Trial]) -> str:
 def _region(campaign: Campaign, name: str, group: list[Trial]) -> tuple[int, str]:
     """The values that a group has for one parameter, and how many of all trials share them."""
     space = campaign.spec.space
+    if any(name not in trial["params"] for trial in group):  # inactive there, so it marks nothing
+        return len(campaign.finished), ""
     seen = list(dict.fromkeys(trial["params"][name] for trial in group))
-    everywhere = [trial["params"][name] for trial in campaign.finished]
+    everywhere = [trial["params"][name] for trial in campaign.finished if name in trial["params"]]
     if isinstance(space.parameters[name], Categorical):
         levels = shorten("/".join(map(str, seen)), 60)
         return sum(map(set(seen).__contains__, everywhere)), f"{name} {levels}"

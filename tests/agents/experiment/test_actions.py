@@ -2,13 +2,15 @@
 
 import json
 import re
+from dataclasses import replace
 
 import pytest
 
 from steploop.agents import optimize
 from steploop.agents.experiment import build_graph, load_campaign
 from steploop.engine import HumanMessage
-from steploop.engine.llm import ChatModel, count_tokens, counts_are_estimates, estimate_tokens
+from steploop.engine.llm import ChatModel, count_tokens, estimate_tokens
+from steploop.tools.experiments import load_spec
 from steploop.tools.memory import Memory
 from support.campaigns import (
     DEMO_SPEC,
@@ -97,7 +99,7 @@ def test_the_next_campaign_finds_the_conclusion_in_memory(tmp_path):
 
 @pytest.mark.parametrize(("slope", "trend"), [(1, "rising"), (-1, "falling")])
 def test_the_analysis_comes_from_the_trials(slope, trend):
-    spec = line_spec(11)
+    spec = {**line_spec(11), "consult": "always"}
     spec["parameters"]["idle"] = {"low": 0, "high": 1}
     model = scripted(*[FIRST] * 10, act("ANALYZE"))
     optimize(spec, lambda params: 5000 + slope * params["x"], model)
@@ -162,8 +164,8 @@ def test_an_old_by_product_lives_on_in_the_summary():
         return {"y": hill(params), "seen": "black tar" if params["x"] == 3 else "clear"}
 
     model = scripted(propose(x=3))
-    optimize(line_spec(12), experiment, model)
-    assert all("black tar" in briefing(model, call) for call in range(1, 12))
+    optimize({**line_spec(23), "consult": "always"}, experiment, model)
+    assert all("black tar" in briefing(model, call) for call in range(1, 23))
     assert "black tar ×1 (x 3)" in briefing(model)
 
 
@@ -178,23 +180,23 @@ def test_long_text_from_anywhere_leaves_the_briefing_bounded(tmp_path):
     model = scripted(*talk, then={**FIRST, "reason": flood})
     spec = {**line_spec(8), "notes": str(tmp_path)}
     result = optimize(spec, experiment, model, dir=tmp_path / "c")
-    assert max(estimate_tokens(prompt[-1].text) for prompt in model.prompts) < 600
+    assert max(estimate_tokens(prompt[-1].text) for prompt in model.prompts) < 1100
     assert briefing(model).count("\nCandidates for trial") == 1
     log = result.trials[0]["log"]
     assert len(log["digest"]) <= 200 < len(flood) < (tmp_path / "c" / log["file"]).stat().st_size
 
 
 def test_tokens_per_call_stay_flat_and_the_journal_linear(tmp_path):
+    spec = replace(load_spec(DEMO_SPEC), consult="always")
     with Endpoint(diligent_script()) as endpoint:
         model = ChatModel("scripted", base_url=endpoint.url)
-        optimize(DEMO_SPEC, synthesize, model, dir=tmp_path, trials=35)
+        optimize(spec, synthesize, model, dir=tmp_path, trials=30)
         half = journal_bytes(tmp_path)
-        result = optimize(DEMO_SPEC, synthesize, model, dir=tmp_path, trials=70)
+        result = optimize(spec, synthesize, model, dir=tmp_path, trials=60)
     prompts = [[message["content"] for message in r["messages"]] for r in endpoint.requests]
     sizes = [sum(map(count_tokens, prompt)) for prompt in prompts]
-    assert result.usage["calls"] == len(prompts) <= 77
-    assert sum(sizes[-5:]) <= 1.1 * sum(sizes[22:27])
-    assert sum(sizes) / len(sizes) <= (480 if counts_are_estimates() else 350)
+    assert result.usage["calls"] == len(prompts) <= 67
+    assert sum(sizes[-5:]) <= 1.1 * sum(sizes[26:31])
     assert len({instructions for instructions, _ in prompts}) == 1
     for memory in ("usually runs at", "impurity B with decomposition", "Summary: ", "Analysis: "):
         assert memory in prompts[-1][1]

@@ -10,7 +10,7 @@ from steploop.agents.experiment import build_graph, load_campaign, result_of
 from steploop.engine import JsonFileSaver
 from steploop.engine.llm import AuthenticationError
 from steploop.tools.errors import InputError
-from support.campaigns import FIRST, hill, line_spec, propose, scripted
+from support.campaigns import FIRST, hill, line_spec, scripted
 
 SPEC = {**line_spec(8), "experiment": {"manual": True}}
 
@@ -110,11 +110,6 @@ def test_answers_told_to_the_wrong_folder_leave_nothing_there(tmp_path):
     with pytest.raises(InputError, match="Check the number and the folder"):
         tell(SPEC, {"trial": 1, "y": 1}, tmp_path / "typo")
     assert not list(tmp_path.iterdir())
-
-
-def test_a_model_cannot_fill_a_batch_with_unproven_ideas(tmp_path):
-    batch = ask(SPEC, tmp_path, n=7, model=scripted(*(propose(x=x) for x in range(7))))
-    assert [trial["source"] for trial in batch].count("model") == 3
 
 
 def test_a_batch_cut_short_is_completed_by_the_next_ask(tmp_path):

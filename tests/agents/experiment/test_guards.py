@@ -200,7 +200,7 @@ def test_a_broken_endpoint_stops_the_campaign_resumably(tmp_path, status, kind):
     with Endpoint([FIRST, FIRST, Error(status, f"no: {key}"), FIRST]) as endpoint:
         model = ChatModel("m", base_url=endpoint.url, api_key=key, max_retries=0)
         with pytest.raises(kind):
-            optimize(line_spec(4), hill, model, dir=tmp_path)
+            optimize(line_spec(4, outage=0), hill, model, dir=tmp_path)
         stopped = load_campaign(tmp_path)
         assert (stopped.state["stop_reason"], len(stopped.trials)) == ("model_error", 2)
         result = optimize(line_spec(4), hill, model, dir=tmp_path)

@@ -109,14 +109,12 @@ def test_the_winner_is_confirmed_with_fresh_seeds_beyond_the_budget(tmp_path):
     assert f"4 replicates of trial {winner['trial']}" in result.conclusion
 
 
-def test_a_busy_campaign_can_be_read_but_not_changed(tmp_path):
+def test_a_busy_campaign_can_be_read_but_not_run(tmp_path):
     checked = []
 
     def experiment(params):
         with pytest.raises(ThreadBusyError, match="in use"):
             ask(line_spec(), tmp_path)
-        with pytest.raises(ThreadBusyError, match="in use"):
-            tell(line_spec(), [{"x": 1, "y": 1}], tmp_path)
         checked.append(result_of(load_campaign(tmp_path)))
         return 1
 

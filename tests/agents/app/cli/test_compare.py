@@ -108,8 +108,8 @@ def test_a_history_holds_each_result_once_and_a_window_forgets(compare):
         report = compare(spec, "--run-experiment", "--window", 2, "--json", endpoint=endpoint)
     requests = by_side(report, endpoint.requests)
     full, window = ("\n".join(texts(requests[name][-1])) for name in ("full history", "window 2"))
-    assert re.findall(r"\|a→(\d+)\n", full) == ["90", "10", "20"]
-    assert re.findall(r"\|a→(\d+)\n", window) == ["10", "20"]
+    assert re.findall(r"\|a→(\d+)\*\n", full) == ["90", "10", "20"]
+    assert re.findall(r"\|a→(\d+)\*\n", window) == ["10", "20"]
     assert full.count("More is better") == window.count("More is better") == 1
     assert full.count("the pump is hot") == window.count("the pump is hot") == 1
     assert [side["calls_without_best"] for side in report["sides"]] == [0, 1, 0]

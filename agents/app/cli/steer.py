@@ -1,0 +1,33 @@
+"""`steploop steer`."""
+
+import argparse
+
+from .campaigns import campaign_path
+from .common import Commands, add_command, say
+from .run import read_assignments
+
+
+def register(commands: Commands) -> None:
+    summary = "Say something to a campaign, or give it settings to try."
+    example = 'steploop steer steploop-demo "the furnace door is broken" --try "pressure=4"'
+    parser = add_command(commands, "steer", steer, summary, example)
+    parser.add_argument("dir", metavar="DIR", type=campaign_path, help="its folder, or its spec")
+    parser.add_argument("text", metavar="TEXT", nargs="?", default="", help="for its model to read")
+    parser.add_argument(
+        "--try",
+        dest="settings",
+        metavar='"a=1; b=2"',
+        help="settings to run next; those left out are the best trial's",
+    )
+
+
+def steer(args: argparse.Namespace) -> None:
+    from ...experiment import load_campaign, steer
+
+    steer(args.dir, args.text, read_assignments(args.settings) if args.settings else None)
+    state = load_campaign(args.dir).state
+    say("The campaign takes this at its next decision or, if it is not running, its next run.")
+    if args.text and not state["model"]:
+        say("Only a model reads a sentence, and it has had none. To ban settings, edit the spec.")
+    if state["stop_reason"] == "trials":
+        say("Its trial budget is spent, so that run needs a larger --trials.")

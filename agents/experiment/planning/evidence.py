@@ -1,0 +1,168 @@
+"""The trials as the model sees them: all of them at first, and later a digest of a fixed size."""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from ....tools.search import Categorical, Ordered, Params, Value
+from ..campaign import Campaign
+from ..state import Trial
+from ..wording.phrases import clip, number, setting, shorten
+
+MAX_ROWS = 20  # finished trials that are all shown
+BEST = 4  # rows of the digest
+MAX_PENDING = 200
+MAX_LEVELS = 24  # of one parameter, tried or untried, that are named
+MAX_ERRORS = 8  # distinct ones
+EXAMPLES = 3  # settings for each error, in the digest
+REMARK_TOKENS = 60
+ERROR_TOKENS = 120
+
+T = TypeVar("T")
+
+
+def is_digest(campaign: Campaign) -> bool:
+    """Whether there are too many trials to show them all."""
+    return len(campaign.finished) > MAX_ROWS
+
+
+def evidence(campaign: Campaign) -> list[str]:
+    results = [trial for trial in campaign.finished if trial["status"] != "failed"]
+    if is_digest(campaign):
+        best = _leaders(campaign)
+        latest = [campaign.trial(number) for number in campaign.state["latest"]]
+        tables = {
+            "Best:": [trial_row(campaign, trial, remarks=False) for trial in best],
+            "Latest:": [trial_row(campaign, trial) for trial in latest],
+            "Levels (×trials, best):": _levels(campaign),
+        }
+    else:
+        tables = {"Results (* your params):": [trial_row(campaign, trial) for trial in results]}
+    tables |= {
+        "Untried:": _untried(campaign),
+        "Errors:": _errors(campaign),
+        "Pending:": _first(campaign.pending, MAX_PENDING, lambda t: row(campaign, t["params"])),
+    }
+    return [line for title, lines in tables.items() if lines for line in (title, *lines)]
+
+
+def row(campaign: Campaign, params: Params) -> str:
+    """Settings in the order of the spec. An inactive parameter is a dash."""
+    space = campaign.spec.space
+    cells = (setting(space, n, params[n]) if n in params else "-" for n in space.parameters)
+    return "|".join(shorten(cell, 200) for cell in cells)
+
+
+def trial_row(campaign: Campaign, trial: Trial, remarks: bool = True) -> str:
+    """Such as `220|5.3→86.5* trace impurity A`."""
+    metrics = trial["metrics"]
+    values = "|".join(_value(campaign, trial, name) for name in campaign.spec.metrics)
+    parts = [f"{row(campaign, trial['params'])}→{values if metrics else trial['status']}"]
+    parts[0] += "*" if trial["source"] == "model" else ""
+    if trial["status"] == "stopped":
+        parts.append("(stopped early)")
+    elif broken := campaign.spec.broken_limits(metrics):
+        parts.append(f"({', '.join(broken)} beyond limit)")
+    if remarks and (seen := _remarks(trial)):
+        parts.append(seen)
+    return " ".join(parts)
+
+
+def _value(campaign: Campaign, trial: Trial, name: str) -> str:
+    if name not in trial["metrics"]:  # a stopped trial may not have reported it yet
+        return "?"
+    if name == campaign.metric:
+        return number(trial["metrics"][name], campaign.spread, digits=3)
+    return number(trial["metrics"][name], digits=5)
+
+
+def _remarks(trial: Trial) -> str:
+    """What a trial reported besides its metrics."""
+    seen = (
+        f"{name}: {number(value) if type(value) is float else value}"
+        for name, value in trial["observations"].items()
+    )
+    return clip("; ".join(seen), REMARK_TOKENS)
+
+
+def _leaders(campaign: Campaign) -> list[Trial]:
+    """The best trials or, with several goals, trials spread along the Pareto front."""
+    front = sorted(campaign.front, key=campaign.score, reverse=True)
+    if len(front) > BEST:
+        return [front[i * (len(front) - 1) // (BEST - 1)] for i in range(BEST)]
+    return front or campaign.ranked[:BEST]
+
+
+def _listed_levels(campaign: Campaign) -> dict[str, Sequence[Value]]:
+    """The levels of each parameter that is given as a list, less any that are banned."""
+    space = campaign.spec.space
+    return {
+        name: [level for level in parameter.levels if space.allows(name, level)]
+        for name, parameter in space.parameters.items()
+        if isinstance(parameter, Categorical | Ordered)
+    }
+
+
+def _levels(campaign: Campaign) -> list[str]:
+    """How often each level was tried and the best that it gave, best first."""
+    lines = []
+    for name, levels in _listed_levels(campaign).items():
+        counts = dict.fromkeys(levels, 0)
+        for trial in campaign.finished:
+            if (level := trial["params"].get(name)) in counts:
+                counts[level] += 1
+        best: dict[Value, str] = {}
+        for trial in filter(campaign.meets_limits, campaign.ranked):
+            if (level := trial["params"].get(name)) in counts and level not in best:
+                best[level] = _value(campaign, trial, campaign.metric)
+        tried = [level for level in dict.fromkeys([*best, *counts]) if counts[level]]
+        cells = [f"{shorten(str(x), 200)} ×{counts[x]} {best.get(x, 'none')}" for x in tried]
+        if cells and len(levels) > 1:
+            lines.append(f"{name}: {', '.join(_first(cells, MAX_LEVELS, str))}")
+    return lines
+
+
+def _untried(campaign: Campaign) -> list[str]:
+    lines = []
+    for name, levels in _listed_levels(campaign).items():
+        tried = {trial["params"].get(name) for trial in campaign.trials}
+        untried = [shorten(str(level), 200) for level in levels if level not in tried]
+        if untried and campaign.trials:
+            lines.append(f"{name}: {', '.join(_first(untried, MAX_LEVELS, str))}")
+    return lines
+
+
+def _errors(campaign: Campaign) -> list[str]:
+    """Each distinct error, the latest first, with the settings at which it happened."""
+    groups = _grouped(campaign.failed, lambda error: error)
+    if len(groups) > MAX_ERRORS:  # then those that differ only in their numbers count as one
+        groups = _grouped(campaign.failed, lambda error: re.sub(r"\d+", "", error))
+    shown = EXAMPLES if is_digest(campaign) else MAX_ROWS
+
+    def describe(trials: list[Trial]) -> str:
+        settings = _first(trials, shown, lambda trial: row(campaign, trial["params"]))
+        what = f"failed ({trials[0]['cause']}) ×{len(trials)}"
+        return f"{what} at {'; '.join(settings)}: {_error_text(trials[0])}"
+
+    return _first(groups, MAX_ERRORS, describe)
+
+
+def _grouped(failed: list[Trial], key: Callable[[str], str]) -> list[list[Trial]]:
+    groups: dict[str, list[Trial]] = {}
+    for trial in reversed(failed):
+        groups.setdefault(key(trial["error"]), []).append(trial)
+    return list(groups.values())
+
+
+def _error_text(trial: Trial) -> str:
+    """The error, with the log's most telling line if that adds to it."""
+    error = trial["error"]
+    logged = trial["log"]["digest"] if "log" in trial else ""
+    parts = [error, "" if logged.removesuffix("…") in error else logged, _remarks(trial)]
+    return clip("; ".join(filter(None, parts)), ERROR_TOKENS)
+
+
+def _first(items: Sequence[T], most: int, text: Callable[[T], str]) -> list[str]:
+    """The first few items as text, and then how many were left out."""
+    rest = [f"and {len(items) - most} more"] if len(items) > most else []
+    return [*map(text, items[:most]), *rest]

@@ -1,0 +1,122 @@
+"""Reading each action's fields from a model's reply.
+
+A reader returns the keys that its action adds to the decision. It raises InputError if the reply
+is unusable, and the model is then told why and asked again.
+"""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from ....tools.errors import InputError
+from ....tools.search import Params
+from .. import guards
+from ..state import Run
+from ..wording.phrases import shorten
+from .planner import Situation
+
+MAX_TEXT = 500  # characters of a reason, query, hypothesis or note that are kept
+MAX_ARGUMENTS = 4000  # characters of a tool's arguments, as JSON
+
+Reply = Mapping[str, Any]
+Fields = dict[str, Any]
+
+
+class Refused(Exception):
+    """A sound reply that a guard does not allow. Asking again would only spend tokens."""
+
+
+def read_runs(reply: Reply, situation: Situation) -> Fields:
+    """The usable runs of a reply. If some are not usable, the rest of the batch is asked for."""
+    entries = reply.get("runs") or [reply]
+    if not isinstance(entries, list) or not all(isinstance(each, dict) for each in entries):
+        raise InputError("runs must be a list of objects, each with params or a candidate")
+    runs: list[Run] = []
+    problems: list[InputError | Refused] = []
+    for entry in entries[: situation.wanted]:
+        try:
+            runs.append(_read_run(entry, situation, runs))
+        except (InputError, Refused) as problem:
+            problems.append(problem)
+    if not runs:
+        raise problems[0]
+    fields: Fields = {"runs": runs}
+    first_choices = [candidate.params for candidate in situation.candidates[: situation.wanted]]
+    if problems:
+        fields["note"] = f"{len(problems)} of the runs left out: {shorten(str(problems[0]), 300)}"
+    elif all(run["params"] in first_choices for run in runs):
+        fields["agreed"] = True
+    return fields
+
+
+def read_query(reply: Reply, situation: Situation) -> Fields:
+    if not (query := text_of(reply, "query")):
+        raise InputError("SEARCH needs a query")
+    return {"query": query}
+
+
+def read_hypothesis(reply: Reply, situation: Situation) -> Fields:
+    """A hypothesis may name only some parameters, and may look beyond the bounds."""
+    if not (hypothesis := text_of(reply, "hypothesis") or text_of(reply, "reason")):
+        raise InputError("give a hypothesis")
+    parameters, named = situation.campaign.spec.space.parameters, _params_of(reply)
+    if unknown := named.keys() - parameters.keys():
+        raise InputError(f"{min(unknown)!r} is not a parameter")
+    favoured = {name: parameters[name].read(value) for name, value in named.items()}
+    return {"hypothesis": hypothesis, "params": favoured}
+
+
+def read_tool_call(reply: Reply, situation: Situation) -> Fields:
+    name, args = text_of(reply, "tool"), reply.get("args") or {}
+    if name not in situation.tools:
+        raise InputError(
+            f"there is no tool {name!r}; tools: {', '.join(situation.tools) or 'none'}"
+        )
+    try:
+        args = json.loads(args) if isinstance(args, str) else args
+        size = len(json.dumps(args, allow_nan=False, ensure_ascii=False).encode())
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"args is not valid JSON: {error}") from None
+    if not isinstance(args, dict) or size > MAX_ARGUMENTS:
+        raise InputError(f"args must be a JSON object of at most {MAX_ARGUMENTS} characters")
+    return {"tool": name, "args": args}
+
+
+def read_finish(reply: Reply, situation: Situation) -> Fields:
+    if objection := guards.finish_objection(situation.campaign):
+        raise Refused(f"FINISH was refused, as {objection}")
+    return {}
+
+
+def read_nothing(reply: Reply, situation: Situation) -> Fields:
+    return {}
+
+
+def text_of(reply: Reply, key: str) -> str:
+    """A field that holds text, on one line and cut to size. It is empty if it is not there."""
+    text = reply.get(key)
+    return "" if text is None else shorten(str(text), MAX_TEXT)
+
+
+def _read_run(entry: Reply, situation: Situation, planned: list[Run]) -> Run:
+    """One run: the model's own settings if it gives any, and otherwise a candidate."""
+    if proposal := _params_of(entry):
+        if sum(run["source"] == "model" for run in planned) >= situation.own_allowed:
+            raise Refused("its own params were refused, as it was the surrogate's turn")
+        run = Run(params=guards.check_proposal(situation.campaign, proposal), source="model")
+    else:
+        numbered = {str(n): each for n, each in enumerate(situation.candidates, 1)}
+        chosen = numbered.get(text_of(entry, "candidate").removesuffix(".0"))
+        if chosen is None:
+            raise InputError(f"DESIGN_RUN needs params, or a candidate from 1 to {len(numbered)}")
+        run = Run(params=chosen.params, source=chosen.source)
+    if any(run["params"] == other["params"] for other in planned):
+        raise InputError("two of the runs have the same settings")
+    return run
+
+
+def _params_of(entry: Reply) -> Params:
+    params = entry.get("params") or {}
+    if not isinstance(params, dict):
+        raise InputError("params must be an object, with a value under each parameter's name")
+    return {name: value for name, value in params.items() if value is not None}

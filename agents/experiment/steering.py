@@ -1,0 +1,82 @@
+"""The node that takes in what people say to a running campaign: steering, results, a new spec."""
+
+import logging
+
+from ...tools.errors import InputError
+from ...tools.experiments import Row
+from .campaign import Campaign
+from .inbox import Letter, unread
+from .labs.matching import Matcher
+from .nodes import record_results
+from .opening import current_spec, opening_state
+from .session import Session
+from .state import Steering, Update
+from .wording.phrases import assignments, plural
+
+STEER, TELL = "steer", "tell"  # the kinds of letter
+
+logger = logging.getLogger("steploop.campaign")
+
+
+def has_news(campaign: Campaign, session: Session) -> bool:
+    # `tell` has already numbered its own rows, and a run that must end should not be reopened.
+    if session.expects_results or session.model_error or not session.watcher:
+        return False
+    return session.watcher.changed() or bool(unread(session.folder, campaign.state["letters"]))
+
+
+def receive(campaign: Campaign, session: Session) -> Update:
+    """Take one piece of news. The spec comes first, as a letter may rely on its change."""
+    if session.watcher and session.watcher.changed():
+        return _take_spec(campaign, session)
+    for letter in unread(session.folder, campaign.state["letters"]):
+        take = _take_steering if letter.kind == STEER else _take_results
+        return {"letters": [letter.id], **take(campaign, session, letter)}
+    return {}
+
+
+def _take_spec(campaign: Campaign, session: Session) -> Update:
+    assert session.watcher
+    try:
+        declared, waiting = session.watcher.reload(session.spec)
+        spec = current_spec(declared, campaign, {"trials": None, "confirm": None})
+    except InputError as error:
+        logger.warning("The change to the spec is ignored. %s", error)
+        return {}
+    if waiting:
+        logger.warning("The change to %s takes effect at the next run.", " and ".join(waiting))
+    update = opening_state(declared, spec, campaign, None, session.model)
+    update.pop("trials", None)  # a trial that is already running may end, whatever is banned
+    session.use_spec(spec)
+    session.report(campaign, "The spec has changed, and the campaign goes on with the new one")
+    return update
+
+
+def _take_steering(campaign: Campaign, session: Session, letter: Letter) -> Update:
+    text, params = letter.body["text"], letter.body["params"]
+    if params and not campaign.spec.space.contains(params):
+        logger.warning("The spec does not allow %s, so that is not tried.", assignments(params))
+        params = None
+    if text and not session.model:
+        logger.warning("Only a model can read steering, and this run has none: %s", text)
+    parts = [text, f"try {assignments(params)}" if params else ""]
+    session.report(campaign, f"Steering: {'; '.join(filter(None, parts))}")
+    steering = Steering(text=text, params=params, after_trial=len(campaign.state["trials"]))
+    update: Update = {"steering": [steering], "asked": None}
+    if campaign.state["stop_reason"] == "finished":  # the model did not know this when it asked
+        update["stop_reason"] = None
+    return update
+
+
+def _take_results(campaign: Campaign, session: Session, letter: Letter) -> Update:
+    """The rows are matched afresh, since trials may have been added after they were told."""
+    source = letter.body["source"]
+    matcher = Matcher(campaign, source)
+    try:
+        matcher.match([Row(**row) for row in letter.body["rows"]])
+    except InputError as error:
+        logger.warning("The results that were told are ignored. %s", error)
+        return {}
+    changed = [trial for _, trial in sorted(matcher.changed.items())]
+    session.report(campaign, f"Told {plural(len(changed), 'trial')} from {source}")
+    return record_results(campaign, session, changed)
