@@ -53,7 +53,8 @@ def make_usage(
 
 def read_usage(raw: Json) -> Usage | None:
     """What the server reported, or None. Zero prompt tokens is a placeholder, not a report."""
-    details = [as_dict(raw.get(f"{part}_tokens_details")) for part in ("prompt", "completion")]
+    parts = ("prompt", "completion", "input", "output")  # the last two are the Responses API's
+    details = [as_dict(raw.get(f"{part}_tokens_details")) for part in parts]
 
     def first(*names: str) -> int:
         counts = (fields.get(name) for name in names for fields in (*details, raw))

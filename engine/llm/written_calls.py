@@ -67,10 +67,14 @@ def _whole_text_as_call(text: str, tools: Mapping[str, Json]) -> PartialCall | N
 
 
 def _has_marked_call(text: str, tools: Mapping[str, Json]) -> bool:
-    """Outside quotes, a marker begins a line, or a tool's name follows it as it would in a call."""
+    """Whether a marker stands, outside quotes, where a call would have it and a sentence not."""
     names = "|".join(map(re.escape, tools))
-    named = rf"({_MARKER})(\W|name|function|tool.call.begin|tool.sep){{0,20}}({names})\b"
-    return bool(re.search(rf"^[ \t]*({_MARKER})|{named}", _QUOTED.sub("", text), re.MULTILINE))
+    signs = (
+        rf"(^[ \t]*|\}})({_MARKER})",  # at the start of a line, or straight after the arguments
+        rf"({_MARKER})(\W|name){{0,20}}({names})\b",  # just before the name of a tool
+        r"<[|｜]tool.call",  # a special token, wherever it is
+    )
+    return bool(re.search("|".join(signs), _QUOTED.sub("", text), re.MULTILINE))
 
 
 def _read_call(written: str, tools: Mapping[str, Json]) -> PartialCall:

@@ -53,7 +53,9 @@ def test_45_one_text_that_is_too_long_is_an_error():
     assert (sizes(server), model.batch_size) == ([4, 2, 1], 10)
 
 
-@pytest.mark.parametrize("items", [[(1, [2]), (0, [1])], [(None, [1]), (None, [2])]])
+@pytest.mark.parametrize(
+    "items", [[(1, [2]), (0, [1])], [(None, [1]), (None, [2])], [(1, [2]), (None, [1])]]
+)
 def test_45_vectors_are_ordered_by_index_if_there_is_one(items):
     with answering(*items) as server:
         assert llm.Embeddings("e", server.url).embed_documents(["a", "b"]) == [[1.0], [2.0]]

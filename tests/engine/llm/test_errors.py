@@ -285,3 +285,35 @@ def test_a_callers_own_client_is_used_and_left_open(serve):
         assert client.get(server.url).status_code == 200
     asyncio.run(main())
     assert [headers["via"] for headers in server.headers] == ["sync", "sync", "async"]
+
+
+@pytest.mark.parametrize(
+    "words, requests",
+    [
+        ("Request too large for m on tokens per min", 1),
+        ("Rate limit reached (TPM): Limit 30,000, Requested 30,001.", 1),
+        ("Rate limit reached (TPM): Limit 30000, Used 29000, Requested 2000.", 2),
+    ],
+)
+def test_38_a_request_over_the_whole_allowance_is_an_overflow(serve, waits, words, requests):
+    model, server = serve(Error(429, words), max_retries=1)
+    with pytest.raises(llm.RateLimitError) as caught:
+        model.invoke("Hi")
+    assert len(server.requests) == requests
+    assert isinstance(caught.value, llm.ContextOverflowError) == (requests == 1)
+
+
+@pytest.mark.parametrize("vocabulary", [True, False])
+@pytest.mark.parametrize(
+    "words, read, warnings",
+    [(6000, 4096, 1), (6000, 3700, 1), (3200, 2000, 1), (4400, 4000, 0), (6000, 5000, 0)],
+)
+def test_40_a_prompt_cut_to_a_usual_window_gets_one_warning(
+    serve, caplog, monkeypatch, vocabulary, words, read, warnings
+):
+    if not vocabulary:
+        monkeypatch.setenv("TIKTOKEN_CACHE_DIR", "")
+    model, _ = serve(Reply("OK", usage={"prompt_tokens": read, "completion_tokens": 1}))
+    for _ in range(2):
+        model.invoke("the cat sat down " * (words // 4))
+    assert caplog.text.count("dropped messages") == warnings

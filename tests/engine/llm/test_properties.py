@@ -8,6 +8,7 @@ import pytest
 from steploop.engine import llm
 from steploop.engine.llm.exchange import EventParser
 from steploop.engine.llm.steps import ReadBody, SendRequest, Stepper
+from steploop.engine.llm.written_calls import CALL_MARKERS, calls_in_text
 from steploop.engine.messages import to_message
 from support.endpoint import delta
 
@@ -18,6 +19,8 @@ WORDS = [
     "<",
     "</th",
     "<tool_call>",
+    "<thought>",
+    "</thought>",
     "\n",
     " ",
     "催化",
@@ -131,6 +134,41 @@ def test_any_payload_gives_a_storable_reply_or_one_of_our_errors():
         else:
             replies += bool(json.dumps(vars(reply), allow_nan=False, ensure_ascii=False).encode())
     assert replies > 300
+
+
+def test_any_response_of_the_second_format_gives_a_reply_or_one_of_our_errors():
+    rng, replies = random.Random(4), 0
+    model = llm.ChatModel("m", "http://unused.invalid", max_retries=0, use_responses_api=True)
+    keys = ["content", "summary", "name", "arguments", "call_id", "encrypted_content", "phase"]
+    for _ in range(1000):
+        items = [
+            {"type": kind, **{key: junk(rng, 3) for key in rng.sample(keys, 4)}}
+            for kind in rng.choices(["message", "reasoning", "function_call", None], k=3)
+        ]
+        text = {"type": "response.output_text.delta", "delta": junk(rng, 4)}
+        response = {"output": items, rng.choice(["usage", "status", "id"]): junk(rng, 3)}
+        payloads = [text, {"type": "response.completed", "response": response}]
+        try:
+            _, reply = play([wire(rng, payloads).replace(b"Infinity", b"1e999")], model=model)
+        except llm.ModelError:
+            continue
+        body = model._request(["Hi", reply], model._labels, {}).body()
+        replies += bool(json.dumps([vars(reply), body], allow_nan=False))
+    assert replies > 300
+
+
+def test_text_with_pieces_of_calls_is_kept_whole_unless_its_calls_run():
+    rng, run = random.Random(5), 0
+    pieces = [*CALL_MARKERS, "f>", "</function>", "<parameter=a>", "</parameter>", "\n", "`", "```"]
+    pieces += ['{"name": "f", "arguments": {}}', "<function=f>", "<tool_call>"] * 3
+    for _ in range(3000):
+        text, allowed = "".join(rng.choices(pieces, k=rng.randrange(7))), rng.random() < 0.5
+        rest, calls = calls_in_text(text, {"f": {}}, run=allowed)
+        runnable = [call.name for call in calls if not call.error]
+        assert set(runnable) <= ({"f"} if allowed else set())
+        assert rest == text or len(runnable) == len(calls) > 0
+        run += bool(runnable)
+    assert run > 100
 
 
 @pytest.mark.parametrize("depth", [300, 900, 970, 990, 100_000])

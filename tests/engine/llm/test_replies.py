@@ -388,3 +388,73 @@ def test_failed_attempts_count_in_the_usage(serve, waits):
         model.invoke("Hi")
     assert (caught.value.usage["total_tokens"], caught.value.usage["requests"]) == (240, 3)
     assert model.usage == caught.value.usage
+
+
+@pytest.mark.parametrize(
+    "opening, closing",
+    [("<thought>", "</thought>"), ("<thinking>", "</thinking>"), ("[THINK]", "[/THINK]")],
+)
+def test_25_other_tags_mark_thoughts_unless_the_prompt_asked_for_them(serve, ask, opening, closing):
+    text = f"{opening}hm{closing}\nYes"
+    model, _ = serve(events(*(delta(content=character) for character in text)))
+    assert "".join(chunk.content for chunk in model.stream("Hi")) == "Yes"
+    assert ask(model).additional_kwargs == {"reasoning_content": "hm"}
+    assert ask(model, f"Reason in {opening} tags.").content == text
+
+
+TYPED = {
+    "name": "f",
+    "parameters": {"properties": {"a": {"type": "integer"}, "b": {"type": "string"}}},
+}
+TAGGED = "<function=f>\n<parameter=a>\n1\n</parameter>\n<parameter=b>\n2\n</parameter>\n</function>"
+AS_JSON = '{"name": "f", "arguments": {"a": 1, "b": "2"}}'
+
+
+@pytest.mark.parametrize(
+    "text, rest",
+    [
+        (f"So.\n{TAGGED}\n</tool_call>", "So."),
+        (f"<tool_call>\n{TAGGED}\n</tool_call>", ""),
+        (f"Using `f`. <tool_call>{AS_JSON}</tool_call>", "Using `f`."),
+        ('<function=f>{"a": 1, "b": "2"}</function>', ""),
+        ("<|python_tag|>" + AS_JSON.replace("arguments", "parameters"), ""),
+        (AS_JSON, ""),
+        (f"```json\n{AS_JSON}\n```", ""),
+    ],
+)
+def test_21_each_form_of_a_written_call_is_reported_or_run(serve, ask, text, rest):
+    reported = ask(serve(text)[0].bind_tools([TYPED]))
+    assert (reported.tool_calls, reported.invalid_tool_calls[0]["name"]) == ([], "f")
+    run = ask(serve(text, text_tool_calls=True)[0].bind_tools([TYPED]))
+    assert (run.content, [call["args"] for call in run.tool_calls]) == (rest, [{"a": 1, "b": "2"}])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"{AS_JSON}\n</tool_call>",
+        f"So. {AS_JSON}</tool_call>",
+        "<function=f>\n<parameter=a>\n1",
+        '<invoke name="f">',
+        'So. [TOOL_CALLS]f[ARGS]{"a": 1}',
+        "So.<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>function<｜tool▁sep｜>f",
+    ],
+)
+def test_21_a_call_that_cannot_be_read_is_no_answer_and_is_never_run(serve, text):
+    reply = serve(text, text_tool_calls=True)[0].bind_tools([TYPED]).invoke("Hi")
+    assert reply.invalid_tool_calls and not reply.tool_calls
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Qwen puts a call in <tool_call> tags.",
+        "Write `<function=f>` to call it.",
+        '{"name": "Ada", "arguments": {}}',
+        '{"name": "f", "parameters": {"type": "object", "properties": {}}}',
+        f"You could send {AS_JSON} yourself.",
+    ],
+)
+def test_21_talk_about_calls_is_an_answer(serve, text):
+    reply = serve(text, text_tool_calls=True)[0].bind_tools([TYPED]).invoke("Hi")
+    assert (reply.content, reply.tool_calls, reply.invalid_tool_calls) == (text, [], [])

@@ -283,3 +283,61 @@ def test_a_refusal_is_understood_whatever_its_words_and_status(serve, error, cha
     model, _ = serve([error, "OK"])
     list(model.bind_tools([look], tool_choice="auto").stream([("system", "Be brief."), "Hi"]))
     assert [change in made for made in model.adaptations] == [True]
+
+
+IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AA=="}}
+
+
+@pytest.mark.parametrize(
+    "image",
+    [
+        IMAGE,
+        {"type": "image", "base64": "AA==", "mime_type": "image/png"},
+        {"type": "image", "data": "AA==", "mimeType": "image/png"},
+        {"type": "image", "source": {"data": "AA==", "media_type": "image/png"}},
+    ],
+)
+def test_48_a_tools_image_follows_the_results_in_a_users_turn(serve, image):
+    model, server = serve()
+    first = ToolMessage(["A plot", image, {"rows": 3}], tool_call_id="1")
+    model.invoke(["Hi", calling("1", "2"), first, ToolMessage("r", tool_call_id="2"), "Well?"])
+    _, _, plot, _, after = server.requests[0]["messages"]
+    assert plot["content"].startswith("A plot\n") and plot["content"].endswith('{"rows":3}')
+    assert (after["role"], after["content"][1], after["content"][2]["text"]) == (
+        "user",
+        IMAGE,
+        "Well?",
+    )
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        Error(500, "image input is not supported - hint: provide the mmproj"),
+        Error(404, "No endpoints found that support image input"),
+        Error(400, "content must be a string"),
+    ],
+)
+def test_48_a_server_without_vision_loses_a_tools_image_but_never_a_users(serve, error, caplog):
+    model, server = serve(lambda body: error if "AA==" in str(body) else "OK")
+    assert model.invoke(["Hi", calling("1"), ToolMessage([IMAGE], tool_call_id="1")]).text == "OK"
+    assert "refused" in server.requests[-1]["messages"][-1]["content"] and "images" in caplog.text
+    with pytest.raises(llm.RequestError):
+        model.invoke(HumanMessage([IMAGE]))
+    assert model.adaptations == {}
+
+
+@pytest.mark.parametrize("responses", [False, True])
+def test_49_a_name_that_servers_refuse_is_changed_only_on_the_wire(serve, responses):
+    def script(body):
+        name = body["tools"][0].get("function", body["tools"][0])["name"]
+        assert re.fullmatch(r"[\w-]{1,64}", name, re.ASCII)
+        return Reply("", [call(name)])
+
+    model, server = serve(script, use_responses_api=responses)
+    model = model.bind_tools(
+        [{"name": "查询 库存", "description": "Stock"}], tool_choice="查询 库存"
+    )
+    reply = model.invoke(["Hi", model.invoke("Hi")])
+    assert reply.tool_calls[0]["name"] == "查询 库存"
+    assert re.findall("查询[^']*", str(server.requests[1])) == ["查询 库存: Stock"]

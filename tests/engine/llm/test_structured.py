@@ -325,3 +325,68 @@ def test_strict_tools_ask_for_every_argument_and_never_for_a_null():
     cat, free = (tool["function"] for tool in model.requests[0]["tools"])
     assert cat["strict"] and cat["parameters"]["required"] == ["kind", "lives"]
     assert cat["parameters"]["properties"]["lives"] == {"type": "integer"} and "strict" not in free
+
+
+def kind_of_format(body):
+    return body.get("response_format", {}).get("type")
+
+
+@pytest.mark.parametrize("status", [400, 422])
+@pytest.mark.parametrize("refused", [{"json_schema"}, {"json_schema", "json_object"}])
+def test_10_a_refusal_in_unknown_words_steps_down_too(serve, status, refused):
+    error = Error(status, "Request contains an invalid argument.")
+    model, server = serve(lambda body: error if kind_of_format(body) in refused else {"value": 1})
+    for _ in range(2):
+        assert model.with_structured_output(Score).invoke("Hi").value == 1
+    assert len(server.requests) == len(refused) + 2
+
+
+def test_10_a_step_down_that_does_not_help_is_forgotten(serve):
+    model, server = serve([Error(400, "Bad day")] * 3 + [{"value": 1}])
+    with pytest.raises(llm.RequestError, match="Bad day"):
+        model.with_structured_output(Score).invoke("Hi")
+    model.with_structured_output(Score).invoke("Hi")
+    assert (model.adaptations, kind_of_format(server.requests[-1])) == ({}, "json_schema")
+
+
+def test_10_a_setting_that_shares_a_name_with_a_refused_field_is_kept(serve):
+    error = Error(400, "properties.temperature: minimum is not supported")
+    model, server = serve(
+        lambda body: error if kind_of_format(body) == "json_schema" else {"value": 1}, temperature=0
+    )
+    for _ in range(2):
+        model.with_structured_output(Score).invoke("Hi")
+    assert list(model.adaptations) == ["leave out the schema Score"]
+    assert server.requests[-1]["temperature"] == 0
+
+
+@pytest.mark.parametrize("key", ["reasoning_content", "reasoning"])
+def test_46_json_that_arrives_as_reasoning_is_the_answer(serve, key):
+    model, _ = serve(Reply(None, extra={key: '\n{"value": 2}'}))
+    assert model.with_structured_output(Score).invoke("Hi").value == 2
+    assert sum(model.stream("Hi", response_format={"type": "json_object"})).text == '{"value": 2}'
+    with pytest.raises(llm.EmptyReplyError):
+        model.invoke("Hi")
+
+
+def test_46_a_draft_among_thoughts_is_not_the_answer(serve):
+    model, _ = serve(Reply("", extra={"reasoning": 'Maybe {"value": 2}, or not'}))
+    with pytest.raises(llm.EmptyReplyError):
+        model.with_structured_output(Score).invoke("Hi")
+
+
+def test_47_descriptions_reach_the_model_once():
+    class Step(BaseModel):
+        """One thing to do."""
+
+        minutes: int | None = Field(description="Rounded up")
+
+    class Plan(BaseModel):
+        steps: list[Step] = Field(description="In order")
+
+    model = llm.ScriptedModel(lambda messages: {"steps": []})
+    for method, question in [("json_schema", "Hi"), ("json_schema", "In order"), ("prompt", "Hi")]:
+        model.with_structured_output(Plan, method=method).invoke(question)
+        prompt = str(model.requests[-1]["messages"])
+        assert [prompt.count(text) for text in ("One thing", "Rounded up", "In order")] == [1] * 3
+    assert "Step.minutes: Rounded up" in model.requests[0]["messages"][0]["content"]
