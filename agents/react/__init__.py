@@ -2,6 +2,7 @@
 
 from .approval import review
 from .graph import create_react_agent, react_graph
+from .langchain import create_agent
 from .state import AgentState
 
-__all__ = ["AgentState", "create_react_agent", "react_graph", "review"]
+__all__ = ["AgentState", "create_agent", "create_react_agent", "react_graph", "review"]

@@ -1,12 +1,9 @@
-"""The `tools` node: pause for a person where a tool needs approval, then run the open calls."""
+"""Ask a person whether a tool call may run."""
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
 from typing import Any
 
-from ...engine import BaseMessage, RunnableConfig, interrupt
-from ...tools import ToolNode
-from .history import error_result, last_reply
+from ...engine import interrupt
 
 _HOW = (
     'Resume with "accept", "reject", {"action": "reject", "reason": "…"} '
@@ -15,7 +12,7 @@ _HOW = (
 
 
 def review(name: str, args: dict[str, Any]) -> tuple[dict[str, Any], str | None]:
-    """Ask until the answer is clear. Returns the arguments to use, and any refusal."""
+    """Pause for a person's verdict on a call. Returns the arguments to use, and any refusal."""
     question = {"tool": name, "args": args}
     while True:
         match interrupt(question):
@@ -28,47 +25,3 @@ def review(name: str, args: dict[str, Any]) -> tuple[dict[str, Any], str | None]
             case "reject" | False | {"action": "reject"}:
                 return args, "The user rejected this call."
         question = {**question, "error": f"That answer was not understood. {_HOW}"}
-
-
-@dataclass(frozen=True)
-class ReviewedTools:
-    """A ToolNode behind a review. They are one node, so that no edge can lead around it."""
-
-    tools: ToolNode
-    approve: Collection[str]
-
-    def invoke(self, state: dict[str, Any], config: RunnableConfig) -> Any:
-        to_run, verdicts = self._review(state)
-        return _joined(verdicts, self.tools.invoke(to_run, config))
-
-    async def ainvoke(self, state: dict[str, Any], config: RunnableConfig) -> Any:
-        to_run, verdicts = self._review(state)
-        return _joined(verdicts, await self.tools.ainvoke(to_run, config))
-
-    def _review(self, state: dict[str, Any]) -> tuple[dict[str, Any], list[BaseMessage]]:
-        """The state with only the calls that may run, and messages that record the verdicts."""
-        reply, answered = last_reply(state["messages"])
-        edited, accepted, verdicts = [], [], list[BaseMessage]()
-        for call in reply.tool_calls:
-            is_open, refusal = call.get("id") not in answered, None
-            if is_open and call["name"] in self.approve:
-                args, refusal = review(call["name"], call["args"])
-                call = {**call, "args": args}
-            edited.append(call)
-            if refusal:
-                verdicts.append(error_result(call, refusal))
-            elif is_open:
-                accepted.append(call)
-        if edited != reply.tool_calls:  # the model should see what really ran
-            verdicts.insert(0, replace(reply, tool_calls=edited))
-        invalid = [call for call in reply.invalid_tool_calls if call.get("id") not in answered]
-        runnable = replace(reply, tool_calls=accepted, invalid_tool_calls=invalid)
-        messages = [runnable if message is reply else message for message in state["messages"]]
-        return {**state, "messages": messages}, verdicts
-
-
-def _joined(verdicts: list[BaseMessage], results: Any) -> Any:
-    """A ToolNode gives one update, or a list of them when a tool returned a Command."""
-    if isinstance(results, dict):
-        return {"messages": [*verdicts, *results["messages"]]}
-    return [{"messages": verdicts}, *results] if verdicts else results

@@ -1,7 +1,9 @@
 """Fit a history of any length into a token budget.
 
-The current task and its newest tool results always stay. The room left goes to the other
-exchanges, newest first: whole, then shrunk, then not at all. Every cut says how to read back.
+1. The current task and its newest tool results always stay, cut if they must be.
+2. The other rounds are added newest first. Each message is whole while there is room, and then
+   only a reference: its opening words, and how to read the rest back.
+3. Any room still left goes to the messages that were cut, newest first.
 """
 
 import re
@@ -11,41 +13,32 @@ from itertools import accumulate
 from typing import Any
 
 from ...engine import AIMessage, BaseMessage, HumanMessage
-from ...engine.llm import count_tokens
-from .history import Exchange, as_json, calls_of, task_start, text_of
+from ...engine.llm.tokens import LONGEST_TOKEN, clip_tokens, count_tokens
+from .history import Round, as_json, calls_of, task_start, text_of
 
 DEFAULT_BUDGET = 8000
 LEAST_ROOM = 300  # for a task, a call and its result, each cut short
-_REFERENCE_TOKENS = 60
+_REFERENCE_TOKENS = 60  # for the opening words of a result, and the pointer to its rest
 _FRAME_TOKENS, _CALL_TOKENS = 8, 56  # what chat templates add: roles, and the ids of calls
 _GAP = HumanMessage("[Earlier messages are left out.]")
-_LONGEST_TOKEN = 20  # characters; a text is not counted where its length alone settles the matter
 _STATED_LIMIT = re.compile(r"context (?:length|size|window)(?: is| of)? \(?(\d{3,})")
 
 
 def budget_for(model: Any, wanted: int) -> int:
-    """No more than three quarters of the model's context. The rest is for the reply."""
+    """The size of a request: `wanted`, but a quarter of the model's context is for the reply."""
     size = getattr(model, "context_size", None)
     return min(wanted, size * 3 // 4) if size else wanted
 
 
 def budget_after(overflow: Exception, fixed: int, variable: int) -> int:
-    """Halve the part of a request that can be cut, or go by the limit that the server states."""
+    """The budget after an overflow: halve what can be cut, or go by the server's stated limit."""
     stated = [int(limit) * 3 // 4 for limit in _STATED_LIMIT.findall(str(overflow))]
     return min([fixed + variable // 2, *stated])
 
 
-def clip(text: str, tokens: int) -> str:
-    """The start of a text, in at most `tokens` tokens."""
-    text = text[: _LONGEST_TOKEN * max(tokens, 0)]
-    while text and (size := count_tokens(text)) > tokens:
-        text = text[: int(len(text) * 0.98 * tokens / size)]
-    return text
-
-
 def size_of(messages: Sequence[BaseMessage], cap: int | None = None) -> int:
     """The tokens in the messages, or `cap + 1` where they are plainly more than `cap`."""
-    if cap is not None and sum(len(message.text) for message in messages) > _LONGEST_TOKEN * cap:
+    if cap is not None and sum(len(message.text) for message in messages) > LONGEST_TOKEN * cap:
         return cap + 1
     frames = sum(_FRAME_TOKENS + _CALL_TOKENS * len(calls_of(message)) for message in messages)
     return frames + count_tokens(list(messages))
@@ -60,15 +53,18 @@ def fair_share(sizes: Sequence[int], room: int) -> int:
     return max(sizes, default=0)
 
 
-class Context:
-    """Views of one history. A message's ref is its position in `stored`, the state's own list."""
+class HistoryView:
+    """Chooses what a request shows of a history.
 
-    def __init__(self, history: list[Exchange], stored: Sequence[BaseMessage] = ()) -> None:
+    `stored` is the list that `read_back` reads, and a message's ref is its position there.
+    """
+
+    def __init__(self, history: list[Round], stored: Sequence[BaseMessage] = ()) -> None:
         self.history = history
         self.refs = {message.id: ref for ref, message in enumerate(stored) if message.id}
 
     def fit(self, room: int | None, window: int | None = None) -> tuple[list[BaseMessage], int]:
-        """The messages to send, and the number of old exchanges that are out of sight."""
+        """The messages to send, and the number of old rounds that are out of sight."""
         first = self._window_start(window)
         task = task_start(self.history)
         if room is None:
@@ -76,10 +72,9 @@ class Context:
         else:
             room -= size_of([_GAP])
             kept = self._pinned(task, room)
-            room -= sum(map(size_of, kept.values()))
-            kept |= self._older(
-                [at for at in range(first, len(self.history)) if at not in kept], room
-            )
+            others = [at for at in range(first, len(self.history)) if at not in kept]
+            kept |= self._older(others, room - sum(map(size_of, kept.values())))
+            self._fill(kept, room)
         messages = [message for at in sorted(kept) for message in kept[at]]
         hidden = max((at + 1 for at in range(len(self.history)) if at not in kept), default=0)
         if hidden and messages and not isinstance(messages[0], HumanMessage):
@@ -91,7 +86,7 @@ class Context:
         turns = [at for at, e in enumerate(self.history) if isinstance(e[0], AIMessage)]
         return turns[-window - 1] + 1 if window and len(turns) > window else 0
 
-    def _pinned(self, task: int, room: int) -> dict[int, Exchange]:
+    def _pinned(self, task: int, room: int) -> dict[int, Round]:
         """The task and its newest tool results, by position, cut to fit if need be."""
         with_results = [
             at for at in range(task + 1, len(self.history)) if len(self.history[at]) > 1
@@ -101,48 +96,71 @@ class Context:
             reserved = max(room // 8, LEAST_ROOM // 2) if with_results else 0
             kept[task] = self._squeeze(self.history[task], room - reserved)
             room -= size_of(kept[task])
-        for at in with_results[-1:]:
+        if with_results:
+            at = with_results[-1]
             # A result that must be cut anyway leaves some room for the turns before it.
             whole = size_of(self.history[at], room) <= room
             share = room if whole or room < 4 * LEAST_ROOM else room * 3 // 4
             kept[at] = self._squeeze(self.history[at], share)
         return kept
 
-    def _older(self, positions: list[int], room: int) -> dict[int, Exchange]:
-        """Whole if they all fit. Otherwise the newest stay whole, and the next are shrunk."""
+    def _older(self, positions: list[int], room: int) -> dict[int, Round]:
+        """The rounds at `positions` that fit, by position: the newest whole, the next shrunk."""
         totals = accumulate(size_of(self.history[at], room) for at in positions)
         if all(total <= room for total in totals):
             return {at: self.history[at] for at in positions}
         kept, left = {}, room
+        kept_for_references = room // 3
         for at in reversed(positions):
-            exchange = self.history[at]
-            spare = left - room // 3  # the last third is for references
-            if spare <= 0 or size_of(exchange, spare) > spare:
-                head, *results = exchange
-                exchange = [self._cut(head, max(left // 4, 2 * _REFERENCE_TOKENS))]
-                exchange += [self._cut(result, _REFERENCE_TOKENS) for result in results]
-            left -= size_of(exchange)
-            if left < 0:
+            first, *results = self.history[at]
+            shrunk = [self._cut(first, max(left // 4, 2 * _REFERENCE_TOKENS))]
+            shrunk += [self._cut(result, _REFERENCE_TOKENS) for result in results]
+            if (size := size_of(shrunk)) > left:
                 break
-            kept[at] = exchange
+            kept[at] = _restore(shrunk, self.history[at], left - size - kept_for_references)
+            left -= size_of(kept[at])
         return kept
 
-    def _squeeze(self, exchange: Exchange, room: int) -> Exchange:
-        """Cut the longest messages until the exchange fits."""
-        head, *results = exchange
-        if not isinstance(head, AIMessage):
-            return [self._cut(head, room)]
-        head = self._cut(head, max(room - size_of(results, room), room // 2))
-        share = fair_share([size_of([result], room) for result in results], room - size_of([head]))
-        squeezed = [head, *(self._cut(result, share) for result in results)]
-        if size_of(squeezed) <= room:
-            return squeezed
+    def _fill(self, kept: dict[int, Round], room: int) -> None:
+        """Give the room that is still free to the messages that were cut, newest first."""
+        shrunk = [at for at in sorted(kept, reverse=True) if kept[at] != self.history[at]]
+        free = room - sum(map(size_of, kept.values())) if shrunk else 0
+        for at in shrunk:
+            if free < _REFERENCE_TOKENS:
+                break
+            if len(kept[at]) == len(self.history[at]):  # otherwise some of its calls were dropped
+                before = size_of(kept[at])
+                kept[at] = self._grow(kept[at], self.history[at], free)
+                free -= size_of(kept[at]) - before
+
+    def _grow(self, shrunk: Round, whole: Round, free: int) -> Round:
+        """Use `free` more tokens: restore what fits whole, and share the rest among the cut."""
+        grown = _restore(shrunk, whole, free)
+        free -= size_of(grown) - size_of(shrunk)
+        cut = [at for at in range(len(whole)) if grown[at] is not whole[at]]
+        for at in cut:
+            grown[at] = self._cut(whole[at], size_of([grown[at]]) + free // len(cut))
+        return grown
+
+    def _squeeze(self, whole: Round, room: int) -> Round:
+        """A round in `room` tokens, with as many of its results whole as will fit."""
+        first, *results = whole
+        if size_of(whole, room) <= room:
+            return whole
+        if not isinstance(first, AIMessage):
+            return [self._cut(first, room)]
+        reply = self._cut(first, max(room - size_of(results, room), room // 2))
+        sizes = [size_of([result], room) for result in results]
+        least = min(fair_share(sizes, room - size_of([reply])), _REFERENCE_TOKENS)
+        shrunk = [self._cut(result, least) for result in results]
+        if (free := room - size_of([reply, *shrunk])) >= 0:
+            return [reply, *self._grow(shrunk, results, free)]
         if len(results) == 1:
             return []
         # There are so many calls that not even references fit. The earlier half goes.
         half = len(results) // 2
-        calls = calls_of(exchange[0])[half:]
-        fewer = replace(head, tool_calls=calls, invalid_tool_calls=[])  # type: ignore[call-arg]
+        calls = calls_of(first)[half:]
+        fewer = replace(reply, tool_calls=calls, invalid_tool_calls=[])  # type: ignore[call-arg]
         return self._squeeze([fewer, *results[half:]], room)
 
     def _cut(self, message: BaseMessage, tokens: int) -> BaseMessage:
@@ -156,7 +174,7 @@ class Context:
             bare.invalid_tool_calls = []
         length = len(text_of(message))
         room = tokens - size_of([replace(bare, content=self._pointer(message, length, length))])
-        start = clip(message.text, room - 2)  # two texts may count a token more when joined
+        start = clip_tokens(message.text, room - 2)  # two texts may count a token more when joined
         return replace(bare, content=start + self._pointer(message, len(start), length))
 
     def _pointer(self, message: BaseMessage, offset: int, length: int) -> str:
@@ -165,6 +183,17 @@ class Context:
         return (
             f"\n[Cut from {length} chars: read_back(ref={self.refs[message.id]}, offset={offset})]"
         )
+
+
+def _restore(shrunk: Round, whole: Round, free: int) -> Round:
+    """Make cut messages whole again, one at a time from the last, within `free` more tokens."""
+    restored = list(shrunk)
+    for at in reversed(range(len(whole))):
+        if free > 0 and shrunk[at] is not whole[at]:
+            allowed = size_of([shrunk[at]]) + free
+            if (size := size_of([whole[at]], allowed)) <= allowed:
+                restored[at], free = whole[at], allowed - size
+    return restored
 
 
 def _short_call(call: dict[str, Any], tokens: int) -> dict[str, Any]:

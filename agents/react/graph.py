@@ -1,4 +1,4 @@
-"""The wiring.
+"""The ReAct agent's graph: the model and its tools take turns until the model answers.
 
 START → agent ─┬ an answer → END
           ▲    └ tool calls → tools ┐
@@ -9,21 +9,22 @@ import inspect
 from collections.abc import Collection, Mapping, Sequence
 from copy import copy
 from functools import partial
-from typing import Any, TypedDict, get_type_hints
+from typing import Any, Literal, TypedDict
 
 from ...engine import END, START, CompiledStateGraph, HumanMessage, StateGraph
-from ...engine.llm import ChatModel, count_tokens
-from ...engine.llm.schema import tool_definition
-from ...tools import ToolNode
+from ...engine.hints import hints_of
+from ...engine.plain import is_whole
+from ...tools import Tool, ToolNode
 from ...tools.errors import InputError
-from .approval import ReviewedTools
 from .context import DEFAULT_BUDGET, budget_for, size_of
 from .guards import Guards
-from .history import as_json, calls_of, last_reply
-from .own_tools import own_tools
+from .history import calls_of, last_reply
+from .models import FixedModel, ModelChooser, as_chat_model, bind, schema_tokens
+from .own_tools import make_own_tools
 from .state import AgentState
 from .summary import summarize as summarize_history
-from .turn import Agent, Turn
+from .tool_step import RETURN_DIRECT, ReviewedTools
+from .turn import ModelNode, ModelTurn, SideCall
 
 _STEPS_PER_TURN = 10  # room for the user's own nodes
 
@@ -38,6 +39,7 @@ def create_react_agent(
     interrupt_after: Sequence[str] | None = None,
     name: str | None = None,
     version: str = "v2",
+    debug: bool = False,
     **options: Any,
 ) -> CompiledStateGraph:
     """An agent that calls tools until it can answer. `options` are those of `react_graph`.
@@ -50,6 +52,7 @@ def create_react_agent(
         interrupt_before=interrupt_before,
         interrupt_after=interrupt_after,
         name=name,
+        debug=debug,
     )
 
 
@@ -72,6 +75,9 @@ def react_graph(
     state_schema: Any = None,
     context_schema: Any = None,
     name: str | None = None,
+    own_tools: bool = True,
+    return_direct: Literal["any", "all"] = "any",
+    model_node: str = "agent",
 ) -> StateGraph:
     """The agent's graph, uncompiled. docs/agents.md describes each option.
 
@@ -82,25 +88,31 @@ def react_graph(
     _check_limits(max_repeats=max_repeats, context_tokens=context_tokens)
     if inspect.iscoroutinefunction(prompt):
         raise InputError("prompt cannot be async. Do that work in an async pre_model_hook.")
+    if return_direct not in ("any", "all"):
+        raise InputError(f"return_direct must be 'any' or 'all', not {return_direct!r}.")
     if response_format and not isinstance(response_format, tuple):
         response_format = ("Give that answer in the required format.", response_format)
 
-    model = _chat_model(model)
-    budget = context_tokens and budget_for(model, context_tokens)
-    tool_node = _tool_node(tools, budget or DEFAULT_BUDGET, max_turns)
-    offered = list(tool_node.tools_by_name.values())
-    bare_model = model.bind_tools([]) if isinstance(model, ChatModel) else model
-    agent = Agent(
-        model=model.bind_tools(offered) if offered else bare_model,
-        bare_model=bare_model,
-        tool_tokens=sum(map(_schema_tokens, offered)),
+    is_chosen_each_turn = callable(model) and not hasattr(model, "invoke")
+    model = model if is_chosen_each_turn else as_chat_model(model)
+    tool_node, providers_tools = _split_tools(tools)
+    budget = budget_for(model, context_tokens) if context_tokens else DEFAULT_BUDGET
+    added = _add_own_tools(tool_node, budget, max_turns) if own_tools else []
+    offered = [*tool_node.tools_by_name.values(), *providers_tools]
+    agent = ModelNode(
+        models=(
+            ModelChooser(model, added, context_tokens)
+            if is_chosen_each_turn
+            else FixedModel(bind(model, offered, context_tokens))
+        ),
         prompt=prompt,
         guards=Guards(max_turns, max_total_tokens, max_repeats),
-        context_tokens=budget,
+        can_read_back="read_back" in tool_node.tools_by_name,
         window=window,
         summarizes=summarize,
         name=name,
     )
+
     graph = StateGraph(
         _state(state_schema, summarize, response_format and response_format[1]),
         context_schema,
@@ -108,26 +120,37 @@ def react_graph(
     )
     chain = {
         "pre_model_hook": pre_model_hook,
-        "summarize": partial(summarize_history, agent) if summarize else None,
-        "agent": agent,
+        "summarize": SideCall(agent, summarize_history) if summarize else None,
+        model_node: agent,
         "post_model_hook": post_model_hook,
     }
     names = [key for key, node in chain.items() if node]
     graph.add_sequence((key, chain[key]) for key in names)
-    graph.add_node("tools", _behind_approval(tool_node, approve))
+    ends_task = any if return_direct == "any" else all
+    graph.add_node("tools", ReviewedTools(tool_node, _to_approve(tool_node, approve), ends_task))
 
-    paths = _paths(names[0], detours or {})
+    paths = _paths(names[0], model_node, detours or {})
+    graph.add_edge(START, paths["agent"])
+    if any(tool.return_direct for tool in tool_node.tools_by_name.values()):
+        graph.add_conditional_edges(
+            "tools", _after_tools, {key: paths[key] for key in ("agent", END)}
+        )
+    else:
+        graph.add_edge("tools", paths["agent"])
     if response_format:
-        graph.add_node("generate_structured_response", partial(_structure, agent, *response_format))
+        structure = SideCall(agent, partial(_structure, *response_format))
+        graph.add_node("generate_structured_response", structure)
         graph.add_edge("generate_structured_response", paths[END])
         paths[END] = "generate_structured_response"
-    graph.add_edge(START, paths["agent"])
-    graph.add_edge("tools", paths["agent"])
     if not post_model_hook:
         del paths["agent"]
     if END not in (detours or {}):
         return graph.add_conditional_edges(names[-1], _after_reply, paths)
     return graph.add_conditional_edges(names[-1], _unless_sent_back, {**paths, "limit": END})
+
+
+def _after_tools(state: dict[str, Any]) -> str:
+    return END if state.get("stop_reason") == RETURN_DIRECT else "agent"
 
 
 def _unless_sent_back(state: dict[str, Any]) -> str:
@@ -142,11 +165,12 @@ def _after_reply(state: dict[str, Any]) -> str:
     return "agent" if answered else END  # a post_model_hook may have answered the calls itself
 
 
-def _paths(first: str, detours: Mapping[str, str]) -> dict[str, str]:
+def _paths(first: str, model_node: str, detours: Mapping[str, str]) -> dict[str, str]:
+    """The node to which each of the routers' choices leads. A turn begins at `first`."""
     paths = {"agent": first, "tools": "tools", END: END}
     if unknown := detours.keys() - paths.keys():
         raise InputError(f"No detour can lead to {min(unknown)!r}. Use 'agent', 'tools' or END.")
-    if "agent" in detours and first != "agent":
+    if "agent" in detours and first != model_node:
         raise InputError(f"A detour to 'agent' would skip {first!r}. Use pre_model_hook instead.")
     return {**paths, **detours}
 
@@ -154,46 +178,42 @@ def _paths(first: str, detours: Mapping[str, str]) -> dict[str, str]:
 def _check_limits(**limits: int | None) -> None:
     for name, value in limits.items():
         optional = value is None and name != "max_turns"
-        if not optional and (type(value) is not int or value < 1):
+        if not optional and not is_whole(value, at_least=1):
             raise InputError(f"{name} must be a whole number of 1 or more, not {value!r}.")
 
 
-def _tool_node(tools: Sequence[Any] | ToolNode, budget: int, max_turns: int) -> ToolNode:
-    """The user's tools and the agent's own. With none of the first, the model is offered none."""
-    node = copy(tools) if isinstance(tools, ToolNode) else ToolNode(tools)
-    if node.tools_by_name:
-        own = [t for t in own_tools(budget, max_turns) if t.name not in node.tools_by_name]
-        node.tools_by_name = node.tools_by_name | {tool.name: tool for tool in own}
-    return node
+def _split_tools(tools: Sequence[Any] | ToolNode) -> tuple[ToolNode, list[Any]]:
+    """A node for the tools that we run, and those given as dicts, which the provider runs."""
+    if isinstance(tools, ToolNode):
+        return copy(tools), []
+    ours = [tool for tool in tools if not isinstance(tool, Mapping)]
+    return ToolNode(ours), [tool for tool in tools if isinstance(tool, Mapping)]
 
 
-def _behind_approval(node: ToolNode, approve: Collection[str]) -> ReviewedTools:
+def _add_own_tools(node: ToolNode, budget: int, max_turns: int) -> list[Tool]:
+    """Add the agent's own tools to the user's, and return them. A plain chat gets none."""
+    if not node.tools_by_name:
+        return []
+    added = [t for t in make_own_tools(budget, max_turns) if t.name not in node.tools_by_name]
+    node.tools_by_name = node.tools_by_name | {tool.name: tool for tool in added}
+    return added
+
+
+def _to_approve(node: ToolNode, approve: Collection[str]) -> set[str]:
     names = {approve} if isinstance(approve, str) else set(approve)
     if unknown := names - node.tools_by_name.keys():
         raise InputError(
             f"approve names {unknown.pop()!r}. Choose from {list(node.tools_by_name)}."
         )
-    return ReviewedTools(node, names)
-
-
-def _chat_model(model: Any) -> Any:
-    if isinstance(model, str):
-        return ChatModel(model.removeprefix("openai:"))
-    if not hasattr(model, "invoke"):
-        raise InputError(f"model must be a ChatModel or its name, not a {type(model).__name__}.")
-    return model
-
-
-def _schema_tokens(tool: Any) -> int:
-    return count_tokens(as_json(tool_definition(tool))) + 2
+    return names
 
 
 def _state(schema: Any, summarize: bool, response: Any) -> Any:
     """AgentState, with the user's keys and the type of the structured response."""
     if schema is not None and not (isinstance(schema, type) and issubclass(schema, dict)):
         raise InputError("state_schema must be a TypedDict, such as a subclass of MessagesState.")
-    keys = get_type_hints(schema or AgentState, include_extras=True)
-    ours = get_type_hints(AgentState, include_extras=True)
+    keys = hints_of(schema or AgentState)
+    ours = hints_of(AgentState)
     extends_ours = keys.keys() >= ours.keys()
     if not summarize:
         del ours["summary"], ours["summarized"]
@@ -205,10 +225,10 @@ def _state(schema: Any, summarize: bool, response: Any) -> Any:
     return TypedDict("State", keys | ours, total=False)  # type: ignore[operator]
 
 
-def _structure(agent: Agent, request: str, schema: Any, state: dict[str, Any]) -> dict[str, Any]:
+def _structure(request: str, schema: Any, turn: ModelTurn) -> dict[str, Any]:
+    """Ask for the answer once more, in the form of `schema`."""
     ask = HumanMessage(request)
-    turn = Turn(agent, state)
     # No guard applies here, and the schema takes the place of the tools.
-    turn.stop_reason, turn.tool_tokens = None, _schema_tokens(schema) + size_of([ask])
-    structured = agent.bare_model.with_structured_output(schema)
+    turn.stop_reason, turn.tool_tokens = None, schema_tokens(schema) + size_of([ask])
+    structured = turn.bound.without_tools.with_structured_output(schema)
     return {"structured_response": structured.invoke([*turn.request(), ask])}

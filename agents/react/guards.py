@@ -17,11 +17,14 @@ _LONGEST_CYCLE = 3
 
 @dataclass(frozen=True)
 class Guards:
+    """The limits on one task."""
+
     max_turns: int
     max_total_tokens: int | None
     max_repeats: int | None
 
     def stop_reason(self, counters: dict[str, Any], replies: list[AIMessage]) -> str | None:
+        """The key in REASONS of the limit that has been reached, if any."""
         if counters["turns"] >= self.max_turns:
             return "max_turns"
         if self.max_total_tokens and counters["tokens"] >= self.max_total_tokens:
@@ -35,13 +38,13 @@ class Guards:
 
 def _is_looping(replies: list[AIMessage], times: int) -> bool:
     """Whether the last turns made the same calls, or a short cycle of them, `times` running."""
-    turns = [_fingerprint(reply) for reply in replies[-_LONGEST_CYCLE * times :]]
+    turns = [_calls_made(reply) for reply in replies[-_LONGEST_CYCLE * times :]]
     return any(
         turns[-cycle * times :] == turns[-cycle:] * times and any(turns[-cycle:])
         for cycle in range(1, _LONGEST_CYCLE + 1)
     )
 
 
-def _fingerprint(reply: AIMessage) -> list[tuple[str, object]]:
+def _calls_made(reply: AIMessage) -> list[tuple[str, object]]:
     calls = [(call["name"], call.get("args")) for call in calls_of(reply)]
     return sorted(calls, key=as_json)

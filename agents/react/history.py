@@ -1,17 +1,22 @@
-"""A conversation as exchanges. Whatever is kept or dropped, a call goes with its results."""
+"""A conversation as rounds. A round is one message, then a result for each of its tool calls.
+
+Servers refuse a call without its result, so a round is always kept or dropped as one.
+"""
 
 import json
 from collections.abc import Sequence
 from typing import Any
 
 from ...engine import AIMessage, BaseMessage, HumanMessage, ToolMessage
+from ...tools.tool_node import error_result
 
-Exchange = list[BaseMessage]  # one message, then a result for each of its calls
+Round = list[BaseMessage]
 
 _UNFINISHED = "This call was cut off before it gave a result. It may or may not have run."
 
 
 def calls_of(message: BaseMessage) -> list[dict[str, Any]]:
+    """A message's tool calls, those that could not be read included."""
     return message.tool_calls + message.invalid_tool_calls if isinstance(message, AIMessage) else []
 
 
@@ -25,27 +30,22 @@ def as_json(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, default=str)
 
 
-def exchanges(messages: Sequence[BaseMessage]) -> list[Exchange]:
-    """Close each open call with an error result, and leave out any result that has no call."""
-    grouped: list[Exchange] = []
-    waiting: dict[Any, list[tuple[Exchange, int]]] = {}  # by call id, the places for results
+def rounds_of(messages: Sequence[BaseMessage]) -> list[Round]:
+    """Group messages. An open call gets an error result, and a result with no call is left out."""
+    grouped: list[Round] = []
+    waiting: dict[Any, list[tuple[Round, int]]] = {}  # by call id, the places for results
     for message in messages:
         if not isinstance(message, ToolMessage):
-            exchange = [message, *(error_result(call, _UNFINISHED) for call in calls_of(message))]
-            grouped.append(exchange)
+            round_ = [message, *(error_result(call, _UNFINISHED) for call in calls_of(message))]
+            grouped.append(round_)
             ids = [call.get("id") or "" for call in calls_of(message)]
             waiting |= {call_id: [] for call_id in ids}  # ids may recur: results answer the latest
             for position, call_id in enumerate(ids, start=1):
-                waiting[call_id].append((exchange, position))
+                waiting[call_id].append((round_, position))
         elif places := waiting.get(message.tool_call_id):
-            exchange, position = places.pop(0)
-            exchange[position] = message
+            round_, position = places.pop(0)
+            round_[position] = message
     return grouped
-
-
-def error_result(call: dict[str, Any], why: str) -> ToolMessage:
-    call_id = call.get("id") or ""
-    return ToolMessage(f"Error: {why}", tool_call_id=call_id, name=call["name"], status="error")
 
 
 def last_reply(messages: Sequence[BaseMessage]) -> tuple[AIMessage, set[str]]:
@@ -59,7 +59,7 @@ def last_reply(messages: Sequence[BaseMessage]) -> tuple[AIMessage, set[str]]:
     return AIMessage(), answered
 
 
-def task_start(history: Sequence[Exchange]) -> int:
+def task_start(history: Sequence[Round]) -> int:
     """The position of the newest human message, or -1."""
     humans = (
         at for at in reversed(range(len(history))) if isinstance(history[at][0], HumanMessage)
@@ -67,7 +67,7 @@ def task_start(history: Sequence[Exchange]) -> int:
     return next(humans, -1)
 
 
-def task_replies(history: Sequence[Exchange]) -> list[AIMessage]:
+def task_replies(history: Sequence[Round]) -> list[AIMessage]:
     """The model's turns on the current task."""
     since = history[task_start(history) + 1 :]
     return [message for message, *_ in since if isinstance(message, AIMessage)]

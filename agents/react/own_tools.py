@@ -3,15 +3,14 @@
 from typing import Annotated, Any
 
 from ...engine import BaseMessage, Command, ToolMessage
-from ...engine.llm import count_tokens
+from ...engine.llm.tokens import clip_tokens, count_tokens
 from ...tools import InjectedState, InjectedToolCallId, Tool, tool
 from ...tools.errors import InputError
 from ...tools.retrieval import Index, chunk
-from .context import clip
 from .history import calls_of, text_of
 from .state import merge_notes
 
-State = Annotated[dict[str, Any], InjectedState]
+WholeState = Annotated[dict[str, Any], InjectedState]
 CallId = Annotated[str, InjectedToolCallId]
 NOTES_SHARE = 8  # notes may take this part of the context: an eighth
 
@@ -20,26 +19,28 @@ def render_notes(notes: dict[str, str]) -> str:
     return "\n".join(f"- {key}: {text}" for key, text in notes.items())
 
 
-def own_tools(budget: int, max_turns: int) -> list[Tool]:
+def make_own_tools(budget: int, max_turns: int) -> list[Tool]:
+    """The four tools, sized for requests of `budget` tokens."""
+
     @tool
-    def read_back(state: State, ref: int, offset: int = 0) -> str:
+    def read_back(state: WholeState, ref: int, offset: int = 0) -> str:
         """Read a piece of an earlier message that was cut."""
         if not 0 <= ref < len(state["messages"]):
             raise InputError(f"There is no ref {ref}. Find one with search_history.")
         text = text_of(state["messages"][ref])
         if not 0 <= offset <= len(text):
             raise InputError(f"Give an offset from 0 to {len(text)}.")
-        piece = clip(text[offset:], budget // 4)
+        piece = clip_tokens(text[offset:], budget // 4)
         end = offset + len(piece)
         return piece + (f"\n[More: read_back(ref={ref}, offset={end})]" if end < len(text) else "")
 
     @tool
-    def search_history(state: State, query: str) -> str:
+    def search_history(state: WholeState, query: str) -> str:
         """Search all earlier messages and tool results, even those no longer shown."""
         return _search(state["messages"][:-1], query) or "Nothing matches. Try other words."
 
     @tool
-    def save_note(state: State, call_id: CallId, key: str, text: str) -> Command[Any]:
+    def save_note(state: WholeState, call_id: CallId, key: str, text: str) -> Command[Any]:
         """Keep a key fact in view: old messages will fade. Empty text deletes the note."""
         notes = merge_notes(state.get("notes", {}), {key: text})
         if text and count_tokens(render_notes(notes)) > budget // NOTES_SHARE:
@@ -58,13 +59,13 @@ def own_tools(budget: int, max_turns: int) -> list[Tool]:
 
 
 def _search(messages: list[BaseMessage], query: str) -> str:
-    texts = ["" if _is_echo(message) else text_of(message) for message in messages]
+    texts = ["" if _is_look_up(message) else text_of(message) for message in messages]
     passages = [(ref, part) for ref, text in enumerate(texts) for part in chunk(text, 400)]
     best = [passages[at] for at, _ in Index([part for _, part in passages]).search(query)]
     return "\n\n".join(f"[ref={ref}, offset={texts[ref].find(part)}] {part}" for ref, part in best)
 
 
-def _is_echo(message: BaseMessage) -> bool:
-    """Earlier look-ups and their results would crowd out what they quote."""
+def _is_look_up(message: BaseMessage) -> bool:
+    """Whether this is an earlier look-up or its result, which would crowd out what it quotes."""
     names = {call["name"] for call in calls_of(message)} or {message.name}
     return names <= {"read_back", "search_history"}

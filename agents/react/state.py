@@ -10,14 +10,16 @@ def merge_notes(old: dict[str, str], new: dict[str, str]) -> dict[str, str]:
 
 
 def latest(old: Any, new: Any) -> Any:
-    """Unlike a plain key, this lets two parallel tool calls both write."""
+    """A reducer that keeps the last write. Unlike a plain key, it allows two in one step."""
     return new
 
 
 class AgentState(MessagesState, total=False):
+    """The conversation, what the model remembers of it, and the counters of the current task."""
+
     notes: Annotated[dict[str, str], merge_notes]
     summary: str
-    summarized: int  # how many exchanges the summary covers
+    summarized: int  # how many rounds the summary covers
     llm_input_messages: Any  # what a pre_model_hook wants sent in place of `messages`
     # The rest is about the current task, which starts at the newest human message.
     task_id: str | None

@@ -1,8 +1,8 @@
-"""The `agent` node: check the guards, fit the request into its budget, ask the model."""
+"""The model's node: check the guards, fit the request into its budget, ask the model."""
 
 import inspect
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import takewhile
@@ -18,11 +18,13 @@ from ...engine import (
     get_runtime,
 )
 from ...engine.llm import ContextOverflowError, ReplyError, count_tokens
+from ...engine.llm.tokens import clip_tokens
 from ...engine.messages import to_messages
 from ...tools.errors import InputError
-from .context import LEAST_ROOM, Context, budget_after, clip, size_of
+from .context import LEAST_ROOM, HistoryView, budget_after, size_of
 from .guards import REASONS, Guards
-from .history import exchanges, task_replies, task_start
+from .history import rounds_of, task_replies, task_start
+from .models import BoundModel, FixedModel, ModelChooser
 from .own_tools import NOTES_SHARE, render_notes
 
 _NEW_TASK: dict[str, Any] = {
@@ -37,63 +39,81 @@ _TITLE_TOKENS = 20
 
 
 @dataclass(frozen=True)
-class Agent:
-    model: Any  # with the tools bound
-    bare_model: Any  # without
-    tool_tokens: int
+class ModelNode:
+    """The node that takes one turn. It holds the agent's settings, for other nodes to use too."""
+
+    models: FixedModel | ModelChooser
     prompt: Any
     guards: Guards
-    context_tokens: int | None
+    can_read_back: bool
     window: int | None
     summarizes: bool
     name: str | None
 
     def invoke(self, state: dict[str, Any]) -> dict[str, Any]:
-        turn = Turn(self, state)
+        turn = ModelTurn(self, self.models.choose(state), state)
         while turn.needs_reply:
             with turn.recovering():
                 turn.reply = turn.model.invoke(turn.request())
         return turn.update()
 
     async def ainvoke(self, state: dict[str, Any]) -> dict[str, Any]:
-        turn = Turn(self, state)
+        turn = ModelTurn(self, await self.models.achoose(state), state)
         while turn.needs_reply:
             with turn.recovering():
                 turn.reply = await turn.model.ainvoke(turn.request())
         return turn.update()
 
 
-class Turn:
-    """Everything about one call to the model except making it."""
+@dataclass(frozen=True)
+class SideCall:
+    """A node that asks the model for something that is no turn, such as a summary."""
 
-    def __init__(self, agent: Agent, state: dict[str, Any]) -> None:
-        self.agent, self.state = agent, state
-        self.history = exchanges(state["messages"])
+    agent: ModelNode
+    ask: Callable[["ModelTurn"], dict[str, Any] | None]
+
+    def invoke(self, state: dict[str, Any]) -> dict[str, Any] | None:
+        return self.ask(ModelTurn(self.agent, self.agent.models.choose(state), state))
+
+    async def ainvoke(self, state: dict[str, Any]) -> dict[str, Any] | None:
+        from asyncio import to_thread
+
+        model = await self.agent.models.achoose(state)
+        return await to_thread(lambda: self.ask(ModelTurn(self.agent, model, state)))
+
+
+class ModelTurn:
+    """One call to the model: its request and the update that follows. The caller sends it."""
+
+    def __init__(self, agent: ModelNode, bound: BoundModel, state: dict[str, Any]) -> None:
+        self.agent, self.bound, self.state = agent, bound, state
+        self.history = rounds_of(state["messages"])
         start = task_start(self.history)
         task_id = self.history[start][0].id if start >= 0 else None
         so_far = state if state.get("task_id") == task_id else {}
         self.counters = {key: so_far.get(key, zero) for key, zero in _NEW_TASK.items()}
         self.counters["task_id"] = task_id
-        self.exhausted = self.counters["stop_reason"] in REASONS  # the last answer has been given
+        self.gave_last_answer = self.counters["stop_reason"] in REASONS
         self.stop_reason = agent.guards.stop_reason(self.counters, task_replies(self.history))
-        self.model = agent.bare_model if self.stop_reason else agent.model
-        self.tool_tokens = 0 if self.stop_reason else agent.tool_tokens
+        self.model = bound.without_tools if self.stop_reason else bound.with_tools
+        self.tool_tokens = 0 if self.stop_reason else bound.tool_tokens
         self.instructions, shown = _apply_prompt(agent.prompt, state)
-        self.context = Context(exchanges(shown), state["messages"])
+        self.view = HistoryView(rounds_of(shown), state["messages"] if agent.can_read_back else ())
         self.reply: AIMessage | None = None
-        self.hidden = 0  # how many old exchanges the last request left out
+        self.hidden = 0  # how many old rounds the last request left out
         self.sent: list[BaseMessage] = []
         self.overflowed = False
 
     @property
     def needs_reply(self) -> bool:
-        return self.reply is None and not self.exhausted
+        return self.reply is None and not self.gave_last_answer
 
     @property
     def budget(self) -> int | None:
-        return self.counters["context_limit"] or self.agent.context_tokens
+        return self.counters["context_limit"] or self.bound.context_tokens
 
     def request(self) -> list[BaseMessage]:
+        """The system message, and as much of the history as the budget allows."""
         system, room = self._system(), None
         if self.budget is not None:
             room = self.budget - self.tool_tokens - size_of(system)
@@ -103,19 +123,19 @@ class Turn:
                     "Raise context_tokens, or shorten them."
                 )
             room = max(room, LEAST_ROOM)
-        messages, self.hidden = self.context.fit(room, self.agent.window)
+        messages, self.hidden = self.view.fit(room, self.agent.window)
         self.sent = [*system, *messages]
         return self.sent
 
     def _system(self) -> list[BaseMessage]:
-        """The fixed part comes first, so that a provider's prompt cache still hits."""
+        """The system message, if any. Its fixed part comes first, for a provider's prompt cache."""
         budget = self.budget or sys.maxsize
         spare = budget - self.tool_tokens - count_tokens(self.instructions) - LEAST_ROOM
         share = min(budget // NOTES_SHARE, spare // 2 - _TITLE_TOKENS)
         summary = self.state.get("summary", "") if self.agent.summarizes else ""
         remembered = {
-            "Your notes": clip(render_notes(self.state.get("notes", {})), share),
-            "Summary of the conversation so far": clip(summary, share),
+            "Your notes": clip_tokens(render_notes(self.state.get("notes", {})), share),
+            "Summary of the conversation so far": clip_tokens(summary, share),
         }
         parts = [self.instructions]
         parts += [f"{title}:\n{text}" for title, text in remembered.items() if text]
@@ -142,6 +162,7 @@ class Turn:
             self.reply = AIMessage(usage_metadata=error.usage)
 
     def update(self) -> dict[str, Any]:
+        """What the node writes: the reply, and the task's counters."""
         if (reply := self.reply) is None:
             return {"sent_back": True}
         if self.stop_reason:
@@ -149,15 +170,17 @@ class Turn:
             reply = replace(reply, content=content, tool_calls=[], invalid_tool_calls=[])
         if self.agent.name:
             reply = replace(reply, name=self.agent.name)
-        paired = [message for exchange in self.history for message in exchange]
+        paired = [message for round_ in self.history for message in round_]
         # A result that closes an open call is new, and belongs before the messages that followed.
         closed_calls = any(message.id is None for message in paired)
         rewritten = [RemoveMessage(id=REMOVE_ALL_MESSAGES), *paired] if closed_calls else []
-        used_up = {"llm_input_messages": None} if self.state.get("llm_input_messages") else {}
+        clear_hook_input = (
+            {"llm_input_messages": None} if self.state.get("llm_input_messages") else {}
+        )
         answered = not (reply.tool_calls or reply.invalid_tool_calls)
         return {
             **self.counters,
-            **used_up,
+            **clear_hook_input,
             "messages": [*rewritten, reply],
             "turns": self.counters["turns"] + 1,
             "tokens": self.counters["tokens"] + tokens_used(self.sent, reply),

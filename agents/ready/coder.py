@@ -22,6 +22,7 @@ from ...engine import (
     SystemMessage,
 )
 from ...engine.llm import ContextOverflowError, count_tokens
+from ...engine.llm.tokens import clip_tokens
 from ...tools.errors import InputError
 from ...tools.memory import Memory
 from ...tools.memory.tools import user_of
@@ -30,13 +31,12 @@ from ..react import review
 from ..react.context import (
     DEFAULT_BUDGET,
     LEAST_ROOM,
-    Context,
+    HistoryView,
     budget_after,
     budget_for,
-    clip,
     size_of,
 )
-from ..react.history import exchanges
+from ..react.history import rounds_of
 
 MAX_PREFERENCES = 20  # in one prompt
 MAX_NEW_PREFERENCES = 5  # from one message
@@ -62,7 +62,7 @@ class Analysis(BaseModel):
     outdated: list[str] = Field([], description="Known preferences that the user takes back")
 
 
-class Program(BaseModel):
+class Solution(BaseModel):
     code: str
     tests: str
 
@@ -88,8 +88,9 @@ def create_code_agent(
     context_tokens: int = DEFAULT_BUDGET,
     checkpointer: Any = None,
 ) -> CompiledStateGraph:
-    """Every run of code waits for approval, so resuming needs a `checkpointer`.
+    """An agent that writes a Python module with tests, and repairs it until they pass.
 
+    Every run of code waits for approval, so resuming needs a `checkpointer`.
     Preferences belong to `user`, or to the `user_id` in a run's `configurable`.
     """
     if max_repairs < 0 or not timeout > 0:
@@ -102,20 +103,22 @@ def create_code_agent(
         graph.add_node(node)
     graph.add_edge(START, "analyse")
     graph.add_edge("analyse", "remember")
-    graph.add_conditional_edges("remember", progress, {"done": "report", "go on": "generate"})
+    graph.add_conditional_edges("remember", next_step, {"done": "report", "go on": "generate"})
     graph.add_edge("generate", "test")
-    graph.add_conditional_edges("test", progress, {"done": "report", "go on": "repair"})
+    graph.add_conditional_edges("test", next_step, {"done": "report", "go on": "repair"})
     graph.add_edge("repair", "test")
     graph.add_edge("report", END)
     return graph.compile(checkpointer, name="code")
 
 
-def progress(state: CodeState) -> str:
+def next_step(state: CodeState) -> str:
     return "done" if state["stop_reason"] else "go on"
 
 
 @dataclass(frozen=True)
 class Coder:
+    """The nodes of the code agent, with the settings that they share."""
+
     model: Any
     memory: Memory | None
     user: str
@@ -137,16 +140,18 @@ class Coder:
         }
 
     def remember(self, state: CodeState, config: RunnableConfig) -> dict[str, Any]:
-        """Only the analysis is drawn on, so code and its output cannot become a preference."""
+        """Store the analysis's preferences. Code and its output can never become one."""
         analysis, user = state["analysis"], user_of(config, self.user)
         if self.memory is None:
-            return {"preferences": _lasting(analysis)}
+            return {"preferences": _new_preferences(analysis)}
         outdated = {text.casefold().strip(" -.") for text in analysis.outdated}
         known = self.memory.entries(user=user, type="preference")
         gone = [entry.id for entry in known if entry.text.casefold().strip(" -.") in outdated]
         self.memory.forget(*gone, user=user)
         thread = str(config["configurable"].get("thread_id", ""))
-        self.memory.add_many(_lasting(analysis), user=user, type="preference", source=thread)
+        self.memory.add_many(
+            _new_preferences(analysis), user=user, type="preference", source=thread
+        )
         return {"preferences": self._recall(state, config)}
 
     def generate(self, state: CodeState) -> dict[str, Any]:
@@ -167,9 +172,9 @@ class Coder:
         return {**self._write(state, failure), "repairs": state["repairs"] + 1}
 
     def _write(self, state: CodeState, failure: str) -> dict[str, Any]:
-        plan = clip(state["analysis"].plan, self.context_tokens // 8)
+        plan = clip_tokens(state["analysis"].plan, self.context_tokens // 8)
         system = f"{_system(WRITE, state['preferences'])}\n\nPlan: {plan}\n\n{failure}"
-        program, tokens = self._ask(Program, system, state)
+        program, tokens = self._ask(Solution, system, state)
         code, tests = _unfenced(program.code), _unfenced(program.tests)
         return {"code": code, "tests": tests, "tokens": state["tokens"] + tokens}
 
@@ -197,12 +202,12 @@ class Coder:
             hits = self.memory.search(task, user=user, type="preference", k=MAX_PREFERENCES // 2)
             texts = [hit.text for hit in hits] + texts
         listed = "\n".join(" ".join(text.split()) for text in dict.fromkeys(texts))
-        fitting = clip(listed + "\n", room).split("\n")[:-1]  # whole lines only
+        fitting = clip_tokens(listed + "\n", room).split("\n")[:-1]  # whole lines only
         return list(filter(None, fitting))[:MAX_PREFERENCES]
 
 
 def report(state: CodeState) -> dict[str, Any]:
-    """Written by code, so that it cannot claim a success that did not happen."""
+    """The last message. Code writes it, so that it cannot claim a success that did not happen."""
     repairs, output = f"Repairs: {state['repairs']}.", state["output"]
     verdicts = {
         "passed": f"The tests passed. {repairs}",
@@ -212,23 +217,23 @@ def report(state: CodeState) -> dict[str, Any]:
     parts = [state["analysis"].plan]
     if verdict := verdicts.get(state["stop_reason"] or ""):
         parts += [_listing(state), verdict]
-    if noted := _lasting(state["analysis"]):
+    if noted := _new_preferences(state["analysis"]):
         parts.append(f"Noted: {'; '.join(noted)}")
     return {"messages": [AIMessage("\n\n".join(parts))]}
 
 
-def _lasting(analysis: Analysis) -> list[str]:
-    """A preference is one short line. Anything longer is a piece of the task."""
+def _new_preferences(analysis: Analysis) -> list[str]:
+    """The preferences to keep: short single lines. Anything longer is a piece of the task."""
     texts = [text.strip() for text in analysis.preferences]
     lines = [text for text in texts if 0 < len(text) <= MAX_PREFERENCE_CHARS and "\n" not in text]
     return lines[:MAX_NEW_PREFERENCES]
 
 
 def _request(system: str, state: CodeState, budget: int) -> list[BaseMessage]:
-    """`system` ends with what matters least, and takes up to three fifths of the budget."""
-    opening = SystemMessage(clip(system, max(budget * 3 // 5, LEAST_ROOM)))
+    """The messages to send. `system` is cut from its end, to three fifths of the budget."""
+    opening = SystemMessage(clip_tokens(system, max(budget * 3 // 5, LEAST_ROOM)))
     room = max(budget - _SCHEMA_TOKENS - size_of([opening]), LEAST_ROOM)
-    history, _ = Context(exchanges(state["messages"])).fit(room)
+    history, _ = HistoryView(rounds_of(state["messages"])).fit(room)
     return [opening, *history]
 
 

@@ -6,6 +6,7 @@ START → agent ⇄ tools
 
 import os
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
@@ -30,10 +31,11 @@ def create_repo_agent(
     folder: str | os.PathLike[str] = ".",
     *,
     hidden: bool = False,
+    tools: Sequence[Any] = (),
     checkpointer: Any = None,
     **options: Any,
 ) -> CompiledStateGraph:
-    """An agent that can read `folder` and nothing else. `options` are those of `react_graph`."""
+    """An agent that can read only `folder`, and use `tools`. `options` are as for `react_graph`."""
     files = Folder(folder, hidden=hidden)
 
     def cite(state: AgentState) -> dict[str, Any] | None:
@@ -47,7 +49,7 @@ def create_repo_agent(
         note = f"\n\n{title}: {'; '.join(places)}"
         return {"messages": [replace(answer, content=answer.text + note)]} if places else None
 
-    tools = file_tools(folder, hidden=hidden)
+    tools = [*file_tools(folder, hidden=hidden), *tools]
     graph = react_graph(model, tools, detours={END: "cite"}, **{"prompt": PROMPT, **options})
     graph.add_node(cite)
     graph.add_edge("cite", END)
@@ -55,7 +57,7 @@ def create_repo_agent(
 
 
 def _exists(files: Folder, cited: str, line: int) -> bool:
-    """A citation may leave out the folders, or what comes before a space in the name."""
+    """Whether a cited line exists. A citation may lack the folders, or the name's first words."""
     # Chinese puts no space before a path, so it may start after any such character.
     starts = [0, *(at + 1 for at, letter in enumerate(cited) if not letter.isascii())]
     for path in chain((cited[start:] for start in starts), files.walk(f"*[/ ]{cited}")):
@@ -66,7 +68,7 @@ def _exists(files: Folder, cited: str, line: int) -> bool:
 
 
 def _lines_seen(state: AgentState) -> list[str]:
-    """The first line of a file tool's result names a file and a line."""
+    """The places that the file tools showed in this task, from the first line of each result."""
     places: list[str] = []
     for message in state["messages"]:
         if message.type == "human":

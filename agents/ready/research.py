@@ -5,6 +5,7 @@ START → agent ⇄ tools
 """
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +13,7 @@ from ...engine import END, BaseMessage, CompiledStateGraph, ToolMessage
 from ...tools.web import WebLimits, web_tools
 from ...tools.web.tools import SOURCE
 from ..react import AgentState, react_graph
-from ..react.history import calls_of, exchanges
+from ..react.history import calls_of, rounds_of
 
 PROMPT = (
     "You are a careful researcher. Search the web, read the most promising pages, and save key "
@@ -28,11 +29,15 @@ def create_research_agent(
     search_url: str,
     *,
     limits: WebLimits | None = None,
+    tools: Sequence[Any] = (),
     checkpointer: Any = None,
     **options: Any,
 ) -> CompiledStateGraph:
-    """`search_url` is a SearXNG-style JSON endpoint. `options` are those of `react_graph`."""
-    tools = web_tools(search_url, limits)
+    """An agent that searches and reads the web, and can use `tools`.
+
+    `search_url` is a SearXNG-style JSON endpoint. `options` are those of `react_graph`.
+    """
+    tools = [*web_tools(search_url, limits), *tools]
     graph = react_graph(model, tools, detours={END: "cite"}, **{"prompt": PROMPT, **options})
     graph.add_node(cite)
     graph.add_edge("cite", END)
@@ -43,9 +48,11 @@ def cite(state: AgentState) -> dict[str, Any]:
     """Append the sources, each marked with what the tools really saw of it."""
     report = state["messages"][-1]
     seen = _sources(state["messages"])
-    cited = [_plain(url.rstrip(".,;:!?'*`")) for url in _URL.findall(report.text)]
+    cited = [_comparable(url.rstrip(".,;:!?'*`")) for url in _URL.findall(report.text)]
     # Chinese may run on after an address with no space.
-    cited = [url if url in seen else _plain(re.sub(r"[^\x00-\x7f].*", "", url)) for url in cited]
+    cited = [
+        url if url in seen else _comparable(re.sub(r"[^\x00-\x7f].*", "", url)) for url in cited
+    ]
     listed = cited or [url for url, how in seen.items() if how == "read"] or list(seen)
     lines = [
         f"- {url} ({seen.get(url, 'NOT CHECKED: no tool returned this address')})"
@@ -58,17 +65,17 @@ def cite(state: AgentState) -> dict[str, Any]:
 def _sources(messages: list[BaseMessage]) -> dict[str, str]:
     """Each address that a tool returned, and how much of it was seen."""
     seen: dict[str, str] = {}
-    for reply, *results in exchanges(messages):
+    for reply, *results in rounds_of(messages):
         for call, result in zip(calls_of(reply), results, strict=True):
             if isinstance(result, ToolMessage) and result.status == "error":
                 continue
-            urls = [_plain(url) for url in _SOURCE_LINE.findall(result.text)]
+            urls = [_comparable(url) for url in _SOURCE_LINE.findall(result.text)]
             if urls and call["name"] == "scrape_web":  # any later line is the page's own claim
-                seen |= dict.fromkeys([_plain(call["args"]["url"]), urls[0]], "read")
+                seen |= dict.fromkeys([_comparable(call["args"]["url"]), urls[0]], "read")
             elif call["name"] == "search_web":
                 seen = dict.fromkeys(urls, "search excerpt only") | seen
     return seen
 
 
-def _plain(url: str) -> str:
+def _comparable(url: str) -> str:
     return url.partition("#")[0].removesuffix("/")

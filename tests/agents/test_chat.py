@@ -4,6 +4,7 @@ import io
 import json
 import os
 import select
+import shlex
 import shutil
 import signal
 import subprocess
@@ -209,3 +210,18 @@ def test_live_chat_turn(run, agent):
     model = ["--model", "smollm2", "--base-url", os.environ["STEPLOOP_TEST_LIVE_URL"]]
     out, err = run("chat", *model, "--agent", agent, "--max-tokens", "12", "Say hello.")
     assert out.strip() and "tokens; answered]" in err
+
+
+def test_it_uses_the_tools_of_mcp_servers_and_asks_for_approval(run, monkeypatch):
+    pytest.importorskip("mcp")
+    monkeypatch.setenv("LAB", "north")
+    server = shlex.join(
+        [sys.executable, "-P", str(Path(__file__).parents[1] / "support/mcp_server.py")]
+    )
+    asked = [call("variable", {"name": "LAB"}), call("variable_2", {"name": "OTHER"}, id="b")]
+    flags = ["--mcp", server, "--mcp", server, "--mcp-env", "LAB", "--approve", "variable"]
+    with Endpoint([Reply("", asked), "Done."]) as endpoint:
+        output = run(*chat(endpoint, *flags, "Where?"), typed="y\n")
+        assert "variable needs approval" in output.err and output.out == "Done.\n"
+        assert [m["content"] for m in endpoint.requests[1]["messages"][-2:]] == ["north", "unset"]
+        assert "Cannot find" in run(*chat(endpoint, "--mcp", "no-such-server", "Hi"), status=2).err

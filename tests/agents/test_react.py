@@ -8,7 +8,7 @@ from typing import Annotated, TypedDict
 import pytest
 from pydantic import BaseModel
 
-from steploop.agents import AgentState, create_react_agent, react_graph
+from steploop.agents import AgentState, create_agent, create_react_agent, react_graph
 from steploop.engine import (
     END,
     AIMessage,
@@ -306,8 +306,8 @@ def test_more_of_langgraphs_arguments():
     assert model.prompts[0][0].text == "Be brief, please" and state["messages"][-1].name == "sums"
     assert model.prompts[1][-1].text == "Only the number."
     assert state["structured_response"] == Answer(value=4)
-    with pytest.raises(InputError, match="not a function"):
-        create_react_agent(lambda state, runtime: model)
+    with pytest.raises(InputError, match="not a dict"):
+        create_react_agent({"model": "m"})
 
 
 class OwnSummary(MessagesState):
@@ -323,3 +323,60 @@ def test_a_summary_of_the_users_own_is_left_alone(schema):
     model = ScriptedModel("Ok")
     state = create_react_agent(model, state_schema=schema).invoke({**HELLO, "summary": "Mine"})
     assert state["summary"] == "Mine" and [m.text for m in model.prompts[0]] == ["Hello"]
+
+
+def offered(request):
+    return [each.get("function", each).get("name") for each in request.get("tools", [])]
+
+
+@pytest.mark.parametrize("sync", [True, False])
+def test_a_function_chooses_the_model_and_its_tools_for_each_turn(sync):
+    small = ScriptedModel([doubling(2)])
+    large = ScriptedModel(["Four", {"value": 4}])
+
+    def choose(state, runtime):
+        return large if len(state["messages"]) > runtime.context else small.bind_tools([double])
+
+    async def achoose(state, runtime):
+        return choose(state, runtime)
+
+    agent = create_react_agent(choose if sync else achoose, [double], response_format=Answer)
+    state = agent.invoke(HELLO, context=1) if sync else asyncio.run(agent.ainvoke(HELLO, context=1))
+    assert results(state) == ["4"] and state["structured_response"] == Answer(value=4)
+    assert offered(small.requests[0])[:2] == ["double", "read_back"]
+    assert offered(large.requests[0]) == []
+    with pytest.raises(TypeError, match="async"):
+        create_react_agent(achoose).invoke(HELLO)
+
+
+def test_a_chosen_model_keeps_to_its_own_context_size():
+    model = ScriptedModel("Ok", context_size=1000)
+    create_react_agent(lambda state: model).invoke({"messages": "word " * 5000})
+    assert 300 < model.prompts[0][0].text.count("word") < 750
+
+
+def test_a_direct_result_ends_one_task_and_not_the_next():
+    direct = tool("direct", return_direct=True)(double.func)
+    model = ScriptedModel([calls(("direct", {"x": 1})), doubling(2), "Four"])
+    agent = create_react_agent(model, [double, direct], checkpointer=InMemorySaver())
+    state = agent.invoke(HELLO, THREAD)
+    assert (state["messages"][-1].text, state["stop_reason"]) == ("2", "return_direct")
+    state = agent.invoke(HELLO, THREAD)
+    assert (state["messages"][-1].text, state["stop_reason"]) == ("Four", "answered")
+
+
+def test_create_agent_sends_the_whole_history_and_only_the_given_tools():
+    model, long = ScriptedModel([doubling(2), "Four"]), "word " * 20_000
+    agent = create_agent(
+        model,
+        [double, {"type": "web_search"}],
+        system_prompt="Be brief.",
+        checkpointer=InMemorySaver(),
+        interrupt_before=["tools"],
+    )
+    agent.invoke({"messages": long}, THREAD)
+    assert [list(update) for update in agent.stream(None, THREAD)] == [["tools"], ["model"]]
+    assert [message.text for message in model.prompts[0]] == ["Be brief.", long]
+    assert offered(model.requests[0]) == ["double", None]
+    with pytest.raises(InputError, match="Middleware"):
+        create_agent(model, middleware=[object()])

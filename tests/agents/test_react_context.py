@@ -5,8 +5,8 @@ import re
 import pytest
 
 from steploop.agents import create_react_agent
-from steploop.agents.react.context import Context, size_of
-from steploop.agents.react.history import exchanges
+from steploop.agents.react.context import HistoryView, size_of
+from steploop.agents.react.history import rounds_of
 from steploop.engine import AIMessage, HumanMessage, JsonFileSaver, ToolMessage, add_messages
 from steploop.engine.llm import ChatModel, ContextOverflowError, ScriptedModel, count_tokens
 from steploop.tools import tool
@@ -120,8 +120,8 @@ def test_any_history_fits_and_stays_paired():
                 kept = [each for each in [*ids, "stray"] if rng.random() < 0.8]
                 messages += [ToolMessage(text(), tool_call_id=each) for each in kept]
         messages, room = add_messages([], messages), rng.choice([300, 700, 4000])
-        history = exchanges(messages)
-        view, _ = Context(history, messages).fit(room, rng.choice([None, 1]))
+        history = rounds_of(messages)
+        view, _ = HistoryView(history, messages).fit(room, rng.choice([None, 1]))
         assert size_of(view) <= room and view[0].type == "human"
         assert_paired(view)
         assert task.id in {message.id for message in view}
@@ -229,3 +229,42 @@ def test_a_long_chat_grows_linearly_on_disk(tmp_path):
         agent.invoke(TASK, {"configurable": {"thread_id": "t"}})
         sizes.append((tmp_path / "t.jsonl").stat().st_size)
     assert sizes[44] - sizes[34] < 1.05 * (sizes[19] - sizes[9])
+
+
+def reading(*turns):
+    """A task, then for each turn one call for each file, whose size is given in sentences."""
+    messages = [HumanMessage("Read.")]
+    for turn, sizes in enumerate(turns):
+        ids = [f"{turn}.{n}" for n in range(len(sizes))]
+        messages.append(AIMessage(tool_calls=[{"name": "f", "args": {}, "id": i} for i in ids]))
+        for call_id, size in zip(ids, sizes, strict=True):
+            text = "This line of the log says nothing new at all. " * size
+            messages.append(ToolMessage(text, tool_call_id=call_id))
+    return add_messages([], messages)
+
+
+@pytest.mark.parametrize("later_turns", [[], [[5]], [[5], [100]]])
+def test_a_turns_results_shrink_one_at_a_time(later_turns):
+    messages = reading([150] * 5, *later_turns)
+    view, _ = HistoryView(rounds_of(messages), messages).fit(7500)
+    files = view[2:7]
+    whole = [file for file in files if file in messages]
+    assert len(view) == len(messages) and whole == files[-len(whole) :] and len(whole) >= 3
+    assert all("read_back(ref=" in file.text for file in files if file not in whole)
+
+
+def test_a_history_that_is_cut_fills_the_budget():
+    rng = random.Random(1)
+    for _ in range(40):
+        turns = [
+            rng.choices([1, 20, 150, 900], k=rng.randint(1, 6)) for _ in range(rng.randint(1, 9))
+        ]
+        messages, room = reading(*turns), rng.choice([3000, 8000])
+        view, _ = HistoryView(rounds_of(messages), messages).fit(room)
+        assert view == messages or 0.9 * room <= size_of(view) <= room
+
+
+def test_a_cut_does_not_point_to_a_tool_that_the_model_lacks():
+    model = ScriptedModel([calling("fetch", number=1), "Done"])
+    create_react_agent(model, [fetch], own_tools=False, context_tokens=2000).invoke(TASK)
+    assert model.prompts[1][-1].text.endswith("[Cut.]") and len(model.requests[0]["tools"]) == 1

@@ -17,21 +17,23 @@ _CHOICES = 'Run it? y, n [reason], or edit {"name": "new value"}: '
 _COMMANDS = "/resume finishes a turn that was cut off, and /quit leaves."
 
 
-class Conversation:
+class TerminalChat:
+    """Sends the user's lines to one thread of a graph, and shows what comes back."""
+
     def __init__(self, graph: CompiledStateGraph, thread: str) -> None:
         self.graph = graph
         self.config = {"configurable": {"thread_id": thread}}
-        self.known: set[str | None] = set()  # the messages that have been announced
+        self.announced: set[str | None] = set()  # ids of the messages already shown
         self.printed: dict[str | None, str] = {}  # the text shown so far of each reply
         self.mid_line = False
 
     def loop(self) -> None:
         snapshot = self.graph.get_state(self.config)
         if snapshot.interrupts:
-            self._settle()
+            self._finish_turn()
         elif snapshot.next:
             say("The last turn did not finish. Type /resume to go on with it.")
-        while (line := _read("> ")) not in (None, "/quit", "/exit"):
+        while (line := _read_line("> ")) not in (None, "/quit", "/exit"):
             try:
                 if line:
                     self.send(line)
@@ -51,12 +53,12 @@ class Conversation:
         else:
             say("There is nothing to resume.")
             return
-        self._settle()
+        self._finish_turn()
 
-    def _settle(self) -> None:
+    def _finish_turn(self) -> None:
         """Ask for each approval, then say what the turn cost."""
         while (snapshot := self.graph.get_state(self.config)).interrupts:
-            if (answer := _decide(snapshot.interrupts[0].value)) is None:
+            if (answer := _ask_for_approval(snapshot.interrupts[0].value)) is None:
                 say("Waiting for approval. To answer, open this thread again with no message.")
                 return
             self._stream(Command(resume=answer))
@@ -67,7 +69,7 @@ class Conversation:
 
     def _stream(self, sent: Any) -> None:
         before = self.graph.get_state(self.config).values.get("messages", [])
-        self.known, self.printed = {message.id for message in before}, {}
+        self.announced, self.printed = {message.id for message in before}, {}
         chunks = self.graph.stream(sent, self.config, stream_mode=["messages", "updates", "values"])
         try:
             for mode, data in chunks:
@@ -79,16 +81,16 @@ class Conversation:
                         self._note(f"· {node}")
                 elif mode == "values":
                     for message in data["messages"]:
-                        self._catch_up(message)
+                        self._show_unstreamed(message)
         except KeyboardInterrupt as interruption:
             chunks.throw(interruption)  # only closing the stream would wait for the whole reply
         finally:
             self._end_line()
 
-    def _catch_up(self, message: BaseMessage) -> None:
+    def _show_unstreamed(self, message: BaseMessage) -> None:
         """Show what streaming has not: calls, results, and text that a node wrote or added."""
-        new = message.id not in self.known
-        self.known.add(message.id)
+        new = message.id not in self.announced
+        self.announced.add(message.id)
         if isinstance(message, AIMessage) and (new or message.id in self.printed):
             shown = self.printed.get(message.id, "")
             if message.text.startswith(shown):
@@ -114,12 +116,12 @@ class Conversation:
         self.mid_line = False
 
 
-def _decide(question: dict[str, Any]) -> Any:
+def _ask_for_approval(question: dict[str, Any]) -> Any:
     """The user's answer to a request for approval, or None if there is no more input."""
     say(f"{question['tool']} needs approval. It runs with your rights, in no sandbox.")
     for name, value in question["args"].items():
         say(f"--- {name}\n{value}")
-    while (line := _read(_CHOICES)) is not None:
+    while (line := _read_line(_CHOICES)) is not None:
         word, _, rest = line.partition(" ")
         if line.lower() in ("y", "yes", "accept"):
             return "accept"
@@ -132,7 +134,7 @@ def _decide(question: dict[str, Any]) -> Any:
     return None
 
 
-def _read(prompt: str) -> str | None:
+def _read_line(prompt: str) -> str | None:
     """The next line, or None at the end of input."""
     if sys.stdin.isatty() and sys.stdout.isatty():
         with suppress(ImportError):  # gives input() arrow keys, history and lines of any length

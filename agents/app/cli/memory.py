@@ -2,7 +2,6 @@
 
 import argparse
 import os
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ....tools.errors import InputError
@@ -59,7 +58,7 @@ def memory_from(args: argparse.Namespace, *, create: bool = False) -> "Memory":
     from ....tools.memory import Memory
 
     named = args.memory or os.environ.get("STEPLOOP_MEMORY")
-    if named and not create and not Path(named).expanduser().exists():
+    if named and not create and not os.path.exists(os.path.expanduser(named)):
         raise InputError(f"There is no memory at {named}. Check the path.")
     embeddings = None
     if args.embedding_model:

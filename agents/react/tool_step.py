@@ -1,0 +1,64 @@
+"""The `tools` node: pause for a person where a tool needs approval, then run the open calls."""
+
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ...engine import BaseMessage, RunnableConfig
+from ...tools import ToolNode
+from ...tools.tool_node import error_result
+from .approval import review
+from .history import last_reply
+
+RETURN_DIRECT = "return_direct"  # the stop_reason when a tool's result ends the task
+
+
+@dataclass(frozen=True)
+class ReviewedTools:
+    """A ToolNode behind a review. They are one node, so that no edge can lead around it."""
+
+    tools: ToolNode
+    approve: Collection[str]
+    ends_task: Callable[[Iterable[bool]], bool]  # `any` or `all`, over the calls' return_direct
+
+    def invoke(self, state: dict[str, Any], config: RunnableConfig) -> Any:
+        to_run, verdicts = self._review(state)
+        return self._update(state, verdicts, self.tools.invoke(to_run, config))
+
+    async def ainvoke(self, state: dict[str, Any], config: RunnableConfig) -> Any:
+        to_run, verdicts = self._review(state)
+        return self._update(state, verdicts, await self.tools.ainvoke(to_run, config))
+
+    def _review(self, state: dict[str, Any]) -> tuple[dict[str, Any], list[BaseMessage]]:
+        """The state with only the calls that may run, and messages that record the verdicts."""
+        reply, answered = last_reply(state["messages"])
+        edited, accepted, verdicts = [], [], list[BaseMessage]()
+        for call in reply.tool_calls:
+            is_open, refusal = call.get("id") not in answered, None
+            if is_open and call["name"] in self.approve:
+                args, refusal = review(call["name"], call["args"])
+                call = {**call, "args": args}
+            edited.append(call)
+            if refusal:
+                verdicts.append(error_result(call, refusal))
+            elif is_open:
+                accepted.append(call)
+        if edited != reply.tool_calls:  # the model should see what really ran
+            verdicts.insert(0, replace(reply, tool_calls=edited))
+        invalid = [call for call in reply.invalid_tool_calls if call.get("id") not in answered]
+        runnable = replace(reply, tool_calls=accepted, invalid_tool_calls=invalid)
+        messages = [runnable if message is reply else message for message in state["messages"]]
+        return {**state, "messages": messages}, verdicts
+
+    def _update(self, state: dict[str, Any], verdicts: list[BaseMessage], results: Any) -> Any:
+        """A ToolNode gives one update, or a list of them when a tool returned a Command."""
+        ending = {"stop_reason": RETURN_DIRECT} if self._returns_directly(state) else {}
+        if isinstance(results, dict):
+            return {"messages": [*verdicts, *results["messages"]], **ending}
+        return [{"messages": verdicts, **ending}, *results] if verdicts or ending else results
+
+    def _returns_directly(self, state: dict[str, Any]) -> bool:
+        known = self.tools.tools_by_name
+        names = [call["name"] for call in last_reply(state["messages"])[0].tool_calls]
+        direct = [known[name].return_direct for name in names if name in known]
+        return bool(direct) and self.ends_task(direct)
