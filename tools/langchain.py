@@ -4,6 +4,7 @@ Nothing here imports LangChain. We validate and inject the arguments, as for any
 LangChain's own `invoke` then runs the tool.
 """
 
+from functools import partial
 from typing import Any
 
 from ..engine import Command, RunnableConfig, Send
@@ -20,8 +21,6 @@ def as_tool(source: Any) -> Tool:
 
 
 def _from_langchain(original: Any) -> Tool:
-    # With a JSON schema, the copy validates nothing a second time. It gives its raw result.
-    raw = original.model_copy(update={"args_schema": {}, "response_format": "content"})
     wants_pair = original.response_format == "content_and_artifact"
 
     def adapt(result: Any) -> Any:
@@ -30,10 +29,10 @@ def _from_langchain(original: Any) -> Tool:
         return _as_ours(result)
 
     def call(langchain_config: RunnableConfig, **arguments: Any) -> Any:
-        return adapt(raw.invoke(arguments, langchain_config))
+        return adapt(_raw_copy(original, arguments).invoke(arguments, langchain_config))
 
     async def acall(langchain_config: RunnableConfig, **arguments: Any) -> Any:
-        return adapt(await raw.ainvoke(arguments, langchain_config))
+        return adapt(await _raw_copy(original, arguments).ainvoke(arguments, langchain_config))
 
     only_async = getattr(original, "func", True) is None
     return Tool(
@@ -45,6 +44,16 @@ def _from_langchain(original: Any) -> Tool:
         original.return_direct,
         coroutine=acall,
     )
+
+
+def _raw_copy(original: Any, arguments: dict[str, Any]) -> Any:
+    """A copy of the tool that validates nothing a second time, and gives its result as it is."""
+    changes: dict[str, Any] = {"args_schema": {}, "response_format": "content"}
+    if "config" in arguments:  # LangChain would put its own config in that argument's place
+        for name in ("func", "coroutine"):
+            if function := getattr(original, name, None):
+                changes[name] = partial(function, config=arguments["config"])
+    return original.model_copy(update=changes)
 
 
 def _as_ours(value: Any) -> Any:

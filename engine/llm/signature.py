@@ -88,7 +88,7 @@ def langchain_schema(tool: Any) -> Any:
     if tool.args_schema is not None:
         return tool.args_schema
     if hasattr(tool, "func"):  # Tool(name, func, description), which takes one text
-        return {"type": "object", "properties": tool.args, "required": list(tool.args)}
+        return {"properties": {"__arg1": {"type": "string"}}, "required": ["__arg1"]}
     return tool.get_input_schema()
 
 

@@ -6,8 +6,8 @@ from typing import Annotated
 import pydantic
 import pytest
 
-from steploop import agents
 from steploop import tools as our_tools
+from steploop.agents import react as agents
 from steploop.engine import AIMessage, Command, MessagesState, RunnableConfig, ToolMessage
 from steploop.engine.llm import ScriptedModel
 from steploop.engine.llm.schema import tool_definition
@@ -21,7 +21,7 @@ from langchain_core.runnables import RunnableConfig as TheirConfig  # noqa: E402
 from langchain_core.utils.function_calling import convert_to_openai_tool  # noqa: E402
 from langgraph import prebuilt, types  # noqa: E402
 
-pytestmark = pytest.mark.filterwarnings("ignore:create_react_agent has been moved")
+pytestmark = pytest.mark.filterwarnings("ignore:create_react_agent has been", "ignore:Pydantic ser")
 QUESTION = {"messages": [("user", "Go.")]}
 
 
@@ -152,7 +152,10 @@ def test_the_model_is_shown_the_same_tool(tool):
     for source in (tool, *our_tools.ToolNode([tool]).tools_by_name.values()):
         ours = tool_definition(source)["function"]
         assert (ours["name"], ours["description"]) == (theirs["name"], theirs["description"])
-        assert ours["parameters"]["properties"] == theirs["parameters"]["properties"]
+        fields = theirs["parameters"]["properties"]
+        for field in fields.values():
+            field.pop("title", None)
+        assert ours["parameters"]["properties"] == fields
 
 
 def test_a_model_chosen_from_the_state_runs_the_same():

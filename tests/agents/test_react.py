@@ -8,7 +8,8 @@ from typing import Annotated, TypedDict
 import pytest
 from pydantic import BaseModel
 
-from steploop.agents import AgentState, create_agent, create_react_agent, react_graph
+from steploop.agents import AgentState, create_react_agent, react_graph
+from steploop.agents.react import create_agent
 from steploop.engine import (
     END,
     AIMessage,

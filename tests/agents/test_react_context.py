@@ -261,7 +261,11 @@ def test_a_history_that_is_cut_fills_the_budget():
         ]
         messages, room = reading(*turns), rng.choice([3000, 8000])
         view, _ = HistoryView(rounds_of(messages), messages).fit(room)
-        assert view == messages or 0.9 * room <= size_of(view) <= room
+        free = room - size_of(view)
+        if any(message not in messages for message in view):
+            assert 0 <= free < 0.05 * room
+        elif view != messages:  # a turn is left out only if not even its references fit
+            assert 0 <= free < 6 * 130
 
 
 def test_a_cut_does_not_point_to_a_tool_that_the_model_lacks():
