@@ -6,7 +6,7 @@ from ..tools.lazy import find_export
 
 if TYPE_CHECKING:
     from .experiment import ask, optimize, predict, steer, tell
-    from .react import AgentState, create_react_agent, react_graph
+    from .react import AgentState, create_agent, create_react_agent, react_graph
     from .ready.coder import create_code_agent
     from .ready.repo import create_repo_agent
     from .ready.research import create_research_agent
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 __all__ = [
     "AgentState",
     "ask",
+    "create_agent",
     "create_code_agent",
     "create_react_agent",
     "create_repo_agent",

@@ -43,6 +43,8 @@ def run(command, folder):
 
 @pytest.mark.parametrize("page", list(filter(is_runnable, PAGES)), ids=lambda page: page.name)
 def test_a_page_runs(page, tmp_path):
+    if page.name == "mcp.md":
+        pytest.importorskip("mcp_server_time")
     program = [text for kind, title, text in blocks(page) if kind == "python" and not title]
     for kind, title, text in blocks(page):
         if title:

@@ -6,8 +6,8 @@ from typing import Annotated
 import pydantic
 import pytest
 
+from steploop import agents
 from steploop import tools as our_tools
-from steploop.agents import react as agents
 from steploop.engine import AIMessage, Command, MessagesState, RunnableConfig, ToolMessage
 from steploop.engine.llm import ScriptedModel
 from steploop.engine.llm.schema import tool_definition

@@ -8,8 +8,7 @@ from typing import Annotated, TypedDict
 import pytest
 from pydantic import BaseModel
 
-from steploop.agents import AgentState, create_react_agent, react_graph
-from steploop.agents.react import create_agent
+from steploop.agents import AgentState, create_agent, create_react_agent, react_graph
 from steploop.engine import (
     END,
     AIMessage,

@@ -3,6 +3,7 @@
 import os
 import shlex
 import shutil
+import sysconfig
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from urllib.parse import parse_qsl, urlsplit
@@ -33,7 +34,9 @@ class LocalServer:
 
     def _find(self, program: str) -> str:
         path = os.path.join(self.cwd, program) if os.path.dirname(program) else program
-        if found := shutil.which(path, path=self.env.get("PATH")):
+        # A server that pip installed beside us is found even if the environment is not activated.
+        folders = [*os.get_exec_path({**os.environ, **self.env}), sysconfig.get_path("scripts")]
+        if found := shutil.which(path, path=os.pathsep.join(folders)):
             return os.path.abspath(found)
         raise InputError(
             f"Cannot find the MCP server's program {self.name!r}. "
