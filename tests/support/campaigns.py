@@ -5,11 +5,13 @@ import os
 import subprocess
 import sys
 from itertools import count
+from pathlib import Path
 from random import Random
 
 from steploop.agents.app.cli.run import DEMO_SPEC
 from steploop.agents.experiment.demo.material_x import synthesize
-from steploop.engine.llm import ScriptedModel
+from steploop.engine.llm import ScriptedModel, count_tokens
+from steploop.tools.experiments import load_spec
 
 __all__ = ["DEMO_SPEC", "synthesize"]
 
@@ -82,6 +84,47 @@ def diligent_script():
         return FIRST
 
     return answer
+
+
+def arylation_spec(trials):
+    """The published table of direct arylation, or None without the folder that holds it."""
+    table = Path(os.environ.get("STEPLOOP_TEST_DATA", "")) / "direct_arylation.csv"
+    spec = {
+        "objective": "Find the conditions with the highest yield of the direct arylation",
+        "metrics": {"yield": "maximize"},
+        "experiment": {"table": str(table)},
+        "budget": {"trials": trials},
+    }
+    return load_spec(spec) if table.is_file() else None
+
+
+def picks_by_belief(spec, noise, seed, sign=1):
+    """A table's rows, best first, as someone ranks them who knows each result plus noise."""
+    rng = Random(f"belief {seed}")
+    measured = spec.experiment.measured
+    belief = {key: sign * row["yield"] + rng.gauss(0, noise) for key, row in measured.items()}
+    return [spec.space.params_of(key) for key in sorted(belief, key=belief.get, reverse=True)]
+
+
+def proposing(picks):
+    """A model that proposes these settings in turn, with a reason of ordinary length."""
+    remaining = iter(picks)
+    reason = "This ligand has done well so far, so I vary the base and the solvent around it."
+    return ScriptedModel(lambda _: {**propose(**next(remaining)), "reason": reason})
+
+
+def counting(model):
+    """Have a scripted model keep `sizes`: each call's messages, schema and reply, in tokens."""
+    script, model.sizes = model._script, []
+
+    def counted(messages):
+        reply, schema = script(messages), model.requests[-1]["response_format"]
+        texts = [json.dumps(each, separators=(",", ":")) for each in (schema, reply)]
+        model.sizes.append(count_tokens(messages) + sum(map(count_tokens, texts)))
+        return reply
+
+    model._script = counted
+    return model
 
 
 def environment():
