@@ -10,6 +10,7 @@ from . import guards, nodes
 from .campaign import Campaign
 from .design import design
 from .planning import reading
+from .planning.evidence import shows_analysis
 from .planning.planner import Situation
 from .session import Session
 from .state import ANALYZE, DESIGN_RUN, FINISH, FORMULATE_HYPOTHESIS, SEARCH, USE_TOOL, Update
@@ -37,44 +38,47 @@ def _has_more_to_search(situation: Situation) -> bool:
     return bool(spec.memory or (spec.notes and not situation.notes))
 
 
+def _has_more_to_analyze(situation: Situation) -> bool:
+    campaign = situation.campaign
+    return bool(campaign.effects) and not shows_analysis(campaign)
+
+
 ACTIONS = {
     DESIGN_RUN: Action(
         design,
-        "a candidate's number, or your own params by name",
+        "candidate (its number), or your own params",
         {**ONE_RUN, "runs": {"type": "array", "items": {**OBJECT, "properties": ONE_RUN}}},
         reading.read_runs,
         idle=False,
     ),
     SEARCH: Action(
         nodes.search,
-        "a query for the user's notes and earlier campaigns",
+        "query for the user's notes and earlier campaigns",
         {"query": TEXT},
         reading.read_query,
         useful=_has_more_to_search,
     ),
     USE_TOOL: Action(
         nodes.use_tool,
-        "a tool and its args",
+        "tool, args",
         {"tool": {"type": "string"}, "args": OBJECT},
         reading.read_tool_call,
         useful=lambda situation: bool(situation.tools),
     ),
     FORMULATE_HYPOTHESIS: Action(
         nodes.hypothesize,
-        "a hypothesis, and some params to tilt the candidates toward",
+        "hypothesis, and any params to tilt candidates to",
         {"hypothesis": TEXT, "params": OBJECT},
         reading.read_hypothesis,
     ),
     ANALYZE: Action(
         nodes.analyze,
-        "fit each parameter's effect",
-        useful=lambda situation: (
-            bool(situation.campaign.ok) and not situation.campaign.analysis_is_current
-        ),
+        "fit the effects",
+        useful=_has_more_to_analyze,
     ),
     FINISH: Action(
         nodes.finish,
-        "granted if little is left to gain",
+        "if little is left to gain",
         read=reading.read_finish,
         useful=lambda situation: guards.may_ask_to_finish(situation.campaign),
         idle=False,

@@ -18,7 +18,7 @@ from .wording.summary import write_summary
 
 PASSAGES = 3  # that one search finds
 MAX_FINDINGS = 12  # passages that are kept
-LATEST = 4  # results that count as the latest
+LATEST = 3  # results that count as the latest
 MAX_ANNOUNCED = 64  # results at once; a long file of earlier data is not echoed
 
 

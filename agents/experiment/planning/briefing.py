@@ -8,19 +8,20 @@ from collections.abc import Iterable
 from ....engine import BaseMessage, HumanMessage, SystemMessage
 from ....engine.llm import estimate_tokens
 from ....tools.experiments import Spec
-from ....tools.search import Categorical, Parameter
+from ....tools.search import Categorical, Ordered, Parameter
 from ..actions import offered
 from ..campaign import Campaign
 from ..guards import must_experiment
 from ..hypotheses import assess
-from ..state import ANALYZE, SEARCH
+from ..state import SEARCH
 from ..wording.phrases import clip, estimate, one_line, trends
-from .evidence import evidence, is_digest, row
+from .evidence import asked_for_analysis, evidence, is_digest, row, shows_analysis
 from .notes import NOTHING_FOUND
 from .planner import Situation
 from .toolbox import call_text, tool_line
 
 MAX_LEVELS = 200  # of one parameter
+MINOR = 0.1  # an effect that explains less of the variation than this
 OBJECTIVE_TOKENS = 1000
 SENTENCE_TOKENS = 200  # a description, a hypothesis, a note or a guard's correction
 STEERING_TOKENS = 800
@@ -72,14 +73,14 @@ def question(situation: Situation) -> str:
     first, total = len(campaign.budgeted) + 1, campaign.spec.budget.trials
     which = f"trial {first}" if wanted == 1 else f"trials {first}-{first + wanted - 1}"
     predicting = any(candidate.predicted for candidate in situation.candidates)
-    legend = "the surrogate's mean±sd" if predicting else "spread out; no predictions yet"
+    legend = "predicted mean±sd" if predicting else "spread out; no predictions yet"
     lines = [f"Candidates for {which} of {total} ({legend}):"]
     for position, candidate in enumerate(situation.candidates, 1):
         expected = candidate.predicted
         values = (estimate(*expected[n]) if n in expected else "?" for n in campaign.spec.metrics)
         prediction = f"→{'|'.join(values)}" if expected else ""
         lines.append(f"{position}) {row(campaign, candidate.params)}{prediction}")
-    lines.append("Reply in JSON: a short reason, an action, and a note if you want one kept.")
+    lines.append("Reply in JSON: short reason, action, optional note to keep.")
     lines += [f"{name}: {action.line}" for name, action in offered(situation).items()]
     if wanted > 1:
         lines.append(f'Plan all {wanted} at once, as runs: [{{"candidate":1}},{{"params":…}},…]')
@@ -106,7 +107,7 @@ def from_the_user(campaign: Campaign) -> list[str]:
 
 def _parameter_line(parameter: Parameter) -> str:
     values = parameter.describe()
-    if isinstance(parameter, Categorical) and len(parameter.levels) <= MAX_LEVELS:
+    if isinstance(parameter, Categorical | Ordered) and len(parameter.levels) <= MAX_LEVELS:
         values = f"{', '.join(map(str, parameter.levels))} {parameter.unit}".rstrip()
     condition = f"; only when {parameter.when}, else -" if parameter.when else ""
     meaning = f" ({clip(parameter.description, SENTENCE_TOKENS)})" if parameter.description else ""
@@ -144,19 +145,26 @@ def _tool_results(campaign: Campaign) -> list[str]:
 
 def _figures(campaign: Campaign) -> list[str]:
     """The summary, once not every trial is shown, and the analysis. Both cover all results."""
-    spec, lines = campaign.spec, []
+    lines = []
     if is_digest(campaign):
         lines.append(f"Summary: {clip(campaign.state['summary']['text'], SUMMARY_TOKENS)}")
-    asked_for = any(s["action"] == ANALYZE and s["by"] == "model" for s in campaign.state["steps"])
-    if asked_for or campaign.analysis_is_current or is_digest(campaign):
-        cap = ANALYSIS_TOKENS * (len(spec.space.parameters) + 1)
-        for analysis in campaign.analysis:
-            of_metric = f" of {analysis['metric']}" if len(spec.metrics) > 1 else ""
-            if analysis["parameters"] or asked_for:
-                lines.append(f"Analysis{of_metric}: {clip(trends(spec, analysis), cap)}")
+    if shows_analysis(campaign):
+        lines += _analysis(campaign)
     for trial in map(campaign.trial, campaign.state["latest"][-1:]):
         if "log" in trial and trial["status"] != "failed":
             lines.append(f"Latest log: {trial['log']['digest']}")
+    return lines
+
+
+def _analysis(campaign: Campaign) -> list[str]:
+    """A line for each metric. Unless the model asked for it, minor effects are left out."""
+    spec, asked_for, lines = campaign.spec, asked_for_analysis(campaign), []
+    for analysis in campaign.analysis:
+        effects = [e for e in analysis["parameters"] if asked_for or e["importance"] >= MINOR]
+        if effects or asked_for:
+            text = trends(spec, {**analysis, "parameters": effects})
+            of_metric = f" of {analysis['metric']}" if len(spec.metrics) > 1 else ""
+            lines.append(f"Analysis{of_metric}: {clip(text, ANALYSIS_TOKENS * (len(effects) + 1))}")
     return lines
 
 

@@ -6,11 +6,12 @@ from typing import TypeVar
 
 from ....tools.search import Categorical, Ordered, Params, Value
 from ..campaign import Campaign
-from ..state import Trial
+from ..state import ANALYZE, Trial
 from ..wording.phrases import clip, number, setting, shorten
 
 MAX_ROWS = 20  # finished trials that are all shown
-BEST = 4  # rows of the digest
+BEST = 3  # rows of the digest
+FRONT = 6
 MAX_PENDING = 200
 MAX_LEVELS = 24  # of one parameter, tried or untried, that are named
 MAX_ERRORS = 8  # distinct ones
@@ -24,6 +25,15 @@ T = TypeVar("T")
 def is_digest(campaign: Campaign) -> bool:
     """Whether there are too many trials to show them all."""
     return len(campaign.finished) > MAX_ROWS
+
+
+def asked_for_analysis(campaign: Campaign) -> bool:
+    return any(s["action"] == ANALYZE and s["by"] == "model" for s in campaign.state["steps"])
+
+
+def shows_analysis(campaign: Campaign) -> bool:
+    """It stays, up to date, once the model has asked for it or no longer sees every trial."""
+    return campaign.analysis_is_current or is_digest(campaign) or asked_for_analysis(campaign)
 
 
 def evidence(campaign: Campaign) -> list[str]:
@@ -88,8 +98,8 @@ def _remarks(trial: Trial) -> str:
 def _leaders(campaign: Campaign) -> list[Trial]:
     """The best trials or, with several goals, trials spread along the Pareto front."""
     front = sorted(campaign.front, key=campaign.score, reverse=True)
-    if len(front) > BEST:
-        return [front[i * (len(front) - 1) // (BEST - 1)] for i in range(BEST)]
+    if len(front) > FRONT:
+        return [front[i * (len(front) - 1) // (FRONT - 1)] for i in range(FRONT)]
     return front or campaign.ranked[:BEST]
 
 
