@@ -9,7 +9,7 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor
 
 import pytest
 
-from steploop.tools.experiments import load_spec, make_runner, trial_seed
+from steploop.tools.experiments import Job, load_spec, make_runner, trial_seed
 from support.processes import SLEEPING_FAMILY, is_running, started_pids, wait_until
 
 PARAMS = {"x": 1.5, "name": "a b; $(echo c)"}
@@ -207,3 +207,162 @@ def test_an_experiment_does_not_outlive_its_campaign(folder, name):
         assert all(map(is_running, pids))
         campaign.send_signal(getattr(signal, name))
     wait_until(lambda: not any(map(is_running, pids)))
+
+
+LAUNCHERS = {
+    "own group": "subprocess.run(WORK, process_group=0)",
+    "own session": "subprocess.run(WORK, start_new_session=True)",
+    "daemon with no environment": (
+        "if os.fork() == 0:\n"
+        "    subprocess.Popen(WORK, start_new_session=True, env={}, stdout=-3, stderr=-3)\n"
+        "    os._exit(0)\n"
+        "while not os.path.exists('pids'): time.sleep(0.02)\n"
+        "print('y: 1')"
+    ),
+}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux lets orphans be adopted")
+@pytest.mark.parametrize("launcher", LAUNCHERS)
+def test_descendants_end_with_the_trial_and_nothing_else_does(folder, launcher):
+    (folder / "work.py").write_text(SLEEPING_FAMILY, encoding="utf-8")
+    code = "import os, subprocess, sys, time\nWORK = [sys.executable, '-S', 'work.py']\n"
+    runner = command(code + LAUNCHERS[launcher])
+    twin = [sys.executable, "-S", "-c", "import time; time.sleep(120)"]
+    with subprocess.Popen(twin) as bystander, ThreadPoolExecutor() as pool:
+        try:
+            future = pool.submit(runner, PARAMS, 0)
+            pids = started_pids(folder)
+            if "daemon" not in launcher:
+                runner.stop()
+            future.exception(60)
+            assert not any(map(is_running, pids)) and bystander.poll() is None
+        finally:
+            bystander.kill()
+
+
+def test_a_program_that_cannot_start_fails_its_trial(folder):
+    (folder / "run.sh").write_bytes(b"\0")
+    (folder / "run.sh").chmod(0o755)
+    outcome = make_runner(load_spec(spec_of(command=["./run.sh"])))(PARAMS, 0)
+    assert outcome.cause == "exception" and "did not start" in outcome.error
+
+
+def test_a_command_knows_its_trial_but_inline_code_keeps_its_braces(folder):
+    code = (
+        "import json, os, sys; trial = 'mine'; open(sys.argv[2] + '/saved', 'w')\n"
+        "names = 'STEPLOOP_TRIAL STEPLOOP_TRIAL_DIR STEPLOOP_WORKER GPU'.split()\n"
+        "env = [os.environ[name] for name in names]\n"
+        "print(json.dumps(dict(y=1, argv=sys.argv[1:], env=env, own=f'{trial}')))"
+    )
+    runner = command(code, "run{trial}", "{dir}", "{worker}", env={"GPU": "gpu {worker}, {x}"})
+    own = folder / "trials" / "12"
+    assert runner.run_job(Job(PARAMS, 0, trial=12, worker=3, dir=own)).observations == {
+        "argv": ["run12", str(own), "3"],
+        "env": ["12", str(own), "3", "gpu 3, 1.5"],
+        "own": "mine",
+    }
+    assert (own / "saved").exists()
+
+
+def test_a_parameter_comes_before_a_fact_of_the_same_name():
+    spec = spec_of(command=[sys.executable, "-c", "import sys; print(sys.argv[1])", "{worker}"])
+    spec = load_spec(spec | {"parameters": {"worker": [8]}})
+    for runner in (make_runner(spec), make_runner(spec, lambda *, worker: worker)):
+        assert runner.run_job(Job({"worker": 8}, 0, worker=1)).metrics == {"y": 8}
+
+
+@pytest.mark.parametrize("value", [-5e-05, -1.25e-9, -3e20, 5e-05, -0.5])
+def test_any_number_reaches_argparse(value):
+    code = (
+        "import argparse; parser = argparse.ArgumentParser()\n"
+        "parser.add_argument('--x', type=float); print('y:', parser.parse_args().x)"
+    )
+    assert command(code, "--x", "{x}")(PARAMS | {"x": value}, 0).metrics == {"y": value}
+
+
+@pytest.mark.parametrize(
+    ("tuned", "declared", "expected"),
+    [
+        ("a b", "a=0, epochs=5, b=0", {"a": 1, "epochs": 5, "b": 2}),
+        ("a b", "data=None, b=0, a=0", {"data": None, "a": 1, "b": 2}),
+        ("a b", "a, **rest", {"a": 1, "rest": {"b": 2}}),
+        ("a", "a=0, epochs=5", {"a": 1, "epochs": 5}),
+        ("a", "epochs=5, a=0", {"a": 1, "epochs": 5}),
+        ("a", "*, a", {"a": 1}),
+        ("a", "a", {"a": {"a": 1}}),
+        ("a", "a=None", {"a": {"a": 1}}),
+        ("a", "a, seed", {"a": {"a": 1}, "seed": 7}),
+        ("a", "a, verbose=False", {"a": {"a": 1}, "verbose": False}),
+        ("a", "settings, a=0", {"settings": {"a": 1}, "a": 0}),
+        ("a", "params=None, a=0", {"params": {"a": 1}, "a": 0}),
+        ("a", "trial", {"trial": {"a": 1}}),
+        ("a", "trial, worker", {"trial": {"a": 1}, "worker": 3}),
+        ("a", "trial, a", {"trial": 12, "a": 1}),
+        ("a", "params, trial, worker", {"params": {"a": 1}, "trial": 12, "worker": 3}),
+        ("a b", "a, b, trial, dir='data'", {"a": 1, "b": 2, "trial": 12, "dir": "data"}),
+        ("a inactive", "a, inactive=None", {"a": 1, "inactive": None}),
+    ],
+)
+def test_a_function_gets_what_it_declares(tuned, declared, expected):
+    spec = load_spec(spec_of() | {"parameters": {name: [1, 2] for name in tuned.split()}})
+    params = {name: value for name, value in {"a": 1, "b": 2}.items() if name in tuned.split()}
+    experiment = eval(f"lambda {declared}: dict(y=0, got=locals())")
+    outcome = make_runner(spec, experiment).run_job(Job(params, 7, trial=12, worker=3))
+    assert outcome.observations == {"got": expected}
+
+
+def test_a_function_in_a_child_gets_its_folder_and_an_empty_stdin(folder):
+    source = (
+        "import sys\n"
+        "def run(params, dir, trial):\n"
+        "    (dir / 'model').write_text(sys.stdin.read())\n"
+        "    return trial\n"
+    )
+    outcome = function(folder, source).run_job(Job(PARAMS, 0, trial=4, dir=folder / "four"))
+    assert outcome.metrics == {"y": 4} and (folder / "four" / "model").read_bytes() == b""
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="earlier Pythons refuse the definition")
+def test_a_name_imported_only_for_type_checking_does_no_harm(folder):
+    source = "def run(x: Unknown, name) -> Missing: return x"
+    exec(source, scope := {})
+    for runner in (function(folder, source), make_runner(load_spec(spec_of()), scope["run"])):
+        assert runner(PARAMS, 0).metrics == {"y": 1.5}
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "def run(params): yield 3; yield {'y': 9}; yield 1.5",
+        "def run(params): yield 3; return 1.5",
+        "async def run(params): yield 3; yield 1.5",
+    ],
+)
+def test_without_early_stopping_a_generator_gives_its_last_value(folder, source):
+    outcome = function(folder, source)(PARAMS, 0)
+    assert (outcome.metrics, outcome.curve) == ({"y": 1.5}, [])
+
+
+def test_the_log_can_be_read_meanwhile_and_never_holds_a_key(folder, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-theirs-123456")
+    code = (
+        "import os, time; key = os.environ['OPENAI_API_KEY']\n"
+        "def wait(name):\n"
+        "    while not os.path.exists(name): time.sleep(0.02)\n"
+        "print('key', key[:12], end=''); wait('first'); print(key[12:], 'done'); wait('second')"
+    )
+    log = folder / "logs" / "1.txt"
+    with ThreadPoolExecutor() as pool:
+        pool.submit(command(code, timeout=60).run_job, Job(PARAMS, 0, log=log))
+        wait_until(lambda: log.exists() and log.read_bytes() == b"key ")
+        (folder / "first").touch()
+        wait_until(lambda: log.read_bytes().strip() == b"key [OPENAI_API_KEY] done")
+        (folder / "second").touch()
+
+
+def test_a_flood_does_not_fill_the_live_log(folder):
+    code = "for _ in range(8000): print('.' * 999)\nprint('y: 4')"
+    command(code).run_job(Job(PARAMS, 0, log=folder / "log"))
+    kept = (folder / "log").read_bytes()
+    assert len(kept) <= 3_000_000 and kept.strip().endswith(b"y: 4")

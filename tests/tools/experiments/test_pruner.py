@@ -1,0 +1,63 @@
+import math
+
+import pytest
+
+from steploop.tools.experiments import Metric, Outcome
+from steploop.tools.experiments.pruner import CurveRecorder, MedianPruner
+
+UP, DOWN = Metric("maximize"), Metric("minimize")
+RIVALS = [[5, 7, 8, 9], [4, 6, 7, 8], [3, 5, 6, 7]]
+
+
+def follow(values, rivals=RIVALS, metric=UP):
+    """The outcome of a trial that would report these values."""
+    curves = [list(enumerate(rival, 1)) for rival in rivals]
+    recorder = CurveRecorder("y", MedianPruner(metric, curves))
+    for value in values:
+        recorder.add(value)
+        if recorder.stopped:
+            break
+    return recorder.add_curve_to(Outcome({"y": value}))
+
+
+def test_a_trial_is_stopped_once_it_falls_behind():
+    assert follow([1, 2, 3, 4]).curve == [(1, 1)]
+    late = follow([5, 5.5, 6, 6.5])
+    assert (late.stopped, late.metrics, late.curve) == (True, {"y": 5.5}, [(1, 5), (2, 5.5)])
+
+
+@pytest.mark.parametrize(
+    ("values", "rivals"),
+    [
+        ([6, 8, 9, 10], RIVALS),  # ahead
+        ([5, 7, 8, 9], RIVALS),  # level
+        ([8, 0, 9, 10], RIVALS),  # one noisy report
+        ([9, 9, 9, 0, 0, 0], RIVALS),  # behind only when the rivals have ended
+        ([1, 2, 3, 4], RIVALS[:1]),  # too few to judge by
+        ([1, 3, 8, 12], [*RIVALS, [1, 2, 7, 11]]),  # the best rival started slowly too
+    ],
+)
+def test_trials_that_are_spared(values, rivals):
+    outcome = follow(values, rivals)
+    assert not outcome.stopped and outcome.curve == list(enumerate(values, 1))
+
+
+def test_the_direction_or_the_target_says_what_behind_means():
+    falling = [[-value for value in rival] for rival in RIVALS]
+    assert follow([-1, -2, -3, -4], falling, DOWN).stopped
+    assert not follow([-6, -8, -9, -10], falling, DOWN).stopped
+    assert follow([20, 19, 18, 17], metric=Metric(target=9)).stopped
+
+
+def test_a_trial_that_has_only_diverged_fails_at_once():
+    outcome = follow([math.nan] * 4)
+    assert (outcome.cause, outcome.error, outcome.stopped) == (
+        "nan",
+        "y was nan at report 1",
+        False,
+    )
+
+
+def test_a_long_curve_stays_small_and_keeps_its_end():
+    curve = follow(range(100_000), rivals=[]).curve
+    assert len(curve) < 120 and curve[-1] == (100_000, 99_999)
