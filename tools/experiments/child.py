@@ -45,7 +45,10 @@ def call(
             value = _last_of(value, on_yield)
         return {"value": plain(value)}
     except (Exception, SystemExit) as error:
-        return _error_reply(error)
+        reply = _error_reply(error)
+        if len(tuned) == 1 and isinstance(error, TypeError) and "'dict'" in str(error):
+            reply["error"] += f". To get the value and not a dict, declare it as (*, {tuned[0]})"
+        return reply
 
 
 def _call_as_declared(

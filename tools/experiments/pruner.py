@@ -37,13 +37,13 @@ class MedianPruner:
         rivals = [rival for rival in self.rivals if rival[-1][0] > report]
         if len(rivals) < MIN_RIVALS:
             return False
-        best = max(rivals, key=lambda rival: self.metric.score(rival[-1][1]))
+        best = max(rivals, key=lambda rival: self.metric.merit(rival[-1][1]))
         typical = median(self._best_until(report, rival) for rival in rivals)
         return self._best_until(report, curve) < min(typical, self._best_until(report, best))
 
     def _best_until(self, report: int, curve: Curve) -> float:
         """The best score so far, which one noisy report cannot spoil."""
-        scores = (self.metric.score(value) for number, value in curve if number <= report)
+        scores = (self.metric.merit(value) for number, value in curve if number <= report)
         return max(scores, default=-math.inf)
 
 

@@ -312,6 +312,11 @@ def test_a_function_gets_what_it_declares(tuned, declared, expected):
     assert outcome.observations == {"got": expected}
 
 
+def test_a_function_that_took_the_dict_for_its_value_is_told_how_to_get_that():
+    spec = load_spec(spec_of() | {"parameters": {"rate": [1, 2]}})
+    assert "(*, rate)" in make_runner(spec, lambda rate: rate * 2)({"rate": 1}, 0).error
+
+
 def test_a_function_in_a_child_gets_its_folder_and_an_empty_stdin(folder):
     source = (
         "import sys\n"
