@@ -75,6 +75,10 @@ class ChatModel(ModelClient):
     ) -> AsyncGenerator[AIMessageChunk, None]:
         return self._transport.adrive(Stepper(self._call(input, config, params, stream=True)))
 
+    def holds_key(self, text: str) -> bool:
+        """Whether a text, such as an environment variable's value, holds this model's key."""
+        return any(secret in text for secret in self._endpoint.secrets)
+
     def with_config(self, config: Any = None, **settings: Any) -> Self:
         """A copy whose calls have these `tags` and `metadata`."""
         labelled = copy(self)

@@ -58,6 +58,12 @@ class Job:
     working_folder: Path | None = None  # where a program runs; by default the spec's folder
     pruner: Pruner | None = None  # decides whether to stop it early
     cancellation: Cancellation = field(default_factory=Cancellation)
+    part: str = ""  # sets it apart from the trial's other jobs, if the trial has several
+
+    @property
+    def name(self) -> str:
+        """What its log and its folder are called."""
+        return f"{self.trial}-{self.part}" if self.part else str(self.trial)
 
 
 def trial_seed(campaign_seed: int, trial: int) -> int:

@@ -36,10 +36,10 @@ class TrialFiles:
         with naming(self._reserve(job)) as reserve:
             (self._folder / UNCOLLECTED).mkdir(exist_ok=True)  # a folder takes room too
             reserve.write_bytes(b" " * RESERVED_BYTES)
-        log = self._folder / log_name(job.trial)
+        log = self._folder / log_name(job.name)
         with suppress(OSError):  # there is a log only if an earlier attempt was cut short
             log.replace(log.with_suffix(".interrupted.txt"))
-        return replace(job, dir=self._folder / "trials" / str(job.trial), log=log)
+        return replace(job, dir=self._folder / "trials" / job.name, log=log)
 
     def save_result(self, job: Job, result: dict[str, Any]) -> None:
         path = self._folder / UNCOLLECTED / f"{job.trial}.json"
@@ -67,7 +67,7 @@ class TrialFiles:
     def save_log(self, job: Job, text: str) -> None:
         """Put the finished log in the place of the live one. No log is worth ending a run for."""
         try:
-            write_whole(self._folder / log_name(job.trial), text.encode())
+            write_whole(self._folder / log_name(job.name), text.encode())
         except OSError as error:
             logger.warning("%s. The trial's result is saved.", error)
 

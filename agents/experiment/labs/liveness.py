@@ -95,7 +95,7 @@ def describe_run(folder: Path, ended: bool, manual: bool = False) -> list[str]:
     return [f"It is not running. {active}", f"To resume, {resume}"]
 
 
-def log_name(trial: int) -> str:
+def log_name(trial: int | str) -> str:
     """Where a trial's log lies, within the campaign's folder."""
     return f"logs/{trial}.txt"
 

@@ -249,7 +249,7 @@ def job_result(job: Job, outcome: Outcome) -> JobResult:
     }
     result |= {name: value for name, value in details.items() if value}
     if outcome.log.strip():
-        result["log"] = {"digest": _digest(outcome.log), "file": job.log and log_name(job.trial)}
+        result["log"] = {"digest": _digest(outcome.log), "file": job.log and log_name(job.name)}
     return result
 
 
