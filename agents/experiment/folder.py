@@ -66,11 +66,14 @@ def find_campaign(folder: Path) -> Campaign | None:
     if not folder.is_dir():
         return None
     values: dict[str, Any] = build_graph().compile(JsonFileSaver(folder)).get_state(CONFIG).values
-    if "format" not in values:
-        return None
+    return campaign_from(values, str(folder)) if "format" in values else None
+
+
+def campaign_from(values: dict[str, Any], source: str) -> Campaign:
+    """The campaign in a stored state of any format so far. `source` is named in an error."""
     if values["format"] > FORMAT:
         raise InputError(
-            f"{folder}: the campaign has format version {values['format']}, and this steploop "
+            f"{source}: the campaign has format version {values['format']}, and this steploop "
             f"reads up to {FORMAT}. Upgrade steploop."
         )
     return Campaign(Spec.from_json(values["spec"]), cast(CampaignState, readable(values)))

@@ -13,7 +13,8 @@ from .session import Session
 from .state import Hypothesis, Step, Summary, Trial, Update
 from .waiting import waiting_for
 from .wording.conclusion import write_conclusion
-from .wording.phrases import analysis_text, assignments, effects_sentence, outcome
+from .wording.effects import analysis_text, effects_sentence
+from .wording.phrases import assignments, outcome
 from .wording.summary import write_summary
 
 PASSAGES = 3  # that one search finds

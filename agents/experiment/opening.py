@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from ...engine.plain import check_whole, is_whole
 from ...tools.errors import InputError
@@ -126,12 +126,12 @@ def _with_was(spec: Spec, trial: Trial) -> Trial:
     joined = {name for name, each in spec.space.parameters.items() if each.was is not None}
     if not joined:
         return trial
-    assumed = cast(list[str], trial.get("from_was", []))
+    assumed = trial.get("from_was", [])
     kept = {k: v for k, v in trial["params"].items() if not (k in assumed and k in joined)}
     added = {k: v for k, v in spec.space.backfill(kept).items() if k not in kept}
     if not added:
         return trial
-    return cast(Trial, {**trial, "params": kept | added, "from_was": sorted({*assumed, *added})})
+    return {**trial, "params": kept | added, "from_was": sorted({*assumed, *added})}
 
 
 def _withdrawn(trial: Trial) -> Trial:

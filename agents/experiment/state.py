@@ -44,6 +44,7 @@ class Trial(TypedDict):
     units: NotRequired[dict[str, str]]  # of the metrics that were reported with one
     warning: NotRequired[str]  # about a later line that named a metric, and was passed over
     curve: NotRequired[list[list[float]]]  # with early stopping: [which report, its value]
+    from_was: NotRequired[list[str]]  # parameters that joined later, so their `was` stands in
     replicate_of: NotRequired[int]
     first_told: NotRequired[str]  # a corrected import's old row, so that it is not imported again
 

@@ -24,9 +24,6 @@ class Metric(Goal):
         """Every metric has one in `Spec.metrics`. For a target, it is the distance's."""
         return "maximize" if self.sign > 0 and self.target is None else "minimize"
 
-    def score(self, value: float) -> float:
-        return self.merit(value)
-
     def limits_in_words(self) -> str:
         """Such as "at most 20 ms". It is empty if there are no limits."""
         if self.min is not None and self.max is not None:

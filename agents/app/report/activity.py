@@ -11,6 +11,7 @@ from .widgets import cell, duration, table, tile
 
 
 def overview(thread: Replay, steps: list[Step], usages: list[dict[str, Any]]) -> Markup:
+    """The tiles at the top of the page of a thread that is no campaign."""
     runs = [step for step in steps if step.kind == "node" and step.node != START]
     questions = {question for step in steps for question in step.questions}
     retries = f"retries: {sum(step.retries for step in steps):,}"
@@ -27,7 +28,10 @@ def overview(thread: Replay, steps: list[Step], usages: list[dict[str, Any]]) ->
 
 
 def standing(thread: Replay, steps: list[Step]) -> tuple[str, str]:
-    """A word and a sentence. A journal cannot tell a run that goes on from one that was killed."""
+    """How a thread stands, as a word and a sentence.
+
+    A journal cannot tell a run that goes on from one that was killed: both are "Not ended".
+    """
     if thread.head is None:
         return "Not ended", "No step has been saved yet."
     if not (due := due_nodes(thread.checkpoints[thread.head])):

@@ -17,12 +17,14 @@ Edge = tuple[str, str]
 
 
 def diagram(shape: Record, steps: list[Step]) -> Markup:
+    """An <svg> of a graph's `shape`, as its journal records it, with counts from the steps."""
     conditional = {(source, target): flag for source, target, _, flag in shape["edges"]}
     runs = [step for step in steps if step.kind == "node" and not step.subgraph]
     taken = _path_taken(conditional, runs)
     visits = Counter(step.node for step in runs)
     visits[END] = sum(count for (_, target), count in taken.items() if target == END)
     outcomes = {step.node: step.status for step in runs}  # of each node's last visit
+    # The busiest edges come last, so that they are drawn on top.
     edges = sorted(conditional | dict.fromkeys(taken), key=taken.__getitem__)
     names = [*shape["nodes"], *(step.name for step in runs), *(target for _, target in edges)]
     rows = {name: row for row, name in enumerate(_in_order(names, edges[::-1]))}
@@ -61,7 +63,10 @@ def _path_taken(conditional: dict[Edge, bool], runs: list[Step]) -> Counter[Edge
 
 
 def _in_order(names: list[str], edges: list[Edge]) -> list[str]:
-    """Depth first and reversed, so that only the edges that close a loop point upwards."""
+    """The nodes from top to bottom, such that only edges that close a loop point upwards.
+
+    That is the order in which a depth-first search finishes with them, reversed.
+    """
     targets: dict[str, list[str]] = {name: [] for name in (*names, END)}
     for source, target in edges:
         targets[source].append(target)

@@ -3,18 +3,17 @@
 from base64 import b64encode
 from hashlib import sha256
 from pathlib import Path, PureWindowsPath
-from typing import Any, cast
+from typing import Any
 
-from ....tools.errors import InputError
-from ....tools.experiments import Spec
 from ...experiment import Campaign
-from ...experiment.folder import THREAD
+from ...experiment.folder import THREAD, campaign_from
 from ...experiment.labs.liveness import liveness_of
-from ...experiment.state import FORMAT, CampaignState
 from . import activity, findings
 from .charts import Charts, tokens_chart
 from .diagram import diagram
+from .guidance import guidance_list
 from .markup import Child, Markup, asset, tag
+from .overview import campaign_overview
 from .replay import Replay
 from .steps import Step, read_steps
 from .timeline import moment, timeline
@@ -34,7 +33,7 @@ def render(thread: Replay, folder: Path | None = None) -> str:
     if campaign:
         title = campaign.spec.objective
         run = liveness_of(folder) if folder else None
-        overview = findings.overview(campaign, activity.standing(thread, steps), run)
+        overview = campaign_overview(campaign, activity.standing(thread, steps), run)
         sections = _campaign_sections(campaign, steps, tokens) | {"Graph": _graph(thread, steps)}
     else:
         title = f"Thread {thread.id}"
@@ -45,14 +44,13 @@ def render(thread: Replay, folder: Path | None = None) -> str:
 
 
 def campaign_in(thread: Replay) -> Campaign | None:
+    """The campaign that a thread holds, or None if it is a thread of another graph."""
     if thread.id != THREAD or thread.head is None:
         return None
     state = thread.plain_state(thread.head)
     if not {"format", "spec", "spec_budget"} <= state.keys():
         return None
-    if state["format"] > FORMAT:
-        raise InputError(f"The campaign has format version {state['format']}. Upgrade steploop.")
-    return Campaign(Spec.from_json(state["spec"]), cast(CampaignState, state))
+    return campaign_from(state, "The journal")
 
 
 def _hide_folders(steps: list[Step]) -> None:
@@ -82,6 +80,8 @@ def _campaign_sections(campaign: Campaign, steps: list[Step], tokens: Markup | N
         sections["Trials"] = [findings.trials_table(campaign, steps), proposers]
     if campaign.state["hypotheses"]:
         sections["Hypotheses"] = findings.hypotheses_list(campaign)
+    if guidance := guidance_list(campaign):
+        sections["Guidance"] = guidance
     return sections
 
 
@@ -93,6 +93,7 @@ def _graph(thread: Replay, steps: list[Step], tokens: Markup | None = None) -> M
 
 
 def _document(title: str, byline: str, overview: Child, sections: Sections) -> str:
+    """The whole HTML file, with its style and script inside."""
     script = asset("report.js")
     digest = b64encode(sha256(script.encode()).digest()).decode()
     # Should escaping ever fail, the browser still runs no other script and fetches nothing.

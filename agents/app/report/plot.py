@@ -11,6 +11,7 @@ from .markup import Markup, asset, tag
 from .scale import Axis, Scale
 
 LETTER = 6.6  # about how wide a character is
+LINE = 14  # how high a line of text is
 SHADES = 12
 DOT, SMALL_DOT = 3.8, 2.2  # radii
 CROWD = 200  # dots are drawn smaller from this many on
@@ -22,6 +23,8 @@ Color = Literal["blue", "orange", "green", "purple", "red", "grey", "ink"]
 
 
 class Point(NamedTuple):
+    """A place in a plot, in the units or levels of its axes."""
+
     x: Any
     y: Any  # either may be None, which puts the point on the edge
     note: str = ""  # shown under the pointer, or beside a bar
@@ -114,8 +117,8 @@ class _Frame:
 
     def axes(self) -> Iterator[Markup]:
         left, right, top, bottom = self.left, self.right, self.top, self.bottom
-        ticks = self.up.ticks()
-        for value, text in ticks[:: math.ceil(len(ticks) * 14 / (bottom - top)) or 1]:
+        ticks = self.up.ticks()  # where their texts would overlap, only every nth is drawn
+        for value, text in ticks[:: math.ceil(len(ticks) * LINE / (bottom - top)) or 1]:
             y = self.y(value)
             yield tag("path", d=f"M{left:.1f} {y:.1f}H{right}", class_="grid")
             style = self.up.style_of(value)
@@ -166,7 +169,7 @@ class _Frame:
         return tag("g", bar, tag("text", note, x=x - 5, y=y + 4, class_="inside"))
 
     def shading(self, heat: Heat) -> Iterator[Markup]:
-        """One path for each shade, which is far smaller than one element for each cell."""
+        """The shaded grid: one path for each shade, far smaller than one for each cell."""
         columns = _spans({self.x(x) for x, _ in heat.cells}, self.left, self.right)
         rows = _spans({self.y(y) for _, y in heat.cells}, self.top, self.bottom)
         outlines = [""] * SHADES
@@ -182,7 +185,7 @@ def _path(places: Iterable[tuple[float, float]]) -> str:
 
 
 def _spans(centres: set[float], start: float, end: float) -> dict[float, tuple[int, int]]:
-    """Each cell reaches halfway to its neighbours."""
+    """Where each cell starts and ends, by its centre. It reaches halfway to its neighbours."""
     ordered = sorted(centres)
     edges = [start, *((a + b) / 2 for a, b in pairwise(ordered)), end]
     return dict(zip(ordered, pairwise(map(round, edges)), strict=False))

@@ -2,7 +2,7 @@
 
 A chat resends its history with every call, and printing that would take quadratic space. So a
 message is printed once, with the number of the message that it followed. Later prompts link to a
-run of such messages, and report.js follows the numbers to put the run in the link's place.
+span of such messages, and report.js follows the numbers to put the span in the link's place.
 """
 
 from collections.abc import Iterator
@@ -17,31 +17,33 @@ from .widgets import duration
 
 ROLES = {"human": "user", "ai": "assistant"}
 PARTS = ("name", "tool_call_id", "tool_calls", "invalid_tool_calls", "additional_kwargs")
-MOST_RUNS = 8  # in one prompt; without a limit, each repeated "yes" would start another
+MOST_SPANS = 8  # in one prompt; without a limit, each repeated "yes" would start another
 
 
-class Run(NamedTuple):
+class Span(NamedTuple):
+    """Messages that followed one another in an earlier prompt, by their numbers."""
+
     first: int
     last: int
     length: int
 
 
 class Transcript:
-    """Give it a thread's model calls in order."""
+    """Turns a thread's model calls into HTML. Give them in order, as each refers to the earlier."""
 
     def __init__(self) -> None:
         self.usages: list[dict[str, Any]] = []
         self._bodies: dict[int, tuple[Json, Markup]] = {}  # by id(); the message keeps it valid
-        self._after: dict[tuple[int, str], int] = {}  # a message's number, by what it followed
-        self._anywhere: dict[str, int] = {}
+        self._numbers: dict[tuple[int, str], int] = {}  # a message's number, by what it followed
+        self._latest: dict[str, int] = {}  # its latest number, whatever it followed
         self._last_prompt: list[Json] = []
-        self._runs: list[Run] = []  # of the last prompt
+        self._spans: list[Span] = []  # of the last prompt
 
     def call(self, event: Record) -> Markup:
         self.usages.append(usage := event["usage"])
         tokens = f"{usage['input_tokens']:,} tokens in, {usage['output_tokens']:,} out"
         facts = (f"Call {len(self.usages)} to {event['model']}", duration(event["seconds"]), tokens)
-        reply = event["reply"] and tag("div", _said(event["reply"]), class_="message")
+        reply = event["reply"] and tag("div", _message_parts(event["reply"]), class_="message")
         return tag(
             "div",
             tag("h4", " · ".join(facts)),
@@ -54,30 +56,31 @@ class Transcript:
         )
 
     def _prompt(self, messages: list[Json]) -> list[Markup]:
+        """New messages in full, and a link for each span of those that were printed before."""
         # A chat's prompt mostly begins with the one before, which then needs no second look.
         known = len(self._last_prompt)
         if messages[:known] != self._last_prompt:
-            known, self._runs = 0, []
+            known, self._spans = 0, []
         self._last_prompt = messages.copy()
-        pieces: list[Run | Markup] = [*self._runs]
+        pieces: list[Span | Markup] = [*self._spans]
         for body in map(self._body, messages[known:]):
-            previous = self._runs[-1].last if self._runs else 0
-            if number := self._after.get((previous, body)):
+            previous = self._spans[-1].last if self._spans else 0
+            if number := self._numbers.get((previous, body)):
                 _extend(pieces, number)
-                _extend(self._runs, number)
-            elif len(self._runs) < MOST_RUNS and (number := self._anywhere.get(body)):
-                pieces.append(Run(number, number, 1))
-                self._runs.append(Run(number, number, 1))
+                _extend(self._spans, number)
+            elif len(self._spans) < MOST_SPANS and (number := self._latest.get(body)):
+                pieces.append(Span(number, number, 1))
+                self._spans.append(Span(number, number, 1))
             else:
-                self._after[previous, body] = self._anywhere[body] = number = len(self._after) + 1
+                self._numbers[previous, body] = self._latest[body] = number = len(self._numbers) + 1
                 name = f"message-{number}"
                 pieces.append(tag("div", body, id=name, class_="message", data_after=previous))
-                _extend(self._runs, number)
-        return [_link(piece) if isinstance(piece, Run) else piece for piece in pieces]
+                _extend(self._spans, number)
+        return [_link(piece) if isinstance(piece, Span) else piece for piece in pieces]
 
     def _body(self, message: Json) -> Markup:
         if id(message) not in self._bodies:
-            self._bodies[id(message)] = message, Markup("".join(_said(message)))
+            self._bodies[id(message)] = message, Markup("".join(_message_parts(message)))
         return self._bodies[id(message)][1]
 
 
@@ -87,7 +90,7 @@ def is_model_call(event: Record) -> bool:
     return event["kind"] == "model" and fields <= event.keys()
 
 
-def _said(data: Json) -> Iterator[Markup]:
+def _message_parts(data: Json) -> Iterator[Markup]:
     message = to_message(plain(data))
     yield tag("b", ROLES.get(message.type, message.type))
     if message.content:
@@ -98,12 +101,13 @@ def _said(data: Json) -> Iterator[Markup]:
 
 
 def _extend(pieces: list[Any], number: int) -> None:
-    if pieces and isinstance(run := pieces[-1], Run):
-        pieces[-1] = Run(run.first, number, run.length + 1)
+    """Add a message to the span that the pieces end with, or begin a span with it."""
+    if pieces and isinstance(span := pieces[-1], Span):
+        pieces[-1] = Span(span.first, number, span.length + 1)
     else:
-        pieces.append(Run(number, number, 1))
+        pieces.append(Span(number, number, 1))
 
 
-def _link(run: Run) -> Markup:
-    text = f"Show {plural(run.length, 'message')} from earlier"
-    return tag("a", text, class_="earlier", href=f"#message-{run.first}", data_last=run.last)
+def _link(span: Span) -> Markup:
+    text = f"Show {plural(span.length, 'message')} from earlier"
+    return tag("a", text, class_="earlier", href=f"#message-{span.first}", data_last=span.last)

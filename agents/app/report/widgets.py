@@ -23,7 +23,7 @@ def badge(text: str, color: str = "grey") -> Markup:
 
 
 def table(label: str, headings: Sequence[str], rows: Sequence[Markup]) -> Markup:
-    """report.js makes it sortable. It scrolls within its box, so the page never does sideways."""
+    """A table that report.js makes sortable. It scrolls in its box, so the page stays narrow."""
     cells = (tag("th", text, scope="col", class_=_wrapping(text)) for text in headings)
     whole = tag("table", tag("thead", tag("tr", cells)), tag("tbody", rows))
     style = "card scroll long" if len(rows) > LONG_TABLE else "card scroll"
@@ -31,7 +31,7 @@ def table(label: str, headings: Sequence[str], rows: Sequence[Markup]) -> Markup
 
 
 def cell(text: Child, value: float | None = None) -> Markup:
-    """A number sorts by its `value`, whatever its text."""
+    """A table's cell. One with a `value` sorts by that number, whatever its text."""
     key = None if value is None else repr(value)
     return tag("td", text, data_value=key, class_=_wrapping(text))
 

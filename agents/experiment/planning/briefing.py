@@ -14,7 +14,8 @@ from ..campaign import Campaign
 from ..guards import must_experiment
 from ..hypotheses import assess
 from ..state import SEARCH
-from ..wording.phrases import clip, estimate, one_line, trends
+from ..wording.effects import trends
+from ..wording.phrases import clip, estimate, one_line
 from .evidence import asked_for_analysis, evidence, is_digest, row, shows_analysis
 from .notes import NOTHING_FOUND
 from .planner import Situation

@@ -6,16 +6,8 @@ from ..hypotheses import assess
 from ..result import confirmation, gain
 from ..state import FINISH, Trial
 from . import certainty
-from .phrases import (
-    assignments,
-    effects_sentence,
-    estimate,
-    number,
-    outcome,
-    plural,
-    shorten,
-    with_unit,
-)
+from .effects import effects_sentence
+from .phrases import assignments, estimate, number, outcome, plural, shorten, with_unit
 from .summary import side_findings
 
 MAX_CAUSES = 5  # of failure, where no trial has given a result
@@ -46,6 +38,8 @@ def verdict(campaign: Campaign) -> list[str]:
     allowed = campaign.spec.space.contains(best["params"])
     lines = [f"Best: {describe(best)}{'' if allowed else ', which the spec does not allow'}."]
     lines += [_distance_from_target(campaign, best), _trust(campaign)]
+    if "warning" in best:
+        lines.append(f"Check how that was read: {best['warning']}")
     if winner and not allowed:
         lines.append(f"Best that the spec now allows: {describe(winner)}.")
     lines += [_cost_of_limits(campaign, best), gain_over_baseline(campaign), replicates(campaign)]
