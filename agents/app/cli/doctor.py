@@ -45,12 +45,12 @@ def doctor(args: argparse.Namespace) -> int:
     if not args.json:
         print(printable(f"{name} at {model.base_url}"), flush=True)
     checks = {}
-    for check, finding in probe(model, embeddings):
-        checks[check] = finding._asdict()
+    for check, result in probe(model, embeddings):
+        checks[check] = result._asdict()
         if not args.json:
-            print(printable(f"  {finding.status:8}{check:13}{finding.detail}"), flush=True)
-            if finding.fix:
-                print(printable(f"{'Fix: ':>28}{finding.fix}"), flush=True)
+            print(printable(f"  {result.status:8}{check:13}{result.detail}"), flush=True)
+            if result.fix:
+                print(printable(f"{'Fix: ':>28}{result.fix}"), flush=True)
     works = checks["model"]["status"] == "ok"
     if args.json:
         about = {"model": name, "base_url": model.base_url, "ok": works}

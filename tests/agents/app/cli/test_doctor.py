@@ -27,10 +27,38 @@ def test_a_capable_endpoint_passes_every_check(capsys):
     assert (status, others, len(checks)) == (0, {}, 8)
 
 
-def test_a_reasoning_model_is_given_room(capsys):
-    thinking = Reply("<think>so", finish_reason="length")
-    with Endpoint(lambda body: thinking if body["max_tokens"] < 1000 else capable(body)) as server:
+@pytest.mark.parametrize(
+    "short_of_room",
+    [
+        Reply("<think>so", finish_reason="length"),
+        Reply("", [call("read_thermometer", '{"ro')], finish_reason="length"),
+        Reply("Let", finish_reason="length"),
+        Reply(""),
+        Error(400, "`max_tokens` must be greater than `thinking.budget_tokens`"),
+    ],
+)
+@pytest.mark.parametrize("largest_cap", [10**6, 8192])
+def test_a_reasoning_model_is_given_room(capsys, short_of_room, largest_cap):
+    def reasoning(body):
+        if body.get("max_tokens", 0) > largest_cap:
+            return Error(400, "max_tokens is too large", param="max_tokens")
+        return short_of_room if body.get("max_tokens", largest_cap) < 5000 else capable(body)
+
+    with Endpoint(reasoning) as server:
         assert examine(server.url, capsys)[:2] == (0, {})
+
+
+@pytest.mark.parametrize("keyword", ["maxLength", "minimum"])
+def test_a_campaigns_own_schemas_are_tried(capsys, keyword):
+    def picky(body):
+        return (
+            Error(400, "No luck") if keyword in str(body.get("response_format")) else capable(body)
+        )
+
+    with Endpoint(picky) as server:
+        _, others, checks = examine(server.url, capsys)
+    assert others == {"json_schema": "partly"}
+    assert "campaign's" in checks["json_schema"]["detail"] and "No luck" in str(checks)
 
 
 def test_a_plain_endpoint_is_told_how_to_fix_the_rest(capsys):
