@@ -1,9 +1,11 @@
-"""The graph runtime. It needs only the standard library. Start reading at loop.py."""
+"""The graph runtime. It needs only the standard library. Start reading at running/loop.py."""
 
-from .checkpoint.json_file import JsonFileSaver
-from .checkpoint.postgres import AsyncPostgresSaver, PostgresSaver
-from .checkpoint.saver import BaseCheckpointSaver, InMemorySaver
-from .checkpoint.sqlite import AsyncSqliteSaver, SqliteSaver
+from .checkpoint.savers.base import BaseCheckpointSaver
+from .checkpoint.savers.json_file import JsonFileSaver
+from .checkpoint.savers.memory import InMemorySaver
+from .checkpoint.savers.postgres import AsyncPostgresSaver, PostgresSaver
+from .checkpoint.savers.sqlite import AsyncSqliteSaver, SqliteSaver
+from .checkpoint.snapshots import PregelTask, StateSnapshot
 from .compiled import CompiledStateGraph
 from .config import Durability, RunnableConfig
 from .context import (
@@ -37,9 +39,8 @@ from .messages import (
     ToolMessage,
     add_messages,
 )
-from .snapshot import PregelTask, StateSnapshot
-from .state import IsLastStep, RemainingSteps, Scratch
-from .streaming import StreamMode
+from .running.audience import StreamMode
+from .structure.schemas import IsLastStep, RemainingSteps, Scratch
 from .transcripts import convert_to_openai_messages, get_buffer_string
 from .trimming import count_tokens_approximately, trim_messages
 

@@ -1,34 +1,39 @@
-"""A runnable graph. Each call here picks a driver and hands the work to the one loop."""
+"""CompiledStateGraph: the calls that a user makes.
 
-import inspect
-import warnings
+Each one makes a Run with a driver, sync or async, and hands it to the loop in running/loop.py.
+"""
+
 import weakref
 from collections.abc import AsyncGenerator, Generator, Iterator, Mapping, Sequence
 from contextvars import Context, copy_context
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
-from .checkpoint.codec import Codec, classes_in
-from .checkpoint.records import Record
-from .checkpoint.saver import BaseCheckpointSaver
-from .config import RunnableConfig, RunOptions, merge, thread_of
+from .checkpoint.codec import Codec
+from .checkpoint.recorder import Recorder
+from .checkpoint.savers.base import BaseCheckpointSaver
+from .checkpoint.snapshots import SnapshotReader, StateSnapshot
+from .checkpoint.writer import JournalWriter
+from .config import RunnableConfig, RunOptions, check_options, merge, plain_metadata, thread_of
+from .context import current
 from .control import START
-from .drawing import Graph, draw
-from .driver import DEFAULT_THREADS, Driver, SyncDriver, finish, iterate
-from .edit import apply_update
-from .loop import super_steps
-from .node import Node
-from .routing import Join
-from .run import Run
-from .snapshot import Reader, StateSnapshot
-from .state import Schema, State
-from .streaming import Listener
+from .errors import warn
+from .running.audience import Listener
+from .running.driver import DEFAULT_THREADS, Driver, SyncDriver, iterate_blocking, run_blocking
+from .running.editing import apply_update
+from .running.loop import super_steps
+from .running.run import Run
+from .running.subgraphs import Checkpointer, as_subgraph, calling_task
+from .running.watching import watched
+from .structure.blueprint import Blueprint
+from .structure.drawing import Drawing, draw
+from .structure.node import Node
+from .structure.state import ROOT
 
 if TYPE_CHECKING:
-    from .async_driver import AsyncDriver
-    from .graph import StateGraph
+    from .running.async_driver import AsyncDriver
 
 Config = Mapping[str, Any] | None
 Configs = Config | Sequence[Config]
@@ -37,22 +42,26 @@ Modes = str | Sequence[str] | None
 
 @dataclass(eq=False, repr=False)
 class CompiledStateGraph:
-    """Made by `StateGraph.compile`. It holds nothing of a run, so threads may share it."""
+    """A graph that can run: a Blueprint, and the defaults for its calls.
 
-    builder: "StateGraph"
+    `StateGraph.compile` makes it. It holds nothing of a run, so threads may share it.
+    """
+
+    blueprint: Blueprint
+    builder: Any  # the StateGraph that made it
     name: str
-    nodes: dict[str, Node]
-    joins: list[Join]
-    state: State
-    input: Schema
-    output: Schema
-    checkpointer: BaseCheckpointSaver | bool | None
+    checkpointer: Checkpointer
     store: Any
-    types: tuple[type, ...]
     config: RunnableConfig
-    interrupt_before: frozenset[str] = frozenset()
-    interrupt_after: frozenset[str] = frozenset()
+    interrupt_before: frozenset[str]
+    interrupt_after: frozenset[str]
+    debug: bool
     stream_mode: str | Sequence[str] = "updates"  # for streams that name none
+
+    @property
+    def nodes(self) -> dict[str, Node | None]:
+        """The nodes by name. As in LangGraph, START is listed first."""
+        return {START: None, **self.blueprint.nodes}
 
     @property
     def step_timeout(self) -> None:
@@ -73,11 +82,12 @@ class CompiledStateGraph:
 
         An input of None or a Command resumes the thread. Another `stream_mode` returns its chunks.
         """
-        options["output_keys"] = options.get("output_keys") or self._output_keys
+        options["output_keys"] = options.get("output_keys") or self.blueprint.output_keys
         if stream_mode != "values":
             stream = partial(self.stream, stream_mode=stream_mode, subgraphs=subgraphs)
             return list(stream(input, config, **options))
-        return finish(super_steps(Run(self, config, SyncDriver(), options), input))
+        run = new_run(self, config, options, SyncDriver())
+        return run_blocking(super_steps(run, input))
 
     async def ainvoke(
         self,
@@ -88,12 +98,12 @@ class CompiledStateGraph:
         subgraphs: bool = False,
         **options: Unpack[RunOptions],
     ) -> Any:
-        options["output_keys"] = options.get("output_keys") or self._output_keys
+        options["output_keys"] = options.get("output_keys") or self.blueprint.output_keys
         if stream_mode != "values":
             stream = partial(self.astream, stream_mode=stream_mode, subgraphs=subgraphs)
             return [chunk async for chunk in stream(input, config, **options)]
         driver = _async_driver()
-        return await driver.finish(super_steps(Run(self, config, driver, options), input))
+        return await driver.run(super_steps(new_run(self, config, options, driver), input))
 
     def stream(
         self,
@@ -107,8 +117,8 @@ class CompiledStateGraph:
         """Run, and yield what happens. With a list of modes, a chunk is `(mode, data)`."""
         driver = SyncDriver()
         listener = Listener(stream_mode or self.stream_mode, subgraphs, driver)
-        run = Run(self, config, driver, options, listener)
-        return iterate(lambda: super_steps(run, input))
+        run = new_run(self, config, options, driver, listener)
+        return iterate_blocking(lambda: super_steps(run, input))
 
     def astream(
         self,
@@ -121,10 +131,10 @@ class CompiledStateGraph:
     ) -> AsyncGenerator[Any, None]:
         driver = _async_driver()
         listener = Listener(stream_mode or self.stream_mode, subgraphs, driver)
-        run = Run(self, config, driver, options, listener)
+        run = new_run(self, config, options, driver, listener)
         chunks = driver.iterate(lambda: super_steps(run, input))
         # After a `break`, asyncio closes the generator only later. The thread is freed at once.
-        weakref.finalize(chunks, run.close, GeneratorExit()).atexit = False
+        weakref.finalize(chunks, run.__exit__, GeneratorExit, GeneratorExit(), None).atexit = False
         return chunks
 
     def batch(
@@ -173,6 +183,7 @@ class CompiledStateGraph:
     # Reading and editing a thread
 
     def get_state(self, config: Config, *, subgraphs: bool = False) -> StateSnapshot:
+        """The thread as it stands, or at the checkpoint that the config names."""
         return self._reader(config).state(subgraphs)
 
     def get_state_history(
@@ -190,7 +201,7 @@ class CompiledStateGraph:
         self, config: Config, values: Any, as_node: str | None = None
     ) -> RunnableConfig:
         """Write `values` as if `as_node` had returned them; by default, the node that ran last."""
-        return finish(apply_update(self._editing(config, SyncDriver()), values, as_node))
+        return run_blocking(apply_update(self._editing(config, SyncDriver()), values, as_node))
 
     async def aget_state(self, config: Config, *, subgraphs: bool = False) -> StateSnapshot:
         from asyncio import to_thread
@@ -209,93 +220,98 @@ class CompiledStateGraph:
         self, config: Config, values: Any, as_node: str | None = None
     ) -> RunnableConfig:
         driver = _async_driver()
-        return await driver.finish(apply_update(self._editing(config, driver), values, as_node))
+        return await driver.run(apply_update(self._editing(config, driver), values, as_node))
 
     def _saver(self) -> BaseCheckpointSaver:
         if not isinstance(self.checkpointer, BaseCheckpointSaver):
             raise ValueError("This graph keeps no threads. Use compile(checkpointer=…).")
         return self.checkpointer
 
-    def _reader(self, config: Config) -> Reader:
+    def _reader(self, config: Config) -> SnapshotReader:
         merged = merge(self.config, config)
-        return Reader(self, self._saver().load(thread_of(merged)), merged)
+        return SnapshotReader(self.blueprint, self._saver().load(thread_of(merged)), merged)
 
     def _editing(self, config: Config, driver: Driver) -> Run:
         self._saver()
-        return Context().run(Run, self, config, driver, {})  # never a subgraph of the calling node
+        # In an empty context no node is running, so the edit is never taken for a subgraph.
+        return Context().run(new_run, self, config, {"debug": False}, driver)
 
     # The graph's own shape
 
-    def get_graph(self, config: Config = None, *, xray: int = False) -> Graph:
-        for name, node in self.nodes.items():
-            if xray and node.subgraph:
-                warnings.warn(f"xray is not offered: {name!r} is drawn as one node.", stacklevel=2)
-            if any(branch.paths is None for branch in node.branches):
-                warnings.warn(
+    def get_graph(self, config: Config = None, *, xray: int = False) -> Drawing:
+        for name in self.blueprint.subgraphs if xray else ():
+            warn(f"xray is not offered: {name!r} is drawn as one node.")
+        for name, branches in self.blueprint.branches.items():
+            if any(branch.paths is None for branch in branches):
+                warn(
                     f"The router after {name!r} does not list its paths, so they are not drawn. "
-                    "Pass them to add_conditional_edges.",
-                    stacklevel=2,
+                    "Pass them to add_conditional_edges."
                 )
-        return draw(self)
+        return draw(self.blueprint)
 
-    async def aget_graph(self, config: Config = None, *, xray: int = False) -> Graph:
+    async def aget_graph(self, config: Config = None, *, xray: int = False) -> Drawing:
         return self.get_graph(config, xray=xray)
 
-    @cached_property
-    def shape(self) -> Record:
-        edges = [list(edge) for edge in draw(self).edges]
-        return {"type": "graph", "name": self.name, "nodes": list(self.nodes), "edges": edges}
 
-    @cached_property
-    def _output_keys(self) -> list[str]:
-        return [key for key in self.output.fields if key not in self.state.countdowns]
+def new_run(
+    graph: CompiledStateGraph,
+    config: Config,
+    options: RunOptions,
+    driver: Driver,
+    listener: Listener | None = None,
+) -> Run:
+    """Settle what is fixed for one call, from its arguments and the graph's defaults."""
+    check_options(options)
+    blueprint = graph.blueprint
+    output_keys = options.get("output_keys") or blueprint.state.visible
+    before, after = options.get("interrupt_before"), options.get("interrupt_after")
+    run = Run(
+        blueprint,
+        merge(graph.config, config),
+        driver,
+        output_keys=ROOT if blueprint.state.is_root else output_keys,
+        context=options.get("context"),
+        store=graph.store,
+        break_before=breakpoints(blueprint, before) if before else graph.interrupt_before,
+        break_after=breakpoints(blueprint, after) if after else graph.interrupt_after,
+    )
+    if current.get() and (caller := calling_task(graph.checkpointer, run.config)):
+        run = as_subgraph(run, caller, graph.checkpointer, [graph.config, config])
+    elif graph.checkpointer:
+        run = _with_saver(run, graph.checkpointer, options)
+    if isinstance(run.context, dict):
+        run = _with_context_object(run, graph.builder.context_schema)
+    debug = options.get("debug")
+    debug = graph.debug if debug is None else debug
+    return watched(run, listener, debug) if listener or debug or run.parent else run
 
-    @cached_property
-    def deferred(self) -> set[str]:
-        return {name for name, node in self.nodes.items() if node.defer}
 
-    @cached_property
-    def codec(self) -> Codec:
-        hints = [field.annotation for field in self.state.fields.values()]
-        schemas = [node.schema.kind for node in self.nodes.values()]
-        inner = [node.subgraph.codec.classes for node in self.nodes.values() if node.subgraph]
-        inherited = {name: kind for classes in inner for name, kind in classes.items()}
-        return Codec(inherited | classes_in([*hints, *schemas, *self.types]))
+def breakpoints(blueprint: Blueprint, names: str | Sequence[str] | None) -> frozenset[str]:
+    """The nodes that `interrupt_before` or `interrupt_after` names. "*" means all of them."""
+    if names == "*":
+        return frozenset(blueprint.nodes)
+    wanted = frozenset([names] if names and isinstance(names, str) else names or ())
+    if unknown := sorted(wanted - blueprint.nodes.keys()):
+        raise ValueError(f"Cannot break at {unknown}: the nodes are {sorted(blueprint.nodes)}.")
+    return wanted
 
-    def subgraph_of(self, name: str) -> "CompiledStateGraph | None":
-        node = self.nodes.get(name)
-        return (node.subgraph or _graph_called_by(node)) if node else None
 
-    def at(self, namespace: str) -> "tuple[CompiledStateGraph, Codec]":
-        """The subgraph whose checkpoints are in `namespace`, and the codec that they need."""
-        if not namespace:
-            return self, self.codec
-        step, _, rest = namespace.partition("|")
-        inner = self.subgraph_of(step.partition(":")[0])
-        if inner is None:
-            raise ValueError(f"Cannot find the subgraph of {step!r}. Add it with add_node.")
-        graph, codec = inner.at(rest)
-        return graph, Codec(self.codec.classes | codec.classes)
+def _with_saver(run: Run, saver: Checkpointer, options: RunOptions) -> Run:
+    if not isinstance(saver, BaseCheckpointSaver):
+        raise RuntimeError("checkpointer=True is for subgraphs. Give this graph a saver.")
+    journal = JournalWriter(saver, thread_of(run.config), options.get("durability") or "sync")
+    codec, stamp = Codec(run.blueprint.classes), {"metadata": plain_metadata(run.config)}
+    return replace(run, recorder=Recorder(journal, run.blueprint, codec, stamp))
 
-    def breakpoints(self, names: str | Sequence[str] | None) -> frozenset[str]:
-        if not names:
-            return frozenset()
-        known = frozenset(self.nodes) - {START}
-        if names == "*":
-            return known
-        wanted = frozenset([names] if isinstance(names, str) else names)
-        if unknown := sorted(wanted - known):
-            raise ValueError(f"Cannot break at {unknown}: the nodes are {sorted(known)}.")
-        return wanted
 
-    def read_context(self, context: Any) -> Any:
-        kind = self.builder.context_schema
-        is_class = isinstance(kind, type) and not issubclass(kind, dict)
-        return kind(**context) if is_class and isinstance(context, dict) else context
+def _with_context_object(run: Run, schema: Any) -> Run:
+    """A context that was given as a dict becomes an object, if its schema is a class of its own."""
+    is_class = isinstance(schema, type) and not issubclass(schema, dict)
+    return replace(run, context=schema(**run.context)) if is_class else run
 
 
 def _async_driver() -> "AsyncDriver":
-    from .async_driver import AsyncDriver
+    from .running.async_driver import AsyncDriver  # only now, since asyncio is slow to import
 
     return AsyncDriver()
 
@@ -307,14 +323,3 @@ def _batch_calls(inputs: Sequence[Any], config: Configs) -> tuple[list[tuple[Any
         raise ValueError(f"{len(inputs)} inputs need one config, or as many, not {len(configs)}.")
     limit = merge(*configs[:1]).get("max_concurrency", DEFAULT_THREADS)
     return list(zip(inputs, configs, strict=True)), limit
-
-
-def _graph_called_by(node: Node) -> CompiledStateGraph | None:
-    """A graph that the node's function refers to, as a variable or through `self`."""
-    code = inspect.unwrap(node.function.code)
-    if not (inspect.isfunction(code) or inspect.ismethod(code)):
-        return None
-    names = inspect.getclosurevars(code)
-    attributes = getattr(getattr(code, "__self__", None), "__dict__", {})
-    reachable = (*names.nonlocals.values(), *names.globals.values(), *attributes.values())
-    return next((each for each in reachable if isinstance(each, CompiledStateGraph)), None)

@@ -1,9 +1,10 @@
 """What a call passes beside its input: the config dict, and keyword options."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from math import isfinite
 from typing import Annotated, Any, Literal, TypedDict
+
+from .errors import warn
 
 
 class InjectedConfig:
@@ -29,7 +30,7 @@ class RunOptions(TypedDict, total=False):
 
 DEFAULT_RECURSION_LIMIT = 25
 _LIMITS = ("recursion_limit", "max_concurrency")
-_PLAIN = (*_LIMITS, "callbacks", "run_id", "run_name")
+_TOP_LEVEL = (*_LIMITS, "callbacks", "run_id", "run_name")
 
 
 def check_options(options: RunOptions) -> None:
@@ -38,12 +39,15 @@ def check_options(options: RunOptions) -> None:
         raise TypeError(f"A run has no option {min(unknown)!r}. Choose from {list(known)}.")
     if options.get("version", "v1") != "v1":
         raise ValueError("Only version='v1' is offered: plain results, and chunks as tuples.")
-    if options.get("debug") or options.get("print_mode"):
-        warnings.warn("debug and print_mode print nothing. Watch with stream().", stacklevel=2)
+    if options.get("print_mode"):
+        warn("print_mode prints nothing. Pass debug=True, or watch with stream().")
 
 
 def merge(*layers: Mapping[str, Any] | None) -> RunnableConfig:
-    """Later layers win. A key that is no config key, such as `thread_id`, is a configurable."""
+    """One config from several, of which the later win.
+
+    A key that is no config key, such as `thread_id`, goes into `configurable`.
+    """
     merged: RunnableConfig = {"configurable": {}, "metadata": {}, "tags": []}
     for layer in layers:
         if not isinstance(layer, Mapping | None):
@@ -56,7 +60,7 @@ def merge(*layers: Mapping[str, Any] | None) -> RunnableConfig:
                 continue
             if key in _LIMITS and not (isinstance(value, int | float) and value >= 1):
                 raise ValueError(f"{key} must be a number of 1 or more, not {value!r}.")
-            if key in _PLAIN:
+            if key in _TOP_LEVEL:
                 merged[key] = value
             elif key == "tags":
                 merged[key] = list(dict.fromkeys([*merged[key], *value]))

@@ -2,17 +2,12 @@
 
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from .messages import BaseMessage
 
-if TYPE_CHECKING:
-    from .task import Task
-
 Context = TypeVar("Context")
 StreamWriter = Callable[[Any], None]
-
-current: ContextVar["Task | None"] = ContextVar("steploop_task", default=None)
 
 
 class Runtime(NamedTuple, Generic[Context]):
@@ -21,6 +16,24 @@ class Runtime(NamedTuple, Generic[Context]):
     context: Context
     store: Any
     stream_writer: StreamWriter
+
+
+class RunningTask(Protocol):
+    """What the functions below need of the task whose code is running (running/task.py)."""
+
+    @property
+    def config(self) -> dict[str, Any]: ...
+    @property
+    def runtime(self) -> Runtime[Any]: ...
+    @property
+    def streams_messages(self) -> bool: ...
+    def ask(self, question: Any) -> Any: ...
+    def add_event(self, event: dict[str, Any]) -> None: ...
+    def write_message(self, message: BaseMessage) -> None: ...
+
+
+# A context variable follows the code into threads and asyncio tasks, so each sees its own task.
+current: ContextVar[RunningTask | None] = ContextVar("steploop_task", default=None)
 
 
 def interrupt(value: Any) -> Any:
@@ -33,10 +46,11 @@ def interrupt(value: Any) -> Any:
 
 def get_stream_writer() -> StreamWriter:
     """A function that sends any value to the `custom` stream at once."""
-    return _running("get_stream_writer").write_custom
+    return _running("get_stream_writer").runtime.stream_writer
 
 
 def get_config() -> dict[str, Any]:
+    """The config of the call, with the running node's name and step in its metadata."""
     return _running("get_config").config
 
 
@@ -47,10 +61,10 @@ def get_runtime(context_schema: type[Context] | None = None) -> Runtime[Context]
 
 def get_store() -> Any:
     """What the graph was given as `compile(store=…)`."""
-    return _running("get_store").store
+    return _running("get_store").runtime.store
 
 
-def _running(caller: str) -> "Task":
+def _running(caller: str) -> RunningTask:
     if task := current.get():
         return task
     raise RuntimeError(f"{caller}() works only inside a running node, router or tool.")
@@ -68,7 +82,7 @@ def record_event(kind: str, **data: Any) -> None:
 def streams_messages() -> bool:
     """Whether someone is listening for model tokens, so that a model call should stream."""
     task = current.get()
-    return bool(task and "messages" in task.run.audience.modes)
+    return bool(task and task.streams_messages)
 
 
 def emit_message(message: BaseMessage) -> None:

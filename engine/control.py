@@ -68,7 +68,7 @@ class Interrupt:
     id: str = ""
 
 
-# These three unwind a node. They are no Exceptions, so that `except Exception` lets them by.
+# These three unwind a node. They derive from BaseException, so `except Exception` lets them by.
 
 
 class GraphInterrupt(BaseException):
@@ -91,18 +91,18 @@ class Abandoned(BaseException):
     """Stops a subgraph or a model's reply that goes on in a thread after its caller has gone."""
 
 
-_BUGS = (
+_LASTING_ERRORS = (
     *(ArithmeticError, ImportError, LookupError, NameError, OSError, ReferenceError),
     *(RuntimeError, StopAsyncIteration, StopIteration, SyntaxError, TypeError, ValueError),
 )
 
 
-def may_pass(error: Exception) -> bool:
+def is_transient(error: Exception) -> bool:
     """Whether trying again can help: lost connections, HTTP 5xx, and errors we know nothing of."""
     status = getattr(getattr(error, "response", None), "status_code", None)
     if isinstance(status, int):
         return status >= 500
-    return isinstance(error, ConnectionError) or not isinstance(error, _BUGS)
+    return isinstance(error, ConnectionError) or not isinstance(error, _LASTING_ERRORS)
 
 
 class RetryPolicy(NamedTuple):
@@ -113,7 +113,9 @@ class RetryPolicy(NamedTuple):
     max_interval: float = 128.0
     max_attempts: int = 3
     jitter: bool = True
-    retry_on: type[Exception] | Sequence[type[Exception]] | Callable[[Exception], bool] = may_pass
+    retry_on: type[Exception] | Sequence[type[Exception]] | Callable[[Exception], bool] = (
+        is_transient
+    )
 
     def covers(self, error: Exception) -> bool:
         if isinstance(self.retry_on, type):

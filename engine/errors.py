@@ -1,6 +1,19 @@
-"""What a run can raise."""
+"""What a run can raise, and how it warns."""
 
+import sys
+import warnings
 from typing import Any
+
+# The start of our modules' names. A copy of engine/ may go by any name.
+_OWN_MODULES = "steploop." if __name__.startswith("steploop.") else f"{__package__}."
+
+
+def warn(message: str) -> None:
+    """Warn at the user's line that led here, however many of our own calls lie between."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(_OWN_MODULES):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)
 
 
 class GraphRecursionError(RecursionError):

@@ -1,17 +1,18 @@
 """StateGraph: collects nodes and edges, checks them, and compiles them."""
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
-from .checkpoint.saver import BaseCheckpointSaver
-from .compiled import CompiledStateGraph
-from .config import check_options
+from .checkpoint.savers.base import BaseCheckpointSaver
+from .compiled import CompiledStateGraph, breakpoints, new_run
 from .control import END, START, RetryPolicy
-from .node import Branch, Function, Node, name_of
-from .routing import Join
-from .state import Schema, State
-from .subgraph import SubgraphNode
+from .running.retries import with_retries
+from .running.subgraphs import SubgraphNode
+from .structure.blueprint import Blueprint, Join
+from .structure.node import Branch, Function, Node, Wrapper, name_of
+from .structure.schemas import read_schema
+from .structure.state import Schema, StateRules
 
 Paths = Mapping[Any, str] | Sequence[str] | None
 
@@ -44,6 +45,7 @@ class StateGraph:
         self.edges: set[tuple[str, str]] = set()
         self.branches: dict[str, list[Branch]] = {}
         self._joins: list[Join] = []
+        self._subgraphs: dict[str, Blueprint] = {}
         self._schemas: dict[Any, Schema] = {}
         for kind in (self.state_schema, self.input_schema, self.output_schema):
             self._schema(kind)
@@ -74,19 +76,22 @@ class StateGraph:
             raise ValueError(f"There is already a node named {name!r}. Choose another name.")
         if name in (START, END) or "|" in name or ":" in name:
             raise ValueError(f"{name!r} cannot name a node: START, END, '|' and ':' are reserved.")
-        subgraph = action if isinstance(action, CompiledStateGraph) else None
-        function = Function(SubgraphNode(subgraph) if subgraph else action)
-        retry = retry_policy or retry or ()
+        if subgraph := action if isinstance(action, CompiledStateGraph) else None:
+            action = SubgraphNode(subgraph.name, partial(new_run, subgraph, None, {}))
+            self._subgraphs[name] = subgraph.blueprint
+        function = Function(action)
+        wrappers: list[Wrapper] = []
+        if policies := retry_policy or retry:
+            listed = [policies] if isinstance(policies, RetryPolicy) else policies
+            wrappers.append(partial(with_retries, listed))
         labels = destinations if isinstance(destinations, Mapping) else {}
         self.nodes[name] = Node(
-            name,
             function,
             self._schema(input_schema or function.input_class()),
-            retry_policies=[retry] if isinstance(retry, RetryPolicy) else retry,
-            defer=defer,
+            wrappers,
+            defer,
             metadata=metadata or {},
             destinations={to: labels.get(to) for to in destinations or function.named_targets()},
-            subgraph=subgraph,
         )
         return self
 
@@ -148,56 +153,58 @@ class StateGraph:
         """Check the graph and make it runnable. Later changes to this builder do not reach it.
 
         `types` are dataclasses, enums or pydantic models that the journal must store although
-        the state's annotations do not mention them.
+        the state's annotations do not mention them. `debug` narrates each step of every call.
         """
         if not isinstance(checkpointer, BaseCheckpointSaver | bool | None):
             raise TypeError(
                 f"The checkpointer must be a saver such as InMemorySaver(), not {checkpointer!r}."
             )
-        check_options({"debug": debug})
-        nodes = self._wire()
-        graph = CompiledStateGraph(
+        self._check_edges()
+        blueprint = self._blueprint(name or "graph", tuple(types))
+        return CompiledStateGraph(
+            blueprint=blueprint,
             builder=self,
-            name=name or "graph",
-            nodes=nodes,
-            joins=list(self._joins),
-            state=State(list(self._schemas.values())),
-            input=self._schema(self.input_schema),
-            output=self._schema(self.output_schema),
+            name=blueprint.name,
             checkpointer=checkpointer,
             store=store,
-            types=tuple(types),
             config={"recursion_limit": self.recursion_limit} if self.recursion_limit else {},
+            interrupt_before=breakpoints(blueprint, interrupt_before),
+            interrupt_after=breakpoints(blueprint, interrupt_after),
+            debug=debug,
         )
-        graph.interrupt_before = graph.breakpoints(interrupt_before)
-        graph.interrupt_after = graph.breakpoints(interrupt_after)
-        return graph
+
+    def _blueprint(self, name: str, types: tuple[type, ...]) -> Blueprint:
+        edges: dict[str, list[str]] = {}
+        for source, target in sorted(self.edges):
+            edges.setdefault(source, []).append(target)
+        return Blueprint(
+            name=name,
+            state=StateRules(list(self._schemas.values())),
+            input=self._schema(self.input_schema),
+            output=self._schema(self.output_schema),
+            nodes=dict(self.nodes),
+            edges=edges,
+            branches={source: list(branches) for source, branches in self.branches.items()},
+            joins=list(self._joins),
+            deferred=frozenset(name for name, node in self.nodes.items() if node.defer),
+            subgraphs=dict(self._subgraphs),
+            types=types,
+        )
 
     def _schema(self, kind: Any) -> Schema:
         kind = kind or self.state_schema
         if kind not in self._schemas:
-            self._schemas[kind] = Schema(kind)
+            self._schemas[kind] = read_schema(kind)
         return self._schemas[kind]
 
-    def _wire(self) -> dict[str, Node]:
-        """Copies of the nodes with their edges attached. START is a node that writes the input."""
-        start = Node(START, Function(lambda update: update), self._schema(self.input_schema))
-        nodes = {
-            node.name: replace(
-                node,
-                edges=sorted(to for source, to in self.edges if source == node.name),
-                branches=list(self.branches.get(node.name, ())),
-            )
-            for node in (start, *self.nodes.values())
-        }
-        if unknown := sorted(map(repr, self._names_used() - {*nodes, END})):
+    def _check_edges(self) -> None:
+        if unknown := sorted(map(repr, self._names_used() - {START, *self.nodes, END})):
             raise ValueError(
                 f"An edge names {', '.join(unknown)}, but no such node was added. "
                 f"The nodes are {list(self.nodes)}."
             )
-        if not (nodes[START].edges or nodes[START].branches):
+        if START not in {*self.branches, *(source for source, _ in self.edges)}:
             raise ValueError("The graph has no entry point. Add one: add_edge(START, 'node').")
-        return nodes
 
     def _names_used(self) -> set[str]:
         branches = [branch for listed in self.branches.values() for branch in listed]

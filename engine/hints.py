@@ -76,6 +76,11 @@ def has_annotations(kind: type) -> bool:
     return any(_annotations(base) for base in kind.__mro__)
 
 
+def is_pydantic(kind: Any) -> bool:
+    """Whether it is a pydantic model class, told without importing pydantic."""
+    return isinstance(kind, type) and hasattr(kind, "model_fields")
+
+
 def _class_hints(kind: type) -> dict[str, Any]:
     hints: dict[str, Any] = {}
     for base in reversed(kind.__mro__):

@@ -54,10 +54,7 @@ def test_no_layer_imports_one_above_it():
     assert [pair for pair in pairs if layer_of(pair[0]) < layer_of(pair[1])] == []
 
 
-TANGLED = pytest.mark.xfail(reason="the runtime's files still import each other")
-
-
-@pytest.mark.parametrize("layer", [pytest.param("engine", marks=TANGLED), "tools", "agents"])
+@pytest.mark.parametrize("layer", LAYERS)
 def test_no_files_import_each_other_in_a_circle(layer):
     inside = {name: others for name, others in IMPORTS.items() if name.split(".")[1] == layer}
     assert circle_in(inside) is None

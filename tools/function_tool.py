@@ -9,7 +9,7 @@ from typing import Any, Literal, get_args, overload
 from ..engine import Command, ToolMessage
 from ..engine.llm import signature
 from ..engine.messages import messages_in
-from ..engine.node import is_async
+from ..engine.structure.node import is_async
 from .arguments import Arguments
 
 ResponseFormat = Literal["content", "content_and_artifact"]
@@ -98,7 +98,7 @@ class Tool:
         return self._reply(input, result)
 
     async def ainvoke(self, input: Any, config: Any = None, *, state: Any = None) -> Any:
-        from ..engine.async_driver import AsyncDriver
+        from ..engine.running.async_driver import AsyncDriver
 
         arguments = self._keywords(input, config, state)
         if self.coroutine:

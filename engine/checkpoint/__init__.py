@@ -1,1 +1,1 @@
-"""Threads on disk: the record format, the value codec and the savers."""
+"""Threads on disk: how a run becomes records, and records a thread. Start at recorder.py."""

@@ -19,7 +19,7 @@ SHORT_TEXT = 40  # no shorter than a reference to it
 
 
 def same(a: Json, b: Json) -> bool:
-    """Equality that also tells 1 from 1.0 and True, and minds the order of keys."""
+    """Whether two values are equal, telling 1 from 1.0 and True, and minding the order of keys."""
     if a is b:
         return True
     if type(a) is not type(b) or a != b:
@@ -32,6 +32,7 @@ def same(a: Json, b: Json) -> bool:
 
 
 def diff(old: Json, new: Json) -> Change | None:
+    """The change that turns `old` into `new`, or None if they are the same."""
     if same(old, new):
         return None
     change = None
@@ -60,7 +61,7 @@ def _diff_lists(old: list[Json], new: list[Json]) -> Change | None:
 
 
 def in_parts(found: Iterable[tuple[int | None, Json]]) -> Change | None:
-    """A list, given for each item its index in the old list, or else None and the item."""
+    """The "parts" change for a list. Each item comes with its index in the old list, or None."""
     parts: list[Any] = []
     for index, item in found:
         last = parts[-1] if parts else None
@@ -90,8 +91,8 @@ def _diff_dicts(old: dict[str, Json], new: dict[str, Json]) -> Change | None:
     return {"edit": edits, "drop": dropped} if dropped else {"edit": edits}
 
 
-def patch(old: Json, change: Change, mine: set[int]) -> Json:
-    """Apply a change. A container is copied once, noted in `mine`, and changed in place after.
+def patch(old: Json, change: Change, copied: set[int]) -> Json:
+    """Apply a change. A container is copied once, its id noted, and changed in place after.
 
     So replaying a long thread takes linear time, and never alters the records.
     """
@@ -104,14 +105,14 @@ def patch(old: Json, change: Change, mine: set[int]) -> Json:
         for part in change["parts"]:
             new += part["add"] if type(part) is dict else old[part[0] : part[1]]
         return new
-    if id(old) not in mine:
+    if id(old) not in copied:
         old = old.copy()
-        mine.add(id(old))
+        copied.add(id(old))
     if "add" in change:
         old += change["add"]
         return old
     for key, edit in change["edit"].items():
-        old[key] = patch(old.get(key), edit, mine)
+        old[key] = patch(old.get(key), edit, copied)
     for key in change.get("drop", ()):
         del old[key]
     return {key: old[key] for key in change["keys"]} if "keys" in change else old

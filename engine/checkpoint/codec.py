@@ -6,30 +6,32 @@ that a file names.
 """
 
 import dataclasses
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Sequence
 from enum import Enum
 from math import isfinite
-from typing import Annotated, Any, get_args, get_origin
+from typing import Any
 
-from ..control import MISSING, Command, Interrupt, Overwrite, Send
-from ..errors import JournalError, UnstorableValueError
-from ..hints import hints_of
+from ..control import MISSING
+from ..errors import UnstorableValueError
 from ..messages import MESSAGE_TYPES, AIMessage, BaseMessage, to_message
-from ..state import has_fields, is_pydantic
+from ..structure.schemas import is_storable_class
+from .classes import ClassTable
 from .records import Json
 
-_OURS = {kind.__name__: kind for kind in (Send, Command, Interrupt, Overwrite, type(MISSING))}
 _MESSAGE_DEFAULTS: dict[str, Any] = {**vars(AIMessage()), "status": "success", "artifact": None}
 _LONGEST_INT = 10**300
 
 
 class Codec:
-    """`classes` are the user's, by name. Without them, their objects decode as plain dicts."""
+    """Encodes and decodes the values of a graph, whose own `classes` it is given."""
 
-    def __init__(self, classes: Mapping[str, type] | None = None) -> None:
-        self.strict = classes is not None
-        self.classes = {**_OURS, **(classes or {})}
-        self._names = {kind: name for name, kind in (*_OURS.items(), *self.classes.items())}
+    def __init__(self, classes: Sequence[type] = ()) -> None:
+        self._classes = classes
+        self._table = ClassTable(classes)
+
+    def including(self, classes: Sequence[type]) -> "Codec":
+        """The codec for a subgraph, which may be handed its parent's objects."""
+        return Codec([*classes, *self._classes]) if classes else self
 
     def encode_for(self, owner: str, value: Any) -> Json:
         """As `encode`, and a refusal says whose value it was."""
@@ -55,7 +57,7 @@ class Codec:
             return [self.encode(item) for item in value]
         if kind is dict:
             return self.pack_dict(value, [self.encode(item) for item in value.values()])
-        if kind in self._names:
+        if kind in self._table.labels:
             return self._encode_object(value)
         if isinstance(value, BaseMessage):
             return self._encode_message(to_message(value))
@@ -84,7 +86,7 @@ class Codec:
         return data
 
     def _encode_object(self, value: Any) -> Json:
-        data: dict[str, Json] = {"$": "object", "class": self._names[type(value)]}
+        data = self._table.labels[type(value)].copy()
         if isinstance(value, Enum):
             return data | {"value": self.encode(value.value)}
         if isinstance(value, tuple):
@@ -127,14 +129,7 @@ class Codec:
         return put_together(tag, fields["value"])
 
     def _decode_object(self, data: dict[str, Any]) -> Any:
-        kind: Any = self.classes.get(data["class"])
-        if kind is None and not self.strict:
-            return data.get("fields", data.get("value", data.get("json")))
-        if kind is None:
-            raise JournalError(
-                f"The thread holds a {data['class']!r}, and the graph has no class of that name. "
-                "Mention it in the state's annotations, or pass compile(types=[…])."
-            )
+        kind = self._table.find(data)
         if issubclass(kind, Enum):
             return kind(data["value"])
         if issubclass(kind, tuple):
@@ -146,40 +141,8 @@ class Codec:
         return _restore_model(kind, data)
 
 
-def classes_in(hints: Iterable[Any]) -> dict[str, type]:
-    """The storable classes that annotations lead to, through their fields and subclasses."""
-    found: dict[str, type] = {}
-    queue, seen = list(hints), set()
-    for hint in queue:
-        if id(hint) in seen:
-            continue
-        seen.add(id(hint))
-        if get_origin(hint) is Annotated:  # its marks are no types
-            queue.append(get_args(hint)[0])
-            continue
-        queue += [*get_args(hint), get_origin(hint), getattr(hint, "__value__", None)]
-        if not isinstance(hint, type) or hint in MESSAGE_TYPES.values() or hint is BaseMessage:
-            continue
-        if is_pydantic(hint):
-            queue += [field.annotation for field in hint.model_fields.values()]  # type: ignore[attr-defined]
-        elif has_fields(hint):
-            queue += hints_of(hint).values()
-        if _is_storable_class(hint):
-            name = hint.__name__
-            found[f"{hint.__module__}.{hint.__qualname__}" if name in found else name] = hint
-            queue += hint.__subclasses__()
-    return found
-
-
-def _is_storable_class(kind: type) -> bool:
-    if kind.__module__ in ("enum", "pydantic.main"):
-        return False
-    is_record = dataclasses.is_dataclass(kind) or is_pydantic(kind) or hasattr(kind, "_asdict")
-    return is_record or issubclass(kind, Enum)
-
-
 def _restore_dataclass(kind: Any, stored: dict[str, Any]) -> Any:
-    """Skip __init__, whose __post_init__ ran already. A field added since takes its default."""
+    """Rebuild it without __init__, which ran already. A field added since takes its default."""
     value = object.__new__(kind)
     for field in dataclasses.fields(kind):
         if field.name not in stored and field.default_factory is not dataclasses.MISSING:
@@ -192,7 +155,7 @@ def _restore_dataclass(kind: Any, stored: dict[str, Any]) -> Any:
 
 
 def _restore_model(kind: Any, data: dict[str, Any]) -> Any:
-    """Skip the validators, which ran when the model was made: a second pass could change it."""
+    """Rebuild it without its validators, which ran already: a second pass could change it."""
     stored = data["fields"]
     was_set = stored.keys() - data.get("unset", ())
     model = kind.model_construct(_fields_set=was_set, **stored)
@@ -213,7 +176,7 @@ def _survives_json(model: Any) -> bool:
 def _refusal(kind: type) -> UnstorableValueError:
     fix = (
         "Mention the class in the state's annotations, or pass compile(types=[…])."
-        if _is_storable_class(kind)
+        if is_storable_class(kind)
         else "Convert it to plain data, or mark the key as Annotated[…, Scratch]."
     )
     return UnstorableValueError(f"a {kind.__name__} cannot be saved. {fix}")

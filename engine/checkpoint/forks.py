@@ -1,98 +1,122 @@
-"""Finding the checkpoint that a config means, and branching from one that is in the past."""
+"""Finding the checkpoint that a config means, and branching from one that is in the past.
+
+The past is never changed. Going back adds a fork: a copy of the checkpoint, and of whatever had
+happened within its step by then. A subgraph is only ever entered through its parent, so going back
+inside one forks every graph around it too.
+"""
 
 import re
 from collections.abc import Mapping
+from itertools import pairwise
+from math import inf
 from typing import Any
 
-from .journal import Journal
-from .records import Record, now
-from .thread import Thread
+from .index import ThreadIndex
+from .namespaces import calling_checkpoint, inside, path_of
+from .records import Record
+from .writer import JournalWriter
 
 
-def locate(thread: Thread, configurable: Mapping[str, Any]) -> int | None:
+def locate(thread: ThreadIndex, configurable: Mapping[str, Any]) -> int | None:
     """The checkpoint that a config names, or the newest in its namespace."""
-    wanted = configurable.get("checkpoint_id")
-    if wanted:
-        return (
-            int(wanted) if str(wanted).isdecimal() and int(wanted) in thread.checkpoints else None
-        )
+    if wanted := str(configurable.get("checkpoint_id") or ""):
+        return int(wanted) if wanted.isdecimal() and int(wanted) in thread.checkpoints else None
     namespace = configurable.get("checkpoint_ns") or ""
-    return thread.heads.get(namespace) or latest_call(thread, namespace)
-
-
-def latest_call(thread: Thread, path: str) -> int | None:
-    """The newest checkpoint of the subgraph at `path`, such as `outer|inner`, over all its runs."""
-    heads = [head for namespace, head in list(thread.heads.items()) if path_of(namespace) == path]
+    if namespace in thread.heads:
+        return thread.heads[namespace]
+    # A path such as `outer|inner` means the newest of all that subgraph's calls.
+    heads = [head for name, head in list(thread.heads.items()) if path_of(name) == namespace]
     return max(heads, default=None)
 
 
-def path_of(namespace: str) -> str:
-    return re.sub(r":[^|+]*", "", namespace)
+def with_callers(thread: ThreadIndex, checkpoint: int) -> list[int]:
+    """The checkpoints from the root graph's down to this one, each the caller of the next."""
+    chain = [checkpoint]
+    while namespace := thread.checkpoints[chain[0]].get("ns"):
+        chain.insert(0, calling_checkpoint(namespace))
+    return chain
 
 
-def caller_of(namespace: str) -> int:
-    """The checkpoint whose task started the subgraph in `namespace`."""
-    return int(re.findall(r":(\d+)", namespace)[-1])
-
-
-def rewind(journal: Journal, checkpoint: int, answering: bool) -> int:
-    """Make `checkpoint` the point that a run goes on from, and return the root's checkpoint.
-
-    The past is never changed. Going back adds a fork: a copy of the checkpoint, and of whatever
-    had happened within its step by then, subgraphs included.
-    """
+def rewind(journal: JournalWriter, checkpoint: int, answering: bool) -> int:
+    """Make `checkpoint` the point that a run goes on from, and return the root's checkpoint."""
     thread = journal.thread
-    callers = [checkpoint]  # from it out to the root graph's
-    while namespace := thread.checkpoints[callers[-1]].get("ns"):
-        callers.append(caller_of(namespace))
-    root, is_newest = callers[-1], set(thread.heads.values()).issuperset(callers)
-    progress = thread.progress.get(root, [])
-    pauses = [record["id"] for record in progress if record.get("status") == "paused"]
-    if answering and pauses:
-        # Keep the step as it stood when it last waited for an answer.
-        later = [r["id"] for r in progress if r["type"] == "command" and r["id"] > pauses[-1]]
-        if is_newest and not later:
-            return root
-        return _fork(journal, thread.checkpoints[root], "", until=min(later, default=None))
-    source = thread.checkpoints[checkpoint]["source"]
-    if is_newest and (answering or checkpoint != root or source in ("update", "fork")):
+    chain = with_callers(thread, checkpoint)
+    root, is_present = chain[0], all(_is_present(thread, each) for each in chain)
+
+    if answering and (until := _end_of_last_pause(thread, root, checkpoint)):
+        return root if is_present and until == inf else _fork(journal, chain, until)
+    if is_present:
+        # As in LangGraph, running from a plain checkpoint of the root shows as a fork in any case.
+        is_plain = thread.checkpoints[checkpoint]["source"] in ("input", "loop")
+        if checkpoint == root and is_plain and not answering:
+            return _fork(journal, chain, inf)
         return root
-    fork = _fork(journal, thread.checkpoints[root], "", None if is_newest else checkpoint + 1)
-    if checkpoint == root and not is_newest:
+
+    # An edit stands in the place of the checkpoint that it was made at, however much later.
+    edited = next((r for r in thread.lineage(checkpoint) if r["source"] != "update"), None)
+    fork = _fork(journal, chain, until=edited["id"] + 1 if edited else checkpoint)
+    if checkpoint == root:
         # Its snapshot shows what Commands wrote at it, so a replay starts from that too.
-        for record in progress:
+        for record in thread.progress.get(root, ()):
             if record["type"] == "command" and record["writes"]:
-                _copy(journal, record | {"goto": [], "answers": {}}, fork)
+                _copy_progress(journal, record | {"goto": [], "answers": {}}, fork)
     return fork
 
 
-def _fork(journal: Journal, original: Record, namespace: str, until: int | None) -> int:
-    """Copy a checkpoint into `namespace`, with its step's records before the id `until`."""
-    thread = journal.thread
+def _is_present(thread: ThreadIndex, checkpoint: int) -> bool:
+    """Whether it is where its graph stands now. A subgraph that has returned stands nowhere."""
+    namespace = thread.checkpoints[checkpoint].get("ns", "")
+    if thread.heads[namespace] != checkpoint:
+        return False
+    calls = thread.calls[calling_checkpoint(namespace)] if namespace else []
+    return not any(
+        r["ns"] == namespace and not r["next"] and r["source"] != "update" for r in calls
+    )
+
+
+def _end_of_last_pause(thread: ThreadIndex, root: int, checkpoint: int) -> float | None:
+    """The record that ended a checkpoint's last wait for an answer. `inf` if it still waits."""
+    pauses = [r["id"] for r in thread.progress.get(checkpoint, ()) if r.get("status") == "paused"]
+    if not pauses:
+        return None
+    commands = [r["id"] for r in thread.progress.get(root, ()) if r["type"] == "command"]
+    later = [command for command in commands if command > pauses[-1]]
+    return min([*later, thread.successors.get(checkpoint, inf)])
+
+
+def _fork(journal: JournalWriter, chain: list[int], until: float) -> int:
+    """Copy the root's step as it stood before the record `until`, with `chain` in force."""
+    thread, below = journal.thread, dict(pairwise(chain))
+
+    def copy_step(original: int, namespace: str) -> int:
+        subgraphs = thread.subgraph_heads(original, until)
+        if chosen := below.get(original):
+            subgraphs[thread.checkpoints[chosen]["ns"]] = chosen
+        fork = _copy_checkpoint(journal, thread.checkpoints[original], namespace)
+        for record in thread.progress.get(original, ()):
+            if record["id"] < until:
+                _copy_progress(journal, record, fork)
+        for old_namespace, head in subgraphs.items():
+            task = re.sub(r":\d+", f":{fork}", old_namespace.rpartition("|")[2])
+            copy_step(head, inside(namespace, task))
+        return fork
+
+    return copy_step(chain[0], "")
+
+
+def _copy_checkpoint(journal: JournalWriter, original: Record, namespace: str) -> int:
     copy: Record = {
         "type": "checkpoint",
         "parent": original["id"],
         "source": "fork",
         "step": original["step"] + 1,
-        "at": now(),
+        "at": journal.now(),
     }
-    copy |= {key: original[key] for key in ("next", "joins", "deferred") if key in original}
-    fork = journal.add(copy | {"ns": namespace} if namespace else copy)
-    limit = until or fork
-    for record in list(thread.progress.get(original["id"], ())):
-        if record["id"] < limit:
-            _copy(journal, record, fork)
-    children = {
-        record["ns"]: record
-        for record in list(thread.checkpoints.values())
-        if record["id"] < limit and "ns" in record and caller_of(record["ns"]) == original["id"]
-    }
-    for child_namespace, child in children.items():
-        step = re.sub(r":\d+", f":{fork}", child_namespace.rpartition("|")[2])
-        _fork(journal, child, f"{namespace}|{step}" if namespace else step, limit)
-    return fork
+    kept = ("next", "joins", "deferred", "graph")
+    copy |= {key: original[key] for key in kept if key in original}
+    return journal.add(copy | {"ns": namespace} if namespace else copy)
 
 
-def _copy(journal: Journal, record: Record, fork: int) -> None:
+def _copy_progress(journal: JournalWriter, record: Record, fork: int) -> None:
     fields = {key: value for key, value in record.items() if key not in ("id", "crc")}
     journal.add(fields | {"checkpoint": fork})

@@ -1,7 +1,6 @@
 """A record as a line: one JSON object, whose `id` is its line number, closed by a checksum."""
 
 import json
-import time
 from typing import Any
 from zlib import crc32
 
@@ -24,8 +23,9 @@ def header(thread_id: str) -> Record:
     return {"type": "thread", "version": VERSION, "thread_id": thread_id}
 
 
-def now() -> float:
-    return time.time_ns() // 1_000_000 / 1000
+def node_names(targets: list[Json]) -> list[str]:
+    """The nodes that stored targets lead to. Each is a name or a Send."""
+    return [each if type(each) is str else each["fields"]["node"] for each in targets]
 
 
 def to_line(record: Record) -> bytes:

@@ -12,7 +12,7 @@ from typing import Any
 from ..control import Overwrite, Write
 from ..errors import UnstorableValueError
 from ..messages import BaseMessage, to_message
-from ..state import PURE_REDUCERS, State, Values
+from ..structure.state import PURE_REDUCERS, StateRules, Values
 from .changes import SHORT_TEXT, Change, diff, in_parts, same
 from .codec import Codec
 from .records import Json
@@ -20,7 +20,7 @@ from .records import Json
 _IMMUTABLE = frozenset({str, int, float, bool, type(None)})
 
 
-class Saved:
+class SavedValue:
     """One key's value. For a list or dict, `items` and `parts` are its items, raw and encoded."""
 
     __slots__ = ("encoded", "items", "parts", "value")
@@ -32,7 +32,7 @@ class Saved:
         if type(value) is dict:
             self.parts = encoded["values"] if "$" in encoded else list(encoded.values())
 
-    def took(self, write: Any, change: Change) -> bool:
+    def came_from(self, write: Any, change: Change) -> bool:
         """Whether `change`, which led to this value, sets or adds exactly `write`."""
         if "add" in change and type(write) is type(self.value) is list:
             added = self.items[-len(change["add"]) :]
@@ -41,14 +41,16 @@ class Saved:
 
 
 class Shadow:
-    """`advance` moves it on by a step. The other methods encode values against it."""
+    """The state as last saved. `advance` moves it on, and the other methods encode against it."""
 
     def __init__(
-        self, state: State, codec: Codec, values: Values, encoded: dict[str, Json]
+        self, state: StateRules, codec: Codec, values: Values, encoded: dict[str, Json]
     ) -> None:
         self._state = state
         self._codec = codec
-        self._saved = {key: Saved(values[key], encoded[key]) for key in values if key in encoded}
+        self._saved = {
+            key: SavedValue(values[key], encoded[key]) for key in values if key in encoded
+        }
 
     def advance(self, values: Values, writes: Iterable[Write]) -> dict[str, Change]:
         """Take `values`, which `writes` led to, as the saved state, and return what changed."""
@@ -63,7 +65,7 @@ class Shadow:
             encoded = self._encode(key, value, returned)
             if change := diff(old.encoded, encoded) if old else {"set": encoded}:
                 changes[key] = change
-            self._saved[key] = Saved(value, encoded)
+            self._saved[key] = SavedValue(value, encoded)
         return changes
 
     def describe(self, writes: Iterable[Write], changes: dict[str, Change] | None) -> list[Json]:
@@ -74,10 +76,10 @@ class Shadow:
         """
         described: list[Json] = []
         for key, value in writes:
-            if changes and key in changes and self._saved[key].took(value, changes[key]):
+            if changes and key in changes and self._saved[key].came_from(value, changes[key]):
                 described.append(key)
             elif key not in self._state.scratch:
-                described.append([key, self._refer(key, value, settled=changes is not None)])
+                described.append([key, self._refer(key, value, just_saved=changes is not None)])
         return described
 
     def quote(self, value: Any, owner: str) -> Json:
@@ -98,14 +100,14 @@ class Shadow:
             return _reference(key, in_parts(parts))
         return self._codec.encode_for(owner, value)
 
-    def _refer(self, key: str, value: Any, settled: bool) -> Json:
-        """`value` as a change to the saved key. If `settled`, no node has run since the save."""
+    def _refer(self, key: str, value: Any, just_saved: bool) -> Json:
+        """Encode `value` as a change to the saved key. If `just_saved`, no node has run since."""
         old = self._saved.get(key)
         if old is None or _is_small(value):
             return self._codec.encode_for(f"The key {key!r}", value)
-        if settled and value is old.value:
+        if just_saved and value is old.value:
             return _reference(key, None)
-        encoded = self._encode(key, value, [] if settled else [value])
+        encoded = self._encode(key, value, [] if just_saved else [value])
         change = diff(old.encoded, encoded)
         return encoded if change and "set" in change else _reference(key, change)
 
@@ -116,8 +118,9 @@ class Shadow:
             return self._codec.encode_for(owner, value)
         items = _items(value)
         written = (item for write in returned for item in (write, *_items(write)))
+        # The ids of the items that may have been changed in place since they were saved:
         doubtful = {id(item) for item in written if type(item) not in _IMMUTABLE}
-        if returned and self._state.fields[key].reducer not in (None, *PURE_REDUCERS):
+        if returned and self._state.keys[key].reducer not in (None, *PURE_REDUCERS):
             doubtful.update(map(id, _touched_by_reducer(old, items, returned)))
         parts = self._encode_items(old, items, doubtful, owner)
         if type(value) is list:
@@ -128,9 +131,9 @@ class Shadow:
             return self._codec.encode_for(owner, value)  # raises again, and names the owner
 
     def _encode_items(
-        self, old: Saved, items: list[Any], doubtful: set[int], owner: str
+        self, old: SavedValue, items: list[Any], doubtful: set[int], owner: str
     ) -> list[Json]:
-        """An item that was saved before keeps its encoding, unless its id is `doubtful`."""
+        """Encode the items. One that was saved keeps its encoding, unless its id is `doubtful`."""
         only_grew = len(items) >= len(old.items) and all(map(is_, old.items, items))
         if only_grew and doubtful.isdisjoint(map(id, old.items)):
             added: list[Json] = self._codec.encode_for(owner, items[len(old.items) :])
@@ -149,7 +152,7 @@ class Shadow:
         return parts
 
 
-def _touched_by_reducer(old: Saved, items: list[Any], returned: list[Any]) -> list[Any]:
+def _touched_by_reducer(old: SavedValue, items: list[Any], returned: list[Any]) -> list[Any]:
     """The saved items that the user's own reducer may have changed in place.
 
     Plain data is cheap to compare with its encoding. Other objects would have to be encoded, so

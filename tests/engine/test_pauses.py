@@ -256,8 +256,8 @@ def test_a_retry_runs_the_nodes_subgraph_afresh_and_can_still_pause():
 
 
 def test_a_subgraph_that_cannot_be_found_leaves_the_thread_readable():
-    hidden = {"key": graph("^>ask", ask=lambda s: interrupt("?")).compile()}
-    app = saved(graph("^>a", a=lambda s: hidden["key"].invoke({})))
+    hidden = {"get": graph("^>ask", ask=lambda s: interrupt("?")).compile}
+    app = saved(graph("^>a", a=lambda s: hidden["get"]().invoke({})))
     app.invoke({}, THREAD)
     assert [task.state for task in app.get_state(THREAD, subgraphs=True).tasks] == [None]
 

@@ -369,8 +369,8 @@ def test_older_argument_names_work_and_what_is_not_offered_is_named():
     builder.add_node(flaky, retry=RetryPolicy(0, jitter=False)).set_entry_point("flaky")
     app = builder.compile(debug=False)
     assert app.invoke({"n": 0}, version="v1") == {"n": 1}
-    with pytest.warns(UserWarning, match="print nothing"):
-        app.invoke({"n": 0}, debug=True)
+    with pytest.warns(UserWarning, match="prints nothing"):
+        app.invoke({"n": 0}, print_mode="values")
     with pytest.warns(UserWarning, match="'sub' is drawn as one node"):
         graph("^>sub", sub=app).compile().get_graph(xray=True)
     with pytest.raises(ValueError, match="Only version='v1'"):

@@ -46,8 +46,8 @@ def test_modes_alone_and_together(stream):
     ]
     with pytest.warns(UserWarning, match="is a list"):
         assert stream(app, {"n": 0}, stream_mode=("custom", "updates")) == [c for _, c in both]
-    with pytest.raises(ValueError, match="'debug'"):
-        stream(app, {"n": 0}, stream_mode=["values", "debug"])
+    with pytest.raises(ValueError, match="'events'"):
+        stream(app, {"n": 0}, stream_mode=["values", "events"])
 
 
 def test_a_subgraph_is_heard_only_when_asked_for(stream):

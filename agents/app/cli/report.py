@@ -34,7 +34,7 @@ def report(args: argparse.Namespace) -> None:
 
 
 def write_report(source: Path, thread_id: str | None = None, path: Path | None = None) -> Path:
-    from ....engine.checkpoint.saver import storage_name
+    from ....engine.checkpoint.savers.base import storage_name
     from ...experiment.folder import THREAD
     from ...experiment.labs.files import write_whole
     from ..report.page import render

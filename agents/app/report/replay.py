@@ -3,37 +3,19 @@
 import json
 from typing import Any
 
-from ....engine.checkpoint.changes import patch
+from ....engine.checkpoint.index import ThreadIndex
 from ....engine.checkpoint.records import Json, Record
-from ....engine.checkpoint.thread import Thread
 from ....engine.messages import MESSAGE_TYPES
 
 
-class Replay(Thread):
+class Replay(ThreadIndex):
     """Moves a state forward in place and keeps no copies, so a whole walk takes linear time."""
 
     def __init__(self, thread_id: str, records: list[Record]) -> None:
-        super().__init__(records)
+        super().__init__(records, forward_only=True)
         self.id = thread_id
         self.records = records
         self.head = self.heads.get("")
-        self._states: dict[int, tuple[dict[str, Json], set[int]]] = {}
-
-    def state_at(self, checkpoint: int) -> dict[str, Json]:
-        """The encoded state. It holds only until a later one is asked for."""
-        state: dict[str, Json] = {}
-        mine: set[int] = set()
-        path = []
-        for record in self.lineage(checkpoint):
-            if record["id"] in self._states:
-                state, mine = self._states.pop(record["id"])
-                break
-            path.append(record)
-        for record in reversed(path):
-            for key, change in record.get("changes", {}).items():
-                state[key] = patch(state.get(key), change, mine)
-        self._states[checkpoint] = state, mine
-        return state
 
     def plain_state(self, checkpoint: int) -> dict[str, Any]:
         return {key: plain(value) for key, value in self.state_at(checkpoint).items()}

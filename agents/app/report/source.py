@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ....engine import JsonFileSaver, SqliteSaver
 from ....engine.checkpoint.records import HEADER_START
-from ....engine.checkpoint.saver import BaseCheckpointSaver
+from ....engine.checkpoint.savers.base import BaseCheckpointSaver
 from ....tools.errors import InputError
 from .replay import Replay
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, NamedTuple
 
-from ....engine.checkpoint.forks import path_of
+from ....engine.checkpoint.namespaces import path_of
 from ....engine.checkpoint.records import Json, Record
 from ....engine.messages import MESSAGE_TYPES
 from .replay import Replay, as_text, plain

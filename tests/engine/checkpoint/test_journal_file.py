@@ -109,7 +109,7 @@ def test_a_version_1_thread_opens_whole_and_goes_on(tmp_path, name, open_saver):
 
 
 def test_a_step_is_synced_before_the_next_unless_durability_says_otherwise(tmp_path, monkeypatch):
-    from steploop.engine.checkpoint import json_file
+    from steploop.engine.checkpoint.savers import json_file
 
     events, sync = [], json_file._sync
     monkeypatch.setattr(json_file, "_sync", lambda file: (sync(file), events.append("sync")))

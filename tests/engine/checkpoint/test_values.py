@@ -13,7 +13,8 @@ import pytest
 
 from steploop.engine import END, InMemorySaver, JournalError, UnstorableValueError
 from steploop.engine.checkpoint.changes import diff, patch
-from steploop.engine.checkpoint.codec import Codec, classes_in
+from steploop.engine.checkpoint.codec import Codec
+from steploop.engine.structure.schemas import classes_in
 from support.fixture_thread import KINDS, Point, Sample
 from support.graphs import THREAD, graph, saved
 

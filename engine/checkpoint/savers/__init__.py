@@ -1,0 +1,1 @@
+"""Where journals are kept. A saver stores lines, and knows nothing of what they say."""

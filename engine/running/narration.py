@@ -1,0 +1,160 @@
+"""`debug=True`: each super-step told in plain words, on standard output."""
+
+import reprlib
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from ..control import END, MISSING, START, Overwrite, Send, Target, node_of
+from ..messages import BaseMessage
+from ..structure.node import name_of
+from ..structure.result import TaskResult
+from .run import Position, Run, Watcher
+
+
+class Narrator(Watcher):
+    """Says what was due and why, what was written and folded, where it led, and what was saved."""
+
+    def __init__(self) -> None:
+        self._reasons: dict[str, list[str]] = {}  # why each node is due, or waits to be
+
+    async def run_begins(self, run: Run, position: Position) -> None:
+        if position.resumed:
+            _say(run, f"Resuming at checkpoint {position.checkpoint}.")
+            for answer in (*position.resumed.answers.values(), *position.resumed.early_answer):
+                _say(run, f"  It has the answer {_brief(answer)}.")
+        if position.agenda.input is not MISSING:
+            _say(run, f"Step {position.step + 1}: the input")
+            if run.recorder and not position.resumed:
+                _say(run, f"  Saved it, not yet applied, as checkpoint {position.checkpoint}.")
+
+    async def step_begins(self, run: Run, position: Position, tasks: Sequence[TaskResult]) -> None:
+        if tasks[0].name == START:
+            return
+        _say(run, f"Step {position.step + 1}")
+        for task in tasks:
+            if task.slot:
+                why = f"it was sent {_brief(task.arg)}"
+            else:
+                why = " and ".join(self._reasons.pop(task.name, ["the checkpoint says so"]))
+            _say(run, f"  {_title(task)} is due because {why}.")
+
+    async def task_ends(self, run: Run, position: Position, task: TaskResult) -> None:
+        if task.status == "failed":
+            _say(run, f"  {_title(task)} failed with {task.error}")
+            return
+        writes = ", ".join(f"{key} = {_brief(value)}" for key, value in task.writes)
+        when = " in an earlier run" if task.recalled else ""
+        when += f" on attempt {task.retries + 1}" if task.retries else ""
+        _say(run, f"  {_title(task)} wrote {writes or 'nothing'}{when}.")
+        branches = run.blueprint.branches.get(task.name, ())
+        for branch, choice in zip(branches, task.choices, strict=False):
+            _say(run, f"  Its router {branch.router.name} chose {_brief(choice)}.")
+        if task.goto:
+            _say(run, f"  Its Command goes to {_names(task.goto)}.")
+
+    async def step_ends(
+        self, run: Run, position: Position, tasks: Sequence[TaskResult], after: Position
+    ) -> None:
+        for line in _folds(run, position, tasks, after):
+            _say(run, f"  {line}")
+        for name, reason in _reasons(run, tasks, after):
+            if reason not in self._reasons.setdefault(name, []):
+                self._reasons[name].append(reason)
+        for join in run.blueprint.joins:
+            if absent := join.sources.difference(after.agenda.joins.get(join.key, join.sources)):
+                _say(run, f"  {join.target} still waits for {_names(sorted(absent))}.")
+        if after.agenda.deferred:
+            _say(run, f"  Deferred until nothing else is due: {_names(after.agenda.deferred)}.")
+        if run.recorder and run.recorder.head:
+            changed = ", ".join(run.recorder.head["changes"])
+            what = f"what changed in {changed}" if changed else "no change of state"
+            _say(run, f"  Saved checkpoint {after.checkpoint}, with {what}.")
+        if not after.agenda.due:
+            _say(run, "Nothing is due, so the run ends.")
+
+    async def run_pauses(self, run: Run, position: Position, tasks: Sequence[TaskResult]) -> None:
+        for task in tasks:
+            for question in task.interrupts:
+                _say(run, f"  {_title(task)} asks {_brief(question.value)}.")
+        if tasks:
+            _say(run, "The run pauses. The step stays open, and is not folded.")
+        else:
+            _say(run, f"The run pauses at a breakpoint. Next is {_names(position.agenda.due)}.")
+
+
+def _folds(
+    run: Run, before: Position, tasks: Sequence[TaskResult], after: Position
+) -> Iterator[str]:
+    """A sentence for each key that was written."""
+    written: dict[str, list[Any]] = {}
+    for key, value in (write for task in tasks for write in task.writes):
+        written.setdefault(key, []).append(value)
+    for key, values in written.items():
+        reducer, result = run.blueprint.state.keys[key].reducer, _brief(after.values[key])
+        if reducer is None:
+            yield f"{key} has no reducer, so it is now {result}."
+        elif any(isinstance(value, Overwrite) for value in values):
+            yield f"{key} skips its reducer for an Overwrite, so it is now {result}."
+        else:
+            old = _brief(before.values[key]) if key in before.values else "nothing"
+            new = ", then ".join(map(_brief, values[:5])) + ", …" * (len(values) > 5)
+            yield f"{key}: the reducer {name_of(reducer)} took {old} and {new}, and made {result}."
+
+
+def _reasons(run: Run, tasks: Sequence[TaskResult], after: Position) -> Iterator[tuple[str, str]]:
+    """Each node that a step led to, with how."""
+    for task in tasks:
+        source = "START" if task.name == START else task.name
+        ways = {
+            f"an edge leads to it from {source}": run.blueprint.edges.get(task.name, ()),
+            f"the router after {source} chose it": task.routes,
+            f"a Command from {source} goes to it": task.goto,
+        }
+        for reason, targets in ways.items():
+            yield from ((target, reason) for target in targets if isinstance(target, str))
+    for join in run.blueprint.joins:
+        if join.sources.issubset(after.agenda.joins.get(join.key, ())):
+            yield join.target, f"all of {_names(sorted(join.sources))} have run"
+    for name in run.blueprint.deferred:
+        if name in after.agenda.due:
+            yield name, "its wait as a deferred node is over"
+
+
+def _title(task: TaskResult) -> str:
+    if task.name == START:
+        return "The input"
+    return f"{task.name} (Send {task.slot})" if task.slot else task.name
+
+
+def _names(targets: Sequence[Target]) -> str:
+    return ", ".join("END" if each == END else node_of(each) for each in targets) or "nothing"
+
+
+class _Brief(reprlib.Repr):
+    """A repr that fits on a line, however large the value."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.maxstring = self.maxother = 60
+        self.maxlevel = 3
+
+    def repr1(self, x: Any, level: int) -> str:
+        if isinstance(x, BaseMessage):
+            return f"{type(x).__name__}({self.repr1(x.content, level - 1)})"
+        if isinstance(x, Send):
+            return f"Send({x.node!r}, {self.repr1(x.arg, level - 1)})"
+        if type(x) is list and len(x) > self.maxlist and level > 0:  # the new items are at its end
+            last = ", ".join(self.repr1(item, level - 1) for item in x[-3:])
+            return f"[…{len(x) - 3} more, {last}]"
+        return "END" if type(x) is str and x == END else super().repr1(x, level)
+
+
+_brief = _Brief().repr
+
+
+def _say(run: Run, line: str) -> None:
+    """Print a line, under its subgraph's name. One write keeps parallel subgraphs' lines whole."""
+    text = f"    [{run.namespace}] {line}\n" if run.namespace else f"{line}\n"
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    print(text.encode(encoding, "backslashreplace").decode(encoding), end="", flush=True)

@@ -1,0 +1,176 @@
+"""How a run with a saver finds where its thread stands, and takes up the step that was left open.
+
+None or a Command as input resumes that step. Its finished tasks keep their results, and the others
+run again from their start. A Command's answer is filed under the id of the question that waits,
+where `Task.ask` will find it. Any other input drops the open step, and keeps only the state.
+"""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from ..checkpoint.forks import locate, rewind
+from ..checkpoint.index import ThreadIndex
+from ..checkpoint.recorder import Recorder
+from ..checkpoint.subgraphs import earlier_calls, was_written_by
+from ..control import MISSING, Command, node_of
+from ..errors import EmptyInputError, JournalError, warn
+from ..structure.nesting import graphs_called_by
+from ..structure.routing import Agenda, arrange, check_targets, open_joins
+from .run import CallingTask, Position, Progress, Run
+
+
+async def open_thread(run: Run, input: Any) -> Position | None:
+    """Where the thread stands, or None if it is new. `resumed` is set if its step is to go on."""
+    recorder = run.recorder
+    assert recorder
+    if run.parent:
+        return _enter_subgraph(run, recorder, run.parent)
+
+    await run.driver.block(recorder.journal.open)
+    thread, resumes = recorder.journal.thread, input is None or isinstance(input, Command)
+    checkpoint = find_checkpoint(run, thread)
+    if checkpoint or input is not None:  # otherwise the call is refused, and writes nothing
+        recorder.shape()
+    if checkpoint is None:
+        return None
+    if not resumes:
+        is_in_subgraph = "ns" in thread.checkpoints[checkpoint]  # and new input goes to the root
+        return _restore_state(run, recorder, thread.heads[""] if is_in_subgraph else checkpoint)
+
+    if run.config["configurable"].get("checkpoint_id"):
+        checkpoint = rewind(recorder.journal, checkpoint, is_answer(input))
+    elif "ns" in thread.checkpoints[checkpoint]:  # a subgraph is entered through its parent
+        checkpoint = thread.heads[""]
+    position = _restore_step(run, recorder, checkpoint)
+    if input is not None:
+        _apply_command(run, recorder, position, input)
+        await run.driver.block(recorder.journal.flush)
+    return position
+
+
+def find_checkpoint(run: Run, thread: ThreadIndex) -> int | None:
+    configurable = run.config["configurable"]
+    checkpoint = locate(thread, configurable)
+    if checkpoint is None and (wanted := configurable.get("checkpoint_id")):
+        raise ValueError(
+            f"Thread {configurable['thread_id']!r} has no checkpoint {wanted!r}. "
+            "Take a config from get_state_history, or leave checkpoint_id out."
+        )
+    return checkpoint
+
+
+def restore(recorder: Recorder, checkpoint: int) -> Position:
+    """The position at a checkpoint, with all that has been done of its step."""
+    saved = recorder.restore(checkpoint)
+    progress = Progress(saved.results, saved.answers, early_answer=[])
+    values, step = saved.current_values(), saved.record["step"]
+    return Position(values, saved.agenda, step, True, checkpoint, progress)
+
+
+def _restore_state(run: Run, recorder: Recorder, checkpoint: int) -> Position:
+    """The position for new input: what was due is dropped, but joins and deferred nodes wait on."""
+    saved = restore(recorder, checkpoint)
+    agenda = Agenda((), open_joins(run.blueprint, saved.agenda), saved.agenda.deferred)
+    return Position(saved.values, agenda, saved.step)
+
+
+def _restore_step(run: Run, recorder: Recorder, checkpoint: int) -> Position:
+    """The position for resuming, once it is certain that the graph still has the nodes for it."""
+    position = restore(recorder, checkpoint)
+    assert position.resumed
+    routed = [t for task in position.resumed.results.values() for t in (*task.goto, *task.routes)]
+    for name in map(node_of, (*position.agenda.due, *position.agenda.deferred, *arrange(routed))):
+        if name not in run.blueprint.nodes:
+            raise JournalError(
+                f"The thread is due to run {name!r}, and the graph has no such node. Add it back, "
+                "or move the thread on with update_state(config, None, as_node=…)."
+            )
+    return position
+
+
+def _enter_subgraph(run: Run, recorder: Recorder, caller: CallingTask) -> Position | None:
+    """A subgraph that an earlier run started goes on where it stopped, whatever its input.
+
+    A retry starts it afresh: otherwise every attempt would get the first one's result.
+    """
+    thread = recorder.journal.thread
+
+    def is_ours(checkpoint: int) -> bool:  # the node may have called another graph last time
+        graphs = graphs_called_by(caller.run.blueprint, caller.name)
+        return was_written_by(thread, checkpoint, run.blueprint, graphs)
+
+    is_retry = run.namespace in caller.entered
+    caller.entered.add(run.namespace)
+    if not is_retry and (head := thread.heads.get(run.namespace)) and is_ours(head):
+        return _restore_step(run, recorder, head)
+    if run.remembers and (last := next(filter(is_ours, earlier_calls(thread, run.namespace)), 0)):
+        return _restore_state(run, recorder, last)
+    return None
+
+
+# A Command as input
+
+
+def is_answer(input: Any) -> bool:
+    return isinstance(input, Command) and input.resume is not MISSING
+
+
+def _apply_command(run: Run, recorder: Recorder, position: Position, command: Command[Any]) -> None:
+    """Add the Command's update, jumps and answers to the open step, and record them."""
+    state, goto = run.blueprint.state, command.targets
+    writes = state.with_message_ids(state.writes(command.update, "The input"))
+    if not (writes or goto or is_answer(command)):
+        raise EmptyInputError("The Command is empty. Give it resume, update or goto.")
+    check_targets(run.blueprint, "The input", goto)
+    position.values = state.fold(position.values, writes)
+    position.agenda = position.agenda._replace(due=arrange([*position.agenda.due, *goto]))
+    thread = recorder.journal.thread
+    answers = _file_answers(thread, position, command.resume) if is_answer(command) else {}
+    if writes or goto or answers:
+        recorder.command(writes, goto, answers)
+
+
+def _file_answers(thread: ThreadIndex, position: Position, resume: Any) -> dict[str, Any]:
+    """Match `resume` to the questions that wait, and return the answers by id.
+
+    If none waits, it is kept as an early answer, for the first question that this step asks.
+    """
+    progress = position.resumed
+    assert progress and position.checkpoint
+    asked = {each.id for task in progress.results.values() for each in task.interrupts}
+    waiting = asked - progress.answers.keys()
+    if isinstance(resume, dict) and resume and all(map(_is_interrupt_id, resume)):
+        if stale := resume.keys() - waiting:
+            warn(f"No question waits under the ids {sorted(stale)}.")
+        answers = {key: answer for key, answer in resume.items() if key in waiting}
+    elif len(waiting) > 1:
+        raise RuntimeError(
+            f"{len(waiting)} questions are waiting. "
+            "Say which you answer: Command(resume={interrupt.id: answer})."
+        )
+    else:
+        answers = dict.fromkeys(waiting, resume)
+        if not waiting:
+            progress.early_answer = [resume]
+        if not position.agenda.due and position.agenda.input is MISSING:
+            warn("The thread has ended, so the answer goes unused.")
+
+    # After update_state in a subgraph, its question will be asked again under a new id.
+    standing = set(_standing_questions(thread, position.checkpoint))
+    if outdated := [key for key in answers if key not in standing]:
+        progress.early_answer = [answers[outdated[0]]]
+    progress.answers |= answers
+    return answers
+
+
+def _standing_questions(thread: ThreadIndex, checkpoint: int) -> Iterator[str]:
+    """The ids of the questions asked at a checkpoint, and where its subgraphs now stand."""
+    for record in thread.progress.get(checkpoint, ()):
+        yield from record.get("asked", ())
+    for head in thread.subgraph_heads(checkpoint).values():
+        yield from _standing_questions(thread, head)
+
+
+def _is_interrupt_id(key: Any) -> bool:
+    return isinstance(key, str) and re.fullmatch("[0-9a-f]{32}", key) is not None

@@ -1,0 +1,23 @@
+"""A node's `retry_policy`, as a wrapper around its task's attempts."""
+
+from collections.abc import Sequence
+from itertools import count
+
+from ..control import RetryPolicy
+from ..structure.node import Attempt
+from .task import Task, describe
+
+
+async def with_retries(policies: Sequence[RetryPolicy], task: Task, attempt: Attempt) -> None:
+    """Attempt the task until it passes. The first policy that covers an error sets the terms."""
+    while True:
+        try:
+            return await attempt()
+        except Exception as error:
+            policy = next((policy for policy in policies if policy.covers(error)), None)
+            if policy is None or task.retries + 1 >= policy.max_attempts:
+                raise
+            task.add_event({"kind": "retry", "error": describe(error)})
+        await task.driver.sleep(policy.delay(task.retries))
+        task.retries += 1
+        task.questions_asked, task.children = 0, count()  # the node starts again from its top

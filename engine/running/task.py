@@ -1,0 +1,221 @@
+"""A task is one run of one node: call it, read what it returns, and ask its routers."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from itertools import count
+from time import perf_counter
+from typing import Any
+
+from ..config import RunnableConfig
+from ..context import Runtime, current
+from ..control import MISSING, Abandoned, Command, GraphInterrupt, Interrupt, ParentCommand, Send
+from ..errors import InvalidUpdateError
+from ..messages import BaseMessage
+from ..structure.node import Attempt, Wrapper
+from ..structure.result import TaskKey, TaskResult
+from ..structure.routing import check_targets
+from ..structure.state import shallow_copy
+from .run import Position, Run
+
+
+class Task(TaskResult):
+    """A node that is due. `perform` runs it, and fills in the result that the task also is."""
+
+    questions_asked = 0  # how often this attempt has called `interrupt`
+    wrappers: Sequence[Wrapper] = ()  # around each attempt, such as the one that retries
+
+    def __init__(
+        self, run: Run, position: Position, name: str, slot: str = "", arg: Any = MISSING
+    ) -> None:
+        super().__init__(name, slot, arg)
+        self.run, self.position, self.driver = run, position, run.driver
+        self.children = count()  # numbers the subgraphs and parts that this attempt starts
+        if name in run.blueprint.nodes:
+            self.node = run.blueprint.nodes[name]
+            self.wrappers = self.node.wrappers
+        if position.resumed:
+            self.recall(position.resumed.results.get(self.key))
+
+    async def perform(self) -> None:
+        """Leave the task done, paused or failed. The loop decides what follows from that."""
+        if self.status == "done":  # an earlier run finished it
+            return
+        attempt: Attempt = self.attempt
+        for wrapper in self.wrappers:
+            attempt = partial(wrapper, self, attempt)
+
+        started, token = perf_counter(), current.set(self)
+        try:
+            await attempt()
+            self.status = "done"
+        except GraphInterrupt as pause:
+            self.status, self.interrupts = "paused", pause.interrupts
+        except BaseException as error:
+            self.fail(error)
+        finally:
+            current.reset(token)
+        self.seconds = perf_counter() - started
+        if self.status != "done":
+            await self.save()
+
+    async def attempt(self) -> None:
+        """Call the node with its view of the state, then its routers."""
+        node = self.node
+        if self.arg is MISSING:
+            state = node.schema.view(self.position.values)
+        else:
+            state = shallow_copy(self.arg)
+        try:
+            returned = await self.driver.call(node.function.call, node.function.acall, state)
+        except ParentCommand as from_subgraph:
+            returned = from_subgraph.command
+        self.accept(returned)
+        if self.name in self.run.blueprint.branches or self.run.blueprint.state.validates:
+            await self.ask_routers()
+
+    def accept(self, returned: Any) -> None:
+        """Turn what the node returned into `writes` and `goto`."""
+        state = self.run.blueprint.state
+        if type(returned) is dict or not _holds_commands(returned):
+            self.writes, self.goto = state.writes(returned, self.name), ()
+        else:
+            commands = [self._as_command(item) for item in _as_list(returned)]
+            self.writes = [w for each in commands for w in state.writes(each.update, self.name)]
+            self.goto = [target for command in commands for target in command.targets]
+            check_targets(self.run.blueprint, self.name, self.goto)
+        self.returned = self.writes
+        if state.chats:
+            self.writes = state.with_message_ids(self.writes)
+
+    async def ask_routers(self) -> None:
+        """Fill in `routes`. Routers see this task's writes, but not those of its siblings."""
+        blueprint = self.run.blueprint
+        # For pydantic state this fold also validates, so that a bad write fails its own task.
+        self.preview = blueprint.state.fold(self.position.values, self.writes)
+        self.routes, self.choices = [], []
+        for branch in blueprint.branches.get(self.name, ()):
+            state = branch.schema.view(self.preview)
+            choice = await self.driver.call(branch.router.call, branch.router.acall, state)
+            self.choices.append(choice)
+            self.routes += branch.targets(choice)
+        check_targets(blueprint, self.name, self.routes)
+
+    def _as_command(self, item: Any) -> Command[Any]:
+        if isinstance(item, Send):
+            return Command(goto=item)
+        if not isinstance(item, Command):
+            return Command(update=item)
+        if item.graph != Command.PARENT:
+            return item
+        if self.run.parent is None:
+            raise InvalidUpdateError(f"{self.name!r} used Command.PARENT outside a subgraph.")
+        raise ParentCommand(replace(item, graph=None))
+
+    def fail(self, error: BaseException) -> None:
+        self.status, self.failure, self.error = "failed", error, describe(error)
+
+    # Pausing and resuming. `interrupt` calls `ask`, which unwinds the node unless it has the
+    # answer. The task is saved with the ids of its questions. A later run makes a new task, which
+    # recalls those ids, runs the node from its start, and now finds an answer under each id.
+
+    def ask(self, question: Any) -> Any:
+        if self.run.parent and not self.run.recorder:  # this subgraph cannot remember the id
+            return self.run.parent.ask(question)
+        number = self.questions_asked
+        self.questions_asked += 1
+        if number == len(self.asked):  # it is asked for the first time
+            self.asked = [*self.asked, os.urandom(16).hex()]
+        answer = self.answer_to(self.asked[number])
+        if answer is MISSING:
+            raise GraphInterrupt([Interrupt(question, self.asked[number])])
+        return answer
+
+    def answer_to(self, question_id: str) -> Any:
+        """The answer, or MISSING. Answers are given to the outermost graph, which keeps them."""
+        if self.run.parent:
+            return self.run.parent.answer_to(question_id)
+        progress, recorder = self.position.resumed, self.run.recorder
+        if not (progress and recorder):
+            return MISSING
+        if question_id not in progress.answers and progress.early_answer:
+            progress.answers[question_id] = progress.early_answer.pop()
+            recorder.command([], [], {question_id: progress.answers[question_id]})
+        return progress.answers.get(question_id, MISSING)
+
+    async def save(self) -> None:
+        """Record the task ahead of its step. Ctrl-C or a cancellation is no failure of its own."""
+        if self.run.recorder and isinstance(self.failure, Exception | None):
+            self.run.recorder.task(self)
+            await self.driver.block(self.run.recorder.journal.flush)
+
+    def recall(self, earlier: TaskResult | None) -> None:
+        """Take over from an earlier run of this step: its questions, and its result if any."""
+        if earlier:
+            self.asked = earlier.asked
+            if earlier.status == "done":
+                self.status, self.record_id, self.recalled = "done", earlier.record_id, True
+                self.writes, self.goto, self.routes = earlier.writes, earlier.goto, earlier.routes
+
+    # What else the node's own code can reach, through its parameters or context.py
+
+    @cached_property
+    def config(self) -> RunnableConfig:
+        return self.run.config_of(self.position, self)
+
+    @property
+    def runtime(self) -> Runtime[Any]:
+        return Runtime(self.run.context, self.run.store, self.write_custom)
+
+    @property
+    def streams_messages(self) -> bool:
+        return bool(self.run.audience and "messages" in self.run.audience.modes)
+
+    def add_event(self, event: dict[str, Any]) -> None:
+        self.events.append(event)
+
+    def write_custom(self, chunk: Any) -> None:
+        if self.run.audience:
+            self.run.audience.post("custom", chunk)
+
+    def write_message(self, message: BaseMessage) -> None:
+        if self.run.lifetime.abandoned and self.run.lifetime.ended:
+            raise Abandoned
+        if self.run.audience:
+            self.run.audience.streamed_ids.add(message.id)
+            self.run.audience.post("messages", (message, self.config["metadata"]))
+
+    # What it keeps from one attempt to the next
+
+    @cached_property
+    def entered(self) -> set[str]:
+        """The namespaces of the saved subgraphs that it has called."""
+        return set()
+
+    @cached_property
+    def finished_parts(self) -> dict[TaskKey, TaskResult]:
+        return {}
+
+
+class RoutersTask(Task):
+    """A task whose writes are given, so that only the routers run: for input, and for an edit."""
+
+    def __init__(self, run: Run, position: Position, given: TaskResult) -> None:
+        super().__init__(run, position, given.name)
+        self.writes, self.goto, self.wrappers = given.writes, given.goto, ()
+
+    async def attempt(self) -> None:
+        await self.ask_routers()
+
+
+def describe(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}"[:2000]
+
+
+def _as_list(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _holds_commands(returned: Any) -> bool:
+    return any(isinstance(item, Command | Send) for item in _as_list(returned))

@@ -1,0 +1,23 @@
+"""Chooses the watchers of a run. With no stream and no narration there are none, and no cost."""
+
+from dataclasses import replace
+
+from .audience import Audience, Listener
+from .debug_streams import DEBUG_MODES, DebugStream
+from .narration import Narrator
+from .run import Run, Watcher
+from .streams import StateStream
+
+
+def watched(run: Run, listener: Listener | None, debug: bool) -> Run:
+    """The run with its own listener and narration, and with those that reach it from its parent."""
+    outer = run.parent.run if run.parent else None
+    audience = Audience(listener, outer.audience if outer else None, run.namespace)
+    watchers: list[Watcher] = []
+    if debug or (outer and any(isinstance(each, Narrator) for each in outer.watchers)):
+        watchers.append(Narrator())
+    if audience.modes:
+        watchers.append(StateStream(audience))
+    if audience.modes & DEBUG_MODES:
+        watchers.append(DebugStream(audience))
+    return replace(run, audience=audience if audience.modes else None, watchers=watchers)

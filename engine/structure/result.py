@@ -1,0 +1,52 @@
+"""TaskResult: what one task did. Routing reads it, and the journal keeps it."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from ..control import MISSING, Interrupt, Target, Write
+from .state import Values
+
+TaskKey = tuple[str, str]
+
+
+class TaskResult:
+    """What one task did: its writes, where they lead, and its status.
+
+    A task is one run of one node. One is made at every step, so to keep that quick the defaults
+    below are shared on the class, and a task sets only what differs.
+    """
+
+    status: Literal["pending", "done", "paused", "failed"] = "pending"
+    writes: Sequence[Write] = ()
+    goto: Sequence[Target] = ()  # where its Commands lead
+    routes: Sequence[Target] = ()  # where its routers lead
+    preview: Values | None = None  # the state with its writes alone, as its routers saw it
+
+    # If it paused or failed
+    asked: Sequence[str] = ()  # the ids of its own questions, in order
+    interrupts: Sequence[Interrupt] = ()  # what it waits on, a subgraph's questions included
+    failure: BaseException | None = None
+    error: str | None = None  # the failure as text, which is all that the journal keeps of it
+
+    # For the journal, streams and narration
+    retries = 0
+    seconds = 0.0
+    record_id: int | None = None  # of its own record, if it was saved ahead of its step
+    recalled = False  # an earlier run finished it
+    returned: Sequence[Write] = ()  # its writes as given, before any became messages
+    choices: Sequence[Any] = ()  # what each of its routers returned
+
+    def __init__(self, name: str, slot: str = "", arg: Any = MISSING) -> None:
+        self.name = name
+        self.slot = slot  # a Send's number; a part (running/parts.py) adds its own, as in "3p0.1"
+        self.arg = arg  # what a Send gave it in place of the state
+        self.events: list[dict[str, Any]] = []
+
+    @property
+    def key(self) -> TaskKey:
+        """What tells it apart from the other tasks of its step."""
+        return self.name, self.slot
+
+    @property
+    def is_part(self) -> bool:
+        return "p" in self.slot
