@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...engine import CompiledStateGraph
+from ...engine.llm.providers import PROVIDERS, init_chat_model
 from ...tools import ToolNode
 from ...tools.errors import InputError
 from .graph import create_react_agent
@@ -29,6 +30,8 @@ def create_agent(
             "Middleware is not supported. Use approve, summarize, max_turns, pre_model_hook, "
             "post_model_hook or a function as the model instead."
         )
+    if isinstance(model, str) and model.partition(":")[0] in PROVIDERS:
+        model = init_chat_model(model)
     if type(response_format).__module__.startswith("langchain"):  # a strategy around the schema
         response_format = response_format.schema
     defaults = {

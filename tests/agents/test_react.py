@@ -19,6 +19,7 @@ from steploop.engine import (
     ToolMessage,
 )
 from steploop.engine.llm import ChatModel, EmptyReplyError, ScriptedModel
+from steploop.engine.llm.providers import PROVIDERS, Provider
 from steploop.tools import InputError, Memory, ToolNode, memory_tools, tool
 from support.endpoint import Endpoint, Reply, call
 
@@ -380,3 +381,16 @@ def test_create_agent_sends_the_whole_history_and_only_the_given_tools():
     assert offered(model.requests[0]) == ["double", None]
     with pytest.raises(InputError, match="Middleware"):
         create_agent(model, middleware=[object()])
+
+
+def test_a_models_name_leads_to_our_endpoint_or_else_to_its_provider(monkeypatch):
+    with Endpoint(lambda body: "Hi") as ours, Endpoint(lambda body: "Hi") as provider:
+        monkeypatch.setitem(PROVIDERS, "ollama", Provider(provider.url))
+        monkeypatch.setenv("OPENAI_BASE_URL", ours.url)
+        create_react_agent("ollama:a").invoke(HELLO)
+        create_agent("llama:8b").invoke(HELLO)
+        create_agent("ollama:b").invoke(HELLO)
+        monkeypatch.delenv("OPENAI_BASE_URL")
+        create_react_agent("ollama:c").invoke(HELLO)
+    assert [body["model"] for body in ours.requests] == ["ollama:a", "llama:8b"]
+    assert [body["model"] for body in provider.requests] == ["b", "c"]

@@ -109,11 +109,12 @@ def test_a_connection_does_not_cross_a_fork(tools):
 
 
 def test_a_slow_call_a_dead_server_and_a_closed_one_are_explained(tmp_path, capfd):
-    connection = mcp_tools(OURS, env={"TOKEN": TOKEN}, cwd=tmp_path, timeout=3, prefix="my_")
+    connection = mcp_tools(OURS, env={"TOKEN": TOKEN}, cwd=tmp_path, timeout=0.2, prefix="my_")
     with connection as listed:
         tools = by_name(listed)
-        with pytest.raises(ToolException, match="no answer to wait_for in 3 seconds"):
+        with pytest.raises(ToolException, match="no answer to wait_for in 0.2 seconds"):
             tools["my_wait_for"](mine="a", other="never")
+        connection.timeout = 60  # the rest must not depend on how busy the machine is
         assert tools["my_math.add"](numbers=[1]) == "1"
         for name in ("my_die", "my_mixed"):
             with pytest.raises(ToolException, match=r"(?s)has stopped.*memory with <TOKEN>"):
@@ -215,6 +216,25 @@ def test_a_refusal_over_http_gives_its_status_and_no_key():
 def test_a_wrong_setting_is_explained(options, words):
     with pytest.raises(InputError, match=words), mcp_tools(**options):
         pass
+
+
+def test_leaving_the_block_ends_the_calls_under_way(tmp_path):
+    async def leave():
+        async with mcp_tools(OURS, cwd=tmp_path) as listed:
+            wait_for = by_name(listed)["wait_for"]
+            running = [
+                asyncio.create_task(wait_for.ainvoke({"mine": "a", "other": "never"})),
+                asyncio.create_task(asyncio.to_thread(wait_for, mine="b", other="never")),
+            ]
+            await asyncio.to_thread(wait_until, lambda: {"a", "b"} <= set(os.listdir(tmp_path)))
+        return await asyncio.gather(*running, return_exceptions=True)
+
+    assert [type(error) for error in asyncio.run(leave())] == [ToolException] * 2
+
+
+def test_a_forgotten_with_is_explained():
+    with pytest.raises(TypeError, match="with mcp_tools"):
+        create_react_agent(ScriptedModel([]), mcp_tools(OURS))
 
 
 def test_without_the_sdk_the_extra_is_named(monkeypatch):

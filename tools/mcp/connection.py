@@ -75,7 +75,7 @@ class Connection:
         except (ConnectionClosedError, SessionNotFoundError):
             fault = f"has stopped, or its connection is lost.{self._evidence()}"
         except Exception as error:
-            fault = f"failed to run {name}: {_describe(error)}"
+            fault = f"failed to run {name}: {_describe(error)}.{self._evidence()}"
         raise self._failure(fault)
 
     async def _stay_connected(self, start_timeout: float) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from ..errors import InputError
 from ..function_tool import Tool, ToolException
@@ -15,6 +15,8 @@ from .location import LocalServer, RemoteServer, Server, without_secrets
 
 if TYPE_CHECKING:
     from .connection import Connection
+
+_CLOSED = "The connection to the MCP server was closed during the call."
 
 
 def mcp_tools(
@@ -78,6 +80,9 @@ class McpTools:
     async def __aexit__(self, *_: object) -> None:
         await asyncio.shield(asyncio.to_thread(self.__exit__))
 
+    def __iter__(self) -> NoReturn:
+        raise TypeError("The server is not running yet. Write: with mcp_tools(…) as tools:")
+
     def _connect(self) -> "Connection":
         if self._connection:
             raise RuntimeError("This connection is already open. Call mcp_tools again for another.")
@@ -98,13 +103,18 @@ class McpTools:
             try:
                 return self._content(running.result())
             except CancelledError:
-                raise ToolException("The connection was closed during the call.") from None
+                raise ToolException(_CLOSED) from None
             finally:
                 running.cancel()  # after Ctrl-C, this tells the server to stop
 
         async def acall(**arguments: Any) -> Any:
             running = connection.call(listed.name, arguments, self.timeout)
-            return self._content(await asyncio.wrap_future(running))
+            try:
+                return self._content(await asyncio.wrap_future(running))
+            except asyncio.CancelledError:
+                if (task := asyncio.current_task()) and task.cancelling():
+                    raise
+                raise ToolException(_CLOSED) from None
 
         description = listed.description or listed.title or listed.name
         name = self.prefix + listed.name
