@@ -1,11 +1,11 @@
 """A tool's arguments: which the model is shown, and how they become a function's keywords."""
 
-import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from ..engine import Runtime
 from ..engine.context import current
+from ..engine.errors import warn
 from ..engine.hints import signature_of
 from ..engine.injection import Injection, ToolRuntime, injections_of
 from ..engine.llm import signature
@@ -58,7 +58,7 @@ class Arguments:
         """The given arguments that are neither hidden nor unknown."""
         allowed = (given.keys() if self.names is None else self.names) - self.hidden
         if dropped := [key for key in given if key not in allowed | self.set_by_caller]:
-            warnings.warn(f"The tool {self.tool_name!r} takes no {dropped}: dropped.", stacklevel=2)
+            warn(f"The tool {self.tool_name!r} takes no {dropped}: dropped.")
         return {key: given[key] for key in given if key in allowed}
 
     def _validate(self, given: dict[str, Any], hidden_values: dict[str, Any]) -> dict[str, Any]:

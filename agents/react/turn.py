@@ -1,6 +1,5 @@
 """The model's node: check the guards, fit the request into its budget, ask the model."""
 
-import inspect
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -14,12 +13,11 @@ from ...engine import (
     BaseMessage,
     RemoveMessage,
     SystemMessage,
-    get_config,
-    get_runtime,
 )
 from ...engine.llm import ContextOverflowError, ReplyError, count_tokens
 from ...engine.llm.tokens import clip_tokens
 from ...engine.messages import to_messages
+from ...engine.structure.node import Function
 from ...tools.errors import InputError
 from .context import LEAST_ROOM, HistoryView, budget_after, size_of
 from .guards import REASONS, Guards
@@ -196,9 +194,7 @@ def _apply_prompt(prompt: Any, state: dict[str, Any]) -> tuple[str, list[BaseMes
     """The system prompt and the messages after it. A function may give the first, or both."""
     messages = to_messages(state.get("llm_input_messages") or state["messages"])
     if callable(prompt):
-        offered = {"config": get_config(), "runtime": get_runtime(), "store": get_runtime().store}
-        extra = {key: offered[key] for key in offered.keys() & inspect.signature(prompt).parameters}
-        prompt = prompt({**state, "messages": messages}, **extra)
+        prompt = Function(prompt).call({**state, "messages": messages})  # as a node is called
         if isinstance(prompt, list):
             prompt, messages = None, to_messages(prompt)
     if prompt:

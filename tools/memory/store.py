@@ -4,13 +4,13 @@ import hashlib
 import os
 import sqlite3
 import unicodedata
-import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
+from ...engine.errors import warn
 from ...engine.plain import without_surrogates
 from .. import retrieval
 from ..errors import InputError
@@ -168,7 +168,7 @@ class Memory:
         except InputError:
             raise
         except Exception as error:  # each embedder has errors of its own
-            warnings.warn(f"Searching by keyword only. Embedding failed: {error}", stacklevel=3)
+            warn(f"Searching by keyword only. Embedding failed: {error}")
             return []
         with transaction(self.path) as db:
             vectors.check_model(db, *model)
