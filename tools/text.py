@@ -1,35 +1,53 @@
 """Read text as people save it: any common encoding, any line ending, up to a stated size."""
 
 import codecs
+import logging
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
+from typing import NamedTuple
 
 from .errors import InputError
 
 MAX_TEXT_BYTES = 10_000_000
 
-# UTF-32's little-endian mark begins with UTF-16's, so it is tried first.
-_MARKS = (
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-_FOREIGN_RUN = re.compile(r"([A-Za-z]?)([^\x00-\x7f]+)(?=([A-Za-z]?))")
-_STRAY_LETTER = re.compile(r"[\u01a0-\u037f](?<!\w.)")  # phonetic signs, which start no word
-_ACCENTS = re.compile("[çéñðþ][ß-ÿ]|[ß-ÿ][çéñðþß]|[äöå]{2}", re.IGNORECASE)  # that come in pairs
-_SIGNS = re.compile("[a-z][²³][·°][A-Za-z]|.?[·±][°µ][A-Za-z]")
+# In a short file the library's measure of mess is noisy, so the commonest get a head start.
+_COMMONEST = ("utf_8", "gb18030", "cp1252")
+_HEAD_START = 0.1
+_USUAL_ENCODINGS = (*_COMMONEST, "cp932", "big5", "cp949", "cp1251", "cp1250")
+_WIDE_ENCODINGS = ("utf_32", "utf_16", "utf_16_le", "utf_16_be")  # the ones with zero bytes
+_UNIT_SIGN = re.compile(r"°[CF]|℃|[µμ][LlgmMs]\b|\d ?± ?\d|m[²³]")
+_LONE_PHONETIC_SIGN = re.compile(r"[\u0250-\u02ff](?<!\w.)(?!\w)")  # "水" in GBK is "ˮ" in UTF-8
 _EVIDENCE_CHARS = 100_000
 _MAX_EXPECTED = 1_000
+
+_encodings: ContextVar[tuple[str, ...]] = ContextVar("encodings", default=_USUAL_ENCODINGS)
+
+
+class Decoded(NamedTuple):
+    text: str  # with "\n" line endings
+    note: str  # names the encoding if it had to be assumed, and is empty otherwise
 
 
 def read_text(
     path: str | os.PathLike[str], max_bytes: int = MAX_TEXT_BYTES, expected: Iterable[str] = ()
 ) -> str:
-    """The file's text, with "\\n" line endings. Every failure is an InputError that names it."""
+    """The file's text. Every failure is an InputError that names it."""
+    text, note = decode(read_bytes(path, max_bytes), str(path), expected)
+    if note:
+        logging.getLogger("steploop").warning(note)
+    return text
+
+
+def decode_text(data: bytes, name: str = "the text", expected: Iterable[str] = ()) -> str:
+    """The text alone, where nobody could act on a note about its encoding."""
+    return decode(data, name, expected).text
+
+
+def read_bytes(path: str | os.PathLike[str], max_bytes: int) -> bytes:
     try:
         with Path(path).open("rb") as file:
             data = file.read(max_bytes + 1)
@@ -40,86 +58,72 @@ def read_text(
         raise InputError(f"{path}: cannot be read ({reason}). Give a readable file.") from None
     if len(data) > max_bytes:
         raise InputError(f"{path}: is over the limit of {max_bytes:,} bytes. Split or trim it.")
-    return decode_text(data, str(path), expected)
+    return data
 
 
-def decode_text(data: bytes, name: str = "the text", expected: Iterable[str] = ()) -> str:
-    """Decode UTF-8, UTF-16, UTF-32, GBK or Windows-1252, and end every line with "\\n".
+@contextmanager
+def legacy_encoding(encoding: str | None) -> Iterator[None]:
+    """Within this block, a file that is not Unicode is in `encoding`. None changes nothing."""
+    token = _encodings.set(("utf_8", _checked(encoding)) if encoding else _encodings.get())
+    try:
+        yield
+    finally:
+        _encodings.reset(token)
 
-    Where the bytes could be either of two, the one that shows more `expected` words wins.
-    """
+
+def decode(
+    data: bytes, name: str, expected: Iterable[str] = (), encoding: str | None = None
+) -> Decoded:
+    """Turn bytes into text. With no `encoding`, the `expected` words help to tell which it is."""
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise InputError(f"{name}: is an Office or zip file. Save it as CSV or plain text.")
-    encoding = _marked_encoding(data) or _unmarked_utf16(data)
+    is_assumed = encoding is None and _encodings.get() is _USUAL_ENCODINGS
+    encoding = _checked(encoding or _likeliest_encoding(data, expected))
     try:
-        text = data.decode(encoding) if encoding else _decode_bytewise(data, expected)
+        text = data.decode(encoding)
     except UnicodeDecodeError as error:
         raise InputError(
-            f"{name}: byte {error.start} is not valid {error.encoding}. Save the file as UTF-8."
+            f"{name}: is not valid {encoding} at byte {error.start}, and may be binary. "
+            "Give the right --encoding, or save the file as UTF-8 text."
         ) from None
     if "\x00" in text:
         raise InputError(f"{name}: holds binary data, not text. Save it as UTF-8 text.")
+    note = ""
+    if is_assumed and (not encoding.startswith("utf") or _LONE_PHONETIC_SIGN.search(text)):
+        note = (
+            f"{name}: was read as {encoding}, but its bytes may fit other encodings too. "
+            "If a word looks wrong, give --encoding, or save the file as UTF-8."
+        )
     text = text.lstrip("\ufeff").removesuffix("\x1a")  # old instruments end a file with Ctrl-Z
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    return Decoded(text.replace("\r\n", "\n").replace("\r", "\n"), note)
 
 
-def _marked_encoding(data: bytes) -> str | None:
-    return next((encoding for mark, encoding in _MARKS if data.startswith(mark)), None)
+def _likeliest_encoding(data: bytes, expected: Iterable[str]) -> str:
+    """Rank charset-normalizer's readings: by the expected words, then UTF-8, then unit signs."""
+    is_wide = b"\x00" in data or data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    if data.isascii() and not is_wide:
+        return "utf_8"
+    from charset_normalizer import from_bytes  # slow to import
+
+    words = ["\n", *expected][:_MAX_EXPECTED]
+    ranks = {}
+    # One at a time: offered several, it stops at the first that is valid UTF-8.
+    for encoding in _WIDE_ENCODINGS if is_wide else _encodings.get():
+        for match in from_bytes(data, cp_isolation=[encoding], threshold=100):
+            text = str(match)[:_EVIDENCE_CHARS]
+            is_unicode = encoding == "utf_8" or match.bom
+            found = sum(word in text for word in words)
+            mess = match.chaos + (0 if encoding in _COMMONEST else _HEAD_START)
+            ranks[encoding] = (found, is_unicode, bool(_UNIT_SIGN.search(text)), -mess)
+    return max(ranks, key=ranks.__getitem__, default="utf_16" if is_wide else "utf_8")
 
 
-def _unmarked_utf16(data: bytes) -> str | None:
-    """UTF-16 with no mark shows by its zero bytes, which gather on one side of each pair."""
-    even, odd = data[0:4096:2].count(0), data[1:4096:2].count(0)
-    if len(data) % 2 or max(even, odd) < min(len(data), 4096) / 20:
-        return None
-    if odd > 2 * even:
-        return "utf-16-le"
-    return "utf-16-be" if even > 2 * odd else None
-
-
-def _decode_bytewise(data: bytes, expected: Iterable[str]) -> str:
-    """The same bytes may be valid in several encodings: "水" in GBK is "ˮ" in UTF-8."""
-    if data.isascii():
-        return data.decode("ascii")
-    utf8, chinese, western = (_try_decoding(data, name) for name in ("utf-8", "gb18030", "cp1252"))
-    if utf8 and not (_STRAY_LETTER.search(utf8) and _try_decoding(data, "gb2312")):
-        readings = [utf8, chinese]
-    elif chinese and _looks_chinese(chinese[:_EVIDENCE_CHARS]):
-        readings = [chinese, utf8 or western]
-    else:
-        readings = [utf8 or western, chinese]
-    valid = [text for text in readings if text] or [data.decode("utf-8")]
-    words = [word for word in expected if not word.isascii()][:_MAX_EXPECTED]
-    return max(valid, key=lambda text: sum(word in text[:_EVIDENCE_CHARS] for word in words))
-
-
-def _try_decoding(data: bytes, encoding: str) -> str:
+def _checked(encoding: str) -> str:
+    """Python's own name for the encoding."""
     try:
-        return data.decode(encoding)
-    except UnicodeDecodeError:
-        return ""
-
-
-def _looks_chinese(text: str) -> bool:
-    """Whether text decoded as GBK was meant to be: "°C" in Windows-1252 is valid GBK too.
-
-    Everyday Chinese lies in GB2312, where both bytes of a character are above ASCII. An accent
-    or a sign followed by a plain letter falls outside it.
-    """
-    votes = 0
-    for before, run, after in _FOREIGN_RUN.findall(text):
-        if len(run) == 1 and _reads_as_western(before, run, after):
-            votes -= 1
-        else:
-            votes += len(run.encode("gb2312", "ignore")) // 2
-            votes -= sum(character.encode("gb18030")[-1] < 0x80 for character in run)
-    return votes > 0
-
-
-def _reads_as_western(before: str, character: str, after: str) -> bool:
-    """Two accents or signs in a word ("Größe", "m²·K") also make one Chinese character."""
-    pair = character.encode("gb18030").decode("cp1252", "replace")
-    word = before + pair + after
-    in_one_case = (pair + after).islower() or word.isupper()
-    accented = word != pair and in_one_case and _ACCENTS.fullmatch(pair)
-    return bool(accented or _SIGNS.fullmatch(word))
+        b" ".decode(encoding, "ignore")  # also refuses a codec that makes no text, such as hex
+    except (LookupError, ValueError):
+        raise InputError(
+            f"{encoding!r} is not an encoding. Give one such as utf-8, cp1252, gbk or shift_jis."
+        ) from None
+    return codecs.lookup(encoding).name

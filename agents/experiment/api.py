@@ -103,7 +103,10 @@ def ask(
     with CampaignRun(_loaded(spec), as_folder(dir), seed, trials, confirm, progress) as run:
         run.plan_with(model, tools=tools)
         bench = Bench(n, run.campaign.state["handed_out"])
-        return bench.batch(run.advance(bench))
+        batch = [trial.copy() for trial in bench.batch(run.advance(bench))]
+        if again := [trial for trial in batch if trial.pop("ask_again", False)]:
+            run.resume(Bench(), again)  # they are handed out, so the next `ask` leaves them
+        return batch
 
 
 def tell(
@@ -111,16 +114,18 @@ def tell(
     results: PathLike | Mapping[str, Any] | Iterable[Mapping[str, Any]],
     dir: PathLike,
     seed: int | None = None,
+    *,
+    encoding: str | None = None,
 ) -> Told:
-    """Record results from a CSV file or from dicts: all of them or, on an error, none."""
+    """Record results from a CSV file, a workbook or dicts: all of them or, on an error, none."""
     spec, folder = _loaded(spec), as_folder(dir)
     if isinstance(results, str | os.PathLike):
-        source, table = Path(results).name, read_results(results, spec)
+        source, table = Path(results).name, read_results(results, spec, encoding)
     elif isinstance(results, Iterable):
         rows = [results] if isinstance(results, Mapping) else results
         source, table = "results", parse_results(rows, spec)
     else:
-        raise InputError(f"Cannot tell a {type(results).__name__}. Give a CSV file or dicts.")
+        raise InputError(f"Cannot tell a {type(results).__name__}. Give a file or dicts.")
     try:
         with CampaignRun(spec, folder, seed) as run:
             matcher = Matcher(run.campaign, source)

@@ -117,7 +117,7 @@ def record_results(campaign: Campaign, session: Session, arrived: list[Trial]) -
         return {}
     statuses = {trial["trial"]: trial["status"] for trial in arrived}
     latest = [number for number in campaign.state["latest"] if number not in statuses]
-    latest += [number for number, status in statuses.items() if status != "withdrawn"]
+    latest += [n for n, status in statuses.items() if status not in ("withdrawn", "pending")]
     update: Update = {"trials": arrived, "latest": latest[-LATEST:]}
     known = len(campaign.state["trials"])
     corrected = any(n <= known and campaign.trial(n)["status"] != "pending" for n in statuses)

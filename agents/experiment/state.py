@@ -41,11 +41,13 @@ class Trial(TypedDict):
     cause: NotRequired[str]  # of a failure, in one word
     error: NotRequired[str]
     lines: NotRequired[dict[str, str]]  # the printed line that gave each metric
-    units: NotRequired[dict[str, str]]  # of the metrics that were reported with one
+    units: NotRequired[dict[str, str]]  # of the values that were reported with one
     warning: NotRequired[str]  # about a later line that named a metric, and was passed over
     curve: NotRequired[list[list[float]]]  # with early stopping: [which report, its value]
     from_was: NotRequired[list[str]]  # parameters that joined later, so their `was` stands in
     replicate_of: NotRequired[int]
+    accident: NotRequired[str]  # why a person has to run it again
+    ask_again: NotRequired[bool]  # after an accident, until `ask` has handed it out again
     first_told: NotRequired[str]  # a corrected import's old row, so that it is not imported again
 
 

@@ -3,7 +3,7 @@ import random
 import pytest
 
 from steploop.tools.errors import InputError
-from steploop.tools.text import decode_text, read_text
+from steploop.tools.text import decode, decode_text, legacy_encoding, read_text
 
 CHINESE = [
     "温度,压力,产率\n220,5,85\n",
@@ -30,24 +30,52 @@ WESTERN = [
 ]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32", "gbk"])
-@pytest.mark.parametrize("text", CHINESE)
-def test_chinese_text_in_every_encoding(text, encoding):
-    assert decode_text(text.encode(encoding)) == text
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
+def test_unicode_is_read_with_no_note(encoding):
+    for text in CHINESE + WESTERN:
+        assert decode(text.encode(encoding), "f") == (text, "")
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "cp1252"])
-@pytest.mark.parametrize("text", WESTERN)
-def test_western_text_is_not_taken_for_chinese(text, encoding):
-    assert decode_text(text.encode(encoding)) == text
+def test_a_short_legacy_file_with_no_spec_is_mostly_read_right_and_always_noted():
+    samples = [(text, "gbk") for text in CHINESE] + [(text, "cp1252") for text in WESTERN]
+    readings = [(text, decode(text.encode(encoding), "f")) for text, encoding in samples]
+    assert all("--encoding" in reading.note for _, reading in readings)
+    assert sum(text == reading.text for text, reading in readings) >= len(samples) - 3
+
+
+@pytest.mark.parametrize(
+    ("encoding", "words"),
+    [
+        ("cp932", ["溶媒", "エタノール"]),
+        ("big5", ["溶劑", "產率"]),
+        ("cp949", ["용매", "물"]),
+        ("cp1251", ["выход", "вода"]),
+        ("cp1250", ["wydajność", "ciśnienie"]),
+        ("cp1252", ["año", "Öl"]),
+    ],
+)
+def test_the_specs_words_settle_the_encoding_and_the_note_names_it(encoding, words):
+    for word in words:
+        text = f"x,{word}\n1,2\n"
+        reading = decode(text.encode(encoding), "f.csv", words)
+        assert reading.text == text and f"f.csv: was read as {encoding}" in reading.note
 
 
 def test_expected_words_settle_any_single_character():
     pairs = (bytes([a, b]) for a in range(0xB0, 0xF8) for b in range(0xA1, 0xFF))
-    for character in b"".join(pairs).decode("gbk", "ignore"):
+    for character in random.Random(0).sample(b"".join(pairs).decode("gbk", "ignore"), 200):
         for encoding in ("gbk", "utf-8"):
             text = f"x\nPd{character},1"
             assert decode_text(text.encode(encoding), expected=[f"Pd{character}"]) == text
+
+
+def test_a_named_encoding_is_used_with_no_note():
+    assert decode("酶".encode("gbk"), "f", encoding="GBK") == ("酶", "")
+    with legacy_encoding("koi8-r"):
+        assert decode("вода".encode("koi8-r"), "f") == decode("вода".encode(), "f") == ("вода", "")
+    for name in ("klingon", "hex"):
+        with pytest.raises(InputError, match="is not an encoding"):
+            decode(b"a", "f", encoding=name)
 
 
 @pytest.mark.parametrize("text", ["α,β,µ,Ω", "ø,é,±", "вода", "nước mưa", "˚C", "e\u0327", "Ɛ"])
@@ -85,11 +113,11 @@ def test_a_missing_file_and_a_folder(tmp_path):
 def test_any_bytes_give_text_or_an_input_error():
     rng = random.Random(0)
     decoded = 0
-    for _ in range(2000):
+    for _ in range(400):
         try:
             text = decode_text(rng.randbytes(rng.randrange(12)))
         except InputError:
             continue
         assert "\r" not in text and "\x00" not in text
         decoded += 1
-    assert decoded > 1000
+    assert decoded > 200

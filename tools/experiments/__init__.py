@@ -5,7 +5,8 @@ from .job import Job, trial_seed
 from .loading import load_spec
 from .metric import Metric
 from .outcome import Outcome
-from .results import Results, Row, parse_results, read_results
+from .results import Results, parse_results, read_results
+from .rows import Row
 from .runners import JobRunner, Runner, make_runner
 from .spec import Budget, Experiment, Spec
 

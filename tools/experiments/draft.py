@@ -1,6 +1,7 @@
-"""Draft a spec from a CSV file of earlier or planned experiments."""
+"""Draft a spec from a table of earlier or planned experiments."""
 
 import json
+import logging
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -8,26 +9,32 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
-from ..tables.numbers import is_number
+from ..tables.headings import split_unit, undecorated
+from ..tables.numbers import is_number, suffix_of
 from ..tables.reader import Table
+from ..tables.units import is_unit
+from .columns import require_columns
 from .measured import levels_by_column
-from .results import open_table, require_columns, state_of
+from .optuna_export import optuna_bookkeeping, rename_optuna_columns
+from .results import open_table
+from .rows import find_status_column
+from .statuses import status_of
 
 _MAX_LISTED_NUMBERS = 12
 _LABEL_HEADING = re.compile(
-    r"(sample|run|exp|experiment)?[ _]?(id|no\.?|index|#)|entry|date|notes?|comments?|remarks?"
-    r"|status|source|编号|序号|日期|备注",
+    r"(sample|trial|run|exp|experiment)?[ _]?(id|number|no\.?|index|#)|entry|date|notes?"
+    r"|comments?|remarks?|status|source|编号|序号|日期|备注",
     re.IGNORECASE,
 )
 _RESULT_HEADING = re.compile(
-    r"((val|test|isolated)[ _])?(yield|conversion|selectivity|accuracy|score|loss|ee|产率|收率)"
-    r" ?(%|\(.*\))?|objective.*",
+    r"((val|test|isolated|gc|nmr)[ _])?(yield|conversion|selectivity|accuracy|score|loss|ee)"
+    r"|产率|收率|objective.*|values?(_\w+)?",
     re.IGNORECASE,
 )
 _UNWANTED = re.compile(r"loss|error|cost|latency|rmse|impurit|instabilit", re.IGNORECASE)
 
 _TEMPLATE = """\
-# Drafted from a CSV file. Check that every result is under [metrics], with the right direction.
+# Drafted from a table. Check that every result is under [metrics], with the right direction.
 objective = {objective}
 ignore = {ignore}  # columns that are neither a parameter nor a metric
 
@@ -49,26 +56,34 @@ table = {path}  # replays the measured rows
 # manual = true"""
 
 
-def draft_spec(path: Path, folder: Path, goals: Mapping[str, str]) -> str:
+def draft_spec(
+    path: Path, folder: Path, goals: Mapping[str, str], encoding: str | None = None
+) -> str:
     """The text of a spec to be saved in `folder`. With no `goals`, the metrics are guessed."""
-    table = open_table(path, None, goals)
+    table = open_table(path, None, goals, encoding)
+    rename_optuna_columns(table, goals, list(goals))
+    for note in table.notes:
+        logging.getLogger("steploop").warning(note)
     if not table.lines:
         raise InputError(f"{path}: has no rows under its header. Add a few trials.")
     named = [index for index, heading in enumerate(table.headings) if heading]
     found = table.find_columns(["trial", *goals])
     require_columns(table, goals, found)
-    usable = [i for i in named if i != found.get("trial") and not _is_label(table, i)]
+    # These two have a meaning of their own, which listing them in `ignore` would take away.
+    special = (found.get("trial"), find_status_column(table, found.values()))
+    labels = [*optuna_bookkeeping(table), *(index for index in named if _is_label(table, index))]
+    usable = [index for index in named if index not in (*special, *labels)]
     directions = {found[name]: direction for name, direction in goals.items()}
     for index in () if goals else _guess_metrics(table, usable):
         directions[index] = "minimize" if _UNWANTED.search(table.headings[index]) else "maximize"
 
-    inputs = [index for index in usable if index not in directions and all(table.column(index))]
+    inputs = [index for index in usable if index not in directions and _is_filled(table, index)]
     if not inputs:
         raise InputError(f"{path}: no column is left as a parameter. Add one with no empty cell.")
     levels = levels_by_column(table, skip=[index for index in named if index not in inputs])
     metrics = {table.headings[index]: direction for index, direction in directions.items()}
-    ignored = [i for i in named if i not in (*inputs, *directions, found.get("trial"))]
-    measured = any(all(is_number(line.cells[i]) for i in directions) for line in table.lines)
+    ignored = [i for i in named if i not in (*inputs, *directions, *special)]
+    measured = any(all(_is_value(line.cells[i]) for i in directions) for line in table.lines)
     replay = _REPLAY.format(path=_toml(_path_from(folder, path)))
     return _TEMPLATE.format(
         objective=_toml(f"Find the settings with the best {' and '.join(metrics)}"),
@@ -82,11 +97,27 @@ def draft_spec(path: Path, folder: Path, goals: Mapping[str, str]) -> str:
 
 
 def _is_label(table: Table, index: int) -> bool:
-    """A column that names or counts the rows, or remarks on them."""
+    """Whether the column names or counts the rows, or remarks on them."""
     cells = table.column(index)
     counts = (list(map(str, range(start, start + len(cells)))) for start in (0, 1))
     counts_rows = index == 0 and len(table.headings) > 2 and len(cells) > 3 and cells in counts
     return counts_rows or bool(_LABEL_HEADING.fullmatch(table.headings[index]))
+
+
+def _is_filled(table: Table, index: int) -> bool:
+    """Whether every row has a value. Among numbers, a dash or "n/a" is as good as an empty cell."""
+    cells = table.column(index)
+    entries = [cell for cell in cells if status_of(cell) != "pending" and cell.lower() != "nan"]
+    return all(cells) and (len(entries) == len(cells) or not all(map(_is_value, entries)))
+
+
+def _is_value(cell: str) -> bool:
+    return is_number(cell) or is_unit(suffix_of(cell))
+
+
+def _is_named_like_a_result(heading: str) -> bool:
+    names = [undecorated(heading), *(name for name, _ in split_unit(heading))]
+    return any(_RESULT_HEADING.fullmatch(name) for name in names)
 
 
 def _guess_metrics(table: Table, columns: Sequence[int]) -> list[int]:
@@ -94,19 +125,22 @@ def _guess_metrics(table: Table, columns: Sequence[int]) -> list[int]:
     numeric = [
         index
         for index in columns
-        if all(is_number(cell) or state_of(cell) for cell in table.column(index))
+        if all(
+            _is_value(cell) or status_of(cell) not in (None, "result")
+            for cell in table.column(index)
+        )
     ]
     if not numeric:
         raise InputError(
             f"{table.source}: no column holds only results. Name it with --maximize or --minimize."
         )
     awaited = [index for index in numeric if "PENDING" in map(str.upper, table.column(index))]
-    named = [index for index in numeric if _RESULT_HEADING.fullmatch(table.headings[index])]
+    named = [index for index in numeric if _is_named_like_a_result(table.headings[index])]
     return awaited or named or numeric[-1:]
 
 
 def _domain(levels: list[Any], row_count: int) -> str:
-    """A few numbers that keep coming back are levels. Others are points in a range."""
+    """A parameter as TOML: levels for a few numbers that keep coming back, or else a range."""
     if len(levels) <= min(_MAX_LISTED_NUMBERS, (row_count + 1) // 2) or isinstance(levels[0], str):
         return _toml(levels)
     low, high = levels[0], levels[-1]
@@ -116,7 +150,7 @@ def _domain(levels: list[Any], row_count: int) -> str:
 
 
 def _path_from(folder: Path, path: Path) -> str:
-    """Relative for a file nearby, so that the two can be moved together."""
+    """The path to write: relative for a file nearby, so that the two can be moved together."""
     folder, path = folder.resolve(), path.resolve()
     if path.is_relative_to(folder.parent):
         return Path(os.path.relpath(path, folder)).as_posix()
@@ -128,5 +162,5 @@ def _key(name: str) -> str:
 
 
 def _toml(value: object) -> str:
-    """Text, numbers and lists are written alike in JSON and TOML, but for the DEL character."""
+    """The value as TOML, which writes text, numbers and lists as JSON does, but for DEL."""
     return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")

@@ -65,7 +65,7 @@ def load_spec(spec: str | os.PathLike[str] | Mapping[str, Any]) -> Spec:
     if experiment and experiment.kind == "table":
         declared = _space(top, parameters) if parameters else None
         parameters, measured = read_measured(
-            experiment.table, parameters, declared, metrics, ignore
+            experiment.table, parameters, declared, details, ignore
         )
         experiment = dataclasses.replace(experiment, measured=measured)
         rows = [dict(zip(parameters, key, strict=True)) for key in measured]

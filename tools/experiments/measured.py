@@ -1,5 +1,6 @@
 """A table of measured results as an experiment: its parameters, and the mean of each setting."""
 
+import logging
 import math
 import statistics
 import unicodedata
@@ -9,10 +10,16 @@ from typing import Any
 from ..errors import InputError
 from ..search import Space, Value
 from ..tables.headings import fold, tidy
-from ..tables.numbers import NumberStyle, is_number, shared_unit
+from ..tables.numbers import NumberStyle, is_number, suffix_of
 from ..tables.reader import Line, Table
+from ..tables.units import is_unit
 from ..tables.writer import cell_text
-from .results import NumberColumn, Row, RowReader, open_table, require_columns, state_of
+from .columns import NumberColumn, refuse_ditto, require_columns
+from .metric import Metric
+from .optuna_export import optuna_bookkeeping, rename_optuna_columns
+from .results import open_table
+from .rows import Row, RowReader, find_status_column
+from .statuses import status_of
 
 Measured = dict[tuple[Value, ...], dict[str, Any]]
 
@@ -21,37 +28,53 @@ def read_measured(
     path: str,
     parameters: dict[str, Any],
     space: Space | None,
-    metrics: Collection[str],
+    metrics: Mapping[str, Metric],
     ignore: Collection[str],
 ) -> tuple[dict[str, Any], Measured]:
     """The parameters, taken from the columns if the spec has none, and each setting's result."""
     table = open_table(path, space, metrics)
-    found = table.find_columns(dict.fromkeys([*parameters, *metrics, *ignore, "trial"]))
-    require_columns(table, [*parameters, *metrics, *ignore], found)
+    names = [*parameters, *metrics, *ignore]
+    objectives = [name for name, metric in metrics.items() if metric.is_objective]
+    rename_optuna_columns(table, names, objectives)
+    for note in table.notes:
+        logging.getLogger("steploop").warning(note)
+    found = table.find_columns(dict.fromkeys([*names, "trial"]))
+    require_columns(table, names, found)
     if "trial" in found:  # these number the trials of another campaign
-        table.headings[found["trial"]] = ""
-    table.lines = [
-        line
-        for line in table.lines
-        if not any(state_of(line.cells[found[metric]]) for metric in metrics)
-    ]
+        table.lines = [_without_cell(line, found["trial"]) for line in table.lines]
+    status = find_status_column(table, found.values())
+    outcome_columns = [found[metric] for metric in metrics]
+    table.lines = [line for line in table.lines if _has_result(line, outcome_columns, status)]
     if not table.lines:
         raise InputError(f"{path}: no row has a result. Fill in {', '.join(metrics)}.")
     if space is None:
-        parameters = levels_by_column(table, skip=found.values())
+        bookkeeping = optuna_bookkeeping(table)
+        parameters = levels_by_column(table, skip={*found.values(), status, *bookkeeping})
         try:
             space = Space(parameters)
         except InputError as error:
             raise InputError(f"{path}: {error}. Its columns are the parameters.") from None
 
     replicates: dict[tuple[Value, ...], list[Row]] = {}
-    for row in RowReader(table, space, metrics, ignore).read().rows:
+    for row in RowReader(table, space, metrics, ignore).read():
         if row.status == "result":
             replicates.setdefault(space.key(row.params), []).append(row)
     return parameters, {key: _merge(rows) for key, rows in replicates.items()}
 
 
-def levels_by_column(table: Table, skip: Collection[int]) -> dict[str, list[Any]]:
+def _without_cell(line: Line, index: int) -> Line:
+    return Line(line.number, [*line.cells[:index], "", *line.cells[index + 1 :]])
+
+
+def _has_result(line: Line, metric_columns: Collection[int], status_column: int | None) -> bool:
+    """False where a word says that it has none. What is not understood is refused later."""
+    cells = [line.cells[index] for index in metric_columns]
+    if status_column is not None and line.cells[status_column]:
+        cells.append(line.cells[status_column])
+    return all(status_of(cell) in (None, "result") for cell in cells)
+
+
+def levels_by_column(table: Table, skip: Collection[int | None]) -> dict[str, list[Any]]:
     """The values found in each named column: numbers if they all are, otherwise text."""
     style = NumberStyle.of(cell for line in table.lines for cell in line.cells)
     levels: dict[str, list[Any]] = {}
@@ -64,6 +87,8 @@ def levels_by_column(table: Table, skip: Collection[int]) -> dict[str, list[Any]
         if "" in lines:
             fix = "Fill it in, or list the column in `ignore`"
             raise table.error(lines[""], index, f"it is empty. {fix}")
+        for line in lines.values():
+            refuse_ditto(table, line, index)
         if _holds_numbers(lines):
             column = NumberColumn(table, index, style)
             numbers = {_without_dust(column.read(line)) for line in lines.values()}
@@ -79,14 +104,17 @@ def levels_by_column(table: Table, skip: Collection[int]) -> dict[str, list[Any]
 
 
 def _holds_numbers(cells: Collection[str]) -> bool:
+    """Whether the cells are all numbers, bare or with one unit."""
     if any(cell.startswith("'") for cell in cells):
         return False
+    suffixes = set(map(suffix_of, cells))
     # Without the space they may be labels: compounds 1c and 2c, or models 7M and 70M.
-    return all(map(is_number, cells)) or bool(shared_unit(cells) and " " in min(cells))
+    has_one_unit = len(suffixes) == 1 and is_unit(suffixes.pop()) and " " in min(cells)
+    return has_one_unit or all(map(is_number, cells))
 
 
 def _refuse_damaged_numbers(table: Table, index: int, lines: Mapping[str, Line]) -> None:
-    """One "n/a" must not turn numbers into categories. A word such as "auto" may."""
+    """Refuse an "n/a" that would turn numbers into categories. A word such as "auto" may do so."""
     texts = [cell for cell in lines if not is_number(cell)]
     if 3 * len(texts) > len(lines):
         return
@@ -105,7 +133,7 @@ def _without_dust(number: float) -> float:
 
 
 def _merge(replicates: Sequence[Row]) -> dict[str, Any]:
-    """Their mean results, and the observations on which they agree."""
+    """The replicates' mean results, and the observations on which they agree."""
     first = replicates[0]
     if len(replicates) == 1:
         return first.observations | first.metrics

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 from ..tables.headings import name_key
 from ..tables.units import is_unit, same_unit
-from .measurement import NUMBER, Measurement, read_measurement
+from .measurement import Measurement, read_measurement
 
 _NEARBY_CHARS = 300  # how far around a name we look, so that a huge line takes linear time
 
@@ -29,8 +29,13 @@ _LABEL = re.compile(
     r"(?: set| data| epoch| metrics| results)?\b(?![ ./-]?[^\W\d]|'s|: +\d+%)",
     re.IGNORECASE,
 )
-_LABEL_AFTER = re.compile(r"[^\s,;]+(?: %)? (?:[(\[]|on (?:the )?)(train(?:ing)?|baseline)\b", re.I)
-_NUMBER_IN_FIELD = re.compile(rf"[^,;|]*?(?<![\w./-])({NUMBER}%?)(?![\w-]|\.\w)", re.IGNORECASE)
+_LABEL_AFTER = re.compile(  # after its number, as in "0.99 (train)"
+    r"(?<=[\d%]) (?:[(\[]|on (?:the )?)(?:(?P<aside>train(?:ing)?|baseline)|test|val|holdout)\w*",
+    re.IGNORECASE,
+)
+_LONE_NUMBER = re.compile(  # not a part of a name, as in run3/plot2.png
+    r"(?<![\w./-])[+-]?(?:\d*+[.,]\d++(?!\.\w)\S*|\d++(?: ?%|/\d+)?(?![\w-]|\.\w))"
+)
 
 Kind = Literal[
     "report",  # the metric and its value
@@ -47,7 +52,7 @@ class Mention(NamedTuple):
     kind: Kind
     measurement: Measurement | None = None
     qualifier: str = ""  # the words that make it a variant or another quantity
-    text: str = ""  # in prose, the next number
+    numbers: tuple[str, ...] = ()  # in prose, those in the rest of the clause
 
 
 class MetricName:
@@ -60,6 +65,11 @@ class MetricName:
         spelling = re.escape(name) if has_twin or not letters else f"(?i:{'[ _-]?'.join(letters)})"
         # Joined to anything else, it is part of another name: val_loss, eval/loss, loss@5.
         self._pattern = re.compile(rf"(?<![\w/@])(?<!\w[.-]){spelling}(?![\w/@]|[.-][^\W\d])")
+        self._as_a_part = re.compile(rf"(?<![^\W_]){spelling}(?![^\W_])")
+
+    def is_part_of_a_name(self, line: str) -> bool:
+        """Whether the line has the name at all, if only within one such as `val_loss`."""
+        return len(self.name) > 2 and self._as_a_part.search(line) is not None
 
     def is_key(self, key: str) -> bool:
         """Whether an observation of this name would only repeat the metric."""
@@ -80,8 +90,8 @@ class MetricName:
         counted = re.match(r"\d+ ([^\W\d]+)\b(?! ?[:=\d])", text)
         is_count = not has_sign and counted and not is_unit(counted[1])
         if not separator or not (measurement or has_sign) or is_count:
-            number = _NUMBER_IN_FIELD.match(after)
-            return Mention("prose", qualifier=word, text=number[1] if number else "")
+            clause = re.split(r"[,;|] ", after)[0]
+            return Mention("prose", qualifier=word, numbers=tuple(_LONE_NUMBER.findall(clause)))
 
         remark = (separator["remark"] or separator["percent"] or "").strip()
         if measurement and remark and (is_unit(remark) or same_unit(remark, self.unit)):
@@ -96,9 +106,9 @@ class MetricName:
         """The label that puts this number on the training data or a baseline, if there is one."""
         if re.search("(?i)train|baseline|test|val|holdout", self.name):
             return ""  # the name says for itself what it is about
-        if label := _LABEL_AFTER.match(value):
-            return label[1]
-        labels = [label["aside"] or "" for label in _LABEL.finditer(before)]
+        if label := _LABEL_AFTER.match(value, len(re.split(r" (?!%)", value)[0])):
+            return label["aside"] or ""
+        labels = [label["aside"] or "" for label in _LABEL.finditer(_LABEL_AFTER.sub("", before))]
         return labels[-1] if labels else ""
 
 

@@ -1,6 +1,7 @@
 """What one trial gave, and how that is read from the value that a function returned."""
 
 import math
+import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeAlias
@@ -14,6 +15,9 @@ Cause: TypeAlias = Literal["exception", "exit", "timeout", "nan", "no_metric", "
 
 MAX_OBSERVATIONS = 50
 MAX_OBSERVATION_CHARS = 1_000
+
+_ERROR_OR_REMARK = re.compile(r"(?:±|\+/?-) ?\S+|\([^()]*\)")
+_NO_ERROR = ("", "none", "null", "no", "false", "ok", "no error", "n/a", "-")
 
 
 @dataclass(frozen=True)
@@ -64,9 +68,15 @@ def from_value(value: Any, metrics: Collection[str], log: str = "") -> Outcome:
             found[metric] = explain_missing(metric, reported, "Return")
         elif measurement := as_measurement(given):
             found[metric] = Measurement(measurement.value, measurement.unit or unit)
+            if isinstance(given, list | tuple) and given[1] is not None:
+                reported.setdefault(f"{metric}_error", given[1])
         else:
             found[metric] = f"{metric} is {given!r}, which is not a number"
-    return assemble(found, reported, log, reported_failure(reported))
+    # Only here: in printed output, "error: ..." may be any library's chatter.
+    error = reported.get("error")
+    has_error = isinstance(error, str) and error.strip().casefold() not in _NO_ERROR
+    failure = f"error: {error}" if has_error and not as_measurement(error) else ""
+    return assemble(found, reported, log, reported_failure(reported) or failure)
 
 
 def assemble(
@@ -109,7 +119,8 @@ def in_units(outcome: Outcome, wanted: Mapping[str, str]) -> Outcome:
 def as_measurement(value: Any) -> Measurement | None:
     """A number, a (mean, error) pair, or text such as "850 ms"."""
     if isinstance(value, str):
-        return read_measurement(value.strip())
+        is_all_of_it = len(_ERROR_OR_REMARK.sub("", value).split()) <= 2  # a number and a unit
+        return read_measurement(value.strip()) if is_all_of_it else None
     if isinstance(value, list | tuple) and len(value) == 2:
         mean, error = value
         is_error = error is None or (type(error) in (int, float) and not error < 0)

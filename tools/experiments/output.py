@@ -151,6 +151,8 @@ class _Tracker:
             self._accept(next(iter(values)), line)
         elif any(mention.kind == "unreadable" for mention in mentions):
             self._doubt(line, f"gives {self.name.name} as something that is not a number")
+        elif self.last and not (mentions or self.pattern) and self.name.is_part_of_a_name(text):
+            self._warn(line)
         for mention in mentions:
             if not values and self.last and mention.kind != "unreadable":
                 self._pass_over(mention, line)
@@ -219,7 +221,7 @@ class _Tracker:
         is_verdict = qualifier not in self._qualifiers and _FINAL_WORD.match(qualifier)
         if mention.kind == "prose" and len(metric) < 3:
             return  # a letter or two turn up in any sentence
-        if mention.kind == "prose" and self._could_be_the_value(mention.text):
+        if mention.kind == "prose" and any(map(self._could_be_the_value, mention.numbers)):
             self._doubt(line, f"names {metric} and a number, but not as `{metric}: number`")
         elif mention.kind != "prose" and is_verdict and _PROGRESS.search(self.line):
             self._doubt(line, f"may be the final {metric}, but calls it by another name")
@@ -233,7 +235,7 @@ class _Tracker:
 
     def _differs(self, number: str) -> bool:
         other = read_measurement(number)
-        return other is not None and self.last is not None and other.value != self.last.value
+        return self.last is not None and (other is None or other.value != self.last.value)
 
     def _doubt(self, line: str, reason: str) -> None:
         fix = (

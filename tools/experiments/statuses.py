@@ -16,7 +16,7 @@ _WORDS: dict[Status, str] = {
     "pending": "pending running waiting queued planned scheduled started inprogress notstarted "
     f"todo tbd na n/a #n/a null {' '.join(DASHES)} 待定 进行中",
     "failed": "failed fail failure error errored crash crashed killed timeout timedout oom "
-    "diverged nan 失败",
+    "outofmemory exception aborted diverged nan 失败",
     "withdrawn": "withdrawn withdraw cancelled canceled abandoned 撤回",
     "stopped": "stopped pruned earlystopped",
     "retry": "retry redo 重做",

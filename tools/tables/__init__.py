@@ -1,4 +1,4 @@
-"""CSV files: reading them as people save them, and writing them safely for a spreadsheet."""
+"""CSV files and workbooks: read as people save them, and written safely for a spreadsheet."""
 
 from .reader import Table, read_table
 from .writer import format_csv

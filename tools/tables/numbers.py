@@ -6,13 +6,19 @@ import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from .headings import is_unit, same_unit
+from .units import CURRENCIES, is_unit, same_unit
 
+_DIGITS = r"[.,]?[0-9](?:[0-9.,]|[ '’](?=[0-9]{3}))*"
+_EXPONENT = r"[eE][+-]?[0-9]{1,3}"
 _NUMBER = re.compile(
-    r"(?P<sign>[+-]?)(?:[$€£¥] ?)?(?P<digits>[.,]?[0-9](?:[0-9.,]|[ '’](?=[0-9]{3}))*)"
-    r"(?P<exponent>[eE][+-]?[0-9]{1,3})? ?(?P<unit>.*)"
+    rf"(?P<sign>[+-]?)(?:(?P<currency>[{CURRENCIES}]) ?)?(?P<digits>{_DIGITS})"
+    rf"(?P<exponent>{_EXPONENT})? ?(?P<unit>.*)"
 )
-_NO_UNIT = ("", "%", *"$€£¥")  # what a spreadsheet's number formats add
+# The "± 0.3" of "4.2 ± 0.3 mg". The unit may stand before it, after it, or in both places.
+_ERROR = re.compile(
+    rf"(?P<before>.*?) ?\(?(?:±|\+/?-) ?{_DIGITS}(?:{_EXPONENT})?\)? ?(?P<after>.*)"
+)
+_FORMAT_SIGNS = ("", "%", *CURRENCIES)  # what a spreadsheet's number formats add
 _EITHER_WAY = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}")  # 1,234: about one, or a thousand?
 _SHAPES = {
     ".": re.compile(r"(?:[0-9]*|[1-9][0-9]{0,2}(?:[, '’][0-9]{3})+)(?:\.[0-9]*)?"),
@@ -45,15 +51,21 @@ class NumberStyle:
 
 def is_number(cell: str) -> bool:
     """Whether the cell is a number in some style, with at most a percent or currency sign."""
-    match = _PLAIN.fullmatch(cell) or _match(cell)
-    return match is not None and match.groupdict().get("unit", "") in _NO_UNIT
+    if _PLAIN.fullmatch(cell):
+        return True
+    match = _match(cell)
+    return match is not None and _suffix(match) in _FORMAT_SIGNS
 
 
-def shared_unit(cells: Iterable[str]) -> str:
-    """The known unit that follows every one of these numbers, as in "20 °C", if there is one."""
-    units = (match["unit"] if (match := _match(cell)) else "" for cell in cells)
-    first = next(units, "")
-    return first if is_unit(first) and all(unit == first for unit in units) else ""
+def suffix_of(cell: str) -> str:
+    """The unit, currency or other text that goes with a number: "°C" for "20 °C"."""
+    match = None if _PLAIN.fullmatch(cell) else _match(cell)
+    return _suffix(match) if match else ""
+
+
+def unambiguous(number: str) -> str:
+    """A number that has a decimal point, written so that "1.250" cannot pass for 1250."""
+    return number + "0" if _EITHER_WAY.fullmatch(number.lstrip("-")) else number
 
 
 def may_be_thousands(cell: str, style: NumberStyle, delimiter: str) -> bool:
@@ -62,12 +74,20 @@ def may_be_thousands(cell: str, style: NumberStyle, delimiter: str) -> bool:
 
 
 def parse_number(cell: str, style: NumberStyle, delimiter: str, unit: str = "") -> int | float:
-    """The cell's value: "85%" is 85. A ValueError says what is wrong and how to put it right."""
+    """The value of a cell in a column of `unit`: "85%" is 85. A ValueError gives cause and fix."""
     if plain := _PLAIN.fullmatch(cell):
         return float(cell) if plain[1] else int(cell)
     match = _match(cell)
-    if not match or not (match["unit"] in _NO_UNIT or same_unit(match["unit"], unit)):
+    if not match:
         raise ValueError("is not a number. Write only the number")
+    suffix = _suffix(match)
+    if suffix and not (unit and same_unit(suffix, unit)):
+        if unit and is_unit(suffix):
+            raise ValueError(f"is in {suffix}, and the column is in {unit}. Convert it to {unit}")
+        raise ValueError(
+            f"is not a number, because of its {suffix[:20]!r}. Write the number in full, with any "
+            "unit in the heading"
+        )
     mark = _evident_mark(match) or _likely_mark(match["digits"], style, delimiter)
     digits = re.sub(f"[^0-9{mark}]", "", match["digits"]).replace(mark, ".")
     text = match["sign"] + digits + (match["exponent"] or "")
@@ -89,6 +109,14 @@ def _match(cell: str) -> re.Match[str] | None:
     return None
 
 
+def _suffix(match: re.Match[str]) -> str:
+    suffix = match["unit"]
+    error = _ERROR.fullmatch(suffix)
+    if error and (not error["before"] or error["after"] in ("", "%", error["before"])):
+        suffix = error["before"] or error["after"]
+    return (match["currency"] or "") + suffix
+
+
 def _evident_mark(match: re.Match[str]) -> str | None:
     """The decimal mark, if this number can be read in only one way."""
     digits = match["digits"]
@@ -99,6 +127,7 @@ def _evident_mark(match: re.Match[str]) -> str | None:
 
 
 def _likely_mark(digits: str, style: NumberStyle, delimiter: str) -> str:
+    """The decimal mark of a number that could be read in either way, by its neighbours."""
     if not _EITHER_WAY.fullmatch(digits):
         return "."  # a whole number
     mark = digits[-4]
@@ -113,5 +142,6 @@ def _likely_mark(digits: str, style: NumberStyle, delimiter: str) -> str:
 
 
 def both_readings(digits: str) -> str:
+    """The complaint about a number such as 1,234."""
     whole, decimal = digits[:-4] + digits[-3:], digits.replace(",", ".")
     return f"could be {whole} or {decimal}. Write {whole} or {decimal}0"

@@ -1,35 +1,41 @@
-"""Find the table in a CSV file: its delimiter, its header and its rows of data."""
+"""Find the table in a CSV file or a workbook: its header and its rows of data."""
 
-import csv
-import io
 import os
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import NamedTuple
 
 from ..errors import InputError
-from ..text import read_text
+from ..text import decode, read_bytes
+from .delimited import DELIMITERS, split_lines
+from .delimited import Line as Line
 from .headings import fold, name_key, split_unit, undecorated
 from .numbers import is_number
+from .workbook import read_sheets
 from .writer import cell_text
 
 MAX_TABLE_BYTES = 50_000_000
 MAX_ROWS = 200_000
 MAX_COLUMNS = 2_000
 
-_DELIMITERS = ",;\t|"
 _SAMPLE_ROWS = 100  # the header must be among these
 _SAMPLE_CHARS = 500_000
+_VALUE = re.compile(r"[<>~≈]? ?[+-]?[0-9]++(?!/)")  # how "5k" or "20 °C" starts, but not "1/min"
 _TOTALS = ("total", "totals", "合计", "总计")
 _STATISTICS = ("sum", "mean", "average", "avg", "median", "sd", "std", "stdev", "平均")
 
 
-class Line(NamedTuple):
-    number: int  # as a spreadsheet counts rows
-    cells: list[str]
+class _Header(NamedTuple):
+    """The row that is most like a header, and by what it is judged, in order of weight."""
+
+    names_found: int
+    has_only_words: bool
+    rows_as_wide: int
+    filled_cells: int
+    line: Line
 
 
 @dataclass
@@ -39,8 +45,8 @@ class Table:
     source: str
     headings: list[str]
     lines: list[Line]
-    delimiter: str = ","
-    notes: list[str] = field(default_factory=list)  # about rows that were left out
+    delimiter: str = ","  # empty for a workbook
+    notes: list[str] = field(default_factory=list)  # such as about rows that were left out
     subheadings: list[str] = field(default_factory=list)  # a second header row, often units
 
     def column(self, index: int) -> list[str]:
@@ -76,66 +82,96 @@ class Table:
 
 
 def read_table(
-    path: str | os.PathLike[str], names: Collection[str] = (), words: Collection[str] = ()
+    path: str | os.PathLike[str],
+    names: Collection[str] = (),
+    words: Collection[str] = (),
+    encoding: str | None = None,
 ) -> Table:
-    """Read a CSV file. `names` are headings to look for, and `words` are known to be data."""
-    source = str(path)
-    text = read_text(path, MAX_TABLE_BYTES, [*names, *words])
-    delimiter, header = _find_header(text[:_SAMPLE_CHARS], names, source)
+    """Read a CSV or .xlsx file. `names` are headings to look for; `words` are known to be data."""
+    source, data = str(path), read_bytes(path, MAX_TABLE_BYTES)
+    if data.startswith(b"PK\x03\x04"):  # a workbook is a zip file
+        table = _from_workbook(data, source, names)
+    else:
+        text, note = decode(data, source, [*names, *words], encoding)
+        table = _from_text(text, source, names)
+        table.notes += [note] if note else []
+    _drop_rows_that_are_not_data(table, {fold(word) for word in words})
+    return table
+
+
+def _from_text(text: str, source: str, names: Collection[str]) -> Table:
+    samples = {each: split_lines(text[:_SAMPLE_CHARS], each, source) for each in DELIMITERS}
+    headers = _find_headers(samples, names, source)
+    delimiter = max(headers, key=lambda each: headers[each][:-1])
+    header = headers[delimiter].line
+    lines = split_lines(text, delimiter, source, len(header.cells))
+    return _under_header(header, lines, source, delimiter)
+
+
+def _from_workbook(data: bytes, source: str, names: Collection[str]) -> Table:
+    """Take the sheet that has the most of the names; of several, the one that was left open."""
+    sheets = {title: _sheet_lines(rows) for title, rows in read_sheets(data, source).items()}
+    headers = _find_headers(sheets, names, source)
+    title = max(headers, key=lambda each: (headers[each].names_found, headers[each].has_only_words))
+    table = _under_header(headers[title].line, sheets[title], source, "")
+    if others := ", ".join(repr(each) for each in headers if each != title):
+        table.notes.append(
+            f"{source}: the sheet {title!r} was read, and not {others}. "
+            "To have another one read, save the workbook with that one open."
+        )
+    return table
+
+
+def _sheet_lines(rows: Sequence[list[str]]) -> list[Line]:
+    """The rows that hold anything but a comment, made equally wide."""
+    filled = [(number, cells) for number, cells in enumerate(rows, 1) if any(cells)]
+    ends = (max(i for i, cell in enumerate(cells, 1) if cell) for _, cells in filled)
+    width = min(max(ends, default=0), MAX_COLUMNS + 1)
+    return [
+        Line(number, cells[:width] + [""] * (width - len(cells)))
+        for number, cells in filled
+        if any(cells[1:]) or not cells[0].startswith("# ")
+    ]
+
+
+def _find_headers(
+    readings: Mapping[str, Iterable[Line]], names: Collection[str], source: str
+) -> dict[str, _Header]:
+    """The likeliest header for each way to read the file: each delimiter, or each sheet."""
+    wanted = {name_key(name) for name in names}
+    headers: dict[str, _Header] = {}
+    for reading, lines in readings.items():
+        sample = list(islice(lines, _SAMPLE_ROWS))
+        widths = Counter(len(line.cells) for line in sample)
+        for line in sample:
+            filled = [cell_text(cell) for cell in line.cells[: MAX_COLUMNS + 1] if cell]
+            keys = {key for cell in filled for key in (name_key(cell), *_bare_names(cell))}
+            only_words = len(filled) > 1 and not any(map(is_number, filled))
+            header = _Header(
+                len(wanted & keys), only_words, widths[len(line.cells)], len(filled), line
+            )
+            if reading not in headers or header[:-1] > headers[reading][:-1]:
+                headers[reading] = header
+    if not headers:
+        raise InputError(f"{source}: is empty. It needs a header row, then one row for each trial.")
+    return headers
+
+
+def _under_header(header: Line, lines: Iterable[Line], source: str, delimiter: str) -> Table:
     if len(header.cells) > MAX_COLUMNS:
         raise InputError(f"{source}: has over {MAX_COLUMNS:,} columns. Remove those not needed.")
     table = Table(source, [cell_text(cell) for cell in header.cells], [], delimiter)
-    for line in _split(text, delimiter, source):
+    for line in lines:
         is_comment = line.cells[0].startswith("# ") and len(line.cells) != len(header.cells)
         if line.number > header.number and line.cells != header.cells and not is_comment:
             table.lines.append(_fit_width(line, table))
         if len(table.lines) > MAX_ROWS:
             raise InputError(f"{source}: has over {MAX_ROWS:,} rows. Split or trim it.")
-    _drop_rows_that_are_not_data(table, {fold(word) for word in words})
     return table
 
 
-def _split(text: str, delimiter: str, source: str, strict: bool = True) -> Iterator[Line]:
-    """The rows that hold anything but a comment or a Markdown fence."""
-    cell = rf'((?:^|[{delimiter}]) *"[^"]*(?:""[^"]*)*")'
-    if '" ' in text:  # the csv module refuses spaces after a closing quote
-        text = re.sub(rf"{cell} *", r"\1", text, flags=re.MULTILINE)
-    file = io.StringIO(text)
-    rows = csv.reader(file, delimiter=delimiter, skipinitialspace=True, strict=strict)
-    number = 0
-    try:
-        for number, row in enumerate(rows, 1):
-            cells = [cell.strip() for cell in row]
-            if any(cells) and not (len(cells) == 1 and cells[0].startswith(("#", "```"))):
-                yield Line(number, cells)
-    except csv.Error as error:
-        if strict:
-            raise InputError(
-                f"{source}, row {number + 1}: is not valid CSV ({error}). "
-                'Check that every " is closed, and doubled inside a cell.'
-            ) from None
-
-
-def _find_header(sample: str, names: Collection[str], source: str) -> tuple[str, Line]:
-    """Try each delimiter on each of the first rows, and take the row most like a header."""
-    wanted = {name_key(name) for name in names}
-    best: tuple[tuple[int, ...], str, Line] | None = None
-    for delimiter in _DELIMITERS:
-        lines = list(islice(_split(sample, delimiter, source, strict=False), _SAMPLE_ROWS))
-        widths = Counter(len(line.cells) for line in lines)
-        for line in lines:
-            filled = [cell_text(cell) for cell in line.cells[: MAX_COLUMNS + 1] if cell]
-            keys = {key for cell in filled for key in (name_key(cell), *_bare_names(cell))}
-            only_words = len(filled) > 1 and not any(map(is_number, filled))
-            likeness = (len(wanted & keys), only_words, widths[len(line.cells)], len(filled))
-            if best is None or likeness > best[0]:
-                best = likeness, delimiter, line
-    if best is None:
-        raise InputError(f"{source}: is empty. It needs a header row, then one row for each trial.")
-    return best[1], best[2]
-
-
 def _bare_names(heading: str) -> set[str]:
+    """The keys of the names that a heading may mean, without its unit and decoration."""
     return {name_key(name) for name, _ in [(undecorated(heading), ""), *split_unit(heading)]}
 
 
@@ -173,18 +209,23 @@ def _drop_rows_that_are_not_data(table: Table, words: Collection[str]) -> None:
 
 
 def _is_remark(cells: Sequence[str]) -> bool:
-    """Words alone on their row, such as "Day 2"."""
+    """Whether these are words alone on their row, such as "Day 2"."""
     return not any(cells[1:]) and not is_number(cells[0])
 
 
 def _is_second_header(cells: Sequence[str], below: Sequence[Line], words: Collection[str]) -> bool:
-    """A row of units or types has no number, no level, and text above a column of numbers."""
+    """Whether this is a row of units or types: no number, no level, and text above numbers."""
     above_numbers = False
     for index, cell in enumerate(cells):
         if not cell:
             continue
         column = [line.cells[index] for line in below[:_SAMPLE_ROWS]]
-        if is_number(cell) or fold(cell_text(cell)) in words or cell in column:
+        if (
+            _VALUE.match(cell)
+            or is_number(cell)
+            or fold(cell_text(cell)) in words
+            or cell in column
+        ):
             return False
         above_numbers = above_numbers or any(map(is_number, column))
     return above_numbers

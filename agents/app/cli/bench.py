@@ -1,9 +1,12 @@
 """`steploop ask` and `steploop tell`."""
 
 import argparse
+import os
 from dataclasses import asdict
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
+from ....tools.errors import InputError
 from .campaigns import (
     add_campaign_flags,
     add_folder_flags,
@@ -21,6 +24,7 @@ from .common import (
     positive_int,
     print_json,
     say,
+    user_path,
 )
 
 if TYPE_CHECKING:
@@ -30,18 +34,20 @@ MAX_NOTES = 20
 
 
 def register(commands: Commands) -> None:
-    summary = "Write the next trials as CSV, for a person to run."
+    summary = "Write the next trials as CSV or .xlsx, for a person to run."
     parser = add_command(commands, "ask", ask, summary, "steploop ask spec.toml -n 8 > batch.csv")
     parser.add_argument("spec", metavar="SPEC", help="the experiment's TOML file")
     parser.add_argument("-n", type=positive_int, default=1, help="how many; default: 1")
     parser.add_argument(
         "--pending", action="store_true", help="plan nothing, and write the waiting trials again"
     )
+    where = "write a new .xlsx or .csv file; default: CSV on stdout"
+    parser.add_argument("-o", "--output", type=user_path, metavar="FILE", help=where)
     add_campaign_flags(parser)
     add_json_flag(parser)
     add_model_flags(parser)
 
-    summary = "Record results, corrections or earlier data from CSV."
+    summary = "Record results, corrections or earlier data from CSV or .xlsx."
     parser = add_command(commands, "tell", tell, summary, "steploop tell spec.toml batch.csv")
     parser.add_argument("spec", metavar="SPEC", help="the experiment's TOML file")
     parser.add_argument("file", metavar="FILE", help="the results")
@@ -54,6 +60,8 @@ def ask(args: argparse.Namespace) -> None:
     from ... import experiment
 
     spec, folder = load_spec(args.spec), folder_for(args)
+    if args.output:
+        _check_output(args.output)
     say(f"Campaign folder: {folder}")
     if args.pending:
         batch = experiment.load_campaign(folder).pending
@@ -61,11 +69,14 @@ def ask(args: argparse.Namespace) -> None:
         options = {"trials": args.trials, "confirm": args.confirm, "progress": say}
         with explained(folder):
             batch = experiment.ask(spec, folder, args.n, model_from(args), args.seed, **options)
+    columns = ["trial", *spec.space.parameters, *spec.metrics]
+    rows = [{"trial": trial["trial"], **trial["params"]} for trial in batch]
+    if args.output:
+        _write_batch(args.output, columns, rows)
     if args.json:
         print_json(batch)
-    else:
-        rows = [{"trial": trial["trial"], **trial["params"]} for trial in batch]
-        print_csv(["trial", *spec.space.parameters, *spec.metrics], rows)
+    elif not args.output:
+        print_csv(columns, rows)
     campaign = experiment.load_campaign(folder)
     if not args.pending and len(batch) < args.n:
         say(f"Planned {len(batch)} of {args.n}, as {_why_no_more(campaign)}.")
@@ -79,7 +90,7 @@ def tell(args: argparse.Namespace) -> None:
 
     folder = folder_for(args)
     say(f"Campaign folder: {folder}")
-    told = experiment.tell(args.spec, args.file, folder, args.seed)
+    told = experiment.tell(args.spec, args.file, folder, args.seed, encoding=args.encoding)
     for note in told.notes[:MAX_NOTES]:
         say(note)
     if args.json:
@@ -90,6 +101,7 @@ def tell(args: argparse.Namespace) -> None:
         "imported as earlier data": len(told.imported),
         "corrected": len(told.corrected),
         "withdrawn": len(told.withdrawn),
+        "to be run again": len(told.retried),
         "already known": told.known,
         "skipped as pending": told.skipped,
     }
@@ -97,6 +109,38 @@ def tell(args: argparse.Namespace) -> None:
     if campaign := find_campaign(folder):
         print(f"Trials that wait for results: {len(campaign.pending)}.\n")
         print_outcome(campaign)
+
+
+def _check_output(path: Path) -> None:
+    """Find out before any trial is planned whether the batch can be written."""
+    from ....tools.tables.workbook import import_openpyxl
+
+    if path.suffix.lower() not in (".xlsx", ".csv"):
+        raise InputError(f"{path}: its name must end in .xlsx or .csv.")
+    if os.path.lexists(path):
+        raise InputError(f"{path} already exists, and may hold results. Name another file.")
+    if not path.parent.is_dir():
+        raise InputError(f"{path}: there is no folder {path.parent}. Create it, or name another.")
+    if path.suffix.lower() == ".xlsx":
+        import_openpyxl()
+
+
+def _write_batch(path: Path, columns: list[str], rows: list[dict[str, Any]]) -> None:
+    from ....tools.tables import format_csv
+    from ....tools.tables.workbook import format_workbook
+    from ...experiment.labs.files import write_whole
+
+    if path.suffix.lower() == ".xlsx":
+        data = format_workbook(columns, rows)
+    else:
+        text = format_csv(columns, rows)
+        data = text.encode("ascii" if text.isascii() else "utf-8-sig")  # Excel needs the mark
+    try:
+        write_whole(path, data)
+    except OSError:
+        say("The trials are planned and saved: --pending writes them again.")
+        raise
+    say(f"Wrote {path}.")
 
 
 def _why_no_more(campaign: "Campaign") -> str:

@@ -62,37 +62,39 @@ def register(commands: Commands) -> None:
         commands,
         "init",
         init,
-        "Write a spec and a stub experiment, or draft a spec from CSV.",
+        "Write a spec and a stub experiment, or draft one from a table.",
         "steploop init my-study\n  steploop init --from results.csv --maximize yield",
     )
     parser.add_argument("folder", nargs="?", default=".", help="default: the current folder")
-    parser.add_argument("--from", dest="csv", metavar="CSV", help="draft the spec from this file")
+    parser.add_argument(
+        "--from", dest="table", metavar="FILE", help="draft the spec from this table"
+    )
     for direction in ("maximize", "minimize"):
         parser.add_argument(
             f"--{direction}",
             metavar="COLUMN",
             action="append",
             default=[],
-            help=f"a column of the CSV file to {direction}; may be repeated",
+            help=f"a column of the table to {direction}; may be repeated",
         )
 
 
 def init(args: argparse.Namespace) -> None:
     from ....tools.experiments.draft import draft_spec
 
-    folder, csv = Path(args.folder), args.csv
-    if not csv and folder.suffix.lower() in (".csv", ".tsv"):  # steploop init results.csv
-        folder, csv = Path(), args.folder
+    folder, table = Path(args.folder), args.table
+    if not table and folder.suffix.lower() in (".csv", ".tsv", ".xlsx"):  # init results.csv
+        folder, table = Path(), args.folder
     goals = dict.fromkeys(args.maximize, "maximize") | dict.fromkeys(args.minimize, "minimize")
-    if goals and not csv:
+    if goals and not table:
         raise InputError("--maximize and --minimize name columns. Add --from FILE.csv.")
-    if csv:
-        files = {"spec.toml": draft_spec(Path(csv), folder, goals)}
+    if table:
+        files = {"spec.toml": draft_spec(Path(table), folder, goals, args.encoding)}
     else:
         files = {"spec.toml": SPEC, "experiment.py": EXPERIMENT}
     _write_new(folder, files)
 
-    if csv and not goals:
+    if table and not goals:
         say("The metric and its direction are a guess: check [metrics].")
     verb = "ask" if "\nmanual = true" in files["spec.toml"] else "run"
     say(f"Next: steploop {verb} {shlex.quote((folder / 'spec.toml').as_posix())}")

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from ....tools.errors import InputError
+from ....tools.text import legacy_encoding
 from .common import discard, say
 
 # Each module declares its commands in `register(commands)`.
@@ -27,6 +28,7 @@ COMMAND_MODULES: list[str] = [
     "doctor",
     "vocabulary",
 ]
+READ_TEXT_FILES = ("run", "ask", "tell", "init", "compare", "chat")  # a spec, a table or notes
 
 
 class _Version(argparse.Action):
@@ -50,6 +52,12 @@ def build_parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
     for name in COMMAND_MODULES:
         import_module(f".{name}", __package__).register(commands)
+    for name in READ_TEXT_FILES:
+        commands.choices[name].add_argument(
+            "--encoding",
+            metavar="NAME",
+            help="of the files that are not Unicode, such as shift_jis; default: inferred",
+        )
     return parser
 
 
@@ -65,7 +73,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         args = parser.parse_args(argv)
         if "handler" not in args:
             parser.exit(2, parser.format_help())
-        status = args.handler(args) or 0
+        with legacy_encoding(getattr(args, "encoding", None)):
+            status = args.handler(args) or 0
         sys.stdout.flush()
         return status
     except KeyboardInterrupt:

@@ -6,13 +6,18 @@ from ..state import Trial
 
 
 class Bench:
-    """The lab of `ask` and `tell`. It takes `wanted` trials after the last one `handed_out`."""
+    """The lab of `ask` and `tell`. It takes `wanted` trials after the last one `handed_out`.
+
+    Trials that an accident spoiled come first, and count among those.
+    """
 
     def __init__(self, wanted: int = 0, handed_out: int = 0) -> None:
         self._wanted, self._handed_out = wanted, handed_out
 
     def batch(self, campaign: Campaign) -> list[Trial]:
-        return [trial for trial in campaign.pending if trial["trial"] > self._handed_out]
+        again = [trial for trial in campaign.pending if trial.get("ask_again")][: self._wanted]
+        new = [trial for trial in campaign.pending if trial["trial"] > self._handed_out]
+        return again + [trial for trial in new if trial not in again]
 
     def room(self, campaign: Campaign) -> int:
         return max(self._wanted - len(self.batch(campaign)), 0)

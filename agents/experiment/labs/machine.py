@@ -11,6 +11,7 @@ from ....tools.experiments.pruner import MedianPruner, Pruner
 from ..campaign import Campaign
 from ..state import Trial
 from .pool import Pool
+from .units import in_campaign_units
 
 logger = logging.getLogger("steploop.campaign")
 
@@ -40,6 +41,8 @@ class Machine:
         trials = [cast(Trial, {**campaign.trial(each["trial"]), **each}) for each in results]
         for trial in trials:
             _check_metrics(trial, campaign)
+        trials = in_campaign_units(trials, campaign)
+        for trial in trials:
             self._remark_on(trial, campaign)
         return trials
 

@@ -3,13 +3,25 @@
 import json
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Literal
 
 from ....tools.errors import InputError
 from ....tools.experiments import Row
+from ....tools.search import Params
+from ....tools.tables.units import same_unit
 from ..campaign import Campaign
 from ..state import Trial
 from ..wording.phrases import assignments, outcome
+from .units import units_so_far
+
+_TRIAL_STATUS: dict[str, Literal["ok", "pending", "stopped", "failed", "withdrawn"]] = {
+    "result": "ok",
+    "retry": "pending",
+    "stopped": "stopped",
+    "failed": "failed",
+    "withdrawn": "withdrawn",
+}
 
 
 @dataclass
@@ -23,6 +35,7 @@ class Told:
     known: int = 0  # rows that were told before
     skipped: int = 0  # rows with no result yet
     notes: list[str] = field(default_factory=list)
+    retried: list[int] = field(default_factory=list)  # accidents, which `ask` will offer again
 
 
 class Matcher:
@@ -34,8 +47,10 @@ class Matcher:
         self.changed: dict[int, Trial] = {}
 
     def match(self, rows: Sequence[Row]) -> None:
-        reported = [row for row in rows if row.status != "pending"]
+        reported = [self._numbered(row) for row in rows if row.status != "pending"]
+        reported = [row for row in reported if row.trial or row.status != "retry"]
         self.told.skipped = len(rows) - len(reported)
+        self._check_units(reported)
         answers: dict[int, Row] = {}
         for row in reported:
             if row.trial is None:
@@ -50,13 +65,45 @@ class Matcher:
                 raise self._error(row, f"{problem}. For a replicate, leave the trial empty")
         self._import([row for row in reported if row.trial is None])
 
+    def _numbered(self, row: Row) -> Row:
+        """Take a number under a heading such as "Trial No." for ours if the settings agree."""
+        trials = self._campaign.state["trials"]
+        for heading, number in row.numbering.items() if row.trial is None else ():
+            if number > len(trials) or trials[number - 1]["source"] == "imported":
+                continue
+            if trials[number - 1]["params"] == row.params:
+                others = {name: each for name, each in row.observations.items() if name != heading}
+                return replace(row, trial=number, observations=others)
+            if heading.lower().startswith("trial") and trials[number - 1]["status"] == "pending":
+                raise self._error(
+                    row,
+                    f"trial {number} waits for a result, but has other settings. If these are its "
+                    "results, head the column `trial`; for earlier data, list it in `ignore`",
+                    heading,
+                )
+        return row
+
+    def _check_units(self, rows: Sequence[Row]) -> None:
+        """Refuse a column in g after one in mg. Trials that the rows tell anew do not count."""
+        told_anew = {row.trial for row in rows}
+        others = [trial for trial in self._campaign.trials if trial["trial"] not in told_anew]
+        earlier = units_so_far(self._campaign.spec, others)
+        for name, unit in rows[0].units.items() if rows else ():  # all rows have the same
+            if (wanted := earlier.get(name)) and not same_unit(unit, wanted):
+                problem = f"it is in {unit}, and the earlier results are in {wanted}"
+                fix = f"Convert the column to {wanted}, and head it so"
+                raise self._error(rows[0], f"{problem}. {fix}", name)
+
     def _answer(self, row: Row, number: int) -> None:
         if number > len(self._campaign.state["trials"]):
             problem = f"this campaign has no trial {number}. Check the number and the folder"
             raise self._error(row, f"{problem}; for earlier data, leave it empty or rename it")
         old = self._campaign.trial(number)
-        new = _filled(old, row)
-        if new == old:
+        if row.status == "retry":
+            self._retry(row, old)
+            return
+        new = _filled(old, row, self._settings_run(row, old["params"]))
+        if {**new, "units": None} == {**old, "units": None}:
             self.told.known += 1
             return
         if new["params"] != old["params"]:
@@ -73,6 +120,32 @@ class Matcher:
             self.told.corrected.append(number)
             self.told.notes.append(f"Trial {number} was {outcome(old)}, and is {outcome(new)}.")
 
+    def _settings_run(self, row: Row, planned: Params) -> Params:
+        """The planned settings with the row's changes, which may switch others on or off."""
+        if row.params.items() <= planned.items():
+            return planned
+        space = self._campaign.spec.space
+        params = space.backfill(planned | row.params)
+        for name in space.parameters:
+            if name not in params and space.is_active(name, params):
+                raise self._error(row, "it applies at the settings that were run. Fill it in", name)
+        return params
+
+    def _retry(self, row: Row, old: Trial) -> None:
+        """An accident says nothing of the settings, so the trial waits for a result once more."""
+        if old["source"] == "imported":
+            raise self._error(row, "earlier data cannot be run again. Write withdrawn")
+        if old.get("accident") == row.error:
+            self.told.known += 1
+            return
+        trial = _filled(old, row, old["params"])
+        trial["observations"] = {}  # they were of the spoiled attempt
+        trial["accident"], trial["ask_again"] = row.error, True
+        self.changed[trial["trial"]] = trial
+        self.told.retried.append(trial["trial"])
+        if old["status"] != "pending":
+            self.told.notes.append(f"Trial {old['trial']} was {outcome(old)}, and waits again.")
+
     def _import(self, rows: list[Row]) -> None:
         """Each imported trial accounts for one equal row. Any further equal rows are replicates."""
         trials = [self.changed.get(t["trial"], t) for t in self._campaign.state["trials"]]
@@ -84,7 +157,8 @@ class Matcher:
         for row in rows:
             if row.status == "withdrawn":
                 continue
-            trial = _filled(_blank(len(trials) + len(self.told.imported) + 1, self._source), row)
+            blank = _blank(len(trials) + len(self.told.imported) + 1, self._source)
+            trial = _filled(blank, row, row.params)
             twins = alike[self._fingerprint(trial)]
             while twins and twins[-1] not in unclaimed:
                 twins.pop()
@@ -111,15 +185,17 @@ class Matcher:
             self.told.skipped += 1
 
     def _fingerprint(self, trial: Trial) -> str:
+        """A text that is equal for trials with the same status, settings and results."""
         values = sorted({**trial["params"], **trial["metrics"]}.items())
         plain = [value + 0.0 if isinstance(value, int) else value for _, value in values]
         return json.dumps([trial["status"], *plain])
 
-    def _error(self, row: Row, problem: str) -> InputError:
-        return InputError(f"{self._source}, row {row.number}, column 'trial': {problem}.")
+    def _error(self, row: Row, problem: str, column: str = "trial") -> InputError:
+        return InputError(f"{self._source}, row {row.number}, column {column!r}: {problem}.")
 
 
 def _blank(number: int, source: str) -> Trial:
+    """A trial to be filled with a row of earlier data."""
     return Trial(
         trial=number,
         status="pending",
@@ -132,15 +208,19 @@ def _blank(number: int, source: str) -> Trial:
     )
 
 
-def _filled(old: Trial, row: Row) -> Trial:
+def _filled(old: Trial, row: Row, params: Params) -> Trial:
     """The trial with the row's result. Columns that only echo `steploop trials` are left out."""
     own = {**old, **{f"trial_{key}": value for key, value in old.items()}, **old["observations"]}
-    said = {k: v for k, v in row.observations.items() if k not in own or str(own[k]) != str(v)}
+    news = {k: v for k, v in row.observations.items() if k not in own or str(own[k]) != str(v)}
     trial = old.copy()
-    trial["status"] = "ok" if row.status == "result" else row.status
-    trial["params"] = old["params"] | row.params
-    trial["metrics"] = row.metrics
-    trial["observations"] = old["observations"] | said
+    trial["status"] = _TRIAL_STATUS[row.status]
+    trial["params"], trial["metrics"] = params, row.metrics
+    trial["observations"] = old["observations"] | news
+    trial.pop("ask_again", None)
+    if row.units and row.metrics:
+        trial["units"] = row.units
+    if row.metrics != old["metrics"]:
+        trial.pop("lines", None)  # they gave the old result
     if row.status != "failed":
         trial.pop("cause", None)
         trial.pop("error", None)

@@ -132,3 +132,82 @@ def test_arguments_in_the_wrong_order_are_named():
     for call in (lambda: ask(spec, 3), lambda: tell(spec, "bench", [{"x": 1, "y": 2}])):
         with pytest.raises(InputError, match="dir must be the path"):
             call()
+
+
+def test_an_accident_is_offered_again_and_teaches_the_search_nothing(tmp_path):
+    first = ask(SPEC, tmp_path, n=2)
+    accident = [{"trial": 1, "y": "retry: the vial cracked"}]
+    assert tell(SPEC, accident, tmp_path).retried == [1]
+    assert load_campaign(tmp_path).observations == []
+    second = ask(SPEC, tmp_path, n=2)
+    assert [trial["trial"] for trial in second] == [1, 3]
+    assert second[0]["params"] == first[0]["params"]
+    assert [trial["trial"] for trial in ask(SPEC, tmp_path, model=scripted())] == [4]
+    assert tell(SPEC, {"trial": 1, "y": 5}, tmp_path).answered == [1]
+    assert tell(SPEC, accident, tmp_path).known == 1
+    assert results(tmp_path)[0] == ("ok", 5)
+
+
+def test_a_failure_can_turn_out_an_accident_after_the_campaign_has_ended(tmp_path):
+    batch = ask(SPEC, tmp_path, n=8)
+    tell(SPEC, [*answers(batch[1:]), {"trial": 1, "y": "failed"}], tmp_path)
+    tell(SPEC, {"trial": 1, "status": "retry"}, tmp_path)
+    assert [trial["trial"] for trial in ask(SPEC, tmp_path, n=3)] == [1]
+    tell(SPEC, {"trial": 1, "y": 1000}, tmp_path)
+    result = result_of(load_campaign(tmp_path))
+    assert (result.best["trial"], result.stop_reason) == (1, "trials")
+
+
+def test_a_stopped_trial_is_neither_best_nor_failed(tmp_path):
+    ask(SPEC, tmp_path, n=2)
+    tell(SPEC, [{"trial": 1, "y": 99, "status": "stopped"}, {"trial": 2, "y": 5}], tmp_path)
+    assert results(tmp_path) == [("stopped", 99), ("ok", 5)]
+    assert load_campaign(tmp_path).best["trial"] == 2
+
+
+def test_a_number_under_a_like_heading_counts_where_the_settings_agree(tmp_path):
+    xs = [trial["params"]["x"] for trial in ask(SPEC, tmp_path, n=3)]
+    row = {"Trial No.": 1, "x": xs[0], "y": 5}
+    assert tell(SPEC, row, tmp_path).answered == [1] and tell(SPEC, row, tmp_path).known == 1
+    assert tell(SPEC, {"Trial #": 2, "y": 5}, tmp_path).answered == [2]
+    with pytest.raises(InputError, match=r"column 'Trial No\.'.*other settings"):
+        tell(SPEC, {"Trial No.": 3, "x": -1, "y": 5}, tmp_path)
+    assert tell(SPEC, {"Run": 3, "x": -1, "y": 5}, tmp_path).imported == [4]
+
+
+def test_a_unit_that_changes_between_files_is_refused(tmp_path):
+    tell(SPEC, {"x (h)": 1, "y (mg)": 400}, tmp_path)
+    with pytest.raises(InputError, match=r"column 'y': it is in g.*in mg"):
+        tell(SPEC, {"x": 2, "y": "1.2 g"}, tmp_path)
+    with pytest.raises(InputError, match=r"column 'x': it is in min.*in h"):
+        tell(SPEC, {"x (min)": 2, "y": 1}, tmp_path)
+    assert tell(SPEC, {"trial": 1, "y (g)": 0.4}, tmp_path).corrected == [1]
+
+
+@pytest.mark.parametrize(
+    ("reports", "expected"),
+    [
+        (["850 ms", "1.2 s", "3 kg"], [("ok", 850), ("ok", 1200), ("failed", None)]),
+        (["1.2 M", "850 K", "1.3 M"], [("ok", 1.2), ("failed", None), ("ok", 1.3)]),
+    ],
+)
+def test_a_unit_that_changes_between_trials_is_converted_or_fails(tmp_path, reports, expected):
+    values = iter(reports)
+    optimize(line_spec(3), lambda params: next(values), dir=tmp_path)
+    assert results(tmp_path) == expected
+
+
+def test_start_conditions_and_a_parameter_that_joins_later(tmp_path):
+    parameters = {"family": ["svm", "knn"], "C": {"low": 1, "high": 9, "when": "family == 'svm'"}}
+    spec = {**SPEC, "parameters": parameters, "start": [{"family": "svm", "C": 2}]}
+    assert ask(spec, tmp_path)[0]["params"] == {"family": "svm", "C": 2}
+    tell(spec, {"trial": 1, "family": "knn", "C": None, "y": 1}, tmp_path)
+    with pytest.raises(InputError, match="column 'C': it applies"):
+        tell(spec, {"trial": 1, "family": "svm", "y": 1}, tmp_path)
+    earlier = [{"family": "svm", "C": 3, "y": 2}]
+    tell(spec, earlier, tmp_path)
+    spec["parameters"] = parameters | {"rpm": {"low": 1, "high": 900, "was": 300}}
+    told = tell(spec, [*earlier, {"family": "knn", "y": 3}], tmp_path)
+    assert (told.known, told.imported) == (1, [3]) and "taken to be 300" in told.notes[0]
+    settings = [trial["params"] for trial in load_campaign(tmp_path).trials]
+    assert settings[0] == settings[2] == {"family": "knn", "rpm": 300}

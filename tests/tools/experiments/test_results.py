@@ -178,7 +178,9 @@ def test_statuses_and_observations(save):
         5,12,withdrawn,,
         6,NaN,,,
         7,13,pending,,2.5
-        8,14,rerun,,
+        8,14,Pruned,,
+        9,0,running,,
+        10,retry: dropped it,,,
     """
     rows = read_results(save(text), SPEC).rows
     assert [(row.trial, row.status, row.observations) for row in rows] == [
@@ -189,7 +191,9 @@ def test_statuses_and_observations(save):
         (5, "withdrawn", {}),
         (6, "failed", {}),
         (7, "result", {"lot": 2.5}),
-        (8, "result", {"status": "rerun"}),
+        (8, "stopped", {}),
+        (9, "pending", {}),
+        (10, "retry", {}),
     ]
     assert rows[3].error == "failed: the vial cracked"
 

@@ -75,3 +75,44 @@ def test_columns_named_like_results_are_the_guess_wherever_they_stand():
         ["Yield (%)", "ee"],
         ["catalyst", "time"],
     )
+
+
+def test_a_dash_among_numbers_and_a_unit_after_a_slash():
+    Path("old.csv").write_bytes(b"base,slot,Yield /%,Standard /g\na,-,50,1\nb,7,60,2\nb,9,70,2\n")
+    assert main(["init", "old.csv"]) == 0
+    spec = load_spec("spec.toml")
+    assert (list(spec.metrics), spec.ignore) == (["Yield /%"], ("slot",))
+
+
+def test_an_optuna_export_is_drafted_without_its_bookkeeping_or_unfinished_rows():
+    rows = ["0,0.4,0:00:01,1,COMPLETE", "1,0.1,0:00:02,2,PRUNED", "2,0.3,0:00:01,3,COMPLETE"]
+    Path("old.csv").write_text("\n".join(["number,value,duration,params_depth,state", *rows]))
+    assert main(["init", "old.csv", "--minimize", "value"]) == 0
+    spec = load_spec("spec.toml")
+    assert list(spec.parameters) == ["depth"] and spec.space.size == 2
+
+
+def test_the_encoding_is_named_or_given(caplog):
+    Path("old.csv").write_bytes("среда,выход\nвода,1\nспирт,2\n".encode("koi8-r"))
+    assert main(["init", "guessed", "--from", "old.csv"]) == 0
+    assert "--encoding" in caplog.text
+    assert main(["init", "old.csv", "--encoding", "koi8-r"]) == 0
+    assert main(["run", "spec.toml", "--encoding", "koi8-r"]) == 0
+    assert main(["tell", "spec.toml", "old.csv", "--encoding", "koi8-r"]) == 0
+    assert main(["tell", "spec.toml", "old.csv", "--encoding", "klingon"]) == 2
+
+
+def test_a_round_at_the_bench_in_excel(capsys):
+    openpyxl = pytest.importorskip("openpyxl")
+    main(["init"])
+    assert main(["ask", "spec.toml", "-n", "4", "-o", "batch.xlsx"]) == 0
+    book = openpyxl.load_workbook("batch.xlsx")
+    for row in range(2, 6):
+        book.active.cell(row, 5, row * 10)
+    book.save("batch.xlsx")
+    assert main(["ask", "spec.toml", "-o", "batch.xlsx"]) == 2  # it would lose the results
+    assert main(["tell", "spec.toml", "batch.xlsx"]) == 0
+    printed = capsys.readouterr()
+    assert "Rows: 4 answered." in printed.out and "is recorded at" not in printed.err
+    assert main(["init", "replay", "--from", "batch.xlsx"]) == 0
+    assert load_spec("replay/spec.toml").space.size == 4

@@ -1,0 +1,286 @@
+"""Turn the lines of a table into typed rows. It is all read, or refused with a row and column."""
+
+import math
+import re
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..errors import InputError
+from ..search import Categorical, Ordered, Params, Range, Space, Value
+from ..tables.headings import fold, name_key
+from ..tables.numbers import NumberStyle, both_readings, may_be_thousands, parse_number
+from ..tables.reader import Line, Table
+from ..tables.writer import cell_text
+from .columns import LevelColumn, NumberColumn, require_columns
+from .metric import Metric
+from .outcome import MAX_OBSERVATION_CHARS, MAX_OBSERVATIONS
+from .statuses import DASHES, Status, status_of
+
+_NO_VALUE = ("", "na", "n/a", "#n/a", "nan", "null", *DASHES)
+_PLAINLY_A_NUMBER = re.compile(r"-?(0|[1-9]\d*)([.,]\d+)?([eE][+-]?\d+)?")
+_TRIAL_NUMBER = re.compile(r"'?#?0*([1-9]\d{0,8})(?:[.,]0{1,2})?")
+# As `name_key` gives them: "Trial No.", "Run #", "ID".
+_NUMBERING_HEADING = re.compile(
+    r"(trial|run|exp|experiment)?\.?(no|nr|num|number|id|index|#|№)?\.?|(试验|实验)?(编号|序号)"
+)
+_STATUS_HEADING = re.compile(r"(trial|run|job)?(status|state)|状态")
+
+
+@dataclass(frozen=True)
+class Row:
+    """What one line of a table says about a trial."""
+
+    number: int  # in the file
+    trial: int | None
+    status: Status
+    params: Params  # complete, unless the row has a trial number or is pending
+    metrics: dict[str, float]  # complete for a result; a stopped trial's last values; else empty
+    observations: dict[str, Any]
+    error: str = ""  # the words in which a failure or an accident was reported
+    units: dict[str, str] = field(default_factory=dict)  # as the file states them, by name
+    # Whole numbers under headings such as "Trial No.", which may or may not be our trial numbers.
+    numbering: dict[str, int] = field(default_factory=dict)
+
+
+def find_status_column(table: Table, taken: Collection[int]) -> int | None:
+    """The column that says how each trial went. `state` may as well hold "solid" and "liquid"."""
+    for index, heading in enumerate(table.headings):
+        key = name_key(heading)
+        if index in taken or not _STATUS_HEADING.fullmatch(key):
+            continue
+        if key == "status" or any(map(status_of, filter(None, table.column(index)))):
+            return index
+    return None
+
+
+class RowReader:
+    """Finds the columns once, then reads each line."""
+
+    def __init__(
+        self, table: Table, space: Space, metrics: Mapping[str, Metric], ignore: Collection[str]
+    ) -> None:
+        self.table, self.space, self.metrics = table, space, metrics
+        self.remarks: dict[str, int] = {}  # for the user, each with the first row that it is about
+        self._columns = table.find_columns(
+            dict.fromkeys([*space.parameters, *metrics, "trial", *ignore])
+        )
+        self._status = find_status_column(table, self._columns.values())
+        used = {*self._columns.values(), self._status}
+        self._extra = [i for i, heading in enumerate(table.headings) if heading and i not in used]
+        self._numbering = [
+            i for i in self._extra if _NUMBERING_HEADING.fullmatch(name_key(table.headings[i]))
+        ]
+        self._trial = self._find_trial_column()
+        if self._status is None:
+            require_columns(table, metrics, self._columns)
+        if self._trial is None:
+            needed = [n for n, p in space.parameters.items() if p.when is None and p.was is None]
+            require_columns(table, needed, self._columns)
+
+        self._levels = {
+            name: LevelColumn(table, self._columns[name], parameter)
+            for name, parameter in space.parameters.items()
+            if name in self._columns and isinstance(parameter, Categorical)
+        }
+        units = {name: parameter.unit for name, parameter in space.parameters.items()}
+        units |= {name: metric.unit for name, metric in metrics.items()}
+        numeric = {n: i for n, i in self._columns.items() if n in units and n not in self._levels}
+        self._style = NumberStyle.of(cell for i in numeric.values() for cell in table.column(i))
+        self._numbers = {
+            name: NumberColumn(table, index, self._style, name, units[name])
+            for name, index in numeric.items()
+        }
+        self._units = {n: each.stated_unit for n, each in self._numbers.items() if each.stated_unit}
+        self._values: dict[tuple[str, str], Value] = {}  # by name and cell, which repeat in a grid
+
+    def read(self) -> list[Row]:
+        return [self._row(line) for line in self.table.lines]
+
+    def _find_trial_column(self) -> int | None:
+        """In a file with no settings, "Trial No." can only be our numbers."""
+        if "trial" in self._columns or self._columns.keys() & self.space.parameters.keys():
+            return self._columns.get("trial")
+        for index in self._numbering:
+            if name_key(self.table.headings[index]).startswith("trial"):
+                self._extra.remove(index)
+                return index
+        return None
+
+    def _row(self, line: Line) -> Row:
+        trial = self._trial_number(line)
+        status, metrics, words = self._result(line, trial)
+        params = self._params(line)
+        if trial is None and status != "pending":
+            params = self._with_earlier_values(params, line)
+            if not self._is_complete(params, line, status):
+                status, metrics = "pending", {}
+        numbers = {self.table.headings[i]: line.cells[i] for i in self._numbering}
+        numbering = {k: int(m[1]) for k, v in numbers.items() if (m := _TRIAL_NUMBER.fullmatch(v))}
+        observations = self._observations(line)
+        return Row(
+            line.number, trial, status, params, metrics, observations, words, self._units, numbering
+        )
+
+    def _trial_number(self, line: Line) -> int | None:
+        if self._trial is None or not (cell := line.cells[self._trial]):
+            return None
+        if not (match := _TRIAL_NUMBER.fullmatch(cell)):
+            raise self.table.error(
+                line,
+                self._trial,
+                f"{cell[:60]!r} is not a trial's number. Keep the number that `ask` wrote; "
+                "for earlier data, leave it empty or rename the column",
+            )
+        return int(match[1])
+
+    def _result(self, line: Line, trial: int | None) -> tuple[Status, dict[str, float], str]:
+        """The row's status, its metrics, and the words that reported a failure or an accident."""
+        cells = {n: line.cells[self._columns[n]] for n in self.metrics if n in self._columns}
+        stated, stated_words = self._stated_status(line)
+        words = {status_of(cell): cell for cell in reversed(cells.values())}
+        if stated in ("pending", "stopped") and fold(words.get("failed", "")) == "nan":
+            del words["failed"]  # how pandas writes a value that is not there yet
+        words[stated] = stated_words
+        for ending in ("withdrawn", "retry", "failed"):
+            if ending in words:
+                return ending, {}, words[ending][:MAX_OBSERVATION_CHARS]
+
+        require_columns(self.table, self.metrics, self._columns)
+        metrics = {
+            name: self._metric(line, name)
+            for name, cell in cells.items()
+            if status_of(cell) in (None, "result")
+        }
+        if "stopped" in words:
+            if next(name for name, each in self.metrics.items() if each.is_objective) in metrics:
+                return "stopped", metrics, ""
+            self._remark(line, "a stopped trial with no last value is skipped. Or write withdrawn")
+        elif metrics and stated == "pending":
+            # `steploop trials` itself writes "pending", which people leave when they fill a row in.
+            is_filled_in = trial and stated_words == "pending" and any(metrics.values())
+            if is_filled_in and len(metrics) == len(cells):
+                return "result", metrics, ""
+            self._remark(
+                line, f"a row that is {stated_words[:60]} is skipped, though it has a value"
+            )
+        elif len(metrics) == len(cells):
+            return "result", metrics, ""
+        elif metrics:
+            self._remark(line, "a row with only some of its metrics is pending")
+        return "pending", {}, ""
+
+    def _stated_status(self, line: Line) -> tuple[Status | None, str]:
+        """What the status column says, if anything, and its words."""
+        if self._status is None or fold(cell := line.cells[self._status]) in _NO_VALUE:
+            return None, ""
+        if status := status_of(cell):
+            return status, cell
+        raise self.table.error(
+            line,
+            self._status,
+            f"{cell[:60]!r} is not a status that we know. Write done, failed, pending, stopped, "
+            "retry or withdrawn; or, if the column is about something else, list it in `ignore`",
+        )
+
+    def _metric(self, line: Line, name: str) -> float:
+        value = self._numbers[name].read(line, ", or failed, retry, withdrawn or pending")
+        metric = self.metrics[name]
+        ideal = metric.best_possible
+        if ideal is not None and (
+            value > ideal if metric.direction == "maximize" else value < ideal
+        ):
+            self._remark(line, f"{name} {value:g} is beyond the best possible, {ideal:g}. Check it")
+        return value
+
+    def _params(self, line: Line) -> Params:
+        """The settings that the row gives."""
+        params: Params = {}
+        for name, parameter in self.space.parameters.items():
+            if name not in self._columns:
+                continue
+            cell = line.cells[self._columns[name]]
+            if (name, cell) not in self._values:
+                may_be_absent = parameter.when is not None or parameter.was is not None
+                is_blank = cell in ("", "nan") or (may_be_absent and fold(cell) in _NO_VALUE)
+                if is_blank and not (name in self._levels and cell in self._levels[name].known):
+                    continue
+                self._values[name, cell] = (
+                    self._setting(line, parameter)
+                    if isinstance(parameter, Range | Ordered)
+                    else self._level(line, name)
+                )
+            params[name] = self._values[name, cell]
+        return params
+
+    def _with_earlier_values(self, given: Params, line: Line) -> Params:
+        """Earlier data under today's spec: with each `was` value, and nothing inactive."""
+        params = self.space.backfill(given)
+        for name in params.keys() - given.keys():
+            self._remark(
+                line, f"{name} is not given, so it is taken to be {params[name]!r} (`was`)"
+            )
+        for name in given.keys() - params.keys():
+            when = self.space.parameters[name].when
+            self._remark(line, f"{name} is left out, since it applies only when {when}")
+        return params
+
+    def _is_complete(self, params: Params, line: Line, status: Status) -> bool:
+        """A result with a setting missing is refused. A crash may have come before all were set."""
+        for name in self.space.parameters:
+            if name in params or not self.space.is_active(name, params):
+                continue
+            require_columns(self.table, [name], self._columns)
+            if status in ("failed", "stopped"):
+                self._remark(line, f"a {status} trial with no value for {name} is skipped")
+                return False
+            raise self.table.error(line, self._columns[name], "it is empty. Fill it in")
+        return True
+
+    def _setting(self, line: Line, parameter: Range | Ordered) -> Value:
+        column = self._numbers[parameter.name]
+        index, cell, number = column.index, line.cells[column.index], column.read(line)
+        if column.unit == "%" and not parameter.unit and parameter.high <= 1 < number:
+            problem = f"{cell} is a percentage, and the spec has {parameter.describe()}"
+            raise self.table.error(line, index, f"{problem}. Write {number / 100:g}")
+        fits_as_thousands = number < parameter.low <= number * 1000 <= parameter.high
+        if fits_as_thousands and may_be_thousands(cell, column.style, self.table.delimiter):
+            raise self.table.error(line, index, f"{cell!r} {both_readings(cell)}")
+        try:
+            value = parameter.read(number)
+        except InputError as error:
+            raise self.table.error(line, index, f"{error} within ±1e100. Rescale it") from None
+        if _is_far_outside(number, parameter):
+            bounds = f"{parameter.low:g} to {parameter.high:g}"
+            problem = f"{parameter.name} {number:g} is far outside its bounds, {bounds}"
+            self._remark(line, f"{problem}. Check the number and its unit")
+        return value
+
+    def _level(self, line: Line, name: str) -> Value:
+        level = self._levels[name].read(line)
+        if level not in self._levels[name].known:
+            self._remark(line, f"{name} {level!r} is not a level in the spec")
+        return level
+
+    def _observations(self, line: Line) -> dict[str, Any]:
+        filled = [index for index in self._extra if line.cells[index]][:MAX_OBSERVATIONS]
+        return {self.table.headings[i][:100]: self._observation(line.cells[i]) for i in filled}
+
+    def _observation(self, cell: str) -> Value:
+        """A number where it plainly is one. A label such as 007 stays text."""
+        if _PLAINLY_A_NUMBER.fullmatch(cell):
+            with suppress(ValueError):
+                return parse_number(cell, self._style, self.table.delimiter)
+        return cell_text(cell)[:MAX_OBSERVATION_CHARS]
+
+    def _remark(self, line: Line, remark: str) -> None:
+        self.remarks.setdefault(remark, line.number)
+
+
+def _is_far_outside(number: float, parameter: Range | Ordered) -> bool:
+    """Further out than the range is wide, or ten times a bound: a typing slip, or another unit."""
+    low, high = parameter.low, parameter.high
+    if low > 0 and not low / 10 < number < high * 10:
+        return True
+    return max(low - number, number - high) > (high - low or math.inf)
