@@ -43,6 +43,12 @@ def check_options(options: RunOptions) -> None:
         warn("print_mode prints nothing. Pass debug=True, or watch with stream().")
 
 
+def warn_of_callbacks(callbacks: Any) -> None:
+    """LangChain's callbacks are never called. A chain passes a manager, which may hold none."""
+    if getattr(callbacks, "handlers", callbacks):
+        warn("`callbacks` is ignored. Watch a run with stream(), or read its journal.")
+
+
 def merge(*layers: Mapping[str, Any] | None) -> RunnableConfig:
     """One config from several, of which the later win.
 
@@ -60,6 +66,8 @@ def merge(*layers: Mapping[str, Any] | None) -> RunnableConfig:
                 continue
             if key in _LIMITS and not (isinstance(value, int | float) and value >= 1):
                 raise ValueError(f"{key} must be a number of 1 or more, not {value!r}.")
+            if key == "callbacks":
+                warn_of_callbacks(value)
             if key in _TOP_LEVEL:
                 merged[key] = value
             elif key == "tags":

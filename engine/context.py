@@ -29,7 +29,7 @@ class RunningTask(Protocol):
     def streams_messages(self) -> bool: ...
     def ask(self, question: Any) -> Any: ...
     def add_event(self, event: dict[str, Any]) -> None: ...
-    def write_message(self, message: BaseMessage) -> None: ...
+    def write_message(self, message: BaseMessage, metadata: dict[str, Any]) -> None: ...
 
 
 # A context variable follows the code into threads and asyncio tasks, so each sees its own task.
@@ -85,7 +85,13 @@ def streams_messages() -> bool:
     return bool(task and task.streams_messages)
 
 
-def emit_message(message: BaseMessage) -> None:
-    """Send a chunk or a whole message to the `messages` stream."""
+def running_tags() -> list[str]:
+    """The tags in the running node's config, which a model call inherits."""
+    task = current.get()
+    return task.config["tags"] if task else []
+
+
+def emit_message(message: BaseMessage, metadata: dict[str, Any] | None = None) -> None:
+    """Send a chunk or a message to the `messages` stream, with `metadata` added to the node's."""
     if task := current.get():
-        task.write_message(message)
+        task.write_message(message, metadata or {})

@@ -60,6 +60,14 @@ def test_no_files_import_each_other_in_a_circle(layer):
     assert circle_in(inside) is None
 
 
+def test_the_client_imports_only_the_vocabulary_of_the_runtime():
+    client = {module for module in IMPORTS if module.startswith("steploop.engine.llm")}
+    used = {other for module in client for other in IMPORTS[module]} - client
+    vocabulary = {"config", "context", "control", "errors", "messages"}
+    helpers = {"hints", "injection", "per_process", "plain"}
+    assert {name.removeprefix("steploop.engine.") for name in used} <= vocabulary | helpers
+
+
 def test_the_runtime_never_imports_the_client():
     client = {module for module in IMPORTS if module.startswith("steploop.engine.llm")}
     runtime = [module for module in IMPORTS.keys() - client if layer_of(module) == 0]

@@ -133,7 +133,7 @@ class ChatCall:
         """Send a chunk to the graph's `messages` stream, on its way to the caller."""
         self.has_shown_chunks = True
         if not self.request.labels.is_private:
-            emit_message(chunk)
+            emit_message(chunk, self.request.labels.for_stream())
         return chunk
 
     def _account_for(self, reply: ReplyBuilder, arrived_whole: bool) -> AIMessage:

@@ -7,7 +7,8 @@ from .tokens import count_tokens, counts_are_estimates
 from .values import to_json
 
 _SMALLEST_WINDOW, _LARGEST_DEFAULT_WINDOW = 2048, 32768
-_TOKENIZER_MARGIN = 1.15  # how much higher our count may be than another tokenizer's
+# How much higher our count may be than another tokenizer's: for English and code, and otherwise.
+_LATIN_MARGIN, _OTHER_MARGIN = 1.15, 1.5
 
 
 def prompt_tokens(request: ChatRequest) -> int:
@@ -33,20 +34,20 @@ def warning_if_cut(request: ChatRequest, tokens_read: int) -> str | None:
     to its window, which by default is a power of two. So the sign is a count within such a window
     for a prompt that is clearly over it, or else a count of under half.
     """
-    window = max(_SMALLEST_WINDOW, 2 ** (tokens_read - 1).bit_length())
-    is_likely_window = window // 2 < tokens_read and window <= _LARGEST_DEFAULT_WINDOW
-    enough = (
-        _TOKENIZER_MARGIN * window if is_likely_window else max(_SMALLEST_WINDOW, 2 * tokens_read)
-    )
     # Only the text is counted, since servers may drop earlier reasoning on purpose.
     text = "\n".join(message.text for message in request.messages)
     size = len(text.encode(errors="replace"))
-    if size < 2 * enough:  # counting is slow, and a token is hardly ever under two bytes
+    window = max(_SMALLEST_WINDOW, 2 ** (tokens_read - 1).bit_length())
+    if window // 2 < tokens_read and window <= _LARGEST_DEFAULT_WINDOW:
+        suspicious = window * (_LATIN_MARGIN if size < 1.2 * len(text) else _OTHER_MARGIN)
+    else:
+        suspicious = max(_SMALLEST_WINDOW, 2 * tokens_read)
+    if size < 2 * suspicious:  # counting is slow, and a token is hardly ever under two bytes
         return None
     sent: float = count_tokens(text, request.model)
     if counts_are_estimates(request.model):  # they err high, on long words most of all
         sent = min(sent / 1.25, size / 4)
-    if sent <= enough:
+    if sent <= suspicious:
         return None
     return (
         f"The endpoint read at most {window:,} tokens of a longer prompt, so it has probably "

@@ -6,7 +6,14 @@ from functools import partial
 from typing import Any
 
 from .client import ModelClient
-from .errors import ContextOverflowError, ReplyError, RequestError, SetupError, check_number, warn
+from .errors import (
+    ContextOverflowError,
+    ReplyError,
+    RequestError,
+    SetupError,
+    check_number,
+    log_warning,
+)
 from .exchange import Exchange, with_retries
 from .steps import Steps
 from .tokens import count_tokens, make_usage, read_usage
@@ -69,7 +76,9 @@ class Embeddings(ModelClient):
                     raise
         if size < self.batch_size:
             self.batch_size = size
-            warn(f"Calls to {self.model} will now send {size} texts at a time: it refused more.")
+            log_warning(
+                f"Calls to {self.model} will now send {size} texts at a time: it refused more."
+            )
         return vectors
 
     def _attempt(self, texts: list[str], params: Json, deadline: float) -> Steps[list[Vector]]:

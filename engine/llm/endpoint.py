@@ -14,7 +14,7 @@ from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
 from ..per_process import PerProcess
 from ..plain import without_surrogates
-from .errors import AuthenticationError, SetupError, check_number, warn
+from .errors import AuthenticationError, SetupError, check_number, log_warning
 from .tokens import Usage, add_usage, make_usage
 
 if TYPE_CHECKING:
@@ -75,12 +75,12 @@ class Endpoint:
         for change, cause in changes.items():
             if change not in self.changes:
                 self.changes[change] = cause
-                warn(f"Calls to {model} will now {change}. {cause}")
+                log_warning(f"Calls to {model} will now {change}. {cause}")
 
     def warn_once(self, warning: str, detail: str = "") -> None:
         if warning not in self._warnings_given:
             self._warnings_given.add(warning)
-            warn(f"{warning} {detail}".strip())
+            log_warning(f"{warning} {detail}".strip())
 
     def deadline(self) -> float:
         """When a call that starts now must have ended."""

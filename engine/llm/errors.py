@@ -7,7 +7,7 @@ import json
 import math
 import re
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -118,23 +118,11 @@ class StructuredOutputError(ReplyError):
     advice = "Simplify the schema, raise reasks, or use a stronger model."
 
 
-def warn(text: str) -> None:
+def log_warning(text: str) -> None:
     """Tell the user how a server behaved, on the logger `steploop.llm`."""
     import logging
 
     logging.getLogger("steploop.llm").warning("%s", text)
-
-
-def warn_ignored(names: Iterable[str]) -> None:
-    """Tell the programmer of LangChain's settings that have no effect here."""
-    import inspect
-    import warnings
-
-    level, frame = 1, inspect.currentframe()
-    while frame and frame.f_globals.get("__package__") == __package__:  # find the caller's line
-        level, frame = level + 1, frame.f_back
-    for name in sorted(names):
-        warnings.warn(f"`{name}` is ignored: this model has no such feature.", stacklevel=level)
 
 
 def check_number(name: str, value: Any, least: float) -> None:

@@ -9,7 +9,14 @@ from typing import Any
 
 from ..plain import without_surrogates
 from .endpoint import Endpoint
-from .errors import ModelError, ReplyTooLargeError, SetupError, StreamCutError, read_failure, warn
+from .errors import (
+    ModelError,
+    ReplyTooLargeError,
+    SetupError,
+    StreamCutError,
+    log_warning,
+    read_failure,
+)
 from .steps import ClientStep, ReadBody, SendRequest, Steps, T, Wait
 from .values import Json, as_dict, as_list, from_json
 
@@ -36,7 +43,9 @@ def with_retries(attempt: Callable[[], Steps[T]], retries: int, deadline: float)
                 error.advice += f" The next try was due in {pause:.1f} s, too long to wait."
                 raise
             failures += 1
-            warn(f"{error.cause.rstrip('.')}. Retry {failures} of {retries} in {pause:.1f} s.")
+            log_warning(
+                f"{error.cause.rstrip('.')}. Retry {failures} of {retries} in {pause:.1f} s."
+            )
         yield Wait(pause)
 
 

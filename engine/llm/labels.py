@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from .errors import warn_ignored
+from ..config import warn_of_callbacks
 from .values import Json
 
 CONFIG_KEYS = ("tags", "metadata", "callbacks")  # a model's constructor takes these too
@@ -23,13 +23,15 @@ class Labels:
         """Whether the call must be kept out of that stream."""
         return not _PRIVATE_TAGS.isdisjoint(self.tags)
 
+    def for_stream(self) -> Json:
+        """What a reader of that stream finds in each chunk's metadata, beside the node's own."""
+        return {**self.metadata, "tags": list(self.tags)} if self.tags else self.metadata
+
     def adding(self, config: Any) -> "Labels":
         """These labels, and those of a config such as {"tags": ["draft"]}."""
         if not config or not isinstance(config, Mapping):
             return self
-        callbacks = config.get("callbacks")
-        if getattr(callbacks, "handlers", callbacks):  # inside a chain, a manager with none
-            warn_ignored(["callbacks"])
+        warn_of_callbacks(config.get("callbacks"))
         tags = config.get("tags") or ()
         tags = dict.fromkeys([*self.tags, *([tags] if isinstance(tags, str) else tags)])
         return Labels(tuple(tags), {**self.metadata, **(config.get("metadata") or {})})

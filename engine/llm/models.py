@@ -4,7 +4,7 @@ from collections.abc import AsyncGenerator, Generator, Sequence
 from copy import copy
 from typing import Any, Literal, Self
 
-from ..context import streams_messages
+from ..context import running_tags, streams_messages
 from ..messages import AIMessage, to_messages
 from .call import ChatCall
 from .chunks import AIMessageChunk
@@ -144,6 +144,7 @@ class ChatModel(ModelClient):
     def _request(self, input: Any, labels: Labels, params: Json) -> ChatRequest:
         if not (messages := to_messages(input)):
             raise SetupError("There are no messages to send", "Give at least one.")
+        labels = labels.adding({"tags": running_tags()})
         return ChatRequest(
             self.model,
             self.base_url,

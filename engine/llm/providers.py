@@ -7,9 +7,10 @@ import os
 from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
+from ..errors import warn
 from .embeddings import Embeddings
 from .endpoint import OPENAI_URL
-from .errors import SetupError, warn_ignored
+from .errors import SetupError
 from .models import ChatModel
 from .values import Json
 
@@ -137,7 +138,8 @@ def _translated(given: Json) -> Json:
     }
     if settings.get("n") == 1:  # the one choice that is always read
         del settings["n"]
-    warn_ignored(name for name in _IGNORED if settings.get(name))
+    for name in sorted(filter(settings.get, _IGNORED)):
+        warn(f"`{name}` is ignored: this model has no such feature.")
     settings = {name: settings[name] for name in settings.keys() - _IGNORED - _NOT_NEEDED}
     if url := os.environ.get("OPENAI_API_BASE"):
         settings.setdefault("base_url", url)

@@ -179,12 +179,12 @@ class Task(TaskResult):
         if self.run.audience:
             self.run.audience.post("custom", chunk)
 
-    def write_message(self, message: BaseMessage) -> None:
+    def write_message(self, message: BaseMessage, metadata: dict[str, Any]) -> None:
         if self.run.lifetime.abandoned and self.run.lifetime.ended:
             raise Abandoned
         if self.run.audience:
             self.run.audience.streamed_ids.add(message.id)
-            self.run.audience.post("messages", (message, self.config["metadata"]))
+            self.run.audience.post("messages", (message, self.config["metadata"] | metadata))
 
     # What it keeps from one attempt to the next
 

@@ -106,3 +106,69 @@ def test_a_script_may_be_a_function():
     model = llm.ScriptedModel(lambda messages: messages[-1].text.upper())
     assert model.invoke([("user", "hi")]).content == "HI"
     assert model.prompts == [[HumanMessage("hi")]]
+
+
+def labelled_stream(graph_type, model, config):
+    """What the `messages` stream shows of a plain, a labelled and a private call."""
+
+    def node(state):
+        model.invoke("Hi")
+        labelled = model.with_config(tags=["bound"], metadata={"draft": 1})
+        labelled.invoke("Hi", {"tags": ["given"]})
+        model.invoke("Hi", {"tags": ["nostream"]})
+        return {"messages": [model.with_config({"tags": ["nostream"]}).invoke("Hi")]}
+
+    graph = graph_type(MessagesState).add_node("chat", node).add_edge(START, "chat").compile()
+    return [
+        (chunk.content, set(data.get("tags", ())), data.get("draft"), data["langgraph_node"])
+        for chunk, data in graph.stream({"messages": []}, config, stream_mode="messages")
+        if chunk.content
+    ]
+
+
+def test_tags_label_a_calls_chunks_and_nostream_hides_them():
+    model = llm.ScriptedModel(["plain", "labelled", "private", "returned whole"])
+    assert labelled_stream(StateGraph, model, {}) == [
+        ("plain", set(), None, "chat"),
+        ("labelled", {"bound", "given"}, 1, "chat"),
+        ("returned whole", set(), None, "chat"),
+    ]
+
+
+@pytest.mark.parametrize("config", [{}, {"tags": ["run"]}, {"tags": ["nostream"]}])
+def test_tags_are_streamed_as_langgraph_streams_them(config):
+    theirs = pytest.importorskip("langgraph.graph")
+    from langchain_core.language_models import GenericFakeChatModel
+
+    def their_graph(_):
+        return theirs.StateGraph(theirs.MessagesState)
+
+    expected = labelled_stream(their_graph, GenericFakeChatModel(messages=iter("abcd")), config)
+    assert labelled_stream(StateGraph, llm.ScriptedModel(list("abcd")), config) == expected
+
+
+def test_a_private_call_stays_private_when_it_is_streamed_or_structured():
+    model = llm.ScriptedModel(["a secret", [1], [2]], tags=["nostream"])
+
+    def node(state):
+        assert sum(model.stream("Hi")).content == "a secret"
+        assert model.with_structured_output(list[int]).invoke("Hi") == [1]
+        public = llm.ScriptedModel([[2]]).with_structured_output(list[int])
+        assert public.with_config(tags=["nostream"]).invoke("Hi") == [2]
+
+    assert list(chat_graph(node).stream({"messages": []}, stream_mode="messages")) == []
+
+
+@pytest.mark.parametrize(
+    "setting, streamed", [(True, [False] * 2), ("tool_calling", [True, False])]
+)
+def test_streaming_can_be_switched_off_on_the_wire(serve, setting, streamed):
+    model, server = serve("a b", disable_streaming=setting)
+    for each in (model, model.bind_tools([{"name": "f"}])):
+        assert sum(each.stream("Hi")).content == "a b"
+    assert ["stream" in body for body in server.requests] == streamed
+
+
+def test_a_runs_callbacks_get_a_warning():
+    with pytest.warns(UserWarning, match="`callbacks` is ignored"):
+        chat_graph(lambda state: None).invoke({"messages": []}, {"callbacks": [object()]})
