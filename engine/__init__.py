@@ -1,5 +1,6 @@
 """The graph runtime. It needs only the standard library. Start reading at running/loop.py."""
 
+from .checkpoint.reader import JournalReader
 from .checkpoint.savers.base import BaseCheckpointSaver
 from .checkpoint.savers.json_file import JsonFileSaver
 from .checkpoint.savers.memory import InMemorySaver
@@ -70,6 +71,7 @@ __all__ = [
     "InvalidUpdateError",
     "IsLastStep",
     "JournalError",
+    "JournalReader",
     "JsonFileSaver",
     "MemorySaver",
     "MessagesState",

@@ -12,7 +12,7 @@ from .layout import columns, cut
 from .report import add_thread_arguments
 
 if TYPE_CHECKING:
-    from ..report.replay import Replay
+    from ....engine import JournalReader
 
 
 def register(commands: Commands) -> None:
@@ -34,7 +34,7 @@ def history(args: argparse.Namespace) -> None:
     if args.step is None and args.checkpoint is None:
         _list_steps(thread, args.json)
         return
-    state = thread.plain_state(_find_checkpoint(thread, args.step, args.checkpoint))
+    state = thread.state(_find_checkpoint(thread, args.step, args.checkpoint))
     if args.json:
         print_json(state)
         return
@@ -42,19 +42,19 @@ def history(args: argparse.Namespace) -> None:
         print(printable(f"{key}: {json.dumps(value, indent=2, ensure_ascii=False)}"))
 
 
-def _list_steps(thread: "Replay", as_json: bool) -> None:
+def _list_steps(thread: "JournalReader", as_json: bool) -> None:
     from ...experiment.wording.phrases import one_line
     from ..report.activity import standing
-    from ..report.steps import read_steps
+    from ..report.gist import gist_of, remarks_on
     from ..report.widgets import duration
 
-    steps = read_steps(thread)
+    steps = thread.steps()
     if as_json:
         print_json([vars(s) | {"changes": [c._asdict() for c in s.changes]} for s in steps])
         return
     rows = [["step", "checkpoint", "node", "time", "what changed"]]
     for step in steps:
-        what = " ".join([*(f"[{remark}]" for remark in step.remarks), step.gist])
+        what = " ".join([*(f"[{remark}]" for remark in remarks_on(step)), gist_of(step)])
         time = duration(step.seconds) if step.node else ""
         cells = (str(step.step), str(step.checkpoint or ""), step.name, time, what)
         rows.append([one_line(cell) for cell in cells])
@@ -66,10 +66,9 @@ def _list_steps(thread: "Replay", as_json: bool) -> None:
     say(". ".join(standing(thread, steps)))
 
 
-def _find_checkpoint(thread: "Replay", step: int | None, checkpoint: int | None) -> int:
-    by_step = {record["step"]: record["id"] for record in thread.lineage(thread.head)}
-    found = by_step.get(step, checkpoint)
-    if found is None or found not in thread.checkpoints:
+def _find_checkpoint(thread: "JournalReader", step: int | None, checkpoint: int | None) -> int:
+    found = checkpoint if step is None else thread.checkpoint_after(step)
+    if found is None or not thread.has_checkpoint(found):
         wanted = f"checkpoint {checkpoint}" if step is None else f"finished step {step}"
         raise InputError(f"Thread {thread.id!r} has no {wanted}. Leave the flag out to list them.")
-    return int(found)
+    return found

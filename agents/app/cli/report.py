@@ -34,7 +34,6 @@ def report(args: argparse.Namespace) -> None:
 
 
 def write_report(source: Path, thread_id: str | None = None, path: Path | None = None) -> Path:
-    from ....engine.checkpoint.savers.base import storage_name
     from ...experiment.folder import THREAD
     from ...experiment.labs.files import write_whole
     from ..report.page import render
@@ -43,7 +42,7 @@ def write_report(source: Path, thread_id: str | None = None, path: Path | None =
     thread = open_thread(source, thread_id)
     folder = source if source.is_dir() else source.parent
     if path is None:
-        name = "report" if thread.id == THREAD else f"report-{storage_name(thread.id)}"
+        name = "report" if thread.id == THREAD else f"report-{thread.file_name}"
         path = folder / f"{name}.html"
     if holds_threads(path):
         raise InputError(f"{path}: the report would replace saved data. Give -o another file.")

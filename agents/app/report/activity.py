@@ -3,14 +3,13 @@
 from typing import Any
 
 from ....engine import START
+from ....engine.checkpoint.reader import JournalReader, Step, as_text
 from ...experiment.wording.phrases import plural, shorten
 from .markup import Markup, tag
-from .replay import Replay, as_text
-from .steps import Step, due_nodes
 from .widgets import cell, duration, table, tile
 
 
-def overview(thread: Replay, steps: list[Step], usages: list[dict[str, Any]]) -> Markup:
+def overview(thread: JournalReader, steps: list[Step], usages: list[dict[str, Any]]) -> Markup:
     """The tiles at the top of the page of a thread that is no campaign."""
     runs = [step for step in steps if step.kind == "node" and step.node != START]
     questions = {question for step in steps for question in step.questions}
@@ -27,20 +26,16 @@ def overview(thread: Replay, steps: list[Step], usages: list[dict[str, Any]]) ->
     )
 
 
-def standing(thread: Replay, steps: list[Step]) -> tuple[str, str]:
+def standing(thread: JournalReader, steps: list[Step]) -> tuple[str, str]:
     """How a thread stands, as a word and a sentence.
 
     A journal cannot tell a run that goes on from one that was killed: both are "Not ended".
     """
     if thread.head is None:
         return "Not ended", "No step has been saved yet."
-    if not (due := due_nodes(thread.checkpoints[thread.head])):
+    if not (due := thread.due()):
         return "Ended", "Nothing is left to run."
-    latest = {
-        (record["node"], record.get("slot")): record["id"]
-        for record in thread.progress.get(thread.head, ())
-    }
-    ids = set(latest.values())
+    ids = thread.open_attempts()
     attempts = [step for step in steps if step.id in ids]
     answered = {question for step in steps for question in step.answers}
     for step in reversed(attempts):

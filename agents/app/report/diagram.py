@@ -2,12 +2,12 @@
 
 import math
 from collections import Counter
+from typing import Any
 
 from ....engine import END, START
-from ....engine.checkpoint.records import Record
+from ....engine.checkpoint.reader import Step
 from .markup import Markup, tag
 from .plot import fitted
-from .steps import Step
 from .widgets import TROUBLE_COLORS
 
 WIDTH, BOX_WIDTH, BOX_HEIGHT, ROW = 400, 150, 26, 46
@@ -16,7 +16,7 @@ LEFT, RIGHT = (WIDTH - BOX_WIDTH) // 2, (WIDTH + BOX_WIDTH) // 2
 Edge = tuple[str, str]
 
 
-def diagram(shape: Record, steps: list[Step]) -> Markup:
+def diagram(shape: dict[str, Any], steps: list[Step]) -> Markup:
     """An <svg> of a graph's `shape`, as its journal records it, with counts from the steps."""
     conditional = {(source, target): flag for source, target, _, flag in shape["edges"]}
     runs = [step for step in steps if step.kind == "node" and not step.subgraph]

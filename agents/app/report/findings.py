@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from ....engine.checkpoint.reader import Step, as_text
 from ...experiment import Campaign
 from ...experiment.hypotheses import assess
 from ...experiment.result import sources
@@ -10,8 +11,6 @@ from ...experiment.state import Trial
 from ...experiment.wording.phrases import assignments, number, outcome, shorten
 from .charts import SOURCE_COLORS
 from .markup import Child, Markup, tag
-from .replay import as_text
-from .steps import Step
 from .widgets import badge, cell, duration, heading_with_unit, table
 
 MAX_OBSERVED = 400  # characters of a trial's observations

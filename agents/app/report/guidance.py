@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from ....engine.checkpoint.reader import as_text
 from ...experiment import Campaign
 from ...experiment.state import SEARCH, USE_TOOL
 from ...experiment.wording.phrases import assignments
 from .findings import DECIDERS, after_trial
 from .markup import Markup, tag
-from .replay import as_text
 
 
 class Entry(NamedTuple):

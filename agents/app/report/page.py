@@ -5,6 +5,7 @@ from hashlib import sha256
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
+from ....engine.checkpoint.reader import JournalReader, Step
 from ...experiment import Campaign
 from ...experiment.folder import THREAD, campaign_from
 from ...experiment.labs.liveness import liveness_of
@@ -14,8 +15,6 @@ from .diagram import diagram
 from .guidance import guidance_list
 from .markup import Child, Markup, asset, tag
 from .overview import campaign_overview
-from .replay import Replay
-from .steps import Step, read_steps
 from .timeline import moment, timeline
 from .transcript import Transcript
 from .widgets import card
@@ -23,9 +22,9 @@ from .widgets import card
 Sections = dict[str, Child]  # by heading
 
 
-def render(thread: Replay, folder: Path | None = None) -> str:
+def render(thread: JournalReader, folder: Path | None = None) -> str:
     """The page. A campaign's `folder` tells whether its run is alive."""
-    steps, transcript = read_steps(thread), Transcript()
+    steps, transcript = thread.steps(), Transcript()
     if campaign := campaign_in(thread):
         _hide_folders(steps)
     history = timeline(thread, steps, transcript)
@@ -43,11 +42,11 @@ def render(thread: Replay, folder: Path | None = None) -> str:
     return _document(title, f"steploop report{saved}", overview, sections | {"Steps": history})
 
 
-def campaign_in(thread: Replay) -> Campaign | None:
+def campaign_in(thread: JournalReader) -> Campaign | None:
     """The campaign that a thread holds, or None if it is a thread of another graph."""
     if thread.id != THREAD or thread.head is None:
         return None
-    state = thread.plain_state(thread.head)
+    state = thread.state(thread.head)
     if not {"format", "spec", "spec_budget"} <= state.keys():
         return None
     return campaign_from(state, "The journal")
@@ -85,7 +84,7 @@ def _campaign_sections(campaign: Campaign, steps: list[Step], tokens: Markup | N
     return sections
 
 
-def _graph(thread: Replay, steps: list[Step], tokens: Markup | None = None) -> Markup:
+def _graph(thread: JournalReader, steps: list[Step], tokens: Markup | None = None) -> Markup:
     caption = "Taken edges are blue, and conditional ones dashed."
     drawing = thread.graph and card("The path", diagram(thread.graph, steps), caption=caption)
     beside = tag("div", activity.nodes_table(steps), tokens)

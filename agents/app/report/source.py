@@ -5,18 +5,16 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from ....engine import JsonFileSaver, SqliteSaver
-from ....engine.checkpoint.records import HEADER_START
-from ....engine.checkpoint.savers.base import BaseCheckpointSaver
+from ....engine import BaseCheckpointSaver, JsonFileSaver, SqliteSaver
+from ....engine.checkpoint.reader import JournalReader, is_journal
 from ....tools.errors import InputError
-from .replay import Replay
 
 SQLITE_START = b"SQLite format 3\0"
 MOST_NAMES = 20
 ADVICE = "Give a campaign's folder, a JsonFileSaver's folder or journal, or a SqliteSaver's file."
 
 
-def open_thread(path: Path, thread_id: str | None) -> Replay:
+def open_thread(path: Path, thread_id: str | None) -> JournalReader:
     """The thread of that id, or else the only one."""
     with _saver_at(path) as saver:
         ids = saver.list_threads()
@@ -29,11 +27,11 @@ def open_thread(path: Path, thread_id: str | None) -> Replay:
             more = f" and {len(ids) - MOST_NAMES} more" if len(ids) > MOST_NAMES else ""
             names = ", ".join(map(repr, ids[:MOST_NAMES])) + more
             raise InputError(f"{path}: there {problem}. Give --thread one of {names}.")
-        return Replay(thread_id, saver.records(thread_id))
+        return JournalReader(saver, thread_id)
 
 
 def holds_threads(path: Path) -> bool:
-    return path.is_file() and _opening(path).startswith((HEADER_START, SQLITE_START))
+    return path.is_file() and (is_journal(path) or _is_database(path))
 
 
 @contextmanager
@@ -43,7 +41,7 @@ def _saver_at(path: Path) -> Iterator[BaseCheckpointSaver]:
     elif not holds_threads(path):
         problem = "this is not a journal" if path.exists() else "there is no such file or folder"
         raise InputError(f"{path}: {problem}. {ADVICE}")
-    elif _opening(path).startswith(HEADER_START):
+    elif is_journal(path):
         yield _OneJournal(path)
     else:
         with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)) as database:
@@ -56,9 +54,9 @@ def _saver_at(path: Path) -> Iterator[BaseCheckpointSaver]:
             yield SqliteSaver(database)
 
 
-def _opening(path: Path) -> bytes:
+def _is_database(path: Path) -> bool:
     with path.open("rb") as file:
-        return file.read(len(HEADER_START))
+        return file.read(len(SQLITE_START)) == SQLITE_START
 
 
 class _OneJournal(JsonFileSaver):

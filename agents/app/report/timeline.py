@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any
 
+from ....engine.checkpoint.reader import JournalReader, Step, as_text, plain
 from ...experiment.wording.phrases import shorten
+from .gist import gist_of, remarks_on
 from .markup import Child, Markup, tag
-from .replay import Replay, as_text, plain
-from .steps import Step, entry_of
 from .transcript import Transcript, is_model_call
 from .widgets import TROUBLE_COLORS, badge, duration
 
@@ -15,7 +15,7 @@ PAGE = 100  # steps; a browser lays out only the pages that are open
 LONGEST_VALUE = 4000
 
 
-def timeline(thread: Replay, steps: list[Step], transcript: Transcript) -> Markup:
+def timeline(thread: JournalReader, steps: list[Step], transcript: Transcript) -> Markup:
     shown = [step for step in steps if not _is_formality(step)]
     rows = [_row(thread, step, transcript) for step in shown]
     if len(rows) > PAGE:
@@ -35,7 +35,7 @@ def _is_formality(step: Step) -> bool:
 
 def _page(steps: list[Step], rows: list[Markup]) -> Markup:
     outer = [step for step in steps if not step.subgraph] or steps
-    remarks = {remark.split()[0] for step in steps for remark in step.remarks}
+    remarks = {remark.split()[0] for step in steps for remark in remarks_on(step)}
     first, last = outer[0].step, outer[-1].step
     summary = tag(
         "summary",
@@ -46,19 +46,21 @@ def _page(steps: list[Step], rows: list[Markup]) -> Markup:
     return tag("details", summary, rows, class_="page")
 
 
-def _row(thread: Replay, step: Step, transcript: Transcript) -> Markup:
-    events = entry_of(thread.records[step.id - 1]).get("events", [])
-    base = step.id if step.id == step.checkpoint else step.parent
+def _row(thread: JournalReader, step: Step, transcript: Transcript) -> Markup:
+    events = thread.events(step)
     summary = tag(
         "summary",
         tag("span", step.step, class_="number"),
         tag("b", step.name),
-        (badge(remark, TROUBLE_COLORS.get(remark.split()[0], "grey")) for remark in step.remarks),
+        (
+            badge(remark, TROUBLE_COLORS.get(remark.split()[0], "grey"))
+            for remark in remarks_on(step)
+        ),
         badge("model", "purple") if any(map(is_model_call, events)) else None,
-        tag("span", shorten(step.gist, 120), class_="gist"),
+        tag("span", shorten(gist_of(step), 120), class_="gist"),
         tag("time", duration(step.seconds)) if step.node else None,
     )
-    happenings = [_event(event, transcript) for event in thread.expand(events, base)]
+    happenings = [_event(event, transcript) for event in events]
     body = tag("div", _facts(step), happenings)
     return tag(
         "details", summary, body, id=f"step-{step.id}", class_="inner" if step.subgraph else None

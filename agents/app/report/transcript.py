@@ -8,11 +8,10 @@ span of such messages, and report.js follows the numbers to put the span in the 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from ....engine.checkpoint.records import Json, Record
+from ....engine.checkpoint.reader import as_text, plain
 from ....engine.messages import to_message
 from ...experiment.wording.phrases import plural
 from .markup import Markup, tag
-from .replay import as_text, plain
 from .widgets import duration
 
 ROLES = {"human": "user", "ai": "assistant"}
@@ -33,13 +32,13 @@ class Transcript:
 
     def __init__(self) -> None:
         self.usages: list[dict[str, Any]] = []
-        self._bodies: dict[int, tuple[Json, Markup]] = {}  # by id(); the message keeps it valid
+        self._bodies: dict[int, tuple[Any, Markup]] = {}  # by id(); the message keeps it valid
         self._numbers: dict[tuple[int, str], int] = {}  # a message's number, by what it followed
         self._latest: dict[str, int] = {}  # its latest number, whatever it followed
-        self._last_prompt: list[Json] = []
+        self._last_prompt: list[Any] = []
         self._spans: list[Span] = []  # of the last prompt
 
-    def call(self, event: Record) -> Markup:
+    def call(self, event: dict[str, Any]) -> Markup:
         self.usages.append(usage := event["usage"])
         tokens = f"{usage['input_tokens']:,} tokens in, {usage['output_tokens']:,} out"
         facts = (f"Call {len(self.usages)} to {event['model']}", duration(event["seconds"]), tokens)
@@ -55,7 +54,7 @@ class Transcript:
             class_="call",
         )
 
-    def _prompt(self, messages: list[Json]) -> list[Markup]:
+    def _prompt(self, messages: list[Any]) -> list[Markup]:
         """New messages in full, and a link for each span of those that were printed before."""
         # A chat's prompt mostly begins with the one before, which then needs no second look.
         known = len(self._last_prompt)
@@ -78,19 +77,19 @@ class Transcript:
                 _extend(self._spans, number)
         return [_link(piece) if isinstance(piece, Span) else piece for piece in pieces]
 
-    def _body(self, message: Json) -> Markup:
+    def _body(self, message: Any) -> Markup:
         if id(message) not in self._bodies:
             self._bodies[id(message)] = message, Markup("".join(_message_parts(message)))
         return self._bodies[id(message)][1]
 
 
-def is_model_call(event: Record) -> bool:
+def is_model_call(event: dict[str, Any]) -> bool:
     """A node may record an event of any kind, so the kind alone does not tell."""
     fields = {"model", "prompt", "reply", "usage", "seconds", "error"}
     return event["kind"] == "model" and fields <= event.keys()
 
 
-def _message_parts(data: Json) -> Iterator[Markup]:
+def _message_parts(data: Any) -> Iterator[Markup]:
     message = to_message(plain(data))
     yield tag("b", ROLES.get(message.type, message.type))
     if message.content:

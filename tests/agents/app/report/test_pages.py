@@ -16,14 +16,14 @@ import pytest
 from steploop.agents import optimize
 from steploop.agents.app.report.activity import standing
 from steploop.agents.app.report.diagram import diagram
+from steploop.agents.app.report.gist import gist_of, remarks_on
 from steploop.agents.app.report.page import render
 from steploop.agents.app.report.plot import Point, Series, fitted, plot, text_width
-from steploop.agents.app.report.replay import Replay
 from steploop.agents.app.report.scale import Axis, Scale
 from steploop.agents.app.report.source import open_thread
-from steploop.agents.app.report.steps import read_steps
 from steploop.agents.experiment import ask, tell
-from steploop.engine import START, Command, InMemorySaver, StateGraph
+from steploop.engine import START, Command, InMemorySaver, JournalReader, StateGraph
+from steploop.engine.checkpoint.reader import plain
 from steploop.engine.context import record_event
 from steploop.engine.llm import ModelError, ScriptedModel
 from support.campaigns import DEMO_SPEC, hill, line_spec, synthesize
@@ -31,7 +31,7 @@ from support.reports import CONFIG, Job, chat_thread, forked_thread, rich_campai
 
 
 def replay(saver):
-    return Replay("t", saver.records("t"))
+    return JournalReader(saver, "t")
 
 
 def test_a_standalone_plot_is_valid_xml_with_its_points_in_place():
@@ -79,17 +79,19 @@ def test_awkward_results_are_plotted_at_finite_places(tmp_path, results):
 
 def test_a_campaign_cut_short_at_any_record_has_a_report(tmp_path):
     rich_campaign(tmp_path)
-    records = open_thread(tmp_path, None).records
+    journal = tmp_path / "campaign.jsonl"
+    lines = journal.read_bytes().splitlines(keepends=True)
     for count in range(1, 30):
-        assert "Not ended" in render(Replay("campaign", records[:count]))
+        journal.write_bytes(b"".join(lines[:count]))
+        assert "Not ended" in render(open_thread(tmp_path, None))
 
 
 def test_replay_agrees_with_the_runtime_in_any_order():
     saver = InMemorySaver()
     forked_thread(saver)
     thread, reference = replay(saver), saver.load("t")
-    for checkpoint in Random(0).choices(list(thread.checkpoints), k=200):
-        assert thread.state_at(checkpoint) == reference.state_at(checkpoint)
+    for checkpoint in Random(0).choices(list(reference.checkpoints), k=200):
+        assert thread.state(checkpoint) == plain(reference.state_at(checkpoint))
 
 
 def test_each_turn_of_a_chat_adds_as_much_to_its_report():
@@ -118,7 +120,7 @@ def test_values_and_events_read_without_the_users_classes():
 
     graph = StateGraph(Odd).add_node(fill).add_edge(START, "fill").compile(saver := InMemorySaver())
     graph.invoke({"nested": {"a": 1}}, CONFIG)
-    assert read_steps(replay(saver))[-1].changes == [
+    assert replay(saver).steps()[-1].changes == [
         ("by_spot", "set", {'{"x": 1}': "inf"}),
         ("when", "set", "2030-01-02"),
         ("nested.b", "set", [2]),
@@ -133,7 +135,7 @@ def test_a_failed_call_keeps_its_prompt_and_its_sibling_its_result():
     with pytest.raises(ModelError):
         compiled = graph.add_edge(START, "a").add_edge(START, "b").compile(saver)
         compiled.invoke({}, CONFIG | {"max_concurrency": 1})
-    steps = read_steps(thread := replay(saver))
+    steps = (thread := replay(saver)).steps()
     assert [(s.node, s.status, s.checkpoint) for s in steps[2:]] == [
         ("a", "done", None),
         ("b", "failed", None),
@@ -151,13 +153,13 @@ def test_the_path_follows_joins_jumps_and_undeclared_routes_and_leaves_out_updat
     compiled = graph.add_edge(["a", "b2"], "join").compile(saver := InMemorySaver())
     compiled.invoke({}, CONFIG)
     compiled.update_state(CONFIG, {"approved": "by hand"}, as_node="last")
-    steps = read_steps(thread := replay(saver))
+    steps = (thread := replay(saver)).steps()
     taken = re.findall(r"(\w+) → (\w+): 1×", diagram(thread.graph, steps))
     assert set(map(" ".join, taken)) == {
         *("__start__ a", "__start__ b", "a join", "b b2", "b2 join", "join last", "last __end__"),
         *("a late", "late __end__"),
     }
-    assert (steps[-1].remarks, steps[-1].gist) == (["update"], "approved = by hand")
+    assert (remarks_on(steps[-1]), gist_of(steps[-1])) == (["update"], "approved = by hand")
 
 
 def page_of(folder):

@@ -1,24 +1,10 @@
-"""A thread read from front to back, with its values as plain JSON."""
+"""Stored values as plain JSON, for a reader who does not have the graph's classes."""
 
 import json
 from typing import Any
 
-from ....engine.checkpoint.index import ThreadIndex
-from ....engine.checkpoint.records import Json, Record
-from ....engine.messages import MESSAGE_TYPES
-
-
-class Replay(ThreadIndex):
-    """Moves a state forward in place and keeps no copies, so a whole walk takes linear time."""
-
-    def __init__(self, thread_id: str, records: list[Record]) -> None:
-        super().__init__(records, forward_only=True)
-        self.id = thread_id
-        self.records = records
-        self.head = self.heads.get("")
-
-    def plain_state(self, checkpoint: int) -> dict[str, Any]:
-        return {key: plain(value) for key, value in self.state_at(checkpoint).items()}
+from ..messages import MESSAGE_TYPES
+from .records import Json
 
 
 def plain(data: Json) -> Any:
@@ -39,4 +25,5 @@ def plain(data: Json) -> Any:
 
 
 def as_text(value: Any) -> str:
+    """A plain value as text: a string as it is, and anything else as JSON."""
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
