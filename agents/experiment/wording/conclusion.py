@@ -30,8 +30,7 @@ def verdict(campaign: Campaign) -> list[str]:
     """The best result so far and how far to trust it, or why there is none."""
     best, winner = campaign.best, campaign.winner
     if not campaign.ok:
-        causes = [f"Trial {t['trial']} {outcome(t)}" for t in campaign.failed[-MAX_CAUSES:]]
-        return ["No trial has given a result.", *causes]
+        return ["No trial has given a result.", *_causes(campaign)]
     if best is None:
         nearest = f"Nearest: {describe(campaign.ranked[0])}."
         return [f"No trial meets the limits: {limits(campaign)}.", nearest]
@@ -57,6 +56,17 @@ def limits(campaign: Campaign) -> str:
     """Such as "latency at most 20 ms"."""
     details = campaign.spec.metric_details.items()
     return ", ".join(f"{name} {each.limits_in_words()}" for name, each in details if each.has_limit)
+
+
+def _causes(campaign: Campaign) -> list[str]:
+    """Why the latest trials failed, with each error once."""
+    by_error: dict[str, list[str]] = {}
+    for trial in campaign.failed[-MAX_CAUSES:]:
+        by_error.setdefault(outcome(trial), []).append(str(trial["trial"]))
+    return [
+        f"{'Trials' if numbers[1:] else 'Trial'} {', '.join(numbers)} {error}"
+        for error, numbers in by_error.items()
+    ]
 
 
 def _distance_from_target(campaign: Campaign, best: Trial) -> str:
