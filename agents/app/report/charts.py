@@ -114,7 +114,8 @@ class Charts:
             )
         line, band = estimates.curve(self.campaign, parameter, positive=self.result_axis.log)
         if line and len(self.space.parameters) > 1:
-            captions.append("The line holds the other settings at the best trial's.")
+            best = "best such" if parameter.when else "best allowed"
+            captions.append(f"The line holds the other settings at the {best} trial's.")
         series += [Series("±2 sd", band, "band", "grey"), Series("estimate", line, color="ink")]
         axis = self._axis(parameter)
         return _chart(title, " ".join(captions), axis, self.result_axis, series + dots)

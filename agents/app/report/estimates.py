@@ -9,11 +9,12 @@ from typing import Any
 
 from ....tools.search import Categorical, Parameter, Params, Value
 from ...experiment import Campaign
-from ...experiment.wording.certainty import SURE
+from ...experiment.wording.certainty import SURE, within_reason
 from ...experiment.wording.phrases import number
 from .plot import Heat, Point
 
 COLUMNS, ROWS = 56, 40  # of the map; a curve has as many points as there are columns
+RESULTS_FOR_A_CURVE = 5  # in which the parameter was active
 BAND_POINTS = 15  # fewer, as an uncertainty costs far more than an estimate
 
 
@@ -25,7 +26,8 @@ def curve(
     A log scale has room only for `positive` estimates.
     """
     centre = _centre(campaign, parameter.name)
-    if not (campaign.effects and centre):
+    results = sum(parameter.name in trial["params"] for trial in campaign.ok)
+    if not (campaign.effects and centre) or results < RESULTS_FOR_A_CURVE:
         return [], []
     surrogate = campaign.surrogate(campaign.metric)
 
@@ -33,11 +35,14 @@ def curve(
         moved = {x: _moved(campaign, centre, {parameter.name: x}) for x in parameter.spread(count)}
         return {x: params for x, params in moved.items() if params}
 
-    line = [Point(x, surrogate.mean(params)) for x, params in slice_at(COLUMNS).items()]
+    def point(x: Value, y: float) -> Point:
+        return Point(x, within_reason(campaign, y))
+
+    line = [point(x, surrogate.mean(params)) for x, params in slice_at(COLUMNS).items()]
     doubt = {x: surrogate.predict(params) for x, params in slice_at(BAND_POINTS).items()}
-    upper = [Point(x, mean + SURE * sd) for x, (mean, sd) in doubt.items()]
-    lower = [Point(x, mean - SURE * sd) for x, (mean, sd) in doubt.items()]
-    return [point for point in line if point.y > 0 or not positive], upper + lower[::-1]
+    upper = [point(x, mean + SURE * sd) for x, (mean, sd) in doubt.items()]
+    lower = [point(x, mean - SURE * sd) for x, (mean, sd) in doubt.items()]
+    return [each for each in line if each.y > 0 or not positive], upper + lower[::-1]
 
 
 def parameters_to_map(campaign: Campaign) -> tuple[Parameter, Parameter] | None:

@@ -3,11 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
+from ....tools.search import Estimate
 from ..campaign import Campaign
-from .phrases import assignments, estimate, number, plural, with_unit
+from ..state import Trial
+from .phrases import assignments, estimate, number, outcome, plural, with_unit
 
 SURE = 2  # standard deviations, within which the truth lies about 19 times in 20
 TOO_WIDE = 0.5  # an interval that covers this share of all results says little
+MAX_SAFER = 50  # trials to look through for one that is safely within the limits
 KNOWN_WITHIN = 3  # the noise gets a figure once its range is no wider than this factor
 
 
@@ -22,7 +25,7 @@ def true_value(campaign: Campaign) -> str:
     if not is_too_wide(campaign):
         value = with_unit(estimate(mean, sd), campaign.goal.unit)
         return f"The surrogate puts its true {metric} at {value} (one standard deviation)."
-    low, high = (_within_reason(campaign, mean + side * SURE * sd) for side in (-1, 1))
+    low, high = (within_reason(campaign, mean + side * SURE * sd) for side in (-1, 1))
     ends = " to ".join(number(end, high - low, digits=2) for end in (low, high))
     return (
         f"The results do not yet tell luck from merit: its true {metric} may be anything from "
@@ -37,8 +40,8 @@ def is_too_wide(campaign: Campaign) -> bool:
     return bool(2 * SURE * campaign.estimates["best"]["sd"] > TOO_WIDE * campaign.spread)
 
 
-def _within_reason(campaign: Campaign, value: float) -> float:
-    """No better than the spec says is possible."""
+def within_reason(campaign: Campaign, value: float) -> float:
+    """An estimate of the main metric, made no better than the spec says is possible."""
     goal = campaign.goal
     bound = goal.best_possible
     return bound if bound is not None and goal.merit(value) > goal.merit(bound) else value
@@ -69,17 +72,31 @@ def rival(campaign: Campaign, estimates: Mapping[str, Any]) -> str:
 
 
 def limits_in_doubt(campaign: Campaign) -> list[str]:
-    """The limits that the best trial may have met only by luck."""
+    """The limits that the best trial may have met only by luck, and a safer trial if one is."""
     if not (campaign.best and campaign.estimates):
         return []
-    doubts = []
+    sentences = []
+    for name, (mean, sd) in _close_calls(campaign, campaign.best).items():
+        goal = campaign.spec.metric_details[name]
+        value = with_unit(estimate(mean, sd), goal.unit)
+        verb = "may be" if goal.allows(mean) else "is probably"
+        sentences.append(f"Its true {name}, about {value}, {verb} beyond the limit.")
+    for trial in campaign.ranked[:MAX_SAFER] if sentences else ():
+        allowed = campaign.meets_limits(trial) and campaign.spec.space.contains(trial["params"])
+        if allowed and not _close_calls(campaign, trial):
+            return [*sentences, f"Trial {trial['trial']} is safely within, with {outcome(trial)}."]
+    return sentences
+
+
+def _close_calls(campaign: Campaign, trial: Trial) -> dict[str, Estimate]:
+    """The estimates of those metrics whose limits a trial's settings do not clearly meet."""
+    calls = {}
     for name, goal in campaign.spec.metric_details.items():
         if goal.has_limit:
-            mean, sd = campaign.surrogate(name).predict(campaign.best["params"])
-            if not (goal.allows(mean - SURE * sd) and goal.allows(mean + SURE * sd)):
-                value = with_unit(estimate(mean, sd), goal.unit)
-                doubts.append(f"Its true {name}, about {value}, may be beyond the limit.")
-    return doubts
+            mean, sd = calls[name] = campaign.surrogate(name).predict(trial["params"])
+            if goal.allows(mean - SURE * sd) and goal.allows(mean + SURE * sd):
+                del calls[name]
+    return calls
 
 
 def could_be_noise(campaign: Campaign, difference: float) -> bool:

@@ -37,6 +37,7 @@ def verdict(campaign: Campaign) -> list[str]:
     allowed = campaign.spec.space.contains(best["params"])
     lines = [f"Best: {describe(best)}{'' if allowed else ', which the spec does not allow'}."]
     lines += [_distance_from_target(campaign, best), _trust(campaign)]
+    lines.append(" ".join(certainty.limits_in_doubt(campaign)))
     if "warning" in best:
         lines.append(f"Check how that was read: {best['warning']}")
     if winner and not allowed:
@@ -83,7 +84,7 @@ def _trust(campaign: Campaign) -> str:
         return certainty.true_value(campaign)
     sentences = [certainty.true_value(campaign), certainty.rival(campaign, estimates)]
     if not certainty.is_too_wide(campaign):
-        sentences += [certainty.noise(campaign, estimates), *certainty.limits_in_doubt(campaign)]
+        sentences.append(certainty.noise(campaign, estimates))
     return " ".join(filter(None, sentences))
 
 
@@ -95,7 +96,7 @@ def _cost_of_limits(campaign: Campaign, best: Trial) -> str:
     text = (
         f"Within the limits ({limits(campaign)}): {within} of {plural(len(campaign.ok), 'result')}."
     )
-    top = max(campaign.ok, key=campaign.score)
+    top = max([best, *(t for t in campaign.ok if "replicate_of" not in t)], key=campaign.score)
     if campaign.score(top) > campaign.score(best):
         text += f" Beyond them, trial {top['trial']} reached {outcome(top)}."
     return text

@@ -45,6 +45,8 @@ def _observations(campaign: Campaign) -> list[str]:
     numbers: defaultdict[str, list[float]] = defaultdict(list)
     for trial in campaign.finished:
         for name, value in trial["observations"].items():
+            if name in campaign.spec.metrics:  # what a failed trial did manage to report
+                continue
             if type(value) in (int, float) and abs(value) < 1e300:
                 numbers[name].append(value)
             elif value not in (None, ""):
