@@ -90,7 +90,7 @@ class Campaign:
 
     @cached_property
     def start_due(self) -> list[Params]:
-        """The settings in the spec's `start` that have yet to be run."""
+        """The settings in the spec's `start` that have yet to be run, and are still allowed."""
         if not self.spec.start:
             return []
         # Once a broken experiment has been mended, its first failures say nothing of the settings.
@@ -101,7 +101,7 @@ class Campaign:
         due = []
         for params in self.spec.start:  # settings that are listed twice run twice
             runs[key := self.spec.space.key(params)] -= 1
-            if runs[key] < 0:
+            if runs[key] < 0 and self.spec.space.contains(params):
                 due.append(params)
         return due
 

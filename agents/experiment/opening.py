@@ -26,6 +26,7 @@ def current_spec(spec: Spec, stored: Campaign | None, overrides: Mapping[str, in
         old = stored.spec if stored.ok else replace(stored.spec, metrics=spec.metrics)
         spec.check_continues(old)
         spec = replace(spec, objective=stored.spec.objective)
+    spec.check_start(stored.spec if stored and _depends_on_spec(stored) else None)
     return replace(spec, budget=replace(spec.budget, **budget))
 
 

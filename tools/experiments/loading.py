@@ -167,18 +167,12 @@ def _space(
 
 
 def _start(section: Section, space: Space) -> Params:
-    """One of the trials to run first. It is never rounded, as a baseline must be the real one."""
+    """One of the trials to run first. `Spec.check_start` says whether it is allowed."""
     section.allow_only(space.parameters)
-    written = _as_json(section.data)
     try:
-        params = space.clean(with_earlier_values(space, written))
+        return space.read(with_earlier_values(space, _as_json(section.data)))
     except InputError as error:
         raise InputError(f"{section.source}: {section.prefix[:-1]}: {error}.") from None
-    for name, value in params.items():
-        parameter = space.parameters[name]
-        if name in written and parameter.read(written[name]) != value:
-            raise section.wrong(name, f"one of its values, such as {value}: {parameter.describe()}")
-    return params
 
 
 def _budget(section: Section) -> Budget:

@@ -156,6 +156,23 @@ class Spec:
         goals = self.metric_details.items()
         return [name for name, goal in goals if name in results and not goal.allows(results[name])]
 
+    def check_start(self, old: "Spec | None") -> None:
+        """Refuse settings in `start` that are not allowed, unless the `old` spec had them too.
+
+        So a baseline stays the baseline when later bounds or constraints rule it out.
+        """
+        known = [self.space.key(params) for params in old.start] if old else []
+        for number, params in enumerate(self.start, 1):
+            if self.space.key(params) in known:
+                continue
+            try:
+                rounded = self.space.clean(params)
+                if off_grid := [name for name in params if params[name] != rounded.get(name)]:
+                    allowed = self.space.parameters[off_grid[0]].describe()
+                    raise InputError(f"{off_grid[0]}: it is between steps; give {allowed}")
+            except InputError as error:
+                raise InputError(f"{self.source}: start[{number}]: {error}.") from None
+
     def check_continues(self, old: "Spec") -> None:
         """Refuse, by name, a change after which the trials made under `old` would mean nothing."""
         if (self.code is None) != (old.code is None):

@@ -90,7 +90,7 @@ def test_no_secret_is_stored_or_shown(load):
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [
-        ("depth = 4", "depth = 5", ["start[1].depth", "in steps of 2"]),
+        ("depth = 4", "depth = 5", ["start[1]", "depth", "in steps of 2"]),
         ("depth = 4", "depth = 40", ["start[1]", "depth", "outside"]),
         ("depth = 4", "dept = 4", ["start[1].dept", "Did you mean 'depth'"]),
         (", depth = 4", "", ["start[1]", "depth", "missing"]),
@@ -124,7 +124,7 @@ def test_no_secret_is_stored_or_shown(load):
 def test_a_wrong_form_is_refused_by_name_and_shows_no_secret(load, old, new, words):
     assert old in SPEC
     with pytest.raises(InputError) as caught:
-        load(SPEC.replace(old, new, 1))
+        load(SPEC.replace(old, new, 1)).check_start(None)
     for word in ["spec.toml", *words]:
         assert word in str(caught.value)
     assert SECRET[:7] not in str(caught.value)
