@@ -231,7 +231,7 @@ def with_ids(value: Any) -> list[BaseMessage]:
 
 
 def as_streamed(value: Any) -> Any:
-    """A write of messages with ids, in the form that it had: a dict stays a dict."""
+    """A node's write of messages as a stream shows it: each has an id, and a dict stays a dict."""
     if isinstance(value, list):
         return [as_streamed(tuple(item) if isinstance(item, list) else item) for item in value]
     message = identified(to_message(value))
@@ -239,6 +239,7 @@ def as_streamed(value: Any) -> Any:
 
 
 def identified(message: BaseMessage) -> BaseMessage:
+    """The same message, given an id if it had none."""
     if message.id is None:
         message.id = new_message_id()
     return message

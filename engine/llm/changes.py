@@ -44,8 +44,8 @@ def changes_for(error: ModelError, body: Json, response_format: Json | None) -> 
     """
     if isinstance(error, MissingToolCallError):
         yield CALL_IN_PROMPT
-    if "input" in body and error.status in (404, 405, 501):  # a gateway without that API
-        yield KEEP_TO_CHAT
+    if "input" in body and error.status in (401, 403, 404, 405, 501):
+        yield KEEP_TO_CHAT  # a gateway may lack the Responses API, and a key may not cover it
     if isinstance(error, RequestError):
         yield from _changes_asked_for(error, body, response_format or {})
         is_about_a_number = isinstance(body.get(error.param), int | float)  # such as max_tokens

@@ -162,7 +162,12 @@ _RULES: list[tuple[type[ModelError], tuple[int, ...], str, str | None]] = [
     (RequestError, (), r"support image|items are not persisted", None),
     (SetupError, (404, 405, 501), r"unexpected endpoint|model_not_found", _URL_ADVICE),
     (ServerError, (408, 409), r"tool_use_failed|json_validate_failed", None),  # a bad sample
-    (RequestError, (), r"unsupported|not supported|response_format", None),
+    (
+        RequestError,
+        (),
+        r"unsupported|not supported|response_format|grammar|schema conversion",
+        None,
+    ),
     (RequestError, (), r"tool call arguments|roles must alternate", None),
     (RequestError, tuple(range(400, 500)), r"\[invalid_request_error\]", None),
     (ServerError, (), ".", None),

@@ -31,8 +31,8 @@ _CALL_OR_QUOTE = re.compile(  # quotes are matched to step over them; a call's c
     rf"|{_QUOTED.pattern}",
     re.S,
 )
-_FUNCTION = re.compile(r"\s*<function=([^>\s]+)>(.*)", re.S)
-_PARAMETER = re.compile(r"<parameter=([^>\s]+)>\n?(.*?)\n?(</parameter>|\Z)", re.S)
+_FUNCTION = re.compile(r"\s*<function=([^>\s]{1,100})>(.*)", re.S)
+_PARAMETER = re.compile(r"<parameter=([^>\s]{1,100})>\n?(.*?)\n?(</parameter>|\Z)", re.S)
 _NOT_RUN = "The call was written as text, so it was not run. Make a real tool call."
 
 

@@ -23,7 +23,7 @@ def test_an_agent_calls_a_tool_and_answers_from_its_result(responses):
     model = llm.ChatModel(
         "smollm2", URL, use_responses_api=responses, temperature=0, max_tokens=60, timeout=1800
     )
-    agent = create_react_agent(model, [get_temperature], context_tokens=None)
+    agent = create_react_agent(model, [get_temperature], own_tools=False)
     question = {"messages": [("user", "What is the temperature in the cellar?")]}
     chunks = list(agent.stream(question, stream_mode=["messages", "values"]))
     answer = [state for mode, state in chunks if mode == "values"][-1]["messages"][-1]

@@ -154,10 +154,11 @@ def test_03_a_server_that_asks_for_it_gets_it_with_reasoning_still_on(serve, ask
     assert list(model.adaptations) == ["use the Responses API"] and "Responses API" in caplog.text
 
 
-def test_03_behind_a_gateway_without_it_reasoning_is_switched_off(serve):
+@pytest.mark.parametrize("status", [404, 403])
+def test_03_where_it_cannot_be_had_reasoning_is_switched_off(serve, status):
     def script(body):
         if "input" in body:
-            return Error(404, "Not found")
+            return Error(status)
         return "OK" if body["reasoning_effort"] == "none" else ASKS_FOR_IT
 
     model, server = serve(script, use_responses_api=None, reasoning_effort="high")

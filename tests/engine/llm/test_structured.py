@@ -120,6 +120,7 @@ def test_10_one_refused_schema_does_not_spoil_it_for_others(serve):
     "error, then",
     [
         (Error(500, 'response_format type must be "text" or "json_object"'), "json_object"),
+        (Error(500, "Failed to parse grammar"), "json_object"),
         (Error(400, "Failed to generate JSON", "json_validate_failed"), "json_schema"),
     ],
 )
