@@ -26,6 +26,7 @@ from .labs.machine import Machine
 from .labs.matching import Matcher, Told
 from .labs.outage import Outage
 from .labs.pool import Pool, default_slots
+from .labs.signals import orderly_shutdown
 from .letters import tell_running
 from .opening import check_count
 from .planning.briefing import brief
@@ -67,7 +68,7 @@ def optimize(
         raise InputError(f"executor must be a concurrent.futures.Executor, not {executor!r}.")
     if approve is not None and not callable(approve):
         raise InputError(f"approve must be a function that takes a trial, not {approve!r}.")
-    with CampaignRun(spec, dir, seed, trials, confirm, progress) as run:
+    with orderly_shutdown(), CampaignRun(spec, dir, seed, trials, confirm, progress) as run:
         run.plan_with(model, prompter, tools)
         parallel = parallel or default_slots(executor, run.spec.budget.trials)
         if run.progress and (executor or parallel > 1):

@@ -38,8 +38,9 @@ def status(args: argparse.Namespace) -> None:
     campaign = load_campaign(args.dir)
     ended = bool(campaign.state["conclusion"])
     if args.json:
-        run = {} if ended else {"run": asdict(liveness_of(args.dir))}
-        print_json(result_of(campaign).to_dict() | run)
+        run = liveness_of(args.dir)
+        is_over = ended and not run.alive and not run.resume
+        print_json(result_of(campaign).to_dict() | ({} if is_over else {"run": asdict(run)}))
         return
     counts = Counter(trial["status"] for trial in campaign.trials)
     tally = ", ".join(f"{count} {word}" for word, count in counts.items()) or "no trials yet"

@@ -89,7 +89,7 @@ def describe_run(folder: Path, ended: bool, manual: bool = False) -> list[str]:
             where = f" Its log: {log}" if log.exists() else ""
             lines.append(f"Trial {number} has been running for {duration(now - started)}.{where}")
         return [*lines, run.waiting] if run.waiting else lines
-    if ended or manual:
+    if (ended or manual) and not run.resume:  # a run that ends well removes its record
         return [active]
     resume = run.resume or "run the same command again"
     return [f"It is not running. {active}", f"To resume, {resume}"]

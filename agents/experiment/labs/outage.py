@@ -31,8 +31,12 @@ class Outage:
         """Call this after every model call that worked."""
         if self._began is not None:
             logger.warning("The model is back after %s.", duration(time.monotonic() - self._began))
-        self._has_answered, self._began, self._next_try = True, None, None
-        self._pause, self.notice = FIRST_PAUSE, ""
+        self._has_answered = True
+        self.end()
+
+    def end(self) -> None:
+        """The next error will begin a new outage."""
+        self._began, self._next_try, self._pause, self.notice = None, None, FIRST_PAUSE, ""
 
     def wait_out(self, error: ModelError) -> bool:
         """Whether to try again after this error. If so, a pause begins, and a line says so."""

@@ -29,7 +29,7 @@ from ..wording.phrases import shorten
 from .files import TrialFiles
 from .liveness import RunRecord, log_name
 from .outage import Outage
-from .signals import orderly_shutdown
+from .signals import check_for_shutdown, orderly_shutdown
 
 ASSUMED_WORKERS = 4
 _NOTABLE = re.compile(r"warn|error|exception|fail", re.IGNORECASE)
@@ -106,9 +106,6 @@ class Pool:
         """Whether this trial has been started, and not yet collected."""
         return trial in self._slots
 
-    def __len__(self) -> int:
-        return len(self._slots)
-
     def room(self, pending: int) -> int:
         """How many more trials to plan, with so many pending: 0 during a pause of the outage."""
         return max(self.size - pending, 0) if self.outage.pause_left is None else 0
@@ -126,6 +123,8 @@ class Pool:
             return
         if len(self._slots) >= self.size:
             return
+        if self.outage.pause_left is None:  # the campaign goes on, so it is not held up
+            self.outage.end()
         taken = {slot.job.worker for slot in self._slots.values()}
         worker = next(number for number in count() if number not in taken)
         job = replace(job, worker=worker, cancellation=self._cancellation)
@@ -141,7 +140,9 @@ class Pool:
         for slot in self._slots.values():
             if (work := slot.work) and self._arrivals.empty():
                 slot.work = None
-                self._deliver(slot.job, run_and_time(work, slot.job))
+                outcome = run_and_time(work, slot.job)
+                check_for_shutdown()
+                self._deliver(slot.job, outcome)
         self._update_record()
         arrivals = self._take_arrivals(wait)
         if any(isinstance(each, _WorkerDied) for each in arrivals):
@@ -156,6 +157,7 @@ class Pool:
 
     def tidy(self) -> None:
         """Call this when the campaign has ended, and every result is in the journal."""
+        self._call_off()  # a person may have withdrawn a trial that still runs
         if self._files and self._record:
             self._record.close()
             self._files.tidy()
@@ -195,6 +197,7 @@ class Pool:
         self._cancellation.set()
         started = [slot.future for slot in self._slots.values() if slot.future]
         running = [future for future in started if not future.cancel()]
+        self._slots = {}
         try:
             self._on_stop()
             if self._stoppable:

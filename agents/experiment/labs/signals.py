@@ -7,9 +7,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
 
+_received: list[int] = []  # the signal that is shutting this process down, once one has come
+
 
 class Shutdown(KeyboardInterrupt):
-    """Raised in the main thread. As with Ctrl-C, no experiment takes it for its own failure."""
+    """Raised in the main thread. Like Ctrl-C, it is never taken for a failed trial."""
 
 
 @contextmanager
@@ -23,14 +25,13 @@ def orderly_shutdown() -> Iterator[None]:
         numbers = []  # only the main thread may set a handler
     numbers = [number for number in numbers if signal.getsignal(number) == signal.SIG_DFL]
     owner = os.getpid()
-    received: list[int] = []
 
     def on_signal(number: int, frame: FrameType | None) -> None:
         if os.getpid() != owner:  # a forked worker has inherited the handler
             _die_of(number)
-        elif not received:  # a second signal must not cut the tidying short
-            received.append(number)
-            raise Shutdown(signal.Signals(number).name)
+        elif not _received:  # a second signal must not cut the tidying short
+            _received.append(number)
+            check_for_shutdown()
 
     for number in numbers:
         signal.signal(number, on_signal)
@@ -40,8 +41,17 @@ def orderly_shutdown() -> Iterator[None]:
         for number in numbers:
             if signal.getsignal(number) is on_signal:
                 signal.signal(number, signal.SIG_DFL)
-        if received:
-            _die_of(received[0])
+        if numbers and _received:
+            _die_of(_received.pop())
+
+
+def check_for_shutdown() -> None:
+    """Raise Shutdown if a signal has come, even though an experiment caught it the first time.
+
+    scikit-learn, for one, answers a KeyboardInterrupt by returning a half-trained model.
+    """
+    if _received:
+        raise Shutdown(signal.Signals(_received[0]).name)
 
 
 def _die_of(number: int) -> None:

@@ -13,10 +13,10 @@ from pathlib import Path
 
 import pytest
 
-from steploop.agents import optimize
+from steploop.agents import optimize, tell
 from steploop.agents.app.cli.main import main
 from steploop.agents.experiment import load_campaign
-from steploop.agents.experiment.labs.liveness import duration, liveness_of
+from steploop.agents.experiment.labs.liveness import describe_run, duration, liveness_of
 from steploop.engine.llm import (
     AuthenticationError,
     ChatModel,
@@ -142,6 +142,7 @@ def test_what_is_not_waited_out_or_not_for_ever(first, then, outage):
     with pytest.raises(type(then)):
         optimize(always_asking(3, outage=outage), hill, scripted(*first, then=then), "campaign")
     assert statuses("campaign") == ["ok"] * len(first)
+    assert describe_run(Path("campaign"), ended=True)[-1].startswith("To resume, call optimize")
 
 
 @posix
@@ -170,6 +171,33 @@ def test_trials_that_a_shutdown_reached_first_stay_pending(start, on_term, whole
     run.terminate()
     run.wait(60)
     assert statuses() == ["pending"] * 2
+
+
+@posix
+def test_a_function_that_swallows_the_interruption_gives_no_result():
+    program = (
+        "import os, time\n"
+        "from steploop.agents import optimize\n"
+        "def train(params):\n"
+        "    try: os.kill(os.getpid(), 15); time.sleep(60)\n"
+        "    except KeyboardInterrupt: return 0.1\n"
+        f"optimize({line_spec(3)}, train, dir='campaign')"
+    )
+    assert subprocess.run([sys.executable, "-c", program]).returncode == -signal.SIGTERM
+    assert statuses("campaign") == ["pending"]
+
+
+def test_a_trial_that_is_withdrawn_while_it_runs_stays_withdrawn():
+    def experiment(params, trial):
+        if trial == 1:
+            tell(line_spec(3), {"trial": 1, "y": "withdrawn"}, FOLDER)
+            wait_until(lambda: load_campaign(FOLDER).trial(1)["status"] == "withdrawn")
+        else:
+            wait_until(lambda: list(FOLDER.glob("inbox/*")) or trial > 2)
+        return 1
+
+    result = optimize(line_spec(3), experiment, dir=FOLDER, parallel=2)
+    assert [trial["trial"] for trial in result.trials] == [2, 3, 4]
 
 
 @posix

@@ -5,9 +5,12 @@ import os
 import socket
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from steploop.agents import optimize
+from steploop.agents.experiment.labs.liveness import liveness_of
 from steploop.agents.experiment.labs.pool import default_slots
 from steploop.tools.experiments import dask_executor, load_spec, make_runner
 from support.processes import SLEEPING_FAMILY, is_running, started_pids, wait_until
@@ -92,6 +95,24 @@ def test_a_trial_on_a_worker_ends_when_its_campaign_is_killed(cluster, tmp_path)
         finally:
             campaign.kill()
     wait_until(lambda: not any(map(is_running, pids)))
+
+
+def test_a_cluster_without_workers_says_that_it_waits(tmp_path, caplog):
+    distributed = pytest.importorskip("distributed")
+    options = {"host": "127.0.0.1", "dashboard_address": None, "processes": False}
+    spec = spec_running("print('y: 1')")
+    with (
+        distributed.LocalCluster(n_workers=0, protocol="tcp", **options) as cluster,
+        dask_executor(cluster.scheduler_address) as executor,
+        ThreadPoolExecutor() as pool,
+    ):
+        campaign = pool.submit(optimize, spec, dir=tmp_path, trials=1, executor=executor)
+        try:
+            wait_until(lambda: "Waiting for a Dask worker" in liveness_of(tmp_path).waiting)
+        finally:
+            cluster.scale(1)
+        assert campaign.result(60).best["metrics"] == {"y": 1}
+    assert caplog.text.count(f"dask worker {cluster.scheduler_address}") == 1
 
 
 def test_no_scheduler_is_a_clear_error():
