@@ -115,6 +115,7 @@ class Pool:
 
         The pool fills in its worker, dir, log and cancellation.
         """
+        check_for_shutdown()
         if job.trial in self._slots:
             return
         if self._files and (saved := self._files.saved_result(job)):
@@ -169,6 +170,7 @@ class Pool:
             try:  # for a second at most, since an endless wait ignores Ctrl-C on Windows
                 arrival = self._arrivals.get(timeout=min(self.outage.pause_left or math.inf, 1))
             except Empty:
+                check_for_shutdown()
                 self._look_for_hold_up()
                 continue
             if isinstance(arrival, BaseException):

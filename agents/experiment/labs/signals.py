@@ -46,9 +46,10 @@ def orderly_shutdown() -> Iterator[None]:
 
 
 def check_for_shutdown() -> None:
-    """Raise Shutdown if a signal has come, even though an experiment caught it the first time.
+    """Raise Shutdown if a signal has come, in case it was swallowed the first time.
 
-    scikit-learn, for one, answers a KeyboardInterrupt by returning a half-trained model.
+    Python ignores what is raised while a `__del__` runs, and scikit-learn answers a
+    KeyboardInterrupt by returning a half-trained model.
     """
     if _received:
         raise Shutdown(signal.Signals(_received[0]).name)

@@ -197,7 +197,7 @@ def test_a_trial_that_is_withdrawn_while_it_runs_stays_withdrawn():
         return 1
 
     result = optimize(line_spec(3), experiment, dir=FOLDER, parallel=2)
-    assert [trial["trial"] for trial in result.trials] == [2, 3, 4]
+    assert [trial["trial"] for trial in result.trials] == [2, 3, 4], result.trials
 
 
 @posix

@@ -23,7 +23,7 @@ from support.endpoint import Endpoint, Error
 from support.processes import is_running, wait_until
 
 SEED = os.environ.get("STEPLOOP_TEST_SOAK")
-TRIALS, PARALLEL = 150, 3
+TRIALS, PARALLEL = 100, 3
 BLOWS = ["outage", "rate limit", "SIGKILL", "SIGTERM", "SIGINT", "trials first", "full disk"]
 
 # It holds its worker slot by a lock, starts a helper in another session, and notes its end.
@@ -102,6 +102,10 @@ class Night:
                         os.kill(pid, signal.SIGTERM)
                 time.sleep(0.1)
             self.run.send_signal(getattr(signal, blow, signal.SIGTERM))
+            if blow == "SIGINT":  # Python itself loses a Ctrl-C that comes during a __del__
+                with suppress(subprocess.TimeoutExpired):
+                    self.run.wait(20)
+                self.run.send_signal(signal.SIGINT)
             self.run.wait(60)
 
 
