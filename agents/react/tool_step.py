@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ...engine import BaseMessage, RunnableConfig
+from ...engine import BaseMessage, RunnableConfig, ToolMessage
 from ...tools import ToolNode
 from ...tools.tool_node import error_result
 from .approval import review
@@ -52,12 +52,15 @@ class ReviewedTools:
 
     def _update(self, state: dict[str, Any], verdicts: list[BaseMessage], results: Any) -> Any:
         """A ToolNode gives one update, or a list of them when a tool returned a Command."""
-        ending = {"stop_reason": RETURN_DIRECT} if self._returns_directly(state) else {}
+        ending = {"stop_reason": RETURN_DIRECT} if self._returns_directly(state, verdicts) else {}
         if isinstance(results, dict):
             return {"messages": [*verdicts, *results["messages"]], **ending}
         return [{"messages": verdicts, **ending}, *results] if verdicts or ending else results
 
-    def _returns_directly(self, state: dict[str, Any]) -> bool:
+    def _returns_directly(self, state: dict[str, Any], verdicts: list[BaseMessage]) -> bool:
+        """Whether the results end the task. After a rejection the model always goes on."""
+        if any(isinstance(verdict, ToolMessage) for verdict in verdicts):
+            return False
         known = self.tools.tools_by_name
         names = [call["name"] for call in last_reply(state["messages"])[0].tool_calls]
         direct = [known[name].return_direct for name in names if name in known]

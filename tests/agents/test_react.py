@@ -394,3 +394,12 @@ def test_a_models_name_leads_to_our_endpoint_or_else_to_its_provider(monkeypatch
         create_react_agent("ollama:c").invoke(HELLO)
     assert [body["model"] for body in ours.requests] == ["ollama:a", "llama:8b"]
     assert [body["model"] for body in provider.requests] == ["b", "c"]
+
+
+@pytest.mark.parametrize(("verdict", "last"), [("accept", "2"), ("reject", "Sorry")])
+def test_a_direct_call_ends_the_task_only_if_it_is_approved(verdict, last):
+    direct = tool(return_direct=True)(double.func)
+    model = ScriptedModel([doubling(1), "Sorry"])
+    agent = create_react_agent(model, [direct], approve=["double"], checkpointer=InMemorySaver())
+    agent.invoke(HELLO, THREAD)
+    assert agent.invoke(Command(resume=verdict), THREAD)["messages"][-1].text == last

@@ -112,7 +112,7 @@ def test_a_slow_call_a_dead_server_and_a_closed_one_are_explained(tmp_path, capf
     connection = mcp_tools(OURS, env={"TOKEN": TOKEN}, cwd=tmp_path, timeout=0.2, prefix="my_")
     with connection as listed:
         tools = by_name(listed)
-        with pytest.raises(ToolException, match="no answer to wait_for in 0.2 seconds"):
+        with pytest.raises(ToolException, match=r"no answer to wait_for in 0\.2 seconds"):
             tools["my_wait_for"](mine="a", other="never")
         connection.timeout = 60  # the rest must not depend on how busy the machine is
         assert tools["my_math.add"](numbers=[1]) == "1"
