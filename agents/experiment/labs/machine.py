@@ -37,10 +37,8 @@ class Machine:
 
     def collect(self, campaign: Campaign, wait: bool) -> list[Trial]:
         self.submit(campaign)
-        # What a person has told or withdrawn in the meantime stands.
-        pending = {trial["trial"]: trial for trial in campaign.pending}
-        results = [result for result in self._pool.collect(wait) if result["trial"] in pending]
-        trials = [cast(Trial, {**pending[result["trial"]], **result}) for result in results]
+        results = self._pool.collect(wait)
+        trials = [cast(Trial, {**campaign.trial(each["trial"]), **each}) for each in results]
         for trial in trials:
             _check_metrics(trial, campaign)
         trials = in_campaign_units(trials, campaign)

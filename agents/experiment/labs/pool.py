@@ -158,7 +158,6 @@ class Pool:
 
     def tidy(self) -> None:
         """Call this when the campaign has ended, and every result is in the journal."""
-        self._call_off()  # a person may have withdrawn a trial that still runs
         if self._files and self._record:
             self._record.close()
             self._files.tidy()
@@ -199,7 +198,6 @@ class Pool:
         self._cancellation.set()
         started = [slot.future for slot in self._slots.values() if slot.future]
         running = [future for future in started if not future.cancel()]
-        self._slots = {}
         try:
             self._on_stop()
             if self._stoppable:

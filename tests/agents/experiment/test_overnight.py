@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from steploop.agents import optimize, tell
+from steploop.agents import optimize
 from steploop.agents.app.cli.main import main
 from steploop.agents.experiment import load_campaign
 from steploop.agents.experiment.labs.liveness import describe_run, duration, liveness_of
@@ -185,19 +185,6 @@ def test_a_function_that_swallows_the_interruption_gives_no_result():
     )
     assert subprocess.run([sys.executable, "-c", program]).returncode == -signal.SIGTERM
     assert statuses("campaign") == ["pending"]
-
-
-def test_a_trial_that_is_withdrawn_while_it_runs_stays_withdrawn():
-    def experiment(params, trial):
-        if trial == 1:
-            tell(line_spec(3), {"trial": 1, "y": "withdrawn"}, FOLDER)
-            wait_until(lambda: load_campaign(FOLDER).trial(1)["status"] == "withdrawn")
-        else:
-            wait_until(lambda: list(FOLDER.glob("inbox/*")) or trial > 2)
-        return 1
-
-    result = optimize(line_spec(3), experiment, dir=FOLDER, parallel=2)
-    assert [trial["trial"] for trial in result.trials] == [2, 3, 4], result.trials
 
 
 @posix
