@@ -125,6 +125,10 @@ MESSAGE_TYPES: dict[str, type[BaseMessage]] = {
     kind.type: kind for kind in (HumanMessage, SystemMessage, AIMessage, ToolMessage, RemoveMessage)
 }
 _ROLES = {"user": "human", "assistant": "ai", "developer": "system"}
+_MEDIA_KEYS = {
+    *("type", "url", "base64", "data", "source", "source_type", "mime_type", "mimeType"),
+    *("filename", "id", "index", "extras", "metadata", "annotations", "_meta"),
+}
 
 
 def to_message(value: Any) -> BaseMessage:
@@ -162,8 +166,8 @@ def openai_block(block: Any) -> Any:
     if isinstance(block, str):
         return {"type": "text", "text": block}
     kind = block.get("type") if isinstance(block, dict) else None
-    if kind not in ("image", "audio", "file") or kind in block:
-        return block
+    if kind not in ("image", "audio", "file") or not block.keys() <= _MEDIA_KEYS:
+        return block  # with other keys it is a record, such as a search result
     source = block["source"] if isinstance(block.get("source"), dict) else block
     data = source.get("base64") or source.get("data")
     media_type = source.get("mime_type") or source.get("mimeType") or source.get("media_type")

@@ -8,13 +8,14 @@ from typing import Any, Literal, get_args, overload
 
 from ..engine import Command, ToolMessage
 from ..engine.llm import signature
-from ..engine.messages import messages_in
+from ..engine.llm.values import MEDIA_BLOCKS
+from ..engine.messages import messages_in, openai_block
 from ..engine.structure.node import is_async
 from .arguments import Arguments
 
 ResponseFormat = Literal["content", "content_and_artifact"]
 
-_BLOCK_TYPES = ("text", "image_url")
+_BLOCK_TYPES = ("text", *MEDIA_BLOCKS)
 
 
 class ToolException(Exception):
@@ -183,12 +184,18 @@ def tool(
 
 def _as_content(result: Any) -> Any:
     """A result as a message's content: text and blocks as they are, and the rest as JSON."""
-    if isinstance(result, str) or (type(result) is list and all(map(_is_block, result))):
+    if isinstance(result, str) or (type(result) is list and _are_blocks(result)):
         return result
     try:
         return json.dumps(result, ensure_ascii=False)
     except (TypeError, ValueError):
         return str(result)
+
+
+def _are_blocks(items: list[Any]) -> bool:
+    """Strings may stand among blocks, but a list of strings alone is data."""
+    only_strings = bool(items) and all(isinstance(item, str) for item in items)
+    return not only_strings and all(_is_block(openai_block(item)) for item in items)
 
 
 def _is_block(item: Any) -> bool:

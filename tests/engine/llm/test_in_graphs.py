@@ -4,6 +4,7 @@ from threading import Event
 
 import pytest
 
+from steploop.agents import create_react_agent
 from steploop.engine import START, JsonFileSaver, MessagesState, StateGraph, context, llm
 from steploop.engine.messages import AIMessage, HumanMessage
 from support.endpoint import Error, Reply
@@ -172,3 +173,21 @@ def test_streaming_can_be_switched_off_on_the_wire(serve, setting, streamed):
 def test_a_runs_callbacks_get_a_warning():
     with pytest.warns(UserWarning, match="`callbacks` is ignored"):
         chat_graph(lambda state: None).invoke({"messages": []}, {"callbacks": [object()]})
+
+
+@pytest.mark.parametrize(
+    "result, images",
+    [
+        (["A plot", {"type": "image", "base64": "A" * 400_000, "mime_type": "image/png"}], 1),
+        ([{"type": "image", "url": "http://images.invalid/a.png", "title": "A search hit"}], 0),
+    ],
+)
+def test_48_an_agent_shows_the_model_a_tools_image_but_not_a_record_of_one(result, images):
+    def plot():
+        """Draw."""
+        return result
+
+    model = llm.ScriptedModel([AIMessage(tool_calls=[{"name": "plot", "args": {}}]), "OK"])
+    create_react_agent(model, [plot]).invoke({"messages": ["Hi"]})
+    sent = str(model.requests[1]["messages"])
+    assert sent.count("'type': 'image_url'") == images and ("A plot" in sent or "hit" in sent)
