@@ -24,10 +24,10 @@ from .campaign import Campaign
 from .deciding import decide
 from .session import Session
 from .state import DESIGN_RUN, CampaignState
-from .steering import has_news, receive
+from .steering import has_news, receive, spec_has_changed
 from .wording.summary import summary_is_stale
 
-NO_ANSWER = "no answer"  # in place of an action, while the model's endpoint is down
+NOT_YET = "not yet"  # in place of an action
 
 
 def build_graph() -> StateGraph:
@@ -45,7 +45,7 @@ def build_graph() -> StateGraph:
     graph.add_conditional_edges(
         "guard", _in_session(after_guard), ["receive", "summarize", "decide", "submit", "conclude"]
     )
-    graph.add_conditional_edges("decide", chosen_action, {**node_of, NO_ANSWER: "guard"})
+    graph.add_conditional_edges("decide", _in_session(after_decide), {**node_of, NOT_YET: "guard"})
     graph.add_conditional_edges(node_of.pop(DESIGN_RUN), after_design, ["submit", "guard"])
     graph.add_edge("submit", "collect")
     for name in ("collect", "receive"):
@@ -66,8 +66,11 @@ def after_guard(campaign: Campaign, session: Session) -> str:
     return "conclude"
 
 
-def chosen_action(state: CampaignState) -> str:
-    return state["decision"]["action"] if state["decision"] else NO_ANSWER
+def after_decide(campaign: Campaign, session: Session) -> str:
+    """The chosen action, unless the model is down or the spec was saved while it thought."""
+    if campaign.state["decision"] is None or spec_has_changed(session):
+        return NOT_YET
+    return campaign.decision["action"]
 
 
 def after_design(state: CampaignState) -> str:

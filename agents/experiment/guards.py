@@ -12,6 +12,7 @@ from ...tools.search import Params, more_to_gain
 from .campaign import Campaign
 from .spending import cap_reached
 from .state import ANALYZE, DESIGN_RUN, Decider, Decision, Run
+from .wording.phrases import assignments, outcome
 
 MAX_OPENING_FAILURES = 5
 MAX_IDLE_STEPS = 3
@@ -82,7 +83,8 @@ def check_proposal(campaign: Campaign, proposal: Mapping[str, Any]) -> Params:
     params = campaign.spec.space.clean(proposal)
     for trial in campaign.trials:
         if trial["params"] == params:
-            raise InputError(f"those settings repeat trial {trial['trial']}")
+            repeated = f"{assignments(params)} → {outcome(trial)}"  # it may not be in the prompt
+            raise InputError(f"those settings repeat trial {trial['trial']} ({repeated})")
     if params in campaign.rejected:
         raise InputError("those settings were rejected before")
     return params

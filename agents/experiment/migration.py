@@ -15,15 +15,16 @@ def upgrade(state: Mapping[str, Any]) -> dict[str, Any]:
     blank: Mapping[str, Any] = new_state()
     update = {"format": FORMAT, **{key: blank[key] for key in ADDED_IN_FORMAT_2}}
     update["analysis"] = []  # format 1 stated its uncertainties too narrowly
-    decision = state["decision"]
-    if decision and decision["action"] == DESIGN_RUN and "runs" in decision:
-        update["decision"] = decision  # `readable` has already converted it
-    elif decision and decision["action"] == DESIGN_RUN:
-        # A decision held the keys of its one run, and now holds a list of runs.
-        rest = dict(decision)
-        run = {key: rest.pop(key) for key in ("params", "source", "replicate_of") if key in rest}
-        update["decision"] = {**rest, "runs": [run]}
-    return update
+    return {**update, "decision": state["decision"] and _with_runs(state["decision"])}
+
+
+def _with_runs(decision: Mapping[str, Any]) -> Mapping[str, Any]:
+    """In format 1 a decision held the keys of its one run. Now it holds a list of runs."""
+    if decision["action"] != DESIGN_RUN or "runs" in decision:
+        return decision
+    rest = dict(decision)
+    run = {key: rest.pop(key) for key in ("params", "source", "replicate_of") if key in rest}
+    return {**rest, "runs": [run]}
 
 
 def readable(state: Mapping[str, Any]) -> dict[str, Any]:

@@ -19,15 +19,23 @@ logger = logging.getLogger("steploop.campaign")
 
 
 def has_news(campaign: Campaign, session: Session) -> bool:
-    # `tell` has already numbered its own rows, and a run that must end should not be reopened.
-    if session.expects_results or session.model_error or not session.watcher:
-        return False
-    return session.watcher.changed() or bool(unread(session.folder, campaign.state["letters"]))
+    if spec_has_changed(session):
+        return True
+    return _is_listening(session) and bool(unread(session.folder, campaign.state["letters"]))
+
+
+def spec_has_changed(session: Session) -> bool:
+    return _is_listening(session) and session.watcher is not None and session.watcher.changed()
+
+
+def _is_listening(session: Session) -> bool:
+    """`tell` has already numbered its own rows, and a run that must end should not be reopened."""
+    return not (session.expects_results or session.model_error)
 
 
 def receive(campaign: Campaign, session: Session) -> Update:
     """Take one piece of news. The spec comes first, as a letter may rely on its change."""
-    if session.watcher and session.watcher.changed():
+    if spec_has_changed(session):
         return _take_spec(campaign, session)
     for letter in unread(session.folder, campaign.state["letters"]):
         take = _take_steering if letter.kind == STEER else _take_results

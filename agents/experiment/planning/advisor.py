@@ -42,8 +42,9 @@ class Advisor:
             else:
                 return {**decision, "note": f"re-asked: {problems[0]}"} if problems else decision
         note = f"replaced: {'; then '.join(dict.fromkeys(problems))}"
-        replacement: Decision = {**follow_surrogate(situation, calls), "by": "guard", "note": note}
-        return {**replacement, **_memo(reply)}  # type: ignore[typeddict-item]
+        return _with_memo(
+            {**follow_surrogate(situation, calls), "by": "guard", "note": note}, reply
+        )
 
     def _ask(self, messages: list[BaseMessage], situation: Situation, calls: list[Call]) -> Reply:
         try:
@@ -77,14 +78,14 @@ def read_decision(reply: Reply, situation: Situation) -> Decision:
     action = ACTIONS[name]
     if action.idle and guards.must_experiment(situation.campaign):
         raise Refused(f"{name} was refused, as an experiment was due")
-    common = {"action": name, "reason": text_of(reply, "reason"), "by": "model", **_memo(reply)}
-    return cast(Decision, common | action.read(reply, situation))
+    common = {"action": name, "reason": text_of(reply, "reason"), "by": "model"}
+    return _with_memo(cast(Decision, common | action.read(reply, situation)), reply)
 
 
-def _memo(reply: Reply) -> dict[str, str]:
-    """The model's note to itself. In a decision, `note` is taken: it says what a guard changed."""
+def _with_memo(decision: Decision, reply: Reply) -> Decision:
+    """Keep the model's note to itself as `memo`: a decision's `note` says what a guard changed."""
     note = text_of(reply, "note")
-    return {"memo": note} if note else {}
+    return {**decision, "memo": note} if note else decision
 
 
 def _fits_full_schema(reply: Reply, situation: Situation) -> bool:

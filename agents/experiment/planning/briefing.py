@@ -31,7 +31,7 @@ SUMMARY_TOKENS = 200
 ANALYSIS_TOKENS = 25  # for each parameter, and once more for the rest
 NEW_TOOL_RESULT_TOKENS = 600
 OLD_TOOL_RESULT_TOKENS = 150
-TOOL_RESULTS_TOKENS = 1200
+TOOL_RESULTS_TOKENS = 2000  # room for the three calls that may come in a row
 
 
 def brief(situation: Situation) -> list[BaseMessage]:

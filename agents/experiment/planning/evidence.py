@@ -37,23 +37,35 @@ def shows_analysis(campaign: Campaign) -> bool:
 
 
 def evidence(campaign: Campaign) -> list[str]:
-    results = [trial for trial in campaign.finished if trial["status"] != "failed"]
-    if is_digest(campaign):
-        best = _leaders(campaign)
-        latest = [campaign.trial(number) for number in campaign.state["latest"]]
-        tables = {
-            "Best:": [trial_row(campaign, trial, remarks=False) for trial in best],
-            "Latest:": [trial_row(campaign, trial) for trial in latest],
-            "Levels (×trials, best):": _levels(campaign),
-        }
-    else:
-        tables = {"Results (* your params):": [trial_row(campaign, trial) for trial in results]}
-    tables |= {
-        "Untried:": _untried(campaign),
-        "Errors:": _errors(campaign),
-        "Pending:": _first(campaign.pending, MAX_PENDING, lambda t: row(campaign, t["params"])),
-    }
+    tables = _digest(campaign) if is_digest(campaign) else _all_trials(campaign)
+    pending = _first(campaign.pending, MAX_PENDING, lambda trial: row(campaign, trial["params"]))
+    tables |= {"Untried:": _untried(campaign), "Pending:": pending}
     return [line for title, lines in tables.items() if lines for line in (title, *lines)]
+
+
+def _all_trials(campaign: Campaign) -> dict[str, list[str]]:
+    """Every finished trial in order. A failed one points to its error, which is given once."""
+    groups = _grouped(campaign.failed, lambda error: error)
+    error_of = {trial["trial"]: n for n, trials in enumerate(groups, 1) for trial in trials}
+    rows = [
+        trial_row(campaign, trial)
+        + (f" (error {error_of[trial['trial']]})" if trial["status"] == "failed" else "")
+        for trial in campaign.finished
+    ]
+    errors = [f"{n}) {_error_text(trials)}" for n, trials in enumerate(groups, 1)]
+    return {"Results (* your params):": rows, "Errors:": errors}
+
+
+def _digest(campaign: Campaign) -> dict[str, list[str]]:
+    latest = map(campaign.trial, campaign.state["latest"])
+    return {
+        "Best (* your params):": [
+            trial_row(campaign, t, remarks=False) for t in _leaders(campaign)
+        ],
+        "Latest:": [trial_row(campaign, trial) for trial in latest],
+        "Levels (×trials, best):": _levels(campaign),
+        "Errors:": _errors_with_settings(campaign),
+    }
 
 
 def row(campaign: Campaign, params: Params) -> str:
@@ -142,17 +154,15 @@ def _untried(campaign: Campaign) -> list[str]:
     return lines
 
 
-def _errors(campaign: Campaign) -> list[str]:
+def _errors_with_settings(campaign: Campaign) -> list[str]:
     """Each distinct error, the latest first, with the settings at which it happened."""
     groups = _grouped(campaign.failed, lambda error: error)
     if len(groups) > MAX_ERRORS:  # then those that differ only in their numbers count as one
         groups = _grouped(campaign.failed, lambda error: re.sub(r"\d+", "", error))
-    shown = EXAMPLES if is_digest(campaign) else MAX_ROWS
 
     def describe(trials: list[Trial]) -> str:
-        settings = _first(trials, shown, lambda trial: row(campaign, trial["params"]))
-        what = f"failed ({trials[0]['cause']}) ×{len(trials)}"
-        return f"{what} at {'; '.join(settings)}: {_error_text(trials[0])}"
+        settings = _first(trials, EXAMPLES, lambda trial: row(campaign, trial["params"]))
+        return f"{_error_text(trials)}\n  at {'; '.join(settings)}"
 
     return _first(groups, MAX_ERRORS, describe)
 
@@ -164,12 +174,13 @@ def _grouped(failed: list[Trial], key: Callable[[str], str]) -> list[list[Trial]
     return list(groups.values())
 
 
-def _error_text(trial: Trial) -> str:
-    """The error, with the log's most telling line if that adds to it."""
-    error = trial["error"]
-    logged = trial["log"]["digest"] if "log" in trial else ""
-    parts = [error, "" if logged.removesuffix("…") in error else logged, _remarks(trial)]
-    return clip("; ".join(filter(None, parts)), ERROR_TOKENS)
+def _error_text(trials: list[Trial]) -> str:
+    """The error that some trials share, with the log's most telling line if that adds to it."""
+    latest = trials[0]
+    text = latest["error"]
+    if "log" in latest and latest["log"]["digest"].removesuffix("…") not in text:
+        text += f"; log: {latest['log']['digest']}"
+    return f"failed ({latest['cause']}) ×{len(trials)}: {clip(text, ERROR_TOKENS)}"
 
 
 def _first(items: Sequence[T], most: int, text: Callable[[T], str]) -> list[str]:

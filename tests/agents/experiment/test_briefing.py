@@ -44,7 +44,7 @@ def test_every_trial_is_shown_at_first_and_then_each_level_with_its_count_and_be
     assert "Untried:\nsalt: Cs, Rb\n" in prompt(model, 0)
     digest = prompt(model, 2)
     assert "salt: K ×14 100, Na ×8 60\n" in digest and "Untried:\nsalt: Cs, Rb\n" in digest
-    assert "Best:\n50|K→100*\n30|Na→60*\n19|K→38\n" in digest and "\n1|K→2\n" not in digest
+    assert ":\n50|K→100*\n30|Na→60*\n19|K→38\n" in digest and "\n1|K→2\n" not in digest
     assert "Summary: 22 results, y 0..100" in digest
 
 
@@ -64,9 +64,10 @@ def test_each_distinct_error_stays_with_its_settings_and_no_cause_is_guessed():
     spec = {**line_spec(24), "start": [{"x": x} for x in (50, 1, 2, 3)], **ALWAYS}
     model = scripted()
     optimize(spec, lambda p: experiment(p) if p["x"] in (1, 2, 3) else hill(p), model)
-    for call in (0, -1):
-        assert "×2 at 2; 1: MemoryError: the net is too large\n" in prompt(model, call)
-        assert "×1 at 3: ZeroDivisionError" in prompt(model, call)
+    assert "1→failed (error 2)\n2→failed (error 2)\n3→failed (error 1)\n" in prompt(model, 0)
+    assert "2) failed (exception) ×2: MemoryError: the net is too large\n" in prompt(model, 0)
+    assert "×2: MemoryError: the net is too large\n  at 2; 1\n" in prompt(model)
+    assert "×1: ZeroDivisionError: float division by zero\n  at 3\n" in prompt(model)
     assert "(x 1..3)" not in prompt(model)
 
 
@@ -77,8 +78,8 @@ def test_errors_that_differ_only_in_their_numbers_do_not_crowd_out_another():
         raise OSError("no licence" if params["x"] == 0 else f"needs {params['x']} GB")
 
     model = scripted()
-    optimize({**line_spec(14), "start": [{"x": x} for x in (50, *range(12))]}, experiment, model)
-    assert "×11 at" in prompt(model) and "no licence" in prompt(model)
+    optimize({**line_spec(22), "start": [{"x": x} for x in (50, *range(20))]}, experiment, model)
+    assert "×19: OSError: needs 19" in prompt(model) and "no licence" in prompt(model)
 
 
 def test_all_pending_trials_are_shown(tmp_path):
@@ -140,10 +141,9 @@ def test_a_stopped_trial_is_shown_as_stopped():
         for epoch in range(1, 11):
             yield hill(params) * epoch / 10
 
-    start = [{"x": x} for x in (60, 59, 58, 61, 62, 0)]
-    spec = {**line_spec(7), "start": start, "experiment": {"early_stop": True}}
-    model = scripted()
-    assert optimize(spec, training, model).trials[5]["status"] == "stopped"
+    spec = {**line_spec(4), **ALWAYS, "experiment": {"early_stop": True}}
+    model = scripted(*(propose(x=x) for x in (60, 59, 0)))
+    assert optimize(spec, training, model).trials[2]["status"] == "stopped"
     assert "(stopped early)" in prompt(model) and "Errors" not in prompt(model)
 
 

@@ -14,6 +14,7 @@ import pytest
 
 from steploop.agents import ask, optimize, tell
 from steploop.agents.experiment import load_campaign, result_of
+from steploop.agents.experiment.folder import find_campaign
 from steploop.engine import ThreadBusyError
 from steploop.engine.llm import AuthenticationError, ScriptedModel
 from steploop.tools.errors import InputError
@@ -207,6 +208,17 @@ def test_a_campaign_in_format_1_opens_and_continues(tmp_path):
     new = optimize(line_spec(10), hill, scripted(), folder)
     assert new.trials[:-2] == old.trials and new.usage["calls"] == old.usage["calls"] + 2
     assert load_campaign(folder).state["format"] == 2
+
+
+def test_a_run_that_a_crash_left_undone_in_format_1_is_carried_out(tmp_path):
+    lines = (FIXTURE / "campaign.jsonl").read_bytes().splitlines(keepends=True)
+    for kept in range(1, len(lines)):
+        (tmp_path / "campaign.jsonl").write_bytes(b"".join(lines[:kept]))
+        stored = find_campaign(tmp_path)
+        if stored and (runs := (stored.state["decision"] or {}).get("runs")):
+            break
+    trial = optimize(line_spec(1), hill, dir=tmp_path).trials[-1]
+    assert (trial["params"], trial["chosen_by"]) == (runs[0]["params"], "model")
 
 
 def test_a_newer_format_is_refused_by_name(tmp_path, monkeypatch):

@@ -9,6 +9,7 @@ import pytest
 from steploop.agents import ask, optimize, steer, tell
 from steploop.agents.app.cli.main import main
 from steploop.agents.experiment import load_campaign
+from steploop.engine.llm import ScriptedModel
 from steploop.tools.errors import InputError
 from support.campaigns import act, hill, line_spec, propose, scripted, start
 
@@ -159,6 +160,17 @@ def test_a_saved_ban_holds_from_the_next_trial(tmp_path, ban):
     result = optimize(spec, during(5, lambda: write_spec(tmp_path, trials=8, **ban)), dir=tmp_path)
     assert [trial["params"]["solvent"] for trial in result.trials[5:]] == ["THF"] * 3
     assert result.trials[4]["status"] == "ok" and load_campaign(tmp_path).spec.budget.trials == 8
+
+
+def test_a_ban_that_is_saved_while_the_model_thinks_voids_its_answer(tmp_path):
+    spec, answers = write_spec(tmp_path, trials=1), iter(["DMF", "THF"])
+
+    def think(messages):
+        write_spec(tmp_path, ["THF"], trials=1)
+        return propose(x=1, solvent=next(answers))
+
+    (trial,) = optimize(spec, hill, ScriptedModel(think)).trials
+    assert (trial["params"]["solvent"], trial["source"]) == ("THF", "model")
 
 
 def test_a_flag_outlasts_an_edit_of_something_else(tmp_path):

@@ -88,7 +88,7 @@ def test_results_are_capped_and_the_guard_on_idle_actions_applies(tmp_path):
     result = optimize(line_spec(6), hill, model, tmp_path, tools=[library])
     actions = [step["action"] for step in load_campaign(tmp_path).state["steps"]]
     assert actions[:4] == ["USE_TOOL"] * 3 + ["DESIGN_RUN"] and len(result.trials) == 6
-    assert max(len(each[-1].text) for each in model.prompts) < 7000
+    assert max(len(each[-1].text) for each in model.prompts) < 10_000
     assert all(f"page {page} " in briefing(model, 3) for page in range(3))
     assert briefing(model).count("\nCandidates for trial") == 1
 
@@ -107,9 +107,9 @@ def test_the_specs_tools_share_their_file_and_keep_off_stdout(tmp_path, capsys):
 def test_an_mcp_servers_tools_serve_too():
     pytest.importorskip("mcp")
     server = Path(__file__).parents[2] / "support" / "mcp_server.py"
-    model = scripted(use("add", {"a": 20, "b": 22}))
+    model = scripted(use("math.add", {"numbers": [20, 22]}))
     optimize({**line_spec(1), "mcp": [{"command": [sys.executable, str(server)]}]}, hill, model)
-    assert "add(a=20, b=22) gave: 42" in briefing(model)
+    assert "add(numbers=[20, 22]) gave: 42" in briefing(model)
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,6 @@
 
 import time
 from itertools import count
-from statistics import fmean
 
 import pytest
 
@@ -72,12 +71,12 @@ def test_finish_is_granted_at_the_best_possible_result():
 
 
 def test_a_hypothesis_tilts_the_candidates_toward_its_settings():
-    def distance(*replies):
+    def nearby(*replies):
         spec = {**line_spec(3), "parameters": {name: {"low": 0, "high": 100} for name in "xz"}}
-        runs = [optimize(spec, hill, scripted(*replies), seed=seed) for seed in range(3)]
-        return fmean(abs(trial["params"]["x"] - 85) for run in runs for trial in run.trials)
+        runs = [optimize(spec, hill, scripted(*replies), seed=seed) for seed in range(6)]
+        return sum(abs(trial["params"]["x"] - 70) < 10 for run in runs for trial in run.trials)
 
-    assert distance(act("FORMULATE_HYPOTHESIS", params={"x": 85})) < distance() / 2
+    assert nearby(act("FORMULATE_HYPOTHESIS", params={"x": 70})) > 1.5 * nearby()
 
 
 def steady(events):
