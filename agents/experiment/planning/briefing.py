@@ -86,7 +86,7 @@ def question(situation: Situation) -> str:
     if wanted > 1:
         lines.append(f'Plan all {wanted} at once, as runs: [{{"candidate":1}},{{"params":…}},…]')
     if situation.own_allowed == 0:
-        lines.append("It is the surrogate's turn: run only candidates, not params.")
+        lines.append("The surrogate's turn: only candidates.")
     elif situation.own_allowed < wanted:
         lines.append(f"At most {situation.own_allowed} of the runs may have your own params.")
     if must_experiment(campaign):
@@ -187,7 +187,7 @@ def _last_step(campaign: Campaign) -> list[str]:
     if (step := next(answered, None)) is None:
         return []
     if "note" in step:
-        return [f"Your last reply: {clip(step['note'], SENTENCE_TOKENS)}"]
+        return [f"Last reply: {clip(step['note'], SENTENCE_TOKENS)}"]
     if step["action"] == SEARCH and step["result"].startswith(NOTHING_FOUND):
         return [clip(step["result"], SENTENCE_TOKENS)]
     return []

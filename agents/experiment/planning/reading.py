@@ -102,7 +102,7 @@ def _read_run(entry: Reply, situation: Situation, planned: list[Run]) -> Run:
     """One run: the model's own settings if it gives any, and otherwise a candidate."""
     if proposal := _params_of(entry):
         if sum(run["source"] == "model" for run in planned) >= situation.own_allowed:
-            raise Refused("its own params were refused, as it was the surrogate's turn")
+            raise Refused("it was the surrogate's turn")
         run = Run(params=guards.check_proposal(situation.campaign, proposal), source="model")
     else:
         numbered = {str(n): each for n, each in enumerate(situation.candidates, 1)}
