@@ -17,7 +17,7 @@ SPARE_CANDIDATES = 2  # beyond the trials wanted, so that a model has a choice
 
 def decide(campaign: Campaign, session: Session) -> Update:
     if campaign.state["decision"]:
-        return {}  # made just before a crash, and already paid for
+        return {}  # made before a crash or a change of the spec, and already paid for
     calls: list[Call] = []
     update: Update = {}
     decision = guards.forced_decision(campaign)
@@ -41,19 +41,18 @@ def decide(campaign: Campaign, session: Session) -> Update:
 def _plan(campaign: Campaign, session: Session, calls: list[Call]) -> Decision | None:
     """A planner's decision, or None if the model has to be tried again after a pause."""
     wanted = _trials_wanted(campaign, session)
-    planner, spare = session.planner, 0
-    if session.model and (unasked := trials_without_model(campaign, wanted)):
-        planner, wanted = follow_surrogate, unasked
-    elif session.model:
-        spare = SPARE_CANDIDATES
-    if not (candidates := session.candidates(campaign, wanted + spare)):
+    planner, asks_model = session.planner, session.model is not None
+    if asks_model and (unasked := trials_without_model(campaign, wanted)):
+        planner, asks_model, wanted = follow_surrogate, False, unasked
+    candidates = session.candidates(campaign, wanted + SPARE_CANDIDATES if asks_model else wanted)
+    if not candidates:
         return _stop("exhausted")
     wanted = min(wanted, len(candidates))
     own_allowed = wanted - surrogate_share(campaign, wanted)
     situation = Situation(
         campaign, candidates, wanted, own_allowed, session.notes.whole, session.tools
     )
-    if not spare:
+    if not asks_model:
         return planner(situation, calls)
     try:
         with waiting_for("the model", session.progress):

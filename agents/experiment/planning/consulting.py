@@ -17,8 +17,8 @@ def trials_without_model(campaign: Campaign, wanted: int) -> int:
     """How many of the next `wanted` trials the surrogate plans alone. With 0, ask the model."""
     if campaign.spec.consult == "always" or campaign.at_best_possible:
         return 0
-    if _may_skip(campaign, wanted):
-        return wanted
+    if skipped := _trials_to_skip(campaign):
+        return min(skipped, wanted)
     # The surrogate cannot read, so after steering the model also picks among its candidates.
     steered = any(each["text"] for each in campaign.state["steering"])
     return 0 if steered else surrogate_share(campaign, wanted)
@@ -30,14 +30,14 @@ def asked_now(campaign: Campaign) -> Asked:
     return Asked(trials=len(campaign.state["trials"]), pending=pending)
 
 
-def _may_skip(campaign: Campaign, wanted: int) -> bool:
+def _trials_to_skip(campaign: Campaign) -> int:
     """A model that keeps agreeing is left out for 1, 2, 4, then 8 trials, unless there is news."""
     asked, agreements = campaign.state["asked"], _agreements(campaign)
-    if asked is None or agreements < AGREEMENTS:
-        return False
+    if asked is None or agreements < AGREEMENTS or _something_happened(campaign, asked):
+        return 0
     allowed = min(2 ** (agreements - AGREEMENTS), MAX_SKIPPED)
     skipped = takewhile(lambda trial: trial["chosen_by"] == "builtin", reversed(campaign.budgeted))
-    return len(list(skipped)) + wanted <= allowed and not _something_happened(campaign, asked)
+    return max(allowed - len(list(skipped)), 0)
 
 
 def _agreements(campaign: Campaign) -> int:

@@ -24,7 +24,8 @@ def lean_schema(situation: Situation) -> Schema:
     fields: Schema = {"reason": TEXT, "action": {"type": "string", "enum": list(actions)}}
     for action in actions.values():
         fields |= action.fields
-    del fields["runs" if situation.wanted == 1 else "candidate"]
+    if situation.wanted == 1:
+        del fields["runs"]
     return _object(fields | {"note": TEXT}, required=["reason", "action"])
 
 

@@ -145,6 +145,11 @@ def test_the_rest_of_a_batch_is_asked_for_again(tmp_path):
     assert "trials 3-4 of 20" in model.prompts[1][-1].text
 
 
+def test_a_model_that_agrees_one_trial_at_a_time_is_not_asked_for_a_whole_plate(tmp_path):
+    model = scripted()
+    assert len(ask(line_spec(30), tmp_path, n=30, model=model)) == 30 and len(model.prompts) == 7
+
+
 @pytest.mark.parametrize(("centre", "third"), [(60, "smmmmm"), (0, "ssssss")])
 def test_later_batches_follow_the_models_record(tmp_path, centre, third):
     model, patterns = near(centre), []
