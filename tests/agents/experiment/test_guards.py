@@ -10,6 +10,7 @@ import pytest
 
 from steploop.agents import optimize
 from steploop.agents.experiment import load_campaign
+from steploop.agents.experiment.actions import ACTIONS
 from steploop.engine.llm import AuthenticationError, ChatModel, ScriptedModel, ServerError
 from steploop.tools.errors import InputError
 from support.campaigns import (
@@ -264,12 +265,21 @@ def test_an_approver_that_never_agrees_cannot_loop_for_ever():
 def test_random_replies_and_extreme_results_never_break_a_campaign(tmp_path, seed):
     rng = Random(seed)
     odd = [None, "", "a", "\ud800", "\x1b[2J\n", -1, 0, 2, 0.35, 1e308, 10**400, True, [], {"x": 1}]
-    actions = ["SEARCH", "FORMULATE_HYPOTHESIS", "ANALYZE", "DESIGN_RUN", "design_run", "FINISH"]
+    actions = [*ACTIONS, "design_run"]
+
+    def echo(x=None):
+        """Give something odd."""
+        return rng.choice(odd)
 
     def reply(messages):
-        fields = {key: rng.choice(odd) for key in ("reason", "candidate", "query", "hypothesis")}
+        fields = {
+            key: rng.choice(odd) for key in ("reason", "candidate", "query", "hypothesis", "note")
+        }
         fields["params"] = {name: rng.choice(odd) for name in rng.sample(["x", "kind"], 2)}
-        return json.dumps({"action": rng.choice(actions), **dict(rng.sample([*fields.items()], 2))})
+        fields["runs"] = rng.choice([*odd, [dict(fields), {"candidate": rng.choice(odd)}]])
+        fields["args"] = rng.choice([*odd, {"x": rng.choice(odd)}])
+        chosen = dict(rng.sample([*fields.items()], 3))
+        return json.dumps({"action": rng.choice(actions), "tool": "echo", **chosen})
 
     def experiment(params):
         value = rng.choice([0, 0, 1e-300, 1.7e308, -1.7e308, 10**200, math.inf])
@@ -277,6 +287,7 @@ def test_random_replies_and_extreme_results_never_break_a_campaign(tmp_path, see
 
     parameters = {"x": {"low": 0.01, "high": 10, "log": True}, "kind": ["a", True]}
     spec = {**line_spec(12, confirm=2), "parameters": parameters, "constraints": ["x <= 5"]}
-    result = optimize(spec, experiment, ScriptedModel(reply), tmp_path, progress=str.encode)
+    options = {"progress": str.encode, "tools": [echo], "parallel": 1 + seed % 2}
+    result = optimize(spec, experiment, ScriptedModel(reply), tmp_path, **options)
     assert json.loads(json.dumps(result.to_dict(), allow_nan=False))["stop_reason"] == "trials"
     assert all(0.01 <= trial["params"]["x"] <= 5 for trial in result.trials)
