@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import Any, cast
 
 from ...tools.experiments import Metric, Spec
+from ...tools.experiments.pruner import projected_result
 from ...tools.search import Observation, Params, Surrogate, analyze, pareto_front
 from .spending import cost_of, total_tokens
 from .state import DESIGN_RUN, FORMAT, CampaignState, Decision, Trial, Update, by_number
@@ -83,10 +84,14 @@ class Campaign:
     @cached_property
     def observations(self) -> list[Observation]:
         """The finished trials, as the surrogate takes them."""
-        return [
-            Observation(t["params"], t["metrics"] or None, stopped=t["status"] == "stopped")
-            for t in self.finished
-        ]
+        return [self._observation(trial) for trial in self.finished]
+
+    def _observation(self, trial: Trial) -> Observation:
+        metrics, stopped = trial["metrics"], trial["status"] == "stopped"
+        if stopped and "curve" in trial:  # an early value would make its settings look worse
+            whole = [each["curve"] for each in self.ok if "curve" in each]
+            metrics = {**metrics, self.metric: projected_result(trial["curve"], whole)}
+        return Observation(trial["params"], metrics or None, stopped=stopped)
 
     @cached_property
     def start_due(self) -> list[Params]:

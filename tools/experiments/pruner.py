@@ -13,6 +13,9 @@ from .outcome import Outcome
 Curve = Sequence[Sequence[float]]
 
 MIN_RIVALS = 2  # trials that ran to their end; with fewer there is nothing to judge by
+WARM_UP = 0.05  # the share of the leader's reports that every trial is given
+MARGIN = 0.1  # a trial may trail by this share of what the leader still had to gain
+PACE_KEPT = 0.2  # curves flatten, so a trial is credited with only this share of its recent pace
 EVERY_REPORT_UP_TO = 20  # after that the checkpoints thin out, so that a curve stays small
 
 
@@ -22,29 +25,44 @@ class Pruner(Protocol):
 
 
 @dataclass(frozen=True)
-class MedianPruner:
-    """Stops a trial that is behind both the median rival and the best one, at the same report.
+class CatchUpPruner:
+    """Stops a trial that is behind the leader, and is not improving fast enough to catch up.
 
-    The rivals are the trials that ran to their end. Since only promising trials get so far, the
-    bar rises as the campaign goes on. If the best rival started slowly, slow starters are spared.
+    The rivals are the trials that ran to their end, and the leader is the one that ended best. A
+    first report shows no pace, so only a `patient` pruner lets a slow starter get past it.
     """
 
     metric: Metric
     rivals: Sequence[Curve]
+    patient: bool = False
 
     def should_stop(self, report: int, curve: Curve) -> bool:
-        # At a rival's last report there would be nothing left to save.
-        rivals = [rival for rival in self.rivals if rival[-1][0] > report]
-        if len(rivals) < MIN_RIVALS:
+        if len(self.rivals) < MIN_RIVALS:
             return False
-        best = max(rivals, key=lambda rival: self.metric.merit(rival[-1][1]))
-        typical = median(self._best_until(report, rival) for rival in rivals)
-        return self._best_until(report, curve) < min(typical, self._best_until(report, best))
+        leader = max(self.rivals, key=lambda rival: self.metric.merit(rival[-1][1]))
+        length, final = leader[-1][0], self.metric.merit(leader[-1][1])
+        if not WARM_UP * length <= report < length:  # at the end there is nothing left to save
+            return False
+        ours, leaders = self._best_until(report, curve), self._best_until(report, leader)
+        if ours >= leaders - MARGIN * max(final - leaders, 0):
+            return False
+        if report == 1:
+            return not self.patient
+        halfway = (report + 1) // 2
+        pace = (ours - self._best_until(halfway, curve)) / (report - halfway)
+        return not ours + PACE_KEPT * pace * (length - report) >= final  # NaN does not catch up
 
     def _best_until(self, report: int, curve: Curve) -> float:
-        """The best score so far, which one noisy report cannot spoil."""
-        scores = (self.metric.merit(value) for number, value in curve if number <= report)
-        return max(scores, default=-math.inf)
+        """The best merit so far, which one noisy report cannot spoil."""
+        merits = (self.metric.merit(value) for number, value in curve if number <= report)
+        return max(merits, default=-math.inf)
+
+
+def projected_result(curve: Curve, rivals: Sequence[Curve]) -> float:
+    """Where a stopped trial might have ended, had it moved on as its rivals typically did."""
+    report, value = curve[-1]
+    moves = [rival[-1][1] - then for rival in rivals for number, then in rival if number == report]
+    return value + median(moves or [0])
 
 
 class CurveRecorder:

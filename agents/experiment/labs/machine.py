@@ -7,7 +7,7 @@ from typing import cast
 from ....tools.experiments import Job, JobRunner
 from ....tools.experiments.capture import fit_for_storing
 from ....tools.experiments.outcome import from_value
-from ....tools.experiments.pruner import MedianPruner, Pruner
+from ....tools.experiments.pruner import CatchUpPruner, Pruner
 from ..campaign import Campaign
 from ..state import Trial
 from .pool import Pool
@@ -85,6 +85,8 @@ def _pruner_for(trial: Trial, campaign: Campaign) -> Pruner | None:
         return None
     # A baseline and a replicate are run for their final value, so they get no rivals.
     if trial["params"] in campaign.spec.start or "replicate_of" in trial:
-        return MedianPruner(campaign.goal, [])
+        return CatchUpPruner(campaign.goal, [])
     rivals = [each for each in campaign.ok if "curve" in each and campaign.meets_limits(each)]
-    return MedianPruner(campaign.goal, [each["curve"] for each in rivals])
+    # Patience costs a report for each hopeless trial, so only every other trial gets it.
+    patient = trial["trial"] % 2 == 1
+    return CatchUpPruner(campaign.goal, [each["curve"] for each in rivals], patient)
