@@ -3,12 +3,13 @@
 import re
 from typing import NamedTuple
 
-from ..tables.units import MAGNITUDE_LETTERS, conversion_factor, is_unit, same_unit
+from ..tables.units import CURRENCIES, MAGNITUDE_LETTERS, conversion_factor, is_unit, same_unit
 
 NUMBER = r"[+-]?(?:(?:\d++(?:\.\d*+)?|\.\d++)(?:e[+-]?\d+)?|(?:nan|inf(?:inity)?)\b)"
 
 _MEASUREMENT = re.compile(
-    rf"[$€£¥]?(?P<number>{NUMBER})(?: ?%(?= ?[±+]))?(?: ?(?:±|\+/?-) ?{NUMBER})?"
+    rf"(?P<currency>[{CURRENCIES}]?)(?P<number>{NUMBER})"
+    rf"(?: ?%(?= ?[±+]))?(?: ?(?:±|\+/?-) ?{NUMBER})?"
     r"(?:(?P<space> ?)(?P<word>(?:[%°‰]|[^\W\d])[\w%°/·^]*+))?",
     re.IGNORECASE,
 )
@@ -54,4 +55,4 @@ def read_measurement(text: str, unit: str = "") -> Measurement | None:
         word, rest = "", text[match.start("space") :]  # the next name, or the rest of a sentence
     if _MORE_OF_IT.match(rest):
         return None
-    return Measurement(value, word or ("%" if "%" in match[0] else ""))
+    return Measurement(value, word or match["currency"] or ("%" if "%" in match[0] else ""))

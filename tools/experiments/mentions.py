@@ -19,6 +19,7 @@ _SEPARATOR = re.compile(
     rf"""{_REMARK}["']?(?:\s*(?P<sign>[:=]+>?|->|[→≈│|])\s*|\s+(?:(?:is|was|of):? )?)["']?"""
 )
 _WORD_BEFORE = re.compile(r"(?:^|[\s(\[{,;:|\"'])((?:top|class) \d+|[^\W\d][\w'’.-]*+) +$", re.I)
+_WORD_AFTER = re.compile(r" (?!is\b|was\b|of\b)([^\W\d]\w*) ?[:=]")  # as in "loss weight: 2"
 _UNIT_BEFORE = re.compile(r"\d (\S+) +$")
 _CHANGES_NOTHING = re.compile(  # words before a name that leave it the same quantity
     r"final|the|an?|and|with|has|got|reached|achieved|result|done|finished|info|debug|.*\.", re.I
@@ -85,6 +86,8 @@ class MetricName:
         text = after[separator.end() :] if separator else ""
         measurement = read_measurement(text, self.unit)
         word = _qualifying_word(before)
+        if not measurement and (longer_name := _WORD_AFTER.match(after)):
+            return Mention("other", qualifier=longer_name[1])
         has_sign = bool(separator and separator["sign"])
         # With no ":" or "=", a whole number before a word is a count: "accuracy of 3 models".
         counted = re.match(r"\d+ ([^\W\d]+)\b(?! ?[:=\d])", text)

@@ -44,7 +44,8 @@ def printed_pairs(line: str) -> Iterator[tuple[str, Any]]:
     pairs = [pair for part in parts if (pair := _PAIR.fullmatch(part.strip()))]
     if not any(BARE_NUMBER.fullmatch(pair[2]) for pair in pairs):
         # With no number among them, it is one sentence: "warning: too hot, see: manual".
-        pairs = [pair] if (pair := _PAIR.fullmatch(line)) else []
+        is_bar = "━" in line or "it/s" in line
+        pairs = [pair] if not is_bar and (pair := _PAIR.fullmatch(line)) else []
     for name, text in (pair.groups() for pair in pairs):
         number = read_measurement(text) if BARE_NUMBER.fullmatch(text) else None
         yield name, number.value if number else text

@@ -138,6 +138,7 @@ class _Tracker:
         self.problem = ""  # why `last` cannot be trusted
         self.warning = ""
         self._first_unit = name.unit
+        self._near_miss = ""  # the last line that had the name and a number, and was no report
         self._qualifiers: set[str] = set()  # of the other quantities so far
         self._variants: dict[str, tuple[Measurement | None, str]] = {}  # the last, with its line
 
@@ -156,6 +157,8 @@ class _Tracker:
         for mention in mentions:
             if not values and self.last and mention.kind != "unreadable":
                 self._pass_over(mention, line)
+            if mention.measurement or mention.numbers:
+                self._near_miss = line
             if mention.qualifier and len(self._qualifiers) < _MAX_NAMES:
                 self._qualifiers.add(mention.qualifier)
                 if mention.kind == "variant":
@@ -181,9 +184,18 @@ class _Tracker:
 
     def result(self, observations: Collection[str]) -> Measurement | str:
         """The measurement, or the reason why there is none."""
-        if self.pattern and not (self.problem or self.last):
-            return f"no line matches the pattern of {self.name.name}, {self.pattern.pattern}"
-        return self.problem or self.last or explain_missing(self.name.name, observations, "Print")
+        name = self.name.name
+        if self.problem:
+            return self.problem
+        if self.last:
+            return self.last
+        if self.pattern:
+            return f"no line matches the pattern of {name}, {self.pattern.pattern}"
+        missing = explain_missing(name, observations, "Print")
+        if self._near_miss:
+            line = _shorten(self._near_miss)
+            return f"{missing}; or, if {line!r} is meant, give the metric that name or a `pattern`"
+        return missing
 
     def comparable_value(self) -> float | None:
         return self.last.in_unit(self._first_unit) if self.last else None
