@@ -18,7 +18,7 @@ MAX_TEXT_BYTES = 10_000_000
 _COMMONEST = ("utf_8", "gb18030", "cp1252")
 _HEAD_START = 0.1
 _USUAL_ENCODINGS = (*_COMMONEST, "cp932", "big5", "cp949", "cp1251", "cp1250")
-_WIDE_ENCODINGS = ("utf_32", "utf_16", "utf_16_le", "utf_16_be")  # the ones with zero bytes
+_WIDE_ENCODINGS = ("utf_32", "utf_16", "utf_16_le", "utf_16_be")  # with many zero bytes
 _UNIT_SIGN = re.compile(r"°[CF]|℃|[µμ][LlgmMs]\b|\d ?± ?\d|m[²³]")
 _LONE_PHONETIC_SIGN = re.compile(r"[\u0250-\u02ff](?<!\w.)(?!\w)")  # "水" in GBK is "ˮ" in UTF-8
 _EVIDENCE_CHARS = 100_000
@@ -100,7 +100,8 @@ def decode(
 
 def _likeliest_encoding(data: bytes, expected: Iterable[str]) -> str:
     """Rank charset-normalizer's readings: by the expected words, then UTF-8, then unit signs."""
-    is_wide = b"\x00" in data or data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    has_mark = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    is_wide = has_mark or data.count(0) > len(data) / 20
     if data.isascii() and not is_wide:
         return "utf_8"
     from charset_normalizer import from_bytes  # slow to import

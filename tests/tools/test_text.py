@@ -93,6 +93,7 @@ def test_line_endings_become_newlines():
         (b"x" * 101, "limit of 100 bytes"),
         (b"PK\x03\x04...", "Save it as CSV"),
         (b"\x89PNG\x00\x00\x00\x00\x01", "binary"),
+        (b"temperature,yield\n20,5\x00\n30,6\n\n\n", "binary"),
         (b"\xff\xfea\x00b", "not valid utf-16"),
     ],
 )

@@ -140,5 +140,6 @@ class LevelColumn:
             return level
         refuse_ditto(self.table, line, self.index)
         spelling = fold(str(level))
-        alike = self._by_spelling.get(spelling) or self._by_spelling.get(spelling.replace(",", "."))
+        spellings = (spelling, spelling.replace(",", "."), spelling.removesuffix("."))
+        alike = next(filter(None, map(self._by_spelling.get, spellings)), None)
         return alike[0] if alike and len(alike) == 1 else level

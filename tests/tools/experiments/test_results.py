@@ -199,7 +199,7 @@ def test_statuses_and_observations(save):
 
 
 def test_rows_left_out_and_strange_levels_are_noted(save):
-    text = HEADER + "TYPE,DATA,DATA,DATA\nkoac,9000,1,5\nCsF,20,1,6\nTotal,9020,2,11\n"
+    text = HEADER + "TYPE,DATA,DATA,DATA\nkoac.,9000,1,5\nCsF,20,1,6\nTotal,9020,2,11\n"
     results = read_results(save(text), SPEC)
     assert [row.params["base"] for row in results.rows] == ["KOAc", "CsF"]
     notes = " ".join(results.notes)
