@@ -45,12 +45,10 @@ class Row:
 
 
 def find_status_column(table: Table, taken: Collection[int]) -> int | None:
-    """The column that says how each trial went. `state` may as well hold "solid" and "liquid"."""
+    """The column that says how each trial went. A `state` of "solid" or "liquid" is not it."""
     for index, heading in enumerate(table.headings):
-        key = name_key(heading)
-        if index in taken or not _STATUS_HEADING.fullmatch(key):
-            continue
-        if key == "status" or any(map(status_of, filter(None, table.column(index)))):
+        is_named_so = index not in taken and _STATUS_HEADING.fullmatch(name_key(heading))
+        if is_named_so and any(map(status_of, filter(None, table.column(index)))):
             return index
     return None
 
@@ -67,6 +65,8 @@ class RowReader:
             dict.fromkeys([*space.parameters, *metrics, "trial", *ignore])
         )
         self._status = find_status_column(table, self._columns.values())
+        if self._status is None and "status" not in self._columns:  # with no word that we know
+            self._status = table.find_columns([*self._columns, "status"]).get("status")
         used = {*self._columns.values(), self._status}
         self._extra = [i for i, heading in enumerate(table.headings) if heading and i not in used]
         self._numbering = [

@@ -268,6 +268,11 @@ def test_a_table_gives_its_parameters_and_averages_replicates(save):
     assert make_runner(spec)({"base": "None", "conc": 0.1}, 0).metrics == {"y": 15}
 
 
+def test_a_status_column_of_a_table_picks_its_rows_unless_it_is_a_parameter(save):
+    assert table_spec(save("x,status,y\n1,done,1\n2,running,0\n")).parameters == {"x": [1]}
+    assert table_spec(save("status,y\nwet,1\ndry,0\n")).parameters == {"status": ["wet", "dry"]}
+
+
 def test_a_last_row_named_mean_is_a_level_among_words_only(save):
     assert table_spec(save("pool,y\nmax,1\nmean,2\n")).parameters == {"pool": ["max", "mean"]}
     assert table_spec(save("x,y\n1,1\n3,3\nmean,2\n")).parameters == {"x": [1, 3]}
