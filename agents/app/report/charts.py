@@ -8,7 +8,7 @@ from typing import Any
 from ....tools.search import Categorical, Parameter, Range
 from ...experiment import Campaign
 from ...experiment.state import Trial
-from ...experiment.wording.conclusion import describe
+from ...experiment.wording.conclusion import describe, recommended
 from ...experiment.wording.phrases import shorten
 from . import estimates
 from .markup import Markup
@@ -43,6 +43,7 @@ class Charts:
 
     def __init__(self, campaign: Campaign) -> None:
         self.campaign, self.space, self.metric = campaign, campaign.spec.space, campaign.metric
+        self.best = recommended(campaign)
         self.result_axis = self._metric_axis(self.metric)
 
     def all(self) -> Iterator[Markup]:
@@ -88,7 +89,7 @@ class Charts:
         kinds: list[tuple[str, list[Trial], Color]] = [
             ("stopped early", self.campaign.stopped, "grey"),
             ("ran to the end", self.campaign.ok, "blue"),
-            ("best", [self.campaign.best] if self.campaign.best else [], "orange"),
+            ("best", [self.best] if self.best else [], "orange"),
         ]
         series = []
         for label, trials, color in kinds:
@@ -114,7 +115,7 @@ class Charts:
             )
         line, band = estimates.curve(self.campaign, parameter, positive=self.result_axis.log)
         if line and len(self.space.parameters) > 1:
-            best = "best such" if parameter.when else "best allowed"
+            best = "best such" if parameter.when else "best"
             captions.append(f"The line holds the other settings at the {best} trial's.")
         series += [Series("±2 sd", band, "band", "grey"), Series("estimate", line, color="ink")]
         axis = self._axis(parameter)
@@ -177,7 +178,7 @@ class Charts:
             point = Point(*place(trial), _note(trial))
             label = self._why_not_best(trial) or (trial["source"] if by_source else "trials")
             groups.setdefault(label, []).append(point)
-            if trial is self.campaign.best:
+            if trial is self.best:
                 best.append(point)
         others = [Series(label, groups.pop(label, []), *ALSO_RAN[label]) for label in ALSO_RAN]
         dots = [Series(k, each, "dot", SOURCE_COLORS.get(k, "ink")) for k, each in groups.items()]

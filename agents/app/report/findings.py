@@ -8,6 +8,7 @@ from ...experiment import Campaign
 from ...experiment.hypotheses import assess
 from ...experiment.result import sources
 from ...experiment.state import Trial
+from ...experiment.wording.conclusion import recommended
 from ...experiment.wording.phrases import assignments, number, outcome, shorten
 from .charts import SOURCE_COLORS
 from .markup import Child, Markup, tag
@@ -53,7 +54,7 @@ def _row(campaign: Campaign, trial: Trial, chosen_by: Child) -> Markup:
         cell(badge(trial["source"], SOURCE_COLORS[trial["source"]])),
         cell(None if seconds is None else duration(seconds), seconds),
         tag("td", _why(trial, chosen_by), class_="why"),
-        class_="winner" if trial is campaign.best else None,
+        class_="winner" if trial is recommended(campaign) else None,
     )
 
 
@@ -64,6 +65,8 @@ def _badges(campaign: Campaign, trial: Trial) -> Iterator[Markup]:
         yield badge(trial["status"], STATUS_COLORS[trial["status"]])
     if any(trial is each for each in campaign.front):
         yield badge("front", "blue")
+    if not campaign.spec.space.contains(trial["params"]):
+        yield badge("ruled out")
     if trial is campaign.baseline:
         yield badge("baseline")
 
@@ -115,7 +118,8 @@ def hypotheses_list(campaign: Campaign) -> Markup:
         favours = f"Favours {assignments(each['params'])}; " if each["params"] else ""
         heading = tag("h3", f"{after_trial(each['after_trial'])}, by {DECIDERS[each['by']]}")
         mark = badge(each["verdict"], VERDICT_COLORS[each["verdict"]])
-        evidence = tag("small", favours, each["evidence"])
+        allowed = all(campaign.spec.space.allows(*pair) for pair in each["params"].items())
+        evidence = tag("small", favours, each["evidence"], "; ruled out since" * (not allowed))
         items.append(tag("li", heading, tag("p", each["text"], " ", mark), evidence))
     return tag("ol", items, class_="card entries")
 

@@ -8,7 +8,7 @@ from ...experiment.guards import STOP_REASONS
 from ...experiment.labs.liveness import Liveness
 from ...experiment.result import confirmation
 from ...experiment.wording.certainty import true_value
-from ...experiment.wording.conclusion import verdict
+from ...experiment.wording.conclusion import recommended, verdict
 from ...experiment.wording.phrases import number, plural, with_unit
 from .markup import Markup, tag
 from .timeline import moment
@@ -31,7 +31,7 @@ def campaign_overview(
 
 
 def _best(campaign: Campaign) -> Iterator[Markup]:
-    spec, best = campaign.spec, campaign.best
+    spec, best = campaign.spec, recommended(campaign)
     if best is None:
         yield tag("h3", "Best result")
         yield tag("strong", "None within the limits" if campaign.ok else "None yet")
@@ -40,9 +40,10 @@ def _best(campaign: Campaign) -> Iterator[Markup]:
     headline = number(results.pop(campaign.metric), campaign.spread, digits=6)
     allowed = spec.space.contains(best["params"])
     warning = None if allowed else [" ", badge("not allowed by today's spec", "red")]
-    yield tag("h3", f"Best {campaign.metric} · trial {best['trial']}", warning)
+    among = "" if best is campaign.best else " that the spec allows"
+    yield tag("h3", f"Best {campaign.metric}{among} · trial {best['trial']}", warning)
     yield tag("strong", with_unit(headline, campaign.goal.unit))
-    yield tag("p", true_value(campaign), _replicates(campaign))
+    yield tag("p", true_value(campaign, best), _replicates(campaign))
     values = {
         k: with_unit(str(v), spec.space.parameters[k].unit) for k, v in best["params"].items()
     }

@@ -28,24 +28,35 @@ def write_conclusion(campaign: Campaign) -> str:
 
 def verdict(campaign: Campaign) -> list[str]:
     """The best result so far and how far to trust it, or why there is none."""
-    best, winner = campaign.best, campaign.winner
+    best = recommended(campaign)
     if not campaign.ok:
         return ["No trial has given a result.", *_causes(campaign)]
     if best is None:
         nearest = f"Nearest: {describe(campaign.ranked[0])}."
-        return [f"No trial meets the limits: {limits(campaign)}.", nearest]
-    allowed = campaign.spec.space.contains(best["params"])
-    lines = [f"Best: {describe(best)}{'' if allowed else ', which the spec does not allow'}."]
-    lines += [_distance_from_target(campaign, best), _trust(campaign)]
-    lines.append(" ".join(certainty.limits_in_doubt(campaign)))
-    if "warning" in best:
-        lines.append(f"Check how that was read: {best['warning']}")
-    if winner and not allowed:
-        lines.append(f"Best that the spec now allows: {describe(winner)}.")
-    lines += [_cost_of_limits(campaign, best), gain_over_baseline(campaign), replicates(campaign)]
-    if campaign.front:
-        lines.append(f"The Pareto front holds {plural(len(campaign.front), 'trial')}.")
+        return [f"No trial meets the limits: {_limits(campaign)}.", nearest]
+    lines = [
+        f"Best{' that the spec now allows' * (best is not campaign.best)}: {describe(best)}.",
+        f"Check how that was read: {best['warning']}" if "warning" in best else "",
+        _distance_from_target(campaign, best),
+        " ".join(
+            [certainty.true_value(campaign, best), *certainty.rival_and_noise(campaign, best)]
+        ),
+        " ".join(certainty.limits_in_doubt(campaign, best)),
+        _ruled_out(campaign),
+        _cost_of_limits(campaign, best),
+        _gain_over_baseline(campaign),
+        _replicates(campaign),
+        f"The Pareto front holds {plural(len(campaign.front), 'trial')}." if campaign.front else "",
+    ]
     return list(filter(None, lines))
+
+
+def recommended(campaign: Campaign) -> Trial | None:
+    """The trial to put first: the best, unless the spec rules it out and allows another."""
+    best = campaign.best
+    if best and not campaign.spec.space.contains(best["params"]):
+        return campaign.winner or best
+    return best
 
 
 def describe(trial: Trial) -> str:
@@ -53,7 +64,7 @@ def describe(trial: Trial) -> str:
     return f"{outcome(trial)} at {assignments(trial['params'])} (trial {trial['trial']})"
 
 
-def limits(campaign: Campaign) -> str:
+def _limits(campaign: Campaign) -> str:
     """Such as "latency at most 20 ms"."""
     details = campaign.spec.metric_details.items()
     return ", ".join(f"{name} {each.limits_in_words()}" for name, each in details if each.has_limit)
@@ -78,31 +89,28 @@ def _distance_from_target(campaign: Campaign, best: Trial) -> str:
     return f"Its {campaign.metric} is {distance} from the target of {goal.target:.12g}."
 
 
-def _trust(campaign: Campaign) -> str:
-    estimates = campaign.estimates
-    if not estimates or not campaign.spread:
-        return certainty.true_value(campaign)
-    sentences = [certainty.true_value(campaign), certainty.rival(campaign, estimates)]
-    if not certainty.is_too_wide(campaign):
-        sentences.append(certainty.noise(campaign, estimates))
-    return " ".join(filter(None, sentences))
+def _ruled_out(campaign: Campaign) -> str:
+    best = campaign.best
+    if best is None or campaign.spec.space.contains(best["params"]):
+        return ""
+    return f"Trial {best['trial']} gave {outcome(best)}, at settings that the spec does not allow."
 
 
 def _cost_of_limits(campaign: Campaign, best: Trial) -> str:
     """How many results meet the limits, and what a trial that broke them reached."""
-    if not limits(campaign):
+    if not _limits(campaign):
         return ""
     within = sum(map(campaign.meets_limits, campaign.ok))
-    text = (
-        f"Within the limits ({limits(campaign)}): {within} of {plural(len(campaign.ok), 'result')}."
-    )
-    top = max([best, *(t for t in campaign.ok if "replicate_of" not in t)], key=campaign.score)
+    results = plural(len(campaign.ok), "result")
+    text = f"Within the limits ({_limits(campaign)}): {within} of {results}."
+    beyond = (t for t in campaign.ok if not campaign.meets_limits(t) and "replicate_of" not in t)
+    top = max(beyond, key=campaign.score, default=best)
     if campaign.score(top) > campaign.score(best):
         text += f" Beyond them, trial {top['trial']} reached {outcome(top)}."
     return text
 
 
-def gain_over_baseline(campaign: Campaign) -> str:
+def _gain_over_baseline(campaign: Campaign) -> str:
     baseline, figures = campaign.baseline, gain(campaign)
     if baseline is None or (figures is None and baseline["status"] == "ok"):
         return ""
@@ -129,7 +137,7 @@ def gain_over_baseline(campaign: Campaign) -> str:
     return f"{text}. Noise has not been ruled out as the cause." if doubt else f"{text}."
 
 
-def replicates(campaign: Campaign) -> str:
+def _replicates(campaign: Campaign) -> str:
     if not (confirmed := confirmation(campaign)):
         return ""
     value = f"{confirmed['mean']:.8g}"

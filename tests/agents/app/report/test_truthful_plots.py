@@ -1,0 +1,125 @@
+"""Limits, conditions, bans and guidance are drawn as they are."""
+
+import re
+from itertools import product
+from xml.etree import ElementTree
+
+from steploop.agents import optimize, steer, tell
+from steploop.agents.app.cli.report import write_report
+from support.campaigns import act, hill, line_spec, scripted
+
+YIELDS = {"DMF": 90, "THF": 60, "water": 20}
+SOLVENTS = line_spec() | {"parameters": {"solvent": [*YIELDS], "x": {"low": 0, "high": 100}}}
+
+
+def page_of(folder):
+    return write_report(folder).read_text(encoding="utf-8")
+
+
+def plots_of(folder):
+    plots = map(ElementTree.fromstring, re.findall(r"<svg.*?</svg>", page_of(folder)))
+    return {svg.get("aria-label"): svg for svg in plots}
+
+
+def heights(svg, style):
+    return [float(dot.get("cy")) for dot in svg.findall(f"g[@class='{style}']/circle")]
+
+
+def painted_rows(svg):
+    """The levels whose labels have shading beside them."""
+    outlines = "".join(path.get("d") for path in svg.findall("path[@class='heat']"))
+    spans = [tuple(map(int, found)) for found in re.findall(r" (\d+)H\d+V(\d+)", outlines)]
+    labels = [text for text in svg.findall("text") if text.text in YIELDS]
+    return {t.text for t in labels if any(a < float(t.get("y")) < b for a, b in spans)}
+
+
+def solvent_rows(*solvents):
+    places = product(solvents, range(0, 101, 20))
+    return [{"solvent": name, "x": x, "y": YIELDS[name] + x / 4} for name, x in places]
+
+
+def test_the_map_leaves_a_banned_level_blank(tmp_path):
+    tell(SOLVENTS | {"constraints": ["solvent != 'DMF'"]}, solvent_rows(*YIELDS), tmp_path)
+    svg = plots_of(tmp_path)["The surrogate's map"]
+    assert painted_rows(svg) == {"THF", "water"}
+    assert [text.text for text in svg.findall("text[@class='struck']")] == ["DMF"]
+    assert "Best y that the spec allows · trial 12" in page_of(tmp_path)
+
+
+def test_the_map_leaves_an_untried_level_blank(tmp_path):
+    tell(SOLVENTS, solvent_rows("DMF", "water"), tmp_path)
+    assert painted_rows(plots_of(tmp_path)["The surrogate's map"]) == {"DMF", "water"}
+
+
+def test_nothing_is_estimated_from_four_results(tmp_path):
+    tell(SOLVENTS, solvent_rows(*YIELDS)[::5], tmp_path)
+    assert [*plots_of(tmp_path)][:-1] == ["Best so far", "y against solvent", "y against x"]
+    assert ">estimate<" not in page_of(tmp_path)
+
+
+def test_the_best_so_far_stays_within_the_limit(tmp_path):
+    spec = line_spec() | {"metrics": {"y": "maximize", "cost": {"max": 5}}}
+    tell(spec, [{"x": x, "y": x, "cost": x / 10} for x in (10, 90, 40, 70)], tmp_path)
+    plots = plots_of(tmp_path)
+    svg = plots["Best so far"]
+    line = svg.find("g[@class='line ink']/polyline").get("points").split()
+    top = min(float(point.split(",")[1]) for point in line)
+    assert heights(svg, "ring orange") == [top] == [min(heights(svg, "dot green"))]
+    assert [height < top for height in heights(svg, "hollow red")] == [True, True]
+    assert plots["The limit on cost"].find("g[@class='rule red']/polyline") is not None
+    assert page_of(tmp_path).count('badge red">beyond a limit') == 2
+
+
+def test_a_campaign_says_when_nothing_is_within_the_limits(tmp_path):
+    tell(line_spec(goal={"goal": "maximize", "min": 50}), {"x": 1, "y": 2}, tmp_path)
+    assert "None within the limits" in page_of(tmp_path)
+
+
+def test_a_conditional_parameter_is_plotted_only_where_it_was_active(tmp_path):
+    when = {name: {"low": 0, "high": 9, "when": f"kind == '{name}'"} for name in "abc"}
+    spec = line_spec() | {"parameters": {"kind": [*"abc"], **when}}
+    rows = [{"kind": "a", "a": n, "y": n} for n in range(8)]
+    tell(spec, rows + [{"kind": "b", "b": n, "y": 20 - n} for n in range(5)], tmp_path)
+    plots = plots_of(tmp_path)
+    assert [len(heights(plots[f"y against {name}"], "dot green")) for name in "ab"] == [8, 5]
+    assert "y against c" not in plots and "The surrogate's map" not in plots
+
+
+def test_stopped_trials_are_neither_results_nor_failures(tmp_path):
+    def train(params):
+        for epoch in range(1, 11):
+            yield hill(params) * epoch / 10
+
+    spec = line_spec(10) | {"experiment": {"early_stop": True}}
+    result = optimize(spec, train, dir=tmp_path)
+    stopped = sum(trial["status"] == "stopped" for trial in result.trials)
+    assert stopped and f"10 trials ({stopped} stopped early)" in result.conclusion
+    assert not any(record["failed"] for record in result.sources.values())
+    plots = plots_of(tmp_path)
+    assert len(heights(plots["Best so far"], "hollow grey")) == stopped
+    assert len(plots["As the trials ran"].findall("g[@class='line blue']")) == 10 - stopped
+
+
+def test_batches_tools_notes_and_steering_are_shown_as_text(tmp_path):
+    def stock(item: str) -> str:
+        """How much is left."""
+        return f"<b>3 g</b> of {item}"
+
+    runs = [{"params": {"x": 10}}, {"params": {"x": 20}}]
+    model = scripted(
+        act("USE_TOOL", tool="stock", args={"item": "indium"}, note="indium is <short>"),
+        act("DESIGN_RUN", runs=runs),
+    )
+    optimize(line_spec(2), hill, model, tmp_path, parallel=2, tools=[stock])
+    steer(tmp_path, "the door is <broken>", params={"x": 33})
+    optimize(line_spec(3), hill, dir=tmp_path)
+    page = page_of(tmp_path)
+    assert page.count("Chosen by the model, in a batch of 2") == 2
+    guidance = page[page.index('id="guidance"') : page.index('id="graph"')]
+    assert re.findall("<h3>(.*?)</h3>", guidance) == [
+        "At the start, the model noted",
+        "At the start, the model used a tool",
+        "After trial 2, a person steered",
+    ]
+    for text in ("is &lt;short&gt;", "&lt;b&gt;3 g", "is &lt;broken&gt;", ": trial 3"):
+        assert text in guidance
