@@ -16,6 +16,7 @@ import pytest
 from steploop.agents import optimize
 from steploop.agents.app.cli.main import main
 from steploop.agents.experiment import load_campaign
+from steploop.agents.experiment.labs.files import write_whole
 from steploop.agents.experiment.labs.liveness import describe_run, duration, liveness_of
 from steploop.engine.llm import (
     AuthenticationError,
@@ -276,6 +277,29 @@ def test_a_result_outlasts_a_full_disk():
         result = json.loads(subprocess.check_output(command, env=environment()))
     assert [trial["metrics"]["y"] for trial in result["trials"]] == [1, 2, 3]
     assert Path("runs").read_bytes() == b"..."
+
+
+def test_a_report_that_does_not_fit_leaves_the_old_one_whole():
+    optimize(line_spec(2), hill, dir=FOLDER)
+    with SmallDisk(Path("disk").absolute(), "8k") as disk:
+        (disk.path / "report.html").write_bytes(b"the old one")
+        command = disk.inside([*STEPLOOP, "report", str(FOLDER), "-o", "disk/report.html"])
+        refused = subprocess.run(command, capture_output=True, text=True)
+        assert refused.returncode and "disk/report.html: cannot be written" in refused.stderr
+        assert [path.read_bytes() for path in disk.path.iterdir()] == [b"the old one"]
+
+
+@posix
+def test_writing_a_file_whole_replaces_no_link_or_pipe_and_keeps_its_mode():
+    Path("private").touch(0o600)
+    Path("link").symlink_to("private")
+    write_whole(Path("link"), b"new")
+    assert Path("link").is_symlink() and Path("private").read_bytes() == b"new"
+    assert Path("private").stat().st_mode & 0o777 == 0o600
+    os.mkfifo("pipe")
+    with open(os.open("pipe", os.O_RDONLY | os.O_NONBLOCK), "rb") as pipe:
+        write_whole(Path("pipe"), b"new")
+        assert pipe.read() == b"new"
 
 
 def test_a_log_that_cannot_be_written_costs_no_result(caplog):

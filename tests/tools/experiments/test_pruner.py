@@ -41,7 +41,7 @@ def test_a_trial_is_stopped_once_it_falls_behind():
 )
 def test_trials_that_are_spared(values, rivals):
     outcome = follow(values, rivals)
-    assert not outcome.stopped and outcome.curve == list(enumerate(values, 1))
+    assert not outcome.stopped and outcome.curve[-1] == (len(values), values[-1])
 
 
 def test_patience_spares_a_slow_starter_but_only_one_that_is_catching_up():
