@@ -19,6 +19,7 @@ from ...tools.experiments import (
     read_results,
 )
 from ...tools.experiments.runners import CallableRunner
+from .code.run import improve_code
 from .driver import CampaignRun
 from .folder import PathLike, as_folder, find_campaign
 from .labs.bench import Bench
@@ -55,7 +56,7 @@ def optimize(
     prompter: Prompter = brief,
     tools: Iterable[ToolLike] = (),
 ) -> Result:
-    """Search for the best settings. docs/first-campaign.md describes the arguments.
+    """Search for the best settings, or code. docs/first-campaign.md describes the arguments.
 
     With a `dir`, every step is saved there and the same call resumes; with none, nothing is
     written. A new campaign's seed is 0 unless one is given.
@@ -68,7 +69,15 @@ def optimize(
         raise InputError(f"executor must be a concurrent.futures.Executor, not {executor!r}.")
     if approve is not None and not callable(approve):
         raise InputError(f"approve must be a function that takes a trial, not {approve!r}.")
+    if spec.code and (experiment or executor or confirm or tools):
+        raise InputError(
+            "A code experiment runs its own [experiment] on this machine, and confirms each gain "
+            "itself. Leave out the function, the executor, confirm and tools."
+        )
     with orderly_shutdown(), CampaignRun(spec, dir, seed, trials, confirm, progress) as run:
+        resume = how_to_resume(spec, run.folder, from_spec_alone=experiment is None)
+        if spec.code:
+            return result_of(improve_code(run, model, parallel or 1, approve, resume))
         run.plan_with(model, prompter, tools)
         parallel = parallel or default_slots(executor, run.spec.budget.trials)
         if run.progress and (executor or parallel > 1):
@@ -78,7 +87,7 @@ def optimize(
             parallel,
             executor,
             outage=Outage(spec.budget.outage),
-            resume=how_to_resume(spec, run.folder, from_spec_alone=experiment is None),
+            resume=resume,
             stoppable=not isinstance(runner, CallableRunner),  # nothing can end a thread
             on_stop=runner.stop,
         ) as pool:
@@ -101,7 +110,7 @@ def ask(
 ) -> list[Trial]:
     """Plan `n` new trials, or as many as are left. They stay pending until they are told."""
     n = check_count("n", n)
-    with CampaignRun(_loaded(spec), as_folder(dir), seed, trials, confirm, progress) as run:
+    with CampaignRun(_for_the_bench(spec), as_folder(dir), seed, trials, confirm, progress) as run:
         run.plan_with(model, tools=tools)
         bench = Bench(n, run.campaign.state["handed_out"])
         batch = [trial.copy() for trial in bench.batch(run.advance(bench))]
@@ -119,7 +128,7 @@ def tell(
     encoding: str | None = None,
 ) -> Told:
     """Record results from a CSV file, a workbook or dicts: all of them or, on an error, none."""
-    spec, folder = _loaded(spec), as_folder(dir)
+    spec, folder = _for_the_bench(spec), as_folder(dir)
     if isinstance(results, str | os.PathLike):
         source, table = Path(results).name, read_results(results, spec, encoding)
     elif isinstance(results, Iterable):
@@ -152,6 +161,13 @@ def how_to_resume(spec: Spec, folder: Path | None, from_spec_alone: bool) -> str
 
 def _loaded(spec: SpecLike) -> Spec:
     return spec if isinstance(spec, Spec) else load_spec(spec)
+
+
+def _for_the_bench(spec: SpecLike) -> Spec:
+    spec = _loaded(spec)
+    if spec.code:
+        raise InputError(f"{spec.source}: code experiments run by themselves. Use `steploop run`.")
+    return spec
 
 
 def _number(trial: Trial) -> int:

@@ -100,7 +100,7 @@ class CampaignRun:
         """Run until the campaign ends, or waits for a person."""
         session = self._session(lab)
         session.approve, session.outage = approve, outage or Outage()
-        campaign = self._invoke(self._opening(), session)
+        campaign = self._invoke(self.opening(), session)
         if session.model_error:
             raise session.model_error
         return campaign
@@ -109,10 +109,11 @@ class CampaignRun:
         """Bring the campaign to its interrupt under today's spec, and answer that with results."""
         session = self._session(lab)
         session.expects_results = True
-        self._invoke({**self._opening(), "decision": None}, session)
+        self._invoke({**self.opening(), "decision": None}, session)
         self._invoke(Command(resume=results), session)
 
-    def _opening(self) -> dict[str, Any]:
+    def opening(self) -> dict[str, Any]:
+        """The graph's input."""
         return opening_state(self._declared, self.spec, self.stored, self._seed, self._model)
 
     def _session(self, lab: Lab) -> Session:

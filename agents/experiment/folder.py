@@ -10,9 +10,11 @@ from ...engine import JsonFileSaver, ThreadBusyError
 from ...tools.errors import InputError
 from ...tools.experiments import Spec
 from .campaign import Campaign
+from .code.campaign import CodeCampaign
+from .code.graph import build_code_graph
 from .graph import build_graph
 from .migration import readable
-from .state import FORMAT, CampaignState
+from .state import FORMAT
 
 THREAD = "campaign"
 CONFIG = {"configurable": {"thread_id": THREAD}}
@@ -66,6 +68,8 @@ def find_campaign(folder: Path) -> Campaign | None:
     if not folder.is_dir():
         return None
     values: dict[str, Any] = build_graph().compile(JsonFileSaver(folder)).get_state(CONFIG).values
+    if values.get("spec", {}).get("code"):  # its state has more keys
+        values = build_code_graph().compile(JsonFileSaver(folder)).get_state(CONFIG).values
     return campaign_from(values, str(folder)) if "format" in values else None
 
 
@@ -76,4 +80,5 @@ def campaign_from(values: dict[str, Any], source: str) -> Campaign:
             f"{source}: the campaign has format version {values['format']}, and this steploop "
             f"reads up to {FORMAT}. Upgrade steploop."
         )
-    return Campaign(Spec.from_json(values["spec"]), cast(CampaignState, readable(values)))
+    spec = Spec.from_json(values["spec"])
+    return (CodeCampaign if spec.code else Campaign)(spec, cast(Any, readable(values)))

@@ -14,15 +14,12 @@ START → guard ┬ receive, if a person has steered, told results or saved the 
 A run always enters at START. All that is unfinished is in the state, so that also resumes it.
 """
 
-from collections.abc import Callable
-from typing import Any
-
-from ...engine import END, START, Runtime, StateGraph
+from ...engine import END, START, StateGraph
 from . import nodes
 from .actions import ACTIONS
 from .campaign import Campaign
 from .deciding import decide
-from .session import Session
+from .session import Session, in_session
 from .state import DESIGN_RUN, CampaignState
 from .steering import has_news, receive, spec_has_changed
 from .wording.summary import summary_is_stale
@@ -38,12 +35,12 @@ def build_graph() -> StateGraph:
         *(action.node for action in ACTIONS.values()),
         *(nodes.submit, nodes.collect, nodes.recover, nodes.conclude),
     ):
-        graph.add_node(node.__name__, _in_session(node))
+        graph.add_node(node.__name__, in_session(node))
     node_of = {name: action.node.__name__ for name, action in ACTIONS.items()}
 
     graph.add_edge(START, "guard")
     graph.add_conditional_edges(
-        "guard", _in_session(after_guard), ["receive", "summarize", "decide", "submit", "conclude"]
+        "guard", in_session(after_guard), ["receive", "summarize", "decide", "submit", "conclude"]
     )
     graph.add_conditional_edges("decide", _in_session(after_decide), {**node_of, NOT_YET: "guard"})
     graph.add_conditional_edges(node_of.pop(DESIGN_RUN), after_design, ["submit", "guard"])
@@ -80,13 +77,3 @@ def after_design(state: CampaignState) -> str:
 
 def after_results(state: CampaignState) -> str:
     return "recover" if state["failures"] else "guard"
-
-
-def _in_session(function: Callable[[Campaign, Session], Any]) -> Callable[..., Any]:
-    """Call a node or a router with the campaign and the session, not the bare state."""
-
-    def adapted(state: CampaignState, runtime: Runtime[Session]) -> Any:
-        return function(Campaign(runtime.context.spec, state), runtime.context)
-
-    adapted.__name__ = function.__name__
-    return adapted

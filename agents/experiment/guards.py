@@ -35,6 +35,8 @@ STOP_REASONS = {
     "seconds": "the time budget is spent",
     "failures": "the first trials all failed",
     "rejected": "the proposals were rejected",
+    "baseline": "the baseline failed",
+    "stuck": "too many replies in a row were unusable, already tried or rejected",
     "model_error": "the model could not be used",
 }
 _DECLARED = ("finished", "exhausted", "rejected", "model_error")  # by a node, for this run

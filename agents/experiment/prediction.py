@@ -21,6 +21,10 @@ def predict(dir: PathLike, params: Mapping[str, Any]) -> dict[str, dict[str, flo
 
 
 def predict_from(campaign: Campaign, params: Mapping[str, Any]) -> dict[str, dict[str, float]]:
+    if campaign.spec.code:
+        raise InputError(
+            "A code experiment has no settings to predict from. Try `steploop status`."
+        )
     settings = check_settings(campaign.spec.space, params)
     if campaign.estimates is None:
         results = plural(len(campaign.ok), "result")

@@ -2,10 +2,11 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ...engine import Runtime
 from ...engine.llm import ModelError
 from ...tools.experiments import Spec
 from ...tools.function_tool import Tool
@@ -29,42 +30,21 @@ Progress = Callable[[str], None]
 
 
 @dataclass
-class Session:
-    """The parts that the nodes use. `lab`, `planner` and `sampler` can each be exchanged."""
+class BaseSession:
+    """What a run of any kind of campaign has."""
 
     spec: Spec
-    lab: Lab
-    notes: Notes
-    planner: Planner = plan_by_rules
-    sampler: Sampler = sample_with_surrogate
+    _: KW_ONLY
     folder: Path | None = None
-    model: str | None = None  # the name of the model that the planner asks
-    tools: Mapping[str, Tool] = field(default_factory=dict)
-    watcher: SpecWatcher | None = None
     progress: Progress | None = None
     approve: Approver | None = None
-    expects_results: bool = False  # `tell` has rows, so even a finished campaign must wait
     model_error: ModelError | None = None
-    outage: Outage = field(default_factory=Outage)
     _clock: float = field(default_factory=time.monotonic)
-    _candidates: Sequence[Candidate] = ()
-    _sampled_for: object = None
 
     def lap(self) -> float:
         """The seconds since the last call."""
         before, self._clock = self._clock, time.monotonic()
         return self._clock - before
-
-    def use_spec(self, spec: Spec) -> None:
-        self.spec, self._sampled_for = spec, None
-
-    def candidates(self, campaign: Campaign, count: int) -> Sequence[Candidate]:
-        """The sampler's suggestions, which are kept while nothing that they rest on changes."""
-        state = campaign.state
-        basis = (count, state["trials"].copy(), len(campaign.rejected), len(state["hypotheses"]))
-        if basis != self._sampled_for:
-            self._candidates, self._sampled_for = self.sampler(campaign, count), basis
-        return self._candidates
 
     def report(
         self,
@@ -93,3 +73,41 @@ class Session:
             estimated = " (estimated)" if campaign.state["usage"]["estimated"] else ""
             parts.append(f"{campaign.tokens:,} tokens{estimated}")
         self.progress(" | ".join(parts))
+
+
+@dataclass
+class Session(BaseSession):
+    """The parts that the nodes use. `lab`, `planner` and `sampler` can each be exchanged."""
+
+    lab: Lab
+    notes: Notes
+    planner: Planner = plan_by_rules
+    sampler: Sampler = sample_with_surrogate
+    model: str | None = None  # the name of the model that the planner asks
+    tools: Mapping[str, Tool] = field(default_factory=dict)
+    watcher: SpecWatcher | None = None
+    expects_results: bool = False  # `tell` has rows, so even a finished campaign must wait
+    outage: Outage = field(default_factory=Outage)
+    _candidates: Sequence[Candidate] = ()
+    _sampled_for: object = None
+
+    def use_spec(self, spec: Spec) -> None:
+        self.spec, self._sampled_for = spec, None
+
+    def candidates(self, campaign: Campaign, count: int) -> Sequence[Candidate]:
+        """The sampler's suggestions, which are kept while nothing that they rest on changes."""
+        state = campaign.state
+        basis = (count, state["trials"].copy(), len(campaign.rejected), len(state["hypotheses"]))
+        if basis != self._sampled_for:
+            self._candidates, self._sampled_for = self.sampler(campaign, count), basis
+        return self._candidates
+
+
+def in_session(function: Callable[..., Any], view: type[Campaign] = Campaign) -> Callable[..., Any]:
+    """Call a node or a router with a view of the campaign and the session, not the bare state."""
+
+    def adapted(state: Any, runtime: Runtime[BaseSession]) -> Any:
+        return function(view(runtime.context.spec, state), runtime.context)
+
+    adapted.__name__ = function.__name__
+    return adapted

@@ -11,7 +11,9 @@ from ..tables.units import MAGNITUDE_LETTERS, is_unit
 from .measurement import Measurement, read_measurement
 from .statuses import status_of
 
-Cause: TypeAlias = Literal["exception", "exit", "timeout", "nan", "no_metric", "reported"]
+Cause: TypeAlias = Literal[
+    "exception", "exit", "timeout", "nan", "no_metric", "reported", "check", "tampering"
+]
 
 MAX_OBSERVATIONS = 50
 MAX_OBSERVATION_CHARS = 1_000

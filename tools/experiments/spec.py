@@ -108,6 +108,12 @@ class NoParameters(Space):
     def __init__(self) -> None:
         self.parameters, self.constraints, self.axes = {}, [], ()
 
+    def contains(self, params: Mapping[str, object]) -> bool:
+        return True  # a trial's tuned constants are not the spec's to allow
+
+    def check_continues(self, old: Space) -> None:
+        """No change of a spec can touch parameters that it does not have."""
+
 
 @dataclass(frozen=True)
 class Spec:

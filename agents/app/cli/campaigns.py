@@ -15,6 +15,7 @@ from .layout import columns
 
 if TYPE_CHECKING:
     from ...experiment import Campaign
+    from ...experiment.code.campaign import CodeCampaign
 
 MAX_FRONT_LINES = 20
 
@@ -89,8 +90,12 @@ def _stdout_is_empty_file() -> bool:
 
 
 def print_outcome(campaign: "Campaign") -> None:
+    from ...experiment.code.campaign import CodeCampaign
     from ...experiment.wording.conclusion import describe, verdict
 
+    if isinstance(campaign, CodeCampaign):
+        _print_code_outcome(campaign)
+        return
     lines = campaign.state["conclusion"].splitlines() or verdict(campaign)
     front = sorted(campaign.front, key=campaign.score, reverse=True)
     if front:
@@ -104,6 +109,16 @@ def print_outcome(campaign: "Campaign") -> None:
     if unconfirmed and not advised and not (experiment and experiment.kind == "table"):
         again = "ask with -n 3" if campaign.spec.manual else "run again with"
         lines.append(f"If results are noisy, {again} --confirm 3 to repeat the best trial.")
+    print(printable("\n".join(lines)))
+
+
+def _print_code_outcome(campaign: "CodeCampaign") -> None:
+    from ...experiment.code.conclusion import standing
+
+    lines = campaign.state["conclusion"].splitlines() or standing(campaign)
+    lines += ["", *_planner(campaign)]
+    if len(campaign.kept) > 1:
+        lines.append("`steploop diff` shows the best version, and `steploop apply` takes it.")
     print(printable("\n".join(lines)))
 
 
@@ -127,7 +142,9 @@ def _planner(campaign: "Campaign") -> list[str]:
         estimated = " (estimated)" if usage["estimated"] else ""
         cost = "" if campaign.cost is None else f", costing {campaign.cost:.4g}"
         lines.append(
-            f"Model calls: {usage['calls']:,}, with {campaign.tokens:,} tokens{estimated}{cost}. "
-            f"Replies re-asked: {notes.count('re-asked')}; replaced: {notes.count('replaced')}."
+            f"Model calls: {usage['calls']:,}, with {campaign.tokens:,} tokens{estimated}{cost}."
         )
+        if not campaign.spec.code:
+            reasked, replaced = notes.count("re-asked"), notes.count("replaced")
+            lines[-1] += f" Replies re-asked: {reasked}; replaced: {replaced}."
     return lines

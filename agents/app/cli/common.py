@@ -46,6 +46,8 @@ def add_model_flags(parser: argparse.ArgumentParser, max_tokens: bool = True) ->
     if max_tokens:
         limit = "in each reply; default: the server's limit"
         group.add_argument("--max-tokens", type=positive_int, metavar="N", help=limit)
+    fits = "tokens that the model can take; a larger request is refused unsent"
+    group.add_argument("--context-size", type=positive_int, metavar="N", help=fits)
 
 
 def model_from(args: argparse.Namespace) -> "ChatModel | None":
@@ -58,7 +60,9 @@ def model_from(args: argparse.Namespace) -> "ChatModel | None":
     from ....engine.llm import ChatModel
 
     try:
-        return ChatModel(model=name, base_url=args.base_url, max_tokens=args.max_tokens)
+        return ChatModel(
+            name, args.base_url, context_size=args.context_size, max_tokens=args.max_tokens
+        )
     except ValueError as error:
         raise InputError(str(error)) from None
 

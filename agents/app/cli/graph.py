@@ -14,7 +14,7 @@ from typing import Any
 from ....tools.errors import InputError
 from .common import Commands, add_command, add_json_flag, print_json, say
 
-BUILT_IN = ("experiment", "react", "research", "repo", "code")
+BUILT_IN = ("experiment", "code-experiment", "react", "research", "repo", "code")
 
 
 def register(commands: Commands) -> None:
@@ -45,6 +45,7 @@ def _built_in(name: str) -> Any:
     from ....engine.llm import ScriptedModel
     from ....tools import tool
     from ...experiment import build_graph
+    from ...experiment.code.graph import build_code_graph
 
     def stand_in() -> None:
         """An agent has its tools node only if it has a tool."""
@@ -52,6 +53,7 @@ def _built_in(name: str) -> Any:
     model = ScriptedModel([])  # the graph is drawn, and never run
     builders = {
         "experiment": lambda: build_graph().compile(),
+        "code-experiment": lambda: build_code_graph().compile(),
         "react": lambda: agents.create_react_agent(model, [tool(stand_in)]),
         "research": lambda: agents.create_research_agent(model, "http://search.invalid"),
         "repo": lambda: agents.create_repo_agent(model),

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from ....tools.errors import InputError
+from . import starter_code
 from .common import Commands, add_command, printable, say
 
 SPEC = """\
@@ -69,6 +70,7 @@ def register(commands: Commands) -> None:
     parser.add_argument(
         "--from", dest="table", metavar="FILE", help="draft the spec from this table"
     )
+    parser.add_argument("--code", action="store_true", help="write a small code experiment")
     for direction in ("maximize", "minimize"):
         parser.add_argument(
             f"--{direction}",
@@ -88,7 +90,11 @@ def init(args: argparse.Namespace) -> None:
     goals = dict.fromkeys(args.maximize, "maximize") | dict.fromkeys(args.minimize, "minimize")
     if goals and not table:
         raise InputError("--maximize and --minimize name columns. Add --from FILE.csv.")
-    if table:
+    if args.code and table:
+        raise InputError("--code writes an example of its own, and reads no table. Drop one.")
+    if args.code:
+        files = starter_code.FILES
+    elif table:
         files = {"spec.toml": draft_spec(Path(table), folder, goals, args.encoding)}
     else:
         files = {"spec.toml": SPEC, "experiment.py": EXPERIMENT}
@@ -97,7 +103,8 @@ def init(args: argparse.Namespace) -> None:
     if table and not goals:
         say("The metric and its direction are a guess: check [metrics].")
     verb = "ask" if "\nmanual = true" in files["spec.toml"] else "run"
-    say(f"Next: steploop {verb} {shlex.quote((folder / 'spec.toml').as_posix())}")
+    model = " --model NAME --base-url URL" if args.code else ""
+    say(f"Next: steploop {verb} {shlex.quote((folder / 'spec.toml').as_posix())}{model}")
 
 
 def _write_new(folder: Path, files: Mapping[str, str]) -> None:

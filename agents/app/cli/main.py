@@ -17,6 +17,7 @@ COMMAND_MODULES: list[str] = [
     "bench",
     "steer",
     "status",
+    "versions",
     "predict",
     "report",
     "history",

@@ -68,6 +68,7 @@ def run(args: argparse.Namespace) -> int:
     spec, model, folder = load_spec(args.spec), model_from(args), folder_for(args)
     make_runner(spec)  # so that a manual spec is refused before anything is announced
     say(f"Campaign folder: {folder}")
+    needs_review = spec.code and not spec.code.unattended
     cluster = dask_executor(args.dask) if args.dask else nullcontext()
     with orderly_shutdown(), explained(folder), cluster as executor:
         result = optimize(
@@ -79,7 +80,7 @@ def run(args: argparse.Namespace) -> int:
             confirm=args.confirm,
             parallel=args.parallel,
             executor=executor,
-            approve=approve_in_terminal if args.approve else None,
+            approve=approve_in_terminal if args.approve or needs_review else None,
             progress=say,
         )
     campaign = load_campaign(folder)
@@ -110,18 +111,27 @@ def terminal_may_be_closed() -> Iterator[None]:
 def approve_in_terminal(trial: "Trial") -> bool | dict[str, Any]:
     from ...experiment.wording.phrases import assignments
 
-    note = f" ({trial['note']})" if "note" in trial else ""
-    say(f"Trial {trial['trial']}: {assignments(trial['params'])}{note}")
+    if diff := trial.get("diff"):
+        say(f"Trial {trial['trial']}: {trial['reason']}\n{diff}")
+        question = "Run this code, with your rights and no sandbox? [y]es or [n]o"
+        unanswered = (
+            "Nobody approved the edit. Answer on stdin, or set unattended = true in [code]."
+        )
+    else:
+        note = f" ({trial['note']})" if "note" in trial else ""
+        say(f"Trial {trial['trial']}: {assignments(trial['params'])}{note}")
+        question = "Run it? [y]es, [n]o, or edit with NAME=VALUE; NAME=VALUE"
+        unanswered = "--approve found no answer on stdin."
     while True:
-        say("Run it? [y]es, [n]o, or edit with NAME=VALUE; NAME=VALUE")
+        say(question)
         if not (line := sys.stdin.readline()):
-            raise InputError("--approve found no answer on stdin. Run again to resume.")
+            raise InputError(f"{unanswered} Run again to resume.")
         answer = line.strip().lower()
         if answer in ("y", "yes", "a", "accept"):
             return True
         if answer in ("n", "no", "r", "reject"):
             return False
-        if "=" in line:
+        if "=" in line and not diff:
             return read_assignments(line)
 
 

@@ -60,9 +60,14 @@ def trials(args: argparse.Namespace) -> None:
     elif args.csv:
         seen = Counter(name for trial in campaign.trials for name in trial["observations"])
         observed = [name for name, _ in seen.most_common(MAX_OBSERVATION_COLUMNS)]
-        print_csv(*_table(campaign, observed, ["source", "reason", "note", "error"]))
+        print_csv(*_table(campaign, observed, [*_origin(campaign), "reason", "note", "error"]))
     else:
         _print_table(campaign)
+
+
+def _origin(campaign: "Campaign") -> list[str]:
+    """The fields that say where a trial came from."""
+    return ["verdict", "parent", "source"] if campaign.spec.code else ["source"]
 
 
 def _table(
@@ -73,7 +78,7 @@ def _table(
     headings = {field: f"trial_{field}" if field in own else field for field in fields}
     rows = [
         trial["observations"]
-        | {heading: trial.get(field, "") for field, heading in headings.items()}
+        | {heading: trial.get(field) or "" for field, heading in headings.items()}
         | {"trial": trial["trial"], "status": trial["status"]}
         | trial["params"]
         | trial["metrics"]
@@ -85,7 +90,7 @@ def _table(
 def _print_table(campaign: "Campaign") -> None:
     from ...experiment.wording.phrases import shorten
 
-    names, rows = _table(campaign, [], ["source"])
+    names, rows = _table(campaign, [], _origin(campaign))
     table = [[*names, "why"]]
     for trial, row in zip(campaign.trials, rows, strict=True):
         cells = [f"{v:.8g}" if isinstance(v := row.get(n, ""), float) else str(v) for n in names]

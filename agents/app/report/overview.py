@@ -4,6 +4,8 @@ import time
 from collections.abc import Iterator
 
 from ...experiment import Campaign
+from ...experiment.code import conclusion as code
+from ...experiment.code.campaign import CodeCampaign
 from ...experiment.guards import STOP_REASONS
 from ...experiment.labs.liveness import Liveness
 from ...experiment.result import confirmation
@@ -20,7 +22,7 @@ def campaign_overview(
 ) -> Markup:
     """The top of the page. `standing` is that of the campaign's thread."""
     conclusion = campaign.state["conclusion"].splitlines()
-    lines = tag("ul", (tag("li", line) for line in conclusion or verdict(campaign)))
+    lines = tag("ul", (tag("li", line) for line in conclusion or _so_far(campaign)))
     return tag(
         "div",
         tag("div", _best(campaign), class_="card best"),
@@ -28,6 +30,10 @@ def campaign_overview(
         card("Conclusion" if conclusion else "So far", lines),
         class_="verdict",
     )
+
+
+def _so_far(campaign: Campaign) -> list[str]:
+    return code.standing(campaign) if isinstance(campaign, CodeCampaign) else verdict(campaign)
 
 
 def _best(campaign: Campaign) -> Iterator[Markup]:
@@ -38,6 +44,11 @@ def _best(campaign: Campaign) -> Iterator[Markup]:
         return
     results = dict(best["metrics"])
     headline = number(results.pop(campaign.metric), campaign.spread, digits=6)
+    if isinstance(campaign, CodeCampaign):
+        yield tag("h3", f"Best {campaign.metric} · trial {best['trial']}")
+        yield tag("strong", with_unit(headline, campaign.goal.unit))
+        yield tag("p", best["reason"])
+        return
     allowed = spec.space.contains(best["params"])
     warning = None if allowed else [" ", badge("not allowed by today's spec", "red")]
     among = "" if best is campaign.best else " that the spec allows"
@@ -106,5 +117,7 @@ def _spending(campaign: Campaign) -> Iterator[Markup]:
 
     allowed = f" of {duration(budget.seconds)}" if budget.seconds else ""
     yield tile(
-        "Time", duration(state["seconds"]) + allowed, plural(len(state["steps"]), "decision")
+        "Time",
+        duration(state["seconds"]) + allowed,
+        plural(len(state["steps"]) or usage["calls"], "decision"),
     )

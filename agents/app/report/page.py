@@ -7,9 +7,10 @@ from typing import Any
 
 from ....engine.checkpoint.reader import JournalReader, Step
 from ...experiment import Campaign
+from ...experiment.code.campaign import CodeCampaign
 from ...experiment.folder import THREAD, campaign_from
 from ...experiment.labs.liveness import liveness_of
-from . import activity, findings
+from . import activity, findings, versions
 from .charts import Charts, tokens_chart
 from .diagram import diagram
 from .guidance import guidance_list
@@ -71,6 +72,8 @@ def _without_folders(value: Any) -> Any:
 
 
 def _campaign_sections(campaign: Campaign, steps: list[Step], tokens: Markup | None) -> Sections:
+    if isinstance(campaign, CodeCampaign):
+        return versions.sections(campaign, tokens)
     sections: Sections = {}
     if campaign.finished or tokens:
         sections["Plots"] = tag("div", Charts(campaign).all(), tokens, class_="plots")

@@ -1,0 +1,118 @@
+"""A code experiment's state beside its spec, and the facts that follow from the two."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from math import isclose
+from statistics import stdev
+from typing import Any, cast
+
+from ....tools.experiments.spec import Code
+from ..campaign import Campaign
+from ..state import Trial, by_number
+from .state import CodeState, CodeTrial, Files, digests
+
+ROUNDING = 1e-12  # scores that differ by a smaller share than this are the same
+
+
+@dataclass(frozen=True)
+class CodeCampaign(Campaign):
+    """A read-only view of one moment. Its best trial is the version now kept."""
+
+    state: CodeState
+
+    @property
+    def code(self) -> Code:
+        assert self.spec.code
+        return self.spec.code
+
+    @property
+    def versions(self) -> list[CodeTrial]:
+        """Every trial, even one that a person rejected. The first is the baseline."""
+        return cast(list[CodeTrial], self.state["trials"])
+
+    def version(self, number: int) -> CodeTrial:
+        return self.versions[number - 1]
+
+    @cached_property
+    def unfinished(self) -> list[CodeTrial]:
+        return [trial for trial in self.versions if trial["status"] == "pending"]
+
+    @cached_property
+    def kept(self) -> list[CodeTrial]:
+        """The line from the baseline to the best version. Empty until the baseline is measured."""
+        return [self.version(number) for number in self.state["kept"]]
+
+    @cached_property
+    def since_last_gain(self) -> list[CodeTrial]:
+        newest: int = max(self.state["kept"], default=1)
+        return self.versions[newest:]
+
+    def files_of(self, trial: CodeTrial) -> Files:
+        return {path: self.state["texts"][digest] for path, digest in trial["files"].items()}
+
+    def trial_with(self, files: Files) -> CodeTrial | None:
+        """The trial that had these very bytes, if there was one."""
+        wanted = digests(files)
+        return next((trial for trial in self.versions if trial["files"] == wanted), None)
+
+    def scores_of(self, trial: CodeTrial) -> list[float]:
+        """Each run's main metric, turned so that higher is better."""
+        return [self.goal.merit(run[self.metric]) for run in trial["runs"]]
+
+    def noise_of(self, trial: CodeTrial) -> float:
+        """The standard deviation of a version's runs. It is 0 if there is only one."""
+        values = [run[self.metric] for run in trial["runs"]]
+        alike = not values or isclose(min(values), max(values), rel_tol=ROUNDING)
+        return 0.0 if alike else stdev(values)
+
+    @property
+    def is_noisy(self) -> bool:
+        return self.noise_of(self.versions[0]) > 0
+
+    @property
+    def baseline_problem(self) -> str:
+        """What went wrong when the untouched project ran, if anything did."""
+        baseline = self.versions[0]
+        if "holdout_error" in baseline:
+            return f"Its holdout failed: {baseline['holdout_error']}"
+        return f"The baseline failed: {baseline['error']}" if "error" in baseline else ""
+
+    def after(self, update: dict[str, Any]) -> "CodeCampaign":
+        """The campaign as it will be once a node's update is applied."""
+        trials = by_number(self.state["trials"], update.get("trials", []))
+        texts = self.state["texts"] | update.get("texts", {})
+        state = {**self.state, **update, "trials": trials, "texts": texts}
+        return CodeCampaign(self.spec, cast(CodeState, state))
+
+    # What any campaign is asked, and a code experiment answers in its own way.
+
+    @cached_property
+    def budgeted(self) -> list[Trial]:
+        """The versions that use up the budget. The baseline is free."""
+        return self.trials[1:]
+
+    @cached_property
+    def baseline(self) -> CodeTrial:
+        return self.versions[0]
+
+    @cached_property
+    def best(self) -> CodeTrial | None:
+        """The version now kept, unless it is a baseline that breaks a limit."""
+        within = self.kept and not self.spec.broken_limits(self.kept[-1]["metrics"])
+        return self.kept[-1] if within else None
+
+    @cached_property
+    def winner(self) -> CodeTrial | None:
+        return self.best
+
+    @cached_property
+    def front(self) -> list[Trial]:
+        return []
+
+    @property
+    def estimates(self) -> None:
+        return None
+
+    @property
+    def trials_since_progress(self) -> int:
+        return sum(trial["verdict"] is not None for trial in self.since_last_gain)

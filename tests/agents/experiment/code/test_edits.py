@@ -1,0 +1,142 @@
+"""An edit applies as it was meant, whatever its wrapping, or else not at all."""
+
+import textwrap
+from random import Random
+
+import pytest
+
+from steploop.agents.experiment.code.edits import apply_edits
+from steploop.agents.experiment.code.reply import read_reply
+from steploop.tools import InputError
+from support.code_projects import edit
+
+SOURCE = """\
+def total(items):
+    result = 0
+    for item in items:
+        if item:
+            result += item
+
+    return result
+"""
+OLD = "    for item in items:\n        if item:\n            result += item"
+NEW = OLD.replace("result", "if item > 0:\n                result")
+EDITED = SOURCE.replace(OLD, NEW)
+
+
+def applied(reply, source=SOURCE, **others):
+    files = {"program.py": source} | {f"{name}.py": text for name, text in others.items()}
+    edited = apply_edits(files, read_reply(reply, list(files)).edits)
+    return edited if others else edited["program.py"]
+
+
+@pytest.mark.parametrize("seed", range(250))
+def test_any_wrapping_gives_the_same_edit(seed):
+    rng = Random(seed)
+    indentations = [
+        lambda text: text,
+        textwrap.dedent,
+        lambda text: textwrap.indent(text, "  "),
+        lambda text: text.replace("    ", "  "),
+        lambda text: text.replace("    ", "\t"),
+        lambda text: text.replace("\n", " \n") if text is OLD else text,
+    ]
+    indent = rng.choice(indentations)
+    block = f"<<<<<<< SEARCH\n{indent(OLD)}\n=======\n{indent(NEW)}\n>>>>>>> REPLACE"
+    name = rng.choice(["{}", "**{}**", "`{}`:", "File: {}", "### ./{}", ""]).format("program.py")
+    forms = [
+        f"{name}\n{block}",
+        f"{name}\n```python\n{block}\n```",
+        f"```\n{name}\n{block}\n```",
+        f"{name}\n```python\n{EDITED}```",
+        f"{name}\n\n~~~~\n{EDITED}~~~~",
+        f"```python:program.py\n{EDITED}```",
+    ]
+    form = rng.choice(forms)
+    if "~~~~" not in form and rng.random() < 0.2:
+        form = textwrap.indent(form, "   ")
+    idea = rng.choice(["IDEA: skip losses", "**IDEA:** skip losses", "Sure!\n\nIdea: skip losses"])
+    reply = f"{idea}\n{form}\n{rng.choice(['', 'That should do it.'])}"
+    if rng.random() < 0.2:
+        reply = f"````\n{reply}\n````"
+    reply = reply.replace("\n", rng.choice(["\n", "\r\n"]))
+    newline, mark = rng.choice(["\n", "\r\n"]), rng.choice(["", "\ufeff"])
+    assert read_reply(reply, ["program.py"]).idea == "skip losses"
+    assert applied(reply, mark + SOURCE.replace("\n", newline)) == mark + EDITED.replace(
+        "\n", newline
+    )
+
+
+@pytest.mark.parametrize("seed", range(200))
+def test_a_mangled_reply_is_applied_or_refused_and_never_crashes(seed):
+    rng = Random(seed)
+    lines = f"{edit(OLD, NEW)}program.py\n```\n{EDITED}```\nTUNE a b 1 2\nNOTE: x".split("\n")
+    reply = "\n".join(rng.choices(lines, k=rng.randrange(12)))
+    try:
+        assert isinstance(applied(reply), str)
+    except InputError as error:
+        assert str(error)
+
+
+def test_a_file_with_tabs_keeps_them():
+    with_tabs = SOURCE.replace("    ", "\t")
+    assert applied(edit(OLD, NEW), with_tabs) == EDITED.replace("    ", "\t")
+
+
+@pytest.mark.parametrize(
+    ("source", "old", "new", "expected"),
+    [
+        ("a = 1\nb = 2", "b = 2", "b = 3", "a = 1\nb = 3"),
+        ("a = 1\r\nb = 2\nc = 3\n", "b = 2", "b = 4", "a = 1\r\nb = 4\nc = 3\n"),
+        ("x = f(1)  # why\n", "f(1)", "g(2)", "x = g(2)  # why\n"),
+        ("n = 10\nn = 1\n", "n = 1", "n = 2", "n = 10\nn = 2\n"),
+        ("a\n\n\nb\n", "a\nb", "c", "c\n"),
+        ("Title\n=======\ntext\n", "Title\n=======\ntext", "gone", "gone\n"),
+        ("Title\n", "Title", "Title\n=======", "Title\n=======\n"),
+        ("a\x0cb\nc\n", "c", "d", "a\x0cb\nd\n"),
+    ],
+)
+def test_only_the_quoted_text_changes(source, old, new, expected):
+    assert applied(edit(old, new), source) == expected
+
+
+def test_a_whole_file_may_hold_a_fenced_block():
+    text = 'HELP = """\n```sh\nrun\n```\n"""\n'
+    assert applied(f"IDEA: x\nprogram.py\n```python\n{text}```\n") == text
+
+
+def test_a_snippet_beside_an_edit_is_not_taken_for_the_file():
+    assert applied(f"IDEA: x\nLike so:\n```\nprint(1)\n```\n{edit(OLD, NEW)}") == EDITED
+    assert applied(f"{edit(OLD, NEW)}It now reads:\n```\nprint(1)\n```\n") == EDITED
+
+
+def test_each_block_goes_to_its_own_file():
+    reply = (
+        edit("x = 1", "x = 2", path="other.py") + edit(OLD, NEW) + edit("y", "z", path="other.py")
+    )
+    assert applied(reply, other="x = 1\ny\n") == {"program.py": EDITED, "other.py": "x = 2\nz\n"}
+    assert applied(edit("x = 1", "x = 2", path=""), other="x = 1\n")["other.py"] == "x = 2\n"
+
+
+@pytest.mark.parametrize(
+    ("reply", "words"),
+    [
+        (
+            edit("result += items", "pass"),
+            r"(?s)not in program.py.*\n            result \+= item\n",
+        ),
+        (edit("result", "out"), "3 times"),
+        (edit(OLD, NEW, path="judge.py"), "judge.py cannot be edited"),
+        (edit(OLD, NEW, path="../program.py"), "cannot be edited"),
+        (edit(OLD, NEW, path="/etc/program.py"), "cannot be edited"),
+        (edit("", "x"), "is empty"),
+        (edit(OLD, NEW) + edit("nothing like it", "x"), "not in program.py"),
+        (edit(OLD.replace("    ", ""), NEW), "not in program.py"),
+        (edit(OLD, NEW).replace(">>>>>>> REPLACE", ""), "no >>>>>>> REPLACE"),
+        (edit(OLD, NEW).replace("=======\n", ""), "no ======="),
+        ("program.py\n```python\ndef total(", "never closed"),
+    ],
+)
+def test_what_does_not_fit_is_refused_with_the_reason(reply, words):
+    with pytest.raises(InputError, match=words):
+        applied(reply)
