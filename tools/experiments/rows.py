@@ -75,8 +75,13 @@ class RowReader:
         self._trial = self._find_trial_column()
         if self._status is None:
             require_columns(table, metrics, self._columns)
+        self._always_given = {
+            name
+            for name, each in space.parameters.items()
+            if each.when is None and each.was is None
+        }
         if self._trial is None:
-            needed = [n for n, p in space.parameters.items() if p.when is None and p.was is None]
+            needed = (name for name in space.parameters if name in self._always_given)
             require_columns(table, needed, self._columns)
 
         self._levels = {
@@ -112,7 +117,8 @@ class RowReader:
         trial = self._trial_number(line)
         status, metrics, words = self._result(line, trial)
         params = self._params(line)
-        if trial is None and status != "pending":
+        is_plain = len(params) == len(self._always_given) == len(self.space.parameters)
+        if trial is None and status != "pending" and not is_plain:
             params = self._with_earlier_values(params, line)
             if not self._is_complete(params, line, status):
                 status, metrics = "pending", {}
@@ -202,7 +208,7 @@ class RowReader:
                 continue
             cell = line.cells[self._columns[name]]
             if (name, cell) not in self._values:
-                may_be_absent = parameter.when is not None or parameter.was is not None
+                may_be_absent = name not in self._always_given
                 is_blank = cell in ("", "nan") or (may_be_absent and fold(cell) in _NO_VALUE)
                 if is_blank and not (name in self._levels and cell in self._levels[name].known):
                     continue

@@ -1,0 +1,170 @@
+"""Follow one metric through a command's output: its last report, and any doubt raised since.
+
+What comes after the last report and names the metric is never passed over in silence. It fails
+the trial if it may be the real result, and is a warning otherwise.
+"""
+
+import re
+from collections.abc import Collection
+from typing import Any
+
+from ..tables.units import is_unit
+from .measurement import Measurement, read_measurement
+from .mentions import Mention, MetricName
+from .outcome import as_measurement, explain_missing
+
+MAX_LINE_CHARS = 200  # of a line that is quoted or recorded
+_MAX_QUALIFIERS = 1_000  # a long run may print endless new ones
+
+_PROGRESS = re.compile(
+    r"(?i)\b(?:epoch|step|batch|iter(?:ation)?|fold|round)\W{0,3}\d|^\[\d+\]|\d%\||^\d+/\d+ "
+)
+_FINAL_WORD = re.compile(  # what a result is called once the training is over
+    r"(?i)test|hold.?out|held.out|eval|val|dev\b|cv\b|mean|average|avg|overall|total"
+)
+
+
+class Tracker:
+    """What the output has said about one metric so far."""
+
+    def __init__(self, name: MetricName, pattern: str) -> None:
+        self.name = name
+        self.pattern = re.compile(pattern) if pattern else None
+        self.reports = 0
+        self.last: Measurement | None = None
+        self.line = ""  # which gave `last`
+        self.problem = ""  # why `last` cannot be trusted
+        self.warning = ""
+        self._first_unit = name.unit
+        self._near_miss = ""  # the last line that had the name and a number, and was no report
+        self._qualifiers: set[str] = set()  # of the other quantities so far
+        self._variants: dict[str, tuple[Measurement | None, str]] = {}  # the last, with its line
+
+    def read(self, line: str, text: str) -> None:
+        """`text` is the line with any object in it spelled out as fields."""
+        mentions = self._by_pattern(line) if self.pattern else list(self.name.mentions(text))
+        values = {mention.measurement for mention in mentions if mention.kind == "report"}
+        if len({repr(value) for value in values}) > 1:  # by its text, since NaN equals nothing
+            self._doubt(line, f"gives {self.name.name} more than once")
+        elif values:
+            self._accept(next(iter(values)), line)
+        elif any(mention.kind == "unreadable" for mention in mentions):
+            self._doubt(line, f"gives {self.name.name} as something that is not a number")
+        elif self.last and not (mentions or self.pattern) and self.name.is_part_of_a_name(text):
+            self._warn(line)
+        for mention in mentions:
+            if not values and self.last and mention.kind != "unreadable":
+                self._pass_over(mention, line)
+            if mention.measurement or mention.numbers:
+                self._near_miss = line
+            if mention.qualifier and len(self._qualifiers) < _MAX_QUALIFIERS:
+                self._qualifiers.add(mention.qualifier)
+                if mention.kind == "variant":
+                    self._variants[mention.qualifier] = (mention.measurement, line)
+
+    def take_bare_number(self, line: str) -> None:
+        """A number alone on the last line is the result only if none was reported by name."""
+        if self.pattern:
+            return
+        if self.last is None:
+            self._accept(read_measurement(line), line)
+        elif self._could_be_the_value(line) and _PROGRESS.search(self.line):
+            self._doubt(line, f"may be the final {self.name.name}, but has no name")
+        elif self._differs(line):
+            self._warn(line)
+
+    def fall_back_on_variant(self) -> None:
+        """With no plain report, "loss (nats)" will do, as long as there is only one such form."""
+        if self.last is None and not self.problem and len(self._variants) == 1:
+            [(qualifier, (measurement, line))] = self._variants.items()
+            self._accept(measurement, line)
+            self.warning = f"{self.name.name} was printed only for {qualifier!r}"
+
+    def result(self, observations: Collection[str]) -> Measurement | str:
+        """The measurement, or the reason why there is none."""
+        name = self.name.name
+        if self.problem:
+            return self.problem
+        if self.last:
+            return self.last
+        if self.pattern:
+            return f"no line matches the pattern of {name}, {self.pattern.pattern}"
+        missing = explain_missing(name, observations, "Print")
+        if self._near_miss:
+            line = shorten_line(self._near_miss)
+            return f"{missing}; or, if {line!r} is meant, give the metric that name or a `pattern`"
+        return missing
+
+    def comparable_value(self) -> float | None:
+        return self.last.in_unit(self._first_unit) if self.last else None
+
+    def repeats(self, name: str, value: Any) -> bool:
+        """Whether an observation is this metric over again, perhaps as "Final loss (nats)"."""
+        if self.name.is_key(name):
+            return True
+        is_same = self.last is not None and as_measurement(value) == (self.last.value, "")
+        return is_same and any(each.kind != "other" for each in self.name.mentions(f"{name}: 0"))
+
+    def _by_pattern(self, line: str) -> list[Mention]:
+        assert self.pattern
+        matches = list(self.pattern.finditer(line))
+        if not matches:
+            return []
+        match, group = matches[-1], 1 if self.pattern.groups else 0
+        text = (match[group] or "").strip()
+        measurement = read_measurement(text, self.name.unit)
+        # A pattern that catches the 850 of "850 ms" does not make the unit go away.
+        whole = read_measurement(line[match.start(group) :], self.name.unit)
+        if measurement and whole and whole.value == measurement.value and is_unit(whole.unit):
+            measurement = whole
+        return [Mention("report" if measurement else "unreadable", measurement)]
+
+    def _accept(self, measurement: Measurement | None, line: str) -> None:
+        self.last, self.line, self.problem, self.warning = measurement, line, "", ""
+        self.reports += 1
+        self._first_unit = self._first_unit or (measurement.unit if measurement else "")
+
+    def _pass_over(self, mention: Mention, line: str) -> None:
+        """Judge a line that comes after the last report, and names the metric without being one."""
+        metric, qualifier = self.name.name, mention.qualifier
+        # "Test accuracy", printed once after a run of "batch 40 accuracy", is probably the result.
+        is_verdict = qualifier not in self._qualifiers and _FINAL_WORD.match(qualifier)
+        if mention.kind == "prose" and len(metric) < 3:
+            return  # a letter or two turn up in any sentence
+        if mention.kind == "prose" and any(map(self._could_be_the_value, mention.numbers)):
+            self._doubt(line, f"names {metric} and a number, but not as `{metric}: number`")
+        elif mention.kind != "prose" and is_verdict and _PROGRESS.search(self.line):
+            self._doubt(line, f"may be the final {metric}, but calls it by another name")
+        else:
+            self._warn(line)
+
+    def _could_be_the_value(self, number: str) -> bool:
+        """A count or an id, such as 4096, is not taken for a metric that has decimals."""
+        is_count = number.isdigit() and self.last is not None and isinstance(self.last.value, float)
+        return not is_count and self._differs(number)
+
+    def _differs(self, number: str) -> bool:
+        other = read_measurement(number)
+        return self.last is not None and (other is None or other.value != self.last.value)
+
+    def _doubt(self, line: str, reason: str) -> None:
+        fix = (
+            "Correct its `pattern`" if self.pattern else "Reword it, or give the metric a `pattern`"
+        )
+        self.problem = f"the line {shorten_line(line)!r} {reason}. {fix}"
+
+    def _warn(self, line: str) -> None:
+        self.warning = f"the later line {shorten_line(line)!r} was not taken for {self.name.name}"
+
+
+def shorten_line(line: str) -> str:
+    """The line without its middle if it is long, since a progress bar has its numbers last.
+
+    Only whole words go, so that a key in the line can still be found and removed.
+    """
+    line = " ".join(line.split())
+    if len(line) <= MAX_LINE_CHARS:
+        return line
+    quarter = MAX_LINE_CHARS // 4
+    start, end = line[:quarter].rpartition(" ")[0], line[-3 * quarter :].partition(" ")[2]
+    return f"{start} … {end}".strip()
