@@ -42,7 +42,7 @@ def build_graph() -> StateGraph:
     graph.add_conditional_edges(
         "guard", in_session(after_guard), ["receive", "summarize", "decide", "submit", "conclude"]
     )
-    graph.add_conditional_edges("decide", _in_session(after_decide), {**node_of, NOT_YET: "guard"})
+    graph.add_conditional_edges("decide", in_session(after_decide), {**node_of, NOT_YET: "guard"})
     graph.add_conditional_edges(node_of.pop(DESIGN_RUN), after_design, ["submit", "guard"])
     graph.add_edge("submit", "collect")
     for name in ("collect", "receive"):

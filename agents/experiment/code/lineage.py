@@ -50,7 +50,7 @@ def starting_point(campaign: CodeCampaign) -> StartingPoint:
 def _to_repair(campaign: CodeCampaign) -> CodeTrial | None:
     """The latest crash that nobody has tried to repair, unless the best version has moved on."""
     edited = {trial["parent"] for trial in campaign.versions}
-    for trial in reversed(campaign.since_last_gain):
+    for trial in campaign.since_last_gain[::-1]:
         crashed = trial["status"] == "failed" and trial["cause"] not in _BEYOND_REPAIR
         is_open = crashed and trial["source"] == "model" and trial["trial"] not in edited
         if is_open and _repairs_before(campaign, trial) < MAX_REPAIRS:
