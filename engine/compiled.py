@@ -82,8 +82,8 @@ class CompiledStateGraph:
 
         An input of None or a Command resumes the thread. Another `stream_mode` returns its chunks.
         """
-        options["output_keys"] = options.get("output_keys") or self.blueprint.output_keys
         if stream_mode != "values":
+            options["output_keys"] = options.get("output_keys") or self.blueprint.output_keys
             stream = partial(self.stream, stream_mode=stream_mode, subgraphs=subgraphs)
             return list(stream(input, config, **options))
         run = new_run(self, config, options, SyncDriver())
@@ -98,8 +98,8 @@ class CompiledStateGraph:
         subgraphs: bool = False,
         **options: Unpack[RunOptions],
     ) -> Any:
-        options["output_keys"] = options.get("output_keys") or self.blueprint.output_keys
         if stream_mode != "values":
+            options["output_keys"] = options.get("output_keys") or self.blueprint.output_keys
             stream = partial(self.astream, stream_mode=stream_mode, subgraphs=subgraphs)
             return [chunk async for chunk in stream(input, config, **options)]
         driver = _async_driver()
@@ -261,9 +261,12 @@ def new_run(
     listener: Listener | None = None,
 ) -> Run:
     """Settle what is fixed for one call, from its arguments and the graph's defaults."""
-    check_options(options)
+    if options:
+        check_options(options)
     blueprint = graph.blueprint
-    output_keys = options.get("output_keys") or blueprint.state.visible
+    # As in LangGraph, the output schema narrows what a call returns, but not what it streams.
+    default_keys = blueprint.state.visible if listener else blueprint.output_keys
+    output_keys = options.get("output_keys") or default_keys
     before, after = options.get("interrupt_before"), options.get("interrupt_after")
     run = Run(
         blueprint,

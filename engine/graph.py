@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from .checkpoint.savers.base import BaseCheckpointSaver
 from .compiled import CompiledStateGraph, breakpoints, new_run
+from .config import RunOptions
 from .control import END, START, RetryPolicy
 from .running.retries import with_retries
 from .running.subgraphs import SubgraphNode
@@ -77,7 +78,8 @@ class StateGraph:
         if name in (START, END) or "|" in name or ":" in name:
             raise ValueError(f"{name!r} cannot name a node: START, END, '|' and ':' are reserved.")
         if subgraph := action if isinstance(action, CompiledStateGraph) else None:
-            action = SubgraphNode(subgraph.name, partial(new_run, subgraph, None, {}))
+            everything: RunOptions = {"output_keys": subgraph.blueprint.state.visible}  # to stream
+            action = SubgraphNode(subgraph.name, partial(new_run, subgraph, None, everything))
             self._subgraphs[name] = subgraph.blueprint
         function = Function(action)
         wrappers: list[Wrapper] = []
@@ -177,11 +179,13 @@ class StateGraph:
         edges: dict[str, list[str]] = {}
         for source, target in sorted(self.edges):
             edges.setdefault(source, []).append(target)
+        state, output = StateRules(list(self._schemas.values())), self._schema(self.output_schema)
         return Blueprint(
             name=name,
-            state=StateRules(list(self._schemas.values())),
+            state=state,
             input=self._schema(self.input_schema),
-            output=self._schema(self.output_schema),
+            output=output,
+            output_keys=[key for key in output.keys if key not in state.countdowns],
             nodes=dict(self.nodes),
             edges=edges,
             branches={source: list(branches) for source, branches in self.branches.items()},

@@ -63,14 +63,16 @@ def _read_agenda(thread: ThreadIndex, record: Record, codec: Codec) -> Agenda:
 
 def _read_result(entry: Record, codec: Codec) -> TaskResult:
     """Decode a task's entry, whose references are filled in. Its events are left out."""
-    result = TaskResult(entry["node"], entry.get("slot", ""))
-    result.status, result.error = entry.get("status", "done"), entry.get("error")
-    result.writes = [(key, codec.decode(value)) for key, value in entry.get("writes", ())]
-    result.goto = codec.decode(entry.get("goto", []))
-    result.routes = codec.decode(entry.get("routes", []))
-    result.asked = entry.get("asked", ())
-    result.interrupts = tuple(
-        Interrupt(codec.decode(each["value"]), each["id"]) for each in entry.get("interrupts", ())
+    questions = entry.get("interrupts", ())
+    return TaskResult(
+        entry["node"],
+        entry.get("slot", ""),
+        status=entry.get("status", "done"),
+        writes=[(key, codec.decode(value)) for key, value in entry.get("writes", ())],
+        goto=codec.decode(entry.get("goto", [])),
+        routes=codec.decode(entry.get("routes", [])),
+        asked=entry.get("asked", ()),
+        interrupts=tuple(Interrupt(codec.decode(each["value"]), each["id"]) for each in questions),
+        error=entry.get("error"),
+        record_id=entry.get("id"),
     )
-    result.record_id = entry.get("id")
-    return result

@@ -156,9 +156,11 @@ def receive_input(run: Run, position: Position, input: Any) -> Position:
         check_targets(run.blueprint, "The input", input.targets)
         values = state.fold(values, state.writes(input.update, "The input"))
         input = Command(goto=input.goto)
-    elif not state.is_root:
+    elif state.is_root:
+        input = shallow_copy(input)
+    else:
         accepted = {}
-        for key, value in pairs(input, "The input"):
+        for key, value in input.items() if type(input) is dict else pairs(input, "The input"):
             if key in run.blueprint.input.keys:
                 accepted[key] = value
             elif key not in state.keys and not run.parent:
@@ -177,13 +179,12 @@ def receive_input(run: Run, position: Position, input: Any) -> Position:
 async def read_input(run: Run, position: Position, steps_left: int) -> TaskResult:
     """The input as writes that come from START, so that the edges from START lead on."""
     state, input = run.blueprint.state, position.agenda.input
-    entry = TaskResult(START)
-    entry.status = "done"
-    entry.goto = position.agenda.due  # where any Command sent the thread while the input waited
+    # Nodes are due already only if a Command sent the thread to them while the input waited.
+    entry = TaskResult(START, status="done", goto=position.agenda.due)
     if isinstance(input, Command):
         entry.goto = [*input.targets, *entry.goto]
     else:
-        entry.writes = state.writes(shallow_copy(input), "The input")
+        entry.writes = state.writes(input, "The input")
     if state.chats:
         entry.writes = state.with_message_ids(entry.writes)
     if START not in run.blueprint.branches:

@@ -29,7 +29,8 @@ class Task(TaskResult):
     def __init__(
         self, run: Run, position: Position, name: str, slot: str = "", arg: Any = MISSING
     ) -> None:
-        super().__init__(name, slot, arg)
+        # The result's other fields keep their defaults, which saves setting them at every step.
+        self.name, self.slot, self.arg, self.events = name, slot, arg, []
         self.run, self.position, self.driver = run, position, run.driver
         self.children = count()  # numbers the subgraphs and parts that this attempt starts
         if name in run.blueprint.nodes:

@@ -29,6 +29,7 @@ class Blueprint:
     state: StateRules
     input: Schema
     output: Schema
+    output_keys: Sequence[str] = ()  # those of `output` that `invoke` returns
     nodes: Mapping[str, Node] = field(default_factory=dict)  # in the order they were added
     edges: Mapping[str, Sequence[str]] = field(default_factory=dict)  # targets, by source
     branches: Mapping[str, Sequence[Branch]] = field(default_factory=dict)  # by source
@@ -36,11 +37,6 @@ class Blueprint:
     deferred: frozenset[str] = frozenset()  # the nodes that wait until no other is due
     subgraphs: Mapping[str, "Blueprint"] = field(default_factory=dict)  # the nodes that are graphs
     types: Sequence[type] = ()  # from compile(types=…)
-
-    @cached_property
-    def output_keys(self) -> list[str]:
-        """The keys that `invoke` returns."""
-        return [key for key in self.output.keys if key not in self.state.countdowns]
 
     @cached_property
     def classes(self) -> list[type]:

@@ -1,6 +1,7 @@
 """TaskResult: what one task did. Routing reads it, and the journal keeps it."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from ..control import MISSING, Interrupt, Target, Write
@@ -9,13 +10,17 @@ from .state import Values
 TaskKey = tuple[str, str]
 
 
+@dataclass(eq=False, repr=False)
 class TaskResult:
     """What one task did: its writes, where they lead, and its status.
 
-    A task is one run of one node. One is made at every step, so to keep that quick the defaults
-    below are shared on the class, and a task sets only what differs.
+    A task is one run of one node. `slot` tells apart the tasks of one node in one step: it is a
+    Send's number, to which a part (running/parts.py) adds its own, as in "3p0.1".
     """
 
+    name: str
+    slot: str = ""
+    arg: Any = MISSING  # what a Send gave it in place of the state
     status: Literal["pending", "done", "paused", "failed"] = "pending"
     writes: Sequence[Write] = ()
     goto: Sequence[Target] = ()  # where its Commands lead
@@ -29,18 +34,13 @@ class TaskResult:
     error: str | None = None  # the failure as text, which is all that the journal keeps of it
 
     # For the journal, streams and narration
-    retries = 0
-    seconds = 0.0
+    retries: int = 0
+    seconds: float = 0.0
+    events: list[dict[str, Any]] = field(default_factory=list)  # from `record_event`
     record_id: int | None = None  # of its own record, if it was saved ahead of its step
-    recalled = False  # an earlier run finished it
+    recalled: bool = False  # an earlier run finished it
     returned: Sequence[Write] = ()  # its writes as given, before any became messages
     choices: Sequence[Any] = ()  # what each of its routers returned
-
-    def __init__(self, name: str, slot: str = "", arg: Any = MISSING) -> None:
-        self.name = name
-        self.slot = slot  # a Send's number; a part (running/parts.py) adds its own, as in "3p0.1"
-        self.arg = arg  # what a Send gave it in place of the state
-        self.events: list[dict[str, Any]] = []
 
     @property
     def key(self) -> TaskKey:

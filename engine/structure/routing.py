@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple, TypeVar
 
-from ..control import END, MISSING, START, Send, Target, node_of
+from ..control import END, MISSING, START, Send, Target
 from ..errors import InvalidUpdateError, warn
 from .blueprint import Blueprint, Join
 from .result import TaskResult
@@ -27,21 +27,16 @@ class Agenda(NamedTuple):
 
 def route(blueprint: Blueprint, agenda: Agenda, finished: Sequence[TaskResult]) -> Agenda:
     """The agenda after a step whose tasks have all `finished`."""
-    targets = _targets_of(blueprint, finished)
-    if not (blueprint.joins or blueprint.deferred):
-        return Agenda(arrange(targets), agenda.joins, agenda.deferred)
-    joins, completed = _advance_joins(blueprint, open_joins(blueprint, agenda), finished)
-    due, deferred = _hold_deferred(blueprint, targets + completed, agenda.deferred)
-    return Agenda(due, joins, deferred)
-
-
-def _targets_of(blueprint: Blueprint, finished: Sequence[TaskResult]) -> list[Target]:
     targets: list[Target] = []
     for task in finished:
         targets += task.goto
         targets += blueprint.edges.get(task.name, ())
         targets += task.routes
-    return targets
+    if not (blueprint.joins or blueprint.deferred):
+        return Agenda(arrange(targets), agenda.joins, agenda.deferred)
+    joins, completed = _advance_joins(blueprint, open_joins(blueprint, agenda), finished)
+    due, deferred = _hold_deferred(blueprint, targets + completed, agenda.deferred)
+    return Agenda(due, joins, deferred)
 
 
 def arrange(targets: list[Target]) -> list[Target]:
@@ -56,7 +51,7 @@ def arrange(targets: list[Target]) -> list[Target]:
 
 def check_targets(blueprint: Blueprint, source: str, targets: Sequence[Any]) -> None:
     for target in targets:
-        name = node_of(target)
+        name = target.node if isinstance(target, Send) else target
         if name == END:
             if isinstance(target, Send):
                 raise InvalidUpdateError(f"{source!r} made a Send to END. Send it to a node.")
@@ -100,7 +95,7 @@ def reroute(blueprint: Blueprint, agenda: Agenda, edit: TaskResult) -> Agenda:
     irreplaceable = [*blueprint.deferred, *(join.target for join in complete)]
     kept = [target for target in agenda.due if target in irreplaceable]
     joins, completed = _advance_joins(blueprint, agenda.joins, [edit])
-    targets = _targets_of(blueprint, [edit]) + completed
+    targets = [*edit.goto, *blueprint.edges.get(edit.name, ()), *edit.routes, *completed]
     due, deferred = _hold_deferred(blueprint, targets, agenda.deferred, kept)
     return Agenda(due, joins, deferred)
 
