@@ -234,14 +234,6 @@ def with_ids(value: Any) -> list[BaseMessage]:
     return [identified(message) for message in to_messages(value)]
 
 
-def as_streamed(value: Any) -> Any:
-    """A node's write of messages as a stream shows it: each has an id, and a dict stays a dict."""
-    if isinstance(value, list):
-        return [as_streamed(tuple(item) if isinstance(item, list) else item) for item in value]
-    message = identified(to_message(value))
-    return {**value, "id": message.id} if isinstance(value, Mapping) else message
-
-
 def identified(message: BaseMessage) -> BaseMessage:
     """The same message, given an id if it had none."""
     if message.id is None:

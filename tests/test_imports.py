@@ -68,6 +68,21 @@ def test_the_client_imports_only_the_vocabulary_of_the_runtime():
     assert {name.removeprefix("steploop.engine.") for name in used} <= vocabulary | helpers
 
 
+def test_the_runtimes_folders_import_downward_and_the_loop_knows_none_of_its_extras():
+    def folder_rank(module):
+        folders = ["structure", "checkpoint", "running"]
+        return next((n for n, name in enumerate(folders) if f".engine.{name}." in module), None)
+
+    pairs = [(folder_rank(module), folder_rank(o)) for module in IMPORTS for o in IMPORTS[module]]
+    assert {(a, b) for a, b in pairs if None not in (a, b) and a < b} == set()
+
+    reached = ["steploop.engine.running.loop"]
+    for module in reached:
+        reached += IMPORTS[module].difference(reached)
+    extras = ("streams", "debug_streams", "narration", "retries", "subgraphs", "parts", "editing")
+    assert {f"steploop.engine.running.{name}" for name in extras} <= IMPORTS.keys() - set(reached)
+
+
 def test_the_runtime_never_imports_the_client():
     client = {module for module in IMPORTS if module.startswith("steploop.engine.llm")}
     runtime = [module for module in IMPORTS.keys() - client if layer_of(module) == 0]

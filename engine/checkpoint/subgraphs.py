@@ -88,9 +88,12 @@ def _steps_before(
     yield checkpoint, until
     child = checkpoint
     while parent := thread.parent_of(child):
-        # A fork does its parent's step again. So does input or an edit that went back to a step
-        # which had already ended. Either way, what was done there is another history.
-        is_fork = thread.checkpoints.get(child, {}).get("source") == "fork"
-        if not is_fork and thread.successors.get(parent, inf) >= child:
+        record = thread.checkpoints.get(child, {})
+        if record.get("source") == "input" and "ns" in record:
+            return  # this call began here. Its caller knows which calls came before it
+        # A fork or an edit takes the place of its parent's step. So does input that went back to
+        # a step which had already ended. What was done there belongs to another history.
+        is_replaced = record.get("source") in ("fork", "update")
+        if not is_replaced and thread.successors.get(parent, inf) >= child:
             yield parent, child
         child = parent

@@ -147,7 +147,10 @@ class _Brief(reprlib.Repr):
         if type(x) is list and len(x) > self.maxlist and level > 0:  # the new items are at its end
             last = ", ".join(self.repr1(item, level - 1) for item in x[-3:])
             return f"[…{len(x) - 3} more, {last}]"
-        return "END" if type(x) is str and x == END else super().repr1(x, level)
+        try:
+            return "END" if type(x) is str and x == END else super().repr1(x, level)
+        except Exception:  # watching must never stop a run
+            return f"<{type(x).__name__}>"
 
 
 _brief = _Brief().repr

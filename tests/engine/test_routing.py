@@ -159,3 +159,19 @@ def test_a_join_makes_its_target_due_once():
     app.update_state(THREAD, None, as_node=END)
     app.update_state(THREAD, None, as_node="d")
     assert app.invoke(None, THREAD)["log"] == ["a", "b", "e"]
+
+
+def test_warnings_point_at_the_users_own_line():
+    builder = graph("^>a", a=lambda s: {"typo": 1}, b=logs("b"), c=logs("c"))
+    app = saved(builder.add_edge(["a", "b"], "c"))
+    with pytest.warns(UserWarning) as caught:
+        list(app.stream({"extra": 1}, THREAD))
+        app.invoke(Command(resume="late"), THREAD)
+    assert len(caught) == 5 and {warning.filename for warning in caught} == {__file__}
+
+
+def test_a_command_may_add_a_jump_while_the_input_waits_for_its_router():
+    builder = graph("", a=logs("a"), b=logs("b"))
+    app = saved(builder.add_conditional_edges(START, lambda state: interrupt("which?")))
+    app.invoke({"log": ["in"]}, THREAD)
+    assert app.invoke(Command(resume="a", goto="b"), THREAD)["log"] == ["in", "a", "b"]

@@ -61,6 +61,37 @@ def plain(value):
     return getattr(value, "content", None) or getattr(value, "value", value)
 
 
+def without_ids(chunk):
+    """A chunk of the modes tasks, checkpoints and debug, as far as both runtimes can agree."""
+    if isinstance(chunk, tuple):
+        return [plain(chunk[:-1]), without_ids(chunk[-1])]
+    if "payload" in chunk:
+        return [chunk["step"], chunk["type"], without_ids(chunk["payload"])]
+    kept = {key: plain(chunk[key]) for key in ("name", "input", "result", "next") if key in chunk}
+    if "values" in chunk:
+        about = chunk["metadata"]["source"], chunk["metadata"]["step"], bool(chunk["parent_config"])
+        return [sorted(chunk), kept, plain(chunk["values"]), about]
+    asked = [each["value"] for each in chunk.get("interrupts", ())]
+    return [sorted(chunk), kept, asked, chunk.get("triggers"), repr(chunk.get("error"))]
+
+
+def play_debug_modes(api, seed):
+    """Stream one graph's tasks and checkpoints, through its pauses and failures."""
+    rng, seen = random.Random(seed), []
+    app = build(api, rng, Counter(), checkpointer=api.InMemorySaver())
+    input = {"messages": [("user", "first")]}
+    for turn in range(4):
+        modes = rng.sample(["tasks", "checkpoints", "debug"], rng.randint(1, 2))
+        try:
+            for chunk in app.stream(input, THREAD, stream_mode=modes, subgraphs=seed % 2 == 1):
+                seen.append(without_ids(chunk))
+        except ConnectionError as error:
+            seen.append(str(error))
+        answers = {each.id: f"answer {turn}" for each in app.get_state(THREAD).interrupts}
+        input = api.Command(resume=answers) if answers else None
+    return seen
+
+
 def play(api, seed):
     """Use one graph in a random way, and return all that was observed."""
     rng, calls, seen = random.Random(seed), Counter(), []

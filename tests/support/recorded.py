@@ -11,7 +11,7 @@ from importlib.metadata import version
 from pathlib import Path
 from types import SimpleNamespace
 
-from support import nested_graphs, random_graphs
+from support import nested_graphs, random_graphs, time_travel
 
 FILE = Path(__file__).parents[1] / "fixtures" / "langgraph-results.json"
 
@@ -19,6 +19,8 @@ FILE = Path(__file__).parents[1] / "fixtures" / "langgraph-results.json"
 FAMILIES = {
     "flat": (lambda api, seed: random_graphs.play(api, seed, api.InMemorySaver()), 400),
     "chats": (nested_graphs.play, 100),
+    "debug modes": (nested_graphs.play_debug_modes, 60),
+    "time travel": (time_travel.play, 60),
 }
 
 

@@ -1,0 +1,100 @@
+"""debug=True, and the stream modes tasks, checkpoints and debug."""
+
+import asyncio
+import io
+import sys
+
+import pytest
+
+from steploop.engine import START, Command, Overwrite, RetryPolicy, Send, interrupt
+from support.graphs import THREAD, graph, logs, saved
+
+
+def narration(capsys):
+    return [line.strip() for line in capsys.readouterr().out.splitlines()]
+
+
+def test_a_call_overrides_what_compile_says_and_an_edit_is_silent(capsys):
+    for compiled, called, speaks in [(True, None, 1), (False, True, 1), (True, False, 0)]:
+        app = saved(graph("^>a"), debug=compiled)
+        assert asyncio.run(app.ainvoke({}, THREAD, debug=called)) == {"log": ["a"]}
+        assert narration(capsys).count("a wrote log = ['a'].") == speaks
+        app.update_state(THREAD, {"n": 1})
+        assert narration(capsys) == []
+
+
+def test_it_says_why_each_node_is_due(capsys):
+    def fan_out(state):
+        return [Send("w", 7), "b"]
+
+    jump = Command(goto="c", update={"log": Overwrite([])})
+    builder = graph("^>a", b=lambda s: jump, c=logs("c"), w=lambda n: None, both=logs("both"))
+    builder.add_conditional_edges("a", fan_out).add_edge(["a", "c"], "both")
+    builder.add_node("late", logs("late"), defer=True).add_edge("c", "late")
+    builder.compile(debug=True).invoke({})
+    assert set(narration(capsys)) >= {
+        "a is due because an edge leads to it from START.",
+        "Its router fan_out chose [Send('w', 7), 'b'].",
+        "both still waits for c.",
+        "b is due because the router after a chose it.",
+        "w (Send 0) is due because it was sent 7.",
+        "w (Send 0) wrote nothing.",
+        "log skips its reducer for an Overwrite, so it is now [].",
+        "c is due because a Command from b goes to it.",
+        "Deferred until nothing else is due: late.",
+        "both is due because all of a, c have run.",
+        "late is due because an edge leads to it from c and its wait as a deferred node is over.",
+    }
+
+
+def test_it_follows_a_pause_into_a_subgraph_and_out_again(capsys):
+    inner = graph("^>ask", ask=lambda s: {"value": interrupt("sure?")}).compile()
+    app = saved(graph("^>a ^>sub sub>z", sub=inner), debug=True, interrupt_before=["z"])
+    app.invoke({}, THREAD)
+    assert {"[sub:4]   ask asks 'sure?'.", "sub asks 'sure?'."} <= set(narration(capsys))
+    app.invoke(Command(resume="yes"), THREAD)
+    said = narration(capsys)
+    assert said[:2] == ["Resuming at checkpoint 4.", "It has the answer 'yes'."]
+    assert "a wrote log = ['a'] in an earlier run." in said
+    assert said[-1] == "The run pauses at a breakpoint. Next is z."
+
+
+def test_it_tells_of_retries_and_failures(capsys):
+    errors = [ConnectionError()]
+
+    def flaky(state):
+        if errors:
+            raise errors.pop()
+
+    builder = graph("", b=lambda s: 1 / 0).add_node(flaky, retry=RetryPolicy(0, jitter=False))
+    with pytest.raises(ZeroDivisionError):
+        builder.add_edge(START, "flaky").add_edge("flaky", "b").compile(debug=True).invoke({})
+    said = narration(capsys)
+    assert "flaky wrote nothing on attempt 2." in said
+    assert said[-1] == "b failed with ZeroDivisionError: division by zero"
+
+
+def test_no_value_makes_it_long_or_makes_it_fail(monkeypatch):
+    class Unprintable:
+        def __repr__(self):
+            raise RuntimeError
+
+    monkeypatch.setattr(sys, "stdout", out := io.TextIOWrapper(io.BytesIO(), encoding="ascii"))
+    values = {"value": Unprintable(), "log": ["产率\ud800\x1b[2J" * 999] * 9999, "n": 10**5000}
+    graph("^>a", a=lambda s: values).compile(debug=True).invoke({})
+    assert 0 < len(out.buffer.getvalue()) < 3000
+    assert b"\x1b" not in out.buffer.getvalue()
+
+
+def test_streamed_tasks_and_checkpoints_are_those_of_the_history():
+    builder = graph("^>a", w=lambda n: {"log": [n]})
+    app = saved(builder.add_conditional_edges("a", lambda s: [Send("w", 1), Send("w", 2)]))
+    chunks = list(app.stream({"n": 0}, THREAD, stream_mode=["tasks", "checkpoints"]))
+    history = list(app.get_state_history(THREAD))[::-1]
+
+    checkpoints = [chunk for mode, chunk in chunks if mode == "checkpoints"]
+    for field in ("config", "parent_config", "values", "metadata"):
+        assert [each[field] for each in checkpoints] == [getattr(each, field) for each in history]
+    results = {chunk["id"]: chunk["result"] for _, chunk in chunks if "result" in chunk}
+    assert results == {task.id: task.result for each in history[1:] for task in each.tasks}
+    assert [chunk["input"] for _, chunk in chunks if "input" in chunk][1:] == [1, 2]

@@ -1,0 +1,114 @@
+"""Which graph a node called, what a subgraph hands back, and edits to calls that are over."""
+
+import operator
+from typing import Annotated, TypedDict
+
+import pytest
+
+from steploop.engine import START, AIMessage, Command, MessagesState, RetryPolicy, interrupt
+from support.graphs import THREAD, graph, questions, saved
+
+
+def shop(name):
+    """Graphs that differ in nothing but their code."""
+    builder = graph("^>ask", ask=lambda s: {"value": [name, s["n"], interrupt(name)]})
+    return builder.compile()
+
+
+TEA, CAKE = shop("tea"), shop("cake")
+SHOPS = {"tea": shop("tea"), "cake": shop("cake")}
+
+
+def by_variable(state):
+    return {"value": (TEA if state["value"] == "tea" else CAKE).invoke({"n": 1})["value"]}
+
+
+def by_key(state):
+    return {"value": SHOPS[state["value"]].invoke({"n": 1})["value"]}
+
+
+class Mall:
+    def __init__(self):
+        self.tea, self.cake = shop("tea"), shop("cake")
+
+    def by_attribute(self, state):
+        return {"value": getattr(self, state["value"]).invoke({"n": 1})["value"]}
+
+
+@pytest.mark.parametrize("node", [by_variable, by_key, Mall().by_attribute])
+def test_of_two_graphs_the_one_that_paused_is_edited_and_only_it_is_resumed(node):
+    app = saved(graph("^>buy", buy=node))
+    app.invoke({"value": "cake"}, THREAD)
+    app.update_state(app.get_state(THREAD, subgraphs=True).tasks[0].state.config, {"n": 2})
+    assert app.invoke(Command(resume="yes"), THREAD)["value"] == ["cake", 2, "yes"]
+
+    app.invoke({"value": "cake"}, THREAD)
+    assert questions(app.invoke(Command(resume="to cake", update={"value": "tea"}), THREAD)) == [
+        "tea"
+    ]
+    assert app.invoke(Command(resume="to tea"), THREAD)["value"] == ["tea", 1, "to tea"]
+
+
+def test_a_graph_that_cannot_be_found_is_not_taken_for_one_that_can():
+    def node(state):
+        hidden = graph("^>other", other=lambda s: interrupt("?")).compile()
+        return (TEA if state["n"] else hidden).invoke({})
+
+    app = saved(graph("^>a", a=node))
+    app.invoke({"n": 0}, THREAD)
+    assert app.get_state(THREAD, subgraphs=True).tasks[0].state is None
+
+
+def test_an_edit_in_a_subgraph_that_has_returned_runs_all_that_came_after_it_again():
+    double = graph("^>x x>y", x=lambda s: None, y=lambda s: {"n": 2 * s["n"]}).compile()
+
+    def twice(state):
+        n = double.invoke(double.invoke({"n": 1}))["n"]
+        return {"log": [n]}
+
+    app = saved(graph("^>a ^>b", a=twice, b=lambda s: {"value": interrupt("?")}))
+    app.invoke({}, THREAD)
+    first_call = app.get_state(THREAD).tasks[0].state
+    [before_y] = [each for each in app.get_state_history(first_call) if each.next == ("y",)]
+    assert app.invoke(None, app.update_state(before_y.config, {"n": 10}))["log"] == [40]
+
+
+@pytest.mark.parametrize(
+    ("reducer", "start", "shown", "end"),
+    [(operator.add, 10, 3, 13), (lambda old, new: old * 10 + new, 7, 712, 712)],
+)
+def test_a_subgraphs_update_is_one_dict(reducer, start, shown, end):
+    schema = TypedDict("Count", {"n": Annotated[int, reducer]})
+    inner = graph("^>a a>b", schema, a=lambda s: {"n": 1}, b=lambda s: {"n": 2}).compile()
+    app = graph("^>sub", schema, sub=inner).compile()
+    assert list(app.stream({"n": start})) == [{"sub": {"n": shown}}]
+    assert app.invoke({"n": start}) == {"n": end}
+
+
+@pytest.mark.parametrize("subgraphs", [True, False])
+@pytest.mark.parametrize("edges", ["^>say say>ask", "^>say ^>ask"])
+def test_a_message_from_before_a_pause_is_streamed_once(edges, subgraphs):
+    nodes = {"say": lambda s: {"messages": [AIMessage("draft")]}, "ask": lambda s: interrupt("?")}
+    inner = graph(edges, MessagesState, **nodes).compile()
+    middle = graph("^>call", MessagesState, call=lambda state: inner.invoke(state)).compile()
+    app = saved(graph("^>sub", MessagesState, sub=middle))
+    texts = [
+        (chunk[1] if subgraphs else chunk)[0].content
+        for input in ({"messages": "hi"}, Command(resume=None))
+        for chunk in app.stream(input, THREAD, stream_mode="messages", subgraphs=subgraphs)
+    ]
+    assert texts == ["draft"]
+
+
+def test_a_retry_does_not_remember_the_attempt_that_failed():
+    inner, failures = graph("^>x").compile(checkpointer=True), [ConnectionError()]
+
+    def flaky(state):
+        log = inner.invoke({})["log"]
+        if failures:
+            raise failures.pop()
+        return {"value": log}
+
+    builder = graph("").add_node(flaky, retry=RetryPolicy(0, jitter=False))
+    app = saved(builder.add_edge(START, "flaky"))
+    assert [app.invoke({}, THREAD)["value"] for _ in range(2)] == [["x"], ["x", "x"]]
