@@ -107,11 +107,11 @@ def _reopen(spec: Spec, stored: Campaign) -> dict[str, Any]:
         update["asked"] = None
     if moved:
         update |= {"analysis": [], "summary": Summary(text="", covers=0)}
-    today = under_spec(spec, stored)
-    pairs = zip(state["trials"], today.state["trials"], strict=True)
-    changed = {new["trial"]: new for old, new in pairs if new != old}
+    changed = {trial["trial"]: trial for trial in backfilled(spec, stored)}
     if not spec.manual:  # at the bench, a trial that was handed out may be under way
-        outside = (trial for trial in today.pending if not spec.space.contains(trial["params"]))
+        outside = (
+            t for t in under_spec(spec, stored).pending if not spec.space.contains(t["params"])
+        )
         changed |= {trial["trial"]: _withdrawn(trial) for trial in outside}
     return update | {"trials": list(changed.values())}
 
@@ -120,6 +120,11 @@ def under_spec(spec: Spec, stored: Campaign) -> Campaign:
     """A stored campaign as today's spec sees it: a parameter that joined has its `was` value."""
     trials = [_with_was(spec, trial) for trial in stored.state["trials"]]
     return Campaign(spec, {**stored.state, "trials": trials})
+
+
+def backfilled(spec: Spec, stored: Campaign) -> list[Trial]:
+    """The trials that `under_spec` changes."""
+    return [new for old in stored.state["trials"] if (new := _with_was(spec, old)) != old]
 
 
 def _with_was(spec: Spec, trial: Trial) -> Trial:

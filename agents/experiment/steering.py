@@ -8,7 +8,7 @@ from .campaign import Campaign
 from .inbox import Letter, unread
 from .labs.matching import Matcher
 from .nodes import record_results
-from .opening import current_spec, opening_state
+from .opening import backfilled, current_spec, opening_state
 from .session import Session
 from .state import Steering, Update
 from .wording.phrases import assignments, plural
@@ -54,7 +54,8 @@ def _take_spec(campaign: Campaign, session: Session) -> Update:
     if waiting:
         logger.warning("The change to %s takes effect at the next run.", " and ".join(waiting))
     update = opening_state(declared, spec, campaign, None, session.model)
-    update.pop("trials", None)  # a trial that is already running may end, whatever is banned
+    # None is withdrawn: a trial that is already running may end, whatever is banned.
+    update["trials"] = backfilled(spec, campaign)
     session.use_spec(spec)
     session.report(campaign, "The spec has changed, and the campaign goes on with the new one")
     return update
@@ -62,6 +63,7 @@ def _take_spec(campaign: Campaign, session: Session) -> Update:
 
 def _take_steering(campaign: Campaign, session: Session, letter: Letter) -> Update:
     text, params = letter.body["text"], letter.body["params"]
+    params = params and campaign.spec.space.backfill(params)  # a parameter may have joined since
     if params and not campaign.spec.space.contains(params):
         logger.warning("The spec does not allow %s, so that is not tried.", assignments(params))
         params = None

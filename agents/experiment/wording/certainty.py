@@ -16,7 +16,9 @@ def true_value(campaign: Campaign, trial: Trial) -> str:
     metric, unit = campaign.metric, campaign.goal.unit
     if not (found := _estimate(campaign, trial)):
         results = plural(len(campaign.ok), "result")
-        given = f"{results}, all equally good" if campaign.estimates else results
+        given = (
+            f"{results}, all equally good" if campaign.ok[1:] and not campaign.spread else results
+        )
         return f"With {given}, the true {metric} is not known. {_how_to_find_out(campaign)}"
     if not _is_too_wide(campaign, found):
         value = with_unit(estimate(*found), unit)
@@ -83,7 +85,7 @@ def limits_in_doubt(campaign: Campaign, trial: Trial) -> list[str]:
     for name, (mean, sd) in _close_calls(campaign, trial).items() if campaign.estimates else ():
         goal = campaign.spec.metric_details[name]
         value = with_unit(estimate(mean, sd), goal.unit)
-        verb = "may be" if goal.allows(mean) else "is probably"
+        verb = "is probably" if goal.shortfall(mean) > sd else "may be"
         sentences.append(f"Its true {name}, about {value}, {verb} beyond the limit.")
     for other in campaign.ranked[:MAX_SAFER] if sentences else ():
         allowed = campaign.meets_limits(other) and campaign.spec.space.contains(other["params"])

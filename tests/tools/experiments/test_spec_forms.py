@@ -2,6 +2,7 @@
 
 import json
 import tomllib
+from pathlib import Path
 
 import pytest
 
@@ -79,6 +80,14 @@ def test_every_form_is_read_and_stored(load, tmp_path):
     assert spec.experiment.env == {"GPU": "{worker}", "THREADS": "2", "HUB_TOKEN": SECRET}
     assert spec.mcp[1].headers == {"Authorization": f"Bearer {SECRET}"}
     assert stored(spec) == spec
+
+
+def test_a_spec_stored_in_version_2_opens(load):
+    path = Path(__file__).parents[2] / "fixtures" / "spec-v2.json"
+    old, today = Spec.from_json(json.loads(path.read_bytes())), load(SPEC)
+    for field in ("metric_details", "start", "budget", "consult", "early_stop"):
+        assert getattr(old, field) == getattr(today, field)
+    assert (old.tools, len(old.mcp)) == (("/lab/study/lab.py:stock",), 2)
 
 
 def test_no_secret_is_stored_or_shown(load):
