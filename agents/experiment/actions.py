@@ -60,7 +60,7 @@ ACTIONS = {
     ),
     USE_TOOL: Action(
         nodes.use_tool,
-        "tool, args",
+        "tool (its name), args",
         {"tool": {"type": "string"}, "args": OBJECT},
         reading.read_tool_call,
         useful=lambda situation: bool(situation.tools),

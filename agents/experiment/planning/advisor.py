@@ -9,7 +9,7 @@ from ....tools.errors import InputError
 from .. import guards
 from ..actions import ACTIONS, offered
 from ..spending import call_of
-from ..state import Call, Decision
+from ..state import USE_TOOL, Call, Decision
 from ..wording.phrases import shorten
 from .builtin import follow_surrogate
 from .planner import Prompter, Situation
@@ -91,10 +91,11 @@ def _with_memo(decision: Decision, reply: Reply) -> Decision:
 def _fits_full_schema(reply: Reply, situation: Situation) -> bool:
     from .reply import full_schema
 
-    schema = full_schema(situation)
+    needed = ["action", "tool"] if reply.get("action") == USE_TOOL else ["action"]
+    schema = {**full_schema(situation), "required": needed}
     validator = SchemaValidator(schema)
     try:
-        validator.check(validator.without_placeholders({"reason": "", **reply}, schema))
+        validator.check(validator.without_placeholders(dict(reply), schema))
     except ValueError:
         return False
     return True

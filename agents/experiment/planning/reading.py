@@ -68,6 +68,8 @@ def read_hypothesis(reply: Reply, situation: Situation) -> Fields:
 
 def read_tool_call(reply: Reply, situation: Situation) -> Fields:
     name, args = text_of(reply, "tool"), reply.get("args") or {}
+    if not name and len(situation.tools) == 1:  # small models often leave the name out
+        (name,) = situation.tools
     if name not in situation.tools:
         raise InputError(
             f"there is no tool {name!r}; tools: {', '.join(situation.tools) or 'none'}"

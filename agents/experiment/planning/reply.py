@@ -40,7 +40,8 @@ def full_schema(situation: Situation) -> Schema:
     exact["runs"] = {"type": "array", "items": one_run, "maxItems": situation.wanted}
     lean = lean_schema(situation)
     fields = {name: exact.get(name, schema) for name, schema in lean["properties"].items()}
-    return _object(fields, lean["required"])
+    # A weak model would choose USE_TOOL and name none. With other actions, the name is ignored.
+    return _object(fields, [*lean["required"], *(["tool"] if "tool" in fields else [])])
 
 
 def reply_type(schema: Schema, name: str) -> type[RootModel[dict[str, Any]]]:

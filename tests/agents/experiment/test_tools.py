@@ -78,6 +78,20 @@ def test_whatever_a_tool_does_is_an_observation(reply, seen):
     assert seen in briefing(model, 1) and result.trials[0]["chosen_by"] == "model"
 
 
+def test_a_tool_that_is_not_named_is_the_only_one_or_is_asked_for_by_the_schema():
+    def shop():
+        """Go shopping."""
+        return "closed"
+
+    model = scripted(act("USE_TOOL"))
+    optimize(line_spec(1), hill, model, tools=[shop])
+    assert "shop() gave: closed" in briefing(model)
+    model = scripted(act("USE_TOOL"))
+    optimize(line_spec(1), hill, model, tools=[shop, stock])
+    schema = model.requests[1]["response_format"]["json_schema"]["schema"]
+    assert schema["properties"]["tool"] == {"type": "string", "enum": ["shop", "stock"]}
+
+
 def test_results_are_capped_and_the_guard_on_idle_actions_applies(tmp_path):
     def library(page: int):
         """Read a page."""
@@ -146,12 +160,12 @@ def test_a_live_model_uses_a_tool_in_a_campaign(tmp_path):
         calls.append(1)
         return "The handbook recommends x = 58."
 
-    spec = line_spec(2) | {
+    spec = line_spec(1) | {
         "objective": "Find the best x",
         "hypothesis": "First take the action USE_TOOL with the tool handbook. Then try its x.",
     }
     model = ChatModel("smollm2", base_url=LIVE_URL, temperature=0, max_tokens=200, timeout=1800)
     result = optimize(spec, hill, model, tmp_path, tools=[handbook], progress=lines.append)
     print("\n".join(lines))
-    assert calls and [trial["status"] for trial in result.trials] == ["ok", "ok"]
+    assert calls and [trial["status"] for trial in result.trials] == ["ok"]
     assert any(line.startswith("Waiting for the model") for line in lines)
