@@ -5,7 +5,7 @@ Each one makes a Run with a driver, sync or async, and hands it to the loop in r
 
 import weakref
 from collections.abc import AsyncGenerator, Generator, Iterator, Mapping, Sequence
-from contextvars import Context, copy_context
+from contextvars import Context
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
@@ -16,12 +16,21 @@ from .checkpoint.recorder import Recorder
 from .checkpoint.savers.base import BaseCheckpointSaver
 from .checkpoint.snapshots import SnapshotReader, StateSnapshot
 from .checkpoint.writer import JournalWriter
-from .config import RunnableConfig, RunOptions, check_options, merge, plain_metadata, thread_of
+from .config import (
+    DEFAULT_RECURSION_LIMIT,
+    RunnableConfig,
+    RunOptions,
+    check_options,
+    merge,
+    plain_metadata,
+    thread_of,
+)
 from .context import current
 from .control import START
 from .errors import warn
 from .running.audience import Listener
-from .running.driver import DEFAULT_THREADS, Driver, SyncDriver, iterate_blocking, run_blocking
+from .running.batches import Config, Configs, in_asyncio_tasks, in_threads
+from .running.driver import Driver, SyncDriver, iterate_blocking, run_blocking
 from .running.editing import apply_update
 from .running.loop import super_steps
 from .running.run import Run
@@ -35,8 +44,6 @@ from .structure.state import ROOT
 if TYPE_CHECKING:
     from .running.async_driver import AsyncDriver
 
-Config = Mapping[str, Any] | None
-Configs = Config | Sequence[Config]
 Modes = str | Sequence[str] | None
 
 
@@ -146,15 +153,7 @@ class CompiledStateGraph:
         **options: Unpack[RunOptions],
     ) -> list[Any]:
         """Invoke once for each input, side by side, with one config or with one for each."""
-        from concurrent.futures import ThreadPoolExecutor
-
-        calls, limit = _batch_calls(inputs, config)
-        with ThreadPoolExecutor(limit) as pool:
-            runs = [
-                pool.submit(copy_context().run, partial(self.invoke, *call, **options))
-                for call in calls
-            ]
-            return [(return_exceptions and run.exception()) or run.result() for run in runs]
+        return in_threads(partial(self.invoke, **options), inputs, config, return_exceptions)
 
     async def abatch(
         self,
@@ -164,17 +163,8 @@ class CompiledStateGraph:
         return_exceptions: bool = False,
         **options: Unpack[RunOptions],
     ) -> list[Any]:
-        from asyncio import Semaphore, gather
-
-        calls, limit = _batch_calls(inputs, config)
-        turns = Semaphore(limit)
-
-        async def in_turn(input: Any, config: Config) -> Any:
-            async with turns:
-                return await self.ainvoke(input, config, **options)
-
-        runs = [in_turn(*call) for call in calls]
-        return await gather(*runs, return_exceptions=return_exceptions)
+        ainvoke = partial(self.ainvoke, **options)
+        return await in_asyncio_tasks(ainvoke, inputs, config, return_exceptions)
 
     def with_config(self, config: Config = None, **more: Any) -> Self:
         """The same graph with defaults for every call's config."""
@@ -270,7 +260,7 @@ def new_run(
     before, after = options.get("interrupt_before"), options.get("interrupt_after")
     run = Run(
         blueprint,
-        merge(graph.config, config),
+        merge({"recursion_limit": DEFAULT_RECURSION_LIMIT}, graph.config, config),
         driver,
         output_keys=ROOT if blueprint.state.is_root else output_keys,
         context=options.get("context"),
@@ -317,12 +307,3 @@ def _async_driver() -> "AsyncDriver":
     from .running.async_driver import AsyncDriver  # only now, since asyncio is slow to import
 
     return AsyncDriver()
-
-
-def _batch_calls(inputs: Sequence[Any], config: Configs) -> tuple[list[tuple[Any, Config]], int]:
-    """Each input with its config, and how many may run at once."""
-    configs = config if isinstance(config, Sequence) else [config] * len(inputs)
-    if len(configs) != len(inputs):
-        raise ValueError(f"{len(inputs)} inputs need one config, or as many, not {len(configs)}.")
-    limit = merge(*configs[:1]).get("max_concurrency", DEFAULT_THREADS)
-    return list(zip(inputs, configs, strict=True)), limit

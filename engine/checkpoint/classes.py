@@ -45,6 +45,8 @@ class ClassTable:
         if origin and len(users) == 1:
             return users[0]
         if not origin and namesakes:  # one of ours, or written by version 0.1
+            if len(namesakes) == 1:
+                return next(iter(namesakes.values()))
             fields = set(stored.get("fields", ()))
             return min(namesakes.values(), key=lambda kind: len(fields ^ _field_names(kind)))
         if users:

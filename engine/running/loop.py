@@ -15,7 +15,6 @@ nothing ever waits, so read each `await` as a plain call. `run_blocking` in driv
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..config import DEFAULT_RECURSION_LIMIT
 from ..control import MISSING, START, Abandoned, Command, Write
 from ..errors import EmptyInputError, GraphRecursionError, warn
 from ..structure.result import TaskResult
@@ -32,7 +31,7 @@ async def super_steps(run: Run, input: Any) -> Any:
     """Run the graph until it ends or pauses, and return its output."""
     with run:
         position = await begin(run, input)
-        steps_left = limit = run.config.get("recursion_limit", DEFAULT_RECURSION_LIMIT)
+        steps_left = run.config["recursion_limit"]
 
         if position.agenda.input is not MISSING:
             entry = await read_input(run, position, steps_left)
@@ -42,12 +41,12 @@ async def super_steps(run: Run, input: Any) -> Any:
 
         while position.agenda.due:
             if steps_left < 1:
-                raise out_of_steps(run, position, limit)
+                raise out_of_steps(run, position)
             steps_left -= 1
 
             tasks = plan(run, position, steps_left)
             if run.break_before and is_breakpoint(run.break_before, tasks) and not position.resumed:
-                return await pause(run, position, [])
+                return await pause(run, position, [])  # the call that resumes goes past it
 
             await execute(run, position, tasks)
             for task in tasks:
@@ -68,7 +67,7 @@ async def super_steps(run: Run, input: Any) -> Any:
 
 def plan(run: Run, position: Position, steps_left: int) -> list[Task]:
     """A task for everything that is due."""
-    if run.lifetime.abandoned:
+    if run.lifetime.abandoned:  # a subgraph may be left running after Ctrl-C, in another thread
         raise Abandoned
     if run.blueprint.state.countdowns:
         position.values = run.blueprint.state.with_countdowns(position.values, steps_left)
@@ -88,11 +87,12 @@ async def execute(run: Run, position: Position, tasks: Sequence[Task]) -> None:
         failed = await execute_in_parallel(run, position, tasks)
     else:
         await tasks[0].perform()
-        failed = tasks[0]
+        failed = tasks[0] if tasks[0].failure else None
 
     if failed and failed.failure:
-        for watcher in run.watchers if isinstance(failed.failure, Exception) else ():
-            await watcher.task_ends(run, position, failed)
+        if isinstance(failed.failure, Exception):  # and not Ctrl-C or the like, which just passes
+            for watcher in run.watchers:
+                await watcher.task_ends(run, position, failed)
         raise failed.failure
 
 
@@ -119,7 +119,8 @@ async def advance(run: Run, position: Position, tasks: Sequence[TaskResult]) -> 
     return after
 
 
-def out_of_steps(run: Run, position: Position, limit: int) -> GraphRecursionError:
+def out_of_steps(run: Run, position: Position) -> GraphRecursionError:
+    limit = run.config["recursion_limit"]
     name, _, _ = next(tasks_due(position.agenda))
     return GraphRecursionError(
         f"The graph took {limit} steps without ending, and {name!r} is next. If it is not stuck "

@@ -53,7 +53,7 @@ def as_subgraph(
     recorder = None
     if outer.recorder and checkpointer is not False:
         graphs = graphs_called_by(outer.blueprint, caller.name)
-        label = next((label for label, graph in graphs.items() if graph is run.blueprint), None)
+        label = next((label for label, graph in graphs.items() if graph is run.blueprint), "?")
         codec = outer.recorder.codec.including(run.blueprint.classes)
         stamp = {"ns": namespace, "graph": label}
         recorder = Recorder(outer.recorder.journal, run.blueprint, codec, stamp)

@@ -67,7 +67,7 @@ BREAKS = {
 
 def is_caught(copy):
     tests = [f"tests/engine/test_{name}.py" for name in QUICKEST_FIRST]
-    command = [sys.executable, "-B", "-P", "-m", "pytest", "-xq", "-k", "not recording", *tests]
+    command = [sys.executable, "-P", "-m", "pytest", "-xq", "-k", "not recording", *tests]
     environment = os.environ | {"PYTHONPATH": ".pkg"}
     status = subprocess.run(command, cwd=copy, env=environment, capture_output=True).returncode
     assert status in (0, 1), "the tests did not run"

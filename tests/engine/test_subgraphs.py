@@ -112,3 +112,17 @@ def test_a_retry_does_not_remember_the_attempt_that_failed():
     builder = graph("").add_node(flaky, retry=RetryPolicy(0, jitter=False))
     app = saved(builder.add_edge(START, "flaky"))
     assert [app.invoke({}, THREAD)["value"] for _ in range(2)] == [["x"], ["x", "x"]]
+
+
+def test_the_router_after_a_subgraph_may_call_another_graph_that_asks():
+    builder = graph("^>sub", sub=graph("^>x").compile(), yes=lambda s: {"n": 1})
+    app = saved(builder.add_conditional_edges("sub", lambda s: TEA.invoke({"n": 0})["value"][2]))
+    assert questions(app.invoke({}, THREAD)) == ["tea"]
+    assert app.invoke(Command(resume="yes"), THREAD) == {"log": ["x"], "n": 1}
+
+
+def test_a_subgraph_has_its_own_limit_or_else_its_parents():
+    inner = graph("^>x", x=lambda s, config: {"log": [config["recursion_limit"]]}).compile()
+    app = graph("^>a a>b", a=inner, b=inner.with_config(recursion_limit=3)).compile()
+    assert app.invoke({})["log"] == [25, 3]
+    assert app.invoke({}, {"recursion_limit": 9})["log"] == [9, 3]
