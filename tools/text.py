@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,8 +18,9 @@ MAX_TEXT_BYTES = 10_000_000
 # In a short file the library's measure of mess is noisy, so the commonest get a head start.
 _COMMONEST = ("utf_8", "gb18030", "cp1252")
 _HEAD_START = 0.1
-_USUAL_ENCODINGS = (*_COMMONEST, "cp932", "big5", "cp949", "cp1251", "cp1250")
-_WIDE_ENCODINGS = ("utf_32", "utf_16", "utf_16_le", "utf_16_be")  # with many zero bytes
+_UNICODE = ("utf_8", "utf_32", "utf_16")
+_LEGACY = ("gb18030", "cp1252", "cp932", "big5", "cp949", "cp1251", "cp1250")
+_USUAL_ENCODINGS = (*_UNICODE, *_LEGACY, "utf_16_le", "utf_16_be")
 _UNIT_SIGN = re.compile(r"°[CF]|℃|[µμ][LlgmMs]\b|\d ?± ?\d|m[²³]")
 _LONE_PHONETIC_SIGN = re.compile(r"[\u0250-\u02ff](?<!\w.)(?!\w)")  # "水" in GBK is "ˮ" in UTF-8
 _EVIDENCE_CHARS = 100_000
@@ -64,7 +66,7 @@ def read_bytes(path: str | os.PathLike[str], max_bytes: int) -> bytes:
 @contextmanager
 def legacy_encoding(encoding: str | None) -> Iterator[None]:
     """Within this block, a file that is not Unicode is in `encoding`. None changes nothing."""
-    token = _encodings.set(("utf_8", _checked(encoding)) if encoding else _encodings.get())
+    token = _encodings.set((*_UNICODE, _checked(encoding)) if encoding else _encodings.get())
     try:
         yield
     finally:
@@ -100,23 +102,23 @@ def decode(
 
 def _likeliest_encoding(data: bytes, expected: Iterable[str]) -> str:
     """Rank charset-normalizer's readings: by the expected words, then UTF-8, then unit signs."""
-    has_mark = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    is_wide = has_mark or data.count(0) > len(data) / 20
-    if data.isascii() and not is_wide:
+    if data.isascii() and b"\0" not in data:  # most files, which then need no slow import
         return "utf_8"
-    from charset_normalizer import from_bytes  # slow to import
+    from charset_normalizer import CharsetMatch, from_bytes
 
     words = ["\n", *expected][:_MAX_EXPECTED]
-    ranks = {}
-    # One at a time: offered several, it stops at the first that is valid UTF-8.
-    for encoding in _WIDE_ENCODINGS if is_wide else _encodings.get():
-        for match in from_bytes(data, cp_isolation=[encoding], threshold=100):
-            text = str(match)[:_EVIDENCE_CHARS]
-            is_unicode = encoding == "utf_8" or match.bom
-            found = sum(word in text for word in words)
-            mess = match.chaos + (0 if encoding in _COMMONEST else _HEAD_START)
-            ranks[encoding] = (found, is_unicode, bool(_UNIT_SIGN.search(text)), -mess)
-    return max(ranks, key=ranks.__getitem__, default="utf_16" if is_wide else "utf_8")
+
+    def rank(match: CharsetMatch) -> tuple[float, ...]:
+        text = str(match)[:_EVIDENCE_CHARS]
+        found = sum(word in text for word in words) - text.count("\0")
+        is_unicode = match.encoding == "utf_8" or match.bom
+        mess = match.chaos + (0 if match.encoding in _COMMONEST else _HEAD_START)
+        return found, is_unicode, bool(_UNIT_SIGN.search(text)), -mess
+
+    # One at a time: offered several, it would stop at the first that is valid UTF-8.
+    matches = (from_bytes(data, cp_isolation=[each], threshold=100) for each in _encodings.get())
+    best = max(chain.from_iterable(matches), key=rank, default=None)
+    return best.encoding if best else "utf_8"
 
 
 def _checked(encoding: str) -> str:

@@ -94,7 +94,7 @@ def test_line_endings_become_newlines():
         (b"PK\x03\x04...", "Save it as CSV"),
         (b"\x89PNG\x00\x00\x00\x00\x01", "binary"),
         (b"temperature,yield\n20,5\x00\n30,6\n\n\n", "binary"),
-        (b"\xff\xfea\x00b", "not valid utf-16"),
+        (b"\xff\xfea\x00b", "Save it as UTF-8"),
     ],
 )
 def test_refusals_name_the_file_and_the_cause(tmp_path, content, message):
