@@ -13,7 +13,6 @@ from ...tools.function_tool import Tool
 from .campaign import Campaign
 from .folder import CONFIG, PathLike, as_folder, find_campaign, held
 from .graph import build_graph
-from .labs.files import naming_the_journal
 from .labs.lab import Lab
 from .labs.outage import Outage
 from .opening import cautions, check_seed, current_spec, opening_state, under_spec
@@ -131,8 +130,7 @@ class CampaignRun:
 
     def _invoke(self, input: Any, session: Session) -> Campaign:
         graph = build_graph().compile(JsonFileSaver(self.folder) if self.folder else None)
-        with naming_the_journal(self.folder):
-            state = graph.invoke(input, CONFIG, context=session)
+        state = graph.invoke(input, CONFIG, context=session)
         return Campaign(session.spec, cast(CampaignState, state))
 
 

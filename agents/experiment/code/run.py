@@ -13,7 +13,6 @@ from ....tools.errors import InputError
 from ....tools.experiments import Spec
 from ..driver import CampaignRun
 from ..folder import CONFIG
-from ..labs.files import naming_the_journal
 from ..labs.outage import Outage
 from ..labs.pool import Pool
 from ..session import Approver
@@ -62,8 +61,7 @@ def improve_code(
         session = CodeSession(spec, lab, model, project.context, room, folder=run.folder)
         session.approve, session.progress = approve, run.progress
         graph = build_code_graph().compile(JsonFileSaver(run.folder) if run.folder else None)
-        with naming_the_journal(run.folder):
-            state = graph.invoke(opening, CONFIG, context=session)
+        state = graph.invoke(opening, CONFIG, context=session)
         pool.tidy()
     campaign = CodeCampaign(spec, cast(CodeState, state))
     if session.model_error:

@@ -4,7 +4,6 @@ A result may arrive while the graph is busy, say with a slow model. It goes to a
 a crash before it reaches the journal does not make the trial run again.
 """
 
-import errno
 import json
 import logging
 import shutil
@@ -21,8 +20,6 @@ from .liveness import RUNNING, log_name
 UNCOLLECTED = "uncollected"
 RESERVED_BYTES = 8192  # for a result, so that it can be saved even if the disk fills meanwhile
 
-NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-
 logger = logging.getLogger("steploop.campaign")
 
 
@@ -34,7 +31,7 @@ class TrialFiles:
 
     def prepare(self, job: Job) -> Job:
         """Give a job its folder and its log, and reserve room for its result."""
-        with naming(self._reserve(job)) as reserve:
+        with errors_naming(self._reserve(job)) as reserve:
             (self._folder / UNCOLLECTED).mkdir(exist_ok=True)  # a folder takes room too
             reserve.write_bytes(b" " * RESERVED_BYTES)
         log = self._folder / log_name(job.name)
@@ -45,7 +42,7 @@ class TrialFiles:
     def save_result(self, job: Job, result: dict[str, Any]) -> None:
         path = self._folder / UNCOLLECTED / f"{job.trial}.json"
         data = json.dumps(result).encode()
-        with naming(path):
+        with errors_naming(path):
             # A failure takes new room: if the disk is full, that may be its whole cause.
             if result["status"] == "failed":
                 path.write_bytes(data)
@@ -88,7 +85,8 @@ class WriteError(OSError):
 
 
 @contextmanager
-def naming(path: Path) -> Iterator[Path]:
+def errors_naming(path: Path) -> Iterator[Path]:
+    """Around writing a file: turn any failure into a WriteError that names it."""
     try:
         yield path
     except OSError as error:
@@ -97,21 +95,9 @@ def naming(path: Path) -> Iterator[Path]:
         raise problem from error
 
 
-@contextmanager
-def naming_the_journal(folder: Path | None) -> Iterator[None]:
-    """Around a run of the graph, a full disk's error that names no file is the journal's."""
-    try:
-        yield
-    except OSError as error:
-        if folder is None or isinstance(error, WriteError) or error.errno not in NO_ROOM:
-            raise
-        with naming(Path(error.filename or next(folder.glob("*.jsonl"), folder))):
-            raise
-
-
 def write_whole(path: Path, data: bytes) -> None:
     """Write a file so that, if that fails, the old one stays whole."""
-    with naming(path):
+    with errors_naming(path):
         if path.exists() and not path.is_file():  # a device or a pipe must not be replaced
             path.write_bytes(data)
             return

@@ -29,6 +29,7 @@ class Liveness:
     alive: bool
     last_active: float  # when the journal, the record or a running trial's log last changed
     running: dict[int, float] = field(default_factory=dict)  # when each running trial started
+    logs: dict[int, str] = field(default_factory=dict)  # theirs, within the campaign's folder
     waiting: str = ""  # for what, if that is not a trial
     process: str = ""  # such as "process 4242 on node7"
     resume: str = ""  # how to go on, if the run is known
@@ -45,7 +46,7 @@ class RunRecord:
         self._lock = open(folder / _LOCK, "ab")  # noqa: SIM115 (held until `close`)
         _alive_here.add(self._folder)
         _hold(self._lock)
-        self.update(resume=resume, running={}, waiting="")
+        self.update(resume=resume, running={}, logs={}, waiting="")
 
     def update(self, **changes: Any) -> None:
         if (fields := self._fields | changes) == self._fields:
@@ -68,13 +69,14 @@ def liveness_of(folder: Path) -> Liveness:
     except (OSError, ValueError):
         record = {}
     if record.get("format") != RECORD_FORMAT:
-        record = {"running": {}, "waiting": "", "process": "", "resume": ""}
-    logs = [folder / log_name(int(number)) for number in record["running"]]
-    last_active = max(map(_changed_at, [folder / _RECORD, *folder.glob("*.jsonl"), *logs]))
+        record = {"running": {}, "logs": {}, "waiting": "", "process": "", "resume": ""}
+    logs = {int(number): name for number, name in record["logs"].items()}
+    watched = [*folder.glob("*.jsonl"), *(folder / name for name in (_RECORD, *logs.values()))]
+    last_active = max(map(_changed_at, watched))
     if folder.resolve() not in _alive_here and not _is_held(folder / _LOCK):
         return Liveness(False, last_active, resume=record["resume"])
     running = {int(number): started for number, started in record["running"].items()}
-    return Liveness(True, last_active, running, record["waiting"], record["process"])
+    return Liveness(True, last_active, running, logs, record["waiting"], record["process"])
 
 
 def describe_run(folder: Path, ended: bool, manual: bool = False) -> list[str]:
@@ -85,7 +87,7 @@ def describe_run(folder: Path, ended: bool, manual: bool = False) -> list[str]:
     if run.alive:
         lines = [f"The run is alive{run.process and ', as '}{run.process}. {active}"]
         for number, started in sorted(run.running.items()):
-            log = folder / log_name(number)
+            log = folder / run.logs[number]
             where = f" Its log: {log}" if log.exists() else ""
             lines.append(f"Trial {number} has been running for {duration(now - started)}.{where}")
         return [*lines, run.waiting] if run.waiting else lines
@@ -95,9 +97,9 @@ def describe_run(folder: Path, ended: bool, manual: bool = False) -> list[str]:
     return [f"It is not running. {active}", f"To resume, {resume}"]
 
 
-def log_name(trial: int | str) -> str:
-    """Where a trial's log lies, within the campaign's folder."""
-    return f"logs/{trial}.txt"
+def log_name(job_name: str) -> str:
+    """Where a job's log lies, within the campaign's folder."""
+    return f"logs/{job_name}.txt"
 
 
 def duration(seconds: float) -> str:

@@ -188,8 +188,11 @@ class Pool:
     def _update_record(self) -> None:
         if self._record:
             running = {number: slot.started for number, slot in self._slots.items()}
-            waiting = self._hold_up or self.outage.notice
-            self._record.update(running={} if self._hold_up else running, waiting=waiting)
+            self._record.update(
+                running={} if self._hold_up else running,
+                logs={number: log_name(slot.job.name) for number, slot in self._slots.items()},
+                waiting=self._hold_up or self.outage.notice,
+            )
 
     def _call_off(self) -> None:
         """End whatever still runs. Those trials stay pending."""
