@@ -1,12 +1,11 @@
 """SqliteSaver: every thread in one SQLite file."""
 
 import os
-import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from threading import Lock
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
+from ...databases.sqlite import SqliteDatabase
 from ...errors import JournalError
 from .base import Append, BaseCheckpointSaver
 from .locks import NameLocks, file_lock
@@ -29,13 +28,10 @@ class SqliteSaver(BaseCheckpointSaver):
         import sqlite3
 
         self.errors = (OSError, sqlite3.Error)
-        self._owned = not isinstance(conn, sqlite3.Connection)
-        self._mutex = Lock()
         self._locks = NameLocks()
         try:
-            self.conn = conn if isinstance(conn, sqlite3.Connection) else _connect(conn)
-            self._run(_TABLE)
-            self._path = self._run("PRAGMA database_list")[0][2]  # empty when it is in memory
+            self._database = SqliteDatabase(conn)
+            self._database.execute(_TABLE)
         except self.errors as error:
             raise JournalError(
                 f"Cannot open {conn}: {error}. Name an SQLite file in a folder that exists."
@@ -45,49 +41,51 @@ class SqliteSaver(BaseCheckpointSaver):
     def from_conn_string(cls, conn_string: str) -> Self:
         return cls(conn_string)
 
+    @property
+    def conn(self) -> "Connection":
+        return self._database.connection
+
     def place(self, name: str) -> str:
-        return f"thread {name!r} in {self._path or 'SQLite'}"
+        return f"thread {name!r} in {self._database.path or 'SQLite'}"
 
     def read(self, name: str) -> list[bytes]:
-        query = "SELECT CAST(record AS BLOB) FROM steploop_records WHERE thread = ? ORDER BY line"
-        return [record for (record,) in self._run(query, name)]
+        return self._lines("WHERE thread = ? ORDER BY line", name)
+
+    def read_last(self, name: str, count: int) -> list[bytes]:
+        return self._lines("WHERE thread = ? ORDER BY line DESC LIMIT ?", name, count)[::-1]
 
     @contextmanager
     def lock(self, name: str) -> Iterator[Append]:
         def append(lines: list[bytes], sync: bool) -> None:
-            with self._mutex, self.conn:
-                if self._owned:  # a connection that we were given keeps its own settings
-                    self.conn.execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
+            with self._database.transaction() as conn:
+                if self._database.owned:  # a connection that we were given keeps its own settings
+                    conn.execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
                 rows = [{"thread": name, "record": line.decode()} for line in lines]
-                self.conn.executemany(_APPEND, rows)
+                conn.executemany(_APPEND, rows)
                 if sync and not lines:  # with nothing to commit, earlier lines would stay unsynced
-                    self.conn.execute("PRAGMA wal_checkpoint").fetchall()
+                    conn.execute("PRAGMA wal_checkpoint").fetchall()
 
         with self._exclusive(name):
             yield append
 
     def remove(self, name: str) -> None:
-        self._run("DELETE FROM steploop_records WHERE thread = ?", name)
+        self._database.execute("DELETE FROM steploop_records WHERE thread = ?", [name])
 
     def first_lines(self) -> list[bytes]:
-        query = "SELECT CAST(record AS BLOB) FROM steploop_records WHERE line = 1"
-        return [record for (record,) in self._run(query)]
+        return self._lines("WHERE line = 1")
 
     def close(self) -> None:
-        if self._owned:
-            self.conn.close()
+        self._database.close()
 
     def _exclusive(self, name: str) -> AbstractContextManager[None]:
         # SQLite's own locks cover the whole database, and a run must hold only its thread.
-        if self._path:
-            return file_lock(f"{os.path.realpath(self._path)}-{name}.lock")
+        if path := self._database.path:
+            return file_lock(f"{os.path.realpath(path)}-{name}.lock")
         return self._locks.hold(name)
 
-    def _run(self, query: str, *values: str) -> list[Any]:
-        with self._mutex, self.conn:
-            cursor = self.conn.cursor()
-            cursor.row_factory = None
-            return cursor.execute(query, values).fetchall()
+    def _lines(self, condition: str, *values: str | int) -> list[bytes]:
+        query = f"SELECT CAST(record AS BLOB) FROM steploop_records {condition}"
+        return [record for (record,) in self._database.execute(query, values)]
 
 
 class AsyncSqliteSaver(SqliteSaver):
@@ -95,20 +93,3 @@ class AsyncSqliteSaver(SqliteSaver):
 
     async def setup(self) -> None:  # type: ignore[override]
         pass
-
-
-def _connect(path: str | os.PathLike[str]) -> "Connection":
-    """With a write-ahead log, so that readers never wait for a writer."""
-    import sqlite3
-
-    conn = sqlite3.connect(path, timeout=30, check_same_thread=False)
-    deadline = time.monotonic() + 30
-    while True:
-        try:
-            conn.execute("PRAGMA journal_mode = WAL")
-            return conn
-        except sqlite3.Error as error:  # the switch does not queue for a busy file, so we retry
-            if error.sqlite_errorname != "SQLITE_BUSY" or time.monotonic() > deadline:
-                conn.close()
-                raise
-            time.sleep(0.05)

@@ -171,7 +171,7 @@ def test_sqlite_takes_a_connection_and_names_a_bad_file(tmp_path):
         engine.SqliteSaver.from_conn_string(str(tmp_path / "notes"))
 
 
-def test_a_run_that_loses_its_postgres_connection_stops_and_resumes(database):
+def test_a_run_that_loses_its_postgres_connections_goes_on(database):
     import psycopg
 
     cuts = iter([True, False])
@@ -186,9 +186,7 @@ def test_a_run_that_loses_its_postgres_connection_stops_and_resumes(database):
 
     with psycopg.connect(database, autocommit=True) as admin, engine.PostgresSaver(admin) as saver:
         app = saved(graph("^>a a>cut", cut=cut), saver)
-        with pytest.raises(JournalError, match="Cannot write to thread 't' in PostgreSQL"):
-            app.invoke({"n": 0}, THREAD)
-        assert app.invoke(None, THREAD)["log"] == ["a", "cut"]
+        assert app.invoke({"n": 0}, THREAD)["log"] == ["a", "cut"]
 
 
 def test_a_malformed_connection_string_is_not_repeated():
