@@ -53,11 +53,11 @@ def tokens(args):
 
     spec = replace(arylation_spec(40) or sys.exit(NO_DATA), consult="always")
     sizes = []
-    for seed in range(10):
+    for seed in range(3):
         model = counting(proposing(picks_by_belief(spec, 20, seed)))
         optimize(spec, model=model, seed=seed)
         sizes += model.sizes
-    print("Its own settings, direct arylation, 40 trials, asked for each, 10 seeds:")
+    print("Its own settings, direct arylation, 40 trials, asked for each, 3 seeds:")
     print(f"  {fmean(sizes):.0f} a call, most {max(sizes)}")
 
 
