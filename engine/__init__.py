@@ -1,5 +1,8 @@
 """The graph runtime. It needs only the standard library. Start reading at running/loop.py."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from .checkpoint.reader import JournalReader
 from .checkpoint.savers.base import BaseCheckpointSaver
 from .checkpoint.savers.json_file import JsonFileSaver
@@ -25,6 +28,7 @@ from .errors import (
     GraphRecursionError,
     InvalidUpdateError,
     JournalError,
+    NodeTimeoutError,
     ThreadBusyError,
     UnstorableValueError,
 )
@@ -41,9 +45,24 @@ from .messages import (
     add_messages,
 )
 from .running.audience import StreamMode
+from .running.error_handlers import NodeError
+from .running.timeouts import TimeoutPolicy
 from .structure.schemas import IsLastStep, RemainingSteps, Scratch
 from .transcripts import convert_to_openai_messages, get_buffer_string
 from .trimming import count_tokens_approximately, trim_messages
+
+if TYPE_CHECKING:
+    from .functional import entrypoint, task
+
+# These are imported on first use, so that a program without them starts no slower.
+_LATER = {"entrypoint": ".functional", "task": ".functional"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LATER:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_LATER[name], __name__), name)
+
 
 # LangGraph's other names for the same things.
 AnyMessage = BaseMessage
@@ -75,6 +94,8 @@ __all__ = [
     "JsonFileSaver",
     "MemorySaver",
     "MessagesState",
+    "NodeError",
+    "NodeTimeoutError",
     "Overwrite",
     "PostgresSaver",
     "PregelTask",
@@ -92,11 +113,13 @@ __all__ = [
     "StreamWriter",
     "SystemMessage",
     "ThreadBusyError",
+    "TimeoutPolicy",
     "ToolMessage",
     "UnstorableValueError",
     "add_messages",
     "convert_to_openai_messages",
     "count_tokens_approximately",
+    "entrypoint",
     "get_buffer_string",
     "get_config",
     "get_runtime",
@@ -104,5 +127,6 @@ __all__ = [
     "get_stream_writer",
     "interrupt",
     "record_event",
+    "task",
     "trim_messages",
 ]

@@ -35,6 +35,7 @@ from .running.editing import apply_update
 from .running.loop import super_steps
 from .running.run import Run
 from .running.subgraphs import Checkpointer, as_subgraph, calling_task
+from .running.timeouts import StepTimeout
 from .running.watching import watched
 from .structure.blueprint import Blueprint
 from .structure.drawing import Drawing, draw
@@ -64,15 +65,12 @@ class CompiledStateGraph:
     interrupt_after: frozenset[str]
     debug: bool
     stream_mode: str | Sequence[str] = "updates"  # for streams that name none
+    step_timeout: float | None = None  # the seconds that each step may take; set it after compile
 
     @property
     def nodes(self) -> dict[str, Node | None]:
         """The nodes by name. As in LangGraph, START is listed first."""
         return {START: None, **self.blueprint.nodes}
-
-    @property
-    def step_timeout(self) -> None:
-        """Not offered, so setting it fails and is not quietly ignored."""
 
     # Running
 
@@ -274,6 +272,8 @@ def new_run(
         run = _with_saver(run, graph.checkpointer, options)
     if isinstance(run.context, dict):
         run = _with_context_object(run, graph.builder.context_schema)
+    if graph.step_timeout is not None:
+        run = replace(run, wrappers=[StepTimeout(graph.step_timeout)])
     debug = options.get("debug")
     debug = graph.debug if debug is None else debug
     return watched(run, listener, debug) if listener or debug or run.parent else run

@@ -17,6 +17,10 @@ class Runtime(NamedTuple, Generic[Context]):
     store: Any
     stream_writer: StreamWriter
 
+    def heartbeat(self) -> None:
+        """Say that the node is still at work, which starts its `idle_timeout` afresh."""
+        note_progress(is_heartbeat=True)
+
 
 class RunningTask(Protocol):
     """What the functions below need of the task whose code is running (running/task.py)."""
@@ -34,6 +38,10 @@ class RunningTask(Protocol):
 
 # A context variable follows the code into threads and asyncio tasks, so each sees its own task.
 current: ContextVar[RunningTask | None] = ContextVar("steploop_task", default=None)
+# One for each timeout around the running code. It is told whether the progress was a heartbeat.
+progress_listeners: ContextVar[tuple[Callable[[bool], None], ...]] = ContextVar(
+    "steploop_progress", default=()
+)
 
 
 def interrupt(value: Any) -> Any:
@@ -77,6 +85,12 @@ def record_event(kind: str, **data: Any) -> None:
     """Attach an event to the running task's journal record. Values must be storable as state is."""
     if task := current.get():
         task.add_event({"kind": kind, **data})
+
+
+def note_progress(is_heartbeat: bool = False) -> None:
+    """Tell the timeouts around the running code that it is not stuck."""
+    for listener in progress_listeners.get():
+        listener(is_heartbeat)
 
 
 def streams_messages() -> bool:

@@ -24,6 +24,29 @@ class GraphRecursionError(RecursionError):
         self.state = state
 
 
+class NodeTimeoutError(Exception):
+    """An attempt took longer than its `timeout`. `kind` says which limit it broke: run or idle.
+
+    It is no TimeoutError, since a RetryPolicy would by default not try again after one.
+    """
+
+    def __init__(
+        self,
+        node: str,
+        elapsed: float = 0.0,
+        kind: str = "run",
+        run_timeout: float | None = None,
+        idle_timeout: float | None = None,
+    ) -> None:
+        super().__init__(node)
+        self.node, self.elapsed, self.kind = node, elapsed, kind
+        self.run_timeout, self.idle_timeout = run_timeout, idle_timeout
+        self.timeout = run_timeout if kind == "run" else idle_timeout
+
+    def __str__(self) -> str:
+        return f"{self.node!r} was stopped by its {self.kind} timeout of {self.timeout} s."
+
+
 class InvalidUpdateError(Exception):
     """A write cannot be applied to the state."""
 

@@ -8,8 +8,10 @@ from .checkpoint.savers.base import BaseCheckpointSaver
 from .compiled import CompiledStateGraph, breakpoints, new_run
 from .config import RunOptions
 from .control import END, START, RetryPolicy
+from .running.error_handlers import with_handler
 from .running.retries import with_retries
 from .running.subgraphs import SubgraphNode
+from .running.timeouts import AttemptTimeout
 from .structure.blueprint import Blueprint, Join
 from .structure.node import Branch, Function, Node, Wrapper, name_of
 from .structure.schemas import read_schema
@@ -64,12 +66,16 @@ class StateGraph:
         input_schema: Any = None,
         retry_policy: RetryPolicy | Sequence[RetryPolicy] | None = None,
         destinations: Mapping[str, str] | Sequence[str] | None = None,
+        timeout: Any = None,
+        error_handler: Any = None,
         retry: RetryPolicy | Sequence[RetryPolicy] | None = None,
     ) -> Self:
         """Add `action` under the name `node`, or the function `node` under its own name.
 
         A deferred node waits until no other node is due. `destinations` lists, for drawings,
-        where its Commands may go. `retry` is an older name of `retry_policy`.
+        where its Commands may go. `timeout` is seconds or a TimeoutPolicy, for each attempt of an
+        async node. `error_handler` runs in the node's place when the last attempt has failed.
+        `retry` is an older name of `retry_policy`.
         """
         name, action = (node, action) if isinstance(node, str) else (name_of(node), node)
         name = str.__str__(name)  # of an enum's member, its value
@@ -77,15 +83,14 @@ class StateGraph:
             raise ValueError(f"There is already a node named {name!r}. Choose another name.")
         if name in (START, END) or "|" in name or ":" in name:
             raise ValueError(f"{name!r} cannot name a node: START, END, '|' and ':' are reserved.")
-        if subgraph := action if isinstance(action, CompiledStateGraph) else None:
+        if subgraph := action if type(action) is CompiledStateGraph else None:  # not a Workflow
             everything: RunOptions = {"output_keys": subgraph.blueprint.state.visible}  # to stream
             action = SubgraphNode(subgraph.name, partial(new_run, subgraph, None, everything))
             self._subgraphs[name] = subgraph.blueprint
         function = Function(action)
-        wrappers: list[Wrapper] = []
-        if policies := retry_policy or retry:
-            listed = [policies] if isinstance(policies, RetryPolicy) else policies
-            wrappers.append(partial(with_retries, listed))
+        wrappers = attempt_wrappers(name, function, retry_policy or retry, timeout)
+        if error_handler is not None:
+            wrappers.append(partial(with_handler, Function(error_handler)))
         labels = destinations if isinstance(destinations, Mapping) else {}
         self.nodes[name] = Node(
             function,
@@ -219,3 +224,14 @@ class StateGraph:
             *(name for branch in branches for name in (branch.paths or {}).values()),
             *(name for node in self.nodes.values() for name in node.destinations),
         }
+
+
+def attempt_wrappers(
+    name: str, function: Function, retries: RetryPolicy | Sequence[RetryPolicy] | None, timeout: Any
+) -> list[Wrapper]:
+    """The wrappers of a node or a `@task`, innermost first: each attempt gets the whole timeout."""
+    wrappers: list[Wrapper] = [] if timeout is None else [AttemptTimeout(name, function, timeout)]
+    if retries:
+        policies = [retries] if isinstance(retries, RetryPolicy) else retries
+        wrappers.append(partial(with_retries, policies))
+    return wrappers

@@ -80,6 +80,7 @@ def test_the_runtimes_folders_import_downward_and_the_loop_knows_none_of_its_ext
     for module in reached:
         reached += IMPORTS[module].difference(reached)
     extras = ("streams", "debug_streams", "narration", "retries", "subgraphs", "parts", "editing")
+    extras += ("futures", "timeouts", "error_handlers")
     assert {f"steploop.engine.running.{name}" for name in extras} <= IMPORTS.keys() - set(reached)
 
 

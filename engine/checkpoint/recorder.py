@@ -128,6 +128,8 @@ class Recorder:
                 entry["writes"] = self._shadow.describe(task.writes, changes)
             if task.goto:
                 entry["goto"] = self._targets(task.goto, just_saved=changes is not None)
+        if task.error:
+            entry["error"] = task.error
         if task.retries:
             entry["retries"] = task.retries
         if task.events:

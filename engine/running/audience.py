@@ -1,5 +1,6 @@
 """Who reads a run's stream, and how a chunk reaches them. streams.py makes the chunks."""
 
+from collections import deque
 from collections.abc import Sequence
 from typing import Any, Literal, get_args
 
@@ -42,10 +43,13 @@ class Audience:
         # The messages that have been streamed, so that none is sent again when a node returns it.
         self.streamed_ids: set[str | None] = outer.streamed_ids if outer and inherited else set()
         self._own = own
+        self._held: deque[Any] = deque()  # posted while it is not live, for the next `emit`
         self._path = tuple(namespace.split("|")) if namespace else ()
 
     async def emit(self, mode: str, data: Any) -> None:
         """Send from the loop itself, which then waits for its own reader."""
+        while self._own and self._held:
+            await self._own.driver.emit(self._held.popleft())
         for listener in self.listeners:
             if mode in listener.modes:
                 chunk = listener.chunk(self._path, mode, data)
@@ -58,4 +62,8 @@ class Audience:
         """Send from inside a node. The loop, which is waiting for that node, passes it on."""
         for listener in self.listeners:
             if mode in listener.modes:
-                listener.driver.post(listener.chunk(self._path, mode, data))
+                chunk = listener.chunk(self._path, mode, data)
+                if listener is self._own and not self.is_live:
+                    self._held.append(chunk)
+                else:
+                    listener.driver.post(chunk)

@@ -1,4 +1,4 @@
-"""Parallel pieces of one task, such as its tool calls.
+"""Parallel pieces of one task, such as its tool calls, or its calls of a `@task` (futures.py).
 
 Each part has its own questions and its own record. When one pauses or the process dies, the
 parts that finished are not run again.
@@ -31,8 +31,12 @@ class Part(Task):
         self.finished_parts = whole.finished_parts
         self.recall(whole.finished_parts.get(self.key))  # if the whole task is being retried
 
-    async def attempt(self) -> None:
-        result = await self.driver.call(self.function.call, self.function.acall, None)
+    async def attempt(self, handler: Function | None = None) -> None:
+        try:
+            result = await self.driver.call(self.function.call, self.function.acall, None)
+        finally:
+            if self.started_calls:
+                await self.started_calls.settle()
         self.writes = [("result", result)]
 
     def add_event(self, event: dict[str, Any]) -> None:

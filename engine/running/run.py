@@ -9,6 +9,7 @@ from ..checkpoint.recorder import Recorder
 from ..config import RunnableConfig, merge
 from ..control import GraphInterrupt, ParentCommand
 from ..structure.blueprint import Blueprint
+from ..structure.node import Wrapper
 from ..structure.result import TaskKey, TaskResult
 from ..structure.routing import Agenda
 from ..structure.state import Values, pick, shallow_copy
@@ -62,6 +63,8 @@ class Run:
     recorder: Recorder | None = None
     break_before: frozenset[str] = frozenset()
     break_after: frozenset[str] = frozenset()
+
+    wrappers: Sequence[Wrapper] = ()  # around every node's own, such as `step_timeout`
 
     # A graph called inside a node is a subgraph (subgraphs.py)
     parent: "CallingTask | None" = None

@@ -36,7 +36,8 @@ class StateStream(Watcher):
                 metadata = run.config_of(position, task)["metadata"]
                 await self._audience.emit("messages", (message, metadata))
         if "updates" in self._audience.modes:
-            chunk = {task.name: _update_chunk(run, position, task)}
+            name = f"__error_handler__{task.name}" if task.error else task.name
+            chunk = {name: _update_chunk(run, position, task)}
             if task.recalled:
                 chunk["__metadata__"] = {"cached": True}
             await self._audience.emit("updates", chunk)

@@ -6,18 +6,24 @@ from dataclasses import replace
 from functools import cached_property, partial
 from itertools import count
 from time import perf_counter
-from typing import Any
+from typing import Any, Protocol
 
 from ..config import RunnableConfig
-from ..context import Runtime, current
+from ..context import Runtime, current, note_progress
 from ..control import MISSING, Abandoned, Command, GraphInterrupt, Interrupt, ParentCommand, Send
 from ..errors import InvalidUpdateError
 from ..messages import BaseMessage
-from ..structure.node import Attempt, Wrapper
+from ..structure.node import Attempt, Function, Wrapper
 from ..structure.result import TaskKey, TaskResult
 from ..structure.routing import check_targets
 from ..structure.state import shallow_copy
 from .run import Position, Run
+
+
+class Unfinished(Protocol):
+    """Work that a task's code has started, and may have left running (futures.py)."""
+
+    async def settle(self) -> None: ...
 
 
 class Task(TaskResult):
@@ -25,6 +31,7 @@ class Task(TaskResult):
 
     questions_asked = 0  # how often this attempt has called `interrupt`
     wrappers: Sequence[Wrapper] = ()  # around each attempt, such as the one that retries
+    started_calls: Unfinished | None = None  # of `@task` functions
 
     def __init__(
         self, run: Run, position: Position, name: str, slot: str = "", arg: Any = MISSING
@@ -35,7 +42,7 @@ class Task(TaskResult):
         self.children = count()  # numbers the subgraphs and parts that this attempt starts
         if name in run.blueprint.nodes:
             self.node = run.blueprint.nodes[name]
-            self.wrappers = self.node.wrappers
+            self.wrappers = (*self.node.wrappers, *run.wrappers)
         if position.resumed:
             self.recall(position.resumed.results.get(self.key))
 
@@ -61,18 +68,23 @@ class Task(TaskResult):
         if self.status != "done":
             await self.save()
 
-    async def attempt(self) -> None:
-        """Call the node with its view of the state, then its routers."""
-        node = self.node
+    async def attempt(self, handler: Function | None = None) -> None:
+        """Call the node with its view of the state, then its routers. Or call its error handler."""
+        node, function = self.node, handler or self.node.function
         if self.arg is MISSING:
             state = node.schema.view(self.position.values)
         else:
             state = shallow_copy(self.arg)
         try:
-            returned = await self.driver.call(node.function.call, node.function.acall, state)
+            returned = await self.driver.call(function.call, function.acall, state)
         except ParentCommand as from_subgraph:
             returned = from_subgraph.command
+        finally:
+            if self.started_calls:
+                await self.started_calls.settle()
         self.accept(returned)
+        if handler:
+            return
         if self.name in self.run.blueprint.branches or self.run.blueprint.state.validates:
             await self.ask_routers()
 
@@ -158,6 +170,7 @@ class Task(TaskResult):
             if earlier.status == "done":
                 self.status, self.record_id, self.recalled = "done", earlier.record_id, True
                 self.writes, self.goto, self.routes = earlier.writes, earlier.goto, earlier.routes
+                self.error = earlier.error
 
     # What else the node's own code can reach, through its parameters or context.py
 
@@ -174,15 +187,18 @@ class Task(TaskResult):
         return bool(self.run.audience and "messages" in self.run.audience.modes)
 
     def add_event(self, event: dict[str, Any]) -> None:
+        note_progress()
         self.events.append(event)
 
     def write_custom(self, chunk: Any) -> None:
+        note_progress()
         if self.run.audience:
             self.run.audience.post("custom", chunk)
 
     def write_message(self, message: BaseMessage, metadata: dict[str, Any]) -> None:
         if self.run.lifetime.abandoned and self.run.lifetime.ended:
             raise Abandoned
+        note_progress()
         if self.run.audience:
             self.run.audience.streamed_ids.add(message.id)
             self.run.audience.post("messages", (message, self.config["metadata"] | metadata))
@@ -206,7 +222,7 @@ class RoutersTask(Task):
         super().__init__(run, position, given.name)
         self.writes, self.goto, self.wrappers = given.writes, given.goto, ()
 
-    async def attempt(self) -> None:
+    async def attempt(self, handler: Function | None = None) -> None:
         await self.ask_routers()
 
 

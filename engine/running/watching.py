@@ -2,18 +2,22 @@
 
 from dataclasses import replace
 
+from ..context import progress_listeners
 from .audience import Audience, Listener
 from .debug_streams import DEBUG_MODES, DebugStream
 from .narration import Narrator
 from .run import Run, Watcher
 from .streams import StateStream
+from .timeouts import SubgraphProgress
 
 
 def watched(run: Run, listener: Listener | None, debug: bool) -> Run:
     """The run with its own listener and narration, and with those that reach it from its parent."""
     outer = run.parent.run if run.parent else None
     audience = Audience(listener, outer.audience if outer else None, run.namespace)
-    watchers: list[Watcher] = []
+    if listener and run.blueprint.streams_eagerly:
+        audience.is_live = True
+    watchers: list[Watcher] = [SubgraphProgress()] if progress_listeners.get() else []
     if debug or (outer and any(isinstance(each, Narrator) for each in outer.watchers)):
         watchers.append(Narrator())
     if audience.modes:

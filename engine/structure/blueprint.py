@@ -37,6 +37,7 @@ class Blueprint:
     deferred: frozenset[str] = frozenset()  # the nodes that wait until no other is due
     subgraphs: Mapping[str, "Blueprint"] = field(default_factory=dict)  # the nodes that are graphs
     types: Sequence[type] = ()  # from compile(types=…)
+    streams_eagerly: bool = False  # a `@task`'s update is streamed while its node still runs
 
     @cached_property
     def classes(self) -> list[type]:

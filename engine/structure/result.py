@@ -32,6 +32,7 @@ class TaskResult:
     interrupts: Sequence[Interrupt] = ()  # what it waits on, a subgraph's questions included
     failure: BaseException | None = None
     error: str | None = None  # the failure as text, which is all that the journal keeps of it
+    # A task that is done and has an `error` was rescued by its node's error handler.
 
     # For the journal, streams and narration
     retries: int = 0

@@ -30,7 +30,8 @@ def route(blueprint: Blueprint, agenda: Agenda, finished: Sequence[TaskResult]) 
     targets: list[Target] = []
     for task in finished:
         targets += task.goto
-        targets += blueprint.edges.get(task.name, ())
+        if not task.error:  # where an error handler took the node's place, its edges do not count
+            targets += blueprint.edges.get(task.name, ())
         targets += task.routes
     if not (blueprint.joins or blueprint.deferred):
         return Agenda(arrange(targets), agenda.joins, agenda.deferred)
@@ -130,7 +131,7 @@ def _advance_joins(
     blueprint: Blueprint, before: Arrivals, finished: Sequence[TaskResult]
 ) -> tuple[Arrivals, list[Target]]:
     """The joins after these tasks, and the targets of those that they complete."""
-    names = {task.name for task in finished}
+    names = {task.name for task in finished if not task.error}
     after: dict[str, list[str]] = {}
     completed: list[Target] = []
     for join in blueprint.joins:

@@ -218,8 +218,9 @@ def test_settings_made_on_the_graph_count_or_fail():
     app = graph("^>a").compile()
     app.stream_mode = "values"
     assert list(app.stream({})) == [app.invoke({}, subgraphs=True)]
-    with pytest.raises(AttributeError, match="step_timeout"):
-        app.step_timeout = 1
+    app.step_timeout = "1"
+    with pytest.raises(ValueError, match="step_timeout"):
+        app.invoke({})
 
 
 def test_a_node_named_by_an_enum_keeps_its_subgraph():

@@ -1,0 +1,174 @@
+"""Calls of a `@task`: each starts at once, beside the code that made it, and gives a future.
+
+A call is a Part (parts.py), as a tool call is. Its result is in the journal before its future is
+done. When the calling code runs again, after a pause, a retry or a crash, its n-th call finds the
+result of the earlier n-th call, and the function is not run.
+"""
+
+import asyncio
+import re
+import sys
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import copy_context
+from functools import cached_property
+from typing import Any
+
+from ..checkpoint.codec import Codec
+from ..config import RunnableConfig, merge
+from ..context import current, note_progress
+from ..control import Abandoned, GraphInterrupt
+from ..errors import UnstorableValueError
+from ..messages import identified, messages_in
+from ..structure.node import Wrapper
+from .driver import DEFAULT_THREADS, SyncDriver, run_blocking
+from .parts import Part
+from .task import Task
+
+AnyFuture = Future[Any] | asyncio.Future[Any]
+
+
+class TaskCall(Part):
+    """One call of a `@task`. `classes` are those of the user's that its result may hold."""
+
+    def __init__(
+        self,
+        whole: Task,
+        title: str,
+        source: Callable[[None], Any],
+        wrappers: Sequence[Wrapper],
+        classes: Sequence[type],
+    ) -> None:
+        # With the title in its slot, code that takes another path never gets another task's result.
+        slot = f"{whole.slot}p{next(whole.children)}-" + re.sub(r"\W", "_", title)
+        driver = whole.driver if _is_on_event_loop(whole) else SyncDriver()
+        super().__init__(whole, slot, source, driver)
+        self.title, self.wrappers, self.classes = title, wrappers, classes
+        self.given_messages: set[int] = set()  # in its arguments, so not to be streamed as new
+
+    @cached_property
+    def config(self) -> RunnableConfig:
+        config = self.run.config_of(self.position, self)
+        return merge(config, {"metadata": {"langgraph_node": self.title}})
+
+    async def finish(self) -> Any:
+        """Run the function unless an earlier call did, and return its result or raise its error."""
+        if self.recalled:
+            return self._unpack(*self.writes[0])
+        await self.perform()
+        if self.status == "paused":
+            raise GraphInterrupt(self.interrupts)
+        if self.failure:
+            raise self.failure
+        result = self.writes[0][1]
+        new_messages = [identified(each) for each in self._new_messages(result)]
+        self.writes = [self._pack(result)]
+        await self.save()
+        self.finished_parts[self.key] = self
+        note_progress()
+        if audience := self.run.audience:
+            for message in new_messages:
+                if message.id not in audience.streamed_ids:
+                    self.write_message(message, {})
+            audience.post("updates", {self.title: result})
+        return result
+
+    async def save(self) -> None:
+        """Save it without its questions. The caller's record has those that reach the user."""
+        questions, self.interrupts = self.interrupts, ()
+        try:
+            await super().save()
+        finally:
+            self.interrupts = questions
+
+    def _new_messages(self, result: Any) -> list[Any]:
+        found = messages_in([result]) if self.streams_messages else ()
+        return [message for message in found if id(message) not in self.given_messages]
+
+    # The graph's codec knows only the state's classes. A result with others is encoded here first.
+
+    def _pack(self, result: Any) -> tuple[str, Any]:
+        if self.run.recorder:
+            try:
+                self.run.recorder.codec.encode(result)
+            except (UnstorableValueError, RecursionError):
+                return "encoded", self._codec().encode_for(f"The result of {self.title!r}", result)
+        return "result", result
+
+    def _unpack(self, form: str, stored: Any) -> Any:
+        return self._codec().decode(stored) if form == "encoded" else stored
+
+    def _codec(self) -> Codec:
+        assert self.run.recorder
+        return self.run.recorder.codec.including(self.classes)
+
+
+class StartedCalls:
+    """The calls that one attempt of a task has made. The attempt does not end before they do."""
+
+    def __init__(self, whole: Task) -> None:
+        self._whole = whole
+        self._calls: list[tuple[TaskCall, AnyFuture]] = []
+        limit = whole.run.config.get("max_concurrency")
+        self._threads = ThreadPoolExecutor(int(limit or DEFAULT_THREADS))
+        self._turns = asyncio.Semaphore(int(limit or sys.maxsize))
+
+    def start(self, call: TaskCall) -> AnyFuture:
+        future: AnyFuture
+        if isinstance(call.driver, SyncDriver):
+            future = self._threads.submit(copy_context().run, lambda: run_blocking(call.finish()))
+        else:
+            future = asyncio.create_task(self._in_turn(call))
+        self._calls.append((call, future))
+        return future
+
+    async def _in_turn(self, call: TaskCall) -> Any:
+        async with self._turns:
+            return await call.finish()
+
+    async def settle(self) -> None:
+        """Wait for the calls, so that their results are saved. Ctrl-C or a timeout cancels them."""
+        self._whole.started_calls, error = None, sys.exception()
+        is_stopped = isinstance(error, KeyboardInterrupt | asyncio.CancelledError)
+        on_loop = [future for _, future in self._calls if isinstance(future, asyncio.Future)]
+        if is_stopped:
+            for _, future in self._calls:
+                future.cancel()
+        if on_loop:
+            await asyncio.gather(*on_loop, return_exceptions=True)
+        if len(on_loop) < len(self._calls):
+            await self._whole.driver.block(lambda: self._threads.shutdown(wait=not is_stopped))
+        if error is None:  # nobody looked at these futures, but their questions must still be asked
+            for call, future in self._calls:
+                if call.status == "paused" and not future.cancelled():
+                    raise GraphInterrupt(call.interrupts)
+
+
+def calling_code(title: str) -> Task:
+    """The running task, within which `title` is being called."""
+    whole = current.get()
+    if not isinstance(whole, Task):
+        raise RuntimeError(
+            f"The task {title!r} can be called only inside an @entrypoint, a node or another task. "
+            "To run it as a plain function, call its `func`."
+        )
+    return whole
+
+
+def start(call: TaskCall) -> AnyFuture:
+    """Set the call going. Async code gets an asyncio future, and other code a concurrent one."""
+    if call.run.lifetime.abandoned:
+        raise Abandoned
+    if not isinstance(calls := call.whole.started_calls, StartedCalls):
+        calls = call.whole.started_calls = StartedCalls(call.whole)
+    return calls.start(call)
+
+
+def _is_on_event_loop(whole: Task) -> bool:
+    if isinstance(whole.driver, SyncDriver):  # `invoke` in a notebook: a loop runs, but is blocked
+        return False
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:  # a plain function, which `ainvoke` runs in a thread
+        return False
+    return True

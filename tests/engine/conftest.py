@@ -1,0 +1,1 @@
+from support.runtimes import api  # noqa: F401
