@@ -109,7 +109,14 @@ class Region(Source):
         if rules.whens:  # cells that differ only in inactive parameters are the same settings
             active = map(self._active, cells)
             cells = map(rules.params_of, dict.fromkeys(map(rules.key, active)))
-        return list(filter(rules.allow, cells))
+        allowed, conditions = [], list(rules.conditions)
+        for cell in cells:
+            broken = next((i for i, each in enumerate(conditions) if not each.holds(cell)), None)
+            if broken is None:
+                allowed.append(cell)
+            else:  # what rules out one cell is likely to rule out others, so it is asked first
+                conditions.insert(0, conditions.pop(broken))
+        return allowed
 
     def _active(self, cell: Params) -> Params:
         return self.rules.build(lambda parameter: cell[parameter.name])

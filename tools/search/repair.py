@@ -3,13 +3,18 @@
 import math
 from collections.abc import Sequence
 
-from .constraints import Condition, Formula
+from .constraints import Condition
 from .linalg import cholesky, dot, gram, solve
 from .parameters import Ordered, Params, Range
 
 Numeric = Range | Ordered
 
 NEWTON_STEPS = 20
+MAX_STALLS = (
+    4  # steps that fail to halve the gaps, after which the conditions are taken to conflict
+)
+DAMPING = 1e-11  # makes a step toward limits that contradict each other a compromise between them
+NUDGE = 1e-6  # in positions, for measuring a slope
 
 
 def repair(
@@ -58,33 +63,48 @@ def _second_choice(parameter: Numeric, exact: float, conditions: Sequence[Condit
 def _project(point: Params, free: Sequence[Numeric], conditions: Sequence[Condition]) -> bool:
     """Take the shortest Newton steps that close the gaps. `point` changes only on success."""
     moved = dict(point)
-    active: list[Formula] = []
+    crossed: set[int] = set()  # limits that stay in play, so that no later step undoes them
+    stalls, earlier_size = 0, math.inf
     for _ in range(NEWTON_STEPS):
-        broken = [c for c in conditions if not c.holds(moved)]
+        broken = {index for index, each in enumerate(conditions) if not each.holds(moved)}
         if not broken:
             point.update(moved)
             return True
-        if not free or any(c.gap is None for c in broken):
+        if not free or any(conditions[index].gap is None for index in broken):
             return False
-        # Equalities, and limits once crossed, stay in play so that no later step undoes them.
-        active += [
-            c.gap
-            for c in conditions
-            if c.gap and c.gap not in active and (c.equality or c in broken)
-        ]
         try:
-            free = _newton_step(moved, free, active)
+            size = math.hypot(*(_gap(conditions[index], moved) for index in sorted(broken)))
+            if crossed == broken and math.isclose(size, earlier_size, rel_tol=1e-6):
+                return False  # this is the best compromise, and it is not enough
+            if size > earlier_size / 2:
+                # Holding every crossed limit at its very edge may be what is impossible.
+                stalls, crossed = stalls + 1, set()
+                if stalls > MAX_STALLS:
+                    return False
+            crossed |= broken
+            in_play = [c for index, c in enumerate(conditions) if c.equality or index in crossed]
+            free, earlier_size = _newton_step(moved, free, in_play), size
         except (ArithmeticError, ValueError):
             return False
     return False
 
 
-def _newton_step(point: Params, free: Sequence[Numeric], gaps: Sequence[Formula]) -> list[Numeric]:
+def _newton_step(
+    point: Params, free: Sequence[Numeric], conditions: Sequence[Condition]
+) -> list[Numeric]:
     """Move `point`, and return the parameters that have not run into a bound."""
-    rows = [([_slope(gap, point, parameter) for parameter in free], gap(point)) for gap in gaps]
-    # A gap that no free parameter moves, such as that of a finished mixture, is left alone.
-    slopes, sizes = zip(*(row for row in rows if any(row[0])), strict=True)
-    pulls = solve(cholesky(gram(slopes)), sizes)
+    slopes, gaps = [], []
+    for condition in conditions:
+        gap = _gap(condition, point)
+        row = [_slope(condition, gap, point, parameter) for parameter in free]
+        # A gap that no free parameter moves, such as that of a finished mixture, is left alone.
+        if steepness := math.hypot(*row):
+            slopes.append([slope / steepness for slope in row])
+            gaps.append(gap / steepness)
+    matrix = gram(slopes)
+    for row in matrix:
+        row[-1] += DAMPING
+    pulls = solve(cholesky(matrix), gaps)
     unblocked = []
     for parameter, column in zip(free, zip(*slopes, strict=True), strict=True):
         value, change = float(point[parameter.name]), dot(pulls, column) * _scale(parameter, point)
@@ -97,9 +117,15 @@ def _newton_step(point: Params, free: Sequence[Numeric], gaps: Sequence[Formula]
     return unblocked
 
 
-def _slope(gap: Formula, point: Params, parameter: Numeric) -> float:
-    nudged = float(point[parameter.name]) + 1e-6 * _scale(parameter, point)
-    return float(gap({**point, parameter.name: nudged}) - gap(point)) / 1e-6
+def _gap(condition: Condition, point: Params) -> float:
+    return float(condition.gap(point)) if condition.gap else 0.0
+
+
+def _slope(condition: Condition, gap: float, point: Params, parameter: Numeric) -> float:
+    if parameter.name not in condition.names:
+        return 0.0
+    nudged = float(point[parameter.name]) + NUDGE * _scale(parameter, point)
+    return (_gap(condition, {**point, parameter.name: nudged}) - gap) / NUDGE
 
 
 def _scale(parameter: Numeric, point: Params) -> float:

@@ -17,6 +17,9 @@ QUICKLY_LISTED = 5_000  # a grid this small is listed as soon as draws fall shor
 FEW_VALUES = 12  # a space is coarse if no number in it has more
 PATIENCE = 300  # draws in a row that bring nothing before sampling gives up
 PATIENCE_FOR_MORE = 10  # the same, once something has been found
+SMALL_SYSTEM = 100  # the entries in a repair's matrices, up to which patience is full
+LEAST_PATIENCE = 4
+MAX_QUOTED = 5  # constraints in one message
 SURVEY = 200  # draws that show how often each parameter is active
 
 
@@ -46,6 +49,8 @@ class Space:
         self._examples += self.sample(Random(0), 1)
         if not self._examples:
             texts = " and ".join(repr(constraint.text) for constraint in self.constraints)
+            if len(self.constraints) > MAX_QUOTED:
+                texts = f"all {len(self.constraints)} of them at once"
             raise InputError(
                 f"constraints: no settings within the bounds and steps were found to meet {texts}; "
                 "loosen a constraint or change the bounds"
@@ -196,12 +201,21 @@ class Space:
     ) -> list[Params]:
         found: dict[Key, Params] = {}
         misses = 0
-        while len(found) < count and misses < (PATIENCE_FOR_MORE if found else PATIENCE):
+        while len(found) < count and misses < (PATIENCE_FOR_MORE if found else self._patience()):
             params = draw()
             misses += 1
             if params and (key := self.rules.key(params)) not in taken and key not in found:
                 found[key], misses = params, 0
         return list(found.values())
+
+    def _patience(self) -> float:
+        """A large system is slow to repair, so it must show in few draws that it can be met."""
+        if self._examples:
+            return PATIENCE
+        count = len(self.constraints)
+        involved = {name for constraint in self.constraints for name in constraint.names}
+        size = max(count * (count + len(involved)), SMALL_SYSTEM)
+        return max(PATIENCE * SMALL_SYSTEM / size, LEAST_PATIENCE)
 
     def _allowed_rows(self, rows: Iterable[Mapping[str, object]]) -> dict[Key, Params]:
         allowed = {self.rules.key(row): row for row in map(self.read, rows) if self.contains(row)}
