@@ -8,7 +8,8 @@ from .goals import Goal, Observation, best_trial, meets_limits, objectives, pare
 from .parameters import Categorical, Ordered, Parameter, Params, Range, Value
 from .proposals import Candidate, expected_gain, more_to_gain, suggest
 from .space import Space
-from .surrogate import Estimate, Surrogate
+from .surrogate import Surrogate
+from .uncertainty import Estimate
 
 __all__ = [
     "Candidate",

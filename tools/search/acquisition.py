@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from heapq import nlargest
 from operator import itemgetter
 from random import Random
@@ -12,7 +13,7 @@ from .gp import Forecast
 from .model import Model, results_of
 from .normal import log_chance_below, log_chance_between, mean_excess
 from .space import Space
-from .surrogate import Estimate, estimate_of
+from .uncertainty import Ensemble, Estimate
 
 MAX_POINTS = 80  # the most distinct settings that one model of the search is fitted to
 MAX_FAILURES = 20  # how many of the latest failures get a stand-in result
@@ -23,7 +24,7 @@ CONVINCING = 3.0  # log odds that the results are more than noise
 STANDS_OUT = 4.0  # how many times as far from the worst result as the middle one is
 GRID_MARGIN = 0.3  # in standard deviations of the results
 NOISE_MARGIN = 0.5  # in standard deviations of the noise
-PENDING_BELOW = 0.0
+FAILURE_BELOW = 1.0  # how many sd below its prediction a failed trial is supposed to be
 
 Forecasts = dict[str, Forecast]  # at one point, by metric
 
@@ -40,6 +41,10 @@ class Objective:
 
     def merit(self, score: float) -> float:
         return score if self._target is None else -abs(score - self._target)
+
+    def suppose_failure(self, point: Point) -> None:
+        """Without a stand-in result, a region of failures would stay unknown, so look promising."""
+        self.model.process.suppose(point, FAILURE_BELOW if self._target is None else 0.0)
 
     def improvement(self, forecast: Forecast, bar: float) -> tuple[float, float]:
         """The log of the chance that the merit beats the bar, and its likely excess if it does."""
@@ -98,13 +103,11 @@ class Acquisition:
         self._weights: list[float] = []
         measured = {each.point for model in self._models.values() for each in model.results}
         for point in [point for point in points if point not in measured][-MAX_FAILURES:]:
-            # Without a stand-in, a region of failures would stay unknown, and so look promising.
             for objective in self._objectives:
-                objective.model.process.suppose(
-                    point, sds_below=1.0 if objective.model.goal.ideal is None else 0.0
-                )
+                objective.suppose_failure(point)
         self._finished = {metric: len(m.process.vectors) for metric, m in self._models.items()}
 
+    @cached_property
     def convinced(self) -> bool:
         """Whether the results clearly show more than noise."""
         return any(model.process.evidence() > CONVINCING for model in self._models.values())
@@ -114,17 +117,15 @@ class Acquisition:
         return any(_has_hint(objective.model) for objective in self._objectives)
 
     def predict(self, point: Point) -> dict[str, Estimate]:
-        return {
-            m: estimate_of(model, *model.process.predict(point))
-            for m, model in self._models.items()
-        }
+        return {metric: ensemble.estimate(point) for metric, ensemble in self._ensembles.items()}
+
+    @cached_property
+    def _ensembles(self) -> dict[str, Ensemble]:
+        return {metric: Ensemble(model, refit=False) for metric, model in self._models.items()}
 
     def add_pending(self, point: Point) -> None:
         """Suppose that a running trial turns out as predicted, so that a second adds nothing."""
-        scores = {
-            metric: model.process.suppose(point, PENDING_BELOW)
-            for metric, model in self._models.items()
-        }
+        scores = {metric: model.process.suppose(point) for metric, model in self._models.items()}
         if all(low <= scores[metric] <= high for metric, (low, high) in self._limits.items()):
             self._pending_merits.append(self._merits_of(scores))
 

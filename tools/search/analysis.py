@@ -28,17 +28,19 @@ def analyze(
     """
     goal = Goal.of(goal)
     values = {i: v for i, o in enumerate(observations) if (v := o.value(metric)) is not None}
-    distinct = len({space.key(observations[i].params) for i in values})
+    tried = list(
+        map(space.params_of, dict.fromkeys(space.key(observations[i].params) for i in values))
+    )
     analysis: dict[str, Any] = {
         "metric": metric,
         "results": len(values),
         "failures": len(observations) - len(values),
-        "replicates": len(values) - distinct,
+        "replicates": len(values) - len(tried),
         "best": None,
         "estimated_best": None,
         "noise": None,
         "noise_range": None,
-        "results_needed": max(_settings_needed(space) - distinct, 0),
+        "results_needed": max(_settings_needed(space) - len(tried), 0),
         "parameters": [],
     }
     if not values:
@@ -61,7 +63,7 @@ def analyze(
         analysis["noise"], analysis["noise_range"] = surrogate.noise, list(surrogate.noise_range)
     if not analysis["results_needed"]:
         limited = goal.has_limit or len(eligible) < len(whole)
-        analysis["parameters"] = effects(space, surrogate.model, space.clip(leader), limited)
+        analysis["parameters"] = effects(space, surrogate, tried, space.clip(leader), limited)
     return analysis
 
 

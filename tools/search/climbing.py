@@ -42,6 +42,8 @@ class Option:
 
 
 class Climb:
+    """The search for the best untried settings, through the members of one batch."""
+
     def __init__(
         self,
         space: Space,
@@ -50,7 +52,7 @@ class Climb:
         tilts: Sequence[Tilt],
         taken: Set[Key],
     ) -> None:
-        self._space, self._acquisition, self._risk, self._tilts = space, acquisition, risk, tilts
+        self._space, self.acquisition, self._risk, self._tilts = space, acquisition, risk, tilts
         self._taken = taken
         levels = max(axis.size or 0 if axis.categorical else 0 for axis in space.axes)
         every_level = [(float(level),) * len(space.axes) for level in range(levels)]
@@ -59,7 +61,7 @@ class Climb:
         self._options: dict[Key, Option] = {}
 
     def add_pending(self, point: Point) -> None:
-        self._acquisition.add_pending(point)
+        self.acquisition.add_pending(point)
         self._pending.append(self._embed(point))
 
     def best(
@@ -69,9 +71,9 @@ class Climb:
         radii = BATCH_RADII if self._options else RADII
         self._carry_over()
         self._look_at(pool)
-        climbers = [self._space.clip(params) for params in starts[:CLIMBERS]]
+        climbers = list(starts[:CLIMBERS])
         for radius in radii:
-            around = climbers * math.ceil(NEIGHBOURS * effort)
+            around = (climbers * NEIGHBOURS)[: math.ceil(CLIMBERS * NEIGHBOURS * effort)]
             self._look_at(
                 filter(None, [self._space.neighbour(params, radius, rng) for params in around])
             )
@@ -93,13 +95,10 @@ class Climb:
             key = rules.key(params)
             if key not in self._taken and key not in self._options:
                 point = rules.encode(params)
-                bonus = self._risk.log_success(point)
-                if bonus < self._risk.log_tolerated:
-                    bonus -= LAST_RESORT
+                log_success, too_risky = self._risk.assess(point)
+                bonus = log_success - LAST_RESORT * too_risky
                 bonus += sum(tilt.log_bonus(params) for tilt in self._tilts)
-                option = Option(
-                    params, self._embed(point), self._acquisition.forecast(point), bonus
-                )
+                option = Option(params, self._embed(point), self.acquisition.forecast(point), bonus)
                 self._options[key] = option
                 self._weigh(option)
 
@@ -121,4 +120,4 @@ class Climb:
         self._weigh(option)
 
     def _weigh(self, option: Option) -> None:
-        option.worth = self._acquisition.log_gain(option.forecasts) + option.bonus
+        option.worth = self.acquisition.log_gain(option.forecasts) + option.bonus

@@ -1,4 +1,4 @@
-"""Each parameter's effect on a metric, found by sweeping it through the fitted model."""
+"""Each parameter's effect on a metric, found by sweeping it through the surrogate."""
 
 import math
 from collections.abc import Sequence
@@ -6,47 +6,49 @@ from random import Random
 from statistics import fmean
 from typing import Any
 
-from .geometry import INACTIVE
-from .model import Model
 from .parameters import Categorical, Parameter, Params, Value
-from .space import Space
+from .space import SURVEY, Space
+from .surrogate import Surrogate
 
 BACKGROUND = 24  # settings of the other parameters that an effect is averaged over
-SURVEY = 200  # draws that they are chosen from, where some parameters are not always active
 CURVE_POINTS = 9
 FINE_STEPS = 40  # between the two neighbours of a curve's best point
+LEAST_ACTIVE = 5  # tried settings in which a parameter must be active to have an effect
 FLAT = 0.02  # the importance below which no trend is claimed
 BEND = 0.15  # of a curve's height, by which its middle must pass its ends to be a peak or valley
 
-Curve = list[tuple[Value, float]]  # the mean score at each value
 
-
-def effects(space: Space, model: Model, leader: Params, limited: bool) -> list[dict[str, Any]]:
+def effects(
+    space: Space, surrogate: Surrogate, tried: Sequence[Params], leader: Params, limited: bool
+) -> list[dict[str, Any]]:
     """The effects, most important first. `leader` holds the best settings that are allowed.
 
-    If limits on metrics bind, a curve's best point may break them, so the leader's value is given.
+    A parameter's best value is the leader's own wherever its curve could mislead: a level can win
+    on average and hold none of the best trials, a curve's top can break a limit (if `limited`),
+    and a target can be reached in many ways.
     """
-    survey = space.sample(Random(0), SURVEY if space.rules.whens else BACKGROUND)
-    sweeps = [_Sweep(space, model, name, [*survey, leader]) for name in space.parameters]
+    model = surrogate.model
+    survey = [*space.sample(Random(0), SURVEY if space.rules.whens else BACKGROUND), leader]
+    sweeps = [
+        _Sweep(space, surrogate, parameter, survey, tried)
+        for name, parameter in space.parameters.items()
+        if sum(name in params for params in tried) >= min(LEAST_ACTIVE, len(tried))
+    ]
     sweeps = [sweep for sweep in sweeps if sweep.curve]
     total = sum(sweep.variance for sweep in sweeps)
+    stands_out = total > 1e-12 and surrogate.ensemble.beats_noise()
     found = []
     for sweep in sweeps:
-        parameter = sweep.parameter
-        importance = sweep.variance / total if total > 1e-12 else 0.0
-        on_average = sweep.best_value(leader)
-        # A level can win on average and yet hold none of the best trials.
-        follows_leader = (
-            limited or isinstance(parameter, Categorical) or model.goal.ideal is not None
-        )
+        parameter, on_average = sweep.parameter, sweep.best_value(leader)
+        importance = sweep.variance / total if stands_out else 0.0
+        misleads = isinstance(parameter, Categorical) or limited or model.goal.ideal is not None
+        heights = [model.goal.sign * score for _, score in sweep.curve]
         found.append(
             {
                 "name": parameter.name,
                 "importance": importance,
-                "trend": _trend(
-                    parameter, [model.goal.sign * y for _, y in sweep.curve], importance
-                ),
-                "best": leader.get(parameter.name, on_average) if follows_leader else on_average,
+                "trend": _trend(parameter, heights, importance),
+                "best": leader.get(parameter.name, on_average) if misleads else on_average,
                 "best_on_average": on_average,
                 "effect": [[value, model.value(score)] for value, score in sweep.curve],
             }
@@ -57,17 +59,28 @@ def effects(space: Space, model: Model, leader: Params, limited: bool) -> list[d
 class _Sweep:
     """One parameter taken through its values, from each of many settings in which it is active."""
 
-    def __init__(self, space: Space, model: Model, name: str, survey: Sequence[Params]) -> None:
-        self._space, self._model, self._survey = space, model, survey
-        self.parameter = space.parameters[name]
-        self._axis = list(space.parameters).index(name)
+    def __init__(
+        self,
+        space: Space,
+        surrogate: Surrogate,
+        parameter: Parameter,
+        survey: Sequence[Params],
+        tried: Sequence[Params],
+    ) -> None:
+        self._space, self._model, self.parameter = space, surrogate.model, parameter
+        self._process = surrogate.ensemble.likeliest
+        name = parameter.name
+        self._axis = space.axes[list(space.parameters).index(name)]
         self._background = [params for params in survey if name in params][:BACKGROUND]
-        values = self._values()
+        values = parameter.spread(CURVE_POINTS)
+        if isinstance(parameter, Categorical):  # an untried level has no effect to speak of
+            values = [x for x in parameter.levels if any(each.get(name) == x for each in tried)]
+        values = [value for value in values if space.allows(name, value)]
         lines = [[self._score(params, value) for value in values] for params in self._background]
-        self.curve: Curve = list(zip(values, map(fmean, zip(*lines, strict=True)), strict=False))
+        # The mean score at each value; empty if there is no value, or nowhere that it is active.
+        self.curve = list(zip(values, map(fmean, zip(*lines, strict=True)), strict=False))
         # The variance along the lines takes in interactions, which their mean would cancel.
-        spread = fmean(map(_variance, lines)) if self.curve else 0.0
-        self.variance = spread * space.axes[self._axis].share
+        self.variance = fmean(map(_variance, lines)) * self._axis.share if self.curve else 0.0
 
     def best_value(self, leader: Params) -> Value:
         """Where the curve is best. In mid-range that is located on the line through the leader,
@@ -83,22 +96,11 @@ class _Sweep:
         allowed = [x for x in values if self._space.allows(parameter.name, x)] or [curve[index][0]]
         return max(allowed, key=lambda value: self._merit(self._score(through, value)))
 
-    def _values(self) -> list[Value]:
-        """The values to sweep: none that is banned, and no level that is untried."""
-        parameter, points = self.parameter, self._model.process.data.points
-        tried = {point[self._axis] for point in points}
-        if parameter.when and tried == {INACTIVE}:
-            return []
-        values = parameter.spread(CURVE_POINTS)
-        if isinstance(parameter, Categorical):
-            values = [level for level in parameter.levels if parameter.position(level) in tried]
-        return [value for value in values if self._space.allows(parameter.name, value)]
-
     def _score(self, params: Params, value: Value) -> float:
-        rules, changed = self._space.rules, {**params, self.parameter.name: value}
-        if self._space.axes[self._axis].switch:
+        changed = {**params, self.parameter.name: value}
+        if self._axis.switch:  # parameters that it switches on get the same values all along a line
             changed = self._space.source.complete(changed, Random(repr(params)))
-        return self._model.process.mean(rules.encode(changed))
+        return self._process.mean(self._space.rules.encode(changed))
 
     def _merit(self, score: float) -> float:
         return self._model.goal.merit(self._model.value(score))

@@ -6,12 +6,12 @@ costs little more than the gradient and needs only a few steps.
 """
 
 import math
-from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache, partial
 from operator import add, mul, sub
 from typing import NamedTuple
 
-from .geometry import Axis, distances
+from .geometry import Axis, dimensions, distances
 from .gp import MIN_NOISE, OFFSET, Data, GaussianProcess, Kernel
 from .linalg import cholesky, dot, forward, gram, inverse, solve
 
@@ -27,20 +27,40 @@ CATEGORY = Prior(2.0, 0.3)  # levels behave much alike, so main effects are lear
 FAMILY = Prior(0.7, 0.5)  # levels that bring parameters of their own have less in common
 LENGTH = Prior(0.24, 0.5)  # for one parameter; it grows with the root of their number
 SIGNAL = Prior(2.0, 0.8)
-NOISE = Prior(0.002, 3.0)
+ANY_SIGNAL = Prior(1.5, 1.2)  # for estimates, which must allow that the results are mostly noise
+NOISE = Prior(0.002, 3.0)  # a search does better by hoping for little noise until it sees more
+PINNED = 1e-3  # the width of a prior that leaves no choice
 LEVELS_PER_BEND = 6  # whoever lists three levels expects a simple trend across them
 
 MAX_STEPS = 8
-LONGEST_STEP = 2.5
-SMALL_GAIN = 0.05
+LONGEST_STEP = 2.5  # in the log of any unknown
+SHORTER_STEPS = (1.0, 0.4, 0.1)  # shares of a step, each tried if the one before overshoots
+SMALL_GAIN = 0.05  # in log probability: not worth another step
 
 
 @lru_cache(maxsize=32)
 def fit_kernel(data: Data) -> Kernel:
-    dimensions = sum(axis.share for axis in data.axes)
-    priors = [_length_prior(axis, dimensions) for axis in data.axes] + [SIGNAL, NOISE]
-    fit = _Fit(data, priors, [math.log(prior.median) for prior in priors])
-    for _ in range(MAX_STEPS):
+    priors = [*_length_priors(data.axes), SIGNAL, NOISE]
+    return _improve(_Fit(data, priors, [math.log(prior.median) for prior in priors]), MAX_STEPS)
+
+
+def refit_kernel(data: Data, start: Kernel, noise: float, steps: int) -> Kernel:
+    """The most probable kernel if the noise is known, sought in a few steps from `start`."""
+    priors = [*_length_priors(data.axes), ANY_SIGNAL, Prior(noise, PINNED)]
+    fit = _Fit(data, priors, list(map(math.log, (*start.lengths, start.signal, noise))))
+    return _improve(fit, steps)
+
+
+def log_plausibility(process: GaussianProcess) -> float:
+    """The log probability of a process's data and kernel, leaving out any belief about noise."""
+    kernel = process.kernel
+    priors = [*_length_priors(process.data.axes), ANY_SIGNAL]
+    logs = map(math.log, (*kernel.lengths, kernel.signal))
+    return process.log_likelihood() - math.hypot(*_surprises(logs, priors)) ** 2 / 2
+
+
+def _improve(fit: "_Fit", steps: int) -> Kernel:
+    for _ in range(steps):
         better = next((trial for trial in fit.next_fits() if trial.score > fit.score), fit)
         gain, fit = better.score - fit.score, better
         if gain < SMALL_GAIN:
@@ -48,11 +68,21 @@ def fit_kernel(data: Data) -> Kernel:
     return fit.process.kernel
 
 
-def _length_prior(axis: Axis, dimensions: float) -> Prior:
+def _surprises(logs: Iterable[float], priors: Sequence[Prior]) -> list[float]:
+    """How many of its prior's standard deviations each unknown is from the median."""
+    pairs = zip(logs, priors, strict=True)
+    return [(log - math.log(prior.median)) / prior.width for log, prior in pairs]
+
+
+def _length_priors(axes: Sequence[Axis]) -> list[Prior]:
+    return list(map(partial(_length_prior, active=dimensions(axes)), axes))
+
+
+def _length_prior(axis: Axis, active: float) -> Prior:
     if axis.categorical:
         return FAMILY if axis.switch else CATEGORY
     coarse = LEVELS_PER_BEND / axis.size if axis.size else 0.0
-    return Prior(max(LENGTH.median * math.sqrt(dimensions), coarse), LENGTH.width)
+    return Prior(max(LENGTH.median * math.sqrt(active), coarse), LENGTH.width)
 
 
 class _Fit:
@@ -62,22 +92,14 @@ class _Fit:
         self.data, self.priors, self.logs = data, priors, logs
         *lengths, signal, noise = map(math.exp, logs)
         self.process = GaussianProcess(data, Kernel(tuple(lengths), signal, noise))
-        # Replicates tell of the noise directly: their scatter should be `repeats` times the noise.
-        self.repeats = sum(data.counts) - len(data.counts)
-        self.scatter = data.scatter / (noise + MIN_NOISE)
-        self.surprises = [
-            (log - math.log(prior.median)) / prior.width
-            for log, prior in zip(logs, priors, strict=True)
-        ]
-        misfit = self.repeats * math.log(noise + MIN_NOISE) + self.scatter
-        misfit += dot(self.surprises, self.surprises)
-        self.score = self.process.log_likelihood() - misfit / 2
+        self.surprises = _surprises(logs, priors)
+        self.score = self.process.log_likelihood() - dot(self.surprises, self.surprises) / 2
 
     def next_fits(self) -> Iterator["_Fit"]:
         """The fit after a Newton step, then after shorter ones in case that overshoots."""
         step = self._newton_step()
         limit = LONGEST_STEP / max(LONGEST_STEP, *map(abs, step))
-        for share in (limit, limit * 0.4, limit * 0.1):
+        for share in (limit * shorter for shorter in SHORTER_STEPS):
             logs = [log + share * change for log, change in zip(self.logs, step, strict=True)]
             yield _Fit(self.data, self.priors, logs)
 
@@ -89,8 +111,9 @@ class _Fit:
         for index, prior in enumerate(self.priors):
             slopes[index] -= self.surprises[index] / prior.width
             curvature[index][index] += 1 / prior.width**2
-        slopes[-1] += (self.scatter - self.repeats) / 2
-        curvature[-1][-1] += (self.scatter + self.repeats) / 4
+        repeats, scatter = self.data.repeats, self.data.scatter / (process.kernel.noise + MIN_NOISE)
+        slopes[-1] += (scatter - repeats) / 2
+        curvature[-1][-1] += (scatter + repeats) / 4
         return solve(cholesky(curvature), slopes)
 
     def _derivatives(self) -> Iterator[tuple[list[float], float]]:

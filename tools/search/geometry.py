@@ -11,6 +11,7 @@ Vector = tuple[float, ...]  # an embedded point
 
 # Where an inactive parameter lies: mid-range for a number, and a level of its own in a category.
 INACTIVE = 0.5
+OUTSIDE_GAP = 0.05  # the most room that a point outside the bounds can claim to fill
 
 
 class Axis(NamedTuple):
@@ -20,6 +21,11 @@ class Axis(NamedTuple):
     size: int | None  # the number of values; None for a continuum
     switch: bool = False  # its value decides whether other parameters are active
     share: float = 1.0  # of the settings in which it is active
+
+
+def dimensions(axes: Sequence[Axis]) -> float:
+    """How many parameters are active in a typical trial."""
+    return sum(axis.share for axis in axes)
 
 
 class Embedding:
@@ -72,11 +78,11 @@ def least_covered(axes: Sequence[Axis], pool: Sequence[Point], tried: Sequence[P
     vectors, occupied = list(map(embed, pool)), list(map(embed, tried))
     gaps = [min(distances(vector, occupied)) for vector in vectors]
 
-    def relief(index: int) -> float:
+    def gaps_closed(index: int) -> float:
         pairs = zip(gaps, distances(vectors[index], vectors), strict=True)
         return sum([old * old - new * new for old, new in pairs if new < old])
 
-    return max(range(len(pool)), key=relief)
+    return max(range(len(pool)), key=gaps_closed)
 
 
 def spread_out(
@@ -85,7 +91,7 @@ def spread_out(
     """Choose `count` points: the `first` few, then always the one farthest from those chosen."""
     vectors = list(map(Embedding(axes, points[:count]), points))
     # Points outside the bounds are far from everything, and must not crowd out those inside.
-    gaps = [math.inf if in_bounds(axes, point) else 0.05 for point in points]
+    gaps = [math.inf if in_bounds(axes, point) else OUTSIDE_GAP for point in points]
     chosen: list[Point] = []
     while len(chosen) < count:
         index = len(chosen) if len(chosen) < first else gaps.index(max(gaps))

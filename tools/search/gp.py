@@ -31,6 +31,10 @@ class Data:
     known_noise: tuple[float, ...]  # the variance that each value is known to have, besides noise
     scatter: float = 0.0  # the sum of squared differences between replicates and their means
 
+    @property
+    def repeats(self) -> int:
+        return sum(self.counts) - len(self.counts)
+
 
 @dataclass(frozen=True)
 class Kernel:
@@ -86,16 +90,22 @@ class GaussianProcess:
         return mean
 
     def log_likelihood(self) -> float:
-        """The log probability of the data's values, up to a constant."""
-        count = len(self.data.points)
-        misfit = math.hypot(*self.whitened[:count]) ** 2
-        return -misfit / 2 - sum(math.log(row[-1]) for row in self.factor[:count])
+        """The log probability of the data, up to a constant."""
+        # Replicates tell of the noise directly: their scatter should be `repeats` times the noise.
+        data, noise = self.data, self.kernel.noise + MIN_NOISE
+        of_scatter = -(data.repeats * math.log(noise) + data.scatter / noise) / 2
+        return self._log_likelihood_of_means() + of_scatter
 
     def evidence(self) -> float:
         """The log odds of this fit against "the values are nothing but noise"."""
         values = self.data.values
         as_noise = -dot(values, values) / 2 - math.log1p(len(values) * OFFSET) / 2
-        return self.log_likelihood() - as_noise
+        return self._log_likelihood_of_means() - as_noise
+
+    def _log_likelihood_of_means(self) -> float:
+        count = len(self.data.points)
+        misfit = math.hypot(*self.whitened[:count]) ** 2
+        return -misfit / 2 - sum(math.log(row[-1]) for row in self.factor[:count])
 
     def _add_point(self, point: Point, noise: float) -> None:
         self.vectors.append(self.embed(point))

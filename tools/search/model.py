@@ -51,8 +51,8 @@ class Model:
         self.warp, data = _prepare(axes, results, goal, limit)
         # Fitting the kernel is the slow part. It sees only the results up to the last milestone,
         # so its cache answers in between, and a resumed campaign gets the very same kernel.
-        _, earlier = _prepare(axes, results[: _milestone(len(results))], goal, limit)
-        self.process = GaussianProcess(data, fit_kernel(earlier))
+        _, self.at_milestone = _prepare(axes, results[: _milestone(len(results))], goal, limit)
+        self.process = GaussianProcess(data, fit_kernel(self.at_milestone))
         self.noise = math.sqrt(self.process.kernel.noise + MIN_NOISE)
 
     def score(self, value: float) -> float:

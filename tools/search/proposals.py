@@ -13,21 +13,25 @@ from typing import Literal
 
 from .acquisition import Acquisition
 from .climbing import Climb
-from .geometry import Point, least_covered
-from .goals import Goals, Observation, meets_limits, objectives, read_goals
+from .geometry import Point, dimensions, least_covered
+from .goals import Goals, Observation, read_goals
 from .parameters import Params, Value
 from .risk import Risk
 from .space import Space
-from .surrogate import Estimate
 from .tilt import Tilt
+from .uncertainty import Estimate
 
+OPENING, OPENING_PER_PARAMETER, MAX_OPENING = 4, 0.8, 12  # trials that only fill the space
+TRIALS_TO_FIT, RESULTS_TO_FIT = 5, 3  # the least that a model is fitted to
+OPENING_PER_BATCH = 2  # a round of trials is dear, so once there is a model the rest of it climbs
+TILTED_GAPS = 2 / 3  # of the trials that fill gaps, the share that a new tilt keeps near it
+LEAST_POOL_FOR_GAPS = 30
 POOL = 70  # random settings that each choice starts from
-LEAST_EFFORT = 0.1  # the share of a full climb that a late member of a large batch gets
+LEAST_EFFORT = 0.05  # the share of a full climb that a late member of a large batch gets
 MAX_PENDING = 100  # beyond this many unknown results, further trials only fill the space
 MAX_COVERED = 200  # the latest trials that space filling keeps away from
 WORTHWHILE = 0.001  # expected improvement, as a share of the range of results
 VOTERS = 4  # the latest fits that must all agree that nothing is left to gain
-ENOUGH_RESULTS = 5
 
 
 @dataclass(frozen=True)
@@ -108,95 +112,80 @@ class _Search:
         self.finished = list(map(space.rules.encode, settings))
         self.pending: list[Point] = []
         self.params_at = dict(zip(self.finished, settings, strict=True))
+        self.tilts = [Tilt(space, each, observations, goals) for each in favoured]
+        self.opening = min(OPENING + OPENING_PER_PARAMETER * dimensions(space.axes), MAX_OPENING)
         self.climbs = 0
-        self.worth = math.inf
+        self.log_worth = math.inf  # of the latest climb's choice
 
-        merits = [_merit(observation, goals) for observation in observations] if favoured else []
-        self.tilts = [
-            Tilt(space, each, list(zip(settings, merits, strict=True))) for each in favoured
-        ]
         rows = [tuple(map(observation.value, goals)) for observation in observations]
+        succeeded = [any(value is not None for value in row) for row in rows]
+        self.risk = Risk(space.axes, self.finished, succeeded)
         complete = [row for row in rows if None not in row]
-        self.opening = min(4 + 0.8 * sum(axis.share for axis in space.axes), 12)
-        self.risk = Risk(
-            space.axes, self.finished, [any(x is not None for x in row) for row in rows]
-        )
-        self.acquisition = None
-        if (
-            len(self.taken) >= min(self.opening, ENOUGH_RESULTS)
-            and len(complete) >= 3
-            and len(set(complete)) > 1
-        ):
-            self.acquisition = Acquisition(space, observations, self.finished, read_goals(goals))
-            self.climb = Climb(space, self.acquisition, self.risk, self.tilts, self.taken)
+        informative = len(complete) >= RESULTS_TO_FIT and len(set(complete)) > 1
+        self.climb = None
+        if informative and len(self.taken) >= TRIALS_TO_FIT:
+            acquisition = Acquisition(space, observations, self.finished, read_goals(goals))
+            self.climb = Climb(space, acquisition, self.risk, self.tilts, self.taken)
 
     def add_pending(self, params: Mapping[str, Value]) -> None:
         self.taken.add(self.space.key(params))
         self.pending.append(self.space.encode(params))
-        if self.acquisition and len(self.pending) < MAX_PENDING:
+        if self.climb and len(self.pending) < MAX_PENDING:
             self.climb.add_pending(self.pending[-1])
 
     def choose(self) -> Candidate | None:
         count = len(self.finished) + len(self.pending)
         rng = Random(f"{self.seed} {count}")
-        acquisition = self.acquisition
-        exploring = acquisition is None or self._should_explore(acquisition, count)
-        effort = 1.0 if exploring else max(1 / (1 + self.climbs), LEAST_EFFORT)
-        pool = self.space.sample(rng, round(POOL * effort), self.taken)
+        climb = self.climb
+        exploring = climb is None or self._should_explore(climb.acquisition, count)
+        # The members of a batch share what they look at, so each can look at less.
+        effort = max(1 / (1 + self.climbs), LEAST_EFFORT)
+        size = max(POOL * effort, LEAST_POOL_FOR_GAPS if exploring else 1)
+        pool = self.space.sample(rng, round(size), self.taken)
         if not pool:
             return None
-        if acquisition is None:
+        if climb is None:
             return Candidate(self._fill_gap(pool, rng), "initial", exploring=True)
-        if exploring:
-            params = self._fill_gap(pool, rng)
-        else:
-            self.climbs += 1
-            starts = [self.params_at[point] for point in acquisition.aim(rng)]
-            for tilt in self.tilts:
-                pool += self._pulled(tilt, [*starts, *pool[::4]], rng)
-            option = self.climb.best(pool, starts, effort, rng)
-            params, self.worth = dict(option.params), option.worth
-        predicted = acquisition.predict(self.space.encode(params))
+        params = self._fill_gap(pool, rng) if exploring else self._climb(climb, pool, effort, rng)
+        predicted = climb.acquisition.predict(self.space.encode(params))
         return Candidate(params, "surrogate", predicted, exploring)
 
     def gain(self) -> float:
-        if self.acquisition is None:
+        if self.climb is None or not (self.space.coarse or self.climb.acquisition.convinced):
             return math.inf
-        if not (self.space.coarse or self.acquisition.convinced()):
-            return math.inf
-        return math.exp(self.worth) / self.acquisition.score_range()
+        return math.exp(self.log_worth) / self.climb.acquisition.score_range()
 
     def _should_explore(self, acquisition: Acquisition, count: int) -> bool:
-        """While the results could be mere noise, a narrow peak may lie between the trials.
+        """Whether to fill a gap even though there is a model.
 
-        Climbing noise would never find it, and a weak effect may never convince, so the two kinds
-        of trial take turns. A coarse grid has nowhere for a peak to hide.
+        While the results could be mere noise, a narrow peak may lie between the trials. Climbing
+        noise would never find it, and a weak effect may never convince, so the two kinds of trial
+        take turns. A coarse grid has nowhere for a peak to hide.
         """
-        if len(self.pending) >= MAX_PENDING or len(self.taken) < self.opening:
+        if len(self.pending) >= MAX_PENDING:
             return True
-        if self.space.coarse or acquisition.convinced():
+        if len(self.taken) < self.opening and len(self.pending) < OPENING_PER_BATCH:
+            return True
+        if self.space.coarse or acquisition.convinced:
             return False
         return count % 2 == 0 if acquisition.has_hint() else count % 4 < 3
 
+    def _climb(self, climb: Climb, pool: list[Params], effort: float, rng: Random) -> Params:
+        starts = [self.space.clip(self.params_at[p]) for p in climb.acquisition.aim(rng)]
+        some = [*starts, *pool[: len(pool) // 4]]
+        pulled = [params for tilt in self.tilts for params in tilt.pull(some, rng)]
+        option = climb.best(pool + pulled, starts, effort, rng)
+        self.climbs, self.log_worth = self.climbs + 1, option.worth
+        return dict(option.params)
+
     def _fill_gap(self, pool: Sequence[Params], rng: Random) -> Params:
+        """The settings in the pool that best cover the space, among those likely to succeed."""
+        rules = self.space.rules
         for tilt in self.tilts:
-            if rng.random() < tilt.strength * 2 / 3:
-                pool = self._pulled(tilt, pool, rng) or pool
-        points = {self.space.rules.encode(params): params for params in pool}
+            if rng.random() < TILTED_GAPS * tilt.strength:
+                pool = [p for p in tilt.pull(pool, rng) if rules.key(p) not in self.taken] or pool
+        points = {rules.encode(params): params for params in pool}
         likely = [point for point in points if self.risk.log_success(point) > math.log(0.5)]
         safe = likely or nlargest(len(points) // 4 + 1, points, key=self.risk.log_success)
         tried = (self.finished + self.pending)[-MAX_COVERED:]
         return dict(points[safe[least_covered(self.space.axes, safe, tried)]])
-
-    def _pulled(self, tilt: Tilt, pool: Sequence[Params], rng: Random) -> list[Params]:
-        pulled = filter(None, (tilt.pull(self.space.clip(params), rng) for params in pool))
-        return [params for params in pulled if self.space.rules.key(params) not in self.taken]
-
-
-def _merit(observation: Observation, goals: Goals) -> float:
-    """How good a trial was in the first objective; -inf if it failed or broke a limit."""
-    metric, goal = next(iter(objectives(goals).items()))
-    value = observation.value(metric)
-    return (
-        goal.merit(value) if value is not None and meets_limits(observation, goals) else -math.inf
-    )

@@ -1,30 +1,106 @@
-"""The chance that a trial succeeds, learned from where trials have failed."""
+"""The chance that a trial succeeds, learned from where trials have failed.
+
+Think of a hidden, smooth *safety* that is above zero where trials succeed. A trial shows only its
+sign, so a Gaussian process cannot take the outcomes as they are. Expectation propagation (Rasmussen
+and Williams, section 3.6) replaces each by the value and noise that have the same effect. Unlike a
+regression on 0 and 1, this puts a sharp edge between a success and a failure that lie close
+together, and stays sure of failure deep beyond it.
+"""
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from .geometry import Axis, Point
 from .goals import Goal
+from .gp import Data, GaussianProcess, Kernel
+from .linalg import dot
 from .model import Model, Result
-from .normal import log_chance_below
+from .normal import log_chance_below, mean_excess
 
 MAX_POINTS = 40
-BOLD, CAREFUL = 0.3, 0.9  # the least chance worth a trial, after a success and after a failure
+RECENT = 10  # trials
+LEAST_SURENESS = (0.0, 1.0, 2.0, 3.0)  # in sds of safety, after so many recent failures
+STRETCH = 2.0  # a sharp edge shortens a regression's length scales, but safety itself is smooth
+SIGNAL = 3.0
+CLEAN, RAGGED = 0.005, 1.0  # the sd of the luck in an outcome, with and without a clean edge
+SURPRISE = math.log(0.05)  # an outcome this unlikely beside a clean edge may have been bad luck
+SWEEPS = 3
 
 
 class Risk:
+    """Where trials succeed, and how much risk the next one may take."""
+
     def __init__(
         self, axes: tuple[Axis, ...], points: Sequence[Point], succeeded: Sequence[bool]
     ) -> None:
-        outcomes = list(map(Result, points, map(float, succeeded)))
-        mixed = len(set(succeeded)) > 1
-        self._model = Model(axes, outcomes, Goal("maximize"), MAX_POINTS) if mixed else None
-        # The best results often lie at the edge of failure. Backing off after each failure
+        self._safety = None
+        if len(set(succeeded)) > 1:
+            outcomes = list(map(Result, points, map(float, succeeded)))
+            regression = Model(axes, outcomes, Goal("maximize"), MAX_POINTS).process
+            kept = set(regression.data.points)
+            signs = {
+                p: 1 if ok else -1 for p, ok in zip(points, succeeded, strict=True) if p in kept
+            }
+            lengths = tuple(STRETCH * length for length in regression.kernel.lengths)
+            kernel = Kernel(lengths, SIGNAL, noise=0.0)
+            self._safety = _fit_safety(axes, signs, kernel, CLEAN)
+            if min(self._safety.foresights) < SURPRISE:
+                fits = [self._safety, _fit_safety(axes, signs, kernel, RAGGED)]
+                self._safety = max(fits, key=lambda fit: sum(fit.foresights))
+        # The best results often lie at the edge of failure. Backing off further with each failure
         # keeps the search from spending its whole budget just over that edge.
-        self.log_tolerated = math.log(BOLD if all(succeeded[-1:]) else CAREFUL)
+        failures = list(succeeded[-RECENT:]).count(False)
+        self._least_sureness = LEAST_SURENESS[min(failures, len(LEAST_SURENESS) - 1)]
+
+    def assess(self, point: Point) -> tuple[float, float]:
+        """The log of the chance of success, and how many sds too risky a trial here is, or 0."""
+        if self._safety is None:
+            return 0.0, 0.0
+        mean, sd = self._safety.process.predict(point)
+        log_success = log_chance_below(mean / math.hypot(sd, self._safety.blur))
+        return log_success, max(self._least_sureness - mean / sd, 0.0)
 
     def log_success(self, point: Point) -> float:
-        if self._model is None:
-            return 0.0
-        mean, sd = self._model.process.predict(point)
-        return log_chance_below((mean - self._model.score(0.5)) / math.hypot(sd, self._model.noise))
+        return self.assess(point)[0]
+
+
+class _Safety(NamedTuple):
+    process: GaussianProcess
+    blur: float
+    foresights: list[float]  # the log of the chance of each outcome, given all the others
+
+
+def _fit_safety(
+    axes: tuple[Axis, ...], signs: dict[Point, int], kernel: Kernel, blur: float
+) -> _Safety:
+    """Find each outcome's stand-in, as a precision and a precision times a value."""
+    points = tuple(signs)
+    vectors = list(map(kernel.embedding(axes, points), points))
+    covariance = [kernel.covariances(v, vectors[: i + 1]) for i, v in enumerate(vectors)]
+    precisions, pulls = [1e-9] * len(points), [0.0] * len(points)
+    foresights = [0.0] * len(points)
+    for _ in range(SWEEPS):
+        for i, sign in enumerate(signs.values()):
+            column = covariance[i] + [row[i] for row in covariance[i + 1 :]]
+            # What all the other outcomes say of safety here.
+            variance = 1 / max(1 / column[i] - precisions[i], 1e-9)
+            mean = variance * (dot(column, pulls) / column[i] - pulls[i])
+            # How knowing its sign moves that mean, and what share of the variance it removes.
+            spread = math.sqrt(variance + blur * blur)
+            z = sign * mean / spread
+            excess = mean_excess(z)
+            moved = mean + sign * variance / spread * (excess - z)
+            removed = min(variance / spread**2 * (excess - z) * excess, 0.999)
+            precision = max(removed / (1 - removed) / variance, 1e-9)
+            pulls[i] = moved * (precision + 1 / variance) - mean / variance
+            change, precisions[i] = precision - precisions[i], precision
+            shrink = change / (1 + change * column[i])
+            covariance = [
+                [entry - share * other for entry, other in zip(row, column, strict=False)]
+                for row, share in zip(covariance, [shrink * x for x in column], strict=True)
+            ]
+            foresights[i] = log_chance_below(z)
+    values = tuple(pull / precision for pull, precision in zip(pulls, precisions, strict=True))
+    data = Data(axes, points, values, (1,) * len(points), tuple(1 / p for p in precisions))
+    return _Safety(GaussianProcess(data, kernel), blur, foresights)

@@ -62,6 +62,8 @@ def _parse_whens(parameters: Mapping[str, Parameter]) -> dict[str, Constraint]:
         if parameter.when is not None:
             try:
                 whens[name] = Constraint(parameter.when, parameters, if_inactive=False)
+                if not whens[name].names:
+                    raise InputError("it names no parameter; write one like family == 'svm'")
             except InputError as error:
                 place = f"parameters.{name}: in when = {parameter.when[:80]!r}"
                 raise InputError(f"{place}, {error}") from None

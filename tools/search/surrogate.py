@@ -1,24 +1,14 @@
 """Estimates of a metric's true value, in its own units."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 from .goals import Goal, Observation
 from .model import Model, results_of
 from .parameters import Params, Value
 from .space import Space
+from .uncertainty import Ensemble, Estimate
 
 MAX_POINTS = 120  # the most distinct settings that estimates are drawn from
-
-
-class Estimate(NamedTuple):
-    mean: float
-    sd: float
-
-
-def estimate_of(model: Model, mean: float, sd: float) -> Estimate:
-    low, middle, high = map(model.value, (mean - sd, mean, mean + sd))
-    return Estimate(middle, abs(high - low) / 2)
 
 
 class Surrogate:
@@ -34,24 +24,25 @@ class Surrogate:
         points = [space.encode(each.params) for each in self._measured]
         results = results_of(self._measured, points, metric, self._goal)
         self.model = Model(space.axes, results, self._goal, MAX_POINTS)
+        self.ensemble = Ensemble(self.model, refit=True)
 
     @property
     def noise(self) -> float:
         """The standard deviation of one measurement, near the best results."""
-        return estimate_of(self.model, max(self.model.process.data.values), self.model.noise).sd
+        return self.ensemble.noise(0.5)
 
     @property
     def noise_range(self) -> tuple[float, float]:
-        """The least and the most that the noise may well be."""
-        return self.noise, self.noise
+        """The least and the most that the noise may well be: its 5% and 95% points."""
+        return self.ensemble.noise(0.05), self.ensemble.noise(0.95)
 
     def mean(self, params: Mapping[str, Value]) -> float:
-        """A quick estimate without its uncertainty, for curves and maps."""
-        return self.model.value(self.model.process.mean(self._space.encode(params)))
+        """The mean that `predict` gives, far more quickly: for curves and maps."""
+        return self.model.value(self.ensemble.mean_score(self._space.encode(params)))
 
     def predict(self, params: Mapping[str, Value]) -> Estimate:
         """The metric's true value at these settings, and how uncertain that is."""
-        return estimate_of(self.model, *self.model.process.predict(self._space.encode(params)))
+        return self.ensemble.estimate(self._space.encode(params))
 
     def best(self, among: Sequence[Observation] = ()) -> tuple[Params, Estimate]:
         """The tried settings with the best estimate: under noise, not always the best result."""

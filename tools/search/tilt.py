@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from random import Random
 from statistics import fmean
 
+from .goals import Goals, Observation, meets_limits, objectives
 from .parameters import Categorical, Params, Value
 from .space import Space
 
@@ -27,12 +28,13 @@ class Tilt:
         self,
         space: Space,
         favoured: Mapping[str, Value],
-        merits: Sequence[tuple[Mapping[str, Value], float]],
+        observations: Sequence[Observation],
+        goals: Goals,
     ) -> None:
-        """`merits` holds each finished trial's settings and merit, which is -inf if it failed."""
         self._space = space
         parameters = space.parameters
         self._favoured = {n: parameters[n].read(v) for n, v in favoured.items() if n in parameters}
+        merits = [(each.params, _merit(each, goals)) for each in observations]
         near = [merit for params, merit in merits if self.is_near(params)]
         elsewhere = sorted((m for params, m in merits if not self.is_near(params)), reverse=True)
         bar = elsewhere[len(elsewhere) // GOOD_SHARE] if elsewhere else -math.inf
@@ -45,8 +47,11 @@ class Tilt:
     def log_bonus(self, params: Mapping[str, Value]) -> float:
         return FULL_BONUS * self.strength * fmean(self._closeness(params))
 
-    def pull(self, params: Params, rng: Random) -> Params | None:
-        """These settings with the favoured ones put in, give or take a little, if allowed."""
+    def pull(self, pool: Sequence[Params], rng: Random) -> list[Params]:
+        """The allowed settings that come of putting the favoured ones in, give or take a little."""
+        return list(filter(None, (self._pull_one(params, rng) for params in pool)))
+
+    def _pull_one(self, params: Params, rng: Random) -> Params | None:
         pulled = dict(params)
         for name, value in self._favoured.items():
             parameter = self._space.parameters[name]
@@ -69,3 +74,12 @@ class Tilt:
         if isinstance(parameter, Categorical):
             return float(gap == 0)
         return math.exp(-((gap / REACH) ** 2) / 2)
+
+
+def _merit(observation: Observation, goals: Goals) -> float:
+    """How good a trial was in the first objective; -inf if it failed or broke a limit."""
+    metric, goal = next(iter(objectives(goals).items()))
+    value = observation.value(metric)
+    if value is None or not meets_limits(observation, goals):
+        return -math.inf
+    return goal.merit(value)

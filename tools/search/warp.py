@@ -32,12 +32,21 @@ class Warp:
         bent = list(map(self._bend, results))
         self._centre = fmean(bent)
         self._spread = math.sqrt(fmean((x - self._centre) ** 2 for x in bent)) or 1e-12
+        self._lowest, self._highest = min(*bent, -1.0), max(*bent, 1.0)
+
+    @property
+    def slope(self) -> float:
+        """The change of result for one unit of score, short of the knee."""
+        return min(self._spread * self._knee * self._unit, HUGE)
 
     def score(self, result: float) -> float:
         return (self._bend(result) - self._centre) / self._spread
 
     def result(self, score: float) -> float:
-        height = self._past_knees(score * self._spread + self._centre, _unflatten)
+        """The result for a score. Beyond the worst one seen, it no longer grows explosively."""
+        bent = score * self._spread + self._centre
+        seen = min(max(bent, self._lowest), self._highest)
+        height = self._past_knees(seen, _unflatten) * (bent / seen if seen else 1.0)
         return min(max((self._top + height * self._knee) * self._unit, -HUGE), HUGE)
 
     def _gaps(self, results: Sequence[float]) -> list[float]:

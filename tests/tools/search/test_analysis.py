@@ -111,3 +111,59 @@ def test_the_pareto_front_matches_its_definition():
         if not any(c <= a and d >= b and (c, d) != (a, b) for c, d in pairs)
     ]
     assert pareto_front(seen, {"a": "minimize", "b": "maximize"}) == unbeaten
+
+
+@pytest.mark.parametrize("count", [8, 16])
+def test_the_stated_uncertainty_of_a_lucky_winner_takes_in_the_truth(count):
+    def truth(p):
+        return 80 - 60 * math.dist(p.values(), (0.4, 0.6)) ** 2
+
+    space, rng, hits = Space(box(2, 0, 1)), Random(count), 0
+    for _ in range(20):
+        seen = [Observation(p, {"y": truth(p) + rng.gauss(0, 5)}) for p in space.sample(rng, count)]
+        winner = max(seen, key=lambda each: each.metrics["y"]).params
+        mean, sd = Surrogate(space, seen, "y", "maximize").predict(winner)
+        hits += abs(mean - truth(winner)) <= 2 * sd
+        assert sd < 10
+    assert hits >= 18
+
+
+def test_results_without_noise_come_to_be_trusted():
+    space = Space(box(2, 0, 1))
+    few, many = (
+        analyze(
+            space, observe(space, lambda p: math.sin(3 * p["x0"]) + p["x1"], n), "y", "maximize"
+        )
+        for n in (4, 32)
+    )
+    assert few["best"]["sd"] > 0.05 > 0.005 > many["best"]["sd"]
+    assert few["noise_range"][1] > 10 * many["noise_range"][1]
+
+
+def test_effects_wait_for_enough_results_and_for_more_than_noise():
+    space = Space(box(4, 0, 1))
+    early = analyze(space, observe(space, lambda p: p["x0"], 4), "y", "maximize")
+    assert (early["parameters"], early["results_needed"]) == ([], 6)
+    line = Space(box(1, 0, 1))
+    [effect] = analyze(line, observe(line, lambda p: 50, 21, noise=5), "y", "maximize")[
+        "parameters"
+    ]
+    assert (effect["trend"], effect["importance"]) == ("flat", 0)
+
+
+def test_the_best_level_is_that_of_the_best_trials_and_is_never_a_banned_one():
+    def truth(p):
+        return 0.9 if p["s"] == "steady" else math.exp(-(((p["x0"] - 0.3) / 0.15) ** 2))
+
+    parameters = {"s": ["peaked", "steady"], **box(1, 0, 1)}
+    settings = [{"s": s, "x0": i / 10} for s in parameters["s"] for i in range(11)]
+    seen = [Observation(p, {"y": truth(p)}) for p in settings]
+
+    def levels(analysis):
+        return next(each for each in analysis["parameters"] if each["name"] == "s")
+
+    effect = levels(analyze(Space(parameters), seen, "y", "maximize"))
+    assert (effect["best"], effect["best_on_average"]) == ("peaked", "steady")
+    banned = analyze(Space(parameters, ["s != 'peaked'"]), seen, "y", "maximize")
+    assert banned["estimated_best"]["params"]["s"] == "steady"
+    assert "peaked" not in str(levels(banned))

@@ -203,3 +203,12 @@ def test_random_text_is_a_constraint_or_an_input_error(recwarn):
             assert str(error).startswith("constraints: ")
     assert parsed
     assert not recwarn
+
+
+def test_a_hundred_constraints_are_met_together_or_refused_in_one_line():
+    rng, parameters = Random(0), {f"x{i}": UNIT for i in range(20)}
+    sums = [" + ".join(rng.sample(list(parameters), 5)) for _ in range(50)]
+    space = Space(parameters, [f"2.3 <= {total} <= 2.7" for total in sums])
+    assert sum(map(space.contains, space.sample(rng, 3))) == 3
+    with pytest.raises(InputError, match="to meet all 100 of them at once; loosen"):
+        Space(parameters, [f"{total} {limit}" for total in sums for limit in ("<= 2", ">= 3")])

@@ -254,3 +254,52 @@ def test_any_space_and_any_results_give_new_allowed_trials():
                 seen.append(Observation(candidate.params, rng.choice([None, *[metrics] * 5])))
         assert len(set(map(space.key, settings(seen)))) == len(seen) > 0
         json.dumps(analyze(space, seen, "y", goals["y"]), allow_nan=False)
+
+
+@pytest.mark.parametrize("count", [5, 12])
+def test_the_second_batch_follows_the_results_of_the_first(count):
+    problem = Problem(box(count, 0, 1), lambda p: p["x0"])
+    first = campaign(problem, 6, batch=6)
+    down, up = (suggest(problem.space, first, n=6, goals=goals) for goals in (DOWN, UP))
+    assert {candidate.source for candidate in down + up} == {"surrogate"}
+    assert fmean(c.params["x0"] for c in down) < fmean(c.params["x0"] for c in up)
+
+
+def test_a_plate_is_as_diverse_as_a_small_batch_and_mostly_promising():
+    problem = Problem(box(4, 0, 1), bowl)
+    seen = [problem.run(params) for params in problem.space.sample(Random(0), 40)]
+    plate = settings(suggest(problem.space, seen, n=96, goals=DOWN))
+    assert min(math.dist(a.values(), b.values()) for a, b in combinations(plate, 2)) >= 0.05
+    assert fmean(map(bowl, plate)) < fmean(map(bowl, settings(seen))) / 2
+
+
+def test_the_edge_of_a_failing_region_is_found_with_few_failures():
+    problem = problems.cliff(0)
+    seen = campaign(problem, 40)
+    assert sum(each.metrics is None for each in seen[-25:]) <= 7
+    assert problem.score(seen) > 98
+
+
+def test_a_hypothesis_draws_trials_until_their_results_disagree():
+    parameters = {**box(2, 0, 1), "s": list("abcdef")}
+
+    def chosen(handicap):
+        problem = Problem(parameters, lambda p: bowl(p) + handicap * (p["s"] == "c"))
+        return [each.params["s"] for each in campaign(problem, 20, favoured=[{"s": "c"}])]
+
+    right, wrong = chosen(-1), chosen(1)
+    assert right[:6].count("c") >= 3
+    assert wrong[:6].count("c") >= 2
+    assert wrong[10:].count("c") <= 1
+
+
+def test_a_hypothesis_tilts_the_climb_but_cannot_break_a_rule():
+    problem = Problem(
+        {**box(2, 0, 1), "idle": {"low": 0, "high": 1}}, bowl, constraints=["x0 < 0.9"]
+    )
+    seen = campaign(problem, 10)
+    for idle in (0.15, 0.85):
+        batch = suggest(problem.space, seen, n=3, goals=DOWN, favoured=[{"idle": idle}])
+        assert fmean(c.params["idle"] for c in batch) == pytest.approx(idle, abs=0.2)
+    batch = suggest(problem.space, [], n=4, goals=DOWN, favoured=[{"x0": 5, "gone": 1}, {}])
+    assert all(map(problem.space.contains, settings(batch)))
