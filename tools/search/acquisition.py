@@ -121,7 +121,7 @@ class Acquisition:
 
     @cached_property
     def _ensembles(self) -> dict[str, Ensemble]:
-        return {metric: Ensemble(model, refit=False) for metric, model in self._models.items()}
+        return {metric: Ensemble.quick(model) for metric, model in self._models.items()}
 
     def add_pending(self, point: Point) -> None:
         """Suppose that a running trial turns out as predicted, so that a second adds nothing."""

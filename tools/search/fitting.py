@@ -44,10 +44,10 @@ def fit_kernel(data: Data) -> Kernel:
     return _improve(_Fit(data, priors, [math.log(prior.median) for prior in priors]), MAX_STEPS)
 
 
-def refit_kernel(data: Data, start: Kernel, noise: float, steps: int) -> Kernel:
-    """The most probable kernel if the noise is known, sought in a few steps from `start`."""
-    priors = [*_length_priors(data.axes), ANY_SIGNAL, Prior(noise, PINNED)]
-    fit = _Fit(data, priors, list(map(math.log, (*start.lengths, start.signal, noise))))
+def refit_kernel(data: Data, start: Kernel, steps: int) -> Kernel:
+    """The most probable kernel with the noise of `start`, sought in a few steps from there."""
+    priors = [*_length_priors(data.axes), ANY_SIGNAL, Prior(start.noise, PINNED)]
+    fit = _Fit(data, priors, list(map(math.log, (*start.lengths, start.signal, start.noise))))
     return _improve(fit, steps)
 
 

@@ -24,7 +24,7 @@ class Surrogate:
         points = [space.encode(each.params) for each in self._measured]
         results = results_of(self._measured, points, metric, self._goal)
         self.model = Model(space.axes, results, self._goal, MAX_POINTS)
-        self.ensemble = Ensemble(self.model, refit=True)
+        self.ensemble = Ensemble.thorough(self.model)
 
     @property
     def noise(self) -> float:

@@ -16,7 +16,6 @@ from .space import Space
 FULL_BONUS = 3.0  # in the log of the expected improvement, so a factor of 20
 REACH = 0.15  # a number within this share of its range counts as near the favoured one
 NEAR = math.exp(-1 / 2)  # the closeness at that distance
-GOOD_SHARE = 4  # a result agrees if it beats all but the best quarter of those elsewhere
 FADE = 0.5  # what is left of the tilt after each result that disagrees
 HALF_LIFE = 10  # results near it after which even a sound tilt is halved: the model knows by then
 
@@ -36,9 +35,12 @@ class Tilt:
         self._favoured = {n: parameters[n].read(v) for n, v in favoured.items() if n in parameters}
         merits = [(each.params, _merit(each, goals)) for each in observations]
         near = [merit for params, merit in merits if self.is_near(params)]
-        elsewhere = sorted((m for params, m in merits if not self.is_near(params)), reverse=True)
-        bar = elsewhere[len(elsewhere) // GOOD_SHARE] if elsewhere else -math.inf
-        against = sum(1 if merit <= bar else -1 for merit in near)
+        elsewhere = sorted(merit for params, merit in merits if not self.is_near(params))
+        elsewhere = elsewhere or [-math.inf]
+        # A result disagrees if it is in the worse half of those elsewhere, and one in their best
+        # quarter makes up for that.
+        middling, good = elsewhere[(len(elsewhere) - 1) // 2], elsewhere[len(elsewhere) * 3 // 4]
+        against = sum((merit <= middling) - (merit > good) for merit in near)
         self.strength = FADE ** max(against, 0) / (1 + len(near) / HALF_LIFE)
 
     def is_near(self, params: Mapping[str, Value]) -> bool:

@@ -21,25 +21,22 @@ from .linalg import dot
 from .model import Model
 from .normal import chance_below
 
-# The noise's sd, in scores, and how likely each is before any result is seen.
-NOISE_LEVELS = {
-    0.002: 3.0,
-    0.015: 1.0,
-    0.04: 1.0,
-    0.08: 1.0,
-    0.15: 1.0,
-    0.25: 1.0,
-    0.4: 1.0,
-    0.6: 1.0,
-    0.9: 1.0,
-}
+# The noise's sd, in scores, and its odds before any result is seen. Experiments are often exact,
+# and else often noisy, in the early trials above all, whose results differ little.
+NOISE_LEVELS = {0.002: 6, 0.015: 1, 0.04: 1, 0.08: 2, 0.15: 2, 0.25: 3, 0.4: 4, 0.6: 4, 0.9: 3}
 REFIT_STEPS = 3
 MAX_REFITTED = 50  # with more points, the length scales hardly depend on the noise
+MAX_QUICK = 30  # with more points, a quick ensemble trusts the fitted noise
+LEAST_QUICK = 0.05  # less noise than this makes little difference at untried settings
 NEGLIGIBLE = 0.002  # a share of the weight
-COVERAGE = 0.96  # the chance that the truth is within two stated sd
+HOPELESS = 12.0  # log odds against a level of noise, past which no further one is tried
+COVERAGE = 0.95  # the chance that the truth is within two stated sd
+WIDEN = 1.1  # the length scales are guesses too
+# What a smooth model takes for noise in a result may be real detail, such as a sharp peak.
+# This is the share of it that is, with its sd.
+DETAIL, DETAIL_SD = 0.2, 0.35
 PATTERN = 0.0  # log odds against pure noise, above which effects are worth stating
 HALVINGS = 20
-WIDEN = 1.3  # the kernel is a guess too: unwidened, intervals miss the truth twice too often
 
 
 class Estimate(NamedTuple):
@@ -52,14 +49,26 @@ class Estimate(NamedTuple):
 class Ensemble:
     """A model's data under each plausible level of noise, with weights that sum to 1."""
 
-    def __init__(self, model: Model, refit: bool) -> None:
+    def __init__(self, model: Model, kernels: Sequence[Kernel]) -> None:
         self._model = model
-        own = model.process
-        kernels = _plausible_kernels(model.at_milestone, refit)
-        self._processes = [
-            own if k == own.kernel else GaussianProcess(own.data, k) for k in kernels
-        ]
+        own, data = model.process, model.process.data
+        self._processes = [own if k == own.kernel else GaussianProcess(data, k) for k in kernels]
         self._weights = _weights(self._processes)
+        measured = zip(data.points, data.values, data.known_noise, strict=True)
+        self._measured = {point: score for point, score, known in measured if not known}
+
+    @classmethod
+    def thorough(cls, model: Model) -> "Ensemble":
+        """For what is reported: each level of noise gets the length scales that suit it."""
+        return cls(model, _plausible_kernels(model.at_milestone))
+
+    @classmethod
+    def quick(cls, model: Model) -> "Ensemble":
+        """For the predictions that come with every suggestion: only more noise is considered."""
+        fitted = model.process.kernel
+        few = len(model.process.data.points) <= MAX_QUICK
+        noisier = [x for x in NOISE_LEVELS if few and x > max(_level(fitted), LEAST_QUICK)]
+        return cls(model, [fitted, *(replace(fitted, noise=level**2) for level in noisier)])
 
     @property
     def likeliest(self) -> GaussianProcess:
@@ -70,14 +79,20 @@ class Ensemble:
         return dot(self._weights, (each.evidence() for each in self._processes)) > PATTERN
 
     def mean_score(self, point: Point) -> float:
-        return dot(self._weights, (process.mean(point) for process in self._processes))
+        smooth = dot(self._weights, (process.mean(point) for process in self._processes))
+        return smooth + DETAIL * self._residual(point, smooth)
 
     def estimate(self, point: Point) -> Estimate:
         """The sd is half the distance from the mean that takes in the truth with `COVERAGE`."""
-        forecasts = [process.predict(point) for process in self._processes]
-        centre = dot(self._weights, (mean for mean, _ in forecasts))
+        forecasts = []
+        for process in self._processes:
+            smooth, sd = process.predict(point)
+            residual = self._residual(point, smooth)
+            forecasts.append(
+                (smooth + DETAIL * residual, math.hypot(WIDEN * sd, DETAIL_SD * residual))
+            )
+        mean = self._model.value(dot(self._weights, (score for score, _ in forecasts)))
         ends = (self._quantile(forecasts, (1 + side * COVERAGE) / 2) for side in (-1, 1))
-        mean = self._model.value(centre)
         return Estimate(mean, max(abs(self._model.value(end) - mean) for end in ends) / 2)
 
     def noise(self, quantile: float) -> float:
@@ -86,38 +101,45 @@ class Ensemble:
         process = self._processes[min(bisect_left(below, quantile), len(below) - 1)]
         return math.sqrt(process.kernel.noise) * self._model.warp.slope
 
+    def _residual(self, point: Point, smooth: float) -> float:
+        """How far the result at a point is above a smooth prediction; 0 where there is none."""
+        return self._measured.get(point, smooth) - smooth
+
     def _quantile(self, forecasts: Sequence[tuple[float, float]], share: float) -> float:
         """The score that the truth is below with the given chance, found by bisection."""
         low = min(mean - 4 * sd for mean, sd in forecasts)
         high = max(mean + 4 * sd for mean, sd in forecasts)
         for _ in range(HALVINGS):
             middle = (low + high) / 2
-            chances = (chance_below((middle - mean) / sd / WIDEN) for mean, sd in forecasts)
+            chances = (chance_below((middle - mean) / sd) for mean, sd in forecasts)
             low, high = (middle, high) if dot(self._weights, chances) < share else (low, middle)
         return middle
 
 
 @lru_cache(maxsize=32)
-def _plausible_kernels(data: Data, refit: bool) -> list[Kernel]:
+def _plausible_kernels(data: Data) -> list[Kernel]:
     """A kernel for each level of noise that the data leave open, the quietest first."""
-    fitted = fit_kernel(data)
-    own_level = _level(fitted)
-    kernels = {own_level: fitted}
-    steps = REFIT_STEPS if refit and len(data.points) <= MAX_REFITTED else 0
-    for levels in (
-        [x for x in NOISE_LEVELS if x > own_level],
-        [x for x in reversed(NOISE_LEVELS) if x < own_level],
-    ):
-        kernel = fitted
-        for level in levels:
-            kernel = (
-                refit_kernel(data, kernel, level**2, steps)
-                if steps
-                else replace(fitted, noise=level**2)
-            )
-            kernels[level] = kernel
-    processes = [GaussianProcess(data, kernels[level]) for level in NOISE_LEVELS]
+    fitted = GaussianProcess(data, fit_kernel(data))
+    levels, own = list(NOISE_LEVELS), list(NOISE_LEVELS).index(_level(fitted.kernel))
+    quieter, noisier = (
+        _vary_noise(fitted, levels[:own][::-1]),
+        _vary_noise(fitted, levels[own + 1 :]),
+    )
+    processes = [*quieter[::-1], fitted, *noisier]
     return [p.kernel for p, w in zip(processes, _weights(processes), strict=True) if w > NEGLIGIBLE]
+
+
+def _vary_noise(start: GaussianProcess, levels: Sequence[float]) -> list[GaussianProcess]:
+    """A process for each level in turn, each fitted from the last, until they grow hopeless."""
+    data, found = start.data, [start]
+    for level in levels:
+        kernel = replace(found[-1].kernel, noise=level**2)
+        if len(data.points) <= MAX_REFITTED:
+            kernel = refit_kernel(data, kernel, REFIT_STEPS)
+        found.append(GaussianProcess(data, kernel))
+        if log_plausibility(found[-1]) < log_plausibility(start) - HOPELESS:
+            break
+    return found[1:]
 
 
 def _level(kernel: Kernel) -> float:

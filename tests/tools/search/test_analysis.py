@@ -1,5 +1,6 @@
 import json
 import math
+from dataclasses import replace
 from random import Random
 
 import pytest
@@ -32,11 +33,14 @@ def test_the_derivatives_of_the_likelihood_match_finite_differences():
     space = Space({**box(2, 0, 1), "s": ["a", "b", "c"]})
     seen = observe(space, lambda p: math.sin(5 * p["x0"]) + (p["s"] == "a"), 15, 0.1)
     data = Surrogate(space, seen + seen[:3], "y", "maximize").model.process.data
+    data = replace(data, known_noise=(0.02,) * 15)
     logs, priors = [-1.0, 0.2, 0.4, 0.3, -3.0], [NOISE] * 5
     fit = _Fit(data, priors, logs)
     for index, (pull, trace) in enumerate(fit._derivatives()):
         nudged = _Fit(data, priors, [log + 1e-6 * (i == index) for i, log in enumerate(logs)])
-        slope = (nudged.process.log_likelihood() - fit.process.log_likelihood()) / 1e-6
+        slope = (
+            nudged.process._log_likelihood_of_means() - fit.process._log_likelihood_of_means()
+        ) / 1e-6
         assert (dot(pull, fit.process.weights) - trace) / 2 == pytest.approx(slope, abs=1e-3)
     assert fit_kernel(data).lengths[1] > 2 * fit_kernel(data).lengths[0]
 

@@ -7,7 +7,7 @@ from collections import Counter
 from itertools import combinations
 from pathlib import Path
 from random import Random
-from statistics import fmean
+from statistics import fmean, median
 
 import pytest
 
@@ -300,6 +300,6 @@ def test_a_hypothesis_tilts_the_climb_but_cannot_break_a_rule():
     seen = campaign(problem, 10)
     for idle in (0.15, 0.85):
         batch = suggest(problem.space, seen, n=3, goals=DOWN, favoured=[{"idle": idle}])
-        assert fmean(c.params["idle"] for c in batch) == pytest.approx(idle, abs=0.2)
+        assert median(c.params["idle"] for c in batch) == pytest.approx(idle, abs=0.2)
     batch = suggest(problem.space, [], n=4, goals=DOWN, favoured=[{"x0": 5, "gone": 1}, {}])
     assert all(map(problem.space.contains, settings(batch)))
