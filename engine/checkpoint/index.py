@@ -8,7 +8,9 @@ from .changes import patch
 from .namespaces import calling_checkpoint
 from .records import Json, Record
 
-_NEAREST_KEYFRAME = 4
+EncodedState = dict[str, Json]
+
+_NEAREST_KEPT_STATE = 4
 
 
 class ThreadIndex:
@@ -29,8 +31,7 @@ class ThreadIndex:
 
         self._forward_only = forward_only
         self._progress_by_id: dict[int, Record] = {}
-        self._parents_of_skipped: dict[int, int] = {}
-        self._keyframes: dict[int, tuple[dict[str, Json], set[int]]] = {}
+        self._kept_states: dict[int, tuple[EncodedState, set[int]]] = {}
         for record in records:
             self.add(record)
 
@@ -48,12 +49,18 @@ class ThreadIndex:
             self.progress.setdefault(record["checkpoint"], []).append(record)
             self._progress_by_id[record["id"]] = record
 
-    def skip(self, record: Record) -> None:
-        """Keep nothing of a checkpoint but its place in the tree."""
-        self._parents_of_skipped[record["id"]] = record["parent"]
+    def absorb(self, longer: "ThreadIndex") -> None:
+        """Take over the entries of an index of the same records and some older ones."""
+        for table in ("checkpoints", "heads", "progress", "calls", "successors", "_progress_by_id"):
+            getattr(self, table).update(getattr(longer, table))
 
     def parent_of(self, checkpoint: int) -> int | None:
-        return self._parents_of_skipped.get(checkpoint) or self.checkpoints[checkpoint]["parent"]
+        parent: int | None = self.checkpoints[checkpoint]["parent"]
+        return parent
+
+    def newest_first(self, before: float, after: int) -> Iterator[Record]:
+        """The checkpoints whose ids lie between these two, of every branch and subgraph."""
+        return (r for r in reversed(self.checkpoints.values()) if after < r["id"] < before)
 
     def lineage(self, checkpoint: int | None) -> Iterator[Record]:
         """A checkpoint, its parent, and so on back to the first."""
@@ -65,34 +72,35 @@ class ThreadIndex:
         """Where each subgraph called at a checkpoint stood before the record `until`."""
         return {r["ns"]: r["id"] for r in self.calls.get(checkpoint, ()) if r["id"] < until}
 
-    def state_at(self, checkpoint: int) -> dict[str, Json]:
-        """The encoded state, replayed from the nearest keyframe: a state that was kept on the way.
+    def remember_state(self, checkpoint: int, state: EncodedState) -> None:
+        self._kept_states[checkpoint] = state, set()
+
+    def state_at(self, checkpoint: int) -> EncodedState:
+        """The encoded state, replayed from the nearest one that was kept.
 
         It shares parts with the records, so do not change it.
         """
-        state: dict[str, Json] = {}
+        path, base = [], checkpoint
+        while base and base not in self._kept_states:
+            path.append(self.checkpoints[base])
+            base = path[-1]["parent"]
+        state: EncodedState = {}
         copied: set[int] = set()  # the containers that `patch` may change in place
-        path = []
-        for record in self.lineage(checkpoint):
-            if record["id"] not in self._keyframes:
-                path.append(record)
-                continue
-            if self._forward_only:
-                state, copied = self._keyframes.pop(record["id"])
-            else:
-                state = self._keyframes[record["id"]][0].copy()
-            break
+        if base and self._forward_only:
+            state, copied = self._kept_states.pop(base)
+        elif base:
+            state = self._kept_states[base][0].copy()
         for count, record in enumerate(reversed(path), 1):
             for key, change in record.get("changes", {}).items():
                 state[key] = patch(state.get(key), change, copied)
             # A walk back through the history would replay it again at every step, so keep the
             # states 4, 8, 16… steps back. They thin out, so that opening a thread stays linear.
             left = len(path) - count
-            if left >= _NEAREST_KEYFRAME and left.bit_count() == 1 and not self._forward_only:
-                self._keyframes[record["id"]] = state.copy(), set()
+            if left >= _NEAREST_KEPT_STATE and left.bit_count() == 1 and not self._forward_only:
+                self.remember_state(record["id"], state.copy())
                 copied = set()
         if self._forward_only:
-            self._keyframes[checkpoint] = state, copied
+            self._kept_states[checkpoint] = state, copied
         return state
 
     def tasks_of(self, checkpoint: int) -> list[Record]:

@@ -10,6 +10,7 @@ Json = Any
 Record = dict[str, Any]
 
 VERSION = 1
+KEYFRAME_VERSION = 1
 HEADER_START = b'{"id":1,"type":"thread"'
 _SEAL = b',"crc":"%08x"}'
 _SEAL_SIZE = len(_SEAL % 0)
@@ -21,6 +22,11 @@ _to_json = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators
 
 def header(thread_id: str) -> Record:
     return {"type": "thread", "version": VERSION, "thread_id": thread_id}
+
+
+def is_keyframe(record: Record) -> bool:
+    """Whether it is a keyframe (keyframes.py) that we can read. Any other is passed over."""
+    return bool(record["type"] == "keyframe" and record["version"] == KEYFRAME_VERSION)
 
 
 def node_names(targets: list[Json]) -> list[str]:
@@ -37,11 +43,11 @@ def to_line(record: Record) -> bytes:
     return body + _SEAL % crc32(body)
 
 
-def from_lines(lines: list[bytes], place: str) -> list[Record]:
-    """Read whole lines. Any that was changed, lost or moved is an error."""
-    if lines:
+def from_lines(lines: list[bytes], place: str, first: int = 1) -> list[Record]:
+    """Read whole lines, from line `first` on. Any that was changed, lost or moved is an error."""
+    if lines and first == 1:
         _check_version(lines[0], place)
-    for number, line in enumerate(lines, 1):
+    for number, line in enumerate(lines, first):
         body, seal = line[:-_SEAL_SIZE], line[-_SEAL_SIZE:]
         if seal != _SEAL % crc32(body):
             raise damaged(place, number, "it does not match its checksum")

@@ -1,7 +1,9 @@
 """get_state and get_state_history: a thread as its user sees it. Reading takes no lock."""
 
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from contextlib import suppress
+from itertools import islice
+from math import inf
 from typing import Any, NamedTuple
 
 from ..config import RunnableConfig, address
@@ -12,7 +14,7 @@ from ..structure.routing import Agenda, in_start_order, tasks_due
 from .codec import Codec
 from .forks import locate
 from .index import ThreadIndex
-from .namespaces import inside, task_id
+from .namespaces import calling_checkpoint, inside, task_id
 from .records import Record
 from .restoring import RestoredCheckpoint, results_of
 from .subgraphs import graph_at, subgraph_at
@@ -61,18 +63,32 @@ class SnapshotReader:
         return self._snapshot(self._checkpoint, is_latest, subgraphs)
 
     def history(
-        self, filter: Mapping[str, Any] | None, before: RunnableConfig | None
+        self,
+        filter: Mapping[str, Any] | None,
+        before: RunnableConfig | None,
+        limit: int | None = None,
     ) -> Iterator[StateSnapshot]:
+        """The records are read at once, and each snapshot is made when it is asked for."""
         if self._checkpoint is None:
-            return
-        records = [self._thread.checkpoints[self._checkpoint]]
-        if not self._configurable.get("checkpoint_id"):
-            namespace = records[0].get("ns")
-            records = [r for r in self._thread.checkpoints.values() if r.get("ns") == namespace]
-        end = int(before["configurable"]["checkpoint_id"]) if before else float("inf")
-        for record in reversed(records):
-            if record["id"] < end and (filter or {}).items() <= metadata_of(record).items():
-                yield self._snapshot(record["id"], is_latest=False, subgraphs=False)
+            return iter(())
+        start = self._thread.checkpoints[self._checkpoint]
+        end = int(before["configurable"]["checkpoint_id"]) if before else inf
+        namespace = start.get("ns")
+        if self._configurable.get("checkpoint_id"):
+            records: Iterable[Record] = [start] if start["id"] < end else []
+        else:
+            caller = calling_checkpoint(namespace) if namespace else 0
+            records = self._thread.newest_first(end, after=caller)
+        matching = (
+            record
+            for record in records
+            if record.get("ns") == namespace
+            and (filter or {}).items() <= metadata_of(record).items()
+        )
+        shown = [record["id"] for record in islice(matching, limit)]
+        if shown:
+            self._thread.state_at(shown[-1])  # fetches what the oldest of them builds on
+        return (self._snapshot(id, is_latest=False, subgraphs=False) for id in shown)
 
     def _snapshot(self, checkpoint: int, is_latest: bool, subgraphs: bool) -> StateSnapshot:
         """One snapshot. The latest also shows the tasks that are done in its unfinished step."""

@@ -1,15 +1,20 @@
 """A thread held open for writing: its lock, its queue of lines, and when they reach the disk."""
 
 from contextlib import ExitStack
+from math import inf
 from threading import Lock
 from time import time_ns
 from typing import get_args
 
 from ..config import Durability
 from ..errors import JournalError
-from .index import ThreadIndex
+from . import keyframes
+from .recent import RecentIndex
 from .records import Record, header, to_line
 from .savers.base import Append, BaseCheckpointSaver, storage_name
+from .tail import Tail
+
+_MOST_RECORDS_HELD = 256
 
 
 class JournalWriter:
@@ -18,7 +23,7 @@ class JournalWriter:
     Any operating-system thread may call it.
     """
 
-    thread: ThreadIndex
+    thread: RecentIndex
     _append: Append
 
     def __init__(self, saver: BaseCheckpointSaver, thread_id: str, durability: Durability) -> None:
@@ -30,7 +35,7 @@ class JournalWriter:
         self._durability = durability
         self._held = ExitStack()
         self._queue: list[bytes] = []
-        self._count = 0
+        self._backlog = 0  # the thread's, when a keyframe was last considered
         self._clock = 0  # the last time given out, in microseconds
         self._unsynced = False
         self._ended: JournalError | None = None  # why nothing more can be written
@@ -42,10 +47,11 @@ class JournalWriter:
             if self._ended:  # cancelled before it began
                 return
             self._append = self._held.enter_context(self.saver.claim(self._thread_id))
-            records = self.saver.records(self._thread_id)
-            self.thread, self._count = ThreadIndex(records), len(records)
-            if heads := self.thread.heads.values():
-                self._clock = round(self.thread.checkpoints[max(heads)]["at"] * 1e6)
+            self.thread = thread = self.saver.load(self._thread_id)
+            # After a full read, try a keyframe at once: an earlier version may have written none.
+            self._backlog = thread.backlog if thread.was_cached else 0
+            if newest := next(thread.newest_first(inf, 0), None):
+                self._clock = round(newest["at"] * 1e6)
 
     def now(self) -> float:
         """The Unix time for a record: later than any before it, even if the clock went back."""
@@ -56,21 +62,18 @@ class JournalWriter:
     def add(self, record: Record) -> int:
         """Queue a record, and return its id."""
         with self._queue_lock:
-            if not self._count:
+            if not self.thread.last_id:
                 self._enqueue(header(self._thread_id))
             return self._enqueue(record)
 
     def _enqueue(self, fields: Record) -> int:
-        record = {"id": self._count + 1, **fields}
-        line = to_line(record)
-        self._count += 1
+        record = {"id": self.thread.last_id + 1, **fields}
+        self._enqueue_line(record, to_line(record))
+        return self.thread.last_id
+
+    def _enqueue_line(self, record: Record, line: bytes) -> None:
         self._queue.append(line)
-        # A run never reads its own steps back, so a long one need not keep them in memory.
-        if record.get("source") == "loop" and "ns" not in record:
-            self.thread.skip(record)
-        else:
-            self.thread.add(record)
-        return self._count
+        self.thread.add_line(record, len(line))
 
     def flush(self) -> None:
         """Write the queue. Tasks that finish together share one write."""
@@ -91,10 +94,31 @@ class JournalWriter:
         # Until this write is known to be whole, no later line may follow it.
         self._ended = JournalError(f"A write to thread {self._thread_id!r} was cut short.")
         with self._queue_lock:
-            lines, self._queue = self._queue, []
+            if keyframes.is_time_to_try(self.thread, self._backlog):
+                self._try_keyframe()
+            lines, self._queue, self._backlog = self._queue, [], self.thread.backlog
+            written = Tail(self.thread.last_id, lines[-1:])
         try:
             self._append(lines, sync)
         except self.saver.errors as error:
             self._ended = self.saver.failure("write to", self._name, error)
             raise self._ended from error
         self._ended, self._unsynced = None, not sync
+        if lines and len(self.thread.records) > _MOST_RECORDS_HELD:
+            self._forget_the_past(written)
+
+    def _try_keyframe(self) -> None:
+        record = {
+            "id": self.thread.last_id + 1,
+            **keyframes.keyframe(self.thread, self._clock / 1e6),
+        }
+        if keyframes.is_worth_writing(self.thread, line := to_line(record)):
+            self._enqueue_line(record, line)
+
+    def _forget_the_past(self, written: Tail) -> None:
+        """Keep a long run's memory bounded. This waits for the end of a step, when no task runs."""
+        with self._queue_lock:
+            thread = self.thread
+            if thread.heads.get("") == thread.last_id == written.first:
+                thread.bookmark = written
+                self.thread = RecentIndex(thread.journal, thread.excerpt())

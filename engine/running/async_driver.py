@@ -2,16 +2,51 @@
 
 import asyncio
 import inspect
-from collections.abc import AsyncGenerator, Callable, Coroutine
+from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from contextvars import copy_context
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from .driver import Code, Job, Result
 
-_MAX_THREADS = 1024  # made only on demand; asyncio's own pool is too small for a parallel step
+# Threads are made only on demand. asyncio's own pool is too small for a parallel step.
+_STORAGE_THREADS = 16
+_NODE_THREADS = 128
+_WIDE_STEP_THREADS = 1024
 _END = object()
+
+
+class _SharedThreads:
+    """The threads that the runs on one event loop share, so that their number is bounded.
+
+    Storage has its own, so that slow nodes never hold up another run's checkpoint.
+    """
+
+    def __init__(self) -> None:
+        self.storage = ThreadPoolExecutor(_STORAGE_THREADS, "steploop-storage")
+        self.nodes = ThreadPoolExecutor(_NODE_THREADS, "steploop-node")
+        self.users = 0
+
+
+_threads_by_loop: WeakKeyDictionary[asyncio.AbstractEventLoop, _SharedThreads] = WeakKeyDictionary()
+
+
+@contextmanager
+def _shared_threads() -> Iterator[_SharedThreads]:
+    """The running loop's threads. They end when their last user leaves."""
+    loop = asyncio.get_running_loop()
+    threads = _threads_by_loop[loop] = _threads_by_loop.get(loop) or _SharedThreads()
+    threads.users += 1
+    try:
+        yield threads
+    finally:
+        threads.users -= 1
+        if not threads.users:
+            _threads_by_loop.pop(loop, None)
+            threads.storage.shutdown(wait=False)
+            threads.nodes.shutdown(wait=False)
 
 
 class AsyncDriver:
@@ -21,28 +56,25 @@ class AsyncDriver:
         self._inbox: asyncio.Queue[Any] = asyncio.Queue()
         self._chunks: asyncio.Queue[Any] = asyncio.Queue()
         self._jobs: list[asyncio.Task[None]] = []
-        self._threads = ThreadPoolExecutor(_MAX_THREADS)
+        self._own_threads: ThreadPoolExecutor | None = None
 
     async def call(self, blocking: Code, awaitable: Code | None, state: Any) -> Any:
         if awaitable:
             return await awaitable(state)
-        result = await self.block(lambda: blocking(state))
+        result = await in_thread(lambda: blocking(state), self._own_threads)
         return await result if inspect.isawaitable(result) else result
 
     async def block(self, action: Callable[[], Result]) -> Result:
-        def guarded() -> Result:
-            try:
-                return action()
-            except StopIteration as error:  # a future cannot carry it, and would never finish
-                raise RuntimeError("The node raised StopIteration.") from error
-
-        return await asyncio.wrap_future(self._threads.submit(copy_context().run, guarded))
+        with _shared_threads() as threads:
+            return await in_thread(action, threads.storage)
 
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
 
     def start(self, jobs: list[Job], limit: int | None) -> None:
         slots = asyncio.Semaphore(limit or len(jobs))
+        if min(limit or len(jobs), len(jobs)) > _NODE_THREADS and not self._own_threads:
+            self._own_threads = ThreadPoolExecutor(_WIDE_STEP_THREADS)  # it would take them all
 
         async def in_turn(job: Job) -> None:
             async with slots:
@@ -68,12 +100,14 @@ class AsyncDriver:
     async def run(self, program: Coroutine[Any, Any, Result]) -> Result:
         """Run a coroutine that uses this driver, and let the jobs that it cancelled clean up."""
         self._loop = asyncio.get_running_loop()
-        try:
-            return await program
-        finally:
-            self._threads.shutdown(wait=False)
-            if unfinished := [job for job in self._jobs if not job.done()]:
-                await asyncio.wait(unfinished)
+        with _shared_threads():  # so that they last from one step to the next
+            try:
+                return await program
+            finally:
+                if self._own_threads:
+                    self._own_threads.shutdown(wait=False)
+                if unfinished := [job for job in self._jobs if not job.done()]:
+                    await asyncio.wait(unfinished)
 
     async def iterate(self, make: Job) -> AsyncGenerator[Any, None]:
         """Run a coroutine that uses this driver, and yield what it emits."""
@@ -87,3 +121,18 @@ class AsyncDriver:
         finally:
             if program.cancel():
                 await asyncio.wait([program])
+
+
+async def in_thread(action: Callable[[], Result], pool: ThreadPoolExecutor | None = None) -> Result:
+    """Run blocking code in a thread: by default, one of those that nodes share."""
+
+    def guarded() -> Result:
+        try:
+            return action()
+        except StopIteration as error:  # a future cannot carry it, and would never finish
+            raise RuntimeError("The node raised StopIteration.") from error
+
+    with _shared_threads() as threads:
+        return await asyncio.wrap_future(
+            (pool or threads.nodes).submit(copy_context().run, guarded)
+        )

@@ -5,11 +5,14 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from functools import cached_property
 from typing import Any, Self
 
 from ...errors import JournalError, ThreadBusyError
-from ..index import ThreadIndex
+from ..cache import ThreadCache
+from ..recent import RecentIndex
 from ..records import Record, from_lines
+from ..tail import TailReader, ThreadReplacedError
 
 # Adds whole lines. When the flag is set, they and all before them are on disk when it returns.
 Append = Callable[[list[bytes], bool], None]
@@ -37,6 +40,20 @@ class BaseCheckpointSaver(ABC):
     def first_lines(self) -> Iterable[bytes]:
         """The first line under each name."""
 
+    def read_ends(self, name: str, count: int) -> list[bytes]:
+        """The first line and then at least the last `count` others, all as of one moment.
+
+        Every line will do. A back end that can skip the middle makes long threads quick to open.
+        """
+        return self.read(name)
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        """A subclass with its own `read`, say to decrypt, inherits no shortcut around it."""
+        super().__init_subclass__(**options)
+        nearest = next(base for base in cls.__mro__ if {"read", "read_ends"} & vars(base).keys())
+        if "read_ends" not in vars(nearest):
+            cls.read_ends = BaseCheckpointSaver.read_ends  # type: ignore[method-assign]
+
     def place(self, name: str) -> str:
         """How errors speak of where the lines are."""
         return f"thread {name!r}"
@@ -53,6 +70,7 @@ class BaseCheckpointSaver(ABC):
         name = storage_name(str(thread_id))
         with self.claim(str(thread_id)), self._reporting("delete", name):
             self.remove(name)
+            self._cache.forget(name)
 
     async def alist_threads(self) -> list[str]:
         from asyncio import to_thread
@@ -70,8 +88,21 @@ class BaseCheckpointSaver(ABC):
         with self._reporting("read", name):
             return from_lines(self.read(name), self.place(name))
 
-    def load(self, thread_id: str) -> ThreadIndex:
-        return ThreadIndex(self.records(thread_id))
+    def load(self, thread_id: str) -> RecentIndex:
+        """A thread as it stands. Only its end is read, and older parts when they are asked for."""
+        name = storage_name(thread_id)
+
+        def read_ends(count: int) -> list[bytes]:
+            with self._reporting("read", name):
+                return self.read_ends(name, count)
+
+        while True:
+            with suppress(ThreadReplacedError):
+                return self._cache.open(name, TailReader(read_ends, self.place(name)))
+
+    @cached_property  # made on first use, because a subclass need not call our __init__
+    def _cache(self) -> ThreadCache:
+        return ThreadCache()
 
     @contextmanager
     def claim(self, thread_id: str) -> Iterator[Append]:

@@ -1,16 +1,19 @@
 """JsonFileSaver: one JSON Lines file for each thread."""
 
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from io import FileIO
+from io import BufferedReader, FileIO
 
 from ..records import HEADER_START
 from .base import Append, BaseCheckpointSaver
 from .locks import file_lock
 
 _SUFFIX = ".jsonl"
-_sync = getattr(os, "fdatasync", os.fsync)
+_USUAL_LINE = 512  # bytes: a first guess at how much to read
+_MOST_OPEN_FILES = 32  # further runs open their journal for each write
+_open_files: set[FileIO] = set()
 
 
 class JsonFileSaver(BaseCheckpointSaver):
@@ -23,15 +26,14 @@ class JsonFileSaver(BaseCheckpointSaver):
         return os.path.join(self.folder, name + _SUFFIX)
 
     def read(self, name: str) -> list[bytes]:
+        return JsonFileSaver.read_ends(self, name, sys.maxsize)  # a subclass's may call `read`
+
+    def read_ends(self, name: str, count: int) -> list[bytes]:
         try:
             with open(self.place(name), "rb") as file:
-                # One read, so that a tail being replaced cannot be joined to its replacement.
-                *lines, torn = file.read(os.fstat(file.fileno()).st_size).split(b"\n")
+                return [line.removesuffix(b"\r") for line in _read_ends(file, count)]
         except FileNotFoundError:
             return []
-        if not lines and not HEADER_START.startswith(torn.strip(b"\0")[: len(HEADER_START)]):
-            return [torn]  # not a torn header, so it is someone's file and is reported
-        return [line.removesuffix(b"\r") for line in lines]
 
     @contextmanager
     def lock(self, name: str) -> Iterator[Append]:
@@ -55,12 +57,29 @@ class JsonFileSaver(BaseCheckpointSaver):
                     yield file.readline()
 
 
+def _read_ends(file: BufferedReader, count: int) -> list[bytes]:
+    size, wanted = os.fstat(file.fileno()).st_size, (count + 1) * _USUAL_LINE
+    while True:
+        start = file.seek(max(0, size - wanted))
+        # One read, so that a tail being replaced cannot be joined to its replacement.
+        *lines, torn = file.read(size - start).split(b"\n")
+        if start == 0:
+            if not lines and not HEADER_START.startswith(torn.strip(b"\0")[: len(HEADER_START)]):
+                return [torn]  # not a torn header, so it is someone's file and is reported
+            return lines
+        if len(lines) > count:  # the first of them is only the end of a line
+            file.seek(0)
+            return [file.readline().removesuffix(b"\n"), *lines[1:][-count:]]
+        wanted *= 4
+
+
 class _Writer:
     """Touches the file only at the first append, so a journal that fails to load stays as it is."""
 
     def __init__(self, path: str) -> None:
         self._path = path
         self._file: FileIO | None = None
+        self._size: int | None = None  # what the file has, once we have written to it
 
     def append(self, lines: list[bytes], sync: bool) -> None:
         file = self._file or self._open()
@@ -69,22 +88,41 @@ class _Writer:
             data = data[file.write(data) :]
         if sync:
             _sync(file.fileno())
+        if len(_open_files) > _MOST_OPEN_FILES:
+            self._size = file.tell()
+            self.close()
 
     def _open(self) -> FileIO:
         self._file = file = FileIO(self._path, "a+")
+        _open_files.add(file)
         size = file.seek(0, os.SEEK_END)
+        if self._size not in (None, size):
+            raise OSError("another program has changed it")
         if size == 0:
             _sync_folder(os.path.dirname(self._path))
             return file
         file.seek(size - 1)
         if file.read(1) != b"\n":  # the last writer died, or the disk filled, in mid-line
             file.seek(0)
-            file.truncate(file.readall().rfind(b"\n") + 1)
+            file.seek(file.truncate(file.readall().rfind(b"\n") + 1))
         return file
 
     def close(self) -> None:
-        if self._file:
-            self._file.close()
+        if file := self._file:
+            self._file = None
+            _open_files.discard(file)
+            file.close()
+
+
+def _sync(descriptor: int) -> None:
+    """Wait until what was written is on the disk."""
+    if sys.platform == "darwin":  # there, fsync stops at the drive's own cache
+        import fcntl
+
+        with suppress(OSError):  # some network file systems lack it
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+            return
+    getattr(os, "fdatasync", os.fsync)(descriptor)
 
 
 def _sync_folder(folder: str) -> None:

@@ -17,6 +17,11 @@ class InMemorySaver(BaseCheckpointSaver):
     def read(self, name: str) -> list[bytes]:
         return list(self._lines.get(name, ()))
 
+    def read_ends(self, name: str, count: int) -> list[bytes]:
+        lines = self._lines.get(name, [])
+        end = len(lines)
+        return lines[: min(1, end)] + lines[max(1, end - count) : end]
+
     @contextmanager
     def lock(self, name: str) -> Iterator[Append]:
         with self._locks.hold(name):

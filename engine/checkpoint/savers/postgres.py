@@ -35,6 +35,10 @@ _APPEND = """
     FROM lease, unnest(%(records)s::text[]) WITH ORDINALITY AS added (record, number);
     SELECT 1 FROM steploop_leases
     WHERE thread = %(thread)s AND owner = %(owner)s AND lines = %(after)s"""
+_SELECT = "SELECT record, line FROM steploop_records"
+_ENDS = f"""({_SELECT} WHERE thread = %(thread)s AND line = 1) UNION ALL
+    ({_SELECT} WHERE thread = %(thread)s AND line > 1 ORDER BY line DESC LIMIT %(count)s)
+    ORDER BY line"""
 _REMOVE = """UPDATE steploop_leases SET lines = 0 WHERE thread = %(thread)s;
     DELETE FROM steploop_records WHERE thread = %(thread)s"""
 
@@ -59,10 +63,10 @@ class PostgresSaver(BaseCheckpointSaver):
         return f"thread {name!r} in PostgreSQL"
 
     def read(self, name: str) -> list[bytes]:
-        return self._lines("WHERE thread = %s ORDER BY line", name)
+        return self._lines(f"{_SELECT} WHERE thread = %(thread)s ORDER BY line", thread=name)
 
-    def read_last(self, name: str, count: int) -> list[bytes]:
-        return self._lines("WHERE thread = %s ORDER BY line DESC LIMIT %s", name, count)[::-1]
+    def read_ends(self, name: str, count: int) -> list[bytes]:
+        return self._lines(_ENDS, thread=name, count=count)
 
     @contextmanager
     def lock(self, name: str) -> Iterator[Append]:
@@ -89,7 +93,7 @@ class PostgresSaver(BaseCheckpointSaver):
         self._database.execute(_REMOVE, {"thread": name})
 
     def first_lines(self) -> list[bytes]:
-        return self._lines("WHERE line = 1")
+        return self._lines(f"{_SELECT} WHERE line = 1")
 
     def setup(self) -> None:
         """Make the tables now. Otherwise the first run does."""
@@ -105,16 +109,14 @@ class PostgresSaver(BaseCheckpointSaver):
             self._database.execute(_MAKE_TABLES)
             self._has_tables = True
 
-    def _lines(self, condition: str, *values: str | int) -> list[bytes]:
+    def _lines(self, query: str, **values: str | int) -> list[bytes]:
         from psycopg.errors import UndefinedTable
 
         try:
-            rows = self._database.execute(
-                f"SELECT record FROM steploop_records {condition}", values
-            )
+            rows = self._database.execute(query, values)
         except UndefinedTable:  # reading makes no table, so a role that may only read is enough
             return []
-        return [record.encode() for (record,) in rows]
+        return [record.encode() for record, _ in rows]
 
 
 class AsyncPostgresSaver(PostgresSaver):

@@ -19,6 +19,10 @@ _TABLE = """CREATE TABLE IF NOT EXISTS steploop_records (
 _APPEND = """INSERT INTO steploop_records
     SELECT :thread, coalesce(max(line), 0) + 1, :record
     FROM steploop_records WHERE thread = :thread"""
+_SELECT = "SELECT CAST(record AS BLOB), line FROM steploop_records"
+_ENDS = f"""{_SELECT} WHERE thread = :thread AND line = 1 UNION ALL SELECT * FROM (
+    {_SELECT} WHERE thread = :thread AND line > 1 ORDER BY line DESC LIMIT :count)
+    ORDER BY line"""
 
 
 class SqliteSaver(BaseCheckpointSaver):
@@ -49,10 +53,10 @@ class SqliteSaver(BaseCheckpointSaver):
         return f"thread {name!r} in {self._database.path or 'SQLite'}"
 
     def read(self, name: str) -> list[bytes]:
-        return self._lines("WHERE thread = ? ORDER BY line", name)
+        return self._lines(f"{_SELECT} WHERE thread = :thread ORDER BY line", thread=name)
 
-    def read_last(self, name: str, count: int) -> list[bytes]:
-        return self._lines("WHERE thread = ? ORDER BY line DESC LIMIT ?", name, count)[::-1]
+    def read_ends(self, name: str, count: int) -> list[bytes]:
+        return self._lines(_ENDS, thread=name, count=count)
 
     @contextmanager
     def lock(self, name: str) -> Iterator[Append]:
@@ -72,7 +76,7 @@ class SqliteSaver(BaseCheckpointSaver):
         self._database.execute("DELETE FROM steploop_records WHERE thread = ?", [name])
 
     def first_lines(self) -> list[bytes]:
-        return self._lines("WHERE line = 1")
+        return self._lines(f"{_SELECT} WHERE line = 1")
 
     def close(self) -> None:
         self._database.close()
@@ -83,9 +87,8 @@ class SqliteSaver(BaseCheckpointSaver):
             return file_lock(f"{os.path.realpath(path)}-{name}.lock")
         return self._locks.hold(name)
 
-    def _lines(self, condition: str, *values: str | int) -> list[bytes]:
-        query = f"SELECT CAST(record AS BLOB) FROM steploop_records {condition}"
-        return [record for (record,) in self._database.execute(query, values)]
+    def _lines(self, query: str, **values: str | int) -> list[bytes]:
+        return [record for record, _ in self._database.execute(query, values)]
 
 
 class AsyncSqliteSaver(SqliteSaver):

@@ -1,14 +1,12 @@
 """One contract for all four savers. PostgreSQL's turn needs STEPLOOP_TEST_POSTGRES."""
 
 import asyncio
-import os
 import random
 import sqlite3
 import subprocess
 import sys
 import threading
 import time
-import uuid
 from types import SimpleNamespace
 
 import pytest
@@ -18,37 +16,6 @@ from steploop.engine import Command, JournalError, ThreadBusyError, interrupt
 from support.graphs import THREAD, counter, graph, saved, thread
 
 SHARED = ["JsonFileSaver", "SqliteSaver", "PostgresSaver"]
-
-
-@pytest.fixture
-def database():
-    """A connection string for an empty schema."""
-    url = os.environ.get("STEPLOOP_TEST_POSTGRES") or pytest.skip("no STEPLOOP_TEST_POSTGRES")
-    psycopg = pytest.importorskip("psycopg")
-    schema = f"test_{uuid.uuid4().hex}"
-    with psycopg.connect(url, autocommit=True) as conn:
-        conn.execute(f"CREATE SCHEMA {schema}")
-        options = f"-c search_path={schema}"
-        yield psycopg.conninfo.make_conninfo(url, options=options, application_name=schema)
-        conn.execute(f"DROP SCHEMA {schema} CASCADE")
-
-
-@pytest.fixture(params=["InMemorySaver", *SHARED])
-def reopen(request, tmp_path):
-    """Gives savers on one store, as separate programs would have."""
-    kind, opened = request.param, []
-    place = request.getfixturevalue("database") if kind == "PostgresSaver" else tmp_path / "store"
-
-    def make():
-        in_memory = kind == "InMemorySaver"
-        if not (in_memory and opened):
-            opened.append(engine.InMemorySaver() if in_memory else getattr(engine, kind)(place))
-        return opened[-1]
-
-    make.source = f"engine.{kind}({str(place)!r})"
-    yield make
-    for saver in opened:
-        saver.close()
 
 
 @pytest.mark.parametrize("durability", ["sync", "async", "exit"])
