@@ -4,11 +4,10 @@ Each one makes a Run with a driver, sync or async, and hands it to the loop in r
 """
 
 import weakref
-from collections.abc import AsyncGenerator, Generator, Iterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Generator, Iterator, Mapping, Sequence
 from contextvars import Context
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import islice
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from .checkpoint.codec import Codec
@@ -30,7 +29,7 @@ from .control import START
 from .errors import warn
 from .running.audience import Listener
 from .running.batches import Config, Configs, in_asyncio_tasks, in_threads
-from .running.driver import Driver, SyncDriver, iterate_blocking, run_blocking
+from .running.driver import Driver, Result, SyncDriver, iterate_blocking, run_blocking
 from .running.editing import apply_update
 from .running.loop import super_steps
 from .running.run import Run
@@ -172,7 +171,7 @@ class CompiledStateGraph:
 
     def get_state(self, config: Config, *, subgraphs: bool = False) -> StateSnapshot:
         """The thread as it stands, or at the checkpoint that the config names."""
-        return self._reader(config).state(subgraphs)
+        return self._read(config, lambda reader: reader.state(subgraphs))
 
     def get_state_history(
         self,
@@ -183,7 +182,7 @@ class CompiledStateGraph:
         limit: int | None = None,
     ) -> Iterator[StateSnapshot]:
         """Every checkpoint of the thread, forks included, newest first."""
-        return islice(self._reader(config).history(filter, before), limit)
+        return self._read(config, lambda reader: reader.history(filter, before, limit))
 
     def update_state(
         self, config: Config, values: Any, as_node: str | None = None
@@ -215,9 +214,11 @@ class CompiledStateGraph:
             raise ValueError("This graph keeps no threads. Use compile(checkpointer=…).")
         return self.checkpointer
 
-    def _reader(self, config: Config) -> SnapshotReader:
+    def _read(self, config: Config, ask: Callable[[SnapshotReader], Result]) -> Result:
         merged = merge(self.config, config)
-        return SnapshotReader(self.blueprint, self._saver().load(thread_of(merged)), merged)
+        return self._saver().consult(
+            thread_of(merged), lambda thread: ask(SnapshotReader(self.blueprint, thread, merged))
+        )
 
     def _editing(self, config: Config, driver: Driver) -> Run:
         self._saver()

@@ -99,13 +99,13 @@ class Tool:
         return self._reply(input, result)
 
     async def ainvoke(self, input: Any, config: Any = None, *, state: Any = None) -> Any:
-        from ..engine.running.async_driver import AsyncDriver
+        from ..engine.running.async_driver import in_thread
 
         arguments = self._keywords(input, config, state)
         if self.coroutine:
             result = self.coroutine(**arguments)
         else:
-            result = await AsyncDriver().block(lambda: self._call(arguments))
+            result = await in_thread(lambda: self._call(arguments))
         # Behind an ordinary decorator, only its result shows that a function is async.
         while inspect.isawaitable(result):
             result = await result

@@ -131,7 +131,7 @@ class _Table(dict[Any, Any]):
         self._prepare(key)
         return super().get(key, default)
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Any:
         return iter(self.keys())
 
     def keys(self) -> Any:

@@ -66,7 +66,7 @@ class SnapshotReader:
         self,
         filter: Mapping[str, Any] | None,
         before: RunnableConfig | None,
-        limit: int | None = None,
+        limit: int | None,
     ) -> Iterator[StateSnapshot]:
         """The records are read at once, and each snapshot is made when it is asked for."""
         if self._checkpoint is None:

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from ...errors import JournalError, ThreadBusyError
 from ..cache import ThreadCache
@@ -16,6 +16,8 @@ from ..tail import TailReader, ThreadReplacedError
 
 # Adds whole lines. When the flag is set, they and all before them are on disk when it returns.
 Append = Callable[[list[bytes], bool], None]
+
+Answer = TypeVar("Answer")
 
 _PLAIN_NAME = r"(?!(con|prn|aux|nul|com\d|lpt\d)$)[a-z0-9_][a-z0-9_-]{0,63}"
 
@@ -96,9 +98,13 @@ class BaseCheckpointSaver(ABC):
             with self._reporting("read", name):
                 return self.read_ends(name, count)
 
+        return self._cache.open(name, TailReader(read_ends, self.place(name)))
+
+    def consult(self, thread_id: str, ask: Callable[[RecentIndex], Answer]) -> Answer:
+        """Ask about a thread without its lock, and start again if it is deleted meanwhile."""
         while True:
             with suppress(ThreadReplacedError):
-                return self._cache.open(name, TailReader(read_ends, self.place(name)))
+                return ask(self.load(thread_id))
 
     @cached_property  # made on first use, because a subclass need not call our __init__
     def _cache(self) -> ThreadCache:
