@@ -24,7 +24,7 @@ CLIMBERS = 3  # settings whose neighbours are tried in each round
 NEIGHBOURS = 10  # of each, for a single trial
 RADII = (0.2, 0.1, 0.05, 0.02, 0.008)  # one round each, as a share of a parameter's range
 BATCH_RADII = (0.2, 0.05)  # later members of a batch keep their distance, so need no fine rounds
-KEPT = 100  # options that are carried from one member of a batch to the next
+KEPT = 60  # options that are carried from one member of a batch to the next
 MIN_SPACING = 0.05  # between trials that run together
 LAST_RESORT = 1e9  # a penalty that outweighs any log of a gain
 
@@ -34,7 +34,7 @@ class Option:
     """Untried settings that a climb has looked at."""
 
     params: Params
-    vector: Vector  # for its distance from pending trials
+    point: Point
     forecasts: Forecasts
     bonus: float  # added to the log of its gain: for tilts, and less for risk and crowding
     worth: float = 0.0
@@ -71,15 +71,14 @@ class Climb:
         radii = BATCH_RADII if self._options else RADII
         self._carry_over()
         self._look_at(pool)
+        tries = math.ceil(NEIGHBOURS * CLIMBERS * effort)
         climbers = list(starts[:CLIMBERS])
-        for radius in radii:
-            around = (climbers * NEIGHBOURS)[: math.ceil(CLIMBERS * NEIGHBOURS * effort)]
-            self._look_at(
-                filter(None, [self._space.neighbour(params, radius, rng) for params in around])
-            )
-            leading = self._leading(CLIMBERS)
-            climbers = [option.params for option in leading]
-        return leading[0]
+        for turn, radius in enumerate(radii):
+            if turn:
+                climbers = [option.params for option in self._leading(min(CLIMBERS, tries))]
+            moves = [self._space.neighbour(p, radius, rng) for p in (climbers * NEIGHBOURS)[:tries]]
+            self._look_at(filter(None, moves))
+        return self._leading(1)[0]
 
     def _carry_over(self) -> None:
         """Keep the best options of the last climb, and weigh them against the new bar."""
@@ -98,7 +97,7 @@ class Climb:
                 log_success, too_risky = self._risk.assess(point)
                 bonus = log_success - LAST_RESORT * too_risky
                 bonus += sum(tilt.log_bonus(params) for tilt in self._tilts)
-                option = Option(params, self._embed(point), self.acquisition.forecast(point), bonus)
+                option = Option(params, point, self.acquisition.forecast(point), bonus)
                 self._options[key] = option
                 self._weigh(option)
 
@@ -112,7 +111,8 @@ class Climb:
                 self._catch_up(option)
 
     def _catch_up(self, option: Option) -> None:
-        if min(distances(option.vector, self._pending[option.pending_seen :])) < MIN_SPACING:
+        unseen = self._pending[option.pending_seen :]
+        if min(distances(self._embed(option.point), unseen)) < MIN_SPACING:
             option.bonus -= LAST_RESORT
         for forecast in option.forecasts.values():
             forecast.catch_up()

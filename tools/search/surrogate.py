@@ -6,7 +6,7 @@ from .goals import Goal, Observation
 from .model import Model, results_of
 from .parameters import Params, Value
 from .space import Space
-from .uncertainty import Ensemble, Estimate
+from .uncertainty import LEVEL_WIDTH, Ensemble, Estimate
 
 MAX_POINTS = 120  # the most distinct settings that estimates are drawn from
 
@@ -33,8 +33,8 @@ class Surrogate:
 
     @property
     def noise_range(self) -> tuple[float, float]:
-        """The least and the most that the noise may well be: its 5% and 95% points."""
-        return self.ensemble.noise(0.05), self.ensemble.noise(0.95)
+        """The least and the most that the noise may well be."""
+        return self.ensemble.noise(0.025) / LEVEL_WIDTH, self.ensemble.noise(0.975) * LEVEL_WIDTH
 
     def mean(self, params: Mapping[str, Value]) -> float:
         """The mean that `predict` gives, far more quickly: for curves and maps."""

@@ -24,6 +24,7 @@ from .normal import chance_below
 # The noise's sd, in scores, and its odds before any result is seen. Experiments are often exact,
 # and else often noisy, in the early trials above all, whose results differ little.
 NOISE_LEVELS = {0.002: 6, 0.015: 1, 0.04: 1, 0.08: 2, 0.15: 2, 0.25: 3, 0.4: 4, 0.6: 4, 0.9: 3}
+LEVEL_WIDTH = 1.4  # each level stands for the noises within about this factor of it
 REFIT_STEPS = 3
 MAX_REFITTED = 50  # with more points, the length scales hardly depend on the noise
 MAX_QUICK = 30  # with more points, a quick ensemble trusts the fitted noise
