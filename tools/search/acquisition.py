@@ -1,7 +1,7 @@
 """How much a trial is worth: its expected improvement, times its chance of meeting the limits."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from heapq import nlargest
 from operator import itemgetter
@@ -76,21 +76,12 @@ class Acquisition:
             for metric, goal in goals.items()
         }
         self._objectives = [Objective(m, self._models[m], space.coarse) for m in objectives(goals)]
-        self._limits = {
+        self._limits = {  # as scores
             metric: sorted(map(self._models[metric].score, goal.limits))
             for metric, goal in goals.items()
             if goal.has_limit
         }
-        trials = list(zip(points, observations, strict=True))
-        complete = [(p, each) for p, each in trials if None not in map(each.value, goals)]
-        # Only a whole trial that today's spec allows can be the one to beat.
-        contenders = [
-            (point, each)
-            for point, each in complete
-            if in_bounds(space.axes, point)
-            and space.meets_constraints(each.params)
-            and not each.stopped
-        ] or complete
+        contenders = _contenders(space, zip(points, observations, strict=True), goals)
         self._scores = {point: self._scores_of(each) for point, each in contenders}
         self._merits = {
             point: self._merits_of(self._scores[point])
@@ -105,7 +96,9 @@ class Acquisition:
         for point in [point for point in points if point not in measured][-MAX_FAILURES:]:
             for objective in self._objectives:
                 objective.suppose_failure(point)
-        self._finished = {metric: len(m.process.vectors) for metric, m in self._models.items()}
+        self._rows_before_pending = {
+            metric: len(m.process.vectors) for metric, m in self._models.items()
+        }
 
     @cached_property
     def convinced(self) -> bool:
@@ -132,7 +125,7 @@ class Acquisition:
     def forecast(self, point: Point) -> Forecasts:
         """What the finished trials say of a point. Each forecast can catch up with pending ones."""
         return {
-            metric: Forecast(model.process, point, self._finished[metric])
+            metric: Forecast(model.process, point, self._rows_before_pending[metric])
             for metric, model in self._models.items()
         }
 
@@ -205,6 +198,20 @@ class Acquisition:
         return sum(
             max(low - scores[m], scores[m] - high, 0) for m, (low, high) in self._limits.items()
         )
+
+
+def _contenders(
+    space: Space, trials: Iterable[tuple[Point, Observation]], metrics: Collection[str]
+) -> list[tuple[Point, Observation]]:
+    """The trials that may be the one to beat: whole and allowed today, if there are any such."""
+    complete = [(point, each) for point, each in trials if None not in map(each.value, metrics)]
+    return [
+        (point, each)
+        for point, each in complete
+        if not each.stopped
+        and in_bounds(space.axes, point)
+        and space.meets_constraints(each.params)
+    ] or complete
 
 
 def _has_hint(model: Model) -> bool:

@@ -19,13 +19,15 @@ from .model import Model, Result
 from .normal import log_chance_below, mean_excess
 
 MAX_POINTS = 40
-RECENT = 10  # trials
-LEAST_SURENESS = (0.0, 1.0, 2.0, 3.0)  # in sds of safety, after so many recent failures
+RECENT = 8  # trials
+LEAST_SURENESS = (0.3, 0.9, 1.7, 2.5)  # in sds of safety, after so many recent failures
 STRETCH = 2.0  # a sharp edge shortens a regression's length scales, but safety itself is smooth
-SIGNAL = 3.0
+SIGNAL = 3.0  # the variance of safety
 CLEAN, RAGGED = 0.005, 1.0  # the sd of the luck in an outcome, with and without a clean edge
 SURPRISE = math.log(0.05)  # an outcome this unlikely beside a clean edge may have been bad luck
-SWEEPS = 3
+SWEEPS = 3  # through the outcomes
+LEAST_PRECISION = 1e-9  # of a stand-in for an outcome that the others already imply
+MOST_REMOVED = 0.999  # of the variance, by one outcome: rounding must not make it negative
 
 
 class Risk:
@@ -66,6 +68,8 @@ class Risk:
 
 
 class _Safety(NamedTuple):
+    """A fit of safety, for one amount of luck."""
+
     process: GaussianProcess
     blur: float
     foresights: list[float]  # the log of the chance of each outcome, given all the others
@@ -77,23 +81,25 @@ def _fit_safety(
     """Find each outcome's stand-in, as a precision and a precision times a value."""
     points = tuple(signs)
     vectors = list(map(kernel.embedding(axes, points), points))
+    # The lower half of the covariance of safety at the points, given the stand-ins so far.
     covariance = [kernel.covariances(v, vectors[: i + 1]) for i, v in enumerate(vectors)]
-    precisions, pulls = [1e-9] * len(points), [0.0] * len(points)
+    precisions, pulls = [LEAST_PRECISION] * len(points), [0.0] * len(points)
     foresights = [0.0] * len(points)
     for _ in range(SWEEPS):
         for i, sign in enumerate(signs.values()):
             column = covariance[i] + [row[i] for row in covariance[i + 1 :]]
             # What all the other outcomes say of safety here.
-            variance = 1 / max(1 / column[i] - precisions[i], 1e-9)
+            variance = 1 / max(1 / column[i] - precisions[i], LEAST_PRECISION)
             mean = variance * (dot(column, pulls) / column[i] - pulls[i])
             # How knowing its sign moves that mean, and what share of the variance it removes.
             spread = math.sqrt(variance + blur * blur)
             z = sign * mean / spread
             excess = mean_excess(z)
             moved = mean + sign * variance / spread * (excess - z)
-            removed = min(variance / spread**2 * (excess - z) * excess, 0.999)
-            precision = max(removed / (1 - removed) / variance, 1e-9)
+            removed = min(variance / spread**2 * (excess - z) * excess, MOST_REMOVED)
+            precision = max(removed / (1 - removed) / variance, LEAST_PRECISION)
             pulls[i] = moved * (precision + 1 / variance) - mean / variance
+            # The changed stand-in changes the covariance by a matrix of rank one.
             change, precisions[i] = precision - precisions[i], precision
             shrink = change / (1 + change * column[i])
             covariance = [
