@@ -2,6 +2,7 @@
 
 Each measurement runs in a process of its own, the libraries take turns, and the best of --repeats
 rounds counts. The journals go to --dir, which should be on a real disk.
+Name rows to run only those, as in `turn:sqlite` or `turn`. STEPLOOP_TEST_POSTGRES adds PostgreSQL.
 """
 
 import argparse
@@ -13,19 +14,20 @@ import sqlite3
 import subprocess
 import sys
 import tempfile
-import time
 import tracemalloc
 from itertools import product
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Annotated, TypedDict
 
+import long_threads
+from long_threads import CONFIG, SAVERS, cpu, text
+
 IMPORTS = {
     "steploop": "from steploop.engine import StateGraph",
     "langgraph": "from langgraph.graph import StateGraph",
     "burr": "from burr.core import ApplicationBuilder",
 }
-CONFIG = {"configurable": {"thread_id": "bench"}, "recursion_limit": 10**6}
 
 
 def library(name):
@@ -35,24 +37,16 @@ def library(name):
         return SimpleNamespace(**vars(engine), on_disk=engine.JsonFileSaver)
     from langchain_core.messages import AIMessage
     from langgraph.checkpoint.sqlite import SqliteSaver
-    from langgraph.graph import END, START, MessagesState, StateGraph
+    from langgraph.graph import END, START, MessagesState, StateGraph, add_messages
     from langgraph.types import Send
 
     def on_disk(folder):
         return SqliteSaver(sqlite3.connect(Path(folder, "db"), check_same_thread=False))
 
     names = (AIMessage, MessagesState, Send, StateGraph, on_disk)
-    return SimpleNamespace(START=START, END=END, **{each.__name__: each for each in names})
-
-
-def cpu(action):
-    started = time.process_time()
-    action()
-    return time.process_time() - started
-
-
-def text(number):
-    return f"{number:05d}" + os.urandom(248).hex()[:495]
+    return SimpleNamespace(
+        START=START, END=END, add_messages=add_messages, **{each.__name__: each for each in names}
+    )
 
 
 def loop(api, steps, saver=None, chat=False):
@@ -154,6 +148,19 @@ def measure_long_chat(name, folder):
     return {f"long_{key}": value for key, value in measure_chat(name, folder, 10_000).items()}
 
 
+def measure_delta(name, folder):
+    return long_threads.delta_disk(library(name), name, folder)
+
+
+def measure(work, name, folder):
+    work, _, kind = work.partition(":")
+    if not kind:
+        return globals()[f"measure_{work}"](name, folder)
+    with long_threads.savers(name, kind, folder) as new_saver:
+        figures = getattr(long_threads, work)(library(name), new_saver)
+    return {f"{key} {kind}": value for key, value in figures.items()}
+
+
 def in_child(work, name, scratch, repeat):
     if work == "import":
         timer = "import time; t = time.process_time(); {}; print(time.process_time() - t)"
@@ -172,6 +179,9 @@ WORK = {
     "fan_out": ["steploop", "langgraph"],
     "chat": IMPORTS,
     "long_chat": ["steploop"],  # the peers would write tens of gigabytes
+    "delta": ["steploop", "langgraph"],
+    **{f"turn:{kind}": ["steploop", "langgraph"] for kind in SAVERS},
+    **{f"{work}:{kind}": ["steploop"] for work in ("fresh", "crowd") for kind in SAVERS},
 }
 ROWS = [
     ("import", "Import of the graph API", "ms"),
@@ -188,8 +198,15 @@ ROWS = [
     ("long_first_open", "Reopening that thread in a new process", "ms"),
     ("long_reopen", "Reopening it again", "ms"),
     ("long_memory", "Peak memory of reopening it", "MB"),
+    *(
+        (f"{key} {kind}", f"{title}: {kind}", unit)
+        for key, title, unit in long_threads.ROWS
+        for kind in SAVERS
+    ),
 ]
-SCALE = {"ms": 1e3, "µs": 1e6, "MB": 1e-6}
+ONCE = ("delta", "crowd")  # what they count does not vary
+DECIMALS = {"MB": 2, "": 0}
+SCALE = {"": 1, "ms": 1e3, "µs": 1e6, "MB": 1e-6}
 
 
 def main():
@@ -200,16 +217,18 @@ def main():
     parser.add_argument("--child", nargs=3, help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.child:
-        work, name, folder = args.child
-        print(json.dumps(globals()[f"measure_{work}"](name, folder)))
+        print(json.dumps(measure(*args.child)))
         return
+    chosen = [work for work in WORK if {work, work.partition(":")[0]} & set(args.work or WORK)]
+    if not chosen:
+        parser.error(f"choose from {list(WORK)}")
 
     # An installed package has its bytecode. A checkout may not.
     compileall.compile_dir(Path(__file__).parents[2] / "engine", quiet=1)
     best = {}
     with tempfile.TemporaryDirectory(dir=args.dir) as scratch:
-        for repeat, work in product(range(args.repeats), args.work or WORK):
-            for name in WORK[work]:
+        for repeat, work in product(range(args.repeats), chosen):
+            for name in () if repeat and work.startswith(ONCE) else WORK[work]:
                 for key, value in in_child(work, name, scratch, repeat).items():
                     best[key, name] = min(value, best.get((key, name), value))
     print("| Work | steploop | LangGraph | Burr | LangGraph ÷ steploop |\n|---|---|---|---|---|")
@@ -217,7 +236,7 @@ def main():
         if (key, "steploop") in best:
             values = [best.get((key, name)) for name in IMPORTS]
             cells = [
-                f"{v * SCALE[unit]:,.{2 if unit == 'MB' else 1}f} {unit}" if v else ""
+                f"{v * SCALE[unit]:,.{DECIMALS.get(unit, 1)}f} {unit}".strip() if v else ""
                 for v in values
             ]
             ratio = f"{values[1] / values[0]:.1f}×" if values[1] else ""
