@@ -8,6 +8,7 @@ import sqlite3
 import threading
 import time
 from contextlib import contextmanager
+from itertools import chain
 from statistics import median
 from typing import Annotated, TypedDict
 
@@ -149,7 +150,7 @@ def delta_disk(api, name, folder, steps=1000):
     if name == "langgraph":
         from langgraph.channels.delta import DeltaChannel
 
-        reducer = DeltaChannel(lambda old, writes: api.add_messages(old, sum(writes, [])))
+        reducer = DeltaChannel(lambda old, writes: api.add_messages(old, [*chain(*writes)]))
 
     class State(TypedDict):
         messages: Annotated[list, reducer]

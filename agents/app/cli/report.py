@@ -1,6 +1,8 @@
 """`steploop report`."""
 
 import argparse
+import os
+import re
 from pathlib import Path
 
 from ....tools.errors import InputError
@@ -19,10 +21,17 @@ def register(commands: Commands) -> None:
 
 def add_thread_arguments(parser: argparse.ArgumentParser) -> None:
     what = (
-        "a campaign's folder or spec, a JsonFileSaver's folder or journal, or a SqliteSaver's file"
+        "a campaign's folder or spec, a JsonFileSaver's folder or journal, a SqliteSaver's file, "
+        "or a postgresql:// address"
     )
-    parser.add_argument("source", type=campaign_path, metavar="D", help=what)
+    parser.add_argument("source", type=_source, metavar="D", help=what)
     parser.add_argument("--thread", metavar="ID", help="which thread, where there are several")
+
+
+def _source(text: str) -> Path | str:
+    """A path, or else a connection string. That stays text, and is never printed."""
+    is_address = re.search(r"://|\b(host|dbname|password|service)\s*=", text)
+    return text if is_address and not os.path.exists(text) else campaign_path(text)
 
 
 def report(args: argparse.Namespace) -> None:
@@ -33,17 +42,21 @@ def report(args: argparse.Namespace) -> None:
         print(printable(str(path)))
 
 
-def write_report(source: Path, thread_id: str | None = None, path: Path | None = None) -> Path:
+def write_report(
+    source: Path | str, thread_id: str | None = None, path: Path | None = None
+) -> Path:
     from ...experiment.folder import THREAD
     from ...experiment.labs.files import write_whole
     from ..report.page import render
     from ..report.source import holds_threads, open_thread
 
     thread = open_thread(source, thread_id)
-    folder = source if source.is_dir() else source.parent
+    folder = None
+    if isinstance(source, Path):
+        folder = source if source.is_dir() else source.parent
     if path is None:
         name = "report" if thread.id == THREAD else f"report-{thread.file_name}"
-        path = folder / f"{name}.html"
+        path = (folder or Path()) / f"{name}.html"
     if holds_threads(path):
         raise InputError(f"{path}: the report would replace saved data. Give -o another file.")
     page = render(thread, folder)

@@ -5,33 +5,44 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from ....engine import BaseCheckpointSaver, JsonFileSaver, SqliteSaver
+from ....engine import BaseCheckpointSaver, JsonFileSaver, PostgresSaver, SqliteSaver
 from ....engine.checkpoint.reader import JournalReader, is_journal
 from ....tools.errors import InputError
 
 SQLITE_START = b"SQLite format 3\0"
 MOST_NAMES = 20
-ADVICE = "Give a campaign's folder, a JsonFileSaver's folder or journal, or a SqliteSaver's file."
+ADVICE = (
+    "Give a campaign's folder, a JsonFileSaver's folder or journal, a SqliteSaver's file, "
+    "or a postgresql:// address."
+)
 
 
-def open_thread(path: Path, thread_id: str | None) -> JournalReader:
-    """The thread of that id, or else the only one."""
-    with _saver_at(path) as saver:
+def open_thread(source: Path | str, thread_id: str | None) -> JournalReader:
+    """The thread of that id, or else the only one. Text is a PostgreSQL connection string."""
+    place = source if isinstance(source, Path) else "PostgreSQL"  # the string may hold a password
+    with _saver_at(source) if isinstance(source, Path) else _postgres_at(source) as saver:
         ids = saver.list_threads()
         if not ids:
-            raise InputError(f"{path}: there is no thread here. {ADVICE}")
+            raise InputError(f"{place}: there is no thread here. {ADVICE}")
         if thread_id is None and len(ids) == 1:
             thread_id = ids[0]
         if thread_id is None or thread_id not in ids:
             problem = "are several threads" if thread_id is None else f"is no thread {thread_id!r}"
             more = f" and {len(ids) - MOST_NAMES} more" if len(ids) > MOST_NAMES else ""
             names = ", ".join(map(repr, ids[:MOST_NAMES])) + more
-            raise InputError(f"{path}: there {problem}. Give --thread one of {names}.")
+            raise InputError(f"{place}: there {problem}. Give --thread one of {names}.")
         return JournalReader(saver, thread_id)
 
 
 def holds_threads(path: Path) -> bool:
     return path.is_file() and (is_journal(path) or _is_database(path))
+
+
+def _postgres_at(address: str) -> BaseCheckpointSaver:
+    try:
+        return PostgresSaver(address)
+    except ValueError as error:
+        raise InputError(str(error)) from None
 
 
 @contextmanager

@@ -60,7 +60,7 @@ class PostgresSaver(BaseCheckpointSaver):
         return cls(conn_string)
 
     def place(self, name: str) -> str:
-        return f"thread {name!r} in PostgreSQL"
+        return "the threads in PostgreSQL" if name == "*" else f"thread {name!r} in PostgreSQL"
 
     def read(self, name: str) -> list[bytes]:
         return self._lines(f"{_SELECT} WHERE thread = %(thread)s ORDER BY line", thread=name)

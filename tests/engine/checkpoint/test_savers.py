@@ -1,12 +1,16 @@
 """One contract for all four savers. PostgreSQL's turn needs STEPLOOP_TEST_POSTGRES."""
 
 import asyncio
+import os
 import random
 import sqlite3
 import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from itertools import cycle
 from types import SimpleNamespace
 
 import pytest
@@ -14,6 +18,7 @@ import pytest
 from steploop import engine
 from steploop.engine import Command, JournalError, ThreadBusyError, interrupt
 from support.graphs import THREAD, counter, graph, saved, thread
+from support.processes import wait_until
 
 SHARED = ["JsonFileSaver", "SqliteSaver", "PostgresSaver"]
 
@@ -216,3 +221,112 @@ def test_a_run_cancelled_at_any_moment_ends_as_one_never_stopped(reopen):
             assert second.get_state(config).values == whole
 
     asyncio.run(main())
+
+
+CROWD = """
+import asyncio, resource, sys, threading
+from steploop import engine
+
+resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128))
+everyone = asyncio.Barrier(300)
+
+async def wait(state):
+    if await everyone.wait() == 0:
+        print(threading.active_count(), flush=True)
+        sys.stdin.readline()
+    return state
+
+graph = engine.StateGraph(dict).add_node("a", wait).set_entry_point("a").compile({saver})
+
+async def main():
+    calls = [graph.ainvoke({{"n": n}}, {{"thread_id": n}}, durability="async") for n in range(300)]
+    print(sum(result["n"] for result in await asyncio.gather(*calls)))
+
+asyncio.run(main())
+"""
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs resource limits")
+@pytest.mark.parametrize("reopen", SHARED, indirect=True)
+@pytest.mark.parametrize("killed", [False, True])
+def test_more_runs_than_descriptors_hold_their_threads_and_free_them(reopen, tmp_path, killed):
+    def is_free(name, saver):
+        with suppress(ThreadBusyError), saver.claim(str(name)):
+            return True
+        return False
+
+    command, savers = (
+        [sys.executable, "-c", CROWD.format(saver=reopen.source)],
+        [reopen(), reopen()],
+    )
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as crowd:
+        try:
+            assert int(crowd.stdout.readline()) < 30
+            assert not any(is_free(name, savers[0]) for name in range(0, 300, 10))
+            assert is_free("another", savers[0])
+            if not killed:
+                assert int(crowd.communicate(b"\n")[0]) == sum(range(300))
+        finally:
+            crowd.kill()
+    wait_until(lambda: is_free(0, savers[0]))
+    with savers[0].claim("1"), ThreadPoolExecutor(4) as pool:  # to hold one locks no other
+        assert all(pool.map(is_free, range(2, 300), cycle(savers)))
+    assert list(tmp_path.rglob("*.lock")) == []
+
+
+def test_sync_nodes_of_many_async_runs_share_their_threads():
+    counts = []
+    app = saved(
+        graph("^>a", a=lambda s: counts.append(threading.active_count()) or time.sleep(0.1))
+    )
+
+    async def main():
+        await asyncio.gather(*(app.ainvoke({}, thread(name)) for name in range(400)))
+
+    before = threading.active_count()
+    asyncio.run(main())
+    assert max(counts) - before <= 128 + 16
+    wait_until(lambda: threading.active_count() <= before)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.parametrize("reopen", SHARED, indirect=True)
+def test_forked_workers_share_no_connection_and_outlive_their_parents(reopen):
+    app, children = saved(counter(5), reopen()), []
+    app.invoke({"n": 0}, thread("parent"))
+    closed, announce = os.pipe()
+    for name in range(3):
+        if (child := os.fork()) == 0:
+            try:
+                assert app.invoke({"n": name}, thread(name))["log"] == list(range(name, 5))
+                os.read(closed, 1)
+                app.invoke({"n": 9}, thread(name))
+                os._exit(0)
+            finally:
+                os._exit(1)
+        children.append(child)
+    try:
+        assert app.invoke({"n": 0}, thread("parent"))["log"] == list(range(5)) * 2
+        wait_until(lambda: len(app.checkpointer.list_threads()) == 4)
+        app.checkpointer.close()
+    finally:
+        os.write(announce, b"...")
+    assert [os.waitpid(child, 0)[1] for child in children] == [0] * 3
+    reader = saved(counter(5), reopen())
+    assert [reader.get_state(thread(name)).values["n"] for name in range(3)] == [10] * 3
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs fcntl")
+def test_on_macos_a_sync_goes_past_the_drives_cache(tmp_path, monkeypatch):
+    import fcntl
+
+    calls, app = [], saved(graph("^>a"), engine.JsonFileSaver(tmp_path))
+    with monkeypatch.context() as macos:
+        macos.setattr(sys, "platform", "darwin")
+        macos.setattr(fcntl, "F_FULLFSYNC", 51, raising=False)
+        macos.setattr(fcntl, "fcntl", lambda file, command: calls.append(command))
+        app.invoke({}, THREAD)
+    assert calls == [51] * 3
+    with engine.SqliteSaver(tmp_path / "db") as saver:
+        assert saver.conn.execute("PRAGMA fullfsync").fetchone() == (1,)
