@@ -53,15 +53,28 @@ from .trimming import count_tokens_approximately, trim_messages
 
 if TYPE_CHECKING:
     from .functional import entrypoint, task
+    from .store.base import BaseStore
+    from .store.items import InvalidNamespaceError, Item, SearchItem, StoreError
+    from .store.memory import InMemoryStore
+    from .store.sql import AsyncPostgresStore, AsyncSqliteStore, PostgresStore, SqliteStore
+    from .store.vectors import IndexConfig
 
 # These are imported on first use, so that a program without them starts no slower.
-_LATER = {"entrypoint": ".functional", "task": ".functional"}
+_LATER = {
+    ".functional": ("entrypoint", "task"),
+    ".store.base": ("BaseStore",),
+    ".store.items": ("InvalidNamespaceError", "Item", "SearchItem", "StoreError"),
+    ".store.memory": ("InMemoryStore",),
+    ".store.sql": ("AsyncPostgresStore", "AsyncSqliteStore", "PostgresStore", "SqliteStore"),
+    ".store.vectors": ("IndexConfig",),
+}
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _LATER:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(_LATER[name], __name__), name)
+    for module, names in _LATER.items():
+        if name in names:
+            return getattr(import_module(module, __name__), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 # LangGraph's other names for the same things.
@@ -75,9 +88,12 @@ __all__ = [
     "AIMessage",
     "AnyMessage",
     "AsyncPostgresSaver",
+    "AsyncPostgresStore",
     "AsyncSqliteSaver",
+    "AsyncSqliteStore",
     "BaseCheckpointSaver",
     "BaseMessage",
+    "BaseStore",
     "Command",
     "CompiledStateGraph",
     "Durability",
@@ -86,9 +102,13 @@ __all__ = [
     "GraphRecursionError",
     "HumanMessage",
     "InMemorySaver",
+    "InMemoryStore",
+    "IndexConfig",
     "Interrupt",
+    "InvalidNamespaceError",
     "InvalidUpdateError",
     "IsLastStep",
+    "Item",
     "JournalError",
     "JournalReader",
     "JsonFileSaver",
@@ -98,6 +118,7 @@ __all__ = [
     "NodeTimeoutError",
     "Overwrite",
     "PostgresSaver",
+    "PostgresStore",
     "PregelTask",
     "RemainingSteps",
     "RemoveMessage",
@@ -105,10 +126,13 @@ __all__ = [
     "RunnableConfig",
     "Runtime",
     "Scratch",
+    "SearchItem",
     "Send",
     "SqliteSaver",
+    "SqliteStore",
     "StateGraph",
     "StateSnapshot",
+    "StoreError",
     "StreamMode",
     "StreamWriter",
     "SystemMessage",

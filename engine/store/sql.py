@@ -1,0 +1,221 @@
+"""SqliteStore and PostgresStore: one table, and the same statements on both.
+
+docs/formats.md describes the table. A namespace is stored as "users.ada.", with a full stop after
+every label, so all that lie under a prefix are one range of the primary key.
+"""
+
+import json
+import os
+import struct
+from abc import abstractmethod
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any, Self
+
+from ..checkpoint.codec import Codec
+from ..databases.postgres import PostgresDatabase
+from ..databases.sqlite import SqliteDatabase
+from ..errors import JournalError, UnstorableValueError
+from ..structure.schemas import classes_in
+from .base import TICK, BaseStore, Entry
+from .items import Item, Namespace, StoreError
+from .vectors import IndexConfig, Vector
+
+if TYPE_CHECKING:
+    from sqlite3 import Connection
+
+VERSION = 1
+_EPOCH = datetime.fromtimestamp(0, UTC)
+_MOST_ROWS = 2**63 - 1  # the largest LIMIT or OFFSET that the databases take
+
+_TABLES = """
+    CREATE TABLE IF NOT EXISTS steploop_store_format (version integer PRIMARY KEY);
+    INSERT INTO steploop_store_format VALUES ({version}) ON CONFLICT DO NOTHING;
+    CREATE TABLE IF NOT EXISTS steploop_store (
+        namespace {name} NOT NULL, key {name} NOT NULL, value text NOT NULL,
+        created_at bigint NOT NULL, updated_at bigint NOT NULL,
+        dimensions integer NOT NULL, vectors {bytes} NOT NULL, PRIMARY KEY (namespace, key))"""
+_WRITE = """INSERT INTO steploop_store VALUES (?, ?, ?, ?, ?, ?, ?)
+    ON CONFLICT (namespace, key) DO UPDATE SET value = excluded.value,
+    updated_at = excluded.updated_at, dimensions = excluded.dimensions, vectors = excluded.vectors"""
+_ITEM = "namespace, key, value, created_at, updated_at"
+
+
+class SqlStore(BaseStore):
+    """A store in a database. It makes its tables on first use.
+
+    Documents are encoded as state is. `types` are the user's classes that they may hold.
+    """
+
+    _database: SqliteDatabase | PostgresDatabase
+    _placeholder = "?"
+
+    def __init__(self, index: IndexConfig | None, types: Iterable[type]) -> None:
+        super().__init__(index=index)
+        self._codec = Codec(classes_in(types))
+        self._is_ready = False
+
+    @classmethod
+    def from_conn_string(cls, conn_string: str, **options: Any) -> Self:
+        return cls(conn_string, **options)  # type: ignore[arg-type]
+
+    def setup(self) -> None:
+        """Make the tables now, and not on first use."""
+        self._execute("SELECT 1")
+
+    def close(self) -> None:
+        self._database.close()
+
+    @abstractmethod
+    def _make_tables(self) -> None:
+        """Make the tables, unless they are there. Several processes may do so at once."""
+
+    def _execute(self, statement: str, *values: Any) -> list[Any]:
+        try:
+            if not self._is_ready:
+                self._make_tables()
+                self._check_version()
+            return self._database.execute(statement.replace("?", self._placeholder), values)
+        except self._database.errors as error:
+            raise StoreError(f"The store's database failed: {error}") from error
+
+    def _check_version(self) -> None:
+        [(version,)] = self._database.execute("SELECT max(version) FROM steploop_store_format")
+        if (version or VERSION) > VERSION:
+            raise StoreError(
+                f"The store has format version {version}, and this steploop reads up to version "
+                f"{VERSION}. Upgrade steploop to open it."
+            )
+        self._is_ready = True
+
+    def _write(self, entry: Entry) -> None:
+        item, numbers = entry.item, [number for vector in entry.vectors for number in vector]
+        try:
+            encoded = self._codec.encode_for(f"The item {item.key!r}", item.value)
+        except UnstorableValueError as error:  # its advice is for a graph's state
+            raise UnstorableValueError(
+                f"{str(error).partition('saved. ')[0]}saved. Convert it to plain data or, if it is "
+                "a dataclass, enum or pydantic model, give the store types=[…]."
+            ) from None
+        # A lone surrogate, which UTF-8 cannot hold, becomes a JSON escape.
+        text = json.dumps(encoded, ensure_ascii=False).encode(errors="backslashreplace").decode()
+        now = (item.updated_at - _EPOCH) // TICK
+        dimensions = len(entry.vectors[0]) if numbers else 0
+        packed = struct.pack(f"<{len(numbers)}f", *numbers)
+        self._execute(_WRITE, _path(item.namespace), item.key, text, now, now, dimensions, packed)
+
+    def _read(self, namespace: Namespace, key: str) -> Item | None:
+        query = f"SELECT {_ITEM} FROM steploop_store WHERE namespace = ? AND key = ?"
+        rows = self._execute(query, _path(namespace), key)
+        return self._item(*rows[0]) if rows else None
+
+    def _remove(self, namespace: Namespace, key: str) -> None:
+        statement = "DELETE FROM steploop_store WHERE namespace = ? AND key = ?"
+        self._execute(statement, _path(namespace), key)
+
+    def _entries(self, prefix: Namespace, page: slice | None, with_vectors: bool) -> list[Entry]:
+        vectors = "dimensions, vectors" if with_vectors else "0, NULL"
+        condition, bounds = _under(prefix)
+        start, stop = (page.start, page.stop) if page else (0, _MOST_ROWS)
+        rows = self._execute(
+            f"SELECT {vectors}, {_ITEM} FROM steploop_store {condition} "
+            "ORDER BY created_at, namespace, key LIMIT ? OFFSET ?",
+            *(*bounds, min(stop - start, _MOST_ROWS), min(start, _MOST_ROWS)),
+        )
+        return [Entry(self._item(*row), _unpack(size, packed)) for size, packed, *row in rows]
+
+    def _namespaces(self, prefix: Namespace) -> list[Namespace]:
+        condition, bounds = _under(prefix)
+        rows = self._execute(f"SELECT DISTINCT namespace FROM steploop_store {condition}", *bounds)
+        return [_labels(path) for (path,) in rows]
+
+    def _item(self, path: str, key: str, text: str, created: int, updated: int) -> Item:
+        try:
+            value = self._codec.decode(json.loads(text))
+        except JournalError as error:
+            raise StoreError(
+                f"The item {key!r} holds an object of a class that the store was not given. "
+                "Pass it in types=[…]."
+            ) from error
+        return Item(_labels(path), key, value, _EPOCH + created * TICK, _EPOCH + updated * TICK)
+
+
+class SqliteStore(SqlStore):
+    """Takes a path, or a connection opened with `check_same_thread=False`. A saver may share it."""
+
+    def __init__(
+        self,
+        conn: "str | os.PathLike[str] | Connection",
+        *,
+        index: IndexConfig | None = None,
+        types: Iterable[type] = (),
+    ) -> None:
+        import sqlite3
+
+        super().__init__(index, types)
+        try:
+            self._database = SqliteDatabase(conn)
+        except sqlite3.Error as error:
+            raise StoreError(
+                f"Cannot open {conn}: {error}. Name an SQLite file in a folder that exists."
+            ) from None
+
+    def _make_tables(self) -> None:
+        if not self._database.execute("SELECT 1 FROM sqlite_master WHERE name = 'steploop_store'"):
+            for statement in _TABLES.format(version=VERSION, name="text", bytes="blob").split(";"):
+                self._database.execute(statement)
+
+
+class PostgresStore(SqlStore):
+    """Takes a connection string, or a psycopg pool or connection, as PostgresSaver does."""
+
+    _placeholder = "%s"
+
+    def __init__(
+        self, conn: Any, *, index: IndexConfig | None = None, types: Iterable[type] = ()
+    ) -> None:
+        super().__init__(index, types)
+        self._database = PostgresDatabase(conn)
+
+    def _make_tables(self) -> None:
+        # "C" sorts by bytes, whatever the database's language, which a prefix's range relies on.
+        tables = _TABLES.format(version=VERSION, name='text COLLATE "C"', bytes="bytea")
+        self._database.execute(
+            f"""DO $$ BEGIN
+                PERFORM pg_advisory_xact_lock(hashtext('steploop_store'));
+                IF to_regclass('steploop_store') IS NULL THEN {tables}; END IF;
+            END $$"""
+        )
+
+
+class AsyncSqliteStore(SqliteStore):
+    """The same store, for LangGraph programs that await `setup`."""
+
+    async def setup(self) -> None:  # type: ignore[override]
+        await self._off_the_loop(super().setup)
+
+
+class AsyncPostgresStore(PostgresStore):
+    """The same store, for LangGraph programs that await `setup`."""
+
+    async def setup(self) -> None:  # type: ignore[override]
+        await self._off_the_loop(super().setup)
+
+
+def _path(namespace: Namespace) -> str:
+    return "".join(f"{label}." for label in namespace)
+
+
+def _labels(path: str) -> Namespace:
+    return tuple(path.split(".")[:-1])
+
+
+def _under(prefix: Namespace) -> tuple[str, Sequence[str]]:
+    """A WHERE clause and its values. "/" is the character that follows "."."""
+    if not prefix:
+        return "", ()
+    return "WHERE namespace >= ? AND namespace < ?", (_path(prefix), _path(prefix)[:-1] + "/")
+
+
+def _unpack(dimensions: int, packed: bytes) -> list[Vector]:
+    return list(struct.iter_unpack(f"<{dimensions}f", packed)) if dimensions else []
