@@ -137,7 +137,8 @@ class StartedCalls:
         if on_loop:
             await asyncio.gather(*on_loop, return_exceptions=True)
         if len(on_loop) < len(self._calls):
-            await self._whole.driver.block(lambda: self._threads.shutdown(wait=not is_stopped))
+            wait = not is_stopped  # this waits on the user's code, so it is a `call`, not I/O
+            await self._whole.driver.call(lambda _: self._threads.shutdown(wait), None, None)
         if error is None:  # nobody looked at these futures, but their questions must still be asked
             for call, future in self._calls:
                 if call.status == "paused" and not future.cancelled():

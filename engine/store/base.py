@@ -216,17 +216,17 @@ class BaseStore(ABC):
         if filter or query:
             passes = compile_filter(filter or {})
             entries = self._entries(prefix, None, with_vectors=query is not None)
-            found = [
-                (each.item, _score(each, query)) for each in entries if passes(each.item.value)
-            ]
+            entries = [each for each in entries if passes(each.item.value)]
+            found = [(each.item, _score(each, query)) for each in entries]
             found.sort(key=lambda pair: (pair[1] is None, -(pair[1] or 0)))  # unscored ones last
             found = found[page]
         else:
             found = [(each.item, None) for each in self._entries(prefix, page, with_vectors=False)]
-        return [
-            SearchItem(**vars(item) | {"value": self._own_copy(item.value), "score": score})
-            for item, score in found
-        ]
+        return [self._search_item(item, score) for item, score in found]
+
+    def _search_item(self, item: Item, score: float | None) -> SearchItem:
+        value = self._own_copy(item.value)
+        return SearchItem(item.namespace, item.key, value, item.created_at, item.updated_at, score)
 
 
 def _score(entry: Entry, query: Vector | None) -> float | None:

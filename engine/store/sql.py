@@ -37,7 +37,8 @@ _TABLES = """
         dimensions integer NOT NULL, vectors {bytes} NOT NULL, PRIMARY KEY (namespace, key))"""
 _WRITE = """INSERT INTO steploop_store VALUES (?, ?, ?, ?, ?, ?, ?)
     ON CONFLICT (namespace, key) DO UPDATE SET value = excluded.value,
-    updated_at = excluded.updated_at, dimensions = excluded.dimensions, vectors = excluded.vectors"""
+    updated_at = excluded.updated_at,
+    dimensions = excluded.dimensions, vectors = excluded.vectors"""
 _ITEM = "namespace, key, value, created_at, updated_at"
 
 

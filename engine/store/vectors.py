@@ -33,7 +33,7 @@ class Embedder:
         self._model, self._fields = config.get("embed"), config.get("fields") or [WHOLE_DOCUMENT]
         if not (callable(self._model) or hasattr(self._model, "embed_documents")):
             raise ValueError(
-                "index['embed'] must be a model, such as OpenAIEmbeddings('text-embedding-3-small') "
+                "index['embed'] must be a model, such as OpenAIEmbeddings(name) "
                 "from steploop.engine.llm, or a function from a list of texts to their vectors."
             )
 

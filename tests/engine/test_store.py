@@ -257,7 +257,7 @@ class Profile:
 def test_the_users_classes_must_be_named(open_store):
     open_store(types=[Profile]).put(ADA, "k", {"profile": Profile("Ada")})
     assert open_store(types=[Profile]).get(ADA, "k").value == {"profile": Profile("Ada")}
-    with pytest.raises(UnstorableValueError, match="Profile.*give the store types="):
+    with pytest.raises(UnstorableValueError, match=r"Profile.*give the store types="):
         open_store().put(ADA, "k", {"profile": Profile("Ada")})
     with pytest.raises(StoreError, match="types="):
         open_store().get(ADA, "k")
