@@ -58,9 +58,10 @@ class Charts:
             yield from (self.pareto(*pair) for pair in pairs)
         limited = [name for name, goal in spec.metric_details.items() if goal.has_limit]
         yield from (self.limit(name) for name in limited if campaign.ok and name != self.metric)
-        if pair := estimates.parameters_to_map(campaign):
-            yield self.surrogate_map(*pair)
-        if len(campaign.effects) > 1:
+        # Where the results are no more than noise, every importance is 0 and a map would mislead.
+        if len(campaign.effects) > 1 and any(each["importance"] for each in campaign.effects):
+            if pair := estimates.parameters_to_map(campaign):
+                yield self.surrogate_map(*pair)
             yield self.importance()
         for parameter in self.space.parameters.values():
             if trials := self._using(parameter):
@@ -215,9 +216,8 @@ class Charts:
         values = [trial["metrics"][metric] for trial in self.campaign.ok] or [0]
         lower = goal.sign < 0
         log = lower and 0 < WIDE_RESULTS * min(values) < max(values)
-        label = heading_with_unit(metric, goal.unit)
-        if goal.direction:
-            label += f", {'lower' if lower else 'higher'} is better"
+        better = f"{'lower' if lower else 'higher'} is better" if goal.direction else ""
+        label = heading_with_unit(metric, ", ".join(filter(None, (goal.unit, better))))
         return Axis(label, log=log, missing=1 if lower else 0)  # a failure lies at the bad end
 
     def _axis(self, parameter: Parameter, margin: float = 0.05) -> Axis:

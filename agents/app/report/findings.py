@@ -50,7 +50,7 @@ def _row(campaign: Campaign, trial: Trial, chosen_by: Child) -> Markup:
             cell(str(value)) if isinstance(value, str | bool) else cell(f"{value:.8g}", value)
             for value in (*values, *settings)
         ),
-        cell([[each, " "] for each in _badges(campaign, trial)]),
+        cell(Markup(" ".join(_badges(campaign, trial)))),
         cell(badge(trial["source"], SOURCE_COLORS[trial["source"]])),
         cell(None if seconds is None else duration(seconds), seconds),
         tag("td", _why(trial, chosen_by), class_="why"),

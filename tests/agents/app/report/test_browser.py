@@ -53,7 +53,7 @@ def test_the_verdict_comes_first_and_all_reads_without_javascript(view, rich):
     assert f"Best loss · trial {result.best['trial']}" in verdict
     assert f"{result.best['metrics']['loss']:.6g}" in verdict
     for words in (
-        " ± ",
+        "its true loss",
         "The trial budget is spent.",
         "16 of 16",
         "2 failed",
@@ -117,7 +117,7 @@ def test_hostile_text_stays_text_and_nothing_overflows(view, rich, width, scheme
     page = view(rich[0], width, color_scheme=scheme)
     page.evaluate(OPEN_ALL)
     assert page.title() == page.inner_text("h1") == HOSTILE
-    for place in (".why", ".hypotheses", ".message", "th", "svg title"):
+    for place in (".why", "#hypotheses", ".message", "th", "svg title"):
         assert HOSTILE in "".join(texts(page, place))
     assert (page.locator("script").count(), page.locator("img").count()) == (1, 0)
     assert page.evaluate("document.documentElement.scrollWidth") == width
@@ -202,9 +202,10 @@ def test_a_running_campaign_and_then_a_killed_one(view, tmp_path):
             process.kill()
     with (folder / "campaign.jsonl").open("ab") as journal:
         journal.write(b'{"id":99,"type":"checkp')
-    for page in (running, view(folder)):
+    killed = view(folder)
+    for page, words in ((running, "Trial 5 had been running"), (killed, "To resume")):
         assert column(page, "status") == ["ok"] * 4 + ["pending"]
-        assert "Not ended" in page.inner_text(".tiles") and "So far" in page.inner_text(".verdict")
+        assert words in page.inner_text(".tiles") and "So far" in page.inner_text(".verdict")
 
 
 def test_the_first_stored_campaign_opens(view, tmp_path):

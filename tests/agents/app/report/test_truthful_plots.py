@@ -2,6 +2,7 @@
 
 import re
 from itertools import product
+from random import Random
 from xml.etree import ElementTree
 
 from steploop.agents import optimize, steer, tell
@@ -55,6 +56,12 @@ def test_nothing_is_estimated_from_four_results(tmp_path):
     tell(SOLVENTS, solvent_rows(*YIELDS)[::5], tmp_path)
     assert [*plots_of(tmp_path)][:-1] == ["Best so far", "y against solvent", "y against x"]
     assert ">estimate<" not in page_of(tmp_path)
+
+
+def test_noise_alone_gets_no_map_and_no_importance(tmp_path):
+    rng = Random(0)
+    tell(SOLVENTS, [row | {"y": rng.gauss(50, 5)} for row in solvent_rows(*YIELDS)], tmp_path)
+    assert [*plots_of(tmp_path)][:-1] == ["Best so far", "y against solvent", "y against x"]
 
 
 def test_the_best_so_far_stays_within_the_limit(tmp_path):
