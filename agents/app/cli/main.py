@@ -23,6 +23,7 @@ COMMAND_MODULES: list[str] = [
     "history",
     "graph",
     "init",
+    "mcp",
     "chat",
     "memory",
     "compare",

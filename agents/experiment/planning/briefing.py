@@ -36,8 +36,12 @@ TOOL_RESULTS_TOKENS = 2000  # room for the three calls that may come in a row
 
 def brief(situation: Situation) -> list[BaseMessage]:
     """The usual `Prompter`."""
-    campaign = situation.campaign
-    lines = [
+    lines = [*what_is_known(situation.campaign), question(situation)]
+    return [SystemMessage(instructions(situation)), HumanMessage("\n".join(lines))]
+
+
+def what_is_known(campaign: Campaign) -> list[str]:
+    return [
         *_findings(campaign),
         *_tool_results(campaign),
         *evidence(campaign),
@@ -45,9 +49,7 @@ def brief(situation: Situation) -> list[BaseMessage]:
         *_own_thoughts(campaign),
         *from_the_user(campaign),
         *_last_step(campaign),
-        question(situation),
     ]
-    return [SystemMessage(instructions(situation)), HumanMessage("\n".join(lines))]
 
 
 def instructions(situation: Situation) -> str:
@@ -68,8 +70,8 @@ def instructions(situation: Situation) -> str:
     return "\n".join(lines)
 
 
-def question(situation: Situation) -> str:
-    """The end of a briefing: the surrogate's candidates, and what is allowed now."""
+def candidate_lines(situation: Situation) -> list[str]:
+    """The surrogate's candidates, each with its prediction."""
     campaign, wanted = situation.campaign, situation.wanted
     first, total = len(campaign.budgeted) + 1, campaign.spec.budget.trials
     which = f"trial {first}" if wanted == 1 else f"trials {first}-{first + wanted - 1}"
@@ -81,6 +83,13 @@ def question(situation: Situation) -> str:
         values = (estimate(*expected[n]) if n in expected else "?" for n in campaign.spec.metrics)
         prediction = f"→{'|'.join(values)}" if expected else ""
         lines.append(f"{position}) {row(campaign, candidate.params)}{prediction}")
+    return lines
+
+
+def question(situation: Situation) -> str:
+    """The end of a briefing: the candidates, and what is allowed now."""
+    campaign, wanted = situation.campaign, situation.wanted
+    lines = candidate_lines(situation)
     lines.append("Reply in JSON: short reason, action, optional note to keep.")
     lines += [f"{name}: {action.line}" for name, action in offered(situation).items()]
     if wanted > 1:

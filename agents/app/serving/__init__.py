@@ -1,0 +1,1 @@
+"""Campaigns for someone else's assistant: what it may do, and the MCP server that offers it."""
