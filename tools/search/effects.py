@@ -1,7 +1,7 @@
 """Each parameter's effect on a metric, found by sweeping it through the surrogate."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from random import Random
 from statistics import fmean
 from typing import Any
@@ -14,6 +14,7 @@ BACKGROUND = 24  # settings of the other parameters that an effect is averaged o
 CURVE_POINTS = 9
 FINE_STEPS = 40  # between the two neighbours of a curve's best point
 LEAST_ACTIVE = 5  # tried settings in which a parameter must be active to have an effect
+MOST_OF_RANGE = 0.7  # once trials span this much of a range, all of it is swept
 FLAT = 0.02  # the importance below which no trend is claimed
 BEND = 0.15  # of a curve's height, by which its middle must pass its ends to be a peak or valley
 
@@ -72,10 +73,8 @@ class _Sweep:
         name = parameter.name
         self._axis = space.axes[list(space.parameters).index(name)]
         self._background = [params for params in survey if name in params][:BACKGROUND]
-        values = parameter.spread(CURVE_POINTS)
-        if isinstance(parameter, Categorical):  # an untried level has no effect to speak of
-            values = [x for x in parameter.levels if any(each.get(name) == x for each in tried)]
-        values = [value for value in values if space.allows(name, value)]
+        seen = {params[name] for params in tried if name in params}
+        values = [value for value in _explored(parameter, seen) if space.allows(name, value)]
         lines = [[self._score(params, value) for value in values] for params in self._background]
         # The mean score at each value; empty if there is no value, or nowhere that it is active.
         self.curve = list(zip(values, map(fmean, zip(*lines, strict=True)), strict=False))
@@ -104,6 +103,22 @@ class _Sweep:
 
     def _merit(self, score: float) -> float:
         return self._model.goal.merit(self._model.value(score))
+
+
+def _explored(parameter: Parameter, seen: Set[Value]) -> list[Value]:
+    """The values to sweep. Away from those `seen`, a curve would show only the model's prior."""
+    if len(seen) == 1 and parameter.size != 1:
+        return []
+    if isinstance(parameter, Categorical):
+        return [level for level in parameter.levels if level in seen]
+    if len(seen) <= 2:
+        return sorted(seen, key=float)
+    positions = [min(max(parameter.position(value), 0.0), 1.0) for value in seen]
+    low, width = min(positions), max(positions) - min(positions)
+    if width >= MOST_OF_RANGE:
+        return parameter.spread(CURVE_POINTS)
+    steps = (low + width * i / (CURVE_POINTS - 1) for i in range(CURVE_POINTS))
+    return list(dict.fromkeys(map(parameter.at, steps)))
 
 
 def _variance(line: Sequence[float]) -> float:

@@ -31,7 +31,9 @@ class Warp:
         self._knee = max(ordinary if quartile > DISASTER * ordinary else quartile, 1e-300)
         bent = list(map(self._bend, results))
         self._centre = fmean(bent)
-        self._spread = math.sqrt(fmean((x - self._centre) ** 2 for x in bent)) or 1e-12
+        # Equal results show no scale. Their own size stands in, so that nothing seems certain.
+        spread = math.sqrt(fmean((x - self._centre) ** 2 for x in bent))
+        self._spread = spread if spread and len(set(bent)) > 1 else 1.0
         self._lowest, self._highest = min(*bent, -1.0), max(*bent, 1.0)
 
     @property

@@ -171,3 +171,19 @@ def test_the_best_level_is_that_of_the_best_trials_and_is_never_a_banned_one():
     banned = analyze(Space(parameters, ["s != 'peaked'"]), seen, "y", "maximize")
     assert banned["estimated_best"]["params"]["s"] == "steady"
     assert "peaked" not in str(levels(banned))
+
+
+def test_nothing_is_claimed_of_values_that_were_never_tried():
+    space = Space({**box(2, 0, 1), "rpm": {"low": 100, "high": 900, "was": 300}})
+    settings = Space({"x0": {"low": 0, "high": 1}, "x1": {"low": 0, "high": 0.4}})
+    seen = observe(settings, lambda p: p["x0"] + p["x1"], 14)
+    effects = analyze(space, seen, "y", "maximize")["parameters"]
+    assert {each["name"]: each["trend"] for each in effects} == {"x0": "rising", "x1": "rising"}
+    assert max(x for x, _ in effects[1]["effect"]) <= 0.4
+
+
+def test_equal_results_make_nothing_certain_elsewhere():
+    seen = [Observation({"x0": x}, {"y": 40}) for x in (0, 0.1, 0.2)]
+    mean, sd = Surrogate(Space(box(1, 0, 1)), seen, "y", "maximize").predict({"x0": 1})
+    assert mean == 40
+    assert sd > 4
