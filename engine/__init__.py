@@ -11,7 +11,7 @@ from .checkpoint.savers.postgres import AsyncPostgresSaver, PostgresSaver
 from .checkpoint.savers.sqlite import AsyncSqliteSaver, SqliteSaver
 from .checkpoint.snapshots import PregelTask, StateSnapshot
 from .compiled import CompiledStateGraph
-from .config import Durability, RunnableConfig
+from .config import TAG_NOSTREAM, Durability, RunnableConfig
 from .context import (
     Runtime,
     StreamWriter,
@@ -41,6 +41,7 @@ from .messages import (
     MessagesState,
     RemoveMessage,
     SystemMessage,
+    ToolCall,
     ToolMessage,
     add_messages,
 )
@@ -85,6 +86,7 @@ __all__ = [
     "END",
     "REMOVE_ALL_MESSAGES",
     "START",
+    "TAG_NOSTREAM",
     "AIMessage",
     "AnyMessage",
     "AsyncPostgresSaver",
@@ -138,6 +140,7 @@ __all__ = [
     "SystemMessage",
     "ThreadBusyError",
     "TimeoutPolicy",
+    "ToolCall",
     "ToolMessage",
     "UnstorableValueError",
     "add_messages",

@@ -28,6 +28,7 @@ class RunOptions(TypedDict, total=False):
     version: Literal["v1"]
 
 
+TAG_NOSTREAM = "nostream"  # keeps a model call out of the `messages` stream
 DEFAULT_RECURSION_LIMIT = 25
 _LIMITS = ("recursion_limit", "max_concurrency")
 _TOP_LEVEL = (*_LIMITS, "callbacks", "run_id", "run_name")

@@ -7,6 +7,7 @@ from operator import attrgetter
 from typing import Annotated, Any, Literal, Self, TypedDict
 
 REMOVE_ALL_MESSAGES = "__remove_all__"
+ToolCall = dict[str, Any]  # `name`, `args` and `id`
 _ID = attrgetter("id")
 
 

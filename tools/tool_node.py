@@ -6,13 +6,12 @@ from typing import Any, Literal, get_args
 
 from ..engine import AIMessage, Command, Send, ToolMessage
 from ..engine.hints import hints_of
-from ..engine.messages import to_message, to_messages
+from ..engine.messages import ToolCall, to_message, to_messages
 from ..engine.running.parts import arun_parts, run_parts
 from .arguments import ToolArgumentError, read_key
 from .function_tool import AsyncToolError, Tool
 from .langchain import as_tool
 
-ToolCall = dict[str, Any]
 ErrorRule = bool | str | type[Exception] | tuple[type[Exception], ...] | Callable[[Any], str]
 
 

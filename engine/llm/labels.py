@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..config import warn_of_callbacks
+from ..config import TAG_NOSTREAM, warn_of_callbacks
 from .values import Json
 
 CONFIG_KEYS = ("tags", "metadata", "callbacks")  # a model's constructor takes these too
-_PRIVATE_TAGS = frozenset({"nostream", "langsmith:nostream"})
+_PRIVATE_TAGS = frozenset({TAG_NOSTREAM, "langsmith:nostream"})
 
 
 @dataclass(frozen=True)

@@ -32,10 +32,16 @@ class TurnWriter:
             last = turns[-1] if turns else {}
             if BRIDGE in self.changes and (last.get("role"), turn["role"]) == ("tool", "user"):
                 turns.append({"role": "assistant", "content": "I have the results."})
-            elif last.keys() == {"role", "content"} and last["role"] == turn["role"]:
+            elif self._can_merge(last, turn):
                 turn["content"] = _join(turns.pop()["content"], turn["content"])
             turns.append(turn)
         return turns
+
+    def _can_merge(self, last: Json, turn: Json) -> bool:
+        """Named speakers keep their own turns, unless the server has refused the order of roles."""
+        if last.keys() - {"name"} != {"role", "content"} or last["role"] != turn["role"]:
+            return False
+        return BRIDGE in self.changes or not ("name" in last or "name" in turn)
 
     def _in_order(self, messages: list[BaseMessage]) -> Iterator[Json]:
         system_first = sorted(messages, key=lambda message: message.type != "system")

@@ -107,6 +107,8 @@ def _new_messages(
     """The message objects that a node returned, but was not given and did not stream."""
     returned: list[BaseMessage] = []
     for (key, given), (_, written) in zip(task.returned, task.writes, strict=False):
+        if isinstance(run.output_keys, str) and key != run.output_keys:
+            continue  # such as what an entrypoint saves for its next call
         if key in run.blueprint.state.chats and not isinstance(given, Overwrite):
             items = zip(given if isinstance(given, list) else [given], written, strict=True)
             given = [message for item, message in items if isinstance(item, BaseMessage)]

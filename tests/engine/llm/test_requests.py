@@ -176,6 +176,13 @@ def test_07_a_bridge_is_added_for_a_server_that_needs_one(serve):
     assert roles(server.requests[1]) == ["user", "assistant", "tool", "assistant", "user"]
 
 
+def test_07_a_named_speaker_is_merged_only_for_a_server_that_insists(serve):
+    model, server = serve([Error(400, "Conversation roles must alternate"), "OK"])
+    model.invoke(["a", {"role": "user", "content": "b", "name": "researcher"}])
+    contents = [[turn["content"] for turn in body["messages"]] for body in server.requests]
+    assert contents == [["a", "b"], ["a\n\nb"]]
+
+
 def test_07_a_template_without_a_system_role_gets_a_user_turn(serve):
     model, server = serve([Error(400, "System role not supported"), "OK"])
     model.invoke([("system", "Be brief."), "Hi"])
