@@ -18,7 +18,6 @@ from .config import RunnableConfig
 from .control import END, START, Command, RetryPolicy
 from .graph import StateGraph, attempt_wrappers
 from .hints import hints_of, signature_of
-from .messages import messages_in
 from .running.batches import Config
 from .running.driver import SyncDriver
 from .running.futures import TaskCall, calling_code, start
@@ -52,11 +51,9 @@ class TaskFunction(Generic[Arguments]):
             return await blocking(None)
 
         source = awaitable if is_async(self.func) else blocking
-        call = TaskCall(whole, self.name, source, self._wrappers, self._classes)
+        call = TaskCall(whole, self.name, source, (args, kwargs), self._wrappers, self._classes)
         if source is awaitable and isinstance(call.driver, SyncDriver):
             raise TypeError(f"The task {self.name!r} is async. Await it in an async function.")
-        if call.streams_messages:
-            call.given_messages = set(map(id, messages_in([*args, *kwargs.values()])))
         return start(call)
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:

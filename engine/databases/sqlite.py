@@ -8,12 +8,14 @@ from contextlib import contextmanager
 from functools import cache
 from threading import RLock
 from typing import TYPE_CHECKING, Any
-from weakref import WeakSet
+from weakref import WeakSet, WeakValueDictionary
 
 if TYPE_CHECKING:
     from sqlite3 import Connection
 
 _BUSY_SECONDS = 30  # how long to wait for another process's write
+# A saver and a store may be given one connection, and must then take turns with each other too.
+_turns_of_given: "WeakValueDictionary[int, RLock]" = WeakValueDictionary()
 
 
 class SqliteDatabase:
@@ -27,7 +29,7 @@ class SqliteDatabase:
 
         self.errors: tuple[type[Exception], ...] = (OSError, sqlite3.Error)
         self.owned = not isinstance(source, sqlite3.Connection)
-        self._turn = RLock()
+        self._turn = RLock() if self.owned else _turns_of_given.setdefault(id(source), RLock())
         self._connection: Connection | None = (
             source if isinstance(source, sqlite3.Connection) else _connect(source)
         )

@@ -52,8 +52,11 @@ class DebugStream(Watcher):
 
     async def _emit(self, mode: str, kind: str, step: int, payload: dict[str, Any]) -> None:
         await self._audience.emit(mode, payload)
-        chunk = {"step": step, "timestamp": iso_time(time.time()), "type": kind, "payload": payload}
-        await self._audience.emit("debug", chunk)
+        await self._audience.emit("debug", debug_chunk(kind, step, payload))
+
+
+def debug_chunk(kind: str, step: int, payload: dict[str, Any]) -> dict[str, Any]:
+    return {"step": step, "timestamp": iso_time(time.time()), "type": kind, "payload": payload}
 
 
 def _start(run: Run, position: Position, task: TaskResult) -> dict[str, Any]:

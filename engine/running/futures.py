@@ -21,6 +21,7 @@ from ..control import Abandoned, GraphInterrupt
 from ..errors import UnstorableValueError
 from ..messages import identified, messages_in
 from ..structure.node import Wrapper
+from .debug_streams import DEBUG_MODES, debug_chunk
 from .driver import DEFAULT_THREADS, SyncDriver, run_blocking
 from .parts import Part
 from .task import Task
@@ -29,13 +30,17 @@ AnyFuture = Future[Any] | asyncio.Future[Any]
 
 
 class TaskCall(Part):
-    """One call of a `@task`. `classes` are those of the user's that its result may hold."""
+    """One call of a `@task`. `classes` are those of the user's that its result may hold.
+
+    `source` makes the call. `arguments`, positional and by keyword, are only for streams to show.
+    """
 
     def __init__(
         self,
         whole: Task,
         title: str,
         source: Callable[[None], Any],
+        arguments: tuple[tuple[Any, ...], dict[str, Any]],
         wrappers: Sequence[Wrapper],
         classes: Sequence[type],
     ) -> None:
@@ -44,7 +49,7 @@ class TaskCall(Part):
         driver = whole.driver if _is_on_event_loop(whole) else SyncDriver()
         super().__init__(whole, slot, source, driver)
         self.title, self.wrappers, self.classes = title, wrappers, classes
-        self.given_messages: set[int] = set()  # in its arguments, so not to be streamed as new
+        self.arguments = arguments
 
     @cached_property
     def config(self) -> RunnableConfig:
@@ -55,10 +60,12 @@ class TaskCall(Part):
         """Run the function unless an earlier call did, and return its result or raise its error."""
         if self.recalled:
             return self._unpack(*self.writes[0])
+        self._post_debug("task", input=self.arguments, triggers=("__pregel_push",))
         await self.perform()
         if self.status == "paused":
             raise GraphInterrupt(self.interrupts)
         if self.failure:
+            self._post_debug("task_result", error=self.failure, result={}, interrupts=[])
             raise self.failure
         result = self.writes[0][1]
         new_messages = [identified(each) for each in self._new_messages(result)]
@@ -71,6 +78,7 @@ class TaskCall(Part):
                 if message.id not in audience.streamed_ids:
                     self.write_message(message, {})
             audience.post("updates", {self.title: result})
+        self._post_debug("task_result", error=None, result={"__return__": result}, interrupts=[])
         return result
 
     async def save(self) -> None:
@@ -82,8 +90,18 @@ class TaskCall(Part):
             self.interrupts = questions
 
     def _new_messages(self, result: Any) -> list[Any]:
-        found = messages_in([result]) if self.streams_messages else ()
-        return [message for message in found if id(message) not in self.given_messages]
+        if not self.streams_messages:
+            return []
+        args, kwargs = self.arguments
+        given = set(map(id, messages_in([*args, *kwargs.values()])))
+        return [message for message in messages_in([result]) if id(message) not in given]
+
+    def _post_debug(self, kind: str, **details: Any) -> None:
+        """Tell the `tasks` and `debug` streams that the call starts or ends."""
+        if (audience := self.run.audience) and audience.modes & DEBUG_MODES:
+            payload = {"id": self.run.id_of(self.position, self), "name": self.title, **details}
+            audience.post("tasks", payload)
+            audience.post("debug", debug_chunk(kind, self.position.step + 1, payload))
 
     # The graph's codec knows only the state's classes. A result with others is encoded here first.
 

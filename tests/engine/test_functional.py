@@ -203,6 +203,28 @@ def test_custom_chunks_messages_and_injected_arguments(api):
     assert (message.content, about["langgraph_node"]) == ("hi", "reply")
 
 
+def test_the_tasks_stream_shows_each_call(api):
+    flow = api.entrypoint()(lambda number: api.task(name="t")(lambda n: -n)(number).result())
+    _, start, end, _ = flow.stream(1, stream_mode="tasks")
+    assert (start["name"], start["input"], start["id"]) == ("t", ((1,), {}), end["id"])
+    assert (end["result"], end["error"]) == ({"__return__": -1}, None)
+
+
+def test_a_graph_inside_a_task_resumes_where_it_paused(api):
+    ran = []
+    builder = api.StateGraph(Log).add_node("once", lambda state: ran.append(1))
+    builder.add_node("ask", lambda state: {"log": [api.interrupt("a"), api.interrupt("b")]})
+    inner = builder.add_edge(api.START, "once").add_edge("once", "ask").compile()
+
+    @api.entrypoint(checkpointer=api.InMemorySaver())
+    def flow(_):
+        return api.task(lambda: inner.invoke({"log": []}))().result()
+
+    assert questions(flow.invoke(0, THREAD)) == ["a"]
+    assert questions(flow.invoke(api.Command(resume=1), THREAD)) == ["b"]
+    assert (flow.invoke(api.Command(resume=2), THREAD), ran) == ({"log": [1, 2]}, [1])
+
+
 def test_tasks_inside_a_node(api):
     ran = []
 
@@ -310,6 +332,20 @@ def test_another_task_in_the_same_place_does_not_get_the_old_result():
 
     flow.invoke(0, THREAD)
     assert flow.invoke(Command(resume=0), THREAD) == ("second", 0)
+
+
+def test_leaving_a_stream_stops_the_workflow_at_its_next_task():
+    ran = []
+
+    @entrypoint(checkpointer=InMemorySaver())
+    def flow(count):
+        for number in range(count):
+            task(ran.append)(number).result()
+
+    stream = flow.stream(10**6, THREAD)
+    next(stream)
+    stream.close()
+    assert len(ran) < 10**6 and flow.get_state(THREAD).next == ("flow",)
 
 
 def test_max_concurrency_bounds_async_tasks():

@@ -294,6 +294,19 @@ def test_a_forked_child_writes_and_closes_without_harm(store):
     assert keys(store.search(ADA)) == ["before", "child", "after"]
 
 
+def test_a_saver_and_a_store_share_one_connection():
+    with closing(sqlite3.connect(":memory:", check_same_thread=False)) as connection:
+
+        @engine.entrypoint(engine.SqliteSaver(connection), shared := SqliteStore(connection))
+        def flow(name, store):
+            for number in range(10):
+                engine.task(store.put)((name,), number, {}).result()
+
+        names = list(map(str, range(30)))
+        flow.batch(names, [{"thread_id": name} for name in names])
+        assert len(shared.search((), limit=999)) == 300
+
+
 def test_format_1_opens_and_a_later_one_is_left_untouched(tmp_path):
     file = shutil.copy(Path(__file__).parents[1] / "fixtures" / "store-v1.sqlite", tmp_path)
     with SqliteStore(file, index={"embed": embed}) as store:
