@@ -7,6 +7,7 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
+from .... import __version__
 from ....tools.errors import InputError
 from ....tools.text import legacy_encoding
 from .common import discard, say
@@ -33,24 +34,14 @@ COMMAND_MODULES: list[str] = [
 READ_TEXT_FILES = ("run", "ask", "tell", "init", "compare", "chat")  # a spec, a table or notes
 
 
-class _Version(argparse.Action):
-    """Looked up only when asked for, because importlib.metadata is slow to load."""
-
-    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
-        from importlib.metadata import version
-
-        print("steploop", version("steploop"))
-        parser.exit()
-
-
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="steploop",
-        description="Find the best settings for an expensive experiment.",
+        description="Find the best settings, or code, for an expensive experiment.",
         epilog="example:\n  steploop demo\n  steploop run --help",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
+    parser.add_argument("--version", action="version", version=f"steploop {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
     for name in COMMAND_MODULES:
         import_module(f".{name}", __package__).register(commands)
