@@ -20,16 +20,21 @@ from .spec import PLACEHOLDER, Experiment, is_inline_code
 SHUTDOWN_GRACE_SECONDS = 10.0  # for a trial that is called off: time to save a checkpoint
 SHUTDOWN_LAG_SECONDS = 2.0  # how much later than a trial we may hear of a shutdown
 _SHUTDOWN_SIGNALS = (1, 2, 9, 15)  # SIGHUP, SIGINT, SIGKILL and SIGTERM
+_OPTION = re.compile(r"--?\w[\w.-]*")
 
 
 class Program:
     """One run of a command for a trial. A subclass may follow its output, and answer it.
 
     With `hide_keys` it gets none of the model's keys, as is right for code that a model wrote.
+    `tuned` names all the spec's parameters, of which some may be inactive in this trial.
     """
 
-    def __init__(self, experiment: Experiment, job: Job, hide_keys: bool = False) -> None:
+    def __init__(
+        self, experiment: Experiment, job: Job, hide_keys: bool = False, tuned: Sequence[str] = ()
+    ) -> None:
         self.experiment, self.job, self.hide_keys = experiment, job, hide_keys
+        self._inactive = {name: "" for name in tuned if name not in job.params}
         self.stdout, self.stderr = Tail(), Tail()
         self._live_log = LiveLog(job.log)
 
@@ -70,10 +75,20 @@ class Program:
 
     def arguments(self, facts: Mapping[str, Any]) -> Sequence[str]:
         """The command, filled in. In inline code {trial} and the like are the code's own braces."""
-        values = {**facts, **self.job.params}
+        values = {**facts, **self._inactive, **self.job.params}
         in_code = {"seed": facts["seed"], **self.job.params}
-        command = self.experiment.command
-        return [fill(each, in_code if is_inline_code(each) else values) for each in command]
+        command, arguments = self.experiment.command, []
+        for argument, following in zip(command, [*command[1:], ""], strict=True):
+            # An option such as --depth stands or falls with the value after it.
+            has_value = _OPTION.fullmatch(argument) and not following.startswith("-")
+            if not self._is_only_for_inactive(following if has_value else argument):
+                arguments.append(fill(argument, in_code if is_inline_code(argument) else values))
+        return arguments
+
+    def _is_only_for_inactive(self, template: str) -> bool:
+        """Whether an argument or a variable is there to pass what this trial does not have."""
+        names = {each["name"] for each in PLACEHOLDER.finditer(template) if each["name"]}
+        return bool(names) and names <= self._inactive.keys() and not is_inline_code(template)
 
     def send_input(self, facts: Mapping[str, Any]) -> None:
         self.process.send(json.dumps(dict(self.job.params)) + "\n", last=True)
@@ -98,7 +113,8 @@ class Program:
     def _environment(self, facts: Mapping[str, Any]) -> dict[str, str]:
         # An experiment of the user's own may need OPENAI_API_KEY for itself.
         hidden = KEY_VARIABLES if self.hide_keys else ("STEPLOOP_API_KEY",)
-        values = {**facts, **self.job.params}
+        values = {**facts, **self._inactive, **self.job.params}
+        passed = {k: v for k, v in self.experiment.env.items() if not self._is_only_for_inactive(v)}
         return {
             "PYTHONUNBUFFERED": "1",
             "PYTHONIOENCODING": "utf-8",
@@ -106,7 +122,7 @@ class Program:
             "STEPLOOP_TRIAL": str(facts["trial"]),
             "STEPLOOP_TRIAL_DIR": facts["dir"],
             "STEPLOOP_WORKER": str(facts["worker"]),
-            **{name: fill(text, values) for name, text in self.experiment.env.items()},
+            **{name: fill(text, values) for name, text in passed.items()},
         }
 
     def _stop_waiting(self) -> bool:

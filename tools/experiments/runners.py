@@ -184,7 +184,7 @@ class _Command(Program):
     """With early stopping, each line is read for a report as soon as it is printed."""
 
     def __init__(self, runner: CommandRunner, job: Job) -> None:
-        super().__init__(runner.experiment, job, runner.hide_keys)
+        super().__init__(runner.experiment, job, runner.hide_keys, runner.tuned)
         self.recorder = CurveRecorder(runner.main_metric, job.pruner)
         self.last_report = ""  # the line
         self._reader = OutputReader(runner.details)
@@ -230,7 +230,7 @@ class _Child(Program):
     """Our end of the conversation that `child.main` describes."""
 
     def __init__(self, runner: FunctionRunner, job: Job) -> None:
-        super().__init__(runner.experiment, job, runner.hide_keys)
+        super().__init__(runner.experiment, job, runner.hide_keys, runner.tuned)
         self.recorder = CurveRecorder(runner.main_metric, job.pruner)
         self.reply: dict[str, Any] = {}
         self._runner = runner

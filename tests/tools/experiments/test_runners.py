@@ -51,6 +51,25 @@ def test_a_command_gets_placeholders_stdin_and_its_folder_but_no_shell(folder, m
     }
 
 
+def test_an_inactive_parameter_is_left_out_with_its_option_and_its_variable():
+    code = (
+        "import json, os, sys\n"
+        "print(json.dumps(dict(y=1, argv=sys.argv[1:], env=os.getenv('DEPTH', 'unset'))))"
+    )
+    arguments = ["--depth", "{depth}", "--fast", "--max={depth}", "--out", "{x}_{depth}.pt"]
+    spec = spec_of(command=[sys.executable, "-c", code, *arguments], env={"DEPTH": "{depth}"})
+    spec["parameters"]["depth"] = {"levels": [3, 4], "when": "x > 5"}
+    runner = make_runner(load_spec(spec))
+    assert runner(PARAMS, 0).observations == {
+        "argv": ["--fast", "--out", "1.5_.pt"],
+        "env": "unset",
+    }
+    assert runner(PARAMS | {"x": 6, "depth": 3}, 0).observations == {
+        "argv": ["--depth", "3", "--fast", "--max=3", "--out", "6_3.pt"],
+        "env": "3",
+    }
+
+
 def test_a_command_that_exits_badly_fails_whatever_it_printed():
     outcome = command("import sys; print('y: 1'); sys.exit('out of reagent')")(PARAMS, 0)
     assert (outcome.cause, outcome.error) == ("exit", "exit status 1: out of reagent")
