@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Sequence, Set
+from dataclasses import replace
 from random import Random
 from statistics import fmean
 from typing import Any
 
+from .gp import GaussianProcess
 from .parameters import Categorical, Parameter, Params, Value
 from .space import SURVEY, Space
 from .surrogate import Surrogate
@@ -16,6 +18,7 @@ FINE_STEPS = 40  # between the two neighbours of a curve's best point
 LEAST_ACTIVE = 5  # tried settings in which a parameter must be active to have an effect
 MOST_OF_RANGE = 0.7  # once trials span this much of a range, all of it is swept
 FLAT = 0.02  # the importance below which no trend is claimed
+EARNED = 1.0  # log odds by which a parameter must improve the fit to have an effect
 BEND = 0.15  # of a curve's height, by which its middle must pass its ends to be a peak or valley
 
 
@@ -36,12 +39,13 @@ def effects(
         if sum(name in params for params in tried) >= min(LEAST_ACTIVE, len(tried))
     ]
     sweeps = [sweep for sweep in sweeps if sweep.curve]
-    total = sum(sweep.variance for sweep in sweeps)
+    needless = _needless(surrogate.ensemble.likeliest, sweeps)
+    total = sum(sweep.variance for sweep in sweeps if sweep not in needless)
     stands_out = total > 1e-12 and surrogate.ensemble.beats_noise()
     found = []
     for sweep in sweeps:
         parameter, on_average = sweep.parameter, sweep.best_value(leader)
-        importance = sweep.variance / total if stands_out else 0.0
+        importance = sweep.variance / total if stands_out and sweep not in needless else 0.0
         misleads = isinstance(parameter, Categorical) or limited or model.goal.ideal is not None
         heights = [model.goal.sign * score for _, score in sweep.curve]
         found.append(
@@ -55,6 +59,31 @@ def effects(
             }
         )
     return sorted(found, key=lambda effect: -effect["importance"])
+
+
+def _needless(process: GaussianProcess, sweeps: Sequence["_Sweep"]) -> list["_Sweep"]:
+    """Those whose parameter the model can ignore, and still explain the results about as well.
+
+    A fit bends a little along every axis, if only to follow the noise. Parameters are dropped one
+    after another, the weakest first, so that of two that moved together one stays.
+    """
+    needless, total = [], sum(sweep.variance for sweep in sweeps)
+    for sweep in sorted(sweeps, key=lambda sweep: sweep.variance):
+        # A switch also acts through the parameters that it switches on. A tiny effect is not
+        # claimed in any case, and so is not worth the time.
+        if sweep.axis.switch or sweep.variance < total * FLAT / 2:
+            continue
+        kernel, lengths = process.kernel, list(process.kernel.lengths)
+        lengths[sweep.index] = math.inf
+        rivals = (  # what the parameter explained may have been noise
+            GaussianProcess(process.data, replace(kernel, lengths=tuple(lengths), noise=noise))
+            for noise in (kernel.noise, kernel.noise + sweep.variance)
+        )
+        simpler = max(rivals, key=GaussianProcess.log_likelihood)
+        if simpler.log_likelihood() > process.log_likelihood() - EARNED:
+            process = simpler
+            needless.append(sweep)
+    return needless
 
 
 class _Sweep:
@@ -71,7 +100,8 @@ class _Sweep:
         self._space, self._model, self.parameter = space, surrogate.model, parameter
         self._process = surrogate.ensemble.likeliest
         name = parameter.name
-        self._axis = space.axes[list(space.parameters).index(name)]
+        self.index = list(space.parameters).index(name)
+        self.axis = space.axes[self.index]
         self._background = [params for params in survey if name in params][:BACKGROUND]
         seen = {params[name] for params in tried if name in params}
         values = [value for value in _explored(parameter, seen) if space.allows(name, value)]
@@ -79,7 +109,7 @@ class _Sweep:
         # The mean score at each value; empty if there is no value, or nowhere that it is active.
         self.curve = list(zip(values, map(fmean, zip(*lines, strict=True)), strict=False))
         # The variance along the lines takes in interactions, which their mean would cancel.
-        self.variance = fmean(map(_variance, lines)) * self._axis.share if self.curve else 0.0
+        self.variance = fmean(map(_variance, lines)) * self.axis.share if self.curve else 0.0
 
     def best_value(self, leader: Params) -> Value:
         """Where the curve is best. In mid-range that is located on the line through the leader,
@@ -97,7 +127,7 @@ class _Sweep:
 
     def _score(self, params: Params, value: Value) -> float:
         changed = {**params, self.parameter.name: value}
-        if self._axis.switch:  # parameters that it switches on get the same values all along a line
+        if self.axis.switch:  # parameters that it switches on get the same values all along a line
             changed = self._space.source.complete(changed, Random(repr(params)))
         return self._process.mean(self._space.rules.encode(changed))
 

@@ -155,6 +155,18 @@ def test_effects_wait_for_enough_results_and_for_more_than_noise():
     assert (effect["trend"], effect["importance"]) == ("flat", 0)
 
 
+def test_noise_is_seldom_taken_for_the_effect_of_another_parameter():
+    space = Space({**box(2, 0, 1), "base": ["strong", "weak", "none"], "solvent": list("abcd")})
+    truth, claimed = {"strong": 8.3, "weak": 7.8, "none": 6.5}, []
+    for rng in map(Random, range(8)):
+        settings = space.sample(rng, 14)
+        seen = [Observation(p, {"y": rng.gauss(truth[p["base"]], 0.1)}) for p in settings]
+        effects = analyze(space, seen, "y", "maximize")["parameters"]
+        claimed += [each["name"] for each in effects if each["trend"] != "flat"]
+    assert claimed.count("base") == 8
+    assert len(claimed) <= 8 + 2
+
+
 def test_the_best_level_is_that_of_the_best_trials_and_is_never_a_banned_one():
     def truth(p):
         return 0.9 if p["s"] == "steady" else math.exp(-(((p["x0"] - 0.3) / 0.15) ** 2))
