@@ -16,7 +16,7 @@ from .tail import Tail, TailReader
 
 MOST_THREADS = 256
 MOST_BYTES = 32_000_000  # of journal. The thread that was used last is kept whatever its size
-_LINES_OF_A_TURN = 16  # a first guess at how many are new
+_FIRST_READ = 32  # lines; each further read takes four times as many
 _NOTHING = Excerpt([], {}, None, Tail(1, []))
 
 
@@ -39,6 +39,12 @@ class ThreadCache:
         self._replace(name, thread.excerpt() if is_dated else None)
         return thread
 
+    def expect(self, name: str, lines: int) -> None:
+        """Note that a run has added lines, so that the next read can ask for just those."""
+        with self._lock.get():
+            if known := self._excerpts.get(name):
+                self._excerpts[name] = known._replace(expected_lines=lines)
+
     def forget(self, name: str) -> None:
         self._replace(name, None)
 
@@ -55,7 +61,10 @@ class ThreadCache:
 
 def _read(journal: TailReader, known: Excerpt | None) -> RecentIndex:
     """Read back to what is known, or else to the last keyframe, or else to the start."""
-    for tail in journal.tails(_LINES_OF_A_TURN + (len(known.bookmark.lines) if known else 0)):
+    count = _FIRST_READ
+    if known:
+        count = len(known.bookmark.lines) + min(known.expected_lines, _FIRST_READ)
+    for tail in journal.tails(count):
         if known and tail.first <= known.bookmark.first and tail.holds(known.bookmark):
             thread, new = RecentIndex(journal, known), tail.since(known.bookmark.end)
             thread.was_cached = True

@@ -49,7 +49,7 @@ def diff(old: Json, new: Json) -> Change | None:
 def _diff_lists(old: list[Json], new: list[Json]) -> Change | None:
     if len(new) > len(old) and (all(map(is_, old, new)) or all(map(same, old, new))):
         return {"add": new[len(old) :]}
-    places = {id(item): index for index, item in enumerate(old)}
+    places = _places_of(new, old)
     found, expected = [], 0
     for item in new:
         guesses = (expected, expected + 1)  # in step, or after one removed or replaced item
@@ -58,6 +58,13 @@ def _diff_lists(old: list[Json], new: list[Json]) -> Change | None:
         expected = expected if index is None else index + 1
         found.append((index, item))
     return in_parts(found)
+
+
+def _places_of(items: list[Json], old: list[Json]) -> dict[int, int]:
+    """Where the items of `old` stand, by their identity. Empty if none of `items` is among them."""
+    if set(map(id, items)).isdisjoint(map(id, old)):
+        return {}
+    return {id(item): index for index, item in enumerate(old)}
 
 
 def in_parts(found: Iterable[tuple[int | None, Json]]) -> Change | None:

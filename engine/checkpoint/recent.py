@@ -27,6 +27,7 @@ class Excerpt(NamedTuple):
     bookmark: Tail  # the journal's last lines
     keyframed: int = 0  # the root's checkpoint in the last keyframe
     backlog: int = 0  # the bytes from that keyframe on, which is what a new process must read
+    expected_lines: int = 0  # how many this process has added since. Only a hint
 
 
 class RecentIndex(ThreadIndex):

@@ -36,6 +36,7 @@ class JournalWriter:
         self._held = ExitStack()
         self._queue: list[bytes] = []
         self._backlog = 0  # the thread's, when a keyframe was last considered
+        self._lines_written = 0
         self._clock = 0  # the last time given out, in microseconds
         self._unsynced = False
         self._ended: JournalError | None = None  # why nothing more can be written
@@ -88,6 +89,8 @@ class JournalWriter:
         with self._write_lock, self._held:
             if not self._ended and (self._queue or self._unsynced):
                 self._write(sync=True)
+            if self._lines_written:
+                self.saver.thread_cache.expect(self._name, self._lines_written)
             self._ended = JournalError(f"The run on thread {self._thread_id!r} has ended.")
 
     def _write(self, sync: bool) -> None:
@@ -104,6 +107,7 @@ class JournalWriter:
             self._ended = self.saver.failure("write to", self._name, error)
             raise self._ended from error
         self._ended, self._unsynced = None, not sync
+        self._lines_written += len(lines)
         if lines and len(self.thread.records) > _MOST_RECORDS_HELD:
             self._forget_the_past(written)
 

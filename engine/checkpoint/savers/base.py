@@ -72,7 +72,7 @@ class BaseCheckpointSaver(ABC):
         name = storage_name(str(thread_id))
         with self.claim(str(thread_id)), self._reporting("delete", name):
             self.remove(name)
-            self._cache.forget(name)
+            self.thread_cache.forget(name)
 
     async def alist_threads(self) -> list[str]:
         from asyncio import to_thread
@@ -98,7 +98,7 @@ class BaseCheckpointSaver(ABC):
             with self._reporting("read", name):
                 return self.read_ends(name, count)
 
-        return self._cache.open(name, TailReader(read_ends, self.place(name)))
+        return self.thread_cache.open(name, TailReader(read_ends, self.place(name)))
 
     def consult(self, thread_id: str, ask: Callable[[RecentIndex], Answer]) -> Answer:
         """Ask about a thread without its lock, and start again if it is deleted meanwhile."""
@@ -107,7 +107,7 @@ class BaseCheckpointSaver(ABC):
                 return ask(self.load(thread_id))
 
     @cached_property  # made on first use, because a subclass need not call our __init__
-    def _cache(self) -> ThreadCache:
+    def thread_cache(self) -> ThreadCache:
         return ThreadCache()
 
     @contextmanager

@@ -15,6 +15,7 @@ import pytest
 from steploop import engine
 from steploop.engine import END, AIMessage, Command, JournalError, MessagesState, interrupt
 from steploop.engine.checkpoint import cache, keyframes, recent, tail, writer
+from steploop.engine.checkpoint.codec import Codec
 from steploop.engine.checkpoint.index import ThreadIndex
 from steploop.engine.checkpoint.records import to_line
 from support import recorded
@@ -31,7 +32,7 @@ def tiny_limits(monkeypatch):
     monkeypatch.setattr(recent, "_RECORDS_KEPT", 2)
     monkeypatch.setattr(tail, "_BOOKMARK_BYTES", 1)
     monkeypatch.setattr(writer, "_MOST_RECORDS_HELD", 3)
-    monkeypatch.setattr(cache, "_LINES_OF_A_TURN", 2)
+    monkeypatch.setattr(cache, "_FIRST_READ", 2)
 
 
 class Replaying(engine.InMemorySaver):
@@ -154,15 +155,14 @@ def test_a_turn_reads_only_what_is_new_whoever_wrote_it(reopen):
         assert len(app.invoke({"messages": "more"})["messages"]) == 304
         assert app.get_state(None).values["messages"][-4].text == "from elsewhere"
         assert len(list(app.get_state_history(None, limit=5))) == 5
-    assert len(counts) == 3
-    assert max(counts) < 40
+    assert sum(counts) < 100  # of more than 450
 
 
 @pytest.mark.parametrize("durability", ["async", "exit"])
 def test_a_new_process_and_a_short_history_read_little_of_an_old_thread(reopen, durability):
     ticker(reopen()).invoke({"value": 1500}, durability=durability)
     app = ticker(reopen())
-    app.checkpointer._cache.forget("t")
+    app.checkpointer.thread_cache.forget("t")
     with lines_read(app.checkpointer) as counts:
         assert app.invoke({"value": 1})["n"] == 1501
         assert [each.values["n"] for each in app.get_state_history(None, limit=2)] == [1501, 1500]
@@ -175,7 +175,7 @@ def test_a_subgraph_that_remembers_does_not_make_a_turn_read_the_past():
     app = saved(graph("^>call", call=lambda s: {"value": memory.invoke({})["n"]}))
     for _ in range(300):
         app.invoke({}, THREAD)
-    app.checkpointer._cache.forget("t")
+    app.checkpointer.thread_cache.forget("t")
     with lines_read(app.checkpointer) as counts:
         assert [app.invoke({}, THREAD)["value"] for _ in range(2)] == [301, 302]
     assert max(counts) < 400
@@ -220,6 +220,17 @@ def test_changing_what_a_call_gave_changes_nothing_else():
     saved(meddler, app.checkpointer).invoke({}, THREAD)
     assert app.get_state(None).values == expected
     assert app.invoke({"messages": "more"})["messages"][:6] == expected["messages"]
+
+
+@pytest.mark.parametrize("kind", [engine.HumanMessage, AIMessage])
+@pytest.mark.parametrize(
+    "fields",
+    [{}, {"content": "a", "id": "1"}, {"name": "n", "id": "1"}, {"content": [{}], "id": "1"}],
+)
+def test_a_message_is_restored_with_every_field_that_its_class_gives_it(kind, fields):
+    message, stored = kind(**fields), Codec().encode(kind(**fields))
+    restored = Codec().decode(stored)
+    assert list(vars(restored).items()) == list(vars(message).items())
 
 
 def test_memory_is_bounded_over_many_threads_and_over_a_long_run(tmp_path, monkeypatch):
