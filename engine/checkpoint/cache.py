@@ -75,6 +75,6 @@ def _read(journal: TailReader, known: Excerpt | None) -> RecentIndex:
     else:  # the keyframe points outside the journal, so it is of no use
         thread, new = RecentIndex(journal, _NOTHING), tail
     for record, line in zip(journal.parse(new), new.lines, strict=True):
-        thread.add_line(record, len(line))
+        thread.add(record, len(line))
     thread.bookmark = tail.bookmark()
     return thread

@@ -33,6 +33,8 @@ def same(a: Json, b: Json) -> bool:
 
 def diff(old: Json, new: Json) -> Change | None:
     """The change that turns `old` into `new`, or None if they are the same."""
+    if type(new) is int:  # the commonest of changes, such as a counter's
+        return None if type(old) is int and old == new else {"set": new}
     if same(old, new):
         return None
     change = None

@@ -29,11 +29,12 @@ def keyframe(thread: RecentIndex, now: float) -> Record:
     }
 
 
-def is_time_to_try(thread: RecentIndex, last_backlog: int) -> bool:
-    """Only making a keyframe tells its size, so try just once each time the backlog doubles."""
-    doublings = (thread.backlog // MIN_BACKLOG).bit_length()
-    has_doubled = doublings > (last_backlog // MIN_BACKLOG).bit_length()
-    return has_doubled and thread.heads.get("", 0) > thread.keyframed
+def next_try(backlog: int) -> int:
+    """The backlog at which to try a keyframe.
+
+    Only making one tells its size, so we try just once each time that the backlog doubles.
+    """
+    return MIN_BACKLOG << (backlog // MIN_BACKLOG).bit_length()
 
 
 def is_worth_writing(thread: RecentIndex, line: bytes) -> bool:

@@ -39,6 +39,7 @@ class RecentIndex(ThreadIndex):
         self.keyframed, self.backlog = excerpt.keyframed, excerpt.backlog
         self.was_cached = False
         self.records: list[Record] = []
+        self.last_id = 0
         self._lock = RLock()  # parallel tasks add records, and may ask for old ones
 
         index = weakref.proxy(self)  # so that it is freed without the garbage collector
@@ -51,22 +52,17 @@ class RecentIndex(ThreadIndex):
         for record in excerpt.records:
             self.add(record)
 
-    def add(self, record: Record) -> None:
+    def add(self, record: Record, size: int = 0) -> None:
+        """Add the next record. `size` is that of its line, unless the backlog counts it already."""
         with self._lock:
             self.records.append(record)
+            self.last_id = record["id"]
+            self.backlog += size
             super().add(record)
-            if is_keyframe(record):
+            if record["type"] == "keyframe" and is_keyframe(record):
                 self.graph, self.keyframed = record["graph"], record["head"]
+                self.backlog = size or self.backlog
                 self._remember_states_in(record)
-
-    def add_line(self, record: Record, size: int) -> None:
-        """Add a record that is new to us, and whose line has `size` bytes."""
-        self.add(record)
-        self.backlog = size if is_keyframe(record) else self.backlog + size
-
-    @property
-    def last_id(self) -> int:
-        return self.records[-1]["id"] if self.records else 0
 
     def reach(self, wanted: float) -> None:
         """Fetch older records, if need be, until the one with this id is here."""

@@ -27,7 +27,7 @@ class SavedValue:
 
     def __init__(self, value: Any, encoded: Json) -> None:
         self.value, self.encoded = value, encoded
-        self.items = _items(value)
+        self.items = [] if type(value) in _IMMUTABLE else _items(value)
         self.parts: list[Json] = encoded
         if type(value) is dict:
             self.parts = encoded["values"] if "$" in encoded else list(encoded.values())
@@ -54,7 +54,9 @@ class Shadow:
 
     def advance(self, values: Values, writes: Iterable[Write]) -> dict[str, Change]:
         """Take `values`, which `writes` led to, as the saved state, and return what changed."""
-        written: dict[str, list[Any]] = {key: [] for key in values if key not in self._saved}
+        written: dict[str, list[Any]] = {}
+        if not values.keys() <= self._saved.keys():
+            written = {key: [] for key in values if key not in self._saved}
         for key, value in writes:
             written.setdefault(key, []).append(value.value if type(value) is Overwrite else value)
         changes = {}
@@ -138,6 +140,8 @@ class Shadow:
         if only_grew and doubtful.isdisjoint(map(id, old.items)):
             added: list[Json] = self._codec.encode_for(owner, items[len(old.items) :])
             return old.parts + added
+        if set(map(id, items)).isdisjoint(map(id, old.items)):  # such as a chat's new input
+            return [self._codec.encode_for(owner, item) for item in items]
         known = dict(zip(map(id, old.items), old.parts, strict=True))
         parts = []
         for item in items:

@@ -35,7 +35,7 @@ class JournalWriter:
         self._durability = durability
         self._held = ExitStack()
         self._queue: list[bytes] = []
-        self._backlog = 0  # the thread's, when a keyframe was last considered
+        self._keyframe_due = 0  # at this backlog
         self._lines_written = 0
         self._clock = 0  # the last time given out, in microseconds
         self._unsynced = False
@@ -50,7 +50,7 @@ class JournalWriter:
             self._append = self._held.enter_context(self.saver.claim(self._thread_id))
             self.thread = thread = self.saver.load(self._thread_id)
             # After a full read, try a keyframe at once: an earlier version may have written none.
-            self._backlog = thread.backlog if thread.was_cached else 0
+            self._keyframe_due = keyframes.next_try(thread.backlog if thread.was_cached else 0)
             if newest := next(thread.newest_first(inf, 0), None):
                 self._clock = round(newest["at"] * 1e6)
 
@@ -69,12 +69,10 @@ class JournalWriter:
 
     def _enqueue(self, fields: Record) -> int:
         record = {"id": self.thread.last_id + 1, **fields}
-        self._enqueue_line(record, to_line(record))
-        return self.thread.last_id
-
-    def _enqueue_line(self, record: Record, line: bytes) -> None:
+        line = to_line(record)
         self._queue.append(line)
-        self.thread.add_line(record, len(line))
+        self.thread.add(record, len(line))
+        return self.thread.last_id
 
     def flush(self) -> None:
         """Write the queue. Tasks that finish together share one write."""
@@ -97,10 +95,9 @@ class JournalWriter:
         # Until this write is known to be whole, no later line may follow it.
         self._ended = JournalError(f"A write to thread {self._thread_id!r} was cut short.")
         with self._queue_lock:
-            if keyframes.is_time_to_try(self.thread, self._backlog):
+            if self.thread.backlog >= self._keyframe_due:
                 self._try_keyframe()
-            lines, self._queue, self._backlog = self._queue, [], self.thread.backlog
-            written = Tail(self.thread.last_id, lines[-1:])
+            lines, self._queue, last_id = self._queue, [], self.thread.last_id
         try:
             self._append(lines, sync)
         except self.saver.errors as error:
@@ -109,15 +106,17 @@ class JournalWriter:
         self._ended, self._unsynced = None, not sync
         self._lines_written += len(lines)
         if lines and len(self.thread.records) > _MOST_RECORDS_HELD:
-            self._forget_the_past(written)
+            self._forget_the_past(Tail(last_id, lines[-1:]))
 
     def _try_keyframe(self) -> None:
-        record = {
-            "id": self.thread.last_id + 1,
-            **keyframes.keyframe(self.thread, self._clock / 1e6),
-        }
-        if keyframes.is_worth_writing(self.thread, line := to_line(record)):
-            self._enqueue_line(record, line)
+        thread = self.thread
+        if thread.heads.get("", 0) == thread.keyframed:
+            return  # it would repeat the last one, so wait for this step to end
+        record = {"id": thread.last_id + 1, **keyframes.keyframe(thread, self._clock / 1e6)}
+        if keyframes.is_worth_writing(thread, line := to_line(record)):
+            self._queue.append(line)
+            thread.add(record, len(line))
+        self._keyframe_due = keyframes.next_try(thread.backlog)
 
     def _forget_the_past(self, written: Tail) -> None:
         """Keep a long run's memory bounded. This waits for the end of a step, when no task runs."""

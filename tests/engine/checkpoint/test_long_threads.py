@@ -248,7 +248,7 @@ def test_memory_is_bounded_over_many_threads_and_over_a_long_run(tmp_path, monke
 
     held, add = [], recent.RecentIndex.add
     monkeypatch.setattr(
-        recent.RecentIndex, "add", lambda i, r: held.append(len(i.records)) or add(i, r)
+        recent.RecentIndex, "add", lambda i, *r: held.append(len(i.records)) or add(i, *r)
     )
     ticker(engine.InMemorySaver()).invoke({"value": 2000})
     assert max(held) < 300
