@@ -135,7 +135,9 @@ class Matcher:
         """An accident says nothing of the settings, so the trial waits for a result once more."""
         if old["source"] == "imported":
             raise self._error(row, "earlier data cannot be run again. Write withdrawn")
-        if old.get("accident") == row.error:
+        # The same words are the old news again, unless the trial is out for its next attempt.
+        is_out = old["status"] == "pending" and not old.get("ask_again")
+        if old.get("accident") == row.error and not is_out:
             self.told.known += 1
             return
         trial = _filled(old, row, old["params"])

@@ -143,6 +143,8 @@ def test_an_accident_is_offered_again_and_teaches_the_search_nothing(tmp_path):
     assert [trial["trial"] for trial in second] == [1, 3]
     assert second[0]["params"] == first[0]["params"]
     assert [trial["trial"] for trial in ask(SPEC, tmp_path, model=scripted())] == [4]
+    assert tell(SPEC, accident, tmp_path).retried == [1]  # the second vial cracked too
+    assert [trial["trial"] for trial in ask(SPEC, tmp_path)] == [1]
     assert tell(SPEC, {"trial": 1, "y": 5}, tmp_path).answered == [1]
     assert tell(SPEC, accident, tmp_path).known == 1
     assert results(tmp_path)[0] == ("ok", 5)
