@@ -21,6 +21,7 @@ from .rows import find_status_column
 from .statuses import status_of
 
 _MAX_LISTED_NUMBERS = 12
+_UNDONE = ("pending", "failed")
 _LABEL_HEADING = re.compile(
     r"(sample|trial|run|exp|experiment)?[ _]?(id|number|no\.?|index|#)|entry|date|notes?"
     r"|comments?|remarks?|status|source|编号|序号|日期|备注",
@@ -64,6 +65,9 @@ def draft_spec(
     rename_optuna_columns(table, goals, list(goals))
     for note in table.notes:
         logging.getLogger("steploop").warning(note)
+    if optuna_bookkeeping(table):  # a trial that crashed or still runs may lack some settings
+        state = table.headings.index("state")
+        table.lines = [line for line in table.lines if status_of(line.cells[state]) not in _UNDONE]
     if not table.lines:
         raise InputError(f"{path}: has no rows under its header. Add a few trials.")
     named = [index for index, heading in enumerate(table.headings) if heading]
@@ -82,6 +86,12 @@ def draft_spec(
         raise InputError(f"{path}: no column is left as a parameter. Add one with no empty cell.")
     levels = levels_by_column(table, skip=[index for index in named if index not in inputs])
     metrics = {table.headings[index]: direction for index, direction in directions.items()}
+    for index in usable:
+        if index not in (*inputs, *directions) and any(table.column(index)):
+            logging.getLogger("steploop").warning(
+                f"{path}: column {table.headings[index]!r} has gaps, and is ignored. If it is a "
+                "setting that applies only sometimes, move it to [parameters] with a `when`."
+            )
     ignored = [i for i in named if i not in (*inputs, *directions, *special)]
     measured = any(all(_is_value(line.cells[i]) for i in directions) for line in table.lines)
     replay = _REPLAY.format(path=_toml(_path_from(folder, path)))

@@ -15,6 +15,7 @@ from ..tables.reader import Line, Table
 from ..tables.writer import cell_text
 from .columns import LevelColumn, NumberColumn, require_columns
 from .metric import Metric
+from .optuna_export import optuna_bookkeeping
 from .outcome import MAX_OBSERVATION_CHARS, MAX_OBSERVATIONS
 from .statuses import DASHES, Status, status_of
 
@@ -68,6 +69,8 @@ class RowReader:
         if self._status is None and "status" not in self._columns:  # with no word that we know
             self._status = table.find_columns([*self._columns, "status"]).get("status")
         used = {*self._columns.values(), self._status}
+        # What a user recorded in an Optuna study is worth keeping. Its counts and clocks are not.
+        used |= {i for i in optuna_bookkeeping(table) if "user_attrs" not in table.headings[i]}
         self._extra = [i for i, heading in enumerate(table.headings) if heading and i not in used]
         self._numbering = [
             i for i in self._extra if _NUMBERING_HEADING.fullmatch(name_key(table.headings[i]))

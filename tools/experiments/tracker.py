@@ -100,10 +100,11 @@ class Tracker:
 
     def repeats(self, name: str, value: Any) -> bool:
         """Whether an observation is this metric over again, perhaps as "Final loss (nats)"."""
-        if self.name.is_key(name):
-            return True
+        kinds = {each.kind for each in self.name.mentions(f"{name}: 0")}
+        if self.name.is_key(name) or ("report" in kinds and _PROGRESS.search(name)):
+            return True  # the second is an earlier report, such as "epoch 3 loss"
         is_same = self.last is not None and as_measurement(value) == (self.last.value, "")
-        return is_same and any(each.kind != "other" for each in self.name.mentions(f"{name}: 0"))
+        return is_same and bool(kinds - {"other"})
 
     def _by_pattern(self, line: str) -> list[Mention]:
         assert self.pattern

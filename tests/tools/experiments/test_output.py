@@ -14,6 +14,7 @@ def from_output(text, names, log):
 @pytest.mark.parametrize(
     ("output", "observations"),
     [
+        ("epoch 1 loss=0.5\nepoch 2 loss=0.25", {}),
         ("0.25", {}),
         ("starting up\n2.5e-1\n\n", {}),
         ('{"loss": 0.25, "note": "ok"}', {"note": "ok"}),

@@ -151,6 +151,7 @@ def test_an_optuna_export_imports_as_it_is():
         assert statuses == ["pending", "stopped", *["result"] * 6, "pending"]
         found = [(row.params, row.metrics["accuracy"]) for row in results.rows[2:8]]
         assert found == [(trial.params, trial.value) for trial in study.trials[2:8]]
+        assert not any(row.observations for row in results.rows)
 
 
 def test_several_values_of_an_export_go_to_the_metrics_in_order():

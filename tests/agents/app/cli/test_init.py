@@ -86,6 +86,7 @@ def test_a_dash_among_numbers_and_a_unit_after_a_slash():
 
 def test_an_optuna_export_is_drafted_without_its_bookkeeping_or_unfinished_rows():
     rows = ["0,0.4,0:00:01,1,COMPLETE", "1,0.1,0:00:02,2,PRUNED", "2,0.3,0:00:01,3,COMPLETE"]
+    rows += ["3,,0:00:01,,FAIL", "4,,,,RUNNING"]
     Path("old.csv").write_text("\n".join(["number,value,duration,params_depth,state", *rows]))
     assert main(["init", "old.csv", "--minimize", "value"]) == 0
     spec = load_spec("spec.toml")
