@@ -34,6 +34,7 @@ def analyze(
     analysis: dict[str, Any] = {
         "metric": metric,
         "results": len(values),
+        "stopped": sum(observations[i].stopped for i in values),
         "failures": len(observations) - len(values),
         "replicates": len(values) - len(tried),
         "best": None,

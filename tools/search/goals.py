@@ -108,6 +108,11 @@ class Goal:
         bound = self.target if self.best_possible is None else self.best_possible
         return bound is not None and self.merit(value) >= self.merit(bound)
 
+    def within_reason(self, estimate: float) -> float:
+        """An estimate, made no better than `best_possible`."""
+        bound = self.best_possible
+        return estimate if bound is None else min(estimate, bound, key=self.merit)
+
     def describe(self) -> str:
         """The goal in a few words, such as "maximize, at most 20"."""
         phrases = {"as near {:.12g} as possible": self.target}

@@ -38,11 +38,13 @@ class Surrogate:
 
     def mean(self, params: Mapping[str, Value]) -> float:
         """The mean that `predict` gives, far more quickly: for curves and maps."""
-        return self.model.value(self.ensemble.mean_score(self._space.encode(params)))
+        score = self.ensemble.mean_score(self._space.encode(params))
+        return self._goal.within_reason(self.model.value(score))
 
     def predict(self, params: Mapping[str, Value]) -> Estimate:
         """The metric's true value at these settings, and how uncertain that is."""
-        return self.ensemble.estimate(self._space.encode(params))
+        mean, sd = self.ensemble.estimate(self._space.encode(params))
+        return Estimate(self._goal.within_reason(mean), sd)
 
     def best(self, among: Sequence[Observation] = ()) -> tuple[Params, Estimate]:
         """The tried settings with the best estimate: under noise, not always the best result."""

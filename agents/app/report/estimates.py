@@ -9,7 +9,7 @@ from typing import Any
 
 from ....tools.search import Categorical, Parameter, Params, Value
 from ...experiment import Campaign
-from ...experiment.wording.certainty import SURE, within_reason
+from ...experiment.wording.certainty import SURE
 from ...experiment.wording.phrases import number
 from .plot import Heat, Point
 
@@ -36,7 +36,7 @@ def curve(
         return {x: params for x, params in moved.items() if params}
 
     def point(x: Value, y: float) -> Point:
-        return Point(x, within_reason(campaign, y))
+        return Point(x, campaign.goal.within_reason(y))
 
     line = [point(x, surrogate.mean(params)) for x, params in slice_at(COLUMNS).items()]
     doubt = {x: surrogate.predict(params) for x, params in slice_at(BAND_POINTS).items()}
@@ -73,11 +73,16 @@ def heat(campaign: Campaign, x: Parameter, y: Parameter) -> Heat | None:
     if not values:
         return None
     merit = campaign.goal.merit
-    worst, best = min(values.values(), key=merit), max(values.values(), key=merit)
+    lowest, best = min(values.values(), key=merit), max(values.values(), key=merit)
+    # The scale ends at the worst result. Past it an estimate may be impossible, as a yield below 0.
+    worst_result = min((trial["metrics"][campaign.metric] for trial in campaign.ok), key=merit)
+    worst = worst_result if merit(lowest) < merit(worst_result) < merit(best) else lowest
     span = merit(best) / 2 - merit(worst) / 2 or 1.0  # halves cannot overflow
     shades: dict[Any, float | None] = dict.fromkeys(grid)
-    shades |= {place: (merit(v) / 2 - merit(worst) / 2) / span for place, v in values.items()}
-    return Heat(shades, *(number(value, abs(best - worst), digits=3) for value in (worst, best)))
+    for place, value in values.items():
+        shades[place] = max(merit(value) / 2 - merit(worst) / 2, 0) / span
+    palest, deepest = (number(value, abs(best - worst), digits=3) for value in (worst, best))
+    return Heat(shades, palest if worst == lowest else f"{palest} or worse", deepest)
 
 
 def _centre(campaign: Campaign, active: str | None = None) -> Params | None:

@@ -54,7 +54,8 @@ def _review_due(campaign: Campaign) -> bool:
 
 def _hypothesis(campaign: Campaign) -> Decision:
     """The claim that the parameters which matter are best where the analysis puts them."""
-    effects = campaign.effects
+    leading = campaign.ranked[0]["params"]  # a parameter that is inactive there is no part of it
+    effects = [each for each in campaign.effects if each["name"] in leading]
     params = {each["name"]: each["best"] for each in effects if each["importance"] >= IMPORTANT}
     where = ", ".join(f"{k}={setting(campaign.spec.space, k, v)}" for k, v in params.items())
     claim = f"is best near {where}" if params else "depends on no one parameter"

@@ -23,7 +23,9 @@ def true_value(campaign: Campaign, trial: Trial) -> str:
     if not _is_too_wide(campaign, found):
         value = with_unit(estimate(*found), unit)
         return f"The surrogate puts its true {metric} at {value} (one standard deviation)."
-    low, high = (within_reason(campaign, found.mean + side * SURE * found.sd) for side in (-1, 1))
+    low, high = (
+        campaign.goal.within_reason(found.mean + side * SURE * found.sd) for side in (-1, 1)
+    )
     ends = " to ".join(number(end, high - low, digits=2) for end in (low, high))
     return (
         f"The results do not yet tell luck from merit: its true {metric} may be anything from "
@@ -60,13 +62,6 @@ def _estimate(campaign: Campaign, trial: Trial) -> Estimate | None:
 
 def _is_too_wide(campaign: Campaign, found: Estimate) -> bool:
     return 2 * SURE * found.sd > TOO_WIDE * campaign.spread
-
-
-def within_reason(campaign: Campaign, value: float) -> float:
-    """An estimate of the main metric, made no better than the spec says is possible."""
-    goal = campaign.goal
-    bound = goal.best_possible
-    return bound if bound is not None and goal.merit(value) > goal.merit(bound) else value
 
 
 def _how_to_find_out(campaign: Campaign) -> str:

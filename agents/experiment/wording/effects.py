@@ -15,7 +15,7 @@ Effect = Mapping[str, Any]  # one of its "parameters"
 
 def trends(spec: Spec, analysis: Analysis) -> str:
     """For the model: the noise, then each parameter's importance and trend."""
-    results = plural(analysis["results"], "result")
+    results = _basis(analysis)
     if not analysis["parameters"]:
         return f"too early, with {results}"
     effects = [
@@ -24,6 +24,13 @@ def trends(spec: Spec, analysis: Analysis) -> str:
     ]
     noise = "..".join(dict.fromkeys(number(end, digits=2) for end in analysis["noise_range"]))
     return f"{results}, noise {noise}; {'; '.join(effects)}"
+
+
+def _basis(analysis: Analysis) -> str:
+    """Such as "5 results and 11 stopped trials"."""
+    stopped = analysis.get("stopped", 0)
+    results = plural(analysis["results"] - stopped, "result")
+    return f"{results} and {plural(stopped, 'stopped trial')}" if stopped else results
 
 
 def analysis_text(spec: Spec, analysis: Analysis) -> str:
@@ -52,7 +59,7 @@ def _brief_trend(spec: Spec, analysis: Analysis, effect: Effect) -> str:
 
 def effects_sentence(spec: Spec, analysis: Analysis) -> str:
     """For people: which parameters move a metric, and how."""
-    metric, results = analysis["metric"], plural(analysis["results"], "result")
+    metric, results = analysis["metric"], _basis(analysis)
     if not analysis["parameters"]:
         needed = plural(analysis["results_needed"], "more setting")
         wait = f": that takes {needed}" if analysis["results_needed"] else ""

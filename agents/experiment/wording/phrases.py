@@ -37,7 +37,7 @@ def number(value: float, spread: float = 0.0, digits: int = 4) -> str:
 
 def estimate(mean: float, sd: float) -> str:
     """Such as "79.1±1.2": the mean has only the digits that its uncertainty leaves meaningful."""
-    return f"{number(mean, sd, digits=2)}±{number(sd, digits=2)}"
+    return f"{number(mean, sd, digits=2 if sd else 8)}±{number(sd, digits=2)}"
 
 
 def with_unit(text: str, unit: str) -> str:

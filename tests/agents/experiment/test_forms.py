@@ -208,3 +208,30 @@ def test_a_baseline_that_is_ruled_out_later_stays_the_baseline(tmp_path, ban):
     result = optimize(spec | ban, bigger_is_slower, dir=tmp_path, trials=3)
     assert all(trial["params"]["size"] > 10 for trial in result.trials[1:])
     assert "the baseline (trial 1" in result.conclusion
+
+
+def test_no_estimate_beats_the_best_possible(tmp_path):
+    spec = {
+        "parameters": {"size": SIZE},
+        "metrics": {"y": {"goal": "maximize", "best_possible": 50}},
+    }
+    told(tmp_path, spec, lambda params: {"y": params["size"]}, sizes(0, 10, 20, 30, 40, 45, 49))
+    assert predict(tmp_path, {"size": 60})["y"]["mean"] == 50
+
+
+def test_equal_replicates_are_given_in_full():
+    spec = {"parameters": {"size": [1, 2]}, "metrics": {"y": "minimize"}}
+    result = optimize(spec, lambda params: params["size"] + 0.0068, confirm=2)
+    assert "gave y 1.0068±0 " in result.conclusion
+
+
+def test_a_hypothesis_leaves_out_the_parameters_of_another_family():
+    def slopes(params):
+        return 80 + params["C"] if params["family"] == "svm" else 55 + 3 * params["k"]
+
+    start = [{"family": "svm", "C": C} for C in (0, 2, 5, 8, 10)]
+    start += [{"family": "knn", "k": k} for k in (1, 3, 5, 7, 9)]
+    result = optimize(FAMILIES | {"start": start}, slopes, trials=11)
+    assert "k explains" in result.conclusion.replace(" (where family == 'knn')", "")
+    assert result.hypotheses[-1]["params"]["family"] == "svm"
+    assert "k" not in result.hypotheses[-1]["params"]

@@ -130,3 +130,9 @@ def test_batches_tools_notes_and_steering_are_shown_as_text(tmp_path):
     ]
     for text in ("is &lt;short&gt;", "&lt;b&gt;3 g", "is &lt;broken&gt;", ": trial 3"):
         assert text in guidance
+
+
+def test_the_maps_scale_ends_at_the_worst_result(tmp_path):
+    rows = [row | {"y": row["x"] * (row["solvent"] == "DMF")} for row in solvent_rows(*YIELDS)]
+    tell(SOLVENTS, rows, tmp_path)
+    assert "0 or worse" in plots_of(tmp_path)["The surrogate's map"].itertext()
