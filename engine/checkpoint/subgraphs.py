@@ -1,11 +1,11 @@
 """The subgraphs in a thread: which graph a checkpoint belongs to, and which calls came before."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from math import inf
 
 from ..control import START
 from ..structure.blueprint import Blueprint
-from ..structure.nesting import graphs_called_by
+from ..structure.nesting import UNFOUND, graph_labelled, graphs_called_by
 from .codec import Codec
 from .index import ThreadIndex
 from .namespaces import calling_checkpoint, calling_node, path_of
@@ -29,23 +29,31 @@ def graph_at(thread: ThreadIndex, root: Blueprint, checkpoint: int) -> tuple[Blu
 def subgraph_at(thread: ThreadIndex, outer: Blueprint, checkpoint: int) -> Blueprint | None:
     """The graph that wrote a checkpoint for a node of `outer`, if it can be told for certain."""
     record = thread.checkpoints[checkpoint]
-    graphs = graphs_called_by(outer, calling_node(record["ns"]))
-    if labelled := graphs.get(record.get("graph", "")):
+    label, caller = record.get("graph", ""), calling_node(record["ns"])
+    if labelled := graph_labelled(label, outer, caller):
         return labelled
+    if label.startswith(UNFOUND):
+        return None
     # The label is absent or outdated, so go by what the checkpoint holds.
     nodes, keys = _nodes_at(thread, checkpoint), thread.state_at(checkpoint).keys()
     fitting = {
-        g for g in graphs.values() if nodes <= g.nodes.keys() and keys <= g.state.keys.keys()
+        graph
+        for _, graph in graphs_called_by(outer, caller)
+        if nodes <= graph.nodes.keys() and keys <= graph.state.keys.keys()
     }
     return fitting.pop() if len(fitting) == 1 else None
 
 
 def was_written_by(
-    thread: ThreadIndex, checkpoint: int, blueprint: Blueprint, graphs: Mapping[str, Blueprint]
+    thread: ThreadIndex, checkpoint: int, blueprint: Blueprint, outer: Blueprint
 ) -> bool:
-    """Whether `blueprint` may go on from a checkpoint. `graphs` are those that its caller names."""
-    if labelled := graphs.get(thread.checkpoints[checkpoint].get("graph", "")):
+    """Whether `blueprint`, called by a node of `outer`, may go on from a checkpoint."""
+    record = thread.checkpoints[checkpoint]
+    label = record.get("graph", "")
+    if labelled := graph_labelled(label, outer, calling_node(record["ns"])):
         return labelled is blueprint
+    if label.startswith(UNFOUND) and label != UNFOUND + blueprint.name:
+        return False
     nodes = _nodes_at(thread, checkpoint)  # one shared node will do: the graph may have changed
     return not nodes or not nodes.isdisjoint(blueprint.nodes)
 

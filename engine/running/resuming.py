@@ -15,7 +15,6 @@ from ..checkpoint.recorder import Recorder
 from ..checkpoint.subgraphs import earlier_calls, was_written_by
 from ..control import MISSING, Command, node_of
 from ..errors import EmptyInputError, JournalError, warn
-from ..structure.nesting import graphs_called_by
 from ..structure.routing import Agenda, arrange, check_targets, open_joins
 from .run import CallingTask, Position, Progress, Run
 
@@ -97,8 +96,7 @@ def _enter_subgraph(run: Run, recorder: Recorder, caller: CallingTask) -> Positi
     thread = recorder.journal.thread
 
     def is_ours(checkpoint: int) -> bool:  # the node may have called another graph last time
-        graphs = graphs_called_by(caller.run.blueprint, caller.name)
-        return was_written_by(thread, checkpoint, run.blueprint, graphs)
+        return was_written_by(thread, checkpoint, run.blueprint, caller.run.blueprint)
 
     is_retry = run.namespace in caller.entered
     caller.entered.add(run.namespace)

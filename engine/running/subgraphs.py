@@ -19,7 +19,7 @@ from ..context import current
 from ..control import START, Command, Overwrite, Write
 from ..messages import add_messages, messages_in
 from ..structure.blueprint import Blueprint
-from ..structure.nesting import graphs_called_by
+from ..structure.nesting import label_of
 from ..structure.result import TaskResult
 from ..structure.state import PURE_REDUCERS, Values, pick
 from .driver import Driver, SyncDriver, run_blocking
@@ -52,10 +52,8 @@ def as_subgraph(
         namespace += f"+{calls_so_far}"
     recorder = None
     if outer.recorder and checkpointer is not False:
-        graphs = graphs_called_by(outer.blueprint, caller.name)
-        label = next((label for label, graph in graphs.items() if graph is run.blueprint), "?")
         codec = outer.recorder.codec.including(run.blueprint.classes)
-        stamp = {"ns": namespace, "graph": label}
+        stamp = {"ns": namespace, "graph": label_of(run.blueprint, outer.blueprint, caller.name)}
         recorder = Recorder(outer.recorder.journal, run.blueprint, codec, stamp)
     return replace(
         run,

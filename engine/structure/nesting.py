@@ -1,61 +1,114 @@
-"""Finding the graphs that a node may call, so that their checkpoints can be read without it."""
+"""Finding the graphs that a node may call, by following the variables that its code can reach.
+
+A subgraph's checkpoints carry the label of their graph: the way that leads to it from the node,
+such as `self.researcher`. So they can be read and edited without running the node, and a node that
+can call several graphs never resumes one from the checkpoints of another.
+"""
 
 import inspect
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterator, Mapping
+from functools import partial
+from itertools import islice
+from types import FunctionType, GetSetDescriptorType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
+from zlib import crc32
 
 from .blueprint import Blueprint
 
+UNFOUND = "?"  # begins the label of a graph that the search misses. The graph's name follows
+_MOST_OBJECTS = 500  # at which the search ends, since a node may reach any amount of data
+_MOST_ITEMS = 100  # looked at in one dict or list
+_HOLD_NOTHING = frozenset({str, int, float, bool, bytes, type(None), ModuleType})
 
-def graphs_called_by(blueprint: Blueprint, name: str) -> dict[str, Blueprint]:
-    """The graphs that a node refers to, by labels such as `paid`, `self.app` or `APPS['paid']`.
+
+def graphs_called_by(blueprint: Blueprint, name: str) -> Iterator[tuple[str, Blueprint]]:
+    """The graphs that a node can reach, each with its label, nearest first.
 
     A node that is itself a graph has the one label "".
     """
     if name in blueprint.subgraphs:
-        return {"": blueprint.subgraphs[name]}
-    if name not in blueprint.nodes:
-        return {}
-    found = {}
-    for label, value in _variables_of(blueprint.nodes[name].function.code):
-        if inner := _blueprint_of(value):
-            found[label] = inner
-        elif type(value) in (dict, list, tuple):
-            found |= {f"{label}[{key!r}]": inner for key, inner in _graphs_in(value)}
-    return found
+        yield "", blueprint.subgraphs[name]
+    elif name in blueprint.nodes:
+        yield from _search(inspect.unwrap(blueprint.nodes[name].function.code))
 
 
-def _variables_of(code: Any) -> Iterator[tuple[str, Any]]:
-    """The closure's variables, the globals that it uses, and the attributes of its `self`."""
-    code = inspect.unwrap(code)
-    if inspect.isfunction(code) or inspect.ismethod(code):
-        function: Any = getattr(code, "__func__", code)
-        cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
-        for name, cell in cells:
-            try:
-                yield name, cell.cell_contents
-            except ValueError:  # not assigned yet
+def label_of(graph: Blueprint, outer: Blueprint, name: str) -> str:
+    """The label of a graph that the node `name` of `outer` has called."""
+    labels = (label for label, found in graphs_called_by(outer, name) if found is graph)
+    return next(labels, UNFOUND + graph.name)
+
+
+def graph_labelled(label: str, outer: Blueprint, name: str) -> Blueprint | None:
+    """The graph that a label leads to now, if any."""
+    if label.startswith(UNFOUND):
+        return None
+    return next((graph for found, graph in graphs_called_by(outer, name) if found == label), None)
+
+
+def _search(code: Any) -> Iterator[tuple[str, Blueprint]]:
+    waiting, seen = deque([("", code)]), {id(code)}
+    while waiting:
+        label, holder = waiting.popleft()
+        for step, value in _held_by(holder):
+            if type(value) in _HOLD_NOTHING:
                 continue
-        yield from ((name, function.__globals__.get(name)) for name in _names_in(function.__code__))
-        attributes = getattr(getattr(code, "__self__", None), "__dict__", {})
-        yield from ((f"self.{name}", value) for name, value in list(attributes.items()))
+            path = f"{label}.{step}" if label else step
+            if type(graph := _attributes_of(value).get("blueprint")) is Blueprint:
+                yield path, graph
+            elif id(value) not in seen and len(seen) < _MOST_OBJECTS:
+                seen.add(id(value))
+                waiting.append((path, value))
+
+
+def _held_by(holder: Any) -> list[tuple[str, Any]]:
+    """The values that a function, a container or any other object leads to, each with a name."""
+    kind = type(holder)
+    if kind is FunctionType:
+        return list(_variables_of(holder))
+    if kind is MethodType:
+        return [*_held_by(holder.__func__), ("self", holder.__self__)]
+    if kind is partial:
+        return [("func", holder.func), ("args", holder.args), *holder.keywords.items()]
+    if issubclass(kind, dict):  # labels are saved, and a key may be a secret, such as an API key
+        items = list(islice(dict.items(holder), _MOST_ITEMS))
+        return [(_checksum(key), item) for key, item in items if type(item) not in _HOLD_NOTHING]
+    if issubclass(kind, list | tuple):
+        return [(str(index), item) for index, item in enumerate(holder[:_MOST_ITEMS])]
+    attributes = list(_attributes_of(holder).items())
+    return [*attributes, ("__call__", vars(kind).get("__call__"))]
+
+
+def _checksum(key: Any) -> str:
+    return f"{crc32(ascii(key).encode()):08x}"
+
+
+def _variables_of(function: FunctionType) -> Iterator[tuple[str, Any]]:
+    """Its closure's variables, the globals that it names, and its parameters' defaults."""
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        try:
+            yield name, cell.cell_contents
+        except ValueError:  # not assigned yet
+            continue
+    names = _names_in(function.__code__)
+    for name in names:
+        yield name, (value := function.__globals__.get(name))
+        if type(value) is ModuleType:  # as in `graphs.refund.invoke(…)`
+            yield from ((f"{name}.{inner}", vars(value).get(inner)) for inner in names)
+    yield "defaults", function.__defaults__
+    yield from (function.__kwdefaults__ or {}).items()
 
 
 def _names_in(code: Any) -> list[str]:
-    """The global names in compiled code, and in the comprehensions and lambdas inside it."""
+    """The names of globals and attributes in compiled code, and in the lambdas inside it."""
     inner = (name for each in code.co_consts if inspect.iscode(each) for name in _names_in(each))
     return [*code.co_names, *inner]
 
 
-def _graphs_in(container: Any) -> Iterator[tuple[Any, Blueprint]]:
-    """The graphs that it begins with. Stopping at the first other item spares a walk over data."""
-    for key, item in container.items() if type(container) is dict else enumerate(container):
-        if (inner := _blueprint_of(item)) is None:
-            return
-        yield key, inner
-
-
-def _blueprint_of(value: Any) -> Blueprint | None:
-    # Statically, because the variable may be anything, such as a proxy that connects when touched.
-    found = inspect.getattr_static(value, "blueprint", None)
-    return found if type(found) is Blueprint else None
+def _attributes_of(value: Any) -> Mapping[str, Any]:
+    """As `vars`, but running none of the object's code: it may be a proxy that connects if used."""
+    for base in type(value).__mro__:
+        if type(slot := vars(base).get("__dict__")) in (GetSetDescriptorType, MemberDescriptorType):
+            attributes: Mapping[str, Any] = slot.__get__(value)  # type: ignore[union-attr]
+            return attributes
+    return {}

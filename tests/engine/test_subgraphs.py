@@ -1,11 +1,14 @@
 """Which graph a node called, what a subgraph hands back, and edits to calls that are over."""
 
 import operator
+import sys
+from functools import partial
 from typing import Annotated, TypedDict
 
 import pytest
 
 from steploop.engine import START, AIMessage, Command, MessagesState, RetryPolicy, interrupt
+from steploop.tools import ToolNode, tool
 from support.graphs import THREAD, graph, questions, saved
 
 
@@ -31,11 +34,31 @@ class Mall:
     def __init__(self):
         self.tea, self.cake = shop("tea"), shop("cake")
 
+    def __call__(self, state):
+        return self.by_attribute(state)
+
     def by_attribute(self, state):
         return {"value": getattr(self, state["value"]).invoke({"n": 1})["value"]}
 
 
-@pytest.mark.parametrize("node", [by_variable, by_key, Mall().by_attribute])
+def by_argument(state, shops):
+    return {"value": shops[state["value"]].invoke({"n": 1})["value"]}
+
+
+HERE = sys.modules[__name__]
+WAYS = {
+    "variable": by_variable,
+    "key": by_key,
+    "method": Mall().by_attribute,
+    "object": Mall(),
+    "helper": lambda state: by_key(state),
+    "partial": partial(by_argument, shops={"closed": None, **SHOPS}),
+    "default": lambda state, shops=SHOPS: by_argument(state, shops),
+    "module": lambda state: by_argument(state, HERE.SHOPS),
+}
+
+
+@pytest.mark.parametrize("node", WAYS.values(), ids=WAYS)
 def test_of_two_graphs_the_one_that_paused_is_edited_and_only_it_is_resumed(node):
     app = saved(graph("^>buy", buy=node))
     app.invoke({"value": "cake"}, THREAD)
@@ -47,6 +70,39 @@ def test_of_two_graphs_the_one_that_paused_is_edited_and_only_it_is_resumed(node
         "tea"
     ]
     assert app.invoke(Command(resume="to tea"), THREAD)["value"] == ["tea", 1, "to tea"]
+
+
+def test_graphs_that_the_node_builds_are_told_apart_by_name():
+    def node(state):
+        inner = graph("^>x", x=lambda s: {"log": [state["value"]]})
+        return {"value": inner.compile(True, name=state["value"]).invoke({})["log"]}
+
+    app = saved(graph("^>a", a=node))
+    logs = [app.invoke({"value": name}, THREAD)["value"] for name in "aba"]
+    assert logs == [["a"], ["b"], ["a", "a"]]
+
+
+def test_two_tools_each_keep_the_memory_of_their_own_graph():
+    def expert(name):
+        inner = graph("^>x", x=lambda s: {"log": [name]}).compile(checkpointer=True)
+        return tool(name, description=name)(lambda: "".join(inner.invoke({})["log"]))
+
+    app = saved(graph("^>tools", MessagesState, tools=ToolNode([expert("a"), expert("b")])))
+    calls = [AIMessage("", tool_calls=[{"name": name, "args": {}, "id": "1"}]) for name in "aba"]
+    results = [app.invoke({"messages": [call]}, THREAD)["messages"][-1].content for call in calls]
+    assert results == ["a", "b", "aa"]
+
+
+def test_the_search_for_a_graph_wakes_no_proxy_and_saves_no_key():
+    class Proxy:
+        def __getattribute__(self, name):
+            raise AssertionError(name)
+
+    proxy, tenants = [Proxy()], {"sk-secret": shop("tea")}
+    app = saved(graph("^>a", a=lambda s: proxy and tenants["sk-secret"].invoke({"n": 1})))
+    assert questions(app.invoke({}, THREAD)) == ["tea"]
+    assert app.get_state(THREAD, subgraphs=True).tasks[0].state.next == ("ask",)
+    assert "sk-secret" not in str(app.checkpointer.records("t"))
 
 
 def test_a_graph_that_cannot_be_found_is_not_taken_for_one_that_can():
