@@ -48,6 +48,7 @@ def interrupt(value: Any) -> Any:
     """Pause the run with a question. On resuming, the node starts again and this gives the answer.
 
     A node's questions are matched to their answers by the order in which it asks them.
+    running/pausing.py tells how it works.
     """
     return _running("interrupt").ask(value)
 

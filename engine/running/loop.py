@@ -8,6 +8,10 @@ edges to find what is due next. The run ends when nothing is. These invariants h
 - What is streamed as finished is already in the journal.
 - However the loop is left, the journal is closed and the thread is free.
 
+A *thread* is a conversation with the graph, which goes on over many calls. Its *journal* is the
+list of records that a saver keeps of it, and `run.recorder` is None if there is no saver.
+pausing.py tells the whole story of a pause and its resume.
+
 The functions are `async` so that one loop can serve both `invoke` and `ainvoke`. Under `invoke`
 nothing ever waits, so read each `await` as a plain call. `run_blocking` in driver.py says how.
 """
@@ -29,15 +33,15 @@ from .task import RoutersTask, Task
 
 async def super_steps(run: Run, input: Any) -> Any:
     """Run the graph until it ends or pauses, and return its output."""
-    with run:
+    with run:  # on the way out, this frees the thread that `begin` locks
         position = await begin(run, input)
         steps_left = run.config["recursion_limit"]
 
         if position.agenda.input is not MISSING:
-            entry = await read_input(run, position, steps_left)
-            if entry.status == "paused":
-                return await pause(run, position, [entry])
-            position = await advance(run, position, [entry])
+            start = await read_input(run, position, steps_left)
+            if start.status == "paused":  # a router after START asked a question
+                return await pause(run, position, [start])
+            position = await advance(run, position, [start])
 
         while position.agenda.due:
             if steps_left < 1:
@@ -45,17 +49,18 @@ async def super_steps(run: Run, input: Any) -> Any:
             steps_left -= 1
 
             tasks = plan(run, position, steps_left)
+            # A step that is resumed goes past its breakpoint, or it would stop there for ever.
             if run.break_before and is_breakpoint(run.break_before, tasks) and not position.resumed:
-                return await pause(run, position, [])  # the call that resumes goes past it
+                return await pause(run, position)
 
             await execute(run, position, tasks)
             for task in tasks:
-                if task.status == "paused":
+                if task.status == "paused":  # it called `interrupt`, so the step cannot end
                     return await pause(run, position, tasks)
 
             position = await advance(run, position, tasks)
             if run.break_after and is_breakpoint(run.break_after, tasks):
-                return await pause(run, position, [])
+                return await pause(run, position)
 
         if position.agenda.joins:
             warn_of_open_joins(run.blueprint, position.agenda)
@@ -69,7 +74,7 @@ def plan(run: Run, position: Position, steps_left: int) -> list[Task]:
     """A task for everything that is due."""
     if run.lifetime.abandoned:  # a subgraph may be left running after Ctrl-C, in another thread
         raise Abandoned
-    if run.blueprint.state.countdowns:
+    if run.blueprint.state.countdowns:  # keys such as RemainingSteps
         position.values = run.blueprint.state.with_countdowns(position.values, steps_left)
     tasks = []
     for name, slot, arg in tasks_due(position.agenda):
@@ -112,9 +117,10 @@ async def advance(run: Run, position: Position, tasks: Sequence[TaskResult]) -> 
     if run.recorder:
         await run.save("loop", after, tasks)
 
-    for watcher in run.watchers:
-        if len(tasks) == 1:  # parallel tasks were announced one by one
+    if len(tasks) == 1:  # parallel tasks were announced one by one, as each was saved
+        for watcher in run.watchers:
             await watcher.task_ends(run, position, tasks[0])
+    for watcher in run.watchers:
         await watcher.step_ends(run, position, tasks, after)
     return after
 
@@ -134,8 +140,10 @@ def out_of_steps(run: Run, position: Position) -> GraphRecursionError:
 
 async def begin(run: Run, input: Any) -> Position:
     """Where the run starts: at a step that it resumes, or with new input on its agenda."""
+    for watcher in run.watchers:
+        await watcher.input_arrives(run, input)
     position = await open_thread(run, input) if run.recorder else None
-    if position is None:
+    if position is None:  # a new thread, or none at all
         position = Position(run.blueprint.state.start(), Agenda())
     if not position.resumed:
         position = receive_input(run, position, input)
@@ -148,51 +156,52 @@ async def begin(run: Run, input: Any) -> Position:
 
 def receive_input(run: Run, position: Position, input: Any) -> Position:
     """Check new input, and put it on the agenda. Bad input is refused here, before it is saved."""
-    state, values, is_command = run.blueprint.state, position.values, isinstance(input, Command)
+    rules, values, is_command = run.blueprint.state, position.values, isinstance(input, Command)
     if input is None:
         raise EmptyInputError("There is no saved run to resume. Give an input in place of None.")
-    if is_command:
+    if is_command:  # its update is applied now, and only its jump is left for the agenda
         if not run.recorder and is_answer(input):
             raise RuntimeError("Command(resume=…) needs a graph compiled with a checkpointer.")
         check_targets(run.blueprint, "The input", input.targets)
-        values = state.fold(values, state.writes(input.update, "The input"))
+        values = rules.fold(values, rules.writes(input.update, "The input"))
         input = Command(goto=input.goto)
-    elif state.is_root:
+    elif rules.is_root:  # the state has no keys, so the input is one value
         input = shallow_copy(input)
     else:
         accepted = {}
         for key, value in input.items() if type(input) is dict else pairs(input, "The input"):
             if key in run.blueprint.input.keys:
                 accepted[key] = value
-            elif key not in state.keys and not run.parent:
+            elif key not in rules.keys and not run.parent:
                 warn(f"The input's {key!r} is dropped: the state lacks it.")
         if position.step == BEFORE_INPUT and not isinstance(input, (Mapping, list, tuple)):
-            values = state.start(no_default=accepted)  # a state object brings its defaults along
+            values = rules.start(no_default=accepted)  # a state object brings its defaults along
         input = accepted
-        if state.chats:
-            input = dict(state.with_message_ids(state.writes(input, "The input")))
-        if state.validates:
-            state.fold(values, state.writes(input, "The input"))
+        if rules.chats:
+            input = dict(rules.with_message_ids(rules.writes(input, "The input")))
+        if rules.validates:  # a trial fold, which raises if pydantic rejects the result
+            rules.fold(values, rules.writes(input, "The input"))
+    # New input drops whatever was due, but joins and deferred nodes go on waiting.
     agenda = Agenda((), position.agenda.joins, position.agenda.deferred, input)
     return Position(values, agenda, position.step + 1, has_output=is_command)
 
 
 async def read_input(run: Run, position: Position, steps_left: int) -> TaskResult:
     """The input as writes that come from START, so that the edges from START lead on."""
-    state, input = run.blueprint.state, position.agenda.input
+    rules, input = run.blueprint.state, position.agenda.input
     # Nodes are due already only if a Command sent the thread to them while the input waited.
-    entry = TaskResult(START, status="done", goto=position.agenda.due)
+    start = TaskResult(START, status="done", goto=position.agenda.due)
     if isinstance(input, Command):
-        entry.goto = [*input.targets, *entry.goto]
+        start.goto = [*input.targets, *start.goto]
     else:
-        entry.writes = state.writes(input, "The input")
-    if state.chats:
-        entry.writes = state.with_message_ids(entry.writes)
+        start.writes = rules.writes(input, "The input")
+    if rules.chats:
+        start.writes = rules.with_message_ids(start.writes)
     if START not in run.blueprint.branches:
-        return entry
+        return start
 
     # Routers are the user's code, which may ask, stream or fail. So they run as a task.
-    position.values = state.with_countdowns(position.values, steps_left)
-    routers = RoutersTask(run, position, entry)
+    position.values = rules.with_countdowns(position.values, steps_left)
+    routers = RoutersTask(run, position, start)
     await execute(run, position, [routers])
     return routers

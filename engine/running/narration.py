@@ -5,10 +5,11 @@ import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ..control import END, MISSING, START, Overwrite, Send, Target, node_of
+from ..control import END, MISSING, START, Command, Overwrite, Send, Target, node_of
 from ..messages import BaseMessage
 from ..structure.node import name_of
 from ..structure.result import TaskResult
+from .pausing import is_breakpoint
 from .run import Position, Run, Watcher
 
 
@@ -18,15 +19,28 @@ class Narrator(Watcher):
     def __init__(self) -> None:
         self._reasons: dict[str, list[str]] = {}  # why each node is due, or waits to be
 
+    async def input_arrives(self, run: Run, input: Any) -> None:
+        if isinstance(input, Command) and input.update is not None:
+            _say(run, f"The input is a Command that writes {_brief(input.update)}.")
+        if isinstance(input, Command):
+            for target in input.targets:
+                self._reasons[node_of(target)] = ["the input's Command goes to it"]
+
     async def run_begins(self, run: Run, position: Position) -> None:
+        saved = (run.recorder and run.recorder.head) or {}
         if position.resumed:
-            _say(run, f"Resuming at checkpoint {position.checkpoint}.")
+            fork = f", a fork of {saved['parent']}" if saved["source"] == "fork" else ""
+            _say(run, f"Resuming at checkpoint {position.checkpoint}{fork}.")
             for answer in (*position.resumed.answers.values(), *position.resumed.early_answer):
                 _say(run, f"  It has the answer {_brief(answer)}.")
+        elif saved.get("parent"):
+            _say(run, f"Starting from the state at checkpoint {saved['parent']}.")
         if position.agenda.input is not MISSING:
             _say(run, f"Step {position.step + 1}: the input")
             if run.recorder and not position.resumed:
                 _say(run, f"  Saved it, not yet applied, as checkpoint {position.checkpoint}.")
+        elif not position.agenda.due:
+            _say(run, "Nothing is due, so the run ends.")
 
     async def step_begins(self, run: Run, position: Position, tasks: Sequence[TaskResult]) -> None:
         if tasks[0].name == START:
@@ -36,22 +50,29 @@ class Narrator(Watcher):
             if task.slot:
                 why = f"it was sent {_brief(task.arg)}"
             else:
-                why = " and ".join(self._reasons.pop(task.name, ["the checkpoint says so"]))
+                why = " and ".join(self._reasons.pop(task.name, ["the checkpoint lists it"]))
             _say(run, f"  {_title(task)} is due because {why}.")
 
     async def task_ends(self, run: Run, position: Position, task: TaskResult) -> None:
         if task.status == "failed":
             _say(run, f"  {_title(task)} failed with {task.error}")
             return
+        writer = _title(task)
+        if task.error:
+            _say(run, f"  {writer} failed with {task.error}")
+            writer = "Its error handler"
         writes = ", ".join(f"{key} = {_brief(value)}" for key, value in task.writes)
         when = " in an earlier run" if task.recalled else ""
         when += f" on attempt {task.retries + 1}" if task.retries else ""
-        _say(run, f"  {_title(task)} wrote {writes or 'nothing'}{when}.")
+        if not isinstance(position.agenda.input, Command):  # whose writes have been told
+            _say(run, f"  {writer} wrote {writes or 'nothing'}{when}.")
         branches = run.blueprint.branches.get(task.name, ())
         for branch, choice in zip(branches, task.choices, strict=False):
             _say(run, f"  Its router {branch.router.name} chose {_brief(choice)}.")
         if task.goto:
             _say(run, f"  Its Command goes to {_names(task.goto)}.")
+        if task.record_id and not task.recalled:
+            _say(run, "  Saved its result, without waiting for the rest of the step.")
 
     async def step_ends(
         self, run: Run, position: Position, tasks: Sequence[TaskResult], after: Position
@@ -70,7 +91,7 @@ class Narrator(Watcher):
             changed = ", ".join(run.recorder.head["changes"])
             what = f"what changed in {changed}" if changed else "no change of state"
             _say(run, f"  Saved checkpoint {after.checkpoint}, with {what}.")
-        if not after.agenda.due:
+        if not after.agenda.due and not is_breakpoint(run.break_after, tasks):
             _say(run, "Nothing is due, so the run ends.")
 
     async def run_pauses(self, run: Run, position: Position, tasks: Sequence[TaskResult]) -> None:
@@ -78,7 +99,8 @@ class Narrator(Watcher):
             for question in task.interrupts:
                 _say(run, f"  {_title(task)} asks {_brief(question.value)}.")
         if tasks:
-            _say(run, "The run pauses. The step stays open, and is not folded.")
+            saved = "What was asked is saved" if run.recorder else "Nothing is saved"
+            _say(run, f"The run pauses. {saved}, and the step stays open: it is not folded.")
         else:
             _say(run, f"The run pauses at a breakpoint. Next is {_names(position.agenda.due)}.")
 
@@ -106,10 +128,11 @@ def _reasons(run: Run, tasks: Sequence[TaskResult], after: Position) -> Iterator
     """Each node that a step led to, with how."""
     for task in tasks:
         source = "START" if task.name == START else task.name
+        edges = () if task.error else run.blueprint.edges.get(task.name, ())
         ways = {
-            f"an edge leads to it from {source}": run.blueprint.edges.get(task.name, ()),
+            f"an edge leads to it from {source}": edges,
             f"the router after {source} chose it": task.routes,
-            f"a Command from {source} goes to it": task.goto,
+            f"a Command from {source} goes to it": () if task.name == START else task.goto,
         }
         for reason, targets in ways.items():
             yield from ((target, reason) for target in targets if isinstance(target, str))

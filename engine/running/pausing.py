@@ -1,7 +1,18 @@
 """How a run stops before its end: at a breakpoint, or at a question that a task asked.
 
-Nothing is saved here. A breakpoint lies at a checkpoint, and a task that asked has saved itself.
-The step stays open, and resuming.py takes it up again.
+No node is ever suspended, since a call stack cannot be saved. It is run again, and gets further:
+
+1. The node calls `interrupt` (context.py), which is `Task.ask` of the task that is running.
+   That gives the question an id, finds no answer under it, and raises GraphInterrupt.
+2. `Task.perform` catches it, and saves the task as paused, with the id. Its siblings run on, and
+   each saves its own result. Nothing is folded and no checkpoint is made: the step stays open.
+3. `pause`, below, returns the questions to the caller. It has nothing left to save.
+4. A later call, with `Command(resume=…)`, restores the checkpoint and the saved tasks, and files
+   the answer under the id that waits (resuming.py). All this is in `position.resumed`.
+5. The loop plans the same step again. In `Task.recall`, a task that had finished takes its result,
+   and the paused one its ids. Its node runs from the start, and now `ask` finds the answer.
+
+A breakpoint is simpler. It lies at a checkpoint, so the next call just goes on from there.
 """
 
 from collections.abc import Sequence
@@ -18,8 +29,11 @@ def is_breakpoint(nodes: frozenset[str], tasks: Sequence[TaskResult]) -> bool:
     return any(task.name in nodes for task in tasks)
 
 
-async def pause(run: Run, position: Position, tasks: Sequence[TaskResult]) -> Any:
-    """Return what the call returns: the state so far, with the questions that `tasks` asked."""
+async def pause(run: Run, position: Position, tasks: Sequence[TaskResult] = ()) -> Any:
+    """What the call returns: the state so far, with the questions that the step's `tasks` asked.
+
+    At a breakpoint there are no tasks.
+    """
     for watcher in run.watchers:
         await watcher.run_pauses(run, position, tasks)
     questions = [each for task in in_start_order(run.blueprint, tasks) for each in task.interrupts]

@@ -26,21 +26,22 @@ async def open_thread(run: Run, input: Any) -> Position | None:
     if run.parent:
         return _enter_subgraph(run, recorder, run.parent)
 
-    await run.driver.block(recorder.journal.open)
-    thread, resumes = recorder.journal.thread, input is None or isinstance(input, Command)
+    await run.driver.block(recorder.journal.open)  # locks the thread, and reads it
+    thread = recorder.journal.thread
     checkpoint = find_checkpoint(run, thread)
-    if checkpoint or input is not None:  # otherwise the call is refused, and writes nothing
-        recorder.shape()
+    if checkpoint or input is not None:  # None on a new thread is refused, and must write nothing
+        recorder.shape()  # the nodes and edges, for those who read the journal without the graph
     if checkpoint is None:
         return None
-    if not resumes:
-        is_in_subgraph = "ns" in thread.checkpoints[checkpoint]  # and new input goes to the root
-        return _restore_state(run, recorder, thread.heads[""] if is_in_subgraph else checkpoint)
 
-    if run.config["configurable"].get("checkpoint_id"):
+    resumes = input is None or isinstance(input, Command)
+    if resumes and run.config["configurable"].get("checkpoint_id"):  # time travel
         checkpoint = rewind(recorder.journal, checkpoint, is_answer(input))
-    elif "ns" in thread.checkpoints[checkpoint]:  # a subgraph is entered through its parent
-        checkpoint = thread.heads[""]
+    elif "ns" in thread.checkpoints[checkpoint]:  # a subgraph's, which is entered through the root
+        checkpoint = thread.heads[""]  # the root's newest
+    if not resumes:
+        return _restore_state(run, recorder, checkpoint)
+
     position = _restore_step(run, recorder, checkpoint)
     if input is not None:
         _apply_command(run, recorder, position, input)
@@ -49,6 +50,7 @@ async def open_thread(run: Run, input: Any) -> Position | None:
 
 
 def find_checkpoint(run: Run, thread: ThreadIndex) -> int | None:
+    """The checkpoint that the call's config names, or else the newest. A new thread has none."""
     configurable = run.config["configurable"]
     checkpoint = locate(thread, configurable)
     if checkpoint is None and (wanted := configurable.get("checkpoint_id")):
@@ -64,7 +66,9 @@ def restore(recorder: Recorder, checkpoint: int) -> Position:
     saved = recorder.restore(checkpoint)
     progress = Progress(saved.results, saved.answers, early_answer=[])
     values, step = saved.current_values(), saved.record["step"]
-    return Position(values, saved.agenda, step, True, checkpoint, progress)
+    return Position(
+        values, saved.agenda, step, has_output=True, checkpoint=checkpoint, resumed=progress
+    )
 
 
 def _restore_state(run: Run, recorder: Recorder, checkpoint: int) -> Position:
@@ -116,12 +120,12 @@ def is_answer(input: Any) -> bool:
 
 def _apply_command(run: Run, recorder: Recorder, position: Position, command: Command[Any]) -> None:
     """Add the Command's update, jumps and answers to the open step, and record them."""
-    state, goto = run.blueprint.state, command.targets
-    writes = state.with_message_ids(state.writes(command.update, "The input"))
+    rules, goto = run.blueprint.state, command.targets
+    writes = rules.with_message_ids(rules.writes(command.update, "The input"))
     if not (writes or goto or is_answer(command)):
         raise EmptyInputError("The Command is empty. Give it resume, update or goto.")
     check_targets(run.blueprint, "The input", goto)
-    position.values = state.fold(position.values, writes)
+    position.values = rules.fold(position.values, writes)
     position.agenda = position.agenda._replace(due=arrange([*position.agenda.due, *goto]))
     thread = recorder.journal.thread
     answers = _file_answers(thread, position, command.resume) if is_answer(command) else {}

@@ -28,7 +28,8 @@ class Position:
     step: int = BEFORE_INPUT  # the number of the step that led here
     has_output: bool = False  # until something is written, a run returns None
     checkpoint: int | None = None  # the id under which it is saved
-    resumed: "Progress | None" = None  # only where a run takes up a step that an earlier one left
+    # What earlier runs did of the step that is due. Only a run's first position can have it.
+    resumed: "Progress | None" = None
 
 
 @dataclass(eq=False, repr=False)
@@ -37,7 +38,8 @@ class Progress:
 
     results: dict[TaskKey, TaskResult]
     answers: dict[str, Any]  # by the id of their question
-    early_answer: list[Any]  # at most one, given before its question was asked
+    # Given before its question was asked. It is a list of one, so that only one task can `pop` it.
+    early_answer: list[Any]
 
 
 class Lifetime:
@@ -128,6 +130,7 @@ class Run:
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
         """Wind up the tasks that still run, then free the thread. It is safe to do twice."""
         is_outermost = self.parent is None
+        # What is neither a failure nor our own signal is Ctrl-C, a cancellation or a closed stream.
         if is_outermost and not isinstance(error, (Exception, GraphInterrupt, ParentCommand)):
             self.lifetime.abandoned = error is not None
         try:
@@ -156,6 +159,9 @@ class Watcher:
 
     `position` is always the one at which the tasks were due.
     """
+
+    async def input_arrives(self, run: Run, input: Any) -> None:
+        """The graph has been called, and nothing has been done yet."""
 
     async def run_begins(self, run: Run, position: Position) -> None:
         """The thread has been restored, or new input has been received."""

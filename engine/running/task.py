@@ -54,7 +54,8 @@ class Task(TaskResult):
         for wrapper in self.wrappers:
             attempt = partial(wrapper, self, attempt)
 
-        started, token = perf_counter(), current.set(self)
+        started = perf_counter()
+        token = current.set(self)  # this is how `interrupt` and `get_config` find their task
         try:
             await attempt()
             self.status = "done"
@@ -65,7 +66,7 @@ class Task(TaskResult):
         finally:
             current.reset(token)
         self.seconds = perf_counter() - started
-        if self.status != "done":
+        if self.status != "done":  # one that is done is saved with its step, or by parallel.py
             await self.save()
 
     async def attempt(self, handler: Function | None = None) -> None:
@@ -83,24 +84,24 @@ class Task(TaskResult):
             if self.started_calls:
                 await self.started_calls.settle()
         self.accept(returned)
-        if handler:
+        if handler:  # only its Command leads on, and not the routers of the node that failed
             return
         if self.name in self.run.blueprint.branches or self.run.blueprint.state.validates:
             await self.ask_routers()
 
     def accept(self, returned: Any) -> None:
         """Turn what the node returned into `writes` and `goto`."""
-        state = self.run.blueprint.state
+        rules = self.run.blueprint.state
         if type(returned) is dict or not _holds_commands(returned):
-            self.writes, self.goto = state.writes(returned, self.name), ()
+            self.writes, self.goto = rules.writes(returned, self.name), ()
         else:
             commands = [self._as_command(item) for item in _as_list(returned)]
-            self.writes = [w for each in commands for w in state.writes(each.update, self.name)]
+            self.writes = [w for each in commands for w in rules.writes(each.update, self.name)]
             self.goto = [target for command in commands for target in command.targets]
             check_targets(self.run.blueprint, self.name, self.goto)
         self.returned = self.writes
-        if state.chats:
-            self.writes = state.with_message_ids(self.writes)
+        if rules.chats:
+            self.writes = rules.with_message_ids(self.writes)
 
     async def ask_routers(self) -> None:
         """Fill in `routes`. Routers see this task's writes, but not those of its siblings."""
@@ -129,16 +130,15 @@ class Task(TaskResult):
     def fail(self, error: BaseException) -> None:
         self.status, self.failure, self.error = "failed", error, describe(error)
 
-    # Pausing and resuming. `interrupt` calls `ask`, which unwinds the node unless it has the
-    # answer. The task is saved with the ids of its questions. A later run makes a new task, which
-    # recalls those ids, runs the node from its start, and now finds an answer under each id.
+    # Pausing and resuming. pausing.py tells how these fit together.
 
     def ask(self, question: Any) -> Any:
+        """What `interrupt` does: return the answer if it has been given, or unwind the node."""
         if self.run.parent and not self.run.recorder:  # this subgraph cannot remember the id
             return self.run.parent.ask(question)
         number = self.questions_asked
         self.questions_asked += 1
-        if number == len(self.asked):  # it is asked for the first time
+        if number == len(self.asked):  # no earlier run got this far, so the question has no id
             self.asked = [*self.asked, os.urandom(16).hex()]
         answer = self.answer_to(self.asked[number])
         if answer is MISSING:

@@ -26,7 +26,7 @@ class Blueprint:
     """A graph's state, nodes and edges. START is no node, but edges and branches may leave it."""
 
     name: str
-    state: StateRules
+    state: StateRules  # its keys and reducers. The values belong to a run
     input: Schema
     output: Schema
     output_keys: Sequence[str] = ()  # those of `output` that `invoke` returns

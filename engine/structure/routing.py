@@ -1,6 +1,6 @@
 """What runs next: from the tasks of one step to the agenda of the following one.
 
-`route` and `arrange` are all that a graph needs, unless it has joins or deferred nodes.
+`route`, `arrange` and `tasks_due` are all that a plain graph needs.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -50,6 +50,18 @@ def arrange(targets: list[Target]) -> list[Target]:
     return [*names, *(target for target in targets if isinstance(target, Send))]
 
 
+def tasks_due(agenda: Agenda) -> Iterator[tuple[str, str, Any]]:
+    """The node, slot and argument of each task. Sends are numbered, since a node may have many."""
+    sends = 0
+    for target in agenda.due:
+        # A target may be a member of a text enum. str.__str__ gives its value, the node's name.
+        if isinstance(target, Send):
+            yield str.__str__(target.node), str(sends), target.arg
+            sends += 1
+        else:
+            yield str.__str__(target), "", MISSING
+
+
 def check_targets(blueprint: Blueprint, source: str, targets: Sequence[Any]) -> None:
     for target in targets:
         name = target.node if isinstance(target, Send) else target
@@ -64,18 +76,6 @@ def check_targets(blueprint: Blueprint, source: str, targets: Sequence[Any]) -> 
 
 
 # Parallel tasks
-
-
-def tasks_due(agenda: Agenda) -> Iterator[tuple[str, str, Any]]:
-    """The node, slot and argument of each task. Sends are numbered, since a node may have many."""
-    sends = 0
-    for target in agenda.due:
-        # A target may be a member of a text enum. str.__str__ gives its value, the node's name.
-        if isinstance(target, Send):
-            yield str.__str__(target.node), str(sends), target.arg
-            sends += 1
-        else:
-            yield str.__str__(target), "", MISSING
 
 
 def in_start_order(blueprint: Blueprint, tasks: Iterable[AnyTask]) -> list[AnyTask]:

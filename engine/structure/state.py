@@ -65,6 +65,7 @@ class StateRules:
         self.is_root = self.schema.is_root
         self.validates = is_pydantic(self.schema.kind)
         self.scratch = {name for name, key in self.keys.items() if key.scratch}
+        # The keys that hold a list of messages.
         self.chats = {name for name, key in self.keys.items() if key.reducer is add_messages}
         self.countdowns = {name for name, key in self.keys.items() if key.countdown}
         self.visible = [name for name in self.keys if name not in self.countdowns]  # to callers

@@ -98,3 +98,38 @@ def test_streamed_tasks_and_checkpoints_are_those_of_the_history():
     results = {chunk["id"]: chunk["result"] for _, chunk in chunks if "result" in chunk}
     assert results == {task.id: task.result for each in history[1:] for task in each.tasks}
     assert [chunk["input"] for _, chunk in chunks if "input" in chunk][1:] == [1, 2]
+
+
+def test_it_tells_an_error_handler_from_its_node(capsys):
+    builder = graph("", z=logs("z")).add_edge(START, "bad").add_edge("bad", "z")
+    builder.add_node("bad", lambda s: 1 / 0, error_handler=lambda s: Command(goto="z"))
+    builder.compile(debug=True).invoke({})
+    said = narration(capsys)
+    assert said[4:6] == [
+        "bad failed with ZeroDivisionError: division by zero",
+        "Its error handler wrote nothing.",
+    ]
+    assert "z is due because a Command from bad goes to it." in said
+
+
+def test_it_tells_of_a_command_as_input_of_a_fork_and_of_a_thread_that_goes_on(capsys):
+    app = saved(graph("^>a a>b"), debug=True)
+    app.invoke(Command(update={"n": 3}, goto="b"), THREAD)
+    said = narration(capsys)
+    assert said[0] == "The input is a Command that writes {'n': 3}."
+    assert "b is due because the input's Command goes to it." in said
+    assert "The input wrote nothing." not in said
+    assert said.count("Saved its result, without waiting for the rest of the step.") == 2
+
+    last, before = list(app.get_state_history(THREAD))[:2]
+    app.invoke(None, THREAD)
+    assert narration(capsys) == ["Resuming at checkpoint 8.", "Nothing is due, so the run ends."]
+    app.invoke(None, before.config)
+    assert narration(capsys)[0] == "Resuming at checkpoint 9, a fork of 7."
+    app.invoke({}, last.config)
+    assert narration(capsys)[0] == "Starting from the state at checkpoint 8."
+
+
+def test_a_task_ends_in_every_stream_before_its_step_does():
+    chunks = graph("^>a").compile().stream({"n": 0}, stream_mode=["values", "updates", "tasks"])
+    assert [mode for mode, _ in chunks] == ["values", "tasks", "updates", "tasks", "values"]
