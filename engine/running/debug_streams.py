@@ -71,6 +71,8 @@ def _start(run: Run, position: Position, task: TaskResult) -> dict[str, Any]:
     chunk["triggers"] = triggers
     inherited = ("langgraph_", "checkpoint_ns", "thread_id")  # a subgraph's config has these
     metadata = {k: v for k, v in plain_metadata(run.config).items() if not k.startswith(inherited)}
+    if run.config["tags"]:
+        metadata["tags"] = list(run.config["tags"])
     if metadata := metadata | dict(node.metadata):
         chunk["metadata"] = metadata
     return chunk
@@ -98,8 +100,8 @@ def _saved(run: Run, position: Position) -> dict[str, Any]:
         id, state = run.id_of(position, task), None
         if task.name in run.blueprint.subgraphs:
             state = address(thread_id, inside(run.namespace, id))
-        interrupts = tuple(_questions(earlier.get(task.key, task)))
-        tasks.append({"id": id, "name": task.name, "interrupts": interrupts, "state": state})
+        so_far = _so_far(earlier.get(task.key, task))
+        tasks.append({"id": id, "name": task.name, **so_far, "state": state})
     parent = record["parent"] and address(thread_id, run.namespace, record["parent"])
     return {
         "config": address(thread_id, run.namespace, position.checkpoint),
@@ -109,6 +111,14 @@ def _saved(run: Run, position: Position) -> dict[str, Any]:
         "next": [task["name"] for task in tasks],
         "tasks": tasks,
     }
+
+
+def _so_far(task: TaskResult) -> dict[str, Any]:
+    """What earlier runs made of a task that is due."""
+    if task.status == "failed":
+        return {"error": task.error}
+    result = {"result": dict(task.writes)} if task.status == "done" and task.writes else {}
+    return {**result, "interrupts": tuple(_questions(task))}
 
 
 def _questions(task: TaskResult) -> list[dict[str, Any]]:

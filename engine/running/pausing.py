@@ -39,8 +39,10 @@ async def pause(run: Run, position: Position, tasks: Sequence[TaskResult] = ()) 
     questions = [each for task in in_start_order(run.blueprint, tasks) for each in task.interrupts]
     if run.parent:
         raise GraphInterrupt(questions)  # which pauses the task that called this subgraph
-    output = run.output(with_finished(run, position, tasks) or position)
-    return with_interrupts(output, questions) if questions else output
+    if not questions:
+        return run.output(position)
+    shown = with_finished(run, position, tasks) or replace(position, has_output=True)
+    return with_interrupts(run.output(shown), questions)
 
 
 def with_finished(run: Run, position: Position, tasks: Sequence[TaskResult]) -> Position | None:

@@ -48,7 +48,7 @@ BREAKS = {
     ],
     "running/retries.py": [("task.questions_asked, task.children = 0,", "task.children =")],
     "running/parallel.py": [("if save_each and", "if False and")],
-    "running/pausing.py": [("with_finished(run, position, tasks) or position", "position")],
+    "running/pausing.py": [("with_finished(run, position, tasks) or ", "")],
     "running/resuming.py": [
         ("progress.early_answer = [resume]", "pass"),
         ("progress.early_answer = [answers[outdated[0]]]", "pass"),

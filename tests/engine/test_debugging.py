@@ -133,3 +133,16 @@ def test_it_tells_of_a_command_as_input_of_a_fork_and_of_a_thread_that_goes_on(c
 def test_a_task_ends_in_every_stream_before_its_step_does():
     chunks = graph("^>a").compile().stream({"n": 0}, stream_mode=["values", "updates", "tasks"])
     assert [mode for mode, _ in chunks] == ["values", "tasks", "updates", "tasks", "values"]
+
+
+def test_a_resumed_checkpoint_shows_what_became_of_its_tasks():
+    app = saved(graph("^>a ^>b", b=lambda s: 1 / 0))
+    config = {**THREAD, "max_concurrency": 1, "tags": ["nightly"]}
+    with pytest.raises(ZeroDivisionError):
+        app.invoke({}, config)
+    chunks = app.stream(None, config, stream_mode=["checkpoints", "tasks"])
+    (_, checkpoint), (_, start) = next(chunks), next(chunks)
+    chunks.close()
+    a, b = checkpoint["tasks"]
+    assert (a["result"], b["error"]) == ({"log": ["a"]}, "ZeroDivisionError: division by zero")
+    assert start["metadata"] == {"tags": ["nightly"]}

@@ -278,3 +278,10 @@ def test_an_update_as_end_clears_what_was_due():
 def test_a_command_may_be_a_threads_first_input():
     app = saved(graph("^>a", b=logs("b")))
     assert app.invoke(Command(update={"log": ["in"]}, goto="b"), THREAD)["log"] == ["in", "a", "b"]
+
+
+def test_a_question_comes_with_the_state_though_the_call_has_written_nothing():
+    app = saved(graph("^>a", a=lambda state: {"log": [interrupt("?")]}))
+    assert app.invoke({}, THREAD)["log"] == []
+    app.invoke(Command(resume="yes"), THREAD)
+    assert app.invoke({}, THREAD)["log"] == ["yes"]
