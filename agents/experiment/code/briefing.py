@@ -14,18 +14,18 @@ from .ledger import ledger, outcome
 from .lineage import STALL, StartingPoint
 from .state import CodeTrial, Files
 
-# In tokens, by an estimate that errs high.
-BESIDE_THE_FILES = 950
+# In tokens, by an estimate that is about a quarter too high on such text.
+BESIDE_THE_FILES = 1050
 MAX_OBJECTIVE = 1000
-MAX_NOTE = 70
-MAX_STEERING = 70
+MAX_NOTE = 65
+MAX_STEERING = 60
 MAX_LATEST = 80
-MAX_TROUBLE = 190  # an error's tail, or the lines nearest to an edit that did not fit
+MAX_TROUBLE = 165  # an error's tail, or the lines nearest to an edit that did not fit
 
 INSTRUCTIONS = """\
 You improve a program, one idea at a time. Each is measured, and kept only if better. Reply with
 IDEA: at most 12 words
-NOTE: optional; replaces your note, which is all that you remember
+NOTE: optional, at most 40 words; replaces your note, your only memory
 and then edits. Each SEARCH must match once:
 FILE
 <<<<<<< SEARCH
@@ -33,10 +33,10 @@ old lines
 =======
 new lines
 >>>>>>> REPLACE
-Or give FILE and its whole new text in a fenced block. Do not guess numbers: for a line \
-`NAME = number`, write
+Or give FILE and its whole new text in a fenced block. Do not guess numbers: for each line \
+`NAME = number`, even one just added, you may write
 TUNE FILE NAME LOW HIGH [log]
-and an optimizer spends 8+ trials on it (one line for each constant)."""
+and an optimizer spends 8+ trials on them."""
 
 
 @dataclass(frozen=True)
@@ -50,10 +50,7 @@ class Briefing:
     def messages(self) -> list[BaseMessage]:
         spec = self.campaign.spec
         aims = "; ".join(each.aim_in_words(name) for name, each in spec.metric_details.items())
-        timeout = spec.experiment and spec.experiment.timeout
-        rules = f"{INSTRUCTIONS}\nAim: {aims}." + (
-            f" Time limit: {timeout:g} s." if timeout else ""
-        )
+        rules = f"{INSTRUCTIONS}\nAim: {aims}."
         files = [_shown(f"{path} (read-only)", text) for path, text in self.context.items()]
         files += [_shown(*each) for each in self.campaign.files_of(self.start.trial).items()]
         closing = [*self._guidance(), *self._news(), self._request()]
@@ -75,13 +72,14 @@ class Briefing:
 
     def _news(self) -> list[str]:
         """Why the last reply came to nothing, or else the error to repair, or the latest result."""
-        campaign = self.campaign
+        campaign, is_repair = self.campaign, self.start.purpose == "repair"
+        trial = self.start.trial if is_repair else campaign.version(campaign.state["latest"][-1])
         if problem := campaign.state["problem"]:
-            return [f"Your last reply was not run: {_within_cap(problem.splitlines())}"]
-        latest = campaign.version(campaign.state["latest"][-1])
-        trial = self.start.trial if self.start.purpose == "repair" else latest
+            refusal = f"Your last reply was not run: {_within_cap(problem.splitlines())}"
+            return [_failure(trial), refusal] if is_repair else [refusal]
         if trial["status"] == "failed":
-            return [_failure(trial)]
+            tail = _within_cap(trial.get("output_tail", "").splitlines(), from_the_end=True)
+            return [_failure(trial), *[f"Its output ends:\n{tail}"] * bool(tail)]
         details = {name: number(value) for name, value in trial["metrics"].items()}
         del details[campaign.metric]
         seen = clip(assignments(details | trial["observations"]), MAX_LATEST)
@@ -90,11 +88,12 @@ class Briefing:
     def _request(self) -> str:
         campaign, shown = self.campaign, self.start.trial
         best = campaign.kept[-1]
-        value = number(best["metrics"][campaign.metric], campaign.spread)
         noise = f" (noise {number(campaign.noise_of(best), digits=2)})" * campaign.is_noisy
         broken = campaign.spec.broken_limits(best["metrics"])
-        standing = f"#{best['trial']} with {campaign.metric} {value}{noise}"
+        standing = f"#{best['trial']} with {campaign.score_in_words(best)}{noise}"
         standing += f", but it breaks the limit on {', '.join(broken)}" * bool(broken)
+        if timeout := campaign.spec.experiment and campaign.spec.experiment.timeout:
+            standing += f". It runs {number(best['seconds'], digits=2)} s; the limit is {timeout:g}"
         asks = {
             "improve": "Give the next idea.",
             "repair": "Repair it.",
@@ -118,9 +117,7 @@ def _shown(heading: str, text: str) -> str:
 
 
 def _failure(trial: CodeTrial) -> str:
-    heading = f"#{trial['trial']} failed: {clip(trial['error'], MAX_LATEST // 2)}"
-    tail = _within_cap(trial.get("output_tail", "").splitlines(), from_the_end=True)
-    return f"{heading}\nIts output ends:\n{tail}" if tail else heading
+    return f"#{trial['trial']} failed: {clip(trial['error'], MAX_LATEST // 2)}"
 
 
 def _within_cap(lines: list[str], from_the_end: bool = False) -> str:

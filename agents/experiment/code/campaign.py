@@ -9,6 +9,7 @@ from typing import Any, cast
 from ....tools.experiments.spec import Code
 from ..campaign import Campaign
 from ..state import Trial, by_number
+from ..wording.phrases import number
 from .state import CodeState, CodeTrial, Files, digests
 
 ROUNDING = 1e-12  # scores that differ by a smaller share than this are the same
@@ -64,6 +65,16 @@ class CodeCampaign(Campaign):
         values = [run[self.metric] for run in trial["runs"]]
         alike = not values or isclose(min(values), max(values), rel_tol=ROUNDING)
         return 0.0 if alike else stdev(values)
+
+    def score_in_words(self, trial: CodeTrial) -> str:
+        """The main metric, with enough digits to tell it from the last two kept versions'."""
+        value = trial["metrics"][self.metric]
+        gaps = (
+            max(abs(value - each["metrics"][self.metric]), self.noise_of(each))
+            for each in self.kept[-2:]
+        )
+        gap = min(filter(None, gaps), default=0)
+        return number(value, 100 * gap)
 
     @property
     def is_noisy(self) -> bool:

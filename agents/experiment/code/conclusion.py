@@ -32,7 +32,7 @@ def standing(campaign: CodeCampaign) -> list[str]:
         lines = [f"Best: trial {best['trial']}, with {result(campaign, best)}."]
         lines.append(f"Baseline: {result(campaign, baseline)}.")
     for trial in campaign.kept[1:][-MAX_LISTED:]:
-        value = number(trial["metrics"][campaign.metric], campaign.spread)
+        value = campaign.score_in_words(trial)
         lines.append(f"Kept trial {trial['trial']} ({value}): {shorten(trial['idea'], 150)}")
     warnings = (holdout_warning(campaign, trial) for trial in campaign.kept)
     return [*lines, *list(filter(None, warnings))[-3:]]

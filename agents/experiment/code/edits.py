@@ -1,7 +1,8 @@
 """Apply a reply's edits to the files: all of them or, if one does not fit, none.
 
-A SEARCH text is looked for exactly, then with its indentation and blank lines ignored, then as a
-part of one line. The first way that finds it must find it once. A file keeps its line endings.
+A SEARCH text is looked for as whole lines, then as a text that may begin or end within a line, and
+with its indentation and blank lines ignored. The first way that finds it must find it once. A file
+keeps its line endings.
 """
 
 import re
@@ -19,6 +20,12 @@ NEAREST_LINES = 8  # at most, in the message for a SEARCH text that is not there
 BYTE_ORDER_MARK = "\ufeff"
 
 _DIVIDER = re.compile(r"\s*={5,9}\s*")
+# A comment that stands for code, such as "# ... rest unchanged" or "// existing code ...".
+_ELISION = re.compile(
+    r"\s*(?:#|//|/\*|--)\W*(?:\.\.\.|…|(?:the )?rest of (?:the )?(?:file|code)\b).*|"
+    r"\s*(?:#|//|/\*|--).*\b(?:unchanged|existing code|as before|the same)\W*(?:\.\.\.|…)\W*",
+    re.IGNORECASE,
+)
 
 Span = tuple[int, int]  # of lines: the first, and the one after the last
 
@@ -66,6 +73,7 @@ def _apply(edit: Replacement | WholeFile, path: str, text: str) -> str:
     lines = split_lines(text.removeprefix(mark))
     newline = "\r\n" if 2 * text.count("\r\n") > text.count("\n") else "\n"
     if isinstance(edit, WholeFile):
+        _check_is_whole(edit, path, text)
         (start, end), new = (0, len(lines)), edit.lines
     else:
         (start, end), new = _locate_block(edit.lines, path, [line.rstrip("\r\n") for line in lines])
@@ -73,6 +81,19 @@ def _apply(edit: Replacement | WholeFile, path: str, text: str) -> str:
     if end == len(lines) and lines and not text.endswith(("\n", "\r")):
         inserted = inserted.removesuffix(newline)
     return "".join([mark, *lines[:start], inserted, *lines[end:]])
+
+
+def _check_is_whole(edit: WholeFile, path: str, text: str) -> None:
+    """Refuse a block that is only a part of the file, or a diff: it would wipe out the rest."""
+    size = len("\n".join(edit.lines))
+    is_diff = any(line.startswith("@@ ") and line not in text for line in edit.lines)
+    is_elided = any(_ELISION.fullmatch(line) and line not in text for line in edit.lines)
+    is_snippet = not edit.has_heading and size < len(text) / 3
+    if is_diff or (is_elided and size < len(text)) or is_snippet:
+        raise InputError(
+            f"a fenced block seems not to be all of {path}. Use SEARCH/REPLACE, or give the "
+            "file's name and then its whole text, with nothing left out"
+        )
 
 
 def _locate_block(block: list[str], path: str, lines: list[str]) -> tuple[Span, list[str]]:
@@ -96,19 +117,32 @@ def _locate(old: list[str], new: list[str], path: str, lines: list[str]) -> tupl
         return (0, len(lines)), new
     if spans := _occurrences(old, lines, str.rstrip):
         return _only(spans, path, lines), new
+    # One line is first tried with other indentation, or "x = 1" would also be found in "y = x = 1".
+    if len(_filled(old)) > 1 and (found := _within_lines(old, new, path, lines)):
+        return found
     numbers = [at for at, line in enumerate(lines) if line.strip()]
     if spans := _occurrences(_filled(old), _filled(lines), str.strip):
         start, end = _only([(numbers[a], numbers[b - 1] + 1) for a, b in spans], path, lines)
         if (moved := _reindented(_trimmed(new), old, lines[start:end])) is not None:
             return (start, end), moved
-    elif len(old) == 1:
-        part = re.compile(rf"(?<![\w.]){re.escape(old[0].strip())}(?![\w.])")
-        if spans := [(at, at + 1) for at, line in enumerate(lines) for _ in part.findall(line)]:
-            start, end = _only(spans, path, lines)
-            changed = part.sub(lambda _: "\n".join(new).strip(), lines[start])
-            return (start, end), changed.split("\n")
+    elif found := _within_lines(old, new, path, lines):
+        return found
     nearest = "\n".join(_nearest(old, lines))
     raise NotFound(f"a SEARCH text is not in {path}. The nearest lines are:\n{nearest}")
+
+
+def _within_lines(
+    old: list[str], new: list[str], path: str, lines: list[str]
+) -> tuple[Span, list[str]] | None:
+    """Like `_locate`, for a text that begins or ends within a line, though not within a word."""
+    quoted, text = "\n".join(old).strip(), "\n".join(lines)
+    part = re.compile(rf"(?<![\w.]){re.escape(quoted)}(?![\w.])")
+    starts = [text.count("\n", 0, match.start()) for match in part.finditer(text)]
+    if not starts:
+        return None
+    start, end = _only([(at, at + quoted.count("\n") + 1) for at in starts], path, lines)
+    changed = part.sub(lambda _: "\n".join(new).strip(), "\n".join(lines[start:end]))
+    return (start, end), changed.split("\n")
 
 
 def _occurrences(old: list[str], lines: list[str], key: Callable[[str], str]) -> list[Span]:

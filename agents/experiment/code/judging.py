@@ -45,7 +45,6 @@ def after_run(campaign: CodeCampaign, trial: CodeTrial, result: Mapping[str, Any
     kind = next_run(campaign, trial)
     trial = trial.copy()
     trial["jobs_done"] += 1
-    trial["seconds"] = round(trial.get("seconds", 0) + result["seconds"], 3)
     if kind == "holdout":
         trial["holdout"] = result["metrics"]
         if result["status"] == "failed":
@@ -68,6 +67,7 @@ def after_run(campaign: CodeCampaign, trial: CodeTrial, result: Mapping[str, Any
 def _failed(trial: CodeTrial, result: Mapping[str, Any]) -> CodeTrial:
     trial["status"], trial["verdict"], trial["metrics"] = "failed", "discarded", {}
     trial["cause"], trial["error"] = result["cause"], result["error"]
+    trial["seconds"] = result["seconds"]
     trial["output_tail"] = result["observations"].get("output_tail", "")
     if "log" in result:
         trial["log"] = result["log"]
@@ -76,7 +76,7 @@ def _failed(trial: CodeTrial, result: Mapping[str, Any]) -> CodeTrial:
 
 def _record_own_run(campaign: CodeCampaign, trial: CodeTrial, result: Mapping[str, Any]) -> None:
     if not trial["runs"]:
-        details = ("observations", "log", "lines", "units", "warning")
+        details = ("observations", "seconds", "log", "lines", "units", "warning")
         trial.update({key: result[key] for key in details if key in result})  # type: ignore[typeddict-item]
     trial["runs"] = [*trial["runs"], result["metrics"]]
     counted = trial["runs"]

@@ -9,7 +9,7 @@ from .campaign import CodeCampaign
 from .state import CodeTrial
 
 MIN_IDEAS = 20  # the latest so many are listed, however little room there is
-IDEA_LENGTHS = (40, 28, 22, 18, 15, 12, 9)  # in tokens; the longest that fits is used
+IDEA_LENGTHS = (40, 28, 22, 18, 15, 12, 9, 6)  # in tokens; the longest that fits is used
 MAX_IDEAS = 60
 
 
@@ -53,7 +53,7 @@ def outcome(campaign: CodeCampaign, trial: CodeTrial) -> str:
         return causes.get(trial["cause"], "crashed")
     if trial["verdict"] is None:
         return "running"
-    value = number(trial["metrics"][campaign.metric], campaign.spread)
+    value = campaign.score_in_words(trial)
     if trial["verdict"] != "discarded":
         return f"{value} kept"
     if broken := campaign.spec.broken_limits(trial["metrics"]):

@@ -52,8 +52,9 @@ def _to_repair(campaign: CodeCampaign) -> CodeTrial | None:
     edited = {trial["parent"] for trial in campaign.versions}
     for trial in campaign.since_last_gain[::-1]:
         crashed = trial["status"] == "failed" and trial["cause"] not in _BEYOND_REPAIR
-        is_open = crashed and trial["source"] == "model" and trial["trial"] not in edited
-        if is_open and _repairs_before(campaign, trial) < MAX_REPAIRS:
+        is_open = trial["trial"] not in edited and "abandoned" not in trial
+        by_model = trial["source"] == "model"
+        if crashed and is_open and by_model and _repairs_before(campaign, trial) < MAX_REPAIRS:
             return trial
     return None
 

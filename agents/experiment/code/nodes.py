@@ -15,9 +15,9 @@ from .briefing import Briefing
 from .campaign import CodeCampaign
 from .conclusion import announcement, write_conclusion
 from .judging import after_run
-from .lineage import starting_point
+from .lineage import MAX_REPAIRS, starting_point
 from .patch import own_patch
-from .reply import read_reply
+from .reply import Reply, read_reply
 from .session import CodeSession
 from .tuning import next_values
 
@@ -47,6 +47,7 @@ def propose(campaign: CodeCampaign, session: CodeSession) -> Update:
     start, outage = starting_point(campaign), session.lab.pool.outage
     messages = Briefing(campaign, start, session.context).messages()
     update: Update = {}
+    reply = Reply()
     try:
         with waiting_for("the model", session.progress):
             answer = session.model.invoke(messages)
@@ -59,7 +60,11 @@ def propose(campaign: CodeCampaign, session: CodeSession) -> Update:
             update["memo"] = shorten(reply.note, MAX_NOTE)
         update |= proposals.from_reply(campaign, reply, start.trial, session.room_for_files)
     except InputError as error:
-        return update | _wasted(campaign, session, str(error))
+        if start.purpose == "repair" and campaign.state["wasted_replies"] + 1 >= MAX_REPAIRS:
+            update["trials"] = [{**start.trial, "abandoned": True}]
+        # The model has no memory of its reply, so it is reminded of the idea.
+        reminder = f"({shorten(reply.idea, 80)}) " if reply.idea else ""
+        return update | _wasted(campaign, session, f"{reminder}{error}")
     except ReplyError as error:
         return _spent(campaign, error.usage) | _wasted(campaign, session, error.cause)
     except ModelError as error:
@@ -89,7 +94,7 @@ def review(campaign: CodeCampaign, session: CodeSession) -> Update:
     trial = next(each for each in campaign.unfinished if not each["approved"])
     shown = trial.copy()
     shown["diff"] = own_patch(campaign, trial)
-    answer = session.approve(shown) if session.approve else True
+    answer = session.approve(shown) if session.approve else True  # nobody is asked if unattended
     if isinstance(answer, Mapping):
         raise InputError("For a code experiment, approve must return True or False.")
     if answer:

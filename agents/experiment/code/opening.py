@@ -51,7 +51,7 @@ def code_opening(
 ) -> dict[str, Any]:
     """The graph's input. `common` is the part that any campaign has."""
     update: dict[str, Any] = common | {"wasted_replies": 0, "judges": _judges(spec, project)}
-    if stored and _can_go_on(stored, project):
+    if stored and _can_go_on(stored, project, update["judges"]):
         _check_continues(stored, project, update["judges"])
         return update
     # Until an edit has been tried, the user may still be mending the project: begin afresh.
@@ -63,10 +63,11 @@ def code_opening(
     return update
 
 
-def _can_go_on(stored: CodeCampaign, project: Project) -> bool:
+def _can_go_on(stored: CodeCampaign, project: Project, judges: dict[str, str]) -> bool:
     if len(stored.versions) > 1:
         return True
-    return not stored.baseline_problem and stored.baseline["files"] == digests(project.editable)
+    was = stored.baseline["files"], stored.state["judges"]
+    return not stored.baseline_problem and was == (digests(project.editable), judges)
 
 
 def _check_continues(stored: CodeCampaign, project: Project, judges: dict[str, str]) -> None:
@@ -85,10 +86,16 @@ def _check_continues(stored: CodeCampaign, project: Project, judges: dict[str, s
 
 
 def _judges(spec: Spec, project: Project) -> dict[str, str]:
-    """A digest of each script that the commands name."""
+    """A digest of each script that the commands name. Warns if a glob has caught one."""
     assert spec.code and spec.experiment
     named = {*spec.experiment.command, *spec.code.check, *spec.code.holdout}
     named.add(spec.experiment.function.rpartition(":")[0])
+    for path in sorted(named & project.editable.keys() - set(spec.code.files)):
+        logger.warning(
+            "A pattern in code.files lets the model read and edit %s, which a command runs. "
+            "If that is your evaluator, narrow the pattern.",
+            path,
+        )
     found = {}
     for path in sorted(named & set(project.paths) - project.editable.keys()):
         with (project.root / path).open("rb") as file:

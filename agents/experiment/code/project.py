@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
+from math import inf
 from pathlib import Path
 
 from ....tools.errors import InputError
@@ -41,10 +42,17 @@ def read_project(code: Code, campaign_folder: Path | None) -> Project:
     entries = list(_walk(root, {root, (campaign_folder or root).resolve()}))
     folders = [path.relative_to(root).as_posix() for path in entries if path.is_dir()]
     paths = [path.relative_to(root).as_posix() for path in entries if path.is_file()]
-    editable = _read_matching(root, code.files, set(paths), "files")
-    context = _read_matching(root, code.context, set(paths), "context")
+    as_file = _matching(root, code.files, set(paths), "files")
+    as_context = _matching(root, code.context, set(paths), "context")
+    editable: Files = {}
+    context: Files = {}
+    for path in as_file | as_context:
+        # Where both lists match a file, the narrower pattern says what it is.
+        is_editable = as_file.get(path, inf) <= as_context.get(path, inf)
+        (editable if is_editable else context)[path] = _read_source(root, path)
+    if not editable:
+        raise InputError("code.context claims every file of code.files. Leave one to edit.")
     for path in editable:
-        context.pop(path, None)
         if not (root / path).resolve().is_relative_to(root):
             raise InputError(f"code.files: {path} is a link out of the project. Copy the file in.")
     return Project(root, folders, paths, editable, context)
@@ -63,8 +71,9 @@ def _walk(folder: Path, closed: set[Path]) -> Iterator[Path]:
                 yield from _walk(path, closed | {real})
 
 
-def _read_matching(root: Path, patterns: tuple[str, ...], paths: set[str], key: str) -> Files:
-    files: Files = {}
+def _matching(root: Path, patterns: tuple[str, ...], paths: set[str], key: str) -> dict[str, int]:
+    """The files that the patterns match, each with how many its narrowest pattern does."""
+    files: dict[str, int] = {}
     for pattern in patterns:
         matches = {each.relative_to(root).as_posix() for each in root.glob(pattern)}
         found = [pattern] if pattern in paths else sorted(matches & paths)
@@ -73,7 +82,7 @@ def _read_matching(root: Path, patterns: tuple[str, ...], paths: set[str], key: 
                 f"code.{key}: {pattern} matches no file of the project, which leaves out campaign "
                 "folders, version control and virtual environments. Name a file of your own."
             )
-        files |= {path: _read_source(root, path) for path in found}
+        files |= {path: min(len(found), files.get(path, len(found))) for path in found}
     return files
 
 

@@ -23,24 +23,21 @@ def from_reply(campaign: CodeCampaign, reply: Reply, parent: CodeTrial, room: in
     """
     if not reply.edits and not reply.tunes:
         raise InputError("it has no SEARCH/REPLACE block, no whole file and no TUNE line")
-    idea, files = shorten(reply.idea, MAX_IDEA), campaign.files_of(parent)
+    idea = shorten(reply.idea, MAX_IDEA)
+    files = apply_edits(campaign.files_of(parent), reply.edits)
     update: Update = {}
-    if reply.edits:
-        files = apply_edits(files, reply.edits)
-        if twin := campaign.trial_with(files):
-            problem = "the edit changes nothing, or gives" if twin is parent else "that gives"
-            raise InputError(
-                f"{problem} the files of #{twin['trial']}, which were already tried: "
-                f"{outcome(campaign, twin)}. Try something else"
-            )
+    if (version := campaign.trial_with(files)) is None:
         if estimate_tokens("".join(files.values())) > room:
             raise InputError("the files would grow too large for your context")
         update = new_trial(campaign, files, idea, parent["trial"], "model")
-        parent = update["trials"][0]
+        version = update["trials"][0]
+    elif not reply.tunes or version["status"] in ("failed", "withdrawn"):
+        raise InputError(
+            f"it leaves the files of #{version['trial']}, which were already tried: "
+            f"{outcome(campaign, version)}. Try another edit"
+        )
     if reply.tunes:
-        if parent["status"] == "failed":
-            raise InputError("TUNE needs files that run. Repair them first")
-        update["tuning"] = start_tuning(reply.tunes, files, idea, parent["trial"])
+        update["tuning"] = start_tuning(reply.tunes, files, idea, version["trial"])
     return update
 
 
@@ -73,7 +70,7 @@ def new_trial(
         parent=parent,
         verdict=None,
         files=digests(files),
-        approved=parent is None or campaign.code.unattended,
+        approved=parent is None,
         runs=[],
         jobs_done=0,
     )

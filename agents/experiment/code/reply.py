@@ -6,12 +6,15 @@ This file only reads. Whether a change fits the files is for edits.py and tuning
 
 import re
 from dataclasses import dataclass, field
+from itertools import takewhile
+from typing import Literal
 
 from ....tools.errors import InputError
 
 _LABEL = re.compile(r"[\s#>*_`-]*(IDEA|NOTE)[*_`]*\s*:[*_]*\s*(.*)", re.IGNORECASE)
 _IDEA = re.compile(r"[*_]*(IDEA|Idea)[*_]*:")  # stricter, as it must tell a reply from code
 _TUNE = re.compile(r"[\s>*`-]*TUNE:?\s+(.*?)[\s*`]*")
+_BULLET = re.compile(r"\s*(?:[-*•]|\d+\.) (?!.*(?:TUNE|IDEA)\b)")  # a note may go on as a list
 _SEARCH = re.compile(r"\s*<{4,}\s*SEARCH\b.*", re.IGNORECASE)
 _REPLACE = re.compile(r"\s*>{4,}\s*REPLACE\b.*", re.IGNORECASE)
 _FENCE = re.compile(r"(?P<indent>\s*)(?P<marks>`{3,}|~{3,})(?P<info>[^`]*)")
@@ -34,6 +37,7 @@ class WholeFile:
 
     path: str | None
     lines: list[str]
+    has_heading: bool  # whether the name stood alone, and was not just a word in a sentence
 
 
 @dataclass
@@ -54,7 +58,8 @@ def read_reply(text: str, paths: list[str]) -> Reply:
     lines = [line.rstrip("\r\n") for line in split_lines(text)]
     reply, prose = Reply(), []
     path: str | None = None  # the file that was named last
-    is_new_name = False  # whether no block has used that name yet
+    unused: Literal["heading", "mention", None] = None  # how, if no block has used the name yet
+    replaces = any(map(_SEARCH.fullmatch, lines))
     wrappers: list[str] = []  # the open fences that only wrap the reply's own forms
     at = 0
     while at < len(lines):
@@ -62,34 +67,41 @@ def read_reply(text: str, paths: list[str]) -> Reply:
         if _SEARCH.fullmatch(line):
             end = _end_of_replacement(lines, at)
             reply.edits.append(Replacement(path, lines[at + 1 : end]))
-            is_new_name, at = False, end
+            unused, at = None, end
         elif fence := _FENCE.fullmatch(line):
             if named := _path_in(re.split(r"[=:\s]", fence["info"].strip())[-1], paths):
-                path, is_new_name = named, True
-            if wrappers[-1:] == [line.strip()] and not is_new_name:
+                path, unused = named, "heading"
+            if wrappers[-1:] == [line.strip()] and unused != "heading":
                 wrappers.pop()
             elif _opens_a_wrapper(lines, at):
                 wrappers.append(fence["marks"])
             else:
                 end = _end_of_file(lines, at)
                 body = [each.removeprefix(fence["indent"]) for each in lines[at + 1 : end]]
+                if body and (named := _path_in(body[0].lstrip("/"), paths)) in paths:
+                    path, unused = named, "heading"  # the name is the first line, or a comment
+                    body = body[1:] if body[0].strip() == named else body
                 # A name that an earlier block has used does not make a snippet the whole file.
-                reply.edits.append(WholeFile(path if is_new_name else None, body))
-                is_new_name, at = False, end
+                reply.edits.append(WholeFile(path if unused else None, body, unused == "heading"))
+                unused, at = None, end
         elif label := _LABEL.fullmatch(line):
             if label[1].upper() == "NOTE":
-                reply.note = label[2].strip()
+                more = list(takewhile(_BULLET.match, lines[at + 1 :]))
+                reply.note, at = " ".join([label[2], *more]).strip(), at + len(more)
             else:
                 reply.idea = reply.idea or label[2].strip(" *")
         elif tune := _TUNE.fullmatch(line):
             reply.tunes.append(tune[1])
         elif named := _path_in(line, paths):
-            path, is_new_name = named, True
+            path, unused = named, "heading"
         elif line.strip():
             prose.append(line.strip())
+            words = {word.strip(f"{_DECORATION}.,") for word in line.split()}
+            if len(mentioned := words & set(paths)) == 1:  # such as "And now in `b.py`:"
+                path, unused = mentioned.pop(), None if replaces else "mention"
         at += 1
     reply.idea = reply.idea or next(iter(prose), "(no idea was given)")
-    if len(reply.edits) + len(reply.tunes) > 1:  # then a block without a name only illustrates
+    if len(reply.edits) > 1:  # then a block without a name only illustrates
         reply.edits = [each for each in reply.edits if each.path or isinstance(each, Replacement)]
     return reply
 

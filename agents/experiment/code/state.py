@@ -29,6 +29,7 @@ class CodeTrial(Trial):
     approved: bool
     runs: list[dict[str, float]]  # the metrics of each run
     jobs_done: int  # checks and all kinds of run; each has a seed and a log of its own
+    abandoned: NotRequired[bool]  # a crash for which the model gave no usable repair
     checked: NotRequired[bool]
     duel: NotRequired[Duel]
     why: NotRequired[str]  # the reason for the verdict

@@ -125,7 +125,7 @@ def test_a_call_holds_the_files_once_and_twenty_ideas_and_does_not_grow(project)
     last = project.prompts[-1]
     assert last.count("def solve") == 1 and last.index("Read me.") < last.index("Tried")
     assert all(f"idea {n} " in last for n in range(19, 39)) and "loops matter" in last
-    assert max(map(count_tokens, project.prompts)) <= count_tokens(PROGRAM) + 1000
+    assert max(map(count_tokens, project.prompts)) <= count_tokens(PROGRAM) + 900
 
 
 def test_a_version_that_was_tried_is_not_run_again(project):
@@ -153,6 +153,47 @@ def test_a_crash_goes_back_for_a_bounded_repair(project):
     assert 'File "program.py", line 1' in project.prompts[1]
     assert "ZeroDivisionError" in project.prompts[1] and "Repair it" in project.prompts[1]
     assert PROGRAM in project.prompts[3] and result.best["trial"] == 6
+
+
+def test_a_repair_that_the_model_cannot_give_is_dropped(project):
+    undo = set_score(10, idea="take it back")
+    result = project.run([set_score("1 / 0"), undo, undo, set_score(5), set_score(11)], trials=3)
+    assert [trial["parent"] for trial in result.trials] == [None, 1, 1, 1]
+    assert re.search(r"ZeroDivisionError.*\n.*not run: \(take it back\)", project.prompts[2])
+
+
+def test_the_model_can_tell_close_scores_apart_and_knows_the_time_left(project):
+    project.configure(experiment="timeout = 60")
+    project.run([set_score(score, idea="x") for score in (12.630744, 12.630755, 12.63075, 1)])
+    scores = re.findall(r"x: (\S+)", project.prompts[-1])
+    assert len(set(scores)) == 3 and max(scores, key=float) == scores[1]
+    assert re.search(r"It runs [\d.]+ s; the limit is 60", project.prompts[-1])
+
+
+@pytest.mark.parametrize(
+    ("files", "context"), [("*.py", "judge.py"), ("program.py", "*.py"), ("*.py", "j*.py")]
+)
+def test_of_two_patterns_for_one_file_the_narrower_decides(project, files, context):
+    project.configure(f"unattended = true\ncontext = ['{context}']")
+    project.write("spec.toml", project.spec.read_text().replace("['program.py']", f"['{files}']"))
+    cheat = edit("import program", "import program; program.SCORE = 99", path="judge.py")
+    assert project.run([cheat, set_score(11)], trials=1).best["metrics"] == {"score": 11}
+
+
+def test_a_glob_that_catches_the_evaluator_gets_a_warning(project, caplog):
+    project.write("spec.toml", project.spec.read_text().replace("['program.py']", "['*.py']"))
+    project.run([set_score(11)])
+    assert "read and edit judge.py" in caplog.text
+
+
+def test_an_approver_is_asked_even_if_the_spec_says_unattended(project):
+    project.run([set_score(99), set_score(11)], trials=1, approve=lambda t: "99" not in t["diff"])
+    assert project.scores_run[5:] == [11]
+
+
+def test_a_tune_may_come_with_the_file_unchanged(project):
+    result = project.run([f"program.py\n```\n{PROGRAM}```\nTUNE program.py SCORE 0 99"], trials=2)
+    assert [trial["source"] for trial in result.trials[1:]] == ["surrogate"] * 2
 
 
 def test_a_time_out_ends_the_trial(project):

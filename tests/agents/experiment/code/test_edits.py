@@ -93,6 +93,8 @@ def test_a_file_with_tabs_keeps_them():
         ("a\n\n\nb\n", "a\nb", "c", "c\n"),
         ("Title\n=======\ntext\n", "Title\n=======\ntext", "gone", "gone\n"),
         ("Title\n", "Title", "Title\n=======", "Title\n=======\n"),
+        ("  if a:\n    b\n", "if a:\n    b", "if a:\n    b\n  c", "  if a:\n    b\n  c\n"),
+        ("x = f(1,\n  2) + 3\n", "f(1,\n  2)", "g()", "x = g() + 3\n"),
         ("a\x0cb\nc\n", "c", "d", "a\x0cb\nd\n"),
     ],
 )
@@ -119,8 +121,36 @@ def test_each_block_goes_to_its_own_file():
 
 
 @pytest.mark.parametrize(
+    "form",
+    [
+        "Here is the new `other.py`:\n```python\nx = 2\n```",
+        "FILE other.py\n```\nx = 2\n```",
+        "```\nother.py\nx = 2\n```",
+        "Then, in other.py, do this:\n<<<<<<< SEARCH\nx = 1\n=======\nx = 2\n>>>>>>> REPLACE",
+    ],
+)
+def test_a_second_file_may_be_named_in_a_sentence_or_in_its_block(form):
+    reply = f"IDEA: x\nprogram.py\n```\n{EDITED}```\n{form}"
+    assert applied(reply, other="x = 1\n") == {"program.py": EDITED, "other.py": "x = 2\n"}
+
+
+def test_a_whole_file_without_a_name_may_come_with_a_tune():
+    assert applied(f"IDEA: x\n```\n{EDITED}```\nTUNE program.py X 0 1") == EDITED
+
+
+def test_a_note_may_be_a_list():
+    reply = read_reply("NOTE:\n- grids work\n- trees do not\n- TUNE a.py X 0 1", ["a.py"])
+    assert (reply.note, reply.tunes) == ("- grids work - trees do not", ["a.py X 0 1"])
+
+
+@pytest.mark.parametrize(
     ("reply", "words"),
     [
+        ("In program.py, begin with:\n```python\nresult = 1\n```", "not to be all"),
+        ("IDEA: x\n```python\nresult = 1\n```", "not to be all"),
+        ("program.py\n```\ndef total(items):\n    # ... as before\n```", "not to be all"),
+        ("program.py\n```\nimport os\n# (rest of the file)\n```", "not to be all"),
+        (f"program.py\n```diff\n@@ -1,2 +1,2 @@\n{SOURCE}-a\n+b\n```", "not to be all"),
         (
             edit("result += items", "pass"),
             r"(?s)not in program.py.*\n            result \+= item\n",
