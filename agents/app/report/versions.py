@@ -1,18 +1,21 @@
 """A code experiment in the report: the kept line, the score over time, and each trial's diff."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from ...experiment.code.campaign import CodeCampaign
 from ...experiment.code.conclusion import holdout_warning
 from ...experiment.code.patch import own_patch
 from ...experiment.code.state import CodeTrial
 from ...experiment.wording.phrases import measurements, number, plural
+from .charts import Charts
 from .markup import Child, Markup, tag
 from .plot import Point, Series, plot
 from .scale import Axis
 from .widgets import badge, card, cell, table
 
 VERDICT_COLORS = {"baseline": "blue", "kept": "green", "failed": "red", "pending": "orange"}
+WIDE_GAINS = 30  # a ratio of kept scores that would hide the later gains on a linear scale
 _DIFF_COLORS = {"+": "added", "-": "removed", "@": "place"}
 
 
@@ -59,7 +62,9 @@ def score_chart(campaign: CodeCampaign) -> Markup:
     ]
     title, shown = f"{name} by trial", [each for each in series if each.points]
     caption = "Noise is one standard deviation of a single run."
-    drawing = plot(title, Axis("trial", whole=True), Axis(name), shown)
+    kept = [trial["metrics"][name] for trial in campaign.kept]
+    axis = replace(Charts(campaign).result_axis, log=max(kept) > WIDE_GAINS * min(kept))
+    drawing = plot(title, Axis("trial", whole=True), axis, shown)
     return card(title, drawing, caption=caption if campaign.is_noisy else "No noise was seen.")
 
 

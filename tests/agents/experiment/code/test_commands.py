@@ -48,7 +48,7 @@ def test_after_kill_9_no_version_is_lost_or_measured_again(tmp_path, parallel):
     project, gate = Project(tmp_path), tmp_path / "gate"
     waits = f"\nimport os, time\nwhile not os.path.exists({str(gate)!r}): time.sleep(0.01)"
     scores = iter([(11, ""), (12, waits), (5, ""), (14, waits), (15, "")])
-    whole = lambda score, then: f"IDEA: x\n```\n{PROGRAM}SCORE = {score}{then}\n```"  # noqa: E731
+    whole = lambda score, then: f"program.py\n```\n{PROGRAM}SCORE = {score}{then}\n```"  # noqa: E731
     with Endpoint(lambda body: whole(*next(scores))) as endpoint:
         run = ["run", "spec.toml", "--trials", "5", "--parallel", parallel]
         run += ["--model", "m", "--base-url", endpoint.url]
