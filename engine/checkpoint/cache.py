@@ -25,6 +25,7 @@ class ThreadCache:
 
     def __init__(self) -> None:
         self._excerpts: OrderedDict[str, Excerpt] = OrderedDict()
+        self._expected: dict[str, int] = {}  # how many lines this process has added to each since
         self._bytes = 0
         self._lock = PerProcess(Lock)
 
@@ -33,7 +34,7 @@ class ThreadCache:
 
     def open(self, name: str, journal: TailReader) -> RecentIndex:
         """The thread as it stands now, in an index that is the caller's own."""
-        thread = _read(journal, self._excerpts.get(name))
+        thread = _read(journal, self._excerpts.get(name), self._expected.pop(name, 0))
         # A record with no time might end another journal too, so it makes no bookmark.
         is_dated = thread.records and "at" in thread.records[-1]
         self._replace(name, thread.excerpt() if is_dated else None)
@@ -41,29 +42,32 @@ class ThreadCache:
 
     def expect(self, name: str, lines: int) -> None:
         """Note that a run has added lines, so that the next read can ask for just those."""
-        with self._lock.get():
-            if known := self._excerpts.get(name):
-                self._excerpts[name] = known._replace(expected_lines=lines)
+        # This takes no lock: the garbage collector may end a run while its thread holds ours.
+        if name in self._excerpts:
+            self._expected[name] = lines
 
     def forget(self, name: str) -> None:
         self._replace(name, None)
 
     def _replace(self, name: str, excerpt: Excerpt | None) -> None:
         with self._lock.get():
+            self._expected.pop(name, None)
             if old := self._excerpts.pop(name, None):
                 self._bytes -= old.backlog
             if excerpt:
                 self._excerpts[name] = excerpt
                 self._bytes += excerpt.backlog
             while len(self._excerpts) > (1 if self._bytes > MOST_BYTES else MOST_THREADS):
-                self._bytes -= self._excerpts.popitem(last=False)[1].backlog
+                oldest, old = self._excerpts.popitem(last=False)
+                self._bytes -= old.backlog
+                self._expected.pop(oldest, None)
 
 
-def _read(journal: TailReader, known: Excerpt | None) -> RecentIndex:
+def _read(journal: TailReader, known: Excerpt | None, expected_lines: int) -> RecentIndex:
     """Read back to what is known, or else to the last keyframe, or else to the start."""
     count = _FIRST_READ
     if known:
-        count = len(known.bookmark.lines) + min(known.expected_lines, _FIRST_READ)
+        count = len(known.bookmark.lines) + min(expected_lines, _FIRST_READ)
     for tail in journal.tails(count):
         if known and tail.first <= known.bookmark.first and tail.holds(known.bookmark):
             thread, new = RecentIndex(journal, known), tail.since(known.bookmark.end)

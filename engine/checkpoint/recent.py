@@ -27,7 +27,6 @@ class Excerpt(NamedTuple):
     bookmark: Tail  # the journal's last lines
     keyframed: int = 0  # the root's checkpoint in the last keyframe
     backlog: int = 0  # the bytes from that keyframe on, which is what a new process must read
-    expected_lines: int = 0  # how many this process has added since. Only a hint
 
 
 class RecentIndex(ThreadIndex):
@@ -44,8 +43,9 @@ class RecentIndex(ThreadIndex):
 
         index = weakref.proxy(self)  # so that it is freed without the garbage collector
         self.heads = _Table(lambda namespace: index.reach(_first_mention(namespace)))
-        self.checkpoints, self.progress, self.calls, self.successors = (
-            _Table(lambda checkpoint: index.reach(checkpoint or 1)) for _ in range(4)
+        self.checkpoints = _Checkpoints(lambda checkpoint: index.reach(checkpoint or 1))
+        self.progress, self.calls, self.successors = (
+            _Table(lambda checkpoint: index.reach(checkpoint or 1)) for _ in range(3)
         )
         for checkpoint, state in excerpt.states.items():
             self.remember_state(checkpoint, state)
@@ -142,6 +142,17 @@ class _Table(dict[Any, Any]):
     def items(self) -> Any:
         self._prepare(None)
         return super().items()
+
+
+class _Checkpoints(_Table):
+    """An entry here is complete as soon as it is present, so replaying runs at a dict's speed."""
+
+    __getitem__ = dict.__getitem__
+
+    def __missing__(self, key: int) -> Any:
+        if record := self.get(key):
+            return record
+        raise KeyError(key)
 
 
 def _first_mention(namespace: str | None) -> float:

@@ -40,6 +40,7 @@ class JournalWriter:
         self._clock = 0  # the last time given out, in microseconds
         self._unsynced = False
         self._ended: JournalError | None = None  # why nothing more can be written
+        self._cut_short = JournalError(f"A write to thread {thread_id!r} was cut short.")
         self._queue_lock, self._write_lock = Lock(), Lock()
 
     def open(self) -> None:
@@ -93,7 +94,7 @@ class JournalWriter:
 
     def _write(self, sync: bool) -> None:
         # Until this write is known to be whole, no later line may follow it.
-        self._ended = JournalError(f"A write to thread {self._thread_id!r} was cut short.")
+        self._ended = self._cut_short
         with self._queue_lock:
             if self.thread.backlog >= self._keyframe_due:
                 self._try_keyframe()

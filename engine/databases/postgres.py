@@ -14,6 +14,7 @@ from typing import Any
 from ..per_process import PerProcess
 
 POOL_SIZE = 10
+_WAIT_WHILE_DOWN = 0.5  # seconds. Once one call has waited in vain, the next ones fail quickly
 # Without these, a call to a server that has vanished would wait for a quarter of an hour or more.
 _DEFAULTS = {
     "connect_timeout": 10,
@@ -46,6 +47,7 @@ class PostgresDatabase:
         self._is_pool = isinstance(source, psycopg_pool.ConnectionPool)
         self._session = _session_of(source) if hasattr(source, "pgconn") else {}
         _address_of(source)  # a malformed one is refused at once
+        self._is_down = False
         self._own_pool = PerProcess(self._open_pool, close=_close_pool)
 
     def execute(
@@ -56,17 +58,24 @@ class PostgresDatabase:
         If the connection turns out to be dead, they are run again on another, so they must be safe
         to repeat. Without `sync`, the commit does not wait for the disk.
         """
+        from psycopg_pool import PoolTimeout
+
         is_users = self._is_pool and os.getpid() == self._process
         pool = self._source if is_users else self._own_pool.get()
         attempts_left = pool.max_size + 1  # after a restart or an idle timeout, all are dead
         while True:
-            with pool.connection() as connection:
-                try:
+            connection = None
+            try:
+                with pool.connection(_WAIT_WHILE_DOWN if self._is_down else None) as connection:
+                    self._is_down = False
                     return self._execute_on(connection, query, values, sync)
-                except self.errors:
-                    attempts_left -= 1
-                    if not (connection.broken and attempts_left):
-                        raise
+            except PoolTimeout:
+                self._is_down = True
+                raise
+            except self.errors:
+                attempts_left -= 1
+                if not (connection and connection.broken and attempts_left):
+                    raise
 
     def connect(self) -> Any:
         """A connection to the same server, outside any pool. The caller closes it."""

@@ -5,7 +5,9 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from io import BufferedReader, FileIO
+from threading import Semaphore
 
+from ...per_process import PerProcess
 from ..records import HEADER_START
 from .base import Append, BaseCheckpointSaver
 from .locks import file_lock
@@ -14,6 +16,7 @@ _SUFFIX = ".jsonl"
 _USUAL_LINE = 512  # bytes: a first guess at how much to read
 _MOST_OPEN_FILES = 32  # further runs open their journal for each write
 _open_files: set[FileIO] = set()
+_turns_to_open = PerProcess(lambda: Semaphore(_MOST_OPEN_FILES))  # however many OS threads call
 
 
 class JsonFileSaver(BaseCheckpointSaver):
@@ -30,7 +33,7 @@ class JsonFileSaver(BaseCheckpointSaver):
 
     def read_ends(self, name: str, count: int) -> list[bytes]:
         try:
-            with open(self.place(name), "rb") as file:
+            with _turns_to_open.get(), open(self.place(name), "rb") as file:
                 return [line.removesuffix(b"\r") for line in _read_ends(file, count)]
         except FileNotFoundError:
             return []
@@ -82,15 +85,21 @@ class _Writer:
         self._size: int | None = None  # what the file has, once we have written to it
 
     def append(self, lines: list[bytes], sync: bool) -> None:
-        file = self._file or self._open()
+        if self._file:
+            self._write(self._file, lines, sync)
+            return
+        with _turns_to_open.get():
+            self._write(file := self._open(), lines, sync)
+            if len(_open_files) > _MOST_OPEN_FILES:
+                self._size = file.tell()
+                self.close()
+
+    def _write(self, file: FileIO, lines: list[bytes], sync: bool) -> None:
         data = b"\n".join([*lines, b""])
         while data:
             data = data[file.write(data) :]
         if sync:
             _sync(file.fileno())
-        if len(_open_files) > _MOST_OPEN_FILES:
-            self._size = file.tell()
-            self.close()
 
     def _open(self) -> FileIO:
         self._file = file = FileIO(self._path, "a+")

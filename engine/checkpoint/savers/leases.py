@@ -68,8 +68,7 @@ class Leases:
             yield owner, rows[0][0]
         finally:
             if os.getpid() == self._process:  # a child that a node forked must not return it
-                with self._mutex:
-                    self._owners.discard(owner)
+                self._owners.discard(owner)
                 with suppress(*self._database.errors):  # then it expires
                     self._database.execute(_RETURN, lease, sync=False)
 

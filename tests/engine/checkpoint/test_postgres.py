@@ -232,6 +232,16 @@ def test_a_users_pool_is_used_and_left_as_it_was(admin, elsewhere):
     assert one(admin, "SELECT count(*) FROM steploop_records") == 5
 
 
+def test_after_one_vain_wait_calls_fail_quickly_until_a_connection_is_had(database):
+    pool = psycopg_pool.ConnectionPool(database, min_size=1, open=True)
+    with pool, PostgresSaver(pool) as saver:
+        with pool.connection():
+            for pool.timeout in (0.1, 3600):
+                with pytest.raises(JournalError, match="couldn't get a connection after 0"):
+                    saver.list_threads()
+        assert saved(graph("^>a"), saver).invoke({}, THREAD)["log"] == ["a"]
+
+
 def test_a_users_connection_gives_its_search_path_and_keeps_its_transaction(admin, elsewhere):
     with psycopg.connect(elsewhere[1]) as connection, connection.transaction(force_rollback=True):
         connection.execute(elsewhere[0])

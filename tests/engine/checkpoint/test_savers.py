@@ -274,6 +274,24 @@ def test_more_runs_than_descriptors_hold_their_threads_and_free_them(reopen, tmp
     assert list(tmp_path.rglob("*.lock")) == []
 
 
+THREADED_CROWD = """
+import resource, sys, threading
+from steploop import engine
+
+resource.setrlimit(resource.RLIMIT_NOFILE, (160, 160))
+everyone = threading.Barrier(300, timeout=60)
+graph = engine.StateGraph(dict).add_node("a", lambda state: {"place": everyone.wait()})
+app = graph.set_entry_point("a").compile(engine.JsonFileSaver(sys.argv[1]))
+configs = [{"thread_id": n, "max_concurrency": 300} for n in range(300)]
+print(len({result["place"] for result in app.batch([{}] * 300, configs)}))
+"""
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs resource limits")
+def test_more_os_threads_than_descriptors_can_each_run(tmp_path):
+    assert int(subprocess.check_output([sys.executable, "-c", THREADED_CROWD, tmp_path])) == 300
+
+
 def test_sync_nodes_of_many_async_runs_share_their_threads():
     counts = []
     app = saved(
