@@ -187,6 +187,11 @@ class Campaign:
             return False
         return self.goal.is_unbeatable(self.winner["metrics"][self.metric])
 
+    @property
+    def steered(self) -> bool:
+        """Whether a person has steered with a sentence, and not only with settings."""
+        return any(each["text"] for each in self.state["steering"])
+
     @cached_property
     def replicates(self) -> list[Trial]:
         """The trials that were run to confirm the winner."""

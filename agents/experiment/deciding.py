@@ -17,7 +17,7 @@ SPARE_CANDIDATES = 2  # beyond the trials wanted, so that a model has a choice
 
 def decide(campaign: Campaign, session: Session) -> Update:
     if campaign.state["decision"]:
-        return {}  # made before a crash or a change of the spec, and already paid for
+        return {}  # paid for, and still good after the crash or the spec's change that held it up
     calls: list[Call] = []
     update: Update = {}
     decision = guards.forced_decision(campaign)

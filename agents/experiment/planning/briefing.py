@@ -76,10 +76,12 @@ def candidate_lines(situation: Situation) -> list[str]:
     first, total = len(campaign.budgeted) + 1, campaign.spec.budget.trials
     which = f"trial {first}" if wanted == 1 else f"trials {first}-{first + wanted - 1}"
     predicting = any(candidate.predicted for candidate in situation.candidates)
-    legend = "predicted mean±sd" if predicting else "spread out; no predictions yet"
+    legend = "best first; predicted mean±sd" if predicting else "spread out; no predictions yet"
     lines = [f"Candidates for {which} of {total} ({legend}):"]
+    # The surrogate is falsely sure of a metric that has had only one value so far.
+    varied = [name for name in campaign.spec.metrics if _has_varied(campaign, name)]
     for position, candidate in enumerate(situation.candidates, 1):
-        expected = candidate.predicted
+        expected = {name: each for name, each in candidate.predicted.items() if name in varied}
         values = (estimate(*expected[n]) if n in expected else "?" for n in campaign.spec.metrics)
         prediction = f"→{'|'.join(values)}" if expected else ""
         lines.append(f"{position}) {row(campaign, candidate.params)}{prediction}")
@@ -94,6 +96,8 @@ def question(situation: Situation) -> str:
     lines += [f"{name}: {action.line}" for name, action in offered(situation).items()]
     if wanted > 1:
         lines.append(f'Plan all {wanted} at once, as runs: [{{"candidate":1}},{{"params":…}},…]')
+    if situation.own_allowed and not any(each.predicted for each in situation.candidates):
+        lines.append("Your own params keep their turns while they score as well as candidates do.")
     if situation.own_allowed == 0:
         lines.append("The surrogate's turn: only candidates.")
     elif situation.own_allowed < wanted:
@@ -113,6 +117,10 @@ def from_the_user(campaign: Campaign) -> list[str]:
     )
     stated = [f"The user's hypothesis: {hypothesis}"] if hypothesis else []
     return [*stated, *reversed(_fitting(said, STEERING_TOKENS))]
+
+
+def _has_varied(campaign: Campaign, metric: str) -> bool:
+    return len({trial["metrics"].get(metric) for trial in campaign.ok} - {None}) > 1
 
 
 def _parameter_line(parameter: Parameter) -> str:

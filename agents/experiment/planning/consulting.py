@@ -10,6 +10,7 @@ AGREEMENTS = 3  # calls in a row that only took the surrogate's choice, before a
 MAX_SKIPPED = 8  # trials between two calls
 CLEAR_GAIN = 0.05  # of the range of results
 PLATEAU = 8  # trials without a new best
+LATELY = 8  # trials
 MAX_KINDS = 8  # an observation with more values than this, such as a path, is never news
 
 
@@ -19,9 +20,9 @@ def trials_without_model(campaign: Campaign, wanted: int) -> int:
         return 0
     if skipped := _trials_to_skip(campaign):
         return min(skipped, wanted)
-    # The surrogate cannot read, so after steering the model also picks among its candidates.
-    steered = any(each["text"] for each in campaign.state["steering"])
-    return 0 if steered else surrogate_share(campaign, wanted)
+    # The surrogate can read neither steering nor an error, so the model picks among its candidates.
+    failed_lately = any(trial["status"] == "failed" for trial in campaign.budgeted[-LATELY:])
+    return 0 if campaign.steered or failed_lately else surrogate_share(campaign, wanted)
 
 
 def asked_now(campaign: Campaign) -> Asked:

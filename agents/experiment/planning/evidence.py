@@ -45,7 +45,8 @@ def evidence(campaign: Campaign) -> list[str]:
 
 def _all_trials(campaign: Campaign) -> dict[str, list[str]]:
     """Every finished trial in order. A failed one points to its error, which is given once."""
-    groups = _grouped(campaign.failed, lambda error: error)
+    # The oldest comes first, so that an error keeps its number from one call to the next.
+    groups = sorted(_grouped(campaign.failed, str), key=lambda trials: trials[-1]["trial"])
     error_of = {trial["trial"]: n for n, trials in enumerate(groups, 1) for trial in trials}
     rows = [
         trial_row(campaign, trial)
@@ -79,8 +80,10 @@ def trial_row(campaign: Campaign, trial: Trial, remarks: bool = True) -> str:
     """Such as `220|5.3→86.5* trace impurity A`."""
     metrics = trial["metrics"]
     values = "|".join(_value(campaign, trial, name) for name in campaign.spec.metrics)
-    parts = [f"{row(campaign, trial['params'])}→{values if metrics else trial['status']}"]
-    parts[0] += "*" if trial["source"] == "model" else ""
+    own = "*" if trial["source"] == "model" else ""
+    # A person who steers may speak of trials by number. Until then, numbers only cost tokens.
+    parts = [f"#{trial['trial']}"] if campaign.steered else []
+    parts.append(f"{row(campaign, trial['params'])}→{values if metrics else trial['status']}{own}")
     if trial["status"] == "stopped":
         parts.append("(stopped early)")
     elif broken := campaign.spec.broken_limits(metrics):
@@ -156,7 +159,7 @@ def _untried(campaign: Campaign) -> list[str]:
 
 def _errors_with_settings(campaign: Campaign) -> list[str]:
     """Each distinct error, the latest first, with the settings at which it happened."""
-    groups = _grouped(campaign.failed, lambda error: error)
+    groups = _grouped(campaign.failed, str)
     if len(groups) > MAX_ERRORS:  # then those that differ only in their numbers count as one
         groups = _grouped(campaign.failed, lambda error: re.sub(r"\d+", "", error))
 
@@ -168,6 +171,7 @@ def _errors_with_settings(campaign: Campaign) -> list[str]:
 
 
 def _grouped(failed: list[Trial], key: Callable[[str], str]) -> list[list[Trial]]:
+    """The failed trials whose errors have the same key, the latest first."""
     groups: dict[str, list[Trial]] = {}
     for trial in reversed(failed):
         groups.setdefault(key(trial["error"]), []).append(trial)

@@ -4,9 +4,11 @@ They are named in the prompt and called through the decision, not through an end
 calls, so they work on any endpoint.
 """
 
+import signal
 import sys
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import ExitStack, redirect_stdout
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from functools import cache
 from typing import Any
 
@@ -23,8 +25,13 @@ from ..wording.phrases import assignments, clip
 DESCRIPTION_TOKENS = 200
 CALL_TOKENS = 150
 RESULT_TOKENS = 600
+TIME_LIMIT = 300.0  # seconds for one call
 
 ToolLike = Tool | Callable[..., Any]
+
+
+class _TimeIsUp(SystemExit):
+    """Ends a tool that hangs. As an exit, it gets past `except Exception` and an event loop."""
 
 
 def open_tools(spec: Spec, given: Iterable[ToolLike], exits: ExitStack) -> dict[str, Tool]:
@@ -73,14 +80,39 @@ def call_tool(tools: Mapping[str, Tool], name: str, args: dict[str, Any]) -> str
         return f"Error: there is no tool {name!r} any more."
     node, calls = ToolNode([tools[name]]), [{"name": name, "args": args, "id": "1"}]
     try:
-        with redirect_stdout(sys.stderr):  # stdout holds only the campaign's result
+        with _time_limit(), redirect_stdout(sys.stderr):  # stdout holds only the campaign's result
             try:
                 answer = node.invoke(calls)
             except AsyncToolError:
                 answer = awaited(node.ainvoke(calls))
+    except _TimeIsUp:
+        return f"Error: it was stopped at the time limit of {TIME_LIMIT:g} seconds."
     except SystemExit as error:  # a function that was written as a script
         return clip(f"Error: it exited with {error.code}", RESULT_TOKENS)
     return clip(answer["messages"][0].text, RESULT_TOKENS) or "nothing"
+
+
+@contextmanager
+def _time_limit() -> Iterator[None]:
+    """Interrupt the block by an alarm, where there is one and the program is not using it.
+
+    A thread would serve everywhere, but it would break a tool that uses an open SQLite database.
+    """
+
+    def interrupt(*_: object) -> None:
+        raise _TimeIsUp
+
+    has_alarm = sys.platform != "win32" and threading.current_thread() is threading.main_thread()
+    if not has_alarm or signal.getsignal(signal.SIGALRM) != signal.SIG_DFL:
+        yield
+        return
+    signal.signal(signal.SIGALRM, interrupt)
+    signal.setitimer(signal.ITIMER_REAL, TIME_LIMIT)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
 
 
 def _imported(spec: Spec) -> list[ToolLike]:

@@ -64,8 +64,8 @@ def test_each_distinct_error_stays_with_its_settings_and_no_cause_is_guessed():
     spec = {**line_spec(24), "start": [{"x": x} for x in (50, 1, 2, 3)], **ALWAYS}
     model = scripted()
     optimize(spec, lambda p: experiment(p) if p["x"] in (1, 2, 3) else hill(p), model)
-    assert "1→failed (error 2)\n2→failed (error 2)\n3→failed (error 1)\n" in prompt(model, 0)
-    assert "2) failed (exception) ×2: MemoryError: the net is too large\n" in prompt(model, 0)
+    assert "1→failed (error 1)\n2→failed (error 1)\n3→failed (error 2)\n" in prompt(model, 0)
+    assert "1) failed (exception) ×2: MemoryError: the net is too large\n" in prompt(model, 0)
     assert "×2: MemoryError: the net is too large\n  at 2; 1\n" in prompt(model)
     assert "×1: ZeroDivisionError: float division by zero\n  at 3\n" in prompt(model)
     assert "(x 1..3)" not in prompt(model)
@@ -134,6 +134,19 @@ def test_descriptions_units_limits_targets_and_conditions_are_explained():
         "svm|5→90|30|7* (latency beyond limit)",
     ):
         assert words in prompt(model)
+
+
+def test_a_metric_that_has_never_varied_is_not_predicted():
+    spec = {**line_spec(7), **ALWAYS, "metrics": {"y": "maximize", "cost": {"max": 20}}}
+    model = scripted()
+    optimize(spec, lambda params: {"y": hill(params), "cost": 17.36}, model)
+    assert prompt(model).count("|?\n") == 3 and "17.36±" not in prompt(model)
+
+
+def test_the_opening_says_that_the_models_own_settings_are_judged():
+    model = scripted()
+    optimize({**line_spec(7), **ALWAYS}, hill, model)
+    assert ["keep their turns" in prompt(model, call) for call in (0, -1)] == [True, False]
 
 
 def test_a_stopped_trial_is_shown_as_stopped():

@@ -48,6 +48,13 @@ def test_a_sentence_reaches_a_running_campaign_at_its_next_decision_and_stays(tm
     assert not list((tmp_path / "inbox").iterdir())
 
 
+def test_the_model_can_tell_which_trial_a_person_speaks_of(tmp_path):
+    model = scripted(propose(x=20), propose(x=60))
+    experiment = during(2, lambda: steer(tmp_path, "trial 2 was contaminated"))
+    optimize(line_spec(3), experiment, model, tmp_path)
+    assert "\n#1 20→60*\n#2 60→100*\n" in model.prompts[-1][-1].text
+
+
 def test_steering_gives_a_poor_model_a_turn_and_a_say_in_the_surrogates(tmp_path):
     model = scripted(*(propose(x=x) for x in (0, 1, 2, 3)))
     experiment = during(5, lambda: steer(tmp_path, "stay low"))

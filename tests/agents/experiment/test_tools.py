@@ -1,13 +1,17 @@
 """The user's own functions and MCP servers, as tools of the campaign's model."""
 
+import asyncio
 import os
+import signal
 import sys
+import time
 from pathlib import Path
 
 import pytest
 
 from steploop.agents import ask, optimize
 from steploop.agents.experiment import load_campaign
+from steploop.agents.experiment.planning import toolbox
 from steploop.engine.llm import ChatModel
 from steploop.tools.errors import InputError
 from support.campaigns import FIRST, act, hill, line_spec, scripted
@@ -76,6 +80,30 @@ def test_whatever_a_tool_does_is_an_observation(reply, seen):
     model = scripted(reply)
     result = optimize(line_spec(1), hill, model, tools=[stock, leave, later])
     assert seen in briefing(model, 1) and result.trials[0]["chosen_by"] == "model"
+
+
+def stubborn():
+    """Try again and again."""
+    for _ in range(3):
+        try:
+            time.sleep(10)
+        except Exception:
+            continue
+
+
+async def asleep():
+    """Wait for too long."""
+    await asyncio.sleep(30)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs SIGALRM")
+@pytest.mark.parametrize("tool", [stubborn, asleep])
+def test_a_tool_that_hangs_is_stopped_and_the_campaign_goes_on(monkeypatch, tool):
+    monkeypatch.setattr(toolbox, "TIME_LIMIT", 0.5)
+    model = scripted(use(tool.__name__))
+    assert len(optimize(line_spec(1), hill, model, tools=[tool]).trials) == 1
+    assert "gave: Error: it was stopped at the time limit of 0.5 seconds" in briefing(model)
+    assert signal.getsignal(signal.SIGALRM) == signal.SIG_DFL
 
 
 def test_a_tool_that_is_not_named_is_the_only_one_or_is_asked_for_by_the_schema():

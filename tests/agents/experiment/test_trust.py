@@ -57,6 +57,13 @@ def test_a_model_may_answer_the_crash_that_it_has_just_read_but_not_crash_for_ev
     assert pattern(optimize(line_spec(10), experiment, near(10)).trials) == "mmmsssssss"
 
 
+def test_after_a_failure_the_model_picks_among_the_candidates_on_the_surrogates_turn():
+    model = scripted(*(propose(x=x) for x in (10, 0, 1)), then=act("DESIGN_RUN", candidate=2))
+    result = optimize(line_spec(11), lambda p: 1 / 0 if p["x"] == 10 else hill(p), model)
+    assert asked(result) == list(range(1, 10))
+    assert all(words in model.prompts[3][-1].text for words in ("ZeroDivision", "only candidates"))
+
+
 def test_results_beyond_a_limit_earn_no_trust():
     spec = {**line_spec(10), "metrics": {"y": "maximize", "cost": {"max": 1}}}
     result = optimize(spec, lambda p: {"y": hill(p), "cost": 2 * (60 <= p["x"] < 61)}, near(60))
