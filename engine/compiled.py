@@ -29,7 +29,7 @@ from .control import START
 from .errors import warn
 from .running.audience import Listener
 from .running.batches import Config, Configs, in_asyncio_tasks, in_threads
-from .running.driver import Driver, Result, SyncDriver, iterate_blocking, run_blocking
+from .running.driver import Driver, Returned, SyncDriver, iterate_blocking, run_blocking
 from .running.editing import apply_update
 from .running.loop import super_steps
 from .running.run import Run
@@ -214,7 +214,7 @@ class CompiledStateGraph:
             raise ValueError("This graph keeps no threads. Use compile(checkpointer=…).")
         return self.checkpointer
 
-    def _read(self, config: Config, ask: Callable[[SnapshotReader], Result]) -> Result:
+    def _read(self, config: Config, ask: Callable[[SnapshotReader], Returned]) -> Returned:
         merged = merge(self.config, config)
         return self._saver().consult(
             thread_of(merged), lambda thread: ask(SnapshotReader(self.blueprint, thread, merged))

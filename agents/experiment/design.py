@@ -8,7 +8,7 @@ from ...tools.experiments import trial_seed
 from . import guards
 from .campaign import Campaign
 from .session import Approver, Session
-from .state import Decision, Run, Step, Trial, Update
+from .state import CompletedDecision, Decision, PlannedRun, Trial, Update
 from .wording.phrases import assignments
 
 
@@ -18,7 +18,7 @@ def design(campaign: Campaign, session: Session) -> Update:
     # The spec may have changed since a crash left this decision undone.
     runs = [run for run in decision.pop("runs") if campaign.spec.space.contains(run["params"])]
     trials: list[Trial] = []
-    steps: list[Step] = []
+    steps: list[CompletedDecision] = []
     for run in runs:
         now = campaign.after({"trials": trials, "steps": steps})
         trial = _new_trial(now, decision, run)
@@ -29,7 +29,7 @@ def design(campaign: Campaign, session: Session) -> Update:
             outcome = {"result": f"trial {number}", "trial": number}
         else:
             outcome = {"result": "rejected", "note": "a person rejected those settings"}
-        steps.append(cast(Step, {**decision, **run, **outcome}))
+        steps.append(cast(CompletedDecision, {**decision, **run, **outcome}))
         decision.pop("calls", None)
         rejections = 0 if approved else guards.rejections_in_a_row(now) + 1
         if rejections and (rejections % guards.MAX_REJECTIONS == 0 or "replicate_of" in run):
@@ -37,7 +37,7 @@ def design(campaign: Campaign, session: Session) -> Update:
     return {"decision": None, "trials": trials, "steps": steps}
 
 
-def _new_trial(campaign: Campaign, decision: Decision, run: Run) -> Trial:
+def _new_trial(campaign: Campaign, decision: Decision, run: PlannedRun) -> Trial:
     number = len(campaign.state["trials"]) + 1
     trial = Trial(
         trial=number,

@@ -11,7 +11,7 @@ from ...tools.errors import InputError
 from ...tools.search import Params, more_to_gain
 from .campaign import Campaign
 from .spending import cap_reached
-from .state import ANALYZE, DESIGN_RUN, Decider, Decision, Run
+from .state import ANALYZE, DESIGN_RUN, Decider, Decision, PlannedRun
 from .wording.phrases import assignments, outcome
 
 MAX_OPENING_FAILURES = 5
@@ -68,13 +68,15 @@ def forced_decision(campaign: Campaign) -> Decision | None:
     """A decision that no planner is asked about."""
     if _replicate_due(campaign) and (winner := campaign.winner):
         source = winner["source"] if winner["source"] != "imported" else "surrogate"
-        replicate = Run(params=winner["params"], source=source, replicate_of=winner["trial"])
+        replicate = PlannedRun(params=winner["params"], source=source, replicate_of=winner["trial"])
         return _run(replicate, f"confirm trial {winner['trial']}", by="guard")
     for params in campaign.start_due:
-        return _run(Run(params=params, source="person"), "the spec starts with it", by="person")
+        return _run(
+            PlannedRun(params=params, source="person"), "the spec starts with it", by="person"
+        )
     for index, params in _settings_to_try(campaign).items():
         reason = campaign.state["steering"][index]["text"] or "a person asked to try it"
-        return _run(Run(params=params, source="person", steering=index), reason, by="person")
+        return _run(PlannedRun(params=params, source="person", steering=index), reason, by="person")
     if _dropped_twice(campaign) and not campaign.analysis_is_current:
         return Decision(action=ANALYZE, reason="two drops in a row of over 10%", by="guard")
     return None
@@ -139,7 +141,7 @@ def _too_early(campaign: Campaign) -> bool:
     return len(campaign.budgeted) < min(by_budget, by_size)
 
 
-def _run(run: Run, reason: str, by: Decider) -> Decision:
+def _run(run: PlannedRun, reason: str, by: Decider) -> Decision:
     return Decision(action=DESIGN_RUN, reason=reason, by=by, runs=[run])
 
 

@@ -10,7 +10,7 @@ from .campaign import Campaign
 from .planning.notes import NOTHING_FOUND
 from .planning.toolbox import call_text, call_tool
 from .session import Session
-from .state import Hypothesis, Step, Summary, Trial, Update
+from .state import SEARCH, CompletedDecision, Hypothesis, Summary, Trial, Update
 from .waiting import waiting_for
 from .wording.conclusion import write_conclusion
 from .wording.effects import analysis_text, effects_sentence
@@ -38,7 +38,7 @@ def search(campaign: Campaign, session: Session) -> Update:
     query = campaign.decision["query"]
     found = session.notes.search(query, PASSAGES)
     findings = list(dict.fromkeys(found + campaign.state["findings"]))[:MAX_FINDINGS]
-    result = f"SEARCH found: {' | '.join(found)}" if found else f"{NOTHING_FOUND}: {query}"
+    result = f"{SEARCH} found: {' | '.join(found)}" if found else f"{NOTHING_FOUND}: {query}"
     session.report(campaign, result, upcoming=True)
     return {"findings": findings, **_done(campaign, result)}
 
@@ -132,7 +132,10 @@ def record_results(campaign: Campaign, session: Session, arrived: list[Trial]) -
 
 def _done(campaign: Campaign, result: str) -> Update:
     """Move the decision to the record of steps."""
-    return {"decision": None, "steps": [cast(Step, {**campaign.decision, "result": result})]}
+    return {
+        "decision": None,
+        "steps": [cast(CompletedDecision, {**campaign.decision, "result": result})],
+    }
 
 
 def _announcement(trial: Trial) -> str:

@@ -65,7 +65,7 @@ class Usage(Call):
     calls: int
 
 
-class Run(TypedDict):
+class PlannedRun(TypedDict):
     """One trial that a decision asks for."""
 
     params: Params
@@ -81,7 +81,7 @@ class Decision(TypedDict):
     action: str
     reason: str
     by: Decider
-    runs: NotRequired[list[Run]]
+    runs: NotRequired[list[PlannedRun]]
     query: NotRequired[str]
     hypothesis: NotRequired[str]
     params: NotRequired[Params]  # the settings that a hypothesis favours
@@ -94,7 +94,7 @@ class Decision(TypedDict):
     calls: NotRequired[list[Call]]
 
 
-class Step(Decision):
+class CompletedDecision(Decision):
     """A decision that has been carried out. Each run is a step, with its keys for `runs`."""
 
     result: str
@@ -151,7 +151,7 @@ class CampaignState(TypedDict):
 
     # The full record, which only grows. The model never sees it whole.
     trials: Annotated[list[Trial], by_number]
-    steps: Annotated[list[Step], operator.add]
+    steps: Annotated[list[CompletedDecision], operator.add]
     hypotheses: Annotated[list[Hypothesis], operator.add]
     steering: Annotated[list[Steering], operator.add]
     letters: Annotated[list[str], operator.add]  # the ids of the inbox's messages that were read

@@ -67,7 +67,7 @@ class Solution(BaseModel):
     tests: str
 
 
-class CodeState(MessagesState, total=False):
+class CoderState(MessagesState, total=False):
     analysis: Analysis
     preferences: list[str]
     code: str
@@ -98,7 +98,7 @@ def create_code_agent(
     if context_tokens < _LEAST_BUDGET:
         raise InputError(f"The code agent needs context_tokens of {_LEAST_BUDGET:,} or more.")
     coder = Coder(model, memory, user, max_repairs, timeout, budget_for(model, context_tokens))
-    graph = StateGraph(CodeState, recursion_limit=2 * max_repairs + 10)
+    graph = StateGraph(CoderState, recursion_limit=2 * max_repairs + 10)
     for node in (coder.analyse, coder.remember, coder.generate, coder.test, coder.repair, report):
         graph.add_node(node)
     graph.add_edge(START, "analyse")
@@ -111,7 +111,7 @@ def create_code_agent(
     return graph.compile(checkpointer, name="code")
 
 
-def next_step(state: CodeState) -> str:
+def next_step(state: CoderState) -> str:
     return "done" if state["stop_reason"] else "go on"
 
 
@@ -126,7 +126,7 @@ class Coder:
     timeout: float
     context_tokens: int
 
-    def analyse(self, state: CodeState, config: RunnableConfig) -> dict[str, Any]:
+    def analyse(self, state: CoderState, config: RunnableConfig) -> dict[str, Any]:
         known = self._recall(state, config)
         analysis, tokens = self._ask(Analysis, _system(ANALYSE, known), state)
         return {
@@ -139,7 +139,7 @@ class Coder:
             "repairs": 0,
         }
 
-    def remember(self, state: CodeState, config: RunnableConfig) -> dict[str, Any]:
+    def remember(self, state: CoderState, config: RunnableConfig) -> dict[str, Any]:
         """Store the analysis's preferences. Code and its output can never become one."""
         analysis, user = state["analysis"], user_of(config, self.user)
         if self.memory is None:
@@ -154,10 +154,10 @@ class Coder:
         )
         return {"preferences": self._recall(state, config)}
 
-    def generate(self, state: CodeState) -> dict[str, Any]:
+    def generate(self, state: CoderState) -> dict[str, Any]:
         return self._write(state, "")
 
-    def test(self, state: CodeState) -> dict[str, Any]:
+    def test(self, state: CoderState) -> dict[str, Any]:
         program, refusal = review("run_tests", {"code": state["code"], "tests": state["tests"]})
         if refusal:
             return {"output": refusal, "stop_reason": "rejected"}
@@ -167,18 +167,18 @@ class Coder:
         stop_reason = "passed" if passed else failure
         return {"code": code, "tests": tests, "output": output, "stop_reason": stop_reason}
 
-    def repair(self, state: CodeState) -> dict[str, Any]:
+    def repair(self, state: CoderState) -> dict[str, Any]:
         failure = f"Your last attempt failed. Fix it.\n{state['output']}\n\n{_listing(state)}"
         return {**self._write(state, failure), "repairs": state["repairs"] + 1}
 
-    def _write(self, state: CodeState, failure: str) -> dict[str, Any]:
+    def _write(self, state: CoderState, failure: str) -> dict[str, Any]:
         plan = clip_tokens(state["analysis"].plan, self.context_tokens // 8)
         system = f"{_system(WRITE, state['preferences'])}\n\nPlan: {plan}\n\n{failure}"
         program, tokens = self._ask(Solution, system, state)
         code, tests = _unfenced(program.code), _unfenced(program.tests)
         return {"code": code, "tests": tests, "tokens": state["tokens"] + tokens}
 
-    def _ask(self, schema: Any, system: str, state: CodeState) -> tuple[Any, int]:
+    def _ask(self, schema: Any, system: str, state: CoderState) -> tuple[Any, int]:
         structured = self.model.with_structured_output(schema, include_raw=True)
         request = _request(system, state, self.context_tokens)
         try:
@@ -190,7 +190,7 @@ class Coder:
             raise result["parsing_error"]
         return result["parsed"], (result["raw"].usage_metadata or {}).get("total_tokens", 0)
 
-    def _recall(self, state: CodeState, config: RunnableConfig) -> list[str]:
+    def _recall(self, state: CoderState, config: RunnableConfig) -> list[str]:
         """All of the user's preferences, or the relevant and the newest if there are too many."""
         if self.memory is None:
             return []
@@ -206,7 +206,7 @@ class Coder:
         return list(filter(None, fitting))[:MAX_PREFERENCES]
 
 
-def report(state: CodeState) -> dict[str, Any]:
+def report(state: CoderState) -> dict[str, Any]:
     """The last message. Code writes it, so that it cannot claim a success that did not happen."""
     repairs, output = f"Repairs: {state['repairs']}.", state["output"]
     verdicts = {
@@ -229,7 +229,7 @@ def _new_preferences(analysis: Analysis) -> list[str]:
     return lines[:MAX_NEW_PREFERENCES]
 
 
-def _request(system: str, state: CodeState, budget: int) -> list[BaseMessage]:
+def _request(system: str, state: CoderState, budget: int) -> list[BaseMessage]:
     """The messages to send. `system` is cut from its end, to three fifths of the budget."""
     opening = SystemMessage(clip_tokens(system, max(budget * 3 // 5, LEAST_ROOM)))
     room = max(budget - _SCHEMA_TOKENS - size_of([opening]), LEAST_ROOM)
@@ -242,7 +242,7 @@ def _system(instructions: str, preferences: list[str]) -> str:
     return f"{instructions}\n\nKnown preferences, to follow:{listed}" if listed else instructions
 
 
-def _listing(state: CodeState) -> str:
+def _listing(state: CoderState) -> str:
     files = {"solution.py": state["code"], "test_solution.py": state["tests"]}
     return "\n\n".join(f"{name}\n```python\n{text.rstrip()}\n```" for name, text in files.items())
 

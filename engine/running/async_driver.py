@@ -9,7 +9,7 @@ from contextvars import copy_context
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from .driver import Code, Job, Result
+from .driver import Code, Job, Returned
 
 # Threads are made only on demand. asyncio's own pool is too small for a parallel step.
 _STORAGE_THREADS = 16
@@ -64,7 +64,7 @@ class AsyncDriver:
         result = await in_thread(lambda: blocking(state), self._own_threads)
         return await result if inspect.isawaitable(result) else result
 
-    async def block(self, action: Callable[[], Result]) -> Result:
+    async def block(self, action: Callable[[], Returned]) -> Returned:
         with _shared_threads() as threads:
             return await in_thread(action, threads.storage)
 
@@ -97,7 +97,7 @@ class AsyncDriver:
         for job in self._jobs:
             job.cancel()
 
-    async def run(self, program: Coroutine[Any, Any, Result]) -> Result:
+    async def run(self, program: Coroutine[Any, Any, Returned]) -> Returned:
         """Run a coroutine that uses this driver, and let the jobs that it cancelled clean up."""
         self._loop = asyncio.get_running_loop()
         with _shared_threads():  # so that they last from one step to the next
@@ -123,10 +123,12 @@ class AsyncDriver:
                 await asyncio.wait([program])
 
 
-async def in_thread(action: Callable[[], Result], pool: ThreadPoolExecutor | None = None) -> Result:
+async def in_thread(
+    action: Callable[[], Returned], pool: ThreadPoolExecutor | None = None
+) -> Returned:
     """Run blocking code in a thread: by default, one of those that nodes share."""
 
-    def guarded() -> Result:
+    def guarded() -> Returned:
         try:
             return action()
         except StopIteration as error:  # a future cannot carry it, and would never finish

@@ -13,14 +13,14 @@ from queue import SimpleQueue
 from types import coroutine
 from typing import Any, Protocol, TypeVar
 
-Result = TypeVar("Result")
+Returned = TypeVar("Returned")
 Job = Callable[[], Coroutine[Any, Any, Any]]
 Code = Callable[[Any], Any]  # a node or router, which takes the state
 
 DEFAULT_THREADS = 64
 
 
-def run_blocking(program: Coroutine[Any, Any, Result]) -> Result:
+def run_blocking(program: Coroutine[Any, Any, Returned]) -> Returned:
     """Run a coroutine that uses a SyncDriver, as if it were a plain function.
 
     This is the one trick that lets sync and async calls share a loop. `await` by itself never
@@ -31,7 +31,7 @@ def run_blocking(program: Coroutine[Any, Any, Result]) -> Result:
     try:
         program.send(None)
     except StopIteration as end:
-        result: Result = end.value
+        result: Returned = end.value
         return result
     raise RuntimeError("A blocking call met code that needs an event loop.")
 
@@ -47,7 +47,7 @@ class Driver(Protocol):
     async def call(self, blocking: Code, awaitable: Code | None, state: Any) -> Any:
         """Run a node or router, in whichever of its two forms suits this driver."""
 
-    async def block(self, action: Callable[[], Result]) -> Result:
+    async def block(self, action: Callable[[], Returned]) -> Returned:
         """Do storage I/O."""
 
     async def sleep(self, seconds: float) -> None: ...
@@ -79,7 +79,7 @@ class SyncDriver:
     async def call(self, blocking: Code, awaitable: Code | None, state: Any) -> Any:
         return copy_context().run(blocking, state)  # context variables that it sets stay its own
 
-    async def block(self, action: Callable[[], Result]) -> Result:
+    async def block(self, action: Callable[[], Returned]) -> Returned:
         return action()
 
     async def sleep(self, seconds: float) -> None:

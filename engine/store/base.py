@@ -21,13 +21,13 @@ from .items import (
     checked_key,
     checked_namespace,
 )
-from .vectors import Embedder, Fields, IndexConfig, Vector, similarity
+from .vectors import DocumentEmbedder, Fields, IndexConfig, Vector, similarity
 
-Result = TypeVar("Result")
+Returned = TypeVar("Returned")
 TICK = timedelta(microseconds=1)
 
 
-class Entry(NamedTuple):
+class IndexedItem(NamedTuple):
     """An item with the vectors of its texts."""
 
     item: Item
@@ -42,7 +42,7 @@ class BaseStore(ABC):
     """
 
     def __init__(self, *, index: IndexConfig | None = None) -> None:
-        self._embedder = Embedder(index) if index else None
+        self._embedder = DocumentEmbedder(index) if index else None
         self._clock = datetime.min.replace(tzinfo=UTC)  # the last time given to an item
 
     def put(
@@ -61,7 +61,7 @@ class BaseStore(ABC):
         vectors: list[Vector] = []
         if self._embedder and (texts := self._embedder.texts(item.value, index)):
             vectors = self._embedder.embed(texts)
-        self._write(Entry(item, vectors))
+        self._write(IndexedItem(item, vectors))
 
     def get(self, namespace: Sequence[str], key: Any, *, refresh_ttl: Any = None) -> Item | None:
         return self._read(checked_namespace(namespace), checked_key(key))
@@ -123,7 +123,7 @@ class BaseStore(ABC):
         vectors: list[Vector] = []
         if self._embedder and (texts := self._embedder.texts(item.value, index)):
             vectors = await self._embedder.aembed(texts)
-        await self._off_the_loop(lambda: self._write(Entry(item, vectors)))
+        await self._off_the_loop(lambda: self._write(IndexedItem(item, vectors)))
 
     async def aget(
         self, namespace: Sequence[str], key: Any, *, refresh_ttl: Any = None
@@ -151,7 +151,7 @@ class BaseStore(ABC):
     async def alist_namespaces(self, **options: Any) -> list[Namespace]:
         return await self._off_the_loop(lambda: self.list_namespaces(**options))
 
-    async def _off_the_loop(self, action: Callable[[], Result]) -> Result:
+    async def _off_the_loop(self, action: Callable[[], Returned]) -> Returned:
         return await asyncio.to_thread(action)
 
     # Opening and closing
@@ -174,7 +174,7 @@ class BaseStore(ABC):
     # What each kind of store supplies. Any thread may call these.
 
     @abstractmethod
-    def _write(self, entry: Entry) -> None:
+    def _write(self, entry: IndexedItem) -> None:
         """Add an entry, or replace one and keep its `created_at`."""
 
     @abstractmethod
@@ -184,7 +184,9 @@ class BaseStore(ABC):
     def _remove(self, namespace: Namespace, key: str) -> None: ...
 
     @abstractmethod
-    def _entries(self, prefix: Namespace, page: slice | None, with_vectors: bool) -> list[Entry]:
+    def _entries(
+        self, prefix: Namespace, page: slice | None, with_vectors: bool
+    ) -> list[IndexedItem]:
         """The entries under a prefix, oldest first: one page of them, or all."""
 
     @abstractmethod
@@ -229,7 +231,7 @@ class BaseStore(ABC):
         return SearchItem(item.namespace, item.key, value, item.created_at, item.updated_at, score)
 
 
-def _score(entry: Entry, query: Vector | None) -> float | None:
+def _score(entry: IndexedItem, query: Vector | None) -> float | None:
     """How near the nearest of an item's texts is to the query."""
     if not (query and entry.vectors):
         return None

@@ -6,7 +6,7 @@ from dataclasses import replace
 from threading import Lock
 
 from ..per_process import PerProcess
-from .base import BaseStore, Entry, Result
+from .base import BaseStore, IndexedItem, Returned
 from .items import Document, Item, Namespace
 from .vectors import IndexConfig
 
@@ -16,16 +16,18 @@ class InMemoryStore(BaseStore):
 
     def __init__(self, *, index: IndexConfig | None = None) -> None:
         super().__init__(index=index)
-        self._folders: dict[Namespace, dict[str, Entry]] = {}  # each namespace's entries by key
+        self._folders: dict[
+            Namespace, dict[str, IndexedItem]
+        ] = {}  # each namespace's entries by key
         self._lock = PerProcess(Lock)
 
-    def _write(self, entry: Entry) -> None:
+    def _write(self, entry: IndexedItem) -> None:
         item = replace(entry.item, value=deepcopy(entry.item.value))
         with self._lock.get():
             folder = self._folders.setdefault(item.namespace, {})
             if old := folder.get(item.key):
                 item = replace(item, created_at=old.item.created_at)
-            folder[item.key] = Entry(item, entry.vectors)
+            folder[item.key] = IndexedItem(item, entry.vectors)
 
     def _read(self, namespace: Namespace, key: str) -> Item | None:
         entry = self._folders.get(namespace, {}).get(key)
@@ -37,7 +39,9 @@ class InMemoryStore(BaseStore):
             if folder.pop(key, None) and not folder:
                 del self._folders[namespace]
 
-    def _entries(self, prefix: Namespace, page: slice | None, with_vectors: bool) -> list[Entry]:
+    def _entries(
+        self, prefix: Namespace, page: slice | None, with_vectors: bool
+    ) -> list[IndexedItem]:
         with self._lock.get():
             entries = [
                 each for name in self._under(prefix) for each in self._folders[name].values()
@@ -55,5 +59,5 @@ class InMemoryStore(BaseStore):
     def _own_copy(self, document: Document) -> Document:
         return deepcopy(document)
 
-    async def _off_the_loop(self, action: Callable[[], Result]) -> Result:
+    async def _off_the_loop(self, action: Callable[[], Returned]) -> Returned:
         return action()  # nothing here waits

@@ -17,7 +17,7 @@ from ..databases.postgres import PostgresDatabase
 from ..databases.sqlite import SqliteDatabase
 from ..errors import JournalError, UnstorableValueError
 from ..structure.schemas import classes_in
-from .base import TICK, BaseStore, Entry
+from .base import TICK, BaseStore, IndexedItem
 from .items import Item, Namespace, StoreError
 from .vectors import IndexConfig, Vector
 
@@ -89,7 +89,7 @@ class SqlStore(BaseStore):
             )
         self._is_ready = True
 
-    def _write(self, entry: Entry) -> None:
+    def _write(self, entry: IndexedItem) -> None:
         item, numbers = entry.item, [number for vector in entry.vectors for number in vector]
         try:
             encoded = self._codec.encode_for(f"The item {item.key!r}", item.value)
@@ -114,7 +114,9 @@ class SqlStore(BaseStore):
         statement = "DELETE FROM steploop_store WHERE namespace = ? AND key = ?"
         self._execute(statement, _path(namespace), key)
 
-    def _entries(self, prefix: Namespace, page: slice | None, with_vectors: bool) -> list[Entry]:
+    def _entries(
+        self, prefix: Namespace, page: slice | None, with_vectors: bool
+    ) -> list[IndexedItem]:
         vectors = "dimensions, vectors" if with_vectors else "0, NULL"
         condition, bounds = _under(prefix)
         start, stop = (page.start, page.stop) if page else (0, _MOST_ROWS)
@@ -123,7 +125,7 @@ class SqlStore(BaseStore):
             "ORDER BY created_at, namespace, key LIMIT ? OFFSET ?",
             *(*bounds, min(stop - start, _MOST_ROWS), min(start, _MOST_ROWS)),
         )
-        return [Entry(self._item(*row), _unpack(size, packed)) for size, packed, *row in rows]
+        return [IndexedItem(self._item(*row), _unpack(size, packed)) for size, packed, *row in rows]
 
     def _namespaces(self, prefix: Namespace) -> list[Namespace]:
         condition, bounds = _under(prefix)

@@ -26,7 +26,7 @@ class IndexConfig(TypedDict, total=False):
     dims: int  # accepted, and not needed: a vector's own length counts
 
 
-class Embedder:
+class DocumentEmbedder:
     """Turns documents and queries into vectors, as an IndexConfig says."""
 
     def __init__(self, config: IndexConfig) -> None:

@@ -11,7 +11,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from .capture import KEY_VARIABLES, LiveLog, Tail
+from .capture import KEY_VARIABLES, LiveLog, TextTail
 from .job import Job
 from .outcome import Outcome
 from .process import GRACE_SECONDS, Process
@@ -35,7 +35,7 @@ class Program:
     ) -> None:
         self.experiment, self.job, self.hide_keys = experiment, job, hide_keys
         self._inactive = {name: "" for name in tuned if name not in job.params}
-        self.stdout, self.stderr = Tail(), Tail()
+        self.stdout, self.stderr = TextTail(), TextTail()
         self._live_log = LiveLog(job.log)
 
     def run(self) -> Outcome:

@@ -17,7 +17,7 @@ from pathlib import Path
 from queue import Empty, Queue
 from typing import IO, Any, NamedTuple
 
-from .capture import Tail
+from .capture import TextTail
 
 GRACE_SECONDS = 2.0  # between asking a program to end and killing it
 _POLL_SECONDS = 0.05
@@ -118,7 +118,7 @@ def run_process(
     stopped: Callable[[], bool],
 ) -> Finished:
     """Run a program to its end, for a caller who needs only the end of its output."""
-    stdout, stderr = Tail(), Tail()
+    stdout, stderr = TextTail(), TextTail()
     process = Process(arguments, folder, environment, stdout.add, stderr.add)
     try:
         process.send(stdin, last=True)

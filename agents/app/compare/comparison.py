@@ -8,7 +8,7 @@ from ....tools.experiments import Spec
 from ...experiment.guards import STOP_REASONS
 from ...experiment.wording.phrases import measurements
 from ..report.plot import Point, Series, plot
-from ..report.scale import Axis
+from ..report.scale import PlotAxis
 from .measure import OVERFLOW, Side, schema_tokens
 
 MILESTONES = (15, 40, 100, 1000)
@@ -73,8 +73,8 @@ class Comparison:
                 Series(side.name, [Point(n, _total(side, n)) for n in trials], color=color)
             )
         decider = self.model or "scripted decisions"
-        x = Axis(f"trials ({decider})", log=True, whole=True)
-        y = Axis("prompt tokens so far", log=True)
+        x = PlotAxis(f"trials ({decider})", log=True, whole=True)
+        y = PlotAxis("prompt tokens so far", log=True)
         return plot("Prompt tokens", x, y, lines, width=640, height=360, standalone=True)
 
     def notes(self) -> list[str]:

@@ -14,7 +14,7 @@ from ....tools.search import Candidate
 from ...experiment import Campaign, Situation
 from ...experiment.planning.briefing import from_the_user, instructions, question
 from ...experiment.planning.evidence import trial_row
-from ...experiment.state import DESIGN_RUN, FORMULATE_HYPOTHESIS, Step
+from ...experiment.state import DESIGN_RUN, FORMULATE_HYPOTHESIS, CompletedDecision
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ def as_reply(decision: Mapping[str, Any], offered: Sequence[Candidate]) -> str:
     return to_json({name: given[name] for name in names if given.get(name)})
 
 
-def _result(campaign: Campaign, step: Step) -> str:
+def _result(campaign: Campaign, step: CompletedDecision) -> str:
     if "trial" in step:
         result = trial_row(campaign, campaign.trial(step["trial"]))
     elif step["action"] == FORMULATE_HYPOTHESIS:

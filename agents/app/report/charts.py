@@ -13,7 +13,7 @@ from ...experiment.wording.phrases import shorten
 from . import estimates
 from .markup import Markup
 from .plot import Color, Heat, Mark, Point, Series, plot
-from .scale import Axis
+from .scale import PlotAxis
 from .widgets import card, heading_with_unit
 
 SOURCE_COLORS: dict[str, Color] = {
@@ -83,7 +83,9 @@ class Charts:
         series.append(Series("best so far", stairs, color="ink"))
         series += self._trials(campaign.finished, lambda t: (t["trial"], self._result(t)))
         caption = "Every result, coloured by who proposed it."
-        return _chart("Best so far", caption, Axis("trial", whole=True), self.result_axis, series)
+        return _chart(
+            "Best so far", caption, PlotAxis("trial", whole=True), self.result_axis, series
+        )
 
     def curves(self) -> Markup:
         """What each trial reported as it ran, where trials may be stopped early."""
@@ -99,7 +101,7 @@ class Charts:
                 series.append(Series(label, points, "line" if points[1:] else "dot", color))
         many = max(len(trials) for _, trials, _ in kinds) > MOST_CURVES
         caption = f"The latest {MOST_CURVES} of each kind." if many else "A line for each trial."
-        axis = Axis("report", whole=True)
+        axis = PlotAxis("report", whole=True)
         return _chart("As the trials ran", caption, axis, self.result_axis, series)
 
     def against(self, parameter: Parameter, trials: list[Trial]) -> Markup:
@@ -125,8 +127,8 @@ class Charts:
     def importance(self) -> Markup:
         shares = {effect["name"]: effect["importance"] for effect in self.campaign.effects}
         bars = [Point(100 * share, name, f"{share:.0%}") for name, share in shares.items()]
-        x = Axis("share of the variation (%)", include=[0, 100], margin=0)
-        y = Axis("parameter", levels=[bar.y for bar in reversed(bars)])
+        x = PlotAxis("share of the variation (%)", include=[0, 100], margin=0)
+        y = PlotAxis("parameter", levels=[bar.y for bar in reversed(bars)])
         caption = f"How much each parameter moves {self.metric}, as the surrogate estimates."
         return _chart("Importance", caption, x, y, [Series("", bars, "bar")])
 
@@ -211,16 +213,16 @@ class Charts:
     def _result(self, trial: Trial) -> float | None:
         return trial["metrics"].get(self.metric)
 
-    def _metric_axis(self, metric: str) -> Axis:
+    def _metric_axis(self, metric: str) -> PlotAxis:
         goal = self.campaign.spec.metric_details[metric]
         values = [trial["metrics"][metric] for trial in self.campaign.ok] or [0]
         lower = goal.sign < 0
         log = lower and 0 < WIDE_RESULTS * min(values) < max(values)
         better = f"{'lower' if lower else 'higher'} is better" if goal.direction else ""
         label = heading_with_unit(metric, ", ".join(filter(None, (goal.unit, better))))
-        return Axis(label, log=log, missing=1 if lower else 0)  # a failure lies at the bad end
+        return PlotAxis(label, log=log, missing=1 if lower else 0)  # a failure lies at the bad end
 
-    def _axis(self, parameter: Parameter, margin: float = 0.05) -> Axis:
+    def _axis(self, parameter: Parameter, margin: float = 0.05) -> PlotAxis:
         label = heading_with_unit(parameter.name, parameter.unit)
         if isinstance(parameter, Categorical):
             name, trials = parameter.name, self.campaign.finished
@@ -229,13 +231,13 @@ class Charts:
                 *(t["params"][name] for t in trials if name in t["params"]),
             }
             banned = [each for each in levels if not self.space.allows(name, each)]
-            return Axis(label, levels=parameter.levels, struck_out=list(map(str, banned)))
+            return PlotAxis(label, levels=parameter.levels, struck_out=list(map(str, banned)))
         low, high = float(parameter.at(0)), float(parameter.at(1))
         log = parameter.log if isinstance(parameter, Range) else 0 < WIDE_LEVELS * low <= high
         if parameter.size:  # half a cell, so that those at the ends are as wide as the rest
             margin = max(margin, 0.5 / max(parameter.size - 1, 1))
         whole = isinstance(parameter.at(0), int) and isinstance(parameter.at(1), int)
-        return Axis(label, log=log, include=[low, high], whole=whole, margin=margin)
+        return PlotAxis(label, log=log, include=[low, high], whole=whole, margin=margin)
 
 
 def tokens_chart(usages: list[dict[str, Any]]) -> Markup:
@@ -247,12 +249,17 @@ def tokens_chart(usages: list[dict[str, Any]]) -> Markup:
     ]
     estimated = any(usage["estimated"] for usage in usages)
     caption = "Estimated where the server gave no count." if estimated else "As the server counted."
-    axes = Axis("model call", whole=True), Axis("tokens", include=[0], whole=True)
+    axes = PlotAxis("model call", whole=True), PlotAxis("tokens", include=[0], whole=True)
     return _chart("Tokens per call", caption, *axes, series)
 
 
 def _chart(
-    title: str, caption: str, x: Axis, y: Axis, series: list[Series], heat: Heat | None = None
+    title: str,
+    caption: str,
+    x: PlotAxis,
+    y: PlotAxis,
+    series: list[Series],
+    heat: Heat | None = None,
 ) -> Markup:
     height = min(max(250, 60 + 16 * len(y.levels)), 700)  # a line of text for each level
     return card(title, plot(title, x, y, series, heat, height=height), caption=caption)

@@ -11,7 +11,7 @@ from .findings import DECIDERS, after_trial
 from .markup import Markup, tag
 
 
-class Entry(NamedTuple):
+class Remark(NamedTuple):
     """One thing that was said or looked up."""
 
     after_trial: int
@@ -30,26 +30,26 @@ def guidance_list(campaign: Campaign) -> Markup | None:
     return tag("ol", items, class_="card entries") if items else None
 
 
-def _steering(campaign: Campaign) -> Iterator[Entry]:
+def _steering(campaign: Campaign) -> Iterator[Remark]:
     steps = campaign.state["steps"]
     outcomes = {step["steering"]: step["result"] for step in steps if "steering" in step}
     for index, each in enumerate(campaign.state["steering"]):
         wish = ""
         if each["params"]:
             wish = f"Try {assignments(each['params'])}: {outcomes.get(index, 'not run so far')}"
-        yield Entry(each["after_trial"], "a person steered", each["text"], wish)
+        yield Remark(each["after_trial"], "a person steered", each["text"], wish)
 
 
-def _lookups_and_notes(campaign: Campaign) -> Iterator[Entry]:
+def _lookups_and_notes(campaign: Campaign) -> Iterator[Remark]:
     trial, memo = 0, ""
     for step in campaign.state["steps"]:
         who = DECIDERS[step["by"]]
         if step.get("memo", memo) != memo:
             memo = step["memo"]
-            yield Entry(trial, f"{who} noted", memo)
+            yield Remark(trial, f"{who} noted", memo)
         if step["action"] == USE_TOOL:
             call = f"{step['tool']} {as_text(step['args'])}"
-            yield Entry(trial, f"{who} used a tool", call, step["result"])
+            yield Remark(trial, f"{who} used a tool", call, step["result"])
         elif step["action"] == SEARCH:
-            yield Entry(trial, f"{who} searched", step["query"], step["result"])
+            yield Remark(trial, f"{who} searched", step["query"], step["result"])
         trial = step.get("trial", trial)

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 from unicodedata import east_asian_width
 
 from .markup import Markup, asset, tag
-from .scale import Axis, Scale
+from .scale import PlotAxis, Scale
 
 LETTER = 6.6  # about how wide a character is
 LINE = 14  # how high a line of text is
@@ -51,8 +51,8 @@ class Heat:
 
 def plot(
     title: str,
-    x: Axis,
-    y: Axis,
+    x: PlotAxis,
+    y: PlotAxis,
     series: Sequence[Series],
     heat: Heat | None = None,
     *,

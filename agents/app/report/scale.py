@@ -11,7 +11,7 @@ MAX_EXPONENT = 307  # of ten, within which floats neither overflow nor lose digi
 
 
 @dataclass(frozen=True)
-class Axis:
+class PlotAxis:
     """How an axis is to be drawn, before its data is known."""
 
     label: str
@@ -27,7 +27,7 @@ class Axis:
 class Scale:
     """An axis fitted to its data."""
 
-    def __init__(self, axis: Axis, values: Iterable[Any]) -> None:
+    def __init__(self, axis: PlotAxis, values: Iterable[Any]) -> None:
         self.axis = axis
         shown = [*axis.include, *(value for value in values if value is not None)]
         names = dict.fromkeys(map(str, [*axis.levels, *shown])) if axis.levels else {}

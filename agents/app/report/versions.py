@@ -11,7 +11,7 @@ from ...experiment.wording.phrases import measurements, number, plural
 from .charts import Charts
 from .markup import Child, Markup, tag
 from .plot import Point, Series, plot
-from .scale import Axis
+from .scale import PlotAxis
 from .widgets import badge, card, cell, table
 
 VERDICT_COLORS = {"baseline": "blue", "kept": "green", "failed": "red", "pending": "orange"}
@@ -64,7 +64,7 @@ def score_chart(campaign: CodeCampaign) -> Markup:
     caption = "Noise is one standard deviation of a single run."
     kept = [trial["metrics"][name] for trial in campaign.kept]
     axis = replace(Charts(campaign).result_axis, log=max(kept) > WIDE_GAINS * min(kept))
-    drawing = plot(title, Axis("trial", whole=True), axis, shown)
+    drawing = plot(title, PlotAxis("trial", whole=True), axis, shown)
     return card(title, drawing, caption=caption if campaign.is_noisy else "No noise was seen.")
 
 

@@ -13,7 +13,7 @@ IDEA_LENGTHS = (40, 28, 22, 18, 15, 12, 9, 6)  # in tokens; the longest that fit
 MAX_IDEAS = 60
 
 
-class Entry(NamedTuple):
+class LedgerLine(NamedTuple):
     label: str  # a trial's number, or a TUNE's range of them
     idea: str
     outcome: str
@@ -61,7 +61,7 @@ def outcome(campaign: CodeCampaign, trial: CodeTrial) -> str:
     return f"{value} {'worse' if trial['why'] == 'worse' else 'no gain'}"
 
 
-def _entries(campaign: CodeCampaign) -> list[Entry]:
+def _entries(campaign: CodeCampaign) -> list[LedgerLine]:
     entries = []
     for _, group in groupby(campaign.versions, key=_tuning_or_number):
         trials = list(group)
@@ -75,7 +75,9 @@ def _entries(campaign: CodeCampaign) -> list[Entry]:
         if first["source"] == "surrogate":
             values = {name: number(float(value)) for name, value in shown["params"].items()}
             idea = f"TUNE, best {assignments(values)}"
-        entries.append(Entry(label, idea, outcome(campaign, shown), shown["verdict"] == "kept"))
+        entries.append(
+            LedgerLine(label, idea, outcome(campaign, shown), shown["verdict"] == "kept")
+        )
     return entries
 
 

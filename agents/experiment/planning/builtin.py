@@ -2,7 +2,7 @@
 
 from ....tools.search import Candidate
 from ..campaign import Campaign
-from ..state import ANALYZE, DESIGN_RUN, FORMULATE_HYPOTHESIS, SEARCH, Call, Decision, Run
+from ..state import ANALYZE, DESIGN_RUN, FORMULATE_HYPOTHESIS, SEARCH, Call, Decision, PlannedRun
 from ..wording.phrases import estimate, setting
 from .planner import Situation
 
@@ -28,7 +28,7 @@ def plan_by_rules(situation: Situation, calls: list[Call]) -> Decision:
 def follow_surrogate(situation: Situation, calls: list[Call]) -> Decision:
     """Run the surrogate's first choices, as many as are wanted."""
     runs = [
-        Run(params=each.params, source=each.source, reason=_why(situation.campaign, each))
+        PlannedRun(params=each.params, source=each.source, reason=_why(situation.campaign, each))
         for each in situation.candidates[: situation.wanted]
     ]
     reason = runs[0]["reason"] if len(runs) == 1 else f"the surrogate's batch of {len(runs)}"

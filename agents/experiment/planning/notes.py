@@ -9,6 +9,7 @@ from ....tools.experiments import Spec
 from ....tools.memory import Memory
 from ....tools.retrieval import Index, chunk
 from ....tools.text import read_text
+from ..state import SEARCH
 from ..wording.phrases import one_line, shorten
 
 SHORT_NOTES_TOKENS = 800
@@ -16,7 +17,7 @@ PASSAGE_BYTES = 300
 MAX_HEADING = 100  # characters
 MAX_NOTES_BYTES = 20_000_000
 USER, KIND = "default", "conclusion"  # under which the memory file keeps conclusions
-NOTHING_FOUND = "SEARCH found nothing"
+NOTHING_FOUND = f"{SEARCH} found nothing"
 
 _HEADING = re.compile(r"(#{1,6})[ \t]+(\S.*)")
 

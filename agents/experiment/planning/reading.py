@@ -11,7 +11,7 @@ from typing import Any
 from ....tools.errors import InputError
 from ....tools.search import Params
 from .. import guards
-from ..state import Run
+from ..state import DESIGN_RUN, FINISH, SEARCH, PlannedRun
 from ..wording.phrases import shorten
 from .planner import Situation
 
@@ -31,7 +31,7 @@ def read_runs(reply: Reply, situation: Situation) -> Fields:
     entries = reply.get("runs") or [reply]
     if not isinstance(entries, list) or not all(isinstance(each, dict) for each in entries):
         raise InputError("runs must be a list of objects, each with params or a candidate")
-    runs: list[Run] = []
+    runs: list[PlannedRun] = []
     problems: list[InputError | Refused] = []
     for entry in entries[: situation.wanted]:
         try:
@@ -51,7 +51,7 @@ def read_runs(reply: Reply, situation: Situation) -> Fields:
 
 def read_query(reply: Reply, situation: Situation) -> Fields:
     if not (query := text_of(reply, "query")):
-        raise InputError("SEARCH needs a query")
+        raise InputError(f"{SEARCH} needs a query")
     return {"query": query}
 
 
@@ -86,7 +86,7 @@ def read_tool_call(reply: Reply, situation: Situation) -> Fields:
 
 def read_finish(reply: Reply, situation: Situation) -> Fields:
     if objection := guards.finish_objection(situation.campaign):
-        raise Refused(f"FINISH was refused, as {objection}")
+        raise Refused(f"{FINISH} was refused, as {objection}")
     return {}
 
 
@@ -100,18 +100,18 @@ def text_of(reply: Reply, key: str) -> str:
     return "" if text is None else shorten(str(text), MAX_TEXT)
 
 
-def _read_run(entry: Reply, situation: Situation, planned: list[Run]) -> Run:
+def _read_run(entry: Reply, situation: Situation, planned: list[PlannedRun]) -> PlannedRun:
     """One run: the model's own settings if it gives any, and otherwise a candidate."""
     if proposal := _params_of(entry):
         if sum(run["source"] == "model" for run in planned) >= situation.own_allowed:
             raise Refused("it was the surrogate's turn")
-        run = Run(params=guards.check_proposal(situation.campaign, proposal), source="model")
+        run = PlannedRun(params=guards.check_proposal(situation.campaign, proposal), source="model")
     else:
         numbered = {str(n): each for n, each in enumerate(situation.candidates, 1)}
         chosen = numbered.get(text_of(entry, "candidate").removesuffix(".0"))
         if chosen is None:
-            raise InputError(f"DESIGN_RUN needs params, or a candidate from 1 to {len(numbered)}")
-        run = Run(params=chosen.params, source=chosen.source)
+            raise InputError(f"{DESIGN_RUN} needs params, or a candidate from 1 to {len(numbered)}")
+        run = PlannedRun(params=chosen.params, source=chosen.source)
     if any(run["params"] == other["params"] for other in planned):
         raise InputError("two of the runs have the same settings")
     return run

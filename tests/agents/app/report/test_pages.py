@@ -19,7 +19,7 @@ from steploop.agents.app.report.diagram import diagram
 from steploop.agents.app.report.gist import gist_of, remarks_on
 from steploop.agents.app.report.page import render
 from steploop.agents.app.report.plot import Point, Series, fitted, plot, text_width
-from steploop.agents.app.report.scale import Axis, Scale
+from steploop.agents.app.report.scale import PlotAxis, Scale
 from steploop.agents.app.report.source import open_thread
 from steploop.agents.experiment import ask, tell
 from steploop.engine import START, Command, InMemorySaver, JournalReader, StateGraph
@@ -38,7 +38,7 @@ def test_a_standalone_plot_is_valid_xml_with_its_points_in_place():
     name = 'a <b> & "c"\x00'
     series = [Series(name, [Point(1, 0), Point(10, 5), Point(100, 10)], "dot")]
     svg = ElementTree.fromstring(
-        plot(name, Axis("x", log=True), Axis("y"), series, standalone=True)
+        plot(name, PlotAxis("x", log=True), PlotAxis("y"), series, standalone=True)
     )
     assert svg.find("{*}title").text == 'a <b> & "c"\ufffd' and svg.find("{*}style").text
     dots = svg.find("{*}g[@class='dot blue']")
@@ -55,7 +55,7 @@ def test_any_finite_values_fit_an_axis_with_distinct_ticks():
         cases.append([centre, centre * (1 + 10 ** rng.uniform(-17, 9))])
     for values in cases:
         for log in (False, True):
-            scale = Scale(Axis("x", log=log), values)
+            scale = Scale(PlotAxis("x", log=log), values)
             ticks = scale.ticks()
             assert 1 <= len({text for _, text in ticks}) == len(ticks) <= 8, (values, log)
             for value in [*values, *(value for value, _ in ticks)]:
