@@ -82,6 +82,8 @@ def heat(campaign: Campaign, x: Parameter, y: Parameter) -> Heat | None:
     for place, value in values.items():
         shades[place] = max(merit(value) / 2 - merit(worst) / 2, 0) / span
     palest, deepest = (number(value, abs(best - worst), digits=3) for value in (worst, best))
+    if campaign.goal.target is not None:  # one shade stands for a value on either side of it
+        palest, deepest = (f"{number(-merit(value), digits=2)} off" for value in (worst, best))
     return Heat(shades, palest if worst == lowest else f"{palest} or worse", deepest)
 
 

@@ -8,6 +8,7 @@ from ....tools.search import Value
 from .phrases import assignments, estimate, number, plural, setting, shorten
 
 MAX_EFFECTS = 5  # that are put into words for people
+FAR = 0.25  # of a parameter's range
 
 Analysis = Mapping[str, Any]  # of one metric, as `analyze` gives it
 Effect = Mapping[str, Any]  # one of its "parameters"
@@ -73,6 +74,10 @@ def effects_sentence(spec: Spec, analysis: Analysis) -> str:
         parts.append(f"{name} explains {share}, {_trend(spec, analysis, effect)}")
     if flat := [each["name"] for each in analysis["parameters"] if each["trend"] == "flat"]:
         parts.append(f"no clear effect of {shorten(', '.join(flat), 100)}")
+    judged = {each["name"] for each in analysis["parameters"]}
+    varied = (name for name, each in spec.space.parameters.items() if each.size != 1)
+    if unknown := [name for name in varied if name not in judged]:
+        parts.append(f"too few results to judge {shorten(', '.join(unknown), 100)}")
     return f"Effects on {metric}, as estimated from {results}: {'; '.join(parts)}."
 
 
@@ -80,7 +85,8 @@ def _trend(spec: Spec, analysis: Analysis, effect: Effect) -> str:
     metric, trend = analysis["metric"], effect["trend"]
     direction = spec.metric_details[metric].direction
     if trend in ("rising", "falling"):
-        return f"and higher values {'raise' if trend == 'rising' else 'lower'} {metric}"
+        verb = "raise" if trend == "rising" else "lower"
+        return f"and higher values {verb} {metric}{_exception_to_slope(spec, analysis, effect)}"
     if trend == "levels":
         return _levels(spec, analysis, effect)
     if not direction:
@@ -89,6 +95,18 @@ def _trend(spec: Spec, analysis: Analysis, effect: Effect) -> str:
         return f"with a {trend} near {_value(spec, effect, effect['best_on_average'])}"
     best = _value(spec, effect, effect["best"])
     return f"with a {trend} in mid-range and the best results at {best}"
+
+
+def _exception_to_slope(spec: Spec, analysis: Analysis, effect: Effect) -> str:
+    """A slope is an average. Where the best trial is far from its good end, say so."""
+    name, goal = effect["name"], spec.metric_details[analysis["metric"]]
+    of_best_trial = analysis["best"] and analysis["best"]["params"].get(name)
+    if of_best_trial is None or not goal.direction:
+        return ""
+    position = spec.space.parameters[name].position
+    if abs(position(of_best_trial) - position(effect["best_on_average"])) < FAR:
+        return ""
+    return f" on average, though the best trial has {_value(spec, effect, of_best_trial)}"
 
 
 def _levels(spec: Spec, analysis: Analysis, effect: Effect) -> str:

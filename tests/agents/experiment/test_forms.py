@@ -4,6 +4,7 @@ import pytest
 
 from steploop.agents import ask, optimize, predict, tell
 from steploop.agents.experiment import load_campaign, result_of
+from steploop.agents.experiment.wording.effects import effects_sentence
 from steploop.tools.errors import InputError
 
 SIZE = {"low": 0, "high": 100}
@@ -235,3 +236,16 @@ def test_a_hypothesis_leaves_out_the_parameters_of_another_family():
     assert "k explains" in result.conclusion.replace(" (where family == 'knn')", "")
     assert result.hypotheses[-1]["params"]["family"] == "svm"
     assert "k" not in result.hypotheses[-1]["params"]
+
+
+def test_a_slope_is_not_taken_for_advice_where_the_best_trial_is_far_from_its_end(tmp_path):
+    campaign = told(tmp_path, LIMITED, bigger_is_slower, sizes(*range(0, 101, 10)))
+    sentence = effects_sentence(campaign.spec, campaign.analysis[0])
+    assert sentence.endswith("raise accuracy on average, though the best trial has 40.")
+
+
+def test_a_parameter_that_was_seldom_active_is_named_as_not_judged(tmp_path):
+    settings = [{"family": "svm", "C": C} for C in range(9)] + [{"family": "knn", "k": 1}]
+    campaign = told(tmp_path, FAMILIES, lambda params: {"accuracy": classify(params)}, settings)
+    sentence = effects_sentence(campaign.spec, campaign.analysis[0])
+    assert sentence.endswith("; too few results to judge k.")

@@ -136,3 +136,10 @@ def test_the_maps_scale_ends_at_the_worst_result(tmp_path):
     rows = [row | {"y": row["x"] * (row["solvent"] == "DMF")} for row in solvent_rows(*YIELDS)]
     tell(SOLVENTS, rows, tmp_path)
     assert "0 or worse" in plots_of(tmp_path)["The surrogate's map"].itertext()
+
+
+def test_the_map_of_a_target_is_shaded_by_the_distance_from_it(tmp_path):
+    tell(SOLVENTS | {"metrics": {"y": {"target": 70}}}, solvent_rows(*YIELDS), tmp_path)
+    assert any(
+        text.startswith("50 off") for text in plots_of(tmp_path)["The surrogate's map"].itertext()
+    )
