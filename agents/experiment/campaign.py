@@ -86,6 +86,16 @@ class Campaign:
         """The finished trials, as the surrogate takes them."""
         return [self._observation(trial) for trial in self.finished]
 
+    @cached_property
+    def evidence(self) -> list[Observation]:
+        """The observations on which estimates rest.
+
+        A stopped trial with no curve, such as an imported one, tells the search what to avoid, but
+        not where it would have ended. Taken as a result, it would pass for enormous noise.
+        """
+        known = (t for t in self.finished if t["status"] != "stopped" or "curve" in t)
+        return [self._observation(trial) for trial in known]
+
     def _observation(self, trial: Trial) -> Observation:
         metrics, stopped = trial["metrics"], trial["status"] == "stopped"
         if stopped and "curve" in trial:  # an early value would make its settings look worse
@@ -214,7 +224,8 @@ class Campaign:
     @property
     def analysis_is_current(self) -> bool:
         counts = [(each["results"], each["failures"]) for each in self.state["analysis"][:1]]
-        up_to_date = counts == [(len(self.ok) + len(self.stopped), len(self.failed))]
+        projected = sum("curve" in trial for trial in self.stopped)
+        up_to_date = counts == [(len(self.ok) + projected, len(self.failed))]
         return up_to_date and self.state["format"] == FORMAT  # earlier ones claimed too much
 
     @cached_property
@@ -224,7 +235,7 @@ class Campaign:
             return self.state["analysis"]
         goals = self.spec.metric_details
         return [
-            analyze(self.spec.space, self.observations, name, goals[name], limits=goals)
+            analyze(self.spec.space, self.evidence, name, goals[name], limits=goals)
             for name in dict.fromkeys([self.metric, *goals])
         ]
 
@@ -242,7 +253,7 @@ class Campaign:
         """The model of one metric. It needs at least one result."""
         if metric not in self._surrogates:
             goal = self.spec.metric_details[metric]
-            self._surrogates[metric] = Surrogate(self.spec.space, self.observations, metric, goal)
+            self._surrogates[metric] = Surrogate(self.spec.space, self.evidence, metric, goal)
         return self._surrogates[metric]
 
     @cached_property

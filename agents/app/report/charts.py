@@ -140,6 +140,11 @@ class Charts:
         )
         held = ", with the rest at the best trial's" if len(self.space.parameters) > 2 else ""
         caption = f"Estimated {self.metric}{held}."
+        for effect in self.campaign.effects:
+            if effect["name"] in (x.name, y.name) and effect["trend"] == "flat":
+                caption += (
+                    f" No clear effect of {effect['name']}: any change along it may be noise."
+                )
         if heat is None or None in heat.cells.values():
             caption += " Blank is ruled out, an untried level, or likely to be beyond a limit."
         axes = self._axis(x, margin=0), self._axis(y, margin=0)

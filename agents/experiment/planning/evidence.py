@@ -85,7 +85,8 @@ def trial_row(campaign: Campaign, trial: Trial, remarks: bool = True) -> str:
     parts = [f"#{trial['trial']}"] if campaign.steered else []
     parts.append(f"{row(campaign, trial['params'])}→{values if metrics else trial['status']}{own}")
     if trial["status"] == "stopped":
-        parts.append("(stopped early)")
+        when = f", at report {trial['curve'][-1][0]}" if "curve" in trial else ""
+        parts.append(f"(stopped early{when})")
     elif broken := campaign.spec.broken_limits(metrics):
         parts.append(f"({', '.join(broken)} beyond limit)")
     if remarks and (seen := _remarks(trial)):

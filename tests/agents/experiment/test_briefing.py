@@ -157,7 +157,7 @@ def test_a_stopped_trial_is_shown_as_stopped():
     spec = {**line_spec(4), **ALWAYS, "experiment": {"early_stop": True}}
     model = scripted(*(propose(x=x) for x in (60, 59, 0)))
     assert optimize(spec, training, model).trials[2]["status"] == "stopped"
-    assert "(stopped early)" in prompt(model) and "Errors" not in prompt(model)
+    assert "(stopped early" in prompt(model) and "Errors" not in prompt(model)
 
 
 def test_short_notes_go_in_whole_and_need_no_search():

@@ -249,3 +249,12 @@ def test_a_parameter_that_was_seldom_active_is_named_as_not_judged(tmp_path):
     campaign = told(tmp_path, FAMILIES, lambda params: {"accuracy": classify(params)}, settings)
     sentence = effects_sentence(campaign.spec, campaign.analysis[0])
     assert sentence.endswith("; too few results to judge k.")
+
+
+def test_the_early_value_of_an_imported_stopped_trial_is_in_no_estimate(tmp_path):
+    spec = {"parameters": {"size": SIZE}, "metrics": {"y": "maximize"}}
+    rows = [{"size": size, "y": 80 + size / 10} for size in range(0, 101, 10)]
+    tell(spec, [*rows, {"size": 95, "y": 40, "status": "stopped"}], tmp_path)
+    found = predict(tmp_path, {"size": 95})["y"]
+    assert found["mean"] == pytest.approx(89.5, abs=0.2) and found["sd"] < 0.3
+    assert load_campaign(tmp_path).observations[-1].stopped
