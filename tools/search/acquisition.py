@@ -32,12 +32,14 @@ Forecasts = dict[str, Forecast]  # at one point, by metric
 class Objective:
     """A metric to improve. Its *merit* is its score, or minus the distance from a target."""
 
-    def __init__(self, metric: str, model: Model, coarse: bool) -> None:
+    def __init__(self, metric: str, model: Model, coarse: bool, limited: bool) -> None:
         self.metric, self.model = metric, model
         ideal = model.goal.ideal
         self._target = None if ideal is None else model.score(ideal)
-        # An improvement must beat the noise. A coarse grid has no fine tuning, so it asks more.
-        self._margin = NOISE_MARGIN * model.noise + (GRID_MARGIN if coarse else 0.0)
+        # An improvement must beat the noise, except under a limit, which is neared in small steps.
+        # A coarse grid has no fine tuning, so it asks more.
+        self._margin = 0.0 if limited else NOISE_MARGIN * model.noise
+        self._margin += GRID_MARGIN if coarse else 0.0
 
     def merit(self, score: float) -> float:
         return score if self._target is None else -abs(score - self._target)
@@ -75,7 +77,11 @@ class Acquisition:
             )
             for metric, goal in goals.items()
         }
-        self._objectives = [Objective(m, self._models[m], space.coarse) for m in objectives(goals)]
+        self.has_limits = any(goal.has_limit for goal in goals.values())
+        self._objectives = [
+            Objective(metric, self._models[metric], space.coarse, self.has_limits)
+            for metric in objectives(goals)
+        ]
         self._limits = {  # as scores
             metric: sorted(map(self._models[metric].score, goal.limits))
             for metric, goal in goals.items()

@@ -23,6 +23,7 @@ from .tilt import Tilt
 CLIMBERS = 3  # settings whose neighbours are tried in each round
 NEIGHBOURS = 10  # of each, for a single trial
 RADII = (0.2, 0.1, 0.05, 0.02, 0.008)  # one round each, as a share of a parameter's range
+EDGE_RADII = (0.003, 0.001)  # the best is usually right at a limit, where precision pays
 BATCH_RADII = (0.2, 0.05)  # later members of a batch keep their distance, so need no fine rounds
 KEPT = 60  # options that are carried from one member of a batch to the next
 MIN_SPACING = 0.05  # between trials that run together
@@ -68,7 +69,9 @@ class Climb:
         self, pool: Sequence[Params], starts: Sequence[Params], effort: float, rng: Random
     ) -> Option:
         """Look at the pool and around the starts. `effort` is the share of neighbours to try."""
-        radii = BATCH_RADII if self._options else RADII
+        radii: Sequence[float] = RADII + EDGE_RADII if self.acquisition.has_limits else RADII
+        if self._options:
+            radii = BATCH_RADII
         self._carry_over()
         self._look_at(pool)
         tries = math.ceil(NEIGHBOURS * CLIMBERS * effort)
