@@ -19,8 +19,9 @@ from .model import Model, Result
 from .normal import log_chance_below, mean_excess
 
 MAX_POINTS = 40
+SPREAD_OUT = 10  # the first trials, which fail by chance and not for chasing an edge
 RECENT = 8  # trials
-LEAST_SURENESS = (0.3, 0.9, 1.7, 2.5)  # in sds of safety, after so many recent failures
+LEAST_SURENESS = (0.0, 0.9, 1.7, 2.5)  # in sds of safety, after so many recent failures
 STRETCH = 2.0  # a sharp edge shortens a regression's length scales, but safety itself is smooth
 SIGNAL = 3.0  # the variance of safety
 CLEAN, RAGGED = 0.005, 1.0  # the sd of the luck in an outcome, with and without a clean edge
@@ -52,7 +53,7 @@ class Risk:
                 self._safety = max(fits, key=lambda fit: sum(fit.foresights))
         # The best results often lie at the edge of failure. Backing off further with each failure
         # keeps the search from spending its whole budget just over that edge.
-        failures = list(succeeded[-RECENT:]).count(False)
+        failures = list(succeeded[SPREAD_OUT:][-RECENT:]).count(False)
         self._least_sureness = LEAST_SURENESS[min(failures, len(LEAST_SURENESS) - 1)]
 
     def assess(self, point: Point) -> tuple[float, float]:
