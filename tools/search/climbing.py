@@ -117,8 +117,9 @@ class Climb:
         unseen = self._pending[option.pending_seen :]
         if min(distances(self._embed(option.point), unseen)) < MIN_SPACING:
             option.bonus -= LAST_RESORT
-        for forecast in option.forecasts.values():
-            forecast.catch_up()
+        else:  # the costly part, which a last resort can do without
+            for forecast in option.forecasts.values():
+                forecast.catch_up()
         option.pending_seen = len(self._pending)
         self._weigh(option)
 
