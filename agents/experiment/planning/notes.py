@@ -20,6 +20,7 @@ USER, KIND = "default", "conclusion"  # under which the memory file keeps conclu
 NOTHING_FOUND = f"{SEARCH} found nothing"
 
 _HEADING = re.compile(r"(#{1,6})[ \t]+(\S.*)")
+_UNDERLINED = re.compile(r"^(\w.*)\n(?:(={3,})|-{3,})[ \t]*$", re.MULTILINE)
 
 
 class Notes:
@@ -61,6 +62,7 @@ def _sections(text: str) -> Iterator[tuple[list[str], str]]:
     headings: dict[int, str] = {}  # by depth
     lines: list[str] = []
     in_code = False
+    text = _UNDERLINED.sub(lambda title: f"{'#' if title[2] else '##'} {title[1]}", text)
     for line in text.splitlines():
         in_code ^= line.startswith("```")
         if in_code or not (heading := _HEADING.fullmatch(line)):

@@ -168,7 +168,9 @@ def test_short_notes_go_in_whole_and_need_no_search():
 
 
 def test_findings_in_long_notes_accumulate_under_their_headings(tmp_path):
-    text = "# Solvents\n## DMF\nIt foams.\n## THF\nIt boils.\n# Other\n" + "Stir well. " * 900
+    text = (
+        "Solvents\n===\n## DMF\nIt foams.\n\nTHF\n---\nIt boils.\n# Other\n" + "Stir well. " * 900
+    )
     (tmp_path / "notes.md").write_text(text, encoding="utf-8")
     model = scripted(act("SEARCH", query="DMF"), act("SEARCH", query="boils"))
     optimize({**line_spec(3), "notes": str(tmp_path)}, hill, model)
