@@ -67,8 +67,12 @@ class CampaignTools:
         if path.exists() or folder.exists():
             raise InputError(f"There is already a campaign or a file named {name}. Pick another.")
         path.write_text(_as_manual_spec(spec), encoding="utf-8")
-        with CampaignRun(load_spec(path), folder, seed=None) as run:
-            run.advance(Bench())
+        try:
+            with CampaignRun(load_spec(path), folder, seed=None) as run:
+                run.advance(Bench())
+        except InputError:
+            path.unlink()  # so that a corrected spec can take the same name
+            raise
         return self.status(name)
 
     def ask(
@@ -84,11 +88,18 @@ class CampaignTools:
         first. `trials` sets a new total budget.
         """
         spec, folder, own = self._spec(name), self._folder(name), settings or []
-        if max(n, len(own)) > MAX_BATCH:
+        n = max(n, len(own))
+        if n > MAX_BATCH:
             raise InputError(f"Ask for at most {MAX_BATCH} trials at a time.")
-        for params in [spec.space.clean(each) for each in own]:  # check all before using any
+        # Check everything first: settings that are steered and not used would head a later batch.
+        if own and len(own) > (left := _trials_left(self._campaign(name), trials)):
+            raise InputError(
+                f"The budget has room for {left} more trials, and there are {len(own)} settings. "
+                "Set a larger total with `trials`."
+            )
+        for params in [spec.space.clean(each) for each in own]:
             experiment.steer(folder, params=params)
-        batch = experiment.ask(spec, folder, max(n, len(own)), trials=trials)
+        batch = experiment.ask(spec, folder, n, trials=trials)
         stop_reason = experiment.load_campaign(folder).state["stop_reason"]
         return {"trials": [_outline(trial) for trial in batch], "stop_reason": stop_reason}
 
@@ -114,7 +125,7 @@ class CampaignTools:
         return {
             "best": campaign.best and _outline(campaign.best),
             "pending": [_outline(trial) for trial in campaign.pending],
-            "trials_left": max(campaign.spec.budget.trials - len(campaign.budgeted), 0),
+            "trials_left": _trials_left(campaign),
             "briefing": "\n".join(_briefing(campaign)),
         }
 
@@ -134,6 +145,8 @@ class CampaignTools:
 
     def _spec(self, name: str) -> Spec:
         """A spec to ask or tell. The user may have written or edited it."""
+        if not self._spec_file(name).exists():
+            raise InputError(f"There is no campaign with a spec {name}.toml. `status` lists them.")
         spec = load_spec(self._spec_file(name))
         if spec.experiment and not spec.manual:
             raise InputError(
@@ -185,12 +198,17 @@ def _briefing(campaign: Campaign) -> list[str]:
     if isinstance(campaign, CodeCampaign):
         return standing(campaign)
     campaign = Campaign(campaign.spec, {**campaign.state, "summary": write_summary(campaign)})
-    has_budget = len(campaign.budgeted) < campaign.spec.budget.trials
     situation = Situation(
-        campaign, sample_with_surrogate(campaign, CANDIDATES) if has_budget else []
+        campaign, sample_with_surrogate(campaign, CANDIDATES) if _trials_left(campaign) else []
     )
     candidates = candidate_lines(situation) if situation.candidates else []
     return [instructions(situation), *what_is_known(campaign), *verdict(campaign), *candidates]
+
+
+def _trials_left(campaign: Campaign, total: int | None = None) -> int:
+    """Of the campaign's budget, or of a new `total`."""
+    total = campaign.spec.budget.trials if total is None else total
+    return max(total - len(campaign.budgeted), 0)
 
 
 def _outline(trial: Trial) -> dict[str, Any]:

@@ -65,6 +65,7 @@ def test_the_sdks_client_drives_a_whole_campaign(tmp_path):
         ("a", "memory = '../m.sqlite'\n" + SPEC, "leave out memory"),
         ("a", SPEC + "[[mcp]]\ncommand = ['touch', 'ran']", "leave out mcp"),
         ("a", SPEC.replace("100", "-5"), "spec: parameters.x"),
+        ("a", "start = [{ x = 500 }]\n" + SPEC, "outside 0 to 100"),
         ("a", "[parameters", "^spec: is not valid TOML"),
     ],
 )
@@ -98,3 +99,14 @@ def test_it_stays_in_its_folder_and_only_reads_a_campaign_that_runs_itself(tmp_p
         tools.ask("own")
     with pytest.raises(InputError, match="leads out"):
         tools.report("link")
+
+
+def test_settings_that_the_budget_has_no_room_for_do_not_head_a_later_batch(tmp_path):
+    tools = CampaignTools(tmp_path)
+    tools.create("a", SPEC.replace("trials = 10", "trials = 1"))
+    tools.ask("a")
+    for trials in (None, -3):
+        with pytest.raises(InputError, match="room for 0 more"):
+            tools.ask("a", settings=[{"x": 7}], trials=trials)
+    assert tools.ask("a", settings=[{"x": 8}], trials=3)["trials"][0]["params"] == {"x": 8}
+    assert tools.ask("a", settings=[{"x": 9}])["trials"][0]["params"] == {"x": 9}
