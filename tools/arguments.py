@@ -40,7 +40,7 @@ class Arguments:
             self.model = signature.signature_model(function)
         elif isinstance(given_schema, type):
             self.model = signature.hiding_fields(given_schema, self.hidden)
-        shown = json_schema(self.model) if self.model else given_schema
+        shown = json_schema(self.model) if self.model else _without(self.hidden, given_schema)
         self.schema = {key: value for key, value in shown.items() if key != "description"}
 
     def keywords(self, given: Any, state: Any, call_id: str | None, config: Any) -> dict[str, Any]:
@@ -73,6 +73,16 @@ class Arguments:
             text = f"Bad arguments for {self.tool_name}. {'; '.join(faults)}"
             raise ToolArgumentError(text) from None
         return dict(values) if self.names is None else signature.call_arguments(values)
+
+
+def _without(names: set[str], schema: dict[str, Any]) -> dict[str, Any]:
+    """A JSON schema that neither shows nor requires these properties."""
+    shown = dict(schema)
+    if properties := schema.get("properties"):
+        shown["properties"] = {key: properties[key] for key in properties if key not in names}
+    if required := schema.get("required"):
+        shown["required"] = [key for key in required if key not in names]
+    return shown
 
 
 def _injected_values(

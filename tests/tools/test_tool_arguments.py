@@ -223,3 +223,12 @@ def test_any_name_has_a_valid_wire_name_of_its_own():
     sent = {wire_name(name) for name in names}
     assert len(sent) == len(names) and all(re.fullmatch(r"[\w-]{1,64}", n, re.A) for n in sent)
     assert wire_name("get-time_2") == "get-time_2"
+
+
+def test_a_given_json_schema_does_not_show_what_a_partial_fixed():
+    def delete(path, dry_run):
+        """Delete a file."""
+
+    schema = {"properties": {"path": {}, "dry_run": {}}, "required": ["path", "dry_run"]}
+    safe = Tool(functools.partial(delete, dry_run=True), args_schema=schema)
+    assert safe.parameters == {"properties": {"path": {}}, "required": ["path"]}
