@@ -88,8 +88,8 @@ class ModelChooser:
 
     def _bind(self, chosen: Any) -> BoundModel:
         model = as_chat_model(chosen)
-        if isinstance(model, ChatModel) and (users_tools := model._params.get("tools")):
-            tools = [*users_tools, *self.own_tools]
+        if isinstance(model, ChatModel) and model.bound_tools:
+            tools = [*model.bound_tools, *self.own_tools]
             return _measured(model, model.bind(tools=tools), tools, self.context_tokens)
         return _measured(model, None, [], self.context_tokens)
 

@@ -32,6 +32,7 @@ _ESSENTIAL_FIELDS = {
     *("model", "messages", "input", "tools", "stream", "response_format", "text"),
     *("role", "content", "tool_calls", "tool_call_id", "max_output_tokens", *OUTPUT_CAPS),
 }
+_STEP_DOWN = r"leave out (json_|the schema )"
 _UNKNOWN = r"unsupported|not support|unknown|unrecogni[sz]ed|extra|not permitted|unexpected|instead"
 # The user's mistake, to be reported: leaving the field out would also lose later, valid values.
 _OUT_OF_RANGE = r"between -?\d|(less|greater).than|(above|below).m|(in|of) (the )?range|be in [(\[]"
@@ -49,23 +50,33 @@ def changes_for(error: ModelError, body: Json, response_format: Json | None) -> 
     if isinstance(error, RequestError):
         yield from _changes_asked_for(error, body, response_format or {})
         is_about_a_number = isinstance(body.get(error.param), int | float)  # such as max_tokens
-        if error.status in (400, 422) and not is_about_a_number:
+        # A refusal inside a stream has the status 200.
+        if error.status in (200, 400, 422) and not is_about_a_number:
             yield from _guesses(response_format or {})
 
 
 def worth_remembering(changes: Mapping[str, str]) -> dict[str, str]:
     """Of the changes in a request that worked, each with its cause, those that helped.
 
-    A change did not help if the same complaint came again after it. The steps down from a schema
-    all count, since each is tried only when the one above it has failed.
+    Of several changes for one complaint, only the last helped. But if that was a step down from a
+    schema, the steps above it count too, since each is tried only when the one before has failed.
     """
-    last_for_cause = {cause: change for change, cause in changes.items()}
+    last_for = {_without_ids(cause): change for change, cause in changes.items()}
+
+    def helped(change: str, cause: str) -> bool:
+        last = last_for[_without_ids(cause)]
+        return change == last or all(re.match(_STEP_DOWN, each) for each in (change, last))
+
     return {
         change: cause
         for change, cause in changes.items()
-        if change == last_for_cause[cause] or re.match("leave out (json_|the schema )", change)
-        if change not in FOR_ONE_CALL
+        if helped(change, cause) and change not in FOR_ONE_CALL
     }
+
+
+def _without_ids(complaint: str) -> str:
+    """The same complaint often comes with another request id or time."""
+    return re.sub(r"[\w-]+", lambda word: "" if re.search(r"\d", word[0]) else word[0], complaint)
 
 
 def _changes_asked_for(error: ModelError, body: Json, response_format: Json) -> Iterator[str]:

@@ -9,6 +9,7 @@ from .values import to_json
 _SMALLEST_WINDOW, _LARGEST_DEFAULT_WINDOW = 2048, 32768
 # How much higher our count may be than another tokenizer's: for English and code, and otherwise.
 _LATIN_MARGIN, _OTHER_MARGIN = 1.15, 1.5
+_LETTERS = b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
 
 
 def prompt_tokens(request: ChatRequest) -> int:
@@ -36,13 +37,14 @@ def warning_if_cut(request: ChatRequest, tokens_read: int) -> str | None:
     """
     # Only the text is counted, since servers may drop earlier reasoning on purpose.
     text = "\n".join(message.text for message in request.messages)
-    size = len(text.encode(errors="replace"))
+    data = text.encode(errors="replace")
+    size = len(data)
     window = max(_SMALLEST_WINDOW, 2 ** (tokens_read - 1).bit_length())
     if window // 2 < tokens_read and window <= _LARGEST_DEFAULT_WINDOW:
         suspicious = window * (_LATIN_MARGIN if size < 1.2 * len(text) else _OTHER_MARGIN)
     else:
         suspicious = max(_SMALLEST_WINDOW, 2 * tokens_read)
-    if size < 2 * suspicious:  # counting is slow, and a token is hardly ever under two bytes
+    if size < 2 * suspicious or _generous_count(data) < suspicious:  # counting is slow
         return None
     sent: float = count_tokens(text, request.model)
     if counts_are_estimates(request.model):  # they err high, on long words most of all
@@ -54,3 +56,10 @@ def warning_if_cut(request: ChatRequest, tokens_read: int) -> str | None:
         "dropped messages. Enlarge its context window (for Ollama, set OLLAMA_CONTEXT_LENGTH), "
         "or set context_size to match."
     )
+
+
+def _generous_count(data: bytes) -> float:
+    """A quick guess at the tokens, on the high side: one for a short word, or any other byte."""
+    not_letters = data.translate(None, _LETTERS)
+    letters, spaces = len(data) - len(not_letters), not_letters.count(b" ")
+    return max(spaces, letters / 3.5) + len(not_letters) - spaces

@@ -142,6 +142,14 @@ _OVERFLOW = (
     r"|input token count|reduce the length|than the context length|context size has been exceeded"
     r"|maximum model length|exceeded model token limit|range of input length"
 )
+_ASKS_FOR_RESPONSES = (
+    r"\b(use|only|try|call|requires?|needs?|switch)\b.{0,40}(/responses|responses (api|endpoint))"
+)
+# A rate limit that no wait can get past. A "request rate" that is too large is the ordinary kind.
+_TOO_LARGE = (
+    r"(request|prompt|input|message|payload)(?!s?.(rate|queue|volume)).{0,40}too.(large|big)"
+    r"|(request|prompt|input|message) (is )?too long|tokens must be reduced|context.length"
+)
 
 # The first rule whose statuses or words match decides. Words come first wherever servers are
 # known to use a misleading status, such as 429 for an empty account or 500 for a bad request.
@@ -151,6 +159,7 @@ _RULES: list[tuple[type[ModelError], tuple[int, ...], str, str | None]] = [
     (RateLimitError, (429,), r"rate.limit|resource_exhausted", None),
     (AuthenticationError, (401,), r"(invalid|incorrect).api.key|api key not valid", None),
     (AuthenticationError, (), r"\[authentication_error\]", None),
+    (RequestError, (), r"\b(schema|grammar) (is|has) too\b", None),  # not the prompt
     (ContextOverflowError, (), _OVERFLOW, None),
     (RefusalError, (), r"content_(filter|policy)|was flagged|\[data_inspection_failed", None),
     (AuthenticationError, (403,), "", None),
@@ -158,7 +167,7 @@ _RULES: list[tuple[type[ModelError], tuple[int, ...], str, str | None]] = [
     (SetupError, (), r"unsupported param: tools|does not support tools", _TOOLS_ADVICE),
     (SetupError, (), r"does not support embeddings", _EMBEDDINGS_ADVICE),
     (SetupError, (301, 302, 303, 307, 308), "", "Use that address as the base URL."),
-    (RequestError, (), r"\b(use|only|try)\b.{0,40}(/responses|responses api)", None),
+    (RequestError, (), _ASKS_FOR_RESPONSES, None),
     (RequestError, (), r"support image|items are not persisted", None),
     (SetupError, (404, 405, 501), r"unexpected endpoint|model_not_found", _URL_ADVICE),
     (ServerError, (408, 409), r"tool_use_failed|json_validate_failed", None),  # a bad sample
@@ -211,7 +220,7 @@ def _exceeds_whole_allowance(evidence: str) -> bool:
     stated = {word: int(figure) for word, figure in figures}
     if stated.get("requested", 0) > stated.get("limit", math.inf):
         return True
-    return bool(re.search(r"(request|prompt|input|message) (is )?too (large|long|big)", evidence))
+    return bool(re.search(_TOO_LARGE, evidence))
 
 
 def _describe(value: Any, depth: int = 0) -> str:

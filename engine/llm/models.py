@@ -75,6 +75,11 @@ class ChatModel(ModelClient):
     ) -> AsyncGenerator[AIMessageChunk, None]:
         return self._transport.adrive(Stepper(self._call(input, config, params, stream=True)))
 
+    @property
+    def bound_tools(self) -> list[Json]:
+        """The tools that this model offers, in OpenAI's form."""
+        return list(self._params.get("tools", ()))
+
     def holds_key(self, text: str) -> bool:
         """Whether a text, such as an environment variable's value, holds this model's key."""
         return any(secret in text for secret in self._endpoint.secrets)

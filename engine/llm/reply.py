@@ -8,7 +8,7 @@ from .errors import EmptyReplyError, RefusalError, ServerError, TruncatedError, 
 from .request import ChatRequest
 from .thinking import lone_closing_tag, split_thinking, thinking_tags
 from .tool_calls import CallMerger, all_calls, sort_calls
-from .values import REASONING, Json, as_dict, as_list, as_text, is_json
+from .values import REASONING, Json, as_dict, as_list, as_text, bracketed, is_json
 from .written_calls import calls_in_text
 
 # A finish reason is an open string: any that is not listed here counts as success.
@@ -80,8 +80,9 @@ class ReplyBuilder:
         calls, tools = self.merger.without_repeats(), self.request.tool_parameters
         if tools and not calls:
             content, calls = calls_in_text(content, tools, run=self.request.text_tool_calls)
-        if not (content.strip() or calls or truncated) and self._is_the_answer(reasoning):
-            content, reasoning = reasoning.strip(), ""
+        asked_for_json = self.request.schema or self.request.response_format()
+        if asked_for_json and not (content.strip() or calls or truncated):
+            reasoning, content = _split_final_json(reasoning)
         for call in calls:
             call.name = self.request.real_tool_name(call.name)
         valid, invalid = sort_calls(calls, truncated)
@@ -101,13 +102,6 @@ class ReplyBuilder:
         }
         return AIMessage(**self.endpoint.redact(fields))
 
-    def _is_the_answer(self, reasoning: str) -> bool:
-        """Held to JSON, a model cannot write the tag that ends its thoughts.
-
-        The server then files the whole answer under reasoning.
-        """
-        return self.request.response_format() is not None and is_json(reasoning)
-
 
 def check_reply(message: AIMessage, endpoint: Endpoint) -> None:
     """Raise if a reply that arrived whole is a failure all the same."""
@@ -123,6 +117,19 @@ def check_reply(message: AIMessage, endpoint: Endpoint) -> None:
     if reason in TRUNCATED:
         raise TruncatedError("The model reached its output limit before it gave any answer")
     raise EmptyReplyError("The model's reply is empty")
+
+
+def _split_final_json(reasoning: str) -> tuple[str, str]:
+    """The thoughts, and the JSON answer with which they end, if they do.
+
+    Held to JSON, a model cannot write the tag that ends its thoughts. The server then files the
+    answer under reasoning.
+    """
+    text = reasoning.rstrip().removesuffix("```").rstrip()
+    answer = text if is_json(text) else "".join(bracketed(text)[-1:])
+    if not (text.endswith(answer) and is_json(answer)):
+        return reasoning, ""
+    return text.removesuffix(answer).rstrip().removesuffix("```json").rstrip(), answer.strip()
 
 
 def _read_content(content: Any) -> tuple[str, str]:

@@ -17,7 +17,7 @@ from .params import OUTPUT_CAPS
 from .values import Json, as_dict, as_list, as_text
 
 UNSUPPORTED_FIELDS = ("stop", "seed", "frequency_penalty", "presence_penalty", "logit_bias")
-_LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
+_LAST_EVENTS = ("response.completed", "response.done", "response.incomplete", "response.failed")
 _DELTA_EVENTS = {
     "response.output_text.delta": "text",
     "response.reasoning_summary_text.delta": "reasoning",
@@ -25,6 +25,7 @@ _DELTA_EVENTS = {
     "response.refusal.delta": "refusal",
 }
 _FINISH_REASONS = {"incomplete": "length", "failed": "error", "cancelled": "aborted"}
+_FINISH_REASONS |= dict.fromkeys(("queued", "in_progress"), "error")  # nothing stored, so no more
 _REASONING_FIELDS = ("type", "id", "summary", "content", "encrypted_content")
 
 
@@ -105,6 +106,8 @@ class ResponsesExchange(Exchange):
         event = as_text(payload.get("type"))
         if event in _DELTA_EVENTS:
             yield self._delta(_DELTA_EVENTS[event], payload)
+        elif event == "error":
+            raise read_failure(200, {}, payload, self.endpoint.quote)
         elif event == "response.output_item.done":
             self._finished_items.append(payload.get("item"))
         elif event in _LAST_EVENTS or "output" in payload:

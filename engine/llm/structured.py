@@ -18,11 +18,9 @@ from .tokens import add_usage, make_usage
 from .tool_calls import all_calls
 from .transport import Transport
 from .validate import SchemaValidator
-from .values import Json, as_dict, from_json, is_json, to_json
+from .values import Json, as_dict, bracketed, from_json, is_json, to_json
 
 Method = Literal["json_schema", "json_mode", "function_calling", "prompt"]
-_OPENING = re.compile(r"[{\[]")
-_INSIDE = re.compile(r'[{}\[\]]|"(?:[^"\\]|\\.)*+"?')  # a bracket, or a string to step over
 
 
 @dataclass(repr=False, eq=False)
@@ -167,25 +165,10 @@ def _answer_text(reply: AIMessage) -> str:
 
 def _find_json(text: str) -> Any:
     """The whole text if it is JSON; otherwise its last object, list or code block that is."""
-    spans = sorted(_bracketed(text), key=lambda span: span.startswith("{"))
+    spans = sorted(bracketed(text), key=lambda span: span.startswith("{"))
     blocks = [block.removeprefix("json") for block in text.split("```")[1::2]]
     found = next(filter(is_json, reversed([*blocks, *spans, text])), None)
     try:
         return from_json(found or max(spans, key=len, default=text))
     except ValueError as error:
         raise ValueError(f"it is not JSON ({error})") from None
-
-
-def _bracketed(text: str) -> list[str]:
-    """The outermost bracketed spans, so that part of a broken object is never taken for a whole."""
-    spans, depth, start, position = [], 0, 0, 0
-    while match := (_INSIDE if depth else _OPENING).search(text, position):
-        position = match.end()
-        if match[0] in "{[":
-            start = start if depth else match.start()
-            depth += 1
-        elif match[0] in "}]":
-            depth -= 1
-            if not depth:
-                spans.append(text[start:position])
-    return spans

@@ -10,6 +10,8 @@ Tags = Mapping[str, str]  # each opening tag, with its closing tag
 _USUAL_TAGS = {"<think>": "</think>"}
 _OTHER_TAGS = {
     "<thought>": "</thought>",
+    "<thoughts>": "</thoughts>",
+    "<|channel>thought": "<channel|>",
     "<thinking>": "</thinking>",
     "<reasoning>": "</reasoning>",
     "<seed:think>": "</seed:think>",

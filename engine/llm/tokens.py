@@ -180,10 +180,10 @@ def has_vocabulary(name: str) -> bool:
 def _encoding(model: str | None) -> Any:
     older = re.match(r"gpt-(3\.?5|4(-|$))|text-embedding-(3|ada)", model or "")
     name = "cl100k_base" if older else "o200k_base"
-    path = vocabulary_path(name)
     try:
+        path = vocabulary_path(name)
         return _load(name, path, os.stat(path).st_mtime_ns)
-    except (OSError, ImportError):
+    except (OSError, ImportError):  # nothing can be imported while Python shuts down
         return None
 
 

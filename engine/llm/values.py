@@ -2,12 +2,15 @@
 
 import json
 import math
+import re
 from typing import Any
 
 Json = dict[str, Any]
 REASONING = "reasoning_content"  # the key in `additional_kwargs`, whatever the server calls it
 MEDIA_BLOCKS = ("image_url", "input_audio", "file")  # the types of content that are not text
 _MAX_DEPTH = 64  # so that later code, such as the journal's, can recurse freely
+_OPENING = re.compile(r"[{\[]")
+_INSIDE = re.compile(r'[{}\[\]]|"(?:[^"\\]|\\.)*+"?')  # a bracket, or a string to step over
 
 
 def as_dict(value: Any) -> Json:
@@ -43,6 +46,21 @@ def is_json(text: str) -> bool:
     except ValueError:
         return False
     return True
+
+
+def bracketed(text: str) -> list[str]:
+    """The outermost bracketed spans, so that part of a broken object is never taken for a whole."""
+    spans, depth, start, position = [], 0, 0, 0
+    while match := (_INSIDE if depth else _OPENING).search(text, position):
+        position = match.end()
+        if match[0] in "{[":
+            start = start if depth else match.start()
+            depth += 1
+        elif match[0] in "}]":
+            depth -= 1
+            if not depth:
+                spans.append(text[start:position])
+    return spans
 
 
 def _finite(text: str) -> float:

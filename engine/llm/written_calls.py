@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from .tool_calls import PartialCall
-from .values import Json, as_dict, as_text, from_json, is_json, to_json
+from .values import Json, as_dict, as_list, as_text, from_json, is_json, to_json
 
 # How the chat templates of open models begin or end a call.
 CALL_MARKERS = (
@@ -31,6 +31,7 @@ _CALL_OR_QUOTE = re.compile(  # quotes are matched to step over them; a call's c
     rf"|{_QUOTED.pattern}",
     re.S,
 )
+_WRAPPING = re.compile(r"\A(`+(json)?|<tools>)|(`{1,3}|</tools>)\Z")
 _FUNCTION = re.compile(r"\s*<function=([^>\s]{1,100})>(.*)", re.S)
 _PARAMETER = re.compile(r"<parameter=([^>\s]{1,100})>\n?(.*?)\n?(</parameter>|\Z)", re.S)
 _NOT_RUN = "The call was written as text, so it was not run. Make a real tool call."
@@ -41,8 +42,8 @@ def calls_in_text(text: str, tools: Mapping[str, Json], run: bool) -> tuple[str,
 
     `tools` has the JSON schema of each declared tool's arguments, by the tool's name.
     """
-    if call := _whole_text_as_call(text, tools):
-        calls, rest = [call], ""
+    if calls := _whole_text_as_calls(text, tools):
+        rest = ""
     elif _has_marked_call(text, tools):
         found = [match for match in _CALL_OR_QUOTE.finditer(text) if match[1] is not None]
         calls = [_read_call(match[1], tools) for match in found] or [PartialCall(pieces=[text])]
@@ -55,15 +56,23 @@ def calls_in_text(text: str, tools: Mapping[str, Json], run: bool) -> tuple[str,
     return text if any(call.error for call in calls) else rest, calls
 
 
-def _whole_text_as_call(text: str, tools: Mapping[str, Json]) -> PartialCall | None:
-    """Some models use no marker: the reply is a JSON object with a tool's name and arguments."""
-    text = text.strip().removeprefix("```json").strip("`").strip()
-    fields = _json_object(text).keys() - {"type", "id"}
-    if fields not in ({"name", "arguments"}, {"name", "parameters"}):
-        return None
-    call = _read_call(text, tools)
-    is_definition = "properties" in _json_object(call.arguments)  # the model describes the tool
-    return call if call.name in tools and not is_definition else None
+def _whole_text_as_calls(text: str, tools: Mapping[str, Json]) -> list[PartialCall]:
+    """Some models use no marker: the reply is JSON with a tool's name and arguments, or several."""
+    text = _WRAPPING.sub("", text.strip()).strip()
+    listed = text if is_json(text) else f"[{','.join(filter(None, text.splitlines()))}]"
+    value = from_json(listed) if is_json(listed) else []
+    value = as_dict(value).get("tool_calls", value)
+    calls = []
+    for item in map(as_dict, as_list(value) or [value]):
+        fields = as_dict(item.get("function")) or item
+        if fields.keys() - {"type", "id"} not in ({"name", "arguments"}, {"name", "parameters"}):
+            return []
+        call = _read_call(to_json(fields), tools)
+        is_definition = "properties" in _json_object(call.arguments)  # it describes the tool
+        if call.name not in tools or is_definition:
+            return []
+        calls.append(call)
+    return calls
 
 
 def _has_marked_call(text: str, tools: Mapping[str, Json]) -> bool:
@@ -73,6 +82,8 @@ def _has_marked_call(text: str, tools: Mapping[str, Json]) -> bool:
         rf"(^[ \t]*|\}})({_MARKER})",  # at the start of a line, or straight after the arguments
         rf"({_MARKER})(\W|name){{0,20}}({names})\b",  # just before the name of a tool
         r"<[|｜]tool.call",  # a special token, wherever it is
+        rf"\bto=functions\.({names})\b",  # the address of a call, as gpt-oss writes it
+        rf"\A\s*\[({names})\(",  # a list of calls in Python's syntax, as Llama writes it
     )
     return bool(re.search("|".join(signs), _QUOTED.sub("", text), re.MULTILINE))
 

@@ -136,6 +136,12 @@ def test_39_overflow_in_any_words_is_never_sent_again(serve, answer):
     assert len(server.requests) == 1
 
 
+def test_40_an_ordinary_long_prompt_is_not_counted(serve, monkeypatch):
+    monkeypatch.setattr("steploop.engine.llm.context_window.count_tokens", None)
+    model, _ = serve(Reply("OK", usage={"prompt_tokens": 5600, "completion_tokens": 1}))
+    assert model.invoke("The yield rose with the temperature. " * 800).content == "OK"
+
+
 def test_40_silent_overflow_is_prevented_or_noticed(serve, caplog):
     model, server = serve(context_size=1000)
     for text, params in [("word " * 2000, {}), ("Hi", {"max_tokens": 1000})]:
@@ -291,6 +297,10 @@ def test_a_callers_own_client_is_used_and_left_open(serve):
     "words, requests",
     [
         ("Request too large for m on tokens per min", 1),
+        ("A request of 50000 tokens is too large for this tier", 1),
+        ("request_too_large", 1),
+        ("The input or output tokens must be reduced in order to run successfully.", 1),
+        ("The request rate is too large", 2),
         ("Rate limit reached (TPM): Limit 30,000, Requested 30,001.", 1),
         ("Rate limit reached (TPM): Limit 30000, Used 29000, Requested 2000.", 2),
     ],

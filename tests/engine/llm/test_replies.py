@@ -419,6 +419,9 @@ AS_JSON = '{"name": "f", "arguments": {"a": 1, "b": "2"}}'
         ('<function=f>{"a": 1, "b": "2"}</function>', ""),
         ("<|python_tag|>" + AS_JSON.replace("arguments", "parameters"), ""),
         (AS_JSON, ""),
+        (f"[{AS_JSON}]", ""),
+        (f"<tools>\n{AS_JSON}\n</tools>", ""),
+        (f'{{"tool_calls": [{{"type": "function", "function": {AS_JSON}}}]}}', ""),
         (f"```json\n{AS_JSON}\n```", ""),
     ],
 )
@@ -436,6 +439,8 @@ def test_21_each_form_of_a_written_call_is_reported_or_run(serve, ask, text, res
         f"So. {AS_JSON}</tool_call>",
         "<function=f>\n<parameter=a>\n1",
         '<invoke name="f">',
+        "[f(a=1)]",
+        '<|channel|>commentary to=functions.f <|message|>{"a": 1}',
         'So. [TOOL_CALLS]f[ARGS]{"a": 1}',
         "So.<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>function<｜tool▁sep｜>f",
     ],
@@ -458,3 +463,11 @@ def test_21_a_call_that_cannot_be_read_is_no_answer_and_is_never_run(serve, text
 def test_21_talk_about_calls_is_an_answer(serve, text):
     reply = serve(text, text_tool_calls=True)[0].bind_tools([TYPED]).invoke("Hi")
     assert (reply.content, reply.tool_calls, reply.invalid_tool_calls) == (text, [], [])
+
+
+def test_21_bare_calls_may_come_one_to_a_line(serve):
+    model, _ = serve(f"{AS_JSON}\n{AS_JSON.replace('1', '3')}", text_tool_calls=True)
+    assert [call["args"]["a"] for call in model.bind_tools([TYPED]).invoke("Hi").tool_calls] == [
+        1,
+        3,
+    ]

@@ -199,3 +199,21 @@ def test_a_call_at_the_output_limit_is_not_run_and_goes_back_as_valid_json(serve
     assert not reply.tool_calls and "cut off" in reply.invalid_tool_calls[0]["error"]
     _, sent_call, _, last = server.requests[1]["input"]
     assert (sent_call["arguments"], last["content"]) == ("{}", "So")
+
+
+def test_a_server_may_ask_for_it_with_a_404(serve):
+    asks = Error(404, "This model requires the Responses API.")
+    model, _ = serve([asks, "OK"], use_responses_api=None)
+    assert model.invoke("Hi").content == "OK"
+    assert list(model.adaptations) == ["use the Responses API"]
+
+
+def test_half_an_answer_is_never_taken_for_a_whole_one(serve):
+    half = {"type": "message", "content": [{"type": "output_text", "text": "Hal"}]}
+    delta = {"type": "response.output_text.delta", "delta": "Hal"}
+    for answer in (
+        Raw({"status": "in_progress", "output": [half]}),
+        events(delta, {"type": "error"}),
+    ):
+        with pytest.raises(llm.ServerError):
+            serve(answer, use_responses_api=True)[0].invoke("Hi")

@@ -391,3 +391,41 @@ def test_47_descriptions_reach_the_model_once():
         prompt = str(model.requests[-1]["messages"])
         assert [prompt.count(text) for text in ("One thing", "Rounded up", "In order")] == [1] * 3
     assert "Step.minutes: Rounded up" in model.requests[0]["messages"][0]["content"]
+
+
+@pytest.mark.parametrize(
+    "thoughts", ['```json\n{"value": 2}\n```', 'Not {"value": 1}: {"value": 2}']
+)
+@pytest.mark.parametrize("method", ["json_schema", "prompt"])
+def test_46_json_that_ends_the_thoughts_is_the_answer(serve, thoughts, method):
+    model, _ = serve(Reply("", extra={"reasoning": thoughts}))
+    assert model.with_structured_output(Score, method=method).invoke("Hi").value == 2
+
+
+@pytest.mark.parametrize(
+    "status, words",
+    [
+        (400, "Bad keyword at properties.temperature. Request req_a{}"),
+        (400, "The schema is too complex. Reduce the length of its enums."),
+        (200, "No."),
+    ],
+)
+def test_10_only_the_step_down_is_remembered_however_the_refusal_is_worded(serve, status, words):
+    def script(body):
+        if body["response_format"]["type"] == "json_schema":
+            return Error(status, words.format(len(server.requests)), "invalid_request_error")
+        return {"value": 2}
+
+    model, server = serve(script, temperature=0)
+    assert model.with_structured_output(Score).invoke("Hi").value == 2
+    assert list(model.adaptations) == ["leave out the schema Score"]
+
+
+def test_10_a_step_down_is_not_remembered_when_something_else_cured_the_refusal(serve):
+    def script(body):
+        stale = any(item["type"] == "reasoning" for item in body["input"])
+        return Error(400, "No.") if stale else Reply('{"value": 2}', extra={"reasoning": "hm"})
+
+    model, _ = serve(script, use_responses_api=True)
+    assert model.with_structured_output(Score).invoke(["Hi", model.invoke("Hi"), "So?"]).value == 2
+    assert model.adaptations == {}
