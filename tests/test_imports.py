@@ -1,6 +1,7 @@
 """Imports run one way and form no circle. Those for types, or inside a function, count too."""
 
 import ast
+from collections import Counter
 from graphlib import CycleError, TopologicalSorter
 from importlib.util import resolve_name
 from pathlib import Path
@@ -88,3 +89,9 @@ def test_the_runtime_never_imports_the_client():
     client = {module for module in IMPORTS if module.startswith("steploop.engine.llm")}
     runtime = [module for module in IMPORTS.keys() - client if layer_of(module) == 0]
     assert [module for module in runtime if IMPORTS[module] & client] == []
+
+
+def test_a_class_name_has_one_meaning():
+    statements = (node for file in FILES.values() for node in ast.parse(file.read_bytes()).body)
+    names = Counter(node.name for node in statements if isinstance(node, ast.ClassDef))
+    assert [name for name, count in names.items() if count > 1] == []

@@ -21,7 +21,7 @@ STOPPED_SD = 0.2  # how far a stopped trial's score may be from the one that it 
 MAX_ERROR = 10.0  # in scores: a value this uncertain says nothing
 
 
-class Result(NamedTuple):
+class Reading(NamedTuple):
     point: Point
     result: float
     error: float = 0.0  # the standard error that came with it
@@ -30,14 +30,14 @@ class Result(NamedTuple):
 
 def results_of(
     observations: Sequence[Observation], points: Sequence[Point], metric: str, goal: Goal
-) -> list[Result]:
+) -> list[Reading]:
     """The trials that measured a metric, each at its point."""
     results = []
     for observation, point in zip(observations, points, strict=True):
         if (value := observation.value(metric)) is not None:
             error = (observation.errors or {}).get(metric, 0.0)
             usable = error if 0 < error < math.inf else 0.0
-            results.append(Result(point, goal.sign * value, usable, observation.stopped))
+            results.append(Reading(point, goal.sign * value, usable, observation.stopped))
     return results
 
 
@@ -45,7 +45,7 @@ class Model:
     """A Gaussian process on one metric's scores, at no more than `limit` distinct points."""
 
     def __init__(
-        self, axes: tuple[Axis, ...], results: Sequence[Result], goal: Goal, limit: int
+        self, axes: tuple[Axis, ...], results: Sequence[Reading], goal: Goal, limit: int
     ) -> None:
         self.results, self.goal = results, goal
         self.warp, data = _prepare(axes, results, goal, limit)
@@ -72,10 +72,10 @@ def _milestone(count: int) -> int:
 
 
 def _prepare(
-    axes: tuple[Axis, ...], results: Sequence[Result], goal: Goal, limit: int
+    axes: tuple[Axis, ...], results: Sequence[Reading], goal: Goal, limit: int
 ) -> tuple[Warp, Data]:
     """Group the replicates, keep at most `limit` points, and turn their results into scores."""
-    groups: dict[Point, list[Result]] = {}
+    groups: dict[Point, list[Reading]] = {}
     for each in _discount_stopped(results) if goal.direction else results:
         groups.setdefault(each.point, []).append(each)
     if len(groups) > limit:
@@ -90,7 +90,7 @@ def _prepare(
     return warp, Data(axes, tuple(groups), means, counts, tuple(known_noise), scatter)
 
 
-def _discount_stopped(results: Sequence[Result]) -> Sequence[Result]:
+def _discount_stopped(results: Sequence[Reading]) -> Sequence[Reading]:
     """A trial is stopped for being behind, so it counts as no better than a middling whole one."""
     whole = [each.result for each in results if not each.stopped]
     if len(whole) in (0, len(results)):
@@ -99,7 +99,7 @@ def _discount_stopped(results: Sequence[Result]) -> Sequence[Result]:
     return [r._replace(result=min(r.result, ceiling)) if r.stopped else r for r in results]
 
 
-def _known_variance(each: Result, warp: Warp) -> float:
+def _known_variance(each: Reading, warp: Warp) -> float:
     if each.stopped:
         return STOPPED_SD**2
     if not each.error:
@@ -109,7 +109,7 @@ def _known_variance(each: Result, warp: Warp) -> float:
 
 
 def _subset(
-    axes: Sequence[Axis], groups: dict[Point, list[Result]], goal: Goal, limit: int
+    axes: Sequence[Axis], groups: dict[Point, list[Reading]], goal: Goal, limit: int
 ) -> list[Point]:
     """The best points for detail, the latest so that no mistake is made twice, and a wide view."""
     merits = {

@@ -15,7 +15,7 @@ from .geometry import Axis, Point
 from .goals import Goal
 from .gp import Data, GaussianProcess, Kernel
 from .linalg import dot
-from .model import Model, Result
+from .model import Model, Reading
 from .normal import log_chance_below, mean_excess
 
 MAX_POINTS = 40
@@ -39,7 +39,7 @@ class Risk:
     ) -> None:
         self._safety = None
         if len(set(succeeded)) > 1:
-            outcomes = list(map(Result, points, map(float, succeeded)))
+            outcomes = list(map(Reading, points, map(float, succeeded)))
             regression = Model(axes, outcomes, Goal("maximize"), MAX_POINTS).process
             kept = set(regression.data.points)
             signs = {
