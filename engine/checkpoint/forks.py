@@ -14,6 +14,7 @@ from typing import Any
 from .index import ThreadIndex
 from .namespaces import calling_checkpoint, inside, path_of
 from .records import Record
+from .subgraphs import last_call
 from .writer import JournalWriter
 
 
@@ -24,9 +25,9 @@ def locate(thread: ThreadIndex, configurable: Mapping[str, Any]) -> int | None:
     namespace = configurable.get("checkpoint_ns") or ""
     if namespace in thread.heads:
         return thread.heads[namespace]
-    # A path such as `outer|inner` means the newest of all that subgraph's calls.
+    # A path such as `outer|inner` means that subgraph's last call, or else one that was undone.
     heads = [head for name, head in list(thread.heads.items()) if path_of(name) == namespace]
-    return max(heads, default=None)
+    return (last_call(thread, namespace) or max(heads)) if heads else None
 
 
 def with_callers(thread: ThreadIndex, checkpoint: int) -> list[int]:

@@ -76,7 +76,21 @@ def earlier_calls(thread: ThreadIndex, namespace: str) -> Iterator[int]:
     for depth in reversed(range(len(tasks))):  # look back in the calling graph, then in its caller
         for head in _calls_before(thread, calling_checkpoint(tasks[depth]), inf, path[depth:]):
             if thread.checkpoints[head]["ns"] != namespace:  # or it was this call's failed attempt
-                yield head
+                yield _as_edited(thread, head)
+
+
+def last_call(thread: ThreadIndex, path: str) -> int | None:
+    """The checkpoint of the subgraph at a path, such as `outer|inner`, in the present history."""
+    calls = _calls_before(thread, thread.heads[""], inf, path.split("|"))
+    return next((_as_edited(thread, head) for head in calls), None)
+
+
+def _as_edited(thread: ThreadIndex, head: int) -> int:
+    """The end of a call, with any edits made to it since. They change what the graph remembers."""
+    end = thread.checkpoints[head]
+    newest = thread.subgraph_heads(calling_checkpoint(end["ns"]))[end["ns"]]
+    edited = next(r for r in thread.lineage(newest) if r["source"] != "update" or r["id"] == head)
+    return newest if edited["id"] == head and not end["next"] else head
 
 
 def _calls_before(

@@ -182,3 +182,23 @@ def test_a_subgraph_has_its_own_limit_or_else_its_parents():
     app = graph("^>a a>b", a=inner, b=inner.with_config(recursion_limit=3)).compile()
     assert app.invoke({})["log"] == [25, 3]
     assert app.invoke({}, {"recursion_limit": 9})["log"] == [9, 3]
+
+
+@pytest.mark.parametrize("path", ["sub", "outer|sub"])
+def test_an_edit_between_calls_changes_what_a_subgraph_remembers(path):
+    inner = graph("^>x").compile(checkpointer=True)
+    builder = graph("^>sub", sub=lambda s: {"value": inner.invoke({})["log"]})
+    app = saved(graph("^>outer", outer=builder.compile()) if "|" in path else builder)
+    app.invoke({}, THREAD)
+    first_turn = list(app.get_state_history(THREAD))[1].config
+    memory = {"configurable": {**THREAD["configurable"], "checkpoint_ns": path}}
+    for edit in ("one", "two"):
+        app.update_state(memory, {"log": [edit]})
+    assert app.invoke({}, THREAD)["value"] == ["x", "one", "two", "x"]
+    assert app.invoke(None, first_turn)["value"] == ["x"]
+
+    after_replay = app.get_state(THREAD).config
+    app.invoke({}, THREAD)
+    app.update_state(after_replay, {"n": 1})  # which undoes the newest call
+    app.update_state(memory, {"log": ["three"]})
+    assert app.invoke({}, THREAD)["value"] == ["x", "three", "x"]
