@@ -154,14 +154,14 @@ class Matcher:
         unclaimed = {trial["trial"]: trial for trial in trials if trial["source"] == "imported"}
         alike: defaultdict[str, list[int]] = defaultdict(list)
         for number, trial in reversed(unclaimed.items()):
-            for fingerprint in {self._fingerprint(trial), trial.get("first_told", "")}:
-                alike[fingerprint].append(number)
+            for fingerprint in {self._fingerprint(trial), trial.get("first_told", "[]")}:
+                alike[_rounded(fingerprint)].append(number)
         for row in rows:
             if row.status == "withdrawn":
                 continue
             blank = _blank(len(trials) + len(self.told.imported) + 1, self._source)
             trial = _filled(blank, row, row.params)
-            twins = alike[self._fingerprint(trial)]
+            twins = alike[_rounded(self._fingerprint(trial))]
             while twins and twins[-1] not in unclaimed:
                 twins.pop()
             if twins:
@@ -194,6 +194,13 @@ class Matcher:
 
     def _error(self, row: Row, problem: str, column: str = "trial") -> InputError:
         return InputError(f"{self._source}, row {row.number}, column {column!r}: {problem}.")
+
+
+def _rounded(fingerprint: str) -> str:
+    """A workbook keeps fewer digits than a CSV file, and the same row must match in both."""
+    return json.dumps(
+        json.loads(fingerprint, parse_float=lambda text: float(f"{float(text):.12g}"))
+    )
 
 
 def _blank(number: int, source: str) -> Trial:

@@ -213,3 +213,11 @@ def test_start_conditions_and_a_parameter_that_joins_later(tmp_path):
     assert (told.known, told.imported) == (1, [3]) and "taken to be 300" in told.notes[0]
     settings = [trial["params"] for trial in load_campaign(tmp_path).trials]
     assert settings[0] == settings[2] == {"family": "knn", "rpm": 300}
+
+
+def test_earlier_data_is_known_again_with_the_fewer_digits_of_a_workbook(tmp_path):
+    tell(line_spec(), [{"x": 1 / 3, "y": 0.1 + 0.2}], tmp_path)
+    told = tell(
+        line_spec(), [{"x": 0.333333333333333, "y": 0.3}, {"x": 0.33333, "y": 0.3}], tmp_path
+    )
+    assert (told.known, told.imported) == (1, [2])
