@@ -125,6 +125,7 @@ class RemoveMessage(BaseMessage):
 MESSAGE_TYPES: dict[str, type[BaseMessage]] = {
     kind.type: kind for kind in (HumanMessage, SystemMessage, AIMessage, ToolMessage, RemoveMessage)
 }
+_ARGUMENTS = {kind: {f.name for f in fields(kind) if f.init} for kind in MESSAGE_TYPES.values()}
 _ROLES = {"user": "human", "assistant": "ai", "developer": "system"}
 _MEDIA_KEYS = {
     *("type", "url", "base64", "data", "source", "source_type", "mime_type", "mimeType"),
@@ -136,7 +137,7 @@ def to_message(value: Any) -> BaseMessage:
     """Read a message, a string, a `(role, content)` pair or an OpenAI-style dict."""
     if isinstance(value, BaseMessage):
         if isinstance(value, AIMessage) and type(value) is not AIMessage:  # a sum of chunks
-            return AIMessage(**{name: getattr(value, name) for name in _arguments(AIMessage)})
+            return AIMessage(**{name: getattr(value, name) for name in _ARGUMENTS[AIMessage]})
         return value
     if isinstance(value, str):
         return HumanMessage(value)
@@ -203,17 +204,13 @@ def _from_mapping(value: Mapping[str, Any]) -> BaseMessage:
         raise ValueError(f"Unknown message role {role!r}. Use user, assistant, system or tool.")
     if kind is ToolMessage and "tool_call_id" not in value:
         raise ValueError("A tool message needs the 'tool_call_id' of the call that it answers.")
-    names = _arguments(kind)
+    names = _ARGUMENTS[kind]
     known = {key: item for key, item in value.items() if key in names and item is not None}
     if "tool_calls" in known:
         known["tool_calls"] = [_plain_call(call) for call in known["tool_calls"]]
-    if extra := {key: value[key] for key in value if key not in names | {"role", "type"}}:
+    if extra := {k: value[k] for k in value if k not in names and k not in ("role", "type")}:
         known["additional_kwargs"] = {**known.get("additional_kwargs", {}), **extra}
     return kind(**known)
-
-
-def _arguments(kind: type[BaseMessage]) -> set[str]:
-    return {each.name for each in fields(kind) if each.init}
 
 
 def _plain_call(call: dict[str, Any]) -> dict[str, Any]:
