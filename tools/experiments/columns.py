@@ -8,7 +8,7 @@ from ..search import Categorical, Value
 from ..tables.headings import fold, name_key, split_unit, tidy
 from ..tables.numbers import NumberStyle, is_number, parse_number, suffix_of
 from ..tables.reader import Line, Table
-from ..tables.units import MAGNITUDE_LETTERS, is_unit, same_unit
+from ..tables.units import CURRENCIES, MAGNITUDE_LETTERS, is_unit, same_unit
 from ..tables.writer import cell_text
 from .fields import suggestion
 
@@ -18,7 +18,10 @@ _REMARK = re.compile(
     r"|mean|avg|average|data|test|val",
     re.IGNORECASE,
 )
-_DITTO = re.compile(r"""["“”„〃″]|''|,,|-"-|ditto|do\.|idem|同上|same as above""", re.IGNORECASE)
+_DITTO = re.compile(
+    r"""["“”„〃″↑]|''|,,|-(?:"|//|do)-|ditto|do\.|idem|同上|(?:same )?as above""", re.IGNORECASE
+)
+_NO_HEADING = re.compile(r"|Unnamed: \d+.*")  # the second is how pandas saves the first
 _BOUND = re.compile(
     r"[<>≤≥＜＞].*|n\.?d\.?|not detected|traces?|b?lo[dq]|bdl|未检出", re.IGNORECASE
 )
@@ -52,9 +55,14 @@ class NumberColumn:
         cells = list(dict.fromkeys(table.column(index)))
         marks = NumberStyle.of(cells).decimal_marks or file_style.decimal_marks
         self.style = NumberStyle(marks, file_style.groups_thousands)
-        self._has_percent_signs = any(suffix_of(cell) == "%" for cell in cells)
-        # The unit that the file gives: in the heading, or else after the numbers.
-        self.stated_unit = self._heading_unit(name or table.headings[index]) or _cells_unit(cells)
+        self._suffixes = {cell: suffix for cell in cells if (suffix := suffix_of(cell))}
+        self._has_percent_signs = "%" in self._suffixes.values()
+        # The unit that the file gives: for the whole column, or else after the numbers.
+        name = name or table.headings[index]
+        column_unit = self._heading_unit(name) or self._unit_beside(name)
+        self.stated_unit = column_unit or _cells_unit(self._suffixes)
+        is_format = self.stated_unit in ("", "%", *CURRENCIES)
+        self._each_needs_unit = not (unit or column_unit or is_format)
         if unit and self.stated_unit and not same_unit(self.stated_unit, unit):
             first = next((line for line in table.lines if line.cells[index]), None)
             raise InputError(
@@ -73,7 +81,13 @@ class NumberColumn:
             refuse_ditto(self.table, line, self.index)
             problem = self._advice(cell) or f"{error}{'' if is_number(cell) else other_entries}"
             raise self.table.error(line, self.index, f"{cell[:60]!r} {problem}") from None
-        if self._has_percent_signs and not suffix_of(cell) and 0 < abs(number) < 1:
+        if cell in self._suffixes:
+            return number
+        if self._each_needs_unit and number:
+            problem = f"{cell} has no unit, and other cells are in {self.unit}"
+            fix = "Give them all in one unit, and put it in the heading"
+            raise self.table.error(line, self.index, f"{problem}. {fix}")
+        if self._has_percent_signs and 0 < abs(number) < 1:
             problem = f"{cell} is among percentages. Write {number:g}% or {number * 100:g}%"
             raise self.table.error(line, self.index, problem)
         return number
@@ -92,16 +106,35 @@ class NumberColumn:
         heading = self.table.headings[self.index]
         brackets = [unit for _, unit in split_unit(heading)]
         below = [cell.strip("()[]") for cell in self.table.subheadings[self.index : self.index + 1]]
-        parts = [part for text in brackets + below for part in (text, *re.split(", |^in ", text))]
+        parts = [part for text in brackets + below for part in re.split(r", |^in |\) ?\(", text)]
         known = [part for part in parts if is_unit(part)]
         if known or name_key(heading) == name_key(name):  # the rest is part of the name itself
             return next(iter(known), "")
         return next((text for text in brackets if not _REMARK.fullmatch(text)), "")
 
+    def _unit_beside(self, name: str) -> str:
+        """The unit in a column of its own: "mass unit", or the next one if that is just "unit"."""
+        keys = [name_key(heading).removesuffix("s") for heading in self.table.headings]
+        named = [i for i, key in enumerate(keys) if key == f"{name_key(name)}unit"]
+        is_next = keys[self.index + 1 : self.index + 2] in (["unit"], [""])
+        if not (named or is_next):
+            return ""
+        index = named[0] if named else self.index + 1
+        lines = [line for line in self.table.lines if line.cells[index] and line.cells[self.index]]
+        units = [line.cells[index] for line in lines]
+        # With no word on what it is, "A" or "C" is more likely a label than a unit.
+        if not units or not (named or (all(map(is_unit, units)) and max(map(len, units)) > 1)):
+            return ""
+        for line, unit in zip(lines, units, strict=True):
+            if not same_unit(unit, units[0]):
+                problem = f"it is in {unit[:20]}, and row {lines[0].number} is in {units[0][:20]}"
+                raise self.table.error(line, self.index, f"{problem}. Convert them to one unit")
+        return units[0]
+
     def _refuse_merged_heading(self) -> None:
         """A heading that is merged over several columns is saved over the first of them only."""
         table, right = self.table, self.index + 1
-        if right == len(table.headings) or table.headings[right]:
+        if right == len(table.headings) or not _NO_HEADING.fullmatch(table.headings[right]):
             return
         has_subheading = any(table.subheadings[right : right + 1])
         if has_subheading or 2 * sum(map(is_number, table.column(right))) > len(table.lines):
@@ -112,10 +145,9 @@ class NumberColumn:
             )
 
 
-def _cells_unit(cells: Iterable[str]) -> str:
+def _cells_unit(suffixes: Mapping[str, str]) -> str:
     """The first known unit after a number. "5K" and "7M" may be thousands and millions."""
-    for cell in cells:
-        suffix = suffix_of(cell)
+    for cell, suffix in suffixes.items():
         is_attached = not cell.removesuffix(suffix).endswith(" ")
         may_be_magnitude = suffix == "k" or (is_attached and suffix.upper() in MAGNITUDE_LETTERS)
         if is_unit(suffix) and not (may_be_magnitude and suffix != "g"):

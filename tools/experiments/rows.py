@@ -27,6 +27,7 @@ _NUMBERING_HEADING = re.compile(
     r"(trial|run|exp|experiment)?\.?(no|nr|num|number|id|index|#|№)?\.?|(试验|实验)?(编号|序号)"
 )
 _STATUS_HEADING = re.compile(r"(trial|run|job)?(status|state)|状态")
+_MAYBE_STATUS_HEADING = re.compile(r".*(status|state)|outcome|result")
 
 
 @dataclass(frozen=True)
@@ -47,9 +48,15 @@ class Row:
 
 def find_status_column(table: Table, taken: Collection[int]) -> int | None:
     """The column that says how each trial went. A `state` of "solid" or "liquid" is not it."""
-    for index, heading in enumerate(table.headings):
-        is_named_so = index not in taken and _STATUS_HEADING.fullmatch(name_key(heading))
-        if is_named_so and any(map(status_of, filter(None, table.column(index)))):
+    keys = {i: name_key(heading) for i, heading in enumerate(table.headings) if i not in taken}
+    for index, key in keys.items():
+        cells = filter(None, table.column(index)) if _STATUS_HEADING.fullmatch(key) else ()
+        if any(map(status_of, cells)):
+            return index
+    # An `exit_status` or an `outcome` is it only where it says that a row is no result.
+    for index, key in keys.items():
+        words = set(table.column(index)) if _MAYBE_STATUS_HEADING.fullmatch(key) else ()
+        if any(fold(w) not in _NO_VALUE and status_of(w) not in (None, "result") for w in words):
             return index
     return None
 

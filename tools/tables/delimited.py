@@ -29,11 +29,11 @@ def split_lines(text: str, delimiter: str, source: str, width: int | None = None
         text = re.sub(rf"{quoted_cell} *", r"\1", text, flags=re.MULTILINE)
     file = io.StringIO(text)
     rows = csv.reader(file, delimiter=delimiter, skipinitialspace=True, strict=width is not None)
-    number = 0
+    number, has_quotes = 0, '"' in text
     try:
         for number, row in enumerate(rows, 1):
             cells = [cell.strip() for cell in row]
-            if width and (column := _runaway_cell(row, delimiter, width)):
+            if width and has_quotes and (column := _runaway_cell(row, delimiter, width)):
                 raise InputError(
                     f'{source}, row {number}, column {column}: a " there takes in the cells that '
                     "follow it. If it is a ditto mark, write the value out; otherwise remove it."

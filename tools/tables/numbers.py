@@ -43,6 +43,8 @@ class NumberStyle:
         for cell in set(cells):
             if plain := _PLAIN.fullmatch(cell):
                 marks.update("." if plain[1] else "")
+            elif _EITHER_WAY.fullmatch(cell):
+                continue
             elif (match := _match(cell)) and (mark := _evident_mark(match)):
                 marks.add(mark)
                 groups = groups or ("," if mark == "." else ".") in match["digits"]
@@ -59,7 +61,7 @@ def is_number(cell: str) -> bool:
 
 def suffix_of(cell: str) -> str:
     """The unit, currency or other text that goes with a number: "°C" for "20 °C"."""
-    match = None if _PLAIN.fullmatch(cell) else _match(cell)
+    match = None if cell.replace(".", "").isdigit() else _match(cell)
     return _suffix(match) if match else ""
 
 

@@ -331,3 +331,29 @@ def test_files_as_published(name, parameters, metrics, statuses):
     spec = load_spec({"parameters": parameters, "metrics": dict.fromkeys(metrics, "maximize")})
     path = Path(os.environ["STEPLOOP_TEST_DATA"], "as-published", f"{name}.csv")
     assert Counter(row.status for row in read_results(path, spec).rows) == statuses
+
+
+@pytest.mark.parametrize(
+    ("more_headings", "first", "second", "words"),
+    [
+        ("", "400", "1.2 g", "row 2, column 'yield': 400 has no unit, and other cells are in g"),
+        (",unit", "400,mg", "1.2,g", "row 3, column 'yield': it is in g, and row 2 is in mg"),
+        (",by,Yield units", "400,Li,mg", "1.2,Li,g", "it is in g, and row 2 is in mg"),
+        (",Unnamed: 4", "40,42", "50,51", "its heading seems to span column 5"),
+    ],
+)
+def test_numbers_that_may_not_be_comparable_are_refused(save, more_headings, first, second, words):
+    text = f"{HEADER.strip()}{more_headings}\nKOAc,60,0.5,{first}\nKOAc,70,0.5,{second}\n"
+    with pytest.raises(InputError) as refusal:
+        read_results(save(text), SPEC)
+    assert words in str(refusal.value)
+
+
+@pytest.mark.parametrize("heading", ["exit_status", "Outcome", "experiment state"])
+def test_a_crash_counts_under_other_headings_too(save, heading):
+    def statuses(first, second):
+        text = f"{HEADER.strip()},{heading}\nKOAc,60,0.5,40,{first}\nKOAc,70,0.5,0,{second}\n"
+        return [row.status for row in read_results(save(text), SPEC).rows]
+
+    assert statuses("ok", "crashed") == ["result", "failed"]
+    assert statuses("ok", "cloudy") == ["result", "result"]

@@ -71,7 +71,7 @@ def test_what_is_not_understood_is_refused(text, message):
 
 
 def test_an_error_after_a_value_is_set_aside():
-    text = "flow;mass\n1;4,2 ± 0,3 mg\n1;5 mg +/- 1 mg\n1;6±1\n1;7 (± 1)"
+    text = "flow;mass (mg)\n1;4,2 ± 0,3 mg\n1;5 mg +/- 1 mg\n1;6±1\n1;7 (± 1)"
     assert masses(read(text)) == [4.2, 5, 6, 7]
 
 
