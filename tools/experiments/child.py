@@ -89,7 +89,9 @@ def _names_its_parameters(
     first = own[0]
     if first.name not in tuned:
         all_named = all(name in signature.parameters for name in tuned)
-        return all_named and first.name not in _USUAL_NAMES_OF_THE_DICT
+        # In run(epochs=5, **rest), a dict cannot be what `epochs` is for.
+        takes_rest = own[-1].kind is first.VAR_KEYWORD and type(first.default) in (int, float, str)
+        return (all_named or takes_rest) and first.name not in _USUAL_NAMES_OF_THE_DICT
     # With one parameter x, run(x, verbose=False) takes the dict, just as run(x) does.
     return len(tuned) > 1 or first.default is not first.empty or bool(asked.keys() - {"seed"})
 

@@ -306,6 +306,7 @@ def test_any_number_reaches_argparse(value):
         ("a b", "a=0, epochs=5, b=0", {"a": 1, "epochs": 5, "b": 2}),
         ("a b", "data=None, b=0, a=0", {"data": None, "a": 1, "b": 2}),
         ("a b", "a, **rest", {"a": 1, "rest": {"b": 2}}),
+        ("a b", "epochs=5, **rest", {"epochs": 5, "rest": {"a": 1, "b": 2}}),
         ("a", "a=0, epochs=5", {"a": 1, "epochs": 5}),
         ("a", "epochs=5, a=0", {"a": 1, "epochs": 5}),
         ("a", "*, a", {"a": 1}),
