@@ -15,9 +15,11 @@ _MEASUREMENT = re.compile(
 )
 # What shows that the number is not over: 1,5 or 163/200, 1:30, 1 234, 0.2 0.3, 2 x 10^3, 0.9 -> 0.2
 _MORE_OF_IT = re.compile(
-    r"[,.:/'_^-]\d|[⁰¹²³⁴-⁹]|[:|][^\w\s]|:| \d++(?![%/:])| +[+-]?\d*\.\d"
+    r"[,.:/'_^-]\d|[⁰¹²³⁴-⁹]|[:|][^\w\s]|:(?! +\d+%\|)| \d++(?![%/:])| +[+-]?\d*\.\d"
     r"| *(?:[/x×*+–~]|-+>|=>|→|to|(?:out )?of|vs\.?) *[+-]?\.?\d"
 )
+_NEXT_PART = re.compile(r"(?:,| and) [\d.]+ ?(\w+)\b(?!/)")  # of "1 min, 30 s"
+_GROUPED = re.compile(r"^\D{0,2}[1-9]\d{0,2}(?:,\d{3})+(?=\.\d)")  # 1,250.5 has just one reading
 _MULTIPLIER = re.compile(r"k|bn|(?i:(?:thousand|[mb]illion)s?)|[千万亿].*")
 _END_OF_FIELD = re.compile(r"""\s*(?:$|[,;|│()\[\]}"']|\.(?!\w)|- )|\t|  | [^\s:=]+ ?[:=]""")
 
@@ -39,6 +41,7 @@ def read_measurement(text: str, unit: str = "") -> Measurement | None:
 
     `unit` is the one that is expected, if any: it shows that "300K" is no 300,000.
     """
+    text = _GROUPED.sub(lambda grouped: grouped[0].replace(",", ""), text)
     match = _MEASUREMENT.match(text)
     if not match:
         return None
@@ -48,11 +51,14 @@ def read_measurement(text: str, unit: str = "") -> Measurement | None:
     if not is_expected and _MULTIPLIER.fullmatch(word):
         return None
     if word and not match["space"]:
-        is_understood = is_expected or (is_unit(word) and word not in MAGNITUDE_LETTERS)
+        is_understood = (
+            is_expected or word == "x" or (is_unit(word) and word not in MAGNITUDE_LETTERS)
+        )
         if not is_understood:
             return None
     elif word and (re.match(" ?[:=]", rest) or not (is_unit(word) or _END_OF_FIELD.match(rest))):
         word, rest = "", text[match.start("space") :]  # the next name, or the rest of a sentence
-    if _MORE_OF_IT.match(rest):
+    part = _NEXT_PART.match(rest) if word else None
+    if _MORE_OF_IT.match(rest) or (part and (conversion_factor(word, part[1]) or 0) > 1):
         return None
     return Measurement(value, word or match["currency"] or ("%" if "%" in match[0] else ""))

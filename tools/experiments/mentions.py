@@ -1,47 +1,64 @@
 """Find a metric's name in a printed line, and tell what each place that names it says.
 
 The rule: the whole name, then a separator, then a number, anywhere in the line. Words that stand
-against the name make it another quantity: "val loss", "loss (train)", "[baseline] loss".
+against the name are its qualifier: "val loss", "loss (train)", "loss on the holdout".
 """
 
 import re
+from collections import deque
 from collections.abc import Collection, Iterator
 from typing import Literal, NamedTuple
 
 from ..tables.headings import name_key
 from ..tables.units import is_unit, same_unit
 from .measurement import Measurement, read_measurement
+from .statuses import status_of
 
-_NEARBY_CHARS = 300  # how far around a name we look, so that a huge line takes linear time
+# What a qualifier can say. Any other word makes it another quantity.
+_NOTHING = "final|the|an?|and|with|has|got|reached|achieved|result|metric|done|finished|complete"
+_LOG_LEVEL = "debug|info|warning"
+ASIDE = r"train(?:ing)?|baseline"  # never the result, if anything else could be
+HELD_OUT = r"test|hold.?out|held.out"  # the result, once the training is over
+SUMMARY = r"val(?:id(?:ation)?)?|eval(?:uation)?|dev|cv|oof|mean|average|avg|overall|total"
 
-_REMARK = r"(?: ?[(\[](?P<remark>[^()\[\]]{1,40})[)\]]| ?(?P<percent>%))?"
+# So that a huge line takes linear time, and little of it.
+_NEARBY_CHARS = 300
+_MAX_MENTIONS = 1_000
+
 _SEPARATOR = re.compile(
-    rf"""{_REMARK}["']?(?:\s*(?P<sign>[:=]+>?|->|[→≈│|])\s*|\s+(?:(?:is|was|of):? )?)["']?"""
+    r"""(?: \ ?[(\[] (?P<bracketed>[^()\[\]]{1,40}) [)\]]
+          | (?:\ in\ |[\ /])? (?P<percent>%)
+          | \ (?P<phrase>(?:on|of\ the|at|after)\ [\w\ -]{1,50}|score|taken|elapsed) (?=:)
+        )?
+        ["'*]*+ (?: \s*(?P<sign>[:=]+>?|->|[→≈│|])\s* | \s+(?:(?:is|was|of):?\ )? ) ["']?""",
+    re.VERBOSE | re.IGNORECASE,
 )
 _WORD_BEFORE = re.compile(r"(?:^|[\s(\[{,;:|\"'])((?:top|class) \d+|[^\W\d][\w'’.-]*+) +$", re.I)
 _WORD_AFTER = re.compile(r" (?!is\b|was\b|of\b)([^\W\d]\w*) ?[:=]")  # as in "loss weight: 2"
 _UNIT_BEFORE = re.compile(r"\d (\S+) +$")
-_CHANGES_NOTHING = re.compile(  # words before a name that leave it the same quantity
-    r"final|the|an?|and|with|has|got|reached|achieved|result|done|finished|info|debug|.*\.", re.I
-)
+_CHANGES_NOTHING = re.compile(rf"{_NOTHING}|{_LOG_LEVEL}|(?!val\.).*\.", re.IGNORECASE)
 # A label says which data the numbers after it are about: "[train]", "Test set:", "split=train".
+# "After training" and "train=800" are none.
 _LABEL = re.compile(
-    r"\b(?:(?P<aside>train(?:ing)?|baseline)|test|val(?:id(?:ation)?)?|eval|holdout)"
-    r"(?: set| data| epoch| metrics| results)?\b(?![ ./-]?[^\W\d]|'s|: +\d+%)",
+    rf"\b(?<!after )(?<!finished )(?:(?P<aside>{ASIDE}|previous best|class \w+(?=:))|{HELD_OUT}|"
+    rf"{SUMMARY})(?: set| data| epoch| metrics| results)?\b"
+    r"(?![ ./-]?[^\W\d]|'s|=\d|: +\d+(?:%| \w+,))",
     re.IGNORECASE,
 )
 _LABEL_AFTER = re.compile(  # after its number, as in "0.99 (train)"
-    r"(?<=[\d%]) (?:[(\[]|on (?:the )?)(?:(?P<aside>train(?:ing)?|baseline)|test|val|holdout)\w*",
-    re.IGNORECASE,
+    rf"(?<=[\d%]) (?:[(\[]|on (?:the )?)(?:(?P<aside>{ASIDE})|{HELD_OUT}|val)\w*", re.IGNORECASE
 )
-_LONE_NUMBER = re.compile(  # not a part of a name, as in run3/plot2.png
-    r"(?<![\w./-])[+-]?(?:\d*+[.,]\d++(?!\.\w)\S*|\d++(?: ?%|/\d+)?(?![\w-]|\.\w))"
+# What follows a comparison is no value of the metric: "did not improve from 0.21".
+_END_OF_CLAUSE = re.compile(r"[,;|] |\. [A-Z]| (?:(?:from|by) \d|than|below|above)")
+_LONE_VALUE = re.compile(  # not a part of a name, as in run3/plot2.png, nor a duration
+    r"(?<![\w./-])(?<! in )[+-]?(?:\d*+[.,]\d++(?!\.\w)\S*|\d++(?: ?%|/\d+)?(?![\w-]|\.\w)"
+    r"|(?i:nan|inf|none|n/a)$)"
 )
 
 Kind = Literal[
     "report",  # the metric and its value
     "variant",  # the metric with a remark or under a label: "loss (nats)", "[train] loss"
-    "other",  # another quantity: "val loss"
+    "other",  # a longer name: "val loss"
     "unreadable",  # "loss: 1,5"
     "prose",  # "the loss on the holdout came to 0.3"
 ]
@@ -52,8 +69,12 @@ class Mention(NamedTuple):
 
     kind: Kind
     measurement: Measurement | None = None
-    qualifier: str = ""  # the words that make it a variant or another quantity
+    qualifier: str = ""  # the words that make it a variant or a longer name
     numbers: tuple[str, ...] = ()  # in prose, those in the rest of the clause
+
+    def says(self, words: str) -> bool:
+        """Whether the qualifier has one of these words, such as HELD_OUT."""
+        return re.search(rf"(?i)\b(?:{words})(?![a-z])", self.qualifier) is not None
 
 
 class MetricName:
@@ -61,11 +82,14 @@ class MetricName:
 
     def __init__(self, name: str, unit: str, all_names: Collection[str]) -> None:
         self.name, self.unit = name, unit
-        letters = [re.escape(letter) for letter in name if letter not in " _-"]
-        has_twin = sum(name_key(other) == name_key(name) for other in all_names) > 1  # T and t
+        self._other_keys = {name_key(other) for other in all_names if other != name}
+        letters = [
+            "[2²]" if each in "2²" else re.escape(each) for each in name if each not in " _-"
+        ]
+        has_twin = name_key(name) in self._other_keys  # T and t
         spelling = re.escape(name) if has_twin or not letters else f"(?i:{'[ _-]?'.join(letters)})"
         # Joined to anything else, it is part of another name: val_loss, eval/loss, loss@5.
-        self._pattern = re.compile(rf"(?<![\w/@])(?<!\w[.-]){spelling}(?![\w/@]|[.-][^\W\d])")
+        self._pattern = re.compile(rf"(?<![\w/@])(?<!\w[.-]){spelling}(?![\w@]|/(?!%)|[.-][^\W\d])")
         self._as_a_part = re.compile(rf"(?<![^\W_]){spelling}(?![^\W_])")
 
     def is_part_of_a_name(self, line: str) -> bool:
@@ -77,9 +101,13 @@ class MetricName:
         return self._pattern.fullmatch(key) is not None
 
     def mentions(self, line: str) -> Iterator[Mention]:
-        for match in self._pattern.finditer(line):
+        """All but those that name another of the spec's metrics, as "test loss" may."""
+        for match in deque(self._pattern.finditer(line), _MAX_MENTIONS):
             before = line[max(match.start() - _NEARBY_CHARS, 0) : match.start()]
-            yield self._classify(before, line[match.end() : match.end() + _NEARBY_CHARS])
+            mention = self._classify(before, line[match.end() : match.end() + _NEARBY_CHARS])
+            longer_names = (mention.qualifier + self.name, self.name + mention.qualifier)
+            if not mention.qualifier or self._other_keys.isdisjoint(map(name_key, longer_names)):
+                yield mention
 
     def _classify(self, before: str, after: str) -> Mention:
         separator = _SEPARATOR.match(after)
@@ -88,36 +116,47 @@ class MetricName:
         word = _qualifying_word(before)
         if not measurement and (longer_name := _WORD_AFTER.match(after)):
             return Mention("other", qualifier=longer_name[1])
-        has_sign = bool(separator and separator["sign"])
-        # With no ":" or "=", a whole number before a word is a count: "accuracy of 3 models".
-        counted = re.match(r"\d+ ([^\W\d]+)\b(?! ?[:=\d])", text)
-        is_count = not has_sign and counted and not is_unit(counted[1])
-        if not separator or not (measurement or has_sign) or is_count:
-            clause = re.split(r"[,;|] ", after)[0]
-            return Mention("prose", qualifier=word, numbers=tuple(_LONE_NUMBER.findall(clause)))
+        if not separator or not _is_a_value(text, separator["sign"], measurement, before):
+            clause = "" if after.startswith("=") else _END_OF_CLAUSE.split(after, 1)[0]
+            return Mention("prose", qualifier=word, numbers=tuple(_LONE_VALUE.findall(clause)))
 
-        remark = (separator["remark"] or separator["percent"] or "").strip()
+        remark = (separator["bracketed"] or separator["percent"] or "").strip()
         if measurement and remark and (is_unit(remark) or same_unit(remark, self.unit)):
             measurement, remark = Measurement(measurement.value, measurement.unit or remark), ""
+        if _CHANGES_NOTHING.fullmatch(remark):
+            remark = ""
+        remark = remark or re.sub(r"\d+", "N", separator["phrase"] or "")  # "at step N"
+        aside = self._aside_label(before, text)
         if word:
-            return Mention("other", measurement, word)
-        if aside := remark or self._aside_label(before, text):
-            return Mention("variant", measurement, aside)
+            return Mention("other", measurement, f"{aside} {word} {remark}".strip())
+        if aside or remark:
+            return Mention("variant", measurement, f"{aside} {remark}".strip())
         return Mention("report" if measurement else "unreadable", measurement)
 
     def _aside_label(self, before: str, value: str) -> str:
         """The label that puts this number on the training data or a baseline, if there is one."""
-        if re.search("(?i)train|baseline|test|val|holdout", self.name):
+        if re.search(f"(?i){ASIDE}|{HELD_OUT}|val", self.name):
             return ""  # the name says for itself what it is about
-        if label := _LABEL_AFTER.match(value, len(re.split(r" (?!%)", value)[0])):
+        if label := _LABEL_AFTER.match(value, len(re.split(r" (?!%)", value, maxsplit=1)[0])):
             return label["aside"] or ""
         labels = [label["aside"] or "" for label in _LABEL.finditer(_LABEL_AFTER.sub("", before))]
         return labels[-1] if labels else ""
 
 
+def _is_a_value(text: str, sign: str | None, measurement: Measurement | None, before: str) -> bool:
+    """Whether the text after a name is meant as its value, be it readable or not."""
+    if not sign:  # a whole number before a word is a count: "accuracy of 3 models"
+        counted = re.match(r"\d+ ([^\W\d]+)\b(?! ?[:=\d])", text)
+        return measurement is not None and (not counted or is_unit(counted[1]))
+    # Among other settings, a word is a setting too: SGDClassifier(loss='hinge').
+    word = re.match(r"(?i)(?!none\b)[a-z_]{2,}(?![\w(/])", text)
+    return bool(measurement or not (word and sign == "=" and before) or status_of(word[0]))
+
+
 def _qualifying_word(before: str) -> str:
     """The word just before a name, unless it only ends the previous field or changes nothing."""
-    word, unit = _WORD_BEFORE.search(before[-80:]), _UNIT_BEFORE.search(before[-80:])
-    if not word or _CHANGES_NOTHING.fullmatch(word[1]) or (unit and is_unit(unit[1])):
+    word = _WORD_BEFORE.search(before[-80:]) if before.endswith(" ") else None
+    if not word or _CHANGES_NOTHING.fullmatch(word[1]):
         return ""
-    return word[1]
+    unit = _UNIT_BEFORE.search(before[-80:])
+    return "" if unit and is_unit(unit[1]) else word[1]

@@ -23,6 +23,8 @@ _PROGRESS_BAR = re.compile(r".*\d%\|.*\[[\d:]+<[^,\]]*,[^,\]]*,? ?(?P<fields>.*)
 def parse_object(text: str) -> dict[str, Any] | None:
     """The JSON object or Python dict in the text, as in `RESULT {"loss": 0.1} done`."""
     text = text[text.index("{") : text.rfind("}") + 1]
+    if not text:
+        return None
     try:
         if text.startswith("{'"):  # from print(some_dict), where NaN is a bare word
             data = ast.literal_eval(re.sub(r"(?<=': )(nan|-?inf)(?=[,}])", r"'\1'", text))
@@ -35,6 +37,8 @@ def parse_object(text: str) -> dict[str, Any] | None:
 
 def printed_pairs(line: str) -> Iterator[tuple[str, Any]]:
     """Each `name: value` or `name=value` of a line such as "epoch=3 loss=0.25"."""
+    if ":" not in line and "=" not in line:
+        return
     line = re.sub("  +", " ", line)
     if bar := _PROGRESS_BAR.fullmatch(line[:2000]):
         line = bar["fields"]

@@ -74,11 +74,7 @@ def from_value(value: Any, metrics: Collection[str], log: str = "") -> Outcome:
                 reported.setdefault(f"{metric}_error", given[1])
         else:
             found[metric] = f"{metric} is {given!r}, which is not a number"
-    # Only here: in printed output, "error: ..." may be any library's chatter.
-    error = reported.get("error")
-    has_error = isinstance(error, str) and error.strip().casefold() not in _NO_ERROR
-    failure = f"error: {error}" if has_error and not as_measurement(error) else ""
-    return assemble(found, reported, log, reported_failure(reported) or failure)
+    return assemble(found, reported, log, reported_failure(reported) or reported_error(reported))
 
 
 def assemble(
@@ -138,12 +134,26 @@ def reported_failure(reported: Mapping[str, Any]) -> str:
     for name, value in reported.items():
         key, text = name_key(str(name)), str(value).strip().casefold()
         if (
-            (key in ("status", "state") and status_of(text) in ("failed", "stopped", "retry"))
+            (key in ("status", "state") and _is_bad_status(text))
             or (key in ("success", "ok") and text == "false")
             or (key == "failed" and text == "true")
         ):
             return f"{name}: {value}"
     return ""
+
+
+def _is_bad_status(text: str) -> bool:
+    """Judged as a whole, as "out of memory" is, and by its first word: "failed to converge"."""
+    first = re.split(r"[\s_,]", text)[0]
+    statuses = {status_of(text), status_of(first)}
+    return first in ("invalid", "skipped") or not statuses <= {None, "result", "pending"}
+
+
+def reported_error(reported: Mapping[str, Any]) -> str:
+    """The message under "error", unless that is a number or says that there is none."""
+    error = reported.get("error")
+    has_error = isinstance(error, str) and error.strip().casefold() not in _NO_ERROR
+    return f"error: {error}" if has_error and not as_measurement(error) else ""
 
 
 def explain_missing(metric: str, others: Collection[str], verb: str) -> str:

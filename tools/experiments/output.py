@@ -13,7 +13,7 @@ from .measurement import NUMBER
 from .mentions import MetricName
 from .metric import Metric
 from .observations import BARE_NUMBER, parse_object, printed_pairs
-from .outcome import Outcome, as_measurement, assemble, in_units, reported_failure
+from .outcome import Outcome, as_measurement, assemble, in_units, reported_error, reported_failure
 from .tracker import Tracker, shorten_line
 
 _MAX_NAMES = 1_000  # of observations: a long run may print endless new ones
@@ -22,9 +22,11 @@ _MAX_OBJECT_LINES = 50_000
 _TERMINAL_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\ufeff")
 _LINE_END = re.compile(r"[\r\n\b]+")  # a progress bar goes back over its line with \r or \b
 _R_VALUE = re.compile(r'\[1\] "?(.*?)"?')
-_WRAPPED_NUMBER = re.compile(  # how NumPy, PyTorch and JAX print one
-    rf"\b(?:np\.(?:float|u?int)\d+|tensor|[aA]rray)\(({NUMBER})(?:, [^()]{{0,200}})?\)"
+_WRAPPED_NUMBER = re.compile(  # how NumPy, PyTorch, TensorFlow and JAX print one
+    rf"\b(?:np\.(?:float|u?int)\d+|tensor|tf\.Tensor|[aA]rray)\(\[?({NUMBER})\]?"
+    r"(?:, (?:shape=\(\), )?[^\W\d][^()]{0,200})?\)"
 )
+_BOOSTING_ROUND = re.compile(r"\[\d+\]\t")
 
 
 class OutputReader:
@@ -64,15 +66,18 @@ class OutputReader:
         if len(self._trackers) == 1 and BARE_NUMBER.fullmatch(self._last_line):
             self._trackers[0].take_bare_number(self._last_line)
         for tracker in self._trackers:
-            tracker.fall_back_on_variant()
+            tracker.settle()
         observations = {
             name: value
             for name, value in self._observations.items()
             if not any(tracker.repeats(name, value) for tracker in self._trackers)
         }
         found = {tracker.name.name: tracker.result(observations) for tracker in self._trackers}
+        # An "error" counts only beside a metric. Elsewhere it may be any library's chatter.
+        objects = [parse_object(each.line) or {} for each in self._trackers if "{" in each.line]
+        failure = reported_failure(observations) or max(map(reported_error, objects), default="")
         outcome = replace(
-            assemble(found, observations, log, reported_failure(observations)),
+            assemble(found, observations, log, failure),
             lines={each.name.name: shorten_line(each.line) for each in self._trackers if each.line},
             warning="; ".join(each.warning for each in self._trackers if each.warning),
         )
@@ -142,6 +147,8 @@ def from_output(
 def _plain(line: str) -> str:
     """The line without the wrapping that R, NumPy and PyTorch put around a value."""
     line = _WRAPPED_NUMBER.sub(r"\1", line.rstrip().replace("：", ":").replace("−", "-"))
+    if _BOOSTING_ROUND.match(line):  # the cv() of XGBoost and LightGBM prints mean+deviation
+        line = re.sub(r"(?<=\d) ?\+ ?(?=\d)", " ± ", line)
     return match[1] if (match := _R_VALUE.fullmatch(line)) else line
 
 

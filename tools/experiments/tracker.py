@@ -1,7 +1,8 @@
 """Follow one metric through a command's output: its last report, and any doubt raised since.
 
-What comes after the last report and names the metric is never passed over in silence. It fails
-the trial if it may be the real result, and is a warning otherwise.
+What comes after the last report and names the metric is never passed over in silence. It is
+the result if it is the test after the training, fails the trial if it may be the result, and is a
+warning otherwise.
 """
 
 import re
@@ -10,17 +11,15 @@ from typing import Any
 
 from ..tables.units import is_unit
 from .measurement import Measurement, read_measurement
-from .mentions import Mention, MetricName
+from .mentions import ASIDE, HELD_OUT, SUMMARY, Mention, MetricName
 from .outcome import as_measurement, explain_missing
 
 MAX_LINE_CHARS = 200  # of a line that is quoted or recorded
 _MAX_QUALIFIERS = 1_000  # a long run may print endless new ones
 
+_STANDS_IN = f"{HELD_OUT}|{SUMMARY}|best|model|elapsed"  # if the plain name is never printed
 _PROGRESS = re.compile(
     r"(?i)\b(?:epoch|step|batch|iter(?:ation)?|fold|round)\W{0,3}\d|^\[\d+\]|\d%\||^\d+/\d+ "
-)
-_FINAL_WORD = re.compile(  # what a result is called once the training is over
-    r"(?i)test|hold.?out|held.out|eval|val|dev\b|cv\b|mean|average|avg|overall|total"
 )
 
 
@@ -37,8 +36,8 @@ class Tracker:
         self.warning = ""
         self._first_unit = name.unit
         self._near_miss = ""  # the last line that had the name and a number, and was no report
-        self._qualifiers: set[str] = set()  # of the other quantities so far
-        self._variants: dict[str, tuple[Measurement | None, str]] = {}  # the last, with its line
+        self._qualified: dict[str, tuple[Mention, str]] = {}  # the last of each, with its line
+        self._verdicts: dict[str, tuple[Mention, str]] = {}  # "Test loss", since the last report
 
     def read(self, line: str, text: str) -> None:
         """`text` is the line with any object in it spelled out as fields."""
@@ -57,10 +56,12 @@ class Tracker:
                 self._pass_over(mention, line)
             if mention.measurement or mention.numbers:
                 self._near_miss = line
-            if mention.qualifier and len(self._qualifiers) < _MAX_QUALIFIERS:
-                self._qualifiers.add(mention.qualifier)
-                if mention.kind == "variant":
-                    self._variants[mention.qualifier] = (mention.measurement, line)
+            if mention.numbers and not self.last:
+                self._qualified.clear()  # or an earlier "Test loss" would stand in for this line
+            if mention.qualifier and mention.kind != "prose":
+                self._qualified[mention.qualifier] = (mention, line)
+                if len(self._qualified) > _MAX_QUALIFIERS:
+                    self._qualified.popitem()
 
     def take_bare_number(self, line: str) -> None:
         """A number alone on the last line is the result only if none was reported by name."""
@@ -73,12 +74,20 @@ class Tracker:
         elif self._differs(line):
             self._warn(line)
 
-    def fall_back_on_variant(self) -> None:
-        """With no plain report, "loss (nats)" will do, as long as there is only one such form."""
-        if self.last is None and not self.problem and len(self._variants) == 1:
-            [(qualifier, (measurement, line))] = self._variants.items()
-            self._accept(measurement, line)
-            self.warning = f"{self.name.name} was printed only for {qualifier!r}"
+    def settle(self) -> None:
+        """At the end, take a qualified form such as "Test loss", if just one can be the result."""
+        forms = list((self._verdicts if self.last else self._qualified).values())
+        if not self.last:
+            results = [each for each in forms if _is_about(each[0], _STANDS_IN)]
+            forms = results or [each for each in forms if each[0].kind == "variant"]
+        if self.problem or not forms:
+            return
+        mention, line = forms[-1]
+        if len(forms) == 1 and mention.measurement:
+            self._accept(mention.measurement, line)
+            self.warning = f"{self.name.name} was read from its form with {mention.qualifier!r}"
+        elif self.last:
+            self._doubt(line, f"may be the final {self.name.name}, but calls it by another name")
 
     def result(self, observations: Collection[str]) -> Measurement | str:
         """The measurement, or the reason why there is none."""
@@ -123,18 +132,25 @@ class Tracker:
     def _accept(self, measurement: Measurement | None, line: str) -> None:
         self.last, self.line, self.problem, self.warning = measurement, line, "", ""
         self.reports += 1
+        self._verdicts.clear()
         self._first_unit = self._first_unit or (measurement.unit if measurement else "")
 
     def _pass_over(self, mention: Mention, line: str) -> None:
         """Judge a line that comes after the last report, and names the metric without being one."""
-        metric, qualifier = self.name.name, mention.qualifier
-        # "Test accuracy", printed once after a run of "batch 40 accuracy", is probably the result.
-        is_verdict = qualifier not in self._qualifiers and _FINAL_WORD.match(qualifier)
+        metric = self.name.name
         if mention.kind == "prose" and len(metric) < 3:
             return  # a letter or two turn up in any sentence
-        if mention.kind == "prose" and any(map(self._could_be_the_value, mention.numbers)):
+        is_summary = mention.kind != "prose" and _is_about(mention, f"{HELD_OUT}|{SUMMARY}")
+        is_test = is_summary and mention.says(HELD_OUT)
+        after_progress = is_summary and _PROGRESS.search(self.line)
+        is_phrase = mention.kind == "variant" and _is_about(mention, "^(?:on|of|at|after)")
+        is_new = mention.qualifier not in self._qualified
+        if any(map(self._could_be_the_value, mention.numbers)):
             self._doubt(line, f"names {metric} and a number, but not as `{metric}: number`")
-        elif mention.kind != "prose" and is_verdict and _PROGRESS.search(self.line):
+        elif is_test and after_progress:
+            self._verdicts[mention.qualifier] = (mention, line)
+        elif is_new and (after_progress or (is_test and self.reports > 1) or is_phrase):
+            # Such as "Mean loss" or "Loss after 10 epochs", printed once at the end.
             self._doubt(line, f"may be the final {metric}, but calls it by another name")
         else:
             self._warn(line)
@@ -156,6 +172,11 @@ class Tracker:
 
     def _warn(self, line: str) -> None:
         self.warning = f"the later line {shorten_line(line)!r} was not taken for {self.name.name}"
+
+
+def _is_about(mention: Mention, words: str) -> bool:
+    """Whether its qualifier has one of the words, and is not about the training or a baseline."""
+    return mention.says(words) and not mention.says(f"{ASIDE}|previous|class")
 
 
 def shorten_line(line: str) -> str:

@@ -46,6 +46,8 @@ def from_output(text, names, log):
         ("loss：0.25.\n2theta: 31", {"2theta": 31}),
         ('{"loss": 0.25} done', {}),
         ('loss=0.25 config={"a": 1}', {"a": 1}),
+        ("error: no display\nloss: 0.25", {"error": "no display"}),
+        ("loss: tensor([0.25])", {}),
         ("10%\r50%\rloss=0.25", {}),
     ],
 )
@@ -60,9 +62,13 @@ def test_ways_to_print_a_result(output, observations):
         ("", "no_metric", "no loss"),
         ("12\ndone", "no_metric", "no loss"),
         ("val_loss: 3", "no_metric", "only val_loss"),
-        ("[INFO] val loss: 3", "no_metric", "only val loss. Print"),
+        ("[INFO] train loss: 3", "no_metric", "only train loss. Print"),
         ("loss: high", "no_metric", "'loss: high' gives loss as something that is not a number"),
-        ("Holdout loss 0.9", "no_metric", "'Holdout loss 0.9' is meant, give the metric that name"),
+        ("Hinge loss 0.9", "no_metric", "'Hinge loss 0.9' is meant, give the metric that name"),
+        ("val loss 0.8\ntest loss 0.9", "no_metric", "'test loss 0.9' is meant"),
+        ("Test loss 0.8\nTest loss came to 0.9", "no_metric", "came to 0.9' is meant"),
+        ("loss: 1 min, 30 s", "no_metric", "not a number"),
+        ("loss: 0.3\nloss became nan", "no_metric", "'loss became nan'"),
         ("loss: 1,5", "no_metric", "not a number"),
         ('{"loss": true}', "no_metric", "not a number"),
         ("loss: 1\nloss: nan", "nan", "loss is NaN"),
@@ -132,9 +138,10 @@ LIGHTGBM = (
         (LIGHTNING_RICH, {"train_loss": 0.573, "val_loss": 0.574}),
         (TRAINER, {"loss": 0.8036, "eval_loss": 0.7797, "eval_accuracy": 0.4458}),
         (XGBOOST, {"train-auc": 0.95531, "validation_0_auc": 0.835}),
+        ("[9]\ttrain-rmse:0.5+0.01\ttest-rmse:0.83+0.02", {"test-rmse": 0.83}),
         (LIGHTGBM, {"valid_1's auc": 0.892778}),
     ],
-    ids=["Keras", "Lightning", "Lightning with rich", "Trainer", "XGBoost", "LightGBM"],
+    ids=["Keras", "Lightning", "Lightning with rich", "Trainer", "XGBoost", "cv", "LightGBM"],
 )
 def test_the_output_of_training_libraries(text, metrics):
     assert from_output(text, metrics, "").metrics == metrics
@@ -167,6 +174,10 @@ RUNNING = "epoch 9 batch 40: accuracy=0.965\n"
         "accuracy: 0.99 (train), accuracy: 0.815 (test)",
         "    accuracy                           0.815       200",
         "took 3 s accuracy=0.815 n=200",
+        "After training, accuracy: 0.815",
+        "test=200 train=800 accuracy=0.815",
+        "accuracy (final): 0.815",
+        "accuracy 0.815: 100%|##| 3/3 [00:00<00:00, 8.1it/s]",
         '{"split": "test", "accuracy": [0.815, 0.01]}',
     ],
 )
@@ -180,11 +191,10 @@ def test_a_later_report_counts_and_its_line_is_recorded(line):
     "line",
     [
         "Test set: Average loss: 0.03, Accuracy: 163/200 (82%)",
-        "Test accuracy: 0.815",
-        "accuracy (holdout): 0.815",
+        "Test accuracy: 163/200",
+        "Accuracy after 10 epochs: 0.815",
         "mean accuracy 0.815",
         "Accuracy on the holdout came to 0.815",
-        "Accuracy of the network on the 10000 test images: 54 %",
         "accuracy: 0,815",
         "accuracy: 0.965 -> 0.815",
         "accuracy: 0.99 0.815",
@@ -192,7 +202,6 @@ def test_a_later_report_counts_and_its_line_is_recorded(line):
         "accuracy: 815k",
         "accuracy:",
         "a: accuracy=0.7, b: accuracy=0.815",
-        '{"test": {"accuracy": 0.815}}',
         "0.815",
     ],
 )
@@ -215,11 +224,38 @@ def test_a_later_line_that_may_be_the_result_fails_the_trial(line):
         "accuracy std: 0.02",
         "Saved the accuracy plot to run3/plot.png",
         "4096",
+        "Epoch 5: accuracy did not improve from 0.81",
+        "Wrote the accuracy curve in 0.3 s",
+        "Saved a plot of accuracy",
+        "accuracy on train: 0.99",
+        "class cat: accuracy 0.5",
+        "params: accuracy=high lr=0.1",
     ],
 )
 def test_a_later_line_about_something_else_gives_a_warning(line):
     outcome = from_output(f"accuracy: 0.78\n{line}", ["accuracy"], "")
     assert outcome.metrics == {"accuracy": 0.78} and " ".join(line.split()) in outcome.warning
+
+
+@pytest.mark.parametrize("before", ["", RUNNING, "Train accuracy: 0.99\n"])
+@pytest.mark.parametrize(
+    "line",
+    [
+        "Holdout accuracy 0.815",
+        "accuracy (test): 0.815",
+        "Accuracy of the network on the 10000 test images: 0.815",
+        '{"test": {"accuracy": 0.815}}',
+    ],
+)
+def test_the_test_after_the_training_is_the_result(before, line):
+    outcome = from_output(before + line, ["accuracy"], "")
+    assert (outcome.metrics, outcome.lines) == ({"accuracy": 0.815}, {"accuracy": line})
+    assert "was read from" in outcome.warning
+
+
+def test_the_name_of_another_metric_is_left_to_it():
+    outcome = from_output(RUNNING + "Test accuracy: 0.8", ["accuracy", "test_accuracy"], "")
+    assert outcome.metrics == {"accuracy": 0.965, "test_accuracy": 0.8}
 
 
 def test_a_pattern_settles_any_doubt():
@@ -247,7 +283,15 @@ def test_lines_are_read_as_they_come_and_in_one_unit():
     assert list(map(reader.feed, lines)) == reports
 
 
-@pytest.mark.parametrize("text", ['{"loss": 0, "status": "fail"}', "loss: 0\nStatus: CRASHED"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"loss": 0, "status": "fail"}',
+        "loss: 0\nStatus: CRASHED",
+        '{"loss": 0, "status": "failed to converge"}',
+        '{"loss": 0, "error": "out of memory"}',
+    ],
+)
 def test_a_printed_failure_is_one(text):
     assert from_output(text, ["loss"], "").cause == "reported"
 
