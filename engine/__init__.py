@@ -57,6 +57,7 @@ if TYPE_CHECKING:
     from .store.base import BaseStore
     from .store.items import InvalidNamespaceError, Item, SearchItem, StoreError
     from .store.memory import InMemoryStore
+    from .store.ops import GetOp, ListNamespacesOp, MatchCondition, PutOp, SearchOp
     from .store.sql import AsyncPostgresStore, AsyncSqliteStore, PostgresStore, SqliteStore
     from .store.vectors import IndexConfig
 
@@ -66,6 +67,7 @@ _LATER = {
     ".store.base": ("BaseStore",),
     ".store.items": ("InvalidNamespaceError", "Item", "SearchItem", "StoreError"),
     ".store.memory": ("InMemoryStore",),
+    ".store.ops": ("GetOp", "ListNamespacesOp", "MatchCondition", "PutOp", "SearchOp"),
     ".store.sql": ("AsyncPostgresStore", "AsyncSqliteStore", "PostgresStore", "SqliteStore"),
     ".store.vectors": ("IndexConfig",),
 }
@@ -100,6 +102,7 @@ __all__ = [
     "CompiledStateGraph",
     "Durability",
     "EmptyInputError",
+    "GetOp",
     "GraphInterrupt",
     "GraphRecursionError",
     "HumanMessage",
@@ -114,6 +117,8 @@ __all__ = [
     "JournalError",
     "JournalReader",
     "JsonFileSaver",
+    "ListNamespacesOp",
+    "MatchCondition",
     "MemorySaver",
     "MessagesState",
     "NodeError",
@@ -122,6 +127,7 @@ __all__ = [
     "PostgresSaver",
     "PostgresStore",
     "PregelTask",
+    "PutOp",
     "RemainingSteps",
     "RemoveMessage",
     "RetryPolicy",
@@ -129,6 +135,7 @@ __all__ = [
     "Runtime",
     "Scratch",
     "SearchItem",
+    "SearchOp",
     "Send",
     "SqliteSaver",
     "SqliteStore",

@@ -6,7 +6,7 @@ that a search with a filter or a query reads every item under its prefix.
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple, Self, TypeVar
 
@@ -21,6 +21,7 @@ from .items import (
     checked_key,
     checked_namespace,
 )
+from .ops import Op, calls_in
 from .vectors import DocumentEmbedder, Fields, IndexConfig, Vector, similarity
 
 Returned = TypeVar("Returned")
@@ -41,7 +42,8 @@ class BaseStore(ABC):
     Items never expire, so `refresh_ttl` has no effect and a `ttl` is refused.
     """
 
-    def __init__(self, *, index: IndexConfig | None = None) -> None:
+    def __init__(self, *, index: IndexConfig | None = None, ttl: None = None) -> None:
+        _refuse_ttl(ttl)
         self._embedder = DocumentEmbedder(index) if index else None
         self._clock = datetime.min.replace(tzinfo=UTC)  # the last time given to an item
 
@@ -79,9 +81,9 @@ class BaseStore(ABC):
         offset: int = 0,
         refresh_ttl: Any = None,
     ) -> list[SearchItem]:
-        """The items under a prefix that pass `filter`: oldest first, or nearest to `query` first.
+        """The items under a prefix that pass `filter`, nearest to `query` first.
 
-        A store without an index ignores the query.
+        A store without an index ignores the query. With none, each kind of store has its own order.
         """
         prefix, page = checked_namespace(namespace_prefix), _page(limit, offset)
         vector = self._embedder.embed([query], True)[0] if self._embedder and query else None
@@ -105,6 +107,13 @@ class BaseStore(ABC):
             if begins_with(namespace, start) and begins_with(namespace[::-1], end[::-1])
         }
         return sorted(found)[_page(limit, offset)]
+
+    def batch(self, ops: Iterable[Op]) -> list[Any]:
+        """Do several operations, and return their results. Its reads do not see its own puts."""
+        results = {
+            place: getattr(self, method)(**arguments) for place, method, arguments in calls_in(ops)
+        }
+        return [results[place] for place in sorted(results)]
 
     # The same for async code
 
@@ -151,6 +160,13 @@ class BaseStore(ABC):
     async def alist_namespaces(self, **options: Any) -> list[Namespace]:
         return await self._off_the_loop(lambda: self.list_namespaces(**options))
 
+    async def abatch(self, ops: Iterable[Op]) -> list[Any]:
+        results = {
+            place: await getattr(self, f"a{method}")(**arguments)
+            for place, method, arguments in calls_in(ops)
+        }
+        return [results[place] for place in sorted(results)]
+
     async def _off_the_loop(self, action: Callable[[], Returned]) -> Returned:
         return await asyncio.to_thread(action)
 
@@ -187,7 +203,7 @@ class BaseStore(ABC):
     def _entries(
         self, prefix: Namespace, page: slice | None, with_vectors: bool
     ) -> list[IndexedItem]:
-        """The entries under a prefix, oldest first: one page of them, or all."""
+        """The entries under a prefix, in the store's order: one page of them, or all."""
 
     @abstractmethod
     def _namespaces(self, prefix: Namespace) -> list[Namespace]:
@@ -204,8 +220,7 @@ class BaseStore(ABC):
             raise InvalidNamespaceError("An item needs a namespace, such as ('users', 'ada').")
         if not isinstance(value, Mapping):
             raise TypeError(f"A store keeps dicts. Put the {type(value).__name__} inside one.")
-        if ttl is not None:
-            raise NotImplementedError("Items do not expire. Delete old ones by their updated_at.")
+        _refuse_ttl(ttl)
         self._clock = now = max(datetime.now(UTC), self._clock + TICK)  # so that order is kept
         return Item(labels, checked_key(key), dict(value), now, now)
 
@@ -229,6 +244,13 @@ class BaseStore(ABC):
     def _search_item(self, item: Item, score: float | None) -> SearchItem:
         value = self._own_copy(item.value)
         return SearchItem(item.namespace, item.key, value, item.created_at, item.updated_at, score)
+
+
+def _refuse_ttl(ttl: Any) -> None:
+    if ttl is not None:
+        raise NotImplementedError(
+            "Items do not expire, so leave out `ttl`. Delete old ones by their updated_at."
+        )
 
 
 def _score(entry: IndexedItem, query: Vector | None) -> float | None:

@@ -52,7 +52,15 @@ def _condition(name: Any, wanted: Any) -> Test:
     if str(name).startswith("$"):
         raise ValueError(f"A filter has no operator {name!r}. Choose from {list(_OPERATORS)}.")
     test = compile_filter(wanted)
-    return lambda value: isinstance(value, Mapping) and test(value.get(name))
+    return lambda value: isinstance(value, Mapping) and test(_field(value, name))
+
+
+def _field(document: Mapping[Any, Any], name: Any) -> Any:
+    """A field's value, or None. Unless a field has that very name, "a.b" is `b` within `a`."""
+    if name in document or "." not in str(name):
+        return document.get(name)
+    outer, _, inner = str(name).partition(".")
+    return _field(document[outer], inner) if isinstance(document.get(outer), Mapping) else None
 
 
 def begins_with(namespace: Namespace, pattern: Namespace) -> bool:

@@ -12,7 +12,10 @@ from .vectors import IndexConfig
 
 
 class InMemoryStore(BaseStore):
-    """Keeps a deep copy of each document, so it takes objects that a database would refuse."""
+    """Keeps a deep copy of each document, so it takes objects that a database would refuse.
+
+    A search lists one namespace after another, and in each the item that was added first.
+    """
 
     def __init__(self, *, index: IndexConfig | None = None) -> None:
         super().__init__(index=index)
@@ -46,7 +49,6 @@ class InMemoryStore(BaseStore):
             entries = [
                 each for name in self._under(prefix) for each in self._folders[name].values()
             ]
-        entries.sort(key=lambda entry: entry.item.created_at)
         return entries[page] if page else entries
 
     def _namespaces(self, prefix: Namespace) -> list[Namespace]:

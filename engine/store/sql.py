@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, Self
 from ..checkpoint.codec import Codec
 from ..databases.postgres import PostgresDatabase
 from ..databases.sqlite import SqliteDatabase
-from ..errors import JournalError, UnstorableValueError
+from ..errors import JournalError, UnstorableValueError, warn
 from ..structure.schemas import classes_in
 from .base import TICK, BaseStore, IndexedItem
 from .items import Item, Namespace, StoreError
@@ -46,18 +46,22 @@ class SqlStore(BaseStore):
     """A store in a database. It makes its tables on first use.
 
     Documents are encoded as state is. `types` are the user's classes that they may hold.
+    A search lists first the item that was put last.
     """
 
     _database: SqliteDatabase | PostgresDatabase
     _placeholder = "?"
 
-    def __init__(self, index: IndexConfig | None, types: Iterable[type]) -> None:
-        super().__init__(index=index)
+    def __init__(self, index: IndexConfig | None, types: Iterable[type], ttl: None) -> None:
+        super().__init__(index=index, ttl=ttl)
         self._codec = Codec(classes_in(types))
         self._is_ready = False
 
     @classmethod
     def from_conn_string(cls, conn_string: str, **options: Any) -> Self:
+        options.pop("pipeline", None)  # a way to send statements, which changes no result
+        if options.pop("pool_config", None):
+            warn("`pool_config` is ignored. To set up the pool, give the store one of your own.")
         return cls(conn_string, **options)  # type: ignore[arg-type]
 
     def setup(self) -> None:
@@ -122,7 +126,7 @@ class SqlStore(BaseStore):
         start, stop = (page.start, page.stop) if page else (0, _MOST_ROWS)
         rows = self._execute(
             f"SELECT {vectors}, {_ITEM} FROM steploop_store {condition} "
-            "ORDER BY created_at, namespace, key LIMIT ? OFFSET ?",
+            "ORDER BY updated_at DESC, namespace, key LIMIT ? OFFSET ?",
             *(*bounds, min(stop - start, _MOST_ROWS), min(start, _MOST_ROWS)),
         )
         return [IndexedItem(self._item(*row), _unpack(size, packed)) for size, packed, *row in rows]
@@ -152,10 +156,11 @@ class SqliteStore(SqlStore):
         *,
         index: IndexConfig | None = None,
         types: Iterable[type] = (),
+        ttl: None = None,
     ) -> None:
         import sqlite3
 
-        super().__init__(index, types)
+        super().__init__(index, types, ttl)
         try:
             self._database = SqliteDatabase(conn)
         except sqlite3.Error as error:
@@ -175,9 +180,14 @@ class PostgresStore(SqlStore):
     _placeholder = "%s"
 
     def __init__(
-        self, conn: Any, *, index: IndexConfig | None = None, types: Iterable[type] = ()
+        self,
+        conn: Any,
+        *,
+        index: IndexConfig | None = None,
+        types: Iterable[type] = (),
+        ttl: None = None,
     ) -> None:
-        super().__init__(index, types)
+        super().__init__(index, types, ttl)
         self._database = PostgresDatabase(conn)
 
     def _make_tables(self) -> None:

@@ -78,14 +78,15 @@ def test_a_prefix_is_whole_labels_and_its_text_is_only_text(store):
         store.put((label, "inner"), label, {"text": label})
     for label in labels:
         assert [item.value for item in store.search((label,))] == [{"text": label}]
-    assert keys(store.search((), limit=100)) == labels
+    assert sorted(keys(store.search((), limit=100))) == sorted(labels)
 
 
-def test_pages_come_in_the_order_of_the_first_put(store):
+def test_a_database_lists_the_last_put_first_and_memory_the_first(store):
     for key in [*"lkjihgfedcba", "k"]:
-        store.put(ADA, key, {"vowel": key in "aei"})
-    assert keys(store.search(ADA)) == list("lkjihgfedc")
-    assert keys(store.search(ADA, limit=3, offset=10)) == ["b", "a"]
+        store.put((*ADA, "apart") if key == "j" else ADA, key, {"vowel": key in "aei"})
+    order = list("lkihgfedcbaj" if type(store).__name__ == "InMemoryStore" else "kabcdefghijl")
+    assert keys(store.search(ADA)) == order[:10]
+    assert keys(store.search(ADA, limit=3, offset=10)) == order[10:]
     assert keys(store.search(ADA, filter={"vowel": True}, limit=1, offset=1)) == ["e"]
     assert [item.score for item in store.search(ADA, query="no index", limit=1)] == [None]
 
@@ -108,7 +109,7 @@ def test_filters(store, filter, found):
     store.put(ADA, "a", {"kind": "fact", "n": 1, "by": {"name": "ada", "age": 36}})
     store.put(ADA, "b", {"kind": "wish", "n": 2.5, "tags": ["x", "y"]})
     store.put(ADA, "c", {"kind": "fact", "n": 10})
-    assert keys(store.search(ADA, filter=filter)) == list(found)
+    assert sorted(keys(store.search(ADA, filter=filter))) == list(found)
 
 
 def test_list_namespaces(store):
@@ -169,6 +170,18 @@ def test_a_bad_namespace_is_refused(store, namespace):
         store.put(namespace, "k", {})
 
 
+def test_a_batch_reads_before_it_writes(store):
+    ops = sys.modules["langgraph.store.base"] if "langgraph" in type(store).__module__ else engine
+    store.put(ADA, "old", {"n": 1})
+    store.put(("teams",), "t", {})
+    ending = ops.ListNamespacesOp((ops.MatchCondition("suffix", ("ada",)),))
+    batch = [ops.PutOp(ADA, "new", {"n": 2}), ops.PutOp(ADA, "old", None), ops.GetOp(ADA, "old")]
+    *puts, old, found, namespaces = store.batch([*batch, ops.SearchOp(ADA), ending])
+    assert (puts, old.value, keys(found), namespaces) == ([None, None], {"n": 1}, ["old"], [ADA])
+    *_, old, found = asyncio.run(store.abatch([*batch, ops.SearchOp(ADA, {"n": 2})]))
+    assert (old, keys(found)) == (None, ["new"])
+
+
 def test_nodes_share_a_store_across_threads(api):
     def count(state, config, *, store: api.BaseStore):
         assert api.get_store() is store
@@ -223,6 +236,29 @@ def test_a_replaced_item_keeps_its_birth_and_loses_its_vectors(open_store):
 
 
 @only_ours
+def test_a_filter_may_give_a_path(store):
+    for key, value in {
+        "a": {"by": {"name": "ada"}},
+        "b": {"by.name": "ada"},
+        "c": {"by": 1},
+    }.items():
+        store.put(ADA, key, value)
+    assert sorted(keys(store.search(ADA, filter={"by.name": "ada"}))) == ["a", "b"]
+
+
+@only_databases
+def test_langgraphs_other_settings_are_taken_or_named(open_store):
+    with pytest.warns(UserWarning, match="pool_config"):
+        store = open_store(
+            index={"embed": embed, "text_fields": ["text"]}, pipeline=True, pool_config={"a": 1}
+        )
+    store.put(ADA, "k", {"text": "cat", "other": "tea"})
+    assert store.search(ADA, query="tea")[0].score == 0
+    with pytest.raises(NotImplementedError, match="do not expire"):
+        open_store(ttl={"default_ttl": 5})
+
+
+@only_ours
 def test_an_order_passes_over_missing_fields_and_compares_text(store):
     for key, value in {"a": {}, "b": {"day": "2024-05-01"}, "c": {"day": "2023-01-01"}}.items():
         store.put(ADA, key, value)
@@ -238,7 +274,9 @@ def test_an_order_passes_over_missing_fields_and_compares_text(store):
         (lambda store: store.put(ADA, "k", {}, ttl=5), "do not expire"),
         (lambda store: store.search(ADA, filter={"n": {"$in": [1]}}), "no operator"),
         (lambda store: store.search(ADA, limit=-1), "limit"),
-        (lambda _: InMemoryStore(index={"embed": "openai:small"}), "OpenAIEmbeddings"),
+        (lambda _: InMemoryStore(index={"embed": "cohere:small"}), "OpenAIEmbeddings"),
+        (lambda _: InMemoryStore(index={"embed": embed, "distance_type": "l2"}), "cosine"),
+        (lambda store: store.batch([("users", "k")]), "takes GetOp"),
         (lambda _: InMemoryStore(index={"embed": lambda _: []}).put(ADA, 1, {}), "one vector"),
         (lambda _: SqliteStore("no/such/folder.db"), "Cannot open"),
     ],
@@ -291,7 +329,7 @@ def test_a_forked_child_writes_and_closes_without_harm(store):
             os._exit(0)
     os.waitpid(child, 0)
     store.put(ADA, "after", {})
-    assert keys(store.search(ADA)) == ["before", "child", "after"]
+    assert keys(store.search(ADA)) == ["after", "child", "before"]
 
 
 def test_a_saver_and_a_store_share_one_connection():
