@@ -77,6 +77,8 @@ class AttemptTimeout:
         try:
             async with asyncio.timeout(None) as limit:
                 await attempt()
+            if limit.expired():  # the node caught its cancellation, and returned
+                raise TimeoutError
         except TimeoutError as error:
             if not limit.expired():  # the node's own error
                 raise
@@ -125,10 +127,11 @@ class StepTimeout:
         try:
             async with asyncio.timeout(deadline - monotonic()) as limit:
                 await attempt()
-        except TimeoutError as error:
-            if limit.expired():
-                raise too_slow from error
-            raise
+        except TimeoutError:
+            if not limit.expired():  # the node's own error
+                raise
+        if limit.expired():  # even if the node caught its cancellation, and returned
+            raise too_slow
 
 
 def _seconds(name: str, given: Any) -> float | None:

@@ -3,6 +3,7 @@
 import asyncio
 import operator
 import time
+from contextlib import suppress
 from datetime import timedelta
 from typing import Annotated, TypedDict
 
@@ -198,3 +199,18 @@ def test_a_subgraphs_steps_are_progress():
     app = one_node(engine, endless, timeout=engine.TimeoutPolicy(0.8, 0.5)).compile()
     with pytest.raises(engine.NodeTimeoutError, match="run timeout"):
         run(app.with_config(recursion_limit=10**9))
+
+
+async def stubborn(state):
+    with suppress(asyncio.CancelledError):
+        await hang(state)
+    return {"log": ["late"]}
+
+
+def test_a_node_that_catches_its_cancellation_has_still_timed_out(api):
+    app = one_node(api, stubborn, timeout=0.02, error_handler=lambda state: None).compile()
+    assert run(app) == {"log": []}
+    app = one_node(api, stubborn).compile()
+    app.step_timeout = 0.02
+    with pytest.raises(TimeoutError):
+        run(app)
