@@ -15,6 +15,7 @@ from pydantic import BaseModel
 from steploop.engine import (
     START,
     Command,
+    GraphRecursionError,
     MessagesState,
     SqliteSaver,
     StateGraph,
@@ -95,12 +96,16 @@ async def events(chunks):
     async with aclosing(chunks):  # if the client hangs up, the run stops and its thread is free
         try:
             async for mode, chunk in chunks:
-                if mode == "messages" and chunk[1]["langgraph_node"] == "assistant":
+                if (
+                    mode == "messages"
+                    and chunk[1]["langgraph_node"] == "assistant"
+                    and chunk[0].text
+                ):
                     yield event(token=chunk[0].text)
                 elif mode == "updates":
                     for question in chunk.get("__interrupt__", ()):
                         yield event(question=question.value, id=question.id)
-        except ModelError:  # the status has been sent, so a failure must be an event
+        except (ModelError, GraphRecursionError):  # the status is sent, so this must be an event
             yield event(error="The model did not answer. Please try again.")
 
 
