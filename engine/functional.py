@@ -5,7 +5,9 @@ crash. What must not happen twice goes in a task, whose result is saved (running
 """
 
 import inspect
+import sys
 from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial, update_wrapper, wraps
 from itertools import islice
@@ -248,10 +250,20 @@ def _result_only(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def _classes_near(func: Callable[..., Any]) -> list[type]:
-    """The classes that a function's values may be saved with: those that its annotations mention,
-    and those that its module defines."""
+    """The classes that a function's values may be saved with.
+
+    They are those that its annotations or its code mention, those that its module defines, and
+    LangChain's messages if the program has loaded them.
+    """
     code = inspect.unwrap(func)
-    names = list(getattr(code, "__globals__", {}).values())
-    defined = [each for each in names if isinstance(each, type)]
-    defined = [kind for kind in defined if kind.__module__ == code.__module__]
-    return classes_in([*hints_of(func).values(), *defined])
+    in_module = list(getattr(code, "__globals__", {}).values())
+    defined = [kind for kind in _only_classes(in_module) if kind.__module__ == code.__module__]
+    mentioned = [getattr(sys.modules.get("langchain_core.messages"), "BaseMessage", None)]
+    with suppress(TypeError, ValueError):  # it is no plain function, or a name has no value yet
+        names = inspect.getclosurevars(code)
+        mentioned += [*names.globals.values(), *names.nonlocals.values()]
+    return classes_in([*hints_of(func).values(), *defined, *_only_classes(mentioned)])
+
+
+def _only_classes(values: Iterable[Any]) -> list[type]:
+    return [each for each in values if isinstance(each, type)]

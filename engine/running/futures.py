@@ -10,7 +10,9 @@ import re
 import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from contextvars import copy_context
+from copy import deepcopy
 from functools import cached_property
 from typing import Any
 
@@ -59,7 +61,7 @@ class TaskCall(Part):
     async def finish(self) -> Any:
         """Run the function unless an earlier call did, and return its result or raise its error."""
         if self.recalled:
-            return self._unpack(*self.writes[0])
+            return self._unpack(*self._unshared(self.writes[0]))
         self._post_debug("task", input=self.arguments, triggers=("__pregel_push",))
         await self.perform()
         if self.status == "paused":
@@ -71,6 +73,7 @@ class TaskCall(Part):
         new_messages = [identified(each) for each in self._new_messages(result)]
         self.writes = [self._pack(result)]
         await self.save()
+        self.writes = [self._unshared(self.writes[0])]
         self.finished_parts[self.key] = self
         note_progress()
         if audience := self.run.audience:
@@ -88,6 +91,16 @@ class TaskCall(Part):
             await super().save()
         finally:
             self.interrupts = questions
+
+    def _unshared(self, write: tuple[str, Any]) -> tuple[str, Any]:
+        """A copy, if the caller may be retried: one attempt's changes must not reach the next."""
+        caller = self.whole
+        while isinstance(caller, Part) and not caller.wrappers:
+            caller = caller.whole
+        if caller.wrappers:
+            with suppress(Exception):  # with no saver it may be anything, such as an open file
+                return deepcopy(write)
+        return write
 
     def _new_messages(self, result: Any) -> list[Any]:
         if not self.streams_messages:

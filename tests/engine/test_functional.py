@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 from dataclasses import dataclass
+from http import HTTPStatus
 from typing import Annotated, TypedDict
 
 import pytest
@@ -410,3 +411,62 @@ def test_a_killed_process_repeats_no_finished_task(tmp_path):
         b"LAST",
     ]
     assert sorted((tmp_path / "effects").read_text().split()) == ["a", "b", "last"]
+
+
+@pytest.mark.parametrize("has_saver", [True, False])
+def test_a_retry_gets_a_result_without_the_last_attempts_changes(api, has_saver):
+    seen = []
+
+    @api.task
+    def fetch():
+        return {"items": ["fetched"]}
+
+    retries = api.RetryPolicy(initial_interval=0, jitter=False)
+
+    @api.entrypoint(checkpointer=api.InMemorySaver() if has_saver else None, retry_policy=retries)
+    def workflow(_):
+        result = fetch().result()
+        result["items"].append("added")
+        seen.append(len(result["items"]))
+        if len(seen) < 3:
+            raise ConnectionError
+
+    workflow.invoke(1, THREAD)
+    assert seen == [2, 2, 2]
+
+
+def test_a_result_may_be_of_a_class_that_only_the_code_mentions():
+    @dataclass
+    class Plan:
+        steps: int
+
+    @task
+    def plan():
+        return Plan(3), HTTPStatus.OK  # one from the enclosing function, and one imported
+
+    @entrypoint(checkpointer=InMemorySaver())
+    def workflow(_):
+        made, status = plan().result()
+        interrupt("go?")
+        return made.steps, status.phrase
+
+    workflow.invoke(1, THREAD)
+    assert workflow.invoke(Command(resume=True), THREAD) == (3, "OK")
+
+
+def test_langchains_messages_come_back_as_they_were(api):
+    messages = pytest.importorskip("langchain_core.messages")
+    reply = messages.AIMessage("", tool_calls=[{"name": "add", "args": {"a": 1}, "id": "1"}])
+
+    @api.task
+    def ask():
+        return reply
+
+    @api.entrypoint(checkpointer=api.InMemorySaver())
+    def workflow(chat):
+        answer = ask().result()
+        api.interrupt("go?")
+        return [*chat, answer]
+
+    workflow.invoke([messages.HumanMessage("hi")], THREAD)
+    assert workflow.invoke(api.Command(resume=True), THREAD) == [messages.HumanMessage("hi"), reply]
