@@ -76,6 +76,7 @@ def react_graph(
     context_schema: Any = None,
     name: str | None = None,
     own_tools: bool = True,
+    share_own_keys: bool = True,
     return_direct: Literal["any", "all"] = "any",
     model_node: str = "agent",
 ) -> StateGraph:
@@ -113,9 +114,13 @@ def react_graph(
         name=name,
     )
 
+    state = _state(state_schema, summarize, response_format and response_format[1])
+    shared = state if share_own_keys else _without_own_keys(state, summarize)
     graph = StateGraph(
-        _state(state_schema, summarize, response_format and response_format[1]),
+        state,
         context_schema,
+        input_schema=shared,
+        output_schema=shared,
         recursion_limit=_STEPS_PER_TURN * (max_turns + 2),
     )
     chain = {
@@ -213,16 +218,27 @@ def _state(schema: Any, summarize: bool, response: Any) -> Any:
     if schema is not None and not (isinstance(schema, type) and issubclass(schema, dict)):
         raise InputError("state_schema must be a TypedDict, such as a subclass of MessagesState.")
     keys = hints_of(schema or AgentState)
-    ours = hints_of(AgentState)
-    extends_ours = keys.keys() >= ours.keys()
-    if not summarize:
-        del ours["summary"], ours["summarized"]
+    ours = _own_keys(summarize)
+    extends_ours = keys.keys() >= hints_of(AgentState).keys()
     for key in sorted(keys.keys() & ours.keys() - {"messages", "llm_input_messages"}):
         if not extends_ours or keys[key] != ours[key]:
             raise InputError(f"The agent keeps its own {key!r}. Rename that key in state_schema.")
     if response:
         keys["structured_response"] = response if isinstance(response, type) else Any
     return TypedDict("State", keys | ours, total=False)  # type: ignore[operator]
+
+
+def _own_keys(summarize: bool) -> dict[str, Any]:
+    """The keys of AgentState that this agent uses, with their types."""
+    unused = () if summarize else ("summary", "summarized")
+    return {key: hint for key, hint in hints_of(AgentState).items() if key not in unused}
+
+
+def _without_own_keys(state: Any, summarize: bool) -> Any:
+    """The messages and the user's keys, so that an outer graph may have a `task_id` of its own."""
+    hidden = _own_keys(summarize).keys() - {"messages"}
+    shared = {key: hint for key, hint in hints_of(state).items() if key not in hidden}
+    return TypedDict("Shared", shared, total=False)  # type: ignore[operator]
 
 
 def _structure(request: str, schema: Any, turn: ModelTurn) -> dict[str, Any]:

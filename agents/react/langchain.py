@@ -38,6 +38,7 @@ def create_agent(
         "prompt": system_prompt,
         "model_node": "model",
         "own_tools": context_tokens is not None,
+        "share_own_keys": False,
         "return_direct": "all",
     }
     return create_react_agent(

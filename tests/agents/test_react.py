@@ -16,6 +16,7 @@ from steploop.engine import (
     InMemorySaver,
     JsonFileSaver,
     MessagesState,
+    StateGraph,
     ToolMessage,
 )
 from steploop.engine.llm import ChatModel, EmptyReplyError, ScriptedModel
@@ -381,6 +382,21 @@ def test_create_agent_sends_the_whole_history_and_only_the_given_tools():
     assert offered(model.requests[0]) == ["double", None]
     with pytest.raises(InputError, match="Middleware"):
         create_agent(model, middleware=[object()])
+
+
+def test_create_agent_as_a_node_leaves_the_outer_graphs_keys_alone():
+    class Ticket(MessagesState):
+        task_id: str
+        notes: list[str]
+
+    agent = create_agent(ScriptedModel([doubling(2), "Four", "Hi"]), [double])
+    app = StateGraph(Ticket).add_node("agent", agent).set_entry_point("agent")
+    result = app.compile(InMemorySaver()).invoke(
+        {**HELLO, "task_id": "T-1", "notes": ["urgent"]}, {"configurable": {"thread_id": "1"}}
+    )
+    assert result.pop("messages")[-1].text == "Four"
+    assert result == {"task_id": "T-1", "notes": ["urgent"]}
+    assert list(agent.invoke(HELLO)) == ["messages"]
 
 
 def test_a_models_name_leads_to_our_endpoint_or_else_to_its_provider(monkeypatch):
