@@ -37,6 +37,7 @@ class Program:
         self._inactive = {name: "" for name in tuned if name not in job.params}
         self.stdout, self.stderr = TextTail(), TextTail()
         self._live_log = LiveLog(job.log)
+        self._seconds_run = 0.0
 
     def run(self) -> Outcome:
         """Returns its log and any failure, but no metrics. Raises CancelledError if called off."""
@@ -61,6 +62,7 @@ class Program:
                 grace = GRACE_SECONDS
             finally:
                 self.process.end(grace)
+            self._seconds_run = time.monotonic() - started
         if problem := self.process.start_error:
             return Outcome(cause="exception", error=f"{arguments[0]} did not start: {problem}")
         if self.should_end():
@@ -68,7 +70,7 @@ class Program:
         if not in_time:
             problem = f"timed out after {self.experiment.timeout:g} s"
             return Outcome(log=self.log, cause="timeout", error=problem)
-        self._rule_out_shutdown(time.monotonic() - started)
+        self._rule_out_shutdown()
         if status := self.process.exit_status:
             return Outcome(log=self.log, cause="exit", error=_explain_exit(status, self.log))
         return Outcome(log=self.log)
@@ -125,26 +127,31 @@ class Program:
             **{name: fill(text, values) for name, text in passed.items()},
         }
 
+    def hold_back(self, share: float = 1) -> None:
+        """Wait for that share of the time that it ran, in case a shutdown is about to reach us."""
+        self._wait_for_shutdown(min(share * self._seconds_run, SHUTDOWN_LAG_SECONDS))
+
     def _stop_waiting(self) -> bool:
         self.job.cancellation.check()
         return self.should_end()
 
-    def _rule_out_shutdown(self, seconds_run: float) -> None:
+    def _rule_out_shutdown(self) -> None:
         """A scheduler may signal a trial before it signals us. That trial must stay pending.
 
         So an ending that could be a shutdown's is held back for a moment. A program may turn the
-        signal into any exit status, but one that fails as it starts should not cost seconds.
+        signal into any exit status, even 0, but a quick trial should not cost seconds.
         """
         status = self.process.exit_status or 0
         by_signal = (-status if status < 0 else status - 128) in _SHUTDOWN_SIGNALS
         if by_signal or self.process.signalled:
-            until = time.monotonic() + SHUTDOWN_LAG_SECONDS
-        elif status:
-            until = time.monotonic() + min(seconds_run, SHUTDOWN_LAG_SECONDS)
+            self._wait_for_shutdown(SHUTDOWN_LAG_SECONDS)
         else:
-            return
-        while time.monotonic() < until:
-            time.sleep(0.02)
+            self.hold_back(1 if status else 0.01)
+
+    def _wait_for_shutdown(self, seconds: float) -> None:
+        until = time.monotonic() + seconds
+        while (left := until - time.monotonic()) > 0:
+            time.sleep(min(left, 0.02))
             self.job.cancellation.check()
 
 

@@ -177,6 +177,8 @@ class CommandRunner(_ProcessRunner):
         elif outcome.ok:
             stdout, stderr = program.stdout.text(), program.stderr.text()
             outcome = from_output(stdout, self.details, outcome.log, stderr)
+            if outcome.cause == "no_metric":  # it may have answered a SIGTERM with exit status 0
+                program.hold_back()
         return program.recorder.add_curve_to(outcome)
 
 
@@ -220,6 +222,8 @@ class FunctionRunner(_ProcessRunner):
         outcome = program.run()
         if outcome.ok and program.reply:
             outcome = self.read_reply(program.reply, outcome.log)
+            if outcome.error.startswith("SystemExit"):  # as Lightning answers a SIGTERM
+                program.hold_back()
         elif outcome.ok:
             problem = f"the process ended before {self.experiment.function.split(':')[-1]} returned"
             outcome = replace(outcome, cause="no_metric", error=problem)

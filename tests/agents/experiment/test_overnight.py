@@ -41,7 +41,7 @@ number = os.environ["STEPLOOP_TRIAL"]
 def tidy(*_):
     time.sleep(0.3)
     open(f"{number}.tidied", "w").close()
-    print("y: -1")
+    print(os.environ.get("LAST_WORDS", "y: -1"))
     sys.exit(int(os.environ["ON_TERM"]))
 if "ON_TERM" in os.environ:
     signal.signal(signal.SIGTERM, tidy)
@@ -160,11 +160,15 @@ def test_a_shutdown_lets_trials_tidy_up_and_leaves_them_pending(start, name, par
 
 
 @posix
-@pytest.mark.parametrize(("on_term", "whole_group"), [(None, 0), ("1", 0), ("0", 1)])
+@pytest.mark.parametrize(("on_term", "whole_group"), [(None, 0), ("1", 0), ("0", 0), ("0", 1)])
 def test_trials_that_a_shutdown_reached_first_stay_pending(start, on_term, whole_group):
-    run = start(WAITING, "--parallel", "2", env=on_term and {"ON_TERM": on_term})
+    last_words = "saved" if on_term == "0" and not whole_group else "y: -1"
+    env = on_term and {"ON_TERM": on_term, "LAST_WORDS": last_words}
+    run = start(WAITING, "--parallel", "2", env=env)
     pids = running(2)
-    time.sleep(1 if on_term == "1" else 0)  # a plain failure is held back as long as it ran
+    time.sleep(
+        1 if on_term and not whole_group else 0
+    )  # a plain failure is held back as long as it ran
     for pid in pids:
         os.kill(-os.getpgid(pid) if whole_group else pid, signal.SIGTERM)
     wait_until(lambda: not any(map(is_running, pids)))
