@@ -19,7 +19,7 @@ _PATH_STEP = re.compile(r"\{[^}]*\}|\[[^\]]*\]|[^.\[{]+")
 
 
 class IndexConfig(TypedDict, total=False):
-    """A store's `index`. `embed` is a model, "openai:NAME", or a function from texts to vectors."""
+    """A store's `index`. `embed` is an embedding model, or a function from texts to vectors."""
 
     embed: Required[Any]
     fields: Sequence[str] | None  # paths such as "title" or "parts[*].text"; by default, all of it
@@ -33,10 +33,6 @@ class DocumentEmbedder:
     def __init__(self, config: IndexConfig) -> None:
         self._fields = config.get("fields") or config.get("text_fields") or [WHOLE_DOCUMENT]
         self._model = config.get("embed")
-        if isinstance(self._model, str) and self._model.startswith("openai:"):
-            from ..llm import OpenAIEmbeddings  # not above: the store itself needs no package
-
-            self._model = OpenAIEmbeddings(self._model.removeprefix("openai:"))
         if config.get("distance_type", "cosine") != "cosine":
             raise ValueError("A store ranks by cosine similarity. Leave out `distance_type`.")
         if not (callable(self._model) or hasattr(self._model, "embed_documents")):
