@@ -41,7 +41,7 @@ _CHANGES_NOTHING = re.compile(rf"{_NOTHING}|{_LOG_LEVEL}|(?!val\.).*\.", re.IGNO
 # "After training" and "train=800" are none.
 _LABEL = re.compile(
     rf"\b(?<!after )(?<!finished )(?:(?P<aside>{ASIDE}|previous best|class \w+(?=:))|{HELD_OUT}|"
-    rf"{SUMMARY})(?: set| data| epoch| metrics| results)?\b"
+    r"val(?:id(?:ation)?)?|eval)(?: set| data| epoch| metrics| results)?\b"
     r"(?![ ./-]?[^\W\d]|'s|=\d|: +\d+(?:%| \w+,))",
     re.IGNORECASE,
 )
@@ -128,7 +128,10 @@ class MetricName:
         remark = remark or re.sub(r"\d+", "N", separator["phrase"] or "")  # "at step N"
         aside = self._aside_label(before, text)
         if word:
-            return Mention("other", measurement, f"{aside} {word} {remark}".strip())
+            earlier = _qualifying_word(before.rstrip().removesuffix(word))  # "top-5 test accuracy"
+            return Mention(
+                "other", measurement, " ".join(f"{aside} {earlier} {word} {remark}".split())
+            )
         if aside or remark:
             return Mention("variant", measurement, f"{aside} {remark}".strip())
         return Mention("report" if measurement else "unreadable", measurement)

@@ -7,6 +7,7 @@ warning otherwise.
 
 import re
 from collections.abc import Collection
+from functools import lru_cache
 from typing import Any
 
 from ..tables.units import is_unit
@@ -17,7 +18,10 @@ from .outcome import as_measurement, explain_missing
 MAX_LINE_CHARS = 200  # of a line that is quoted or recorded
 _MAX_QUALIFIERS = 1_000  # a long run may print endless new ones
 
-_STANDS_IN = f"{HELD_OUT}|{SUMMARY}|best|model|elapsed"  # if the plain name is never printed
+_NOT_THE_RESULT = f"{ASIDE}|previous|class"
+_STANDS_IN = re.compile(  # "Best test loss" can be the loss, and "log loss" cannot
+    rf"(?i)(?:(?:{HELD_OUT}|{SUMMARY}|best|model|elapsed|set|score)(?:_\w+)?(?:'s)?(?: |$))+"
+)
 _PROGRESS = re.compile(
     r"(?i)\b(?:epoch|step|batch|iter(?:ation)?|fold|round)\W{0,3}\d|^\[\d+\]|\d%\||^\d+/\d+ "
 )
@@ -59,7 +63,7 @@ class Tracker:
             if mention.numbers and not self.last:
                 self._qualified.clear()  # or an earlier "Test loss" would stand in for this line
             if mention.qualifier and mention.kind != "prose":
-                self._qualified[mention.qualifier] = (mention, line)
+                self._qualified[mention.qualifier.lower()] = (mention, line)
                 if len(self._qualified) > _MAX_QUALIFIERS:
                     self._qualified.popitem()
 
@@ -77,13 +81,14 @@ class Tracker:
     def settle(self) -> None:
         """At the end, take a qualified form such as "Test loss", if just one can be the result."""
         forms = list((self._verdicts if self.last else self._qualified).values())
-        if not self.last:
-            results = [each for each in forms if _is_about(each[0], _STANDS_IN)]
-            forms = results or [each for each in forms if each[0].kind == "variant"]
+        if not self.last:  # the training data's counts only if nothing else was printed
+            variants = [each for each in forms if each[0].kind == "variant"]
+            forms = [each for each in forms if not each[0].says(_NOT_THE_RESULT)] or variants
         if self.problem or not forms:
             return
         mention, line = forms[-1]
-        if len(forms) == 1 and mention.measurement:
+        is_known = mention.kind == "variant" or _STANDS_IN.fullmatch(mention.qualifier)
+        if len(forms) == 1 and is_known and mention.measurement:
             self._accept(mention.measurement, line)
             self.warning = f"{self.name.name} was read from its form with {mention.qualifier!r}"
         elif self.last:
@@ -144,11 +149,11 @@ class Tracker:
         is_test = is_summary and mention.says(HELD_OUT)
         after_progress = is_summary and _PROGRESS.search(self.line)
         is_phrase = mention.kind == "variant" and _is_about(mention, "^(?:on|of|at|after)")
-        is_new = mention.qualifier not in self._qualified
+        is_new = mention.qualifier.lower() not in self._qualified
         if any(map(self._could_be_the_value, mention.numbers)):
             self._doubt(line, f"names {metric} and a number, but not as `{metric}: number`")
         elif is_test and after_progress:
-            self._verdicts[mention.qualifier] = (mention, line)
+            self._verdicts[mention.qualifier.lower()] = (mention, line)
         elif is_new and (after_progress or (is_test and self.reports > 1) or is_phrase):
             # Such as "Mean loss" or "Loss after 10 epochs", printed once at the end.
             self._doubt(line, f"may be the final {metric}, but calls it by another name")
@@ -176,9 +181,10 @@ class Tracker:
 
 def _is_about(mention: Mention, words: str) -> bool:
     """Whether its qualifier has one of the words, and is not about the training or a baseline."""
-    return mention.says(words) and not mention.says(f"{ASIDE}|previous|class")
+    return mention.says(words) and not mention.says(_NOT_THE_RESULT)
 
 
+@lru_cache(maxsize=1)  # a huge line may name the metric many times
 def shorten_line(line: str) -> str:
     """The line without its middle if it is long, since a progress bar has its numbers last.
 
