@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeAlias
 from ..tables.headings import name_key, split_unit
 from ..tables.units import MAGNITUDE_LETTERS, is_unit
 from .measurement import Measurement, read_measurement
-from .statuses import status_of
+from .statuses import flag_as_word, status_of
 
 Cause: TypeAlias = Literal[
     "exception", "exit", "timeout", "nan", "no_metric", "reported", "check", "tampering"
@@ -133,11 +133,10 @@ def reported_failure(reported: Mapping[str, Any]) -> str:
     """The entry with which a result disowns its numbers, such as "status: fail", or ""."""
     for name, value in reported.items():
         key, text = name_key(str(name)), str(value).strip().casefold()
-        if (
-            (key in ("status", "state") and _is_bad_status(text))
-            or (key in ("success", "ok") and text == "false")
-            or (key == "failed" and text == "true")
-        ):
+        if key in ("status", "state") and _is_bad_status(text):
+            return f"{name}: {value}"
+        may_be_status = key in ("result", "outcome", "success", "ok", "failed")
+        if may_be_status and status_of(flag_as_word(key, text)) == "failed":
             return f"{name}: {value}"
     return ""
 

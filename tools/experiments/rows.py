@@ -17,7 +17,7 @@ from .columns import LevelColumn, NumberColumn, require_columns
 from .metric import Metric
 from .optuna_export import optuna_bookkeeping
 from .outcome import MAX_OBSERVATION_CHARS, MAX_OBSERVATIONS
-from .statuses import DASHES, Status, status_of
+from .statuses import DASHES, Status, flag_as_word, status_of
 
 _NO_VALUE = ("", "na", "n/a", "#n/a", "nan", "null", *DASHES)
 _PLAINLY_A_NUMBER = re.compile(r"-?(0|[1-9]\d*)([.,]\d+)?([eE][+-]?\d+)?")
@@ -27,7 +27,7 @@ _NUMBERING_HEADING = re.compile(
     r"(trial|run|exp|experiment)?\.?(no|nr|num|number|id|index|#|№)?\.?|(试验|实验)?(编号|序号)"
 )
 _STATUS_HEADING = re.compile(r"(trial|run|job)?(status|state)|状态")
-_MAYBE_STATUS_HEADING = re.compile(r".*(status|state)|outcome|result")
+_MAYBE_STATUS_HEADING = re.compile(r".*(status|state)|outcome|result|success|ok|failed")
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,8 @@ def find_status_column(table: Table, taken: Collection[int]) -> int | None:
             return index
     # An `exit_status` or an `outcome` is it only where it says that a row is no result.
     for index, key in keys.items():
-        words = set(table.column(index)) if _MAYBE_STATUS_HEADING.fullmatch(key) else ()
+        column = table.column(index) if _MAYBE_STATUS_HEADING.fullmatch(key) else ()
+        words = {flag_as_word(key, cell) for cell in set(column)}
         if any(fold(w) not in _NO_VALUE and status_of(w) not in (None, "result") for w in words):
             return index
     return None
@@ -191,8 +192,9 @@ class RowReader:
         """What the status column says, if anything, and its words."""
         if self._status is None or fold(cell := line.cells[self._status]) in _NO_VALUE:
             return None, ""
-        if status := status_of(cell):
-            return status, cell
+        word = flag_as_word(name_key(self.table.headings[self._status]), cell)
+        if status := status_of(word):
+            return status, word
         raise self.table.error(
             line,
             self._status,

@@ -36,3 +36,11 @@ def status_of(text: str) -> Status | None:
     word = re.split(r"[:(：（]| [-–—] ", cell_text(text))[0] or text
     word = word.removeprefix("TrialState.")  # how Optuna prints one
     return STATUS_WORDS.get(fold(re.sub(r"(?<=[^\W\d])[_-]|[.!]$", "", word)))
+
+
+def flag_as_word(key: str, text: str) -> str:
+    """A flag as a status word: "false" under `success` is "failed". Any other text is unchanged."""
+    flag = {"true": True, "yes": True, "false": False, "no": False}.get(fold(text))
+    if flag is None or key not in ("success", "ok", "failed"):
+        return text
+    return "failed" if flag == (key == "failed") else "ok"

@@ -294,6 +294,8 @@ def test_lines_are_read_as_they_come_and_in_one_unit():
         '{"loss": 0, "status": "fail"}',
         "loss: 0\nStatus: CRASHED",
         '{"loss": 0, "status": "failed to converge"}',
+        '{"loss": 0, "result": "fail"}',
+        '{"loss": 0, "success": false}',
         '{"loss": 0, "error": "out of memory"}',
     ],
 )

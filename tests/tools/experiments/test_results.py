@@ -349,6 +349,12 @@ def test_numbers_that_may_not_be_comparable_are_refused(save, more_headings, fir
     assert words in str(refusal.value)
 
 
+@pytest.mark.parametrize("cells", [("success", "TRUE", "False"), ("Failed", "no", "yes")])
+def test_a_flag_can_say_that_a_row_failed(save, cells):
+    text = HEADER.strip() + ",{}\nKOAc,60,0.5,40,{}\nKOAc,70,0.5,0,{}\n".format(*cells)
+    assert [row.status for row in read_results(save(text), SPEC).rows] == ["result", "failed"]
+
+
 @pytest.mark.parametrize("heading", ["exit_status", "Outcome", "experiment state"])
 def test_a_crash_counts_under_other_headings_too(save, heading):
     def statuses(first, second):
