@@ -201,10 +201,11 @@ def test_a_trial_that_alone_is_killed_fails(monkeypatch):
 
 @posix
 def test_an_interruption_reaches_trials_in_a_pool_of_processes():
-    write_spec(WAITING, trials=3)
+    first_ends = "import os\nif os.environ['STEPLOOP_TRIAL'] == '1':\n    print(1)\n    os._exit(0)"
+    write_spec(first_ends + WAITING, trials=3)
 
     def approve(trial):
-        if trial["trial"] == 2:
+        if trial["trial"] == 3:
             running(1)
             raise KeyboardInterrupt
         return True
@@ -213,7 +214,7 @@ def test_an_interruption_reaches_trials_in_a_pool_of_processes():
         try:
             with pytest.raises(KeyboardInterrupt):
                 optimize("spec.toml", dir=FOLDER, executor=pool, approve=approve)
-            assert not any(map(is_running, running(1))) and statuses() == ["pending"]
+            assert not any(map(is_running, running(1))) and statuses() == ["ok", "pending"]
         finally:
             Path("go").touch()
 

@@ -98,7 +98,10 @@ def test_columns_sort_by_value_with_empty_cells_last(view, rich):
     assert column(page, "loss") == [*reversed(losses), "", ""]
     page.get_by_role("button", name="rate").click()
     rates = column(page, f"rate ({HOSTILE})")
-    assert rates == sorted(rates, key=float) != sorted(rates)
+    assert rates == sorted(rates, key=float)
+    page.get_by_role("button", name="trial").first.click()
+    numbers = column(page, "trial")
+    assert numbers == sorted(numbers, key=int) != sorted(numbers)
     page.get_by_role("button", name="status").click()
     assert column(page, "status")[:2] == ["failed", "failed"]
 
