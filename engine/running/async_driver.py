@@ -5,7 +5,7 @@ import inspect
 from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from contextvars import copy_context
+from contextvars import ContextVar, copy_context
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -16,6 +16,9 @@ _STORAGE_THREADS = 16
 _NODE_THREADS = 128
 _WIDE_STEP_THREADS = 1024
 _END = object()
+
+# The asyncio task in which the user's code was called. Those that it starts inherit the value.
+called_in: ContextVar[asyncio.Task[Any] | None] = ContextVar("steploop_called_in", default=None)
 
 
 class _SharedThreads:
@@ -59,10 +62,14 @@ class AsyncDriver:
         self._own_threads: ThreadPoolExecutor | None = None
 
     async def call(self, blocking: Code, awaitable: Code | None, state: Any) -> Any:
-        if awaitable:
-            return await awaitable(state)
-        result = await in_thread(lambda: blocking(state), self._own_threads)
-        return await result if inspect.isawaitable(result) else result
+        token = called_in.set(asyncio.current_task())
+        try:
+            if awaitable:
+                return await awaitable(state)
+            result = await in_thread(lambda: blocking(state), self._own_threads)
+            return await result if inspect.isawaitable(result) else result
+        finally:
+            called_in.reset(token)
 
     async def block(self, action: Callable[[], Returned]) -> Returned:
         with _shared_threads() as threads:

@@ -1,19 +1,19 @@
 """Calls of a `@task`: each starts at once, beside the code that made it, and gives a future.
 
 A call is a Part (parts.py), as a tool call is. Its result is in the journal before its future is
-done. When the calling code runs again, after a pause, a retry or a crash, its n-th call finds the
-result of the earlier n-th call, and the function is not run.
+done. When the calling code runs again, after a pause, a retry or a crash, each call finds the
+result of the one that it repeats (matching.py), and the function is not run.
 """
 
 import asyncio
-import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import copy_context
 from copy import deepcopy
 from functools import cached_property
+from threading import Lock
 from typing import Any
 
 from ..checkpoint.codec import Codec
@@ -23,18 +23,22 @@ from ..control import Abandoned, GraphInterrupt
 from ..errors import UnstorableValueError
 from ..messages import identified, messages_in
 from ..structure.node import Wrapper
+from .async_driver import called_in
 from .debug_streams import DEBUG_MODES, debug_chunk
+from .digests import NO_ARGUMENTS, digest_of
 from .driver import DEFAULT_THREADS, SyncDriver, run_blocking
+from .matching import CallMatcher
 from .parts import Part
 from .task import Task
 
 AnyFuture = Future[Any] | asyncio.Future[Any]
+Given = tuple[tuple[Any, ...], dict[str, Any]]  # a call's arguments
 
 
 class TaskCall(Part):
     """One call of a `@task`. `classes` are those of the user's that its result may hold.
 
-    `source` makes the call. `arguments`, positional and by keyword, are only for streams to show.
+    `source` makes the call. `arguments`, positional and by keyword, identify it.
     """
 
     def __init__(
@@ -42,13 +46,16 @@ class TaskCall(Part):
         whole: Task,
         title: str,
         source: Callable[[None], Any],
-        arguments: tuple[tuple[Any, ...], dict[str, Any]],
+        arguments: Given,
         wrappers: Sequence[Wrapper],
         classes: Sequence[type],
     ) -> None:
-        # With the title in its slot, code that takes another path never gets another task's result.
-        slot = f"{whole.slot}p{next(whole.children)}-" + re.sub(r"\W", "_", title)
-        driver = whole.driver if _is_on_event_loop(whole) else SyncDriver()
+        on_loop = _is_on_event_loop(whole)
+        chain = asyncio.current_task() if on_loop else None
+        slot = _calls_of(whole).slot_for(
+            None if chain is called_in.get() else chain, title, arguments
+        )
+        driver = whole.driver if on_loop else SyncDriver()
         super().__init__(whole, slot, source, driver)
         self.title, self.wrappers, self.classes = title, wrappers, classes
         self.arguments = arguments
@@ -94,10 +101,7 @@ class TaskCall(Part):
 
     def _unshared(self, write: tuple[str, Any]) -> tuple[str, Any]:
         """A copy, if the caller may be retried: one attempt's changes must not reach the next."""
-        caller = self.whole
-        while isinstance(caller, Part) and not caller.wrappers:
-            caller = caller.whole
-        if caller.wrappers:
+        if _may_be_retried(self.whole):
             with suppress(Exception):  # with no saver it may be anything, such as an open file
                 return deepcopy(write)
         return write
@@ -143,6 +147,22 @@ class StartedCalls:
         limit = whole.run.config.get("max_concurrency")
         self._threads = ThreadPoolExecutor(int(limit or DEFAULT_THREADS))
         self._turns = asyncio.Semaphore(int(limit or sys.maxsize))
+        resumed = whole.position.resumed
+        earlier = [*(resumed.results if resumed else ()), *whole.finished_parts]
+        self._matcher = CallMatcher(
+            slot.removeprefix(whole.slot)
+            for name, slot in earlier
+            if name == whole.name and slot.startswith(whole.slot)
+        )
+        self._matching = Lock()
+
+    def slot_for(self, chain: Hashable | None, title: str, arguments: Given) -> str:
+        """The slot of a call that is made now, in this chain."""
+        whole = self._whole
+        may_repeat = whole.run.recorder or _may_be_retried(whole)
+        digest = digest_of(*arguments) if may_repeat else NO_ARGUMENTS
+        with self._matching:
+            return whole.slot + self._matcher.slot_for(chain, next(whole.children), title, digest)
 
     def start(self, call: TaskCall) -> AnyFuture:
         future: AnyFuture
@@ -191,9 +211,19 @@ def start(call: TaskCall) -> AnyFuture:
     """Set the call going. Async code gets an asyncio future, and other code a concurrent one."""
     if call.run.lifetime.abandoned:
         raise Abandoned
-    if not isinstance(calls := call.whole.started_calls, StartedCalls):
-        calls = call.whole.started_calls = StartedCalls(call.whole)
-    return calls.start(call)
+    return _calls_of(call.whole).start(call)
+
+
+def _calls_of(whole: Task) -> StartedCalls:
+    if not isinstance(calls := whole.started_calls, StartedCalls):
+        calls = whole.started_calls = StartedCalls(whole)
+    return calls
+
+
+def _may_be_retried(caller: Task) -> bool:
+    while isinstance(caller, Part) and not caller.wrappers:
+        caller = caller.whole
+    return bool(caller.wrappers)
 
 
 def _is_on_event_loop(whole: Task) -> bool:
