@@ -24,7 +24,7 @@ class StreamPreview:
         """`closing_tag` is given if this server's replies begin in the middle of their thoughts."""
         self._tags = tags
         self._thoughts = _Gate(*tags.values(), *secrets)
-        self._answer = _Gate(*tags.values(), *CALL_MARKERS, *secrets)
+        self._answer = _Gate(*tags, *tags.values(), *CALL_MARKERS, *secrets)
         self._start: str | None = ""  # the text so far, while it may become an opening tag
         self._closing_tag = closing_tag  # set while the text is thoughts
         self._after_thoughts = False  # the space before the answer is still to be dropped

@@ -18,6 +18,7 @@ _OTHER_TAGS = {
     "[THINK]": "[/THINK]",
     "◁think▷": "◁/think▷",
 }
+_BEFORE_A_QUOTE = (" ", '"', "'", "“", "(")
 
 
 def thinking_tags(prompt: Iterable[BaseMessage]) -> Tags:
@@ -45,10 +46,32 @@ def lone_closing_tag(text: str, tags: Tags) -> str | None:
 
 
 def split_thinking(text: str, tags: Tags) -> tuple[str, str]:
-    """The leading thoughts, and the answer. Either tag may be missing."""
+    """The thoughts, and the answer. The leading block may lack either tag."""
     opening = opening_tag(text, tags)
     closing = tags[opening] if opening else lone_closing_tag(text, tags)
     if closing is None:
         return "", text
     thoughts, _, answer = text.lstrip().partition(closing)
-    return thoughts.removeprefix(opening or ""), answer.lstrip()
+    blocks, answer = [thoughts.removeprefix(opening or "")], answer.lstrip()
+    while opening := opening_tag(answer, tags):
+        thoughts, _, answer = answer.removeprefix(opening).partition(tags[opening])
+        blocks, answer = [*blocks, thoughts], answer.lstrip()
+    if not is_json(answer):
+        opening = next(tag for tag in tags if tags[tag] == closing)
+        later, answer = _split_later_blocks(answer, opening, closing)
+        blocks += later
+    return "\n".join(blocks), answer
+
+
+def _split_later_blocks(text: str, opening: str, closing: str) -> tuple[list[str], str]:
+    """The blocks within an answer, and the rest. One in code or in mid-sentence is only quoted."""
+    blocks = []
+    answer, *pieces = text.split(opening)
+    for piece in pieces:
+        thoughts, is_closed, rest = piece.partition(closing)
+        if is_closed and answer.count("`") % 2 == 0 and not answer.endswith(_BEFORE_A_QUOTE):
+            blocks.append(thoughts)
+            answer += rest.lstrip("\n") if answer.endswith("\n") else rest
+        else:
+            answer += opening + piece
+    return blocks, answer

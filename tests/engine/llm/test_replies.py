@@ -209,6 +209,12 @@ def test_24_reasoning_is_read_once_from_any_field(serve, ask, fields):
     [
         ("\n<think>hm</think>\n\nYes", "hm", "Yes"),
         ("hm</think>Yes", "hm", "Yes"),
+        ("<thought>a</thought> <thought>b</thought><think>c</think>Yes", "a\nb\nc", "Yes"),
+        ("<thought>a</thought>So.\n<thought>b</thought>\nYes", "a\nb", "So.\nYes"),
+        ("<think>a</think>So.<think>b</think> Yes", "a\nb", "So. Yes"),
+        ("<think>a</think>Use <think>x</think>", "a", "Use <think>x</think>"),
+        ("<think>a</think>```\n<think>x</think>\n```", "a", "```\n<think>x</think>\n```"),
+        ('<think>a</think>["b<think>x</think>"]', "a", '["b<think>x</think>"]'),
         ("Use <think>x</think> tags", None, "Use <think>x</think> tags"),
         ('{"tag": "</think>"}', None, '{"tag": "</think>"}'),
         ("End with `</think>`.", None, "End with `</think>`."),
@@ -217,6 +223,11 @@ def test_24_reasoning_is_read_once_from_any_field(serve, ask, fields):
 def test_25_think_tags_split_at_every_character(serve, ask, text, reasoning, content):
     reply = ask(serve(events(*(delta(content=c) for c in text)))[0])
     assert (reply.additional_kwargs.get("reasoning_content"), reply.content) == (reasoning, content)
+
+
+def test_25_a_second_block_is_never_shown_as_text(serve):
+    model, _ = serve(events(*(delta(content=c) for c in "<think>a</think><think>b</think>Yes")))
+    assert "".join(chunk.content for chunk in model.stream("Hi")) == "Yes"
 
 
 def test_25_a_missing_opening_tag_is_remembered_for_the_next_stream(serve):
