@@ -83,8 +83,9 @@ class ChatCall:
 
     def _adapt(self, error: ModelError, body: Json) -> bool:
         """Take up the first change that makes a difference, if there is one."""
-        for change in changes_for(error, body, self.request.response_format()):
-            changed = replace(self.request, changes={**self.request.changes, change: error.cause})
+        request = self.request
+        for change in changes_for(error, body, request.response_format(), request.answer_tool):
+            changed = replace(request, changes={**request.changes, change: error.cause})
             if changed.body() != body:
                 self.request = changed
                 return True

@@ -38,7 +38,9 @@ _UNKNOWN = r"unsupported|not support|unknown|unrecogni[sz]ed|extra|not permitted
 _OUT_OF_RANGE = r"between -?\d|(less|greater).than|(above|below).m|(in|of) (the )?range|be in [(\[]"
 
 
-def changes_for(error: ModelError, body: Json, response_format: Json | None) -> Iterator[str]:
+def changes_for(
+    error: ModelError, body: Json, response_format: Json | None, answer_tool: str | None
+) -> Iterator[str]:
     """The changes that might get `body` past `error`, the likeliest first.
 
     Not all of them apply: the caller skips those that would leave the body as it is.
@@ -48,11 +50,18 @@ def changes_for(error: ModelError, body: Json, response_format: Json | None) -> 
     if "input" in body and error.status in (401, 403, 404, 405, 501):
         yield KEEP_TO_CHAT  # a gateway may lack the Responses API, and a key may not cover it
     if isinstance(error, RequestError):
-        yield from _changes_asked_for(error, body, response_format or {})
+        response_format = response_format or {}
+        step_down = without_answer_tool(answer_tool) if answer_tool else _step_down(response_format)
+        yield from _changes_asked_for(error, body, response_format, step_down)
         is_about_a_number = isinstance(body.get(error.param), int | float)  # such as max_tokens
         # A refusal inside a stream has the status 200.
         if error.status in (200, 400, 422) and not is_about_a_number:
-            yield from _guesses(response_format or {})
+            yield from _guesses(step_down)
+
+
+def without_answer_tool(name: str) -> str:
+    """The step down from a schema that is sent as a tool, to asking in the prompt alone."""
+    return f"leave out the schema {name} as a tool"
 
 
 def worth_remembering(changes: Mapping[str, str]) -> dict[str, str]:
@@ -79,7 +88,9 @@ def _without_ids(complaint: str) -> str:
     return re.sub(r"[\w-]+", lambda word: "" if re.search(r"\d", word[0]) else word[0], complaint)
 
 
-def _changes_asked_for(error: ModelError, body: Json, response_format: Json) -> Iterator[str]:
+def _changes_asked_for(
+    error: ModelError, body: Json, response_format: Json, step_down: str
+) -> Iterator[str]:
     complaint = f"{error.param} {error.cause} {error.code}".lower()
 
     def says(pattern: str) -> bool:
@@ -107,19 +118,19 @@ def _changes_asked_for(error: ModelError, body: Json, response_format: Json) -> 
     if says(r"image|multi.?modal|vision"):
         yield NO_TOOL_MEDIA
     if says(r"invalid schema"):  # other schemas may still pass
-        yield _step_down(response_format)
+        yield step_down
     if says(r"response.format|text.format|json.(schema|object|mode)|structured output|grammar"):
-        yield f"leave out {response_format.get('type')}"
+        yield f"leave out {response_format['type']}" if "type" in response_format else step_down
     if not says(_OUT_OF_RANGE):
         for field in _fields_named(complaint, body):
             if field != "store" or says(_UNKNOWN):  # without it, a server keeps the conversation
                 yield f"leave out {field}"
 
 
-def _guesses(response_format: Json) -> Iterator[str]:
+def _guesses(step_down: str) -> Iterator[str]:
     """For a refusal in words that we do not know: the parts that servers most often refuse."""
     yield NO_TOOL_MEDIA
-    yield _step_down(response_format)
+    yield step_down
     yield NO_EARLIER_REASONING
 
 

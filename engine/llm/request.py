@@ -15,6 +15,7 @@ from .changes import (
     RENAME_CAP,
     SCHEMA_IN_PROMPT,
     USE_RESPONSES,
+    without_answer_tool,
 )
 from .labels import Labels
 from .params import OUTPUT_CAPS, tool_names
@@ -49,24 +50,36 @@ class ChatRequest:
         return USE_RESPONSES in self.changes and KEEP_TO_CHAT not in self.changes
 
     @property
+    def tools(self) -> list[Json]:
+        """The tools to offer. One that stands for a structured answer goes if it was refused."""
+        tools: list[Json] = self.params.get("tools", [])
+        is_refused = self.schema is not None and any(
+            without_answer_tool(name) in self.changes for name in tool_names(tools)
+        )
+        return [] if is_refused else tools
+
+    @property
+    def answer_tool(self) -> str | None:
+        """The name of the tool whose arguments are the structured answer, if it is asked for so."""
+        return next(iter(self.required_tools), None) if self.schema is not None else None
+
+    @property
     def tool_parameters(self) -> dict[str, Json]:
         """The schema of each tool's arguments, by the name that the model sees."""
-        functions = [
-            tool["function"] for tool in self.params.get("tools", ()) if "function" in tool
-        ]
+        functions = [tool["function"] for tool in self.tools if "function" in tool]
         return {wire_name(each["name"]): as_dict(each.get("parameters")) for each in functions}
 
     @property
     def required_tools(self) -> list[str]:
         """The tools of which the reply must call one, if any."""
-        choice = self.params.get("tool_choice")
+        choice = self.params.get("tool_choice") if self.tools else None
         if name := as_dict(as_dict(choice).get("function")).get("name"):
             return [name]
-        return tool_names(self.params.get("tools", [])) if choice == "required" else []
+        return tool_names(self.tools) if choice == "required" else []
 
     def real_tool_name(self, sent_name: str) -> str:
         """The name that the program gave to the tool which the model knows as `sent_name`."""
-        names = tool_names(self.params.get("tools", []))
+        names = tool_names(self.tools)
         return next((name for name in names if wire_name(name) == sent_name), sent_name)
 
     def response_format(self) -> Json | None:
@@ -89,7 +102,7 @@ class ChatRequest:
         notes = []
         if self.server_enforces_schema():
             notes += self._descriptions_note()
-        elif self.schema is not None:
+        elif self.schema is not None and not self.answer_tool:
             notes.append(schema_instruction(self.schema))
         if self.required_tools and (CALL_IN_PROMPT in self.changes or self._omits("tool_choice")):
             names = " or ".join(map(wire_name, self.required_tools))
@@ -113,7 +126,7 @@ class ChatRequest:
             old, new = OUTPUT_CAPS
             body[old], body[new] = body.get(new), body.get(old)
         cannot_forbid_calls = body.get("tool_choice") == "none" and self._omits("tool_choice")
-        if "tools" not in body or cannot_forbid_calls:
+        if not self.tools or cannot_forbid_calls:
             return body | dict.fromkeys(("tools", "tool_choice", "parallel_tool_calls"))
         body["tools"] = [_with_wire_name(_described(tool)) for tool in body["tools"]]
         body["tool_choice"] = _with_wire_name(body.get("tool_choice"))

@@ -54,7 +54,7 @@ class StructuredModel:
 
     def _steps(self, input: Any, config: Any, params: Json) -> Steps[Any]:
         request = self.make_request(input, self.labels.adding(config), {**params, **self.params})
-        request.schema = None if request.required_tools else self.answer.schema
+        request.schema = self.answer.schema
         try:
             raw, parsed = yield from self._ask_until_valid(request)
         except StructuredOutputError as error:

@@ -342,6 +342,31 @@ def test_10_a_refusal_in_unknown_words_steps_down_too(serve, status, refused):
     assert len(server.requests) == len(refused) + 2
 
 
+@pytest.mark.parametrize(
+    "error",
+    [
+        Error(400, "Invalid schema for function 'Score'"),
+        Error(422, "Request contains an invalid argument."),
+        Error(500, "Failed to parse grammar"),
+    ],
+)
+def test_10_a_schema_that_is_refused_as_a_tool_steps_down_to_the_prompt(serve, error):
+    def script(body):
+        if "Dog" in str(body.get("tools")):
+            return Reply(tool_calls=[call("Dog", {"kind": "dog"})])
+        return error if "tools" in body else {"value": 1}
+
+    model, server = serve(script)
+    for _ in range(2):
+        assert (
+            model.with_structured_output(Score, method="function_calling").invoke("Hi").value == 1
+        )
+    refused, prompted, again = server.requests
+    assert "maximum" not in str(refused["messages"]) and "maximum" in str(prompted["messages"])
+    assert "tool_choice" not in prompted and again == prompted
+    assert model.with_structured_output(Dog, method="function_calling").invoke("Hi").kind == "dog"
+
+
 def test_10_a_step_down_that_does_not_help_is_forgotten(serve):
     model, server = serve([Error(400, "Bad day")] * 3 + [{"value": 1}])
     with pytest.raises(llm.RequestError, match="Bad day"):
