@@ -1,6 +1,8 @@
 """Imports run one way and form no circle. Those for types, or inside a function, count too."""
 
 import ast
+import subprocess
+import sys
 from collections import Counter
 from graphlib import CycleError, TopologicalSorter
 from importlib.util import resolve_name
@@ -85,10 +87,15 @@ def test_the_runtimes_folders_import_downward_and_the_loop_knows_none_of_its_ext
     assert {f"steploop.engine.running.{name}" for name in extras} <= IMPORTS.keys() - set(reached)
 
 
-def test_the_runtime_never_imports_the_client():
+def test_the_runtime_imports_the_client_only_for_an_embedding_model_given_by_name():
     client = {module for module in IMPORTS if module.startswith("steploop.engine.llm")}
     runtime = [module for module in IMPORTS.keys() - client if layer_of(module) == 0]
-    assert [module for module in runtime if IMPORTS[module] & client] == []
+    assert [module for module in runtime if IMPORTS[module] & client] == [
+        "steploop.engine.store.vectors"
+    ]
+    code = "import sys; from steploop.engine import *; InMemoryStore(index={'embed': len}); "
+    code += "assert 'steploop.engine.llm' not in sys.modules"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
 def test_a_class_name_has_one_meaning():

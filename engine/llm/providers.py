@@ -104,6 +104,22 @@ def init_chat_model(
             "A model that is chosen by the config is not offered",
             "Call init_chat_model inside the node, with the name that the config holds.",
         )
+    return ChatOpenAI(**_at_provider(model, model_provider, settings))
+
+
+def embeddings_named(model: str) -> OpenAIEmbeddings:
+    """An embedding model from a name such as "openai:text-embedding-3-small"."""
+    if model.partition(":")[0] not in PROVIDERS:
+        raise SetupError(
+            f"{model!r} names no known provider",
+            f"Write PROVIDER:MODEL with one of {', '.join(PROVIDERS)}, or give "
+            "OpenAIEmbeddings(name, base_url=…).",
+        )
+    return OpenAIEmbeddings(**_at_provider(model, None, {}))
+
+
+def _at_provider(model: str, model_provider: str | None, settings: Json) -> Json:
+    """The settings, with the model's own name and its provider's address and key."""
     settings = {_OUR_NAMES.get(name, name): value for name, value in settings.items()}
     url = settings.get("base_url")
     prefix, colon, rest = model.partition(":")
@@ -123,7 +139,7 @@ def init_chat_model(
         settings["base_url"], variable, _ = PROVIDERS[name]
         if settings.get("api_key") is None and variable:
             settings["api_key"] = os.environ.get(variable)
-    return ChatOpenAI(model, **settings)
+    return {"model": model, **settings}
 
 
 def _provider_of(model: str) -> str | None:

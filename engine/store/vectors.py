@@ -19,7 +19,7 @@ _PATH_STEP = re.compile(r"\{[^}]*\}|\[[^\]]*\]|[^.\[{]+")
 
 
 class IndexConfig(TypedDict, total=False):
-    """A store's `index`. `embed` is an embedding model, or a function from texts to vectors."""
+    """A store's `index`. `embed` is a model, its name, or a function from texts to vectors."""
 
     embed: Required[Any]
     fields: Sequence[str] | None  # paths such as "title" or "parts[*].text"; by default, all of it
@@ -33,12 +33,16 @@ class DocumentEmbedder:
     def __init__(self, config: IndexConfig) -> None:
         self._fields = config.get("fields") or config.get("text_fields") or [WHOLE_DOCUMENT]
         self._model = config.get("embed")
+        if isinstance(self._model, str):
+            from ..llm.providers import embeddings_named  # only a name needs the client
+
+            self._model = embeddings_named(self._model)
         if config.get("distance_type", "cosine") != "cosine":
             raise ValueError("A store ranks by cosine similarity. Leave out `distance_type`.")
         if not (callable(self._model) or hasattr(self._model, "embed_documents")):
             raise ValueError(
-                "index['embed'] must be a model, such as OpenAIEmbeddings(name) "
-                "from steploop.engine.llm, or a function from a list of texts to their vectors."
+                "index['embed'] must be a model, a name such as 'openai:MODEL', "
+                "or a function from a list of texts to their vectors."
             )
 
     def texts(self, document: Document, fields: Fields) -> list[str]:
