@@ -26,7 +26,7 @@ from .config import (
 )
 from .context import current
 from .control import START
-from .errors import warn
+from .errors import NotOffered, warn
 from .running.audience import Listener
 from .running.batches import Config, Configs, in_asyncio_tasks, in_threads
 from .running.driver import Driver, Returned, SyncDriver, iterate_blocking, run_blocking
@@ -65,6 +65,10 @@ class CompiledStateGraph:
     debug: bool
     stream_mode: str | Sequence[str] = "updates"  # for streams that name none
     step_timeout: float | None = None  # the seconds that each step may take; set it after compile
+
+    astream_events = stream_events = NotOffered(
+        "Use stream or astream, with stream_mode='messages' for tokens or 'tasks' for nodes."
+    )
 
     @property
     def nodes(self) -> dict[str, Node | None]:

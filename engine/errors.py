@@ -65,3 +65,15 @@ class JournalError(Exception):
 
 class ThreadBusyError(JournalError):
     """Another run holds the thread."""
+
+
+class NotOffered:
+    """Stands for an attribute that users may look for, and tells them what to use in its place."""
+
+    def __init__(self, advice: str) -> None:
+        self._advice = advice
+
+    def __get__(self, instance: Any, owner: type) -> Any:
+        if instance is None:
+            return self
+        raise AttributeError(f"{owner.__name__} does not offer this. {self._advice}")

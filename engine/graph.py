@@ -8,6 +8,7 @@ from .checkpoint.savers.base import BaseCheckpointSaver
 from .compiled import CompiledStateGraph, breakpoints, new_run
 from .config import RunOptions
 from .control import END, START, RetryPolicy
+from .errors import NotOffered
 from .running.error_handlers import with_handler
 from .running.retries import with_retries
 from .running.subgraphs import SubgraphNode
@@ -26,6 +27,8 @@ class StateGraph:
     `recursion_limit` is the default for runs whose config sets none. `config_schema`, `input` and
     `output` are older names of the three other schemas.
     """
+
+    invoke = ainvoke = stream = astream = get_graph = NotOffered("Call compile() on it first.")
 
     def __init__(
         self,
@@ -166,6 +169,8 @@ class StateGraph:
             raise TypeError(
                 f"The checkpointer must be a saver such as InMemorySaver(), not {checkpointer!r}."
             )
+        if isinstance(store, type):
+            raise TypeError(f"The store is a class. Make one, as in {store.__name__}(…).")
         self._check_edges()
         blueprint = self._blueprint(name or "graph", tuple(types))
         return CompiledStateGraph(

@@ -2,7 +2,7 @@
 
 import inspect
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Literal, get_args, overload
 
@@ -10,6 +10,7 @@ from ..engine import Command, ToolMessage
 from ..engine.llm import signature
 from ..engine.llm.values import MEDIA_BLOCKS
 from ..engine.messages import messages_in, openai_block
+from ..engine.running.batches import Configs, in_asyncio_tasks, in_threads
 from ..engine.structure.node import is_async
 from .arguments import Arguments
 
@@ -112,6 +113,17 @@ class Tool:
         if inspect.isasyncgen(result):
             result = [item async for item in result]
         return self._reply(input, result)
+
+    def batch(
+        self, inputs: Sequence[Any], config: Configs = None, *, return_exceptions: bool = False
+    ) -> list[Any]:
+        """Invoke once for each input, side by side."""
+        return in_threads(self.invoke, inputs, config, return_exceptions)
+
+    async def abatch(
+        self, inputs: Sequence[Any], config: Configs = None, *, return_exceptions: bool = False
+    ) -> list[Any]:
+        return await in_asyncio_tasks(self.ainvoke, inputs, config, return_exceptions)
 
     def _call(self, arguments: dict[str, Any]) -> Any:
         result = self.func(**arguments)

@@ -6,7 +6,7 @@ START → agent ─┬ an answer → END
 """
 
 import inspect
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from copy import copy
 from functools import partial
 from typing import Any, Literal, TypedDict
@@ -46,6 +46,8 @@ def create_react_agent(
 
     `version` is LangGraph's and changes nothing: calls always run side by side, and never twice.
     """
+    if misnamed := options.keys() & {"system_prompt", "state_modifier", "messages_modifier"}:
+        raise TypeError(f"create_react_agent takes no {misnamed.pop()}. Call it prompt.")
     return react_graph(model, tools, name=name, **options).compile(
         checkpointer,
         store=store,
@@ -191,6 +193,8 @@ def _split_tools(tools: Sequence[Any] | ToolNode) -> tuple[ToolNode, list[Any]]:
     """A node for the tools that we run, and those given as dicts, which the provider runs."""
     if isinstance(tools, ToolNode):
         return copy(tools), []
+    if not isinstance(tools, Iterable) or hasattr(tools, "invoke"):
+        raise InputError("tools must be a list. Put a single tool in brackets.")
     ours = [tool for tool in tools if not isinstance(tool, Mapping)]
     return ToolNode(ours), [tool for tool in tools if isinstance(tool, Mapping)]
 

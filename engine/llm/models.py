@@ -5,6 +5,7 @@ from copy import copy
 from typing import Any, Literal, Self
 
 from ..context import running_tags, streams_messages
+from ..errors import NotOffered
 from ..messages import AIMessage, to_messages
 from .call import ChatCall
 from .chunks import AIMessageChunk
@@ -30,6 +31,10 @@ class ChatModel(ModelClient):
     retries included. Unless `use_responses_api` chooses a wire format, the model speaks chat
     completions until the server asks for the Responses API.
     """
+
+    batch = abatch = NotOffered("Call invoke in threads, or ainvoke with asyncio.gather.")
+    with_retry = NotOffered("Give the model max_retries.")
+    with_fallbacks = NotOffered("Catch ModelError, and call the other model.")
 
     def __init__(
         self,
@@ -60,6 +65,10 @@ class ChatModel(ModelClient):
         `config` may hold `tags` and `metadata`. `params` are body fields for this call alone.
         """
         return self._transport.run(self._call(input, config, params))
+
+    def __call__(self, input: Any) -> AIMessage:
+        """As `invoke`. LangChain chains any callable, so `prompt | model` works."""
+        return self.invoke(input)
 
     async def ainvoke(self, input: Any, config: Any = None, **params: Any) -> AIMessage:
         return await self._transport.arun(self._call(input, config, params))

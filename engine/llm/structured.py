@@ -39,6 +39,10 @@ class StructuredModel:
     def invoke(self, input: Any, config: Any = None, **params: Any) -> Any:
         return self.transport.run(self._steps(input, config, params))
 
+    def __call__(self, input: Any) -> Any:
+        """As `invoke`, for LangChain's `prompt | model`."""
+        return self.invoke(input)
+
     async def ainvoke(self, input: Any, config: Any = None, **params: Any) -> Any:
         return await self.transport.arun(self._steps(input, config, params))
 

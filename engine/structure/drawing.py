@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 
 from ..control import END, START
+from ..errors import NotOffered
 from .blueprint import Blueprint
 
 # Mermaid reads these as syntax.
@@ -27,6 +28,10 @@ class Drawing(NamedTuple):
 
     nodes: dict[str, Vertex]
     edges: list[Edge]
+
+    draw_mermaid_png = draw_png = draw_ascii = print_ascii = NotOffered(  # type: ignore[misc]
+        "Use draw_mermaid(), and give its text to a Mermaid viewer."
+    )
 
     def draw_mermaid(self, *, with_styles: bool = False) -> str:
         """A Mermaid flowchart, which never has styles. Dotted arrows are conditional."""

@@ -180,6 +180,11 @@ def pairs(update: Any, writer: str) -> list[Write]:
         return [(field.name, getattr(update, field.name)) for field in dataclasses.fields(update)]
     if isinstance(update, list | tuple) and all(type(p) is tuple and len(p) == 2 for p in update):
         return list(update)
+    if writer == "The input":
+        raise InvalidUpdateError(
+            f"The input is of type {type(update).__name__}. Give a dict of the state's keys, "
+            "as in {'messages': 'Hello'} for a chat."
+        )
     raise InvalidUpdateError(
         f"{writer!r} gave a value of type {type(update).__name__}. "
         "Give a dict of the keys to change, a Command or None."

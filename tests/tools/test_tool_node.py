@@ -256,3 +256,14 @@ def test_only_deliberate_errors_can_be_shown_to_the_model():
     assert "no such city" in node.invoke(calling(("refuse", {})))["messages"][0].content
     with pytest.raises(ZeroDivisionError):
         node.invoke(calling(("divide", {"a": 1, "b": 0})))
+
+
+def test_a_tool_takes_a_batch():
+    @tool
+    def invert(n: int) -> float:
+        """One over n."""
+        return 1 / n
+
+    assert invert.batch([{"n": 1}, {"n": 2}]) == [1, 0.5]
+    half, error = asyncio.run(invert.abatch([{"n": 2}, {"n": 0}], return_exceptions=True))
+    assert half == 0.5 and isinstance(error, ZeroDivisionError)

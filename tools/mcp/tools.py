@@ -90,7 +90,7 @@ class McpTools:
             from .connection import Connection
         except ImportError as error:
             raise InputError(
-                f"MCP needs an extra ({error}). Run: pip install 'steploop[mcp]'"
+                f"MCP needs an extra ({error}). In steploop's folder, run: pip install '.[mcp]'"
             ) from None
         self._connection = Connection(self.server, self.start_timeout)
         return self._connection

@@ -19,7 +19,7 @@ def serve(args: argparse.Namespace) -> None:
         from ..serving.server import build_server
     except ImportError as error:
         raise InputError(
-            f"MCP needs an extra ({error}). Run: pip install 'steploop[mcp]'"
+            f"MCP needs an extra ({error}). In steploop's folder, run: pip install '.[mcp]'"
         ) from None
     try:
         args.dir.mkdir(parents=True, exist_ok=True)

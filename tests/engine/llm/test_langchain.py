@@ -2,7 +2,7 @@
 
 import pytest
 
-from steploop.engine import convert_to_openai_messages, llm, trim_messages
+from steploop.engine import InMemoryStore, convert_to_openai_messages, llm, trim_messages
 from support.endpoint import Endpoint, Reply, call
 
 
@@ -131,3 +131,22 @@ def test_a_model_counts_for_trim_messages():
     model, history = llm.ScriptedModel([]), ["word " * 100, "Hi"]
     kept = trim_messages(history, max_tokens=50, token_counter=model)
     assert [message.content for message in kept] == ["Hi"]
+
+
+def test_a_model_is_a_link_in_a_chain():
+    prompts = pytest.importorskip("langchain_core.prompts")
+    prompt = prompts.ChatPromptTemplate.from_template("Score {thing}")
+    model = llm.ScriptedModel(["Two", {"value": 2}])
+    assert (prompt | model | (lambda reply: reply.text)).invoke({"thing": "tea"}) == "Two"
+    scorer = model.with_structured_output({"type": "object"})
+    assert (prompt | scorer).invoke({"thing": "tea"}) == {"value": 2}
+    assert model.prompts[0][0].text == "Score tea"
+
+
+def test_a_store_takes_an_embedding_models_name(monkeypatch):
+    with Endpoint() as server:
+        monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+        store = InMemoryStore(index={"embed": "openai:small", "fields": ["text"]})
+        for text in ("cat", "tea"):
+            store.put(("ada",), text, {"text": text})
+        assert store.search(("ada",), query="tea")[0].key == "tea"
