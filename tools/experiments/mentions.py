@@ -18,6 +18,7 @@ from .statuses import status_of
 _NOTHING = "final|the|an?|and|with|has|got|reached|achieved|result|metric|done|finished|complete"
 _LOG_LEVEL = "debug|info|warning"
 ASIDE = r"train(?:ing)?|baseline"  # never the result, if anything else could be
+NOT_THE_RESULT = f"{ASIDE}|previous|class"
 HELD_OUT = r"test|hold.?out|held.out"  # the result, once the training is over
 SUMMARY = r"val(?:id(?:ation)?)?|eval(?:uation)?|dev|cv|oof|mean|average|avg|overall|total"
 
@@ -35,6 +36,7 @@ _SEPARATOR = re.compile(
 )
 _WORD_BEFORE = re.compile(r"(?:^|[\s(\[{,;:|\"'])((?:top|class) \d+|[^\W\d][\w'’.-]*+) +$", re.I)
 _WORD_AFTER = re.compile(r" (?!is\b|was\b|of\b)([^\W\d]\w*) ?[:=]")  # as in "loss weight: 2"
+_WORD_OR_FIELD = re.compile(r"\b([^\W\d]\w*+)( ?[:=] ?[\d.?+-])?")
 _UNIT_BEFORE = re.compile(r"\d (\S+) +$")
 _CHANGES_NOTHING = re.compile(rf"{_NOTHING}|{_LOG_LEVEL}|(?!val\.).*\.", re.IGNORECASE)
 # A label says which data the numbers after it are about: "[train]", "Test set:", "split=train".
@@ -83,6 +85,7 @@ class MetricName:
     def __init__(self, name: str, unit: str, all_names: Collection[str]) -> None:
         self.name, self.unit = name, unit
         self._other_keys = {name_key(other) for other in all_names if other != name}
+        self._names_its_data = re.search(f"(?i){ASIDE}|{HELD_OUT}|val", name) is not None
         letters = [
             "[2²]" if each in "2²" else re.escape(each) for each in name if each not in " _-"
         ]
@@ -118,6 +121,7 @@ class MetricName:
             return Mention("other", qualifier=longer_name[1])
         if not separator or not _is_a_value(text, separator["sign"], measurement, before):
             clause = "" if after.startswith("=") else _END_OF_CLAUSE.split(after, 1)[0]
+            clause = self._pattern.split(clause, 1)[0]  # the rest is the next mention's
             return Mention("prose", qualifier=word, numbers=tuple(_LONE_VALUE.findall(clause)))
 
         remark = (separator["bracketed"] or separator["percent"] or "").strip()
@@ -138,12 +142,18 @@ class MetricName:
 
     def _aside_label(self, before: str, value: str) -> str:
         """The label that puts this number on the training data or a baseline, if there is one."""
-        if re.search(f"(?i){ASIDE}|{HELD_OUT}|val", self.name):
-            return ""  # the name says for itself what it is about
+        if self._names_its_data or not re.search(NOT_THE_RESULT, (before + value).lower()):
+            return ""  # the second test only saves time: the searches below are slow
         if label := _LABEL_AFTER.match(value, len(re.split(r" (?!%)", value, maxsplit=1)[0])):
             return label["aside"] or ""
         labels = [label["aside"] or "" for label in _LABEL.finditer(_LABEL_AFTER.sub("", before))]
         return labels[-1] if labels else ""
+
+
+def wording(line: str) -> set[str]:
+    """The words of a line that may say what its numbers are. The names of fields are left out."""
+    words = {match[1] for match in _WORD_OR_FIELD.finditer(line.lower()) if not match[2]}
+    return {word for word in words if not (_CHANGES_NOTHING.fullmatch(word) or is_unit(word))}
 
 
 def _is_a_value(text: str, sign: str | None, measurement: Measurement | None, before: str) -> bool:

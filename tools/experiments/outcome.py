@@ -19,6 +19,11 @@ MAX_OBSERVATIONS = 50
 MAX_OBSERVATION_CHARS = 1_000
 
 _ERROR_OR_REMARK = re.compile(r"(?:±|\+/?-) ?\S+|\([^()]*\)")
+_NO, _YES = ("false", "no", "0", "0.0"), ("true", "yes", "1", "1.0")
+_DOUBTFUL_FLAGS = {
+    **dict.fromkeys(("success", "successful", "ok", "converged", "valid", "feasible"), _NO),
+    **dict.fromkeys(("failed", "diverged", "timedout"), _YES),
+}
 _NO_ERROR = ("", "none", "null", "no", "false", "ok", "no error", "n/a", "-")
 
 
@@ -93,7 +98,7 @@ def assemble(
         if name not in finite:
             shown = "NaN" if math.isnan(each.value) else each.value
             return outcome.as_failure("nan", f"{name} is {shown}")
-    return outcome
+    return replace(outcome, warning=_doubtful_flag(observations))
 
 
 def in_units(outcome: Outcome, wanted: Mapping[str, str]) -> Outcome:
@@ -138,6 +143,15 @@ def reported_failure(reported: Mapping[str, Any]) -> str:
         may_be_status = key in ("result", "outcome", "success", "ok", "failed")
         if may_be_status and status_of(flag_as_word(key, text)) == "failed":
             return f"{name}: {value}"
+    return ""
+
+
+def _doubtful_flag(reported: Mapping[str, Any]) -> str:
+    """A warning about an entry that may disown the numbers, but may be a count or harmless."""
+    for name, value in reported.items():
+        words = _DOUBTFUL_FLAGS.get(name_key(str(name)))
+        if words and str(value).strip().casefold() in words:
+            return f"it counts despite `{name}: {value}`. To fail it, report `status: failed`"
     return ""
 
 

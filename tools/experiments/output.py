@@ -76,10 +76,12 @@ class OutputReader:
         # An "error" counts only beside a metric. Elsewhere it may be any library's chatter.
         objects = [parse_object(each.line) or {} for each in self._trackers if "{" in each.line]
         failure = reported_failure(observations) or max(map(reported_error, objects), default="")
+        outcome = assemble(found, observations, log, failure)
+        warnings = [*(each.warning for each in self._trackers), outcome.warning]
         outcome = replace(
-            assemble(found, observations, log, failure),
+            outcome,
             lines={each.name.name: shorten_line(each.line) for each in self._trackers if each.line},
-            warning="; ".join(each.warning for each in self._trackers if each.warning),
+            warning="; ".join(filter(None, warnings)),
         )
         return in_units(outcome, self._units)
 

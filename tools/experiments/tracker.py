@@ -12,18 +12,22 @@ from typing import Any
 
 from ..tables.units import is_unit
 from .measurement import Measurement, read_measurement
-from .mentions import ASIDE, HELD_OUT, SUMMARY, Mention, MetricName
+from .mentions import HELD_OUT, NOT_THE_RESULT, SUMMARY, Mention, MetricName, wording
 from .outcome import as_measurement, explain_missing
 
 MAX_LINE_CHARS = 200  # of a line that is quoted or recorded
 _MAX_QUALIFIERS = 1_000  # a long run may print endless new ones
 
-_NOT_THE_RESULT = f"{ASIDE}|previous|class"
 _STANDS_IN = re.compile(  # "Best test loss" can be the loss, and "log loss" cannot
     rf"(?i)(?:(?:{HELD_OUT}|{SUMMARY}|best|model|elapsed|set|score)(?:_\w+)?(?:'s)?(?: |$))+"
 )
 _PROGRESS = re.compile(
     r"(?i)\b(?:epoch|step|batch|iter(?:ation)?|fold|round)\W{0,3}\d|^\[\d+\]|\d%\||^\d+/\d+ "
+)
+_ONE_FOLD = re.compile(r"(?i)\bfold\W{0,3}\d")
+# Words that mark a number as one to compare the result with, as in "0.99 (best so far)".
+_FOR_COMPARISON = frozenset(
+    ("far", "previous", "prior", "target", "goal", "expected", "chance", "reference", "paper")
 )
 
 
@@ -39,6 +43,7 @@ class Tracker:
         self.problem = ""  # why `last` cannot be trusted
         self.warning = ""
         self._first_unit = name.unit
+        self._first_text = self._last_text = ""  # of reports, to tell when the wording changes
         self._near_miss = ""  # the last line that had the name and a number, and was no report
         self._qualified: dict[str, tuple[Mention, str]] = {}  # the last of each, with its line
         self._verdicts: dict[str, tuple[Mention, str]] = {}  # "Test loss", since the last report
@@ -50,7 +55,7 @@ class Tracker:
         if len({repr(value) for value in values}) > 1:  # by its text, since NaN equals nothing
             self._doubt(line, f"gives {self.name.name} more than once")
         elif values:
-            self._accept(next(iter(values)), line)
+            self._take_report(next(iter(values)), line, text)
         elif any(mention.kind == "unreadable" for mention in mentions):
             self._doubt(line, f"gives {self.name.name} as something that is not a number")
         elif self.last and not (mentions or self.pattern) and self.name.is_part_of_a_name(text):
@@ -80,10 +85,12 @@ class Tracker:
 
     def settle(self) -> None:
         """At the end, take a qualified form such as "Test loss", if just one can be the result."""
+        if self.reports > 1 and not self.pattern and _ONE_FOLD.search(self.line):
+            self.warning = f"{self.name.name} is that of the last fold alone. Print the mean last"
         forms = list((self._verdicts if self.last else self._qualified).values())
         if not self.last:  # the training data's counts only if nothing else was printed
             variants = [each for each in forms if each[0].kind == "variant"]
-            forms = [each for each in forms if not each[0].says(_NOT_THE_RESULT)] or variants
+            forms = [each for each in forms if not each[0].says(NOT_THE_RESULT)] or variants
         if self.problem or not forms:
             return
         mention, line = forms[-1]
@@ -117,8 +124,9 @@ class Tracker:
         kinds = {each.kind for each in self.name.mentions(f"{name}: 0")}
         if self.name.is_key(name) or ("report" in kinds and _PROGRESS.search(name)):
             return True  # the second is an earlier report, such as "epoch 3 loss"
-        is_same = self.last is not None and as_measurement(value) == (self.last.value, "")
-        return is_same and bool(kinds - {"other"})
+        if self.last is None or as_measurement(value) not in (self.last, (self.last.value, "")):
+            return False
+        return bool(kinds if self.pattern else kinds - {"other"})
 
     def _by_pattern(self, line: str) -> list[Mention]:
         assert self.pattern
@@ -133,6 +141,24 @@ class Tracker:
         if measurement and whole and whole.value == measurement.value and is_unit(whole.unit):
             measurement = whole
         return [Mention("report" if measurement else "unreadable", measurement)]
+
+    def _take_report(self, measurement: Measurement | None, line: str, text: str) -> None:
+        """The last report counts. But in new words, another value may be of something else."""
+        metric, earlier = self.name.name, self.line
+        new_words: set[str] = set()
+        is_news = self.last is not None and measurement != self.last
+        if is_news and not self.pattern and not _PROGRESS.search(line) and (words := wording(text)):
+            new_words = words - wording(f"{metric}; {self._first_text}; {self._last_text}")
+        is_comparison = not new_words.isdisjoint(_FOR_COMPARISON)
+        replaces_a_result = bool(new_words) and not _PROGRESS.search(earlier)
+        if is_comparison and replaces_a_result and self.reports == 1:
+            self._doubt(line, f"gives another {metric} than {shorten_line(earlier)!r}")
+            return
+        self._accept(measurement, line)
+        self._first_text, self._last_text = self._first_text or text, text
+        if is_comparison or replaces_a_result:
+            self.warning = f"{metric} was read from {shorten_line(line)!r}"
+            self.warning += f", not from the earlier {shorten_line(earlier)!r}"
 
     def _accept(self, measurement: Measurement | None, line: str) -> None:
         self.last, self.line, self.problem, self.warning = measurement, line, "", ""
@@ -181,7 +207,7 @@ class Tracker:
 
 def _is_about(mention: Mention, words: str) -> bool:
     """Whether its qualifier has one of the words, and is not about the training or a baseline."""
-    return mention.says(words) and not mention.says(_NOT_THE_RESULT)
+    return mention.says(words) and not mention.says(NOT_THE_RESULT)
 
 
 @lru_cache(maxsize=1)  # a huge line may name the metric many times

@@ -322,3 +322,42 @@ def test_under_any_decoration_the_true_value_or_a_refusal():
         assert outcome.metrics in ({"loss": value}, {}), line
         endings["read" if outcome.ok else "refused"] += 1
     assert min(endings.values()) > 500
+
+
+@pytest.mark.parametrize(
+    "later", ["loss: 0.1 (best so far)", "Target: loss=0.1", "loss: 0.1 in the paper"]
+)
+def test_a_value_for_comparison_does_not_replace_the_result(later):
+    outcome = from_output(f"loss: 0.25\n{later}", ["loss"], log="")
+    assert outcome.cause == "no_metric"
+    assert later in outcome.error and "loss: 0.25" in outcome.error
+
+
+@pytest.mark.parametrize(
+    ("output", "warning"),
+    [
+        ("loss: 0.9\nLoaded a checkpoint (loss=0.25)", "not from the earlier 'loss: 0.9'"),
+        ("Initial: loss=0.9\nBest: loss=0.25", "not from the earlier"),
+        ("epoch 9 loss: 0.9\nloss: 0.25 (best so far)", "not from the earlier"),
+        ("fold 1 loss: 0.9\nfold 2 loss: 0.25", "last fold alone"),
+        ("loss: 0.25\nsuccess: 0", "despite `success: 0`"),
+        ('{"loss": 0.25, "converged": false}', "despite `converged: False`"),
+        ("loss=0.25 diverged=True", "despite `diverged: True`"),
+        ("loss: 0.25\nsuccess: 1\nfailed: 0", ""),
+        ("loss: 0.25\nloss: 0.25 (best so far)", ""),
+        ("epoch 1 loss: 0.9\nepoch 2 loss: 0.25 (new best)", ""),
+        ("loss: 0.9 (best)\nloss: 1.2\nloss: 0.25 (best)", ""),
+        ("loss: 0.9\nFinal result: loss: 0.25, best: 0.1", ""),
+        ('loss: 0.9\n{"loss": 0.25, "best": "a"}', ""),
+    ],
+)
+def test_a_result_that_may_not_be_the_one_meant_gets_a_warning(output, warning):
+    outcome = from_output(output, ["loss"], log="")
+    assert outcome.metrics == {"loss": 0.25}
+    assert warning in outcome.warning and bool(warning) == bool(outcome.warning)
+
+
+def test_the_line_that_a_pattern_read_is_no_observation():
+    metrics = {"latency": Metric("minimize", pattern=r"latency: (\S+)")}
+    outcome = output.from_output("Inference latency: 2.8 ms\nsize: 2.8 ms", metrics)
+    assert (outcome.metrics, outcome.observations) == ({"latency": 2.8}, {"size": "2.8 ms"})
