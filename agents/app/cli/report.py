@@ -9,6 +9,8 @@ from ....tools.errors import InputError
 from .campaigns import campaign_path
 from .common import Commands, add_command, add_json_flag, print_json, printable, user_path
 
+_PAGE_START = b"<!doctype html>"
+
 
 def register(commands: Commands) -> None:
     summary = "Write a campaign or any thread as one HTML page."
@@ -57,7 +59,7 @@ def write_report(
     if path is None:
         name = "report" if thread.id == THREAD else f"report-{thread.file_name}"
         path = (folder or Path()) / f"{name}.html"
-    if holds_threads(path):
+    if holds_threads(path) or _is_a_users_file(path):
         raise InputError(f"{path}: the report would replace saved data. Give -o another file.")
     page = render(thread, folder)
     try:
@@ -65,3 +67,11 @@ def write_report(
     except OSError as error:
         raise InputError(f"{error}. Give -o another file.") from None
     return path
+
+
+def _is_a_users_file(path: Path) -> bool:
+    """Whether the path holds something, such as a spec, that is no page by its name or content."""
+    if path.suffix.lower() in (".html", ".htm") or not os.path.isfile(path):
+        return False
+    with path.open("rb") as file:
+        return file.read(len(_PAGE_START)) not in (b"", _PAGE_START)

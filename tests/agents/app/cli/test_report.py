@@ -95,6 +95,7 @@ def test_bad_input_is_explained_and_changes_nothing(cli):
         "history other.db": "holds no threads",
         "history torn.db": "torn.db: SQLite cannot read it",
         "report d -o d/t.jsonl": "would replace saved data",
+        "report d -o notes.txt": "would replace saved data",
         "report d -o d": "cannot be written",
         "history d --step 99": "no finished step 99",
         "history d --checkpoint 1": "no checkpoint 1",
