@@ -82,9 +82,25 @@ class Campaign:
         return [step["params"] for step in runs if "trial" not in step]
 
     @cached_property
+    def excused(self) -> list[int]:
+        """The numbers of the failures after which a person was told to fix the experiment."""
+        failures = [trial["trial"] for trial in self.budgeted if trial["status"] == "failed"]
+        return failures[: self.state["failures_excused"]]
+
+    @cached_property
+    def tried(self) -> list[Trial]:
+        """All trials but the failures of an experiment that has since been fixed.
+
+        Those say nothing of their settings. It counts as fixed if the very next trial worked.
+        """
+        later = [trial for trial in self.budgeted if trial["trial"] not in self.excused]
+        is_fixed = bool(later) and later[0]["status"] == "ok"
+        return [t for t in self.trials if not (is_fixed and t["trial"] in self.excused)]
+
+    @cached_property
     def observations(self) -> list[Observation]:
-        """The finished trials, as the surrogate takes them."""
-        return [self._observation(trial) for trial in self.finished]
+        """The finished trials, as the search takes them."""
+        return [self._observation(trial) for trial in self.tried if trial["status"] != "pending"]
 
     @cached_property
     def evidence(self) -> list[Observation]:
@@ -108,10 +124,7 @@ class Campaign:
         """The settings in the spec's `start` that have yet to be run, and are still allowed."""
         if not self.spec.start:
             return []
-        # Once a broken experiment has been mended, its first failures say nothing of the settings.
-        failures = [trial["trial"] for trial in self.budgeted if trial["status"] == "failed"]
-        excused = failures[: self.state["failures_excused"]]
-        tried = [t["params"] for t in self.state["trials"] if t["trial"] not in excused]
+        tried = [t["params"] for t in self.state["trials"] if t["trial"] not in self.excused]
         runs = Counter(map(self.spec.space.key, tried + self.rejected))
         due = []
         for params in self.spec.start:  # settings that are listed twice run twice
@@ -219,7 +232,8 @@ class Campaign:
         """The Pareto front. It is empty when there is only one objective."""
         if len(self.spec.objectives) == 1:
             return []
-        return [self.finished[i] for i in pareto_front(self.observations, self.spec.metric_details)]
+        results = [self._observation(trial) for trial in self.ok]
+        return [self.ok[i] for i in pareto_front(results, self.spec.metric_details)]
 
     @property
     def analysis_is_current(self) -> bool:

@@ -85,7 +85,7 @@ def forced_decision(campaign: Campaign) -> Decision | None:
 def check_proposal(campaign: Campaign, proposal: Mapping[str, Any]) -> Params:
     """Round settings to the grid, or raise InputError if they are forbidden or a repeat."""
     params = campaign.spec.space.clean(proposal)
-    for trial in campaign.trials:
+    for trial in campaign.tried:
         if trial["params"] == params:
             repeated = f"{assignments(params)} → {outcome(trial)}"  # it may not be in the prompt
             raise InputError(f"those settings repeat trial {trial['trial']} ({repeated})")

@@ -99,7 +99,7 @@ def _reopen(spec: Spec, stored: Campaign) -> dict[str, Any]:
     resized = stored.spec.budget.trials != spec.budget.trials
     if moved or resized or state["stop_reason"] != "finished":  # a granted FINISH stands
         update["stop_reason"] = None
-    if state["stop_reason"] == "failures" and state["conclusion"]:
+    if _may_have_been_fixed(spec, stored):
         update["failures_excused"] = sum(trial["status"] == "failed" for trial in stored.budgeted)
     if state["decision"] and (moved or "stop_reason" in state["decision"]):
         update["decision"] = None
@@ -114,6 +114,16 @@ def _reopen(spec: Spec, stored: Campaign) -> dict[str, Any]:
         )
         changed |= {trial["trial"]: _withdrawn(trial) for trial in outside}
     return update | {"trials": list(changed.values())}
+
+
+def _may_have_been_fixed(spec: Spec, stored: Campaign) -> bool:
+    """Whether nothing has worked yet, and that run has ended or the spec's experiment is new."""
+    if spec.manual or any(trial["status"] == "ok" for trial in stored.budgeted):
+        return False
+    old, new = stored.spec.to_json(), spec.to_json()
+    is_edited = any(old[key] != new[key] for key in ("experiment", "metric_details"))
+    has_ended = stored.state["conclusion"] and stored.state["stop_reason"] in ("failures", "trials")
+    return bool(stored.failed and (is_edited or has_ended))
 
 
 def under_spec(spec: Spec, stored: Campaign) -> Campaign:

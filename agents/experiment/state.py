@@ -168,7 +168,7 @@ class CampaignState(TypedDict):
     asked: Asked | None  # None if there is news from a person, so that the model is asked at once
     failures: list[int]  # trials that have just failed, for the recover node
     handed_out: int  # the last trial that `ask` has given to a person
-    failures_excused: int  # failures that have already stopped the campaign once
+    failures_excused: int  # the first failures, after which the experiment may have been fixed
     usage: Usage
     seconds: float
     stop_reason: str | None

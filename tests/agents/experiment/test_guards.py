@@ -195,6 +195,22 @@ def test_an_experiment_that_never_works_stops_early_and_resumes_once_fixed(tmp_p
     assert [trial["status"] for trial in result.trials] == ["failed"] * 5 + ["ok"] * 7
 
 
+@pytest.mark.parametrize("first_budget", [2, 20])
+def test_settings_that_failed_before_a_fix_can_still_win(tmp_path, first_budget):
+    spec = {"parameters": {"x": list("abcdefgh")}, "metrics": {"y": "maximize"}}
+    broken = optimize(spec, lambda params: params["typo"], dir=tmp_path, trials=first_budget)
+    best = broken.trials[0]["params"]
+    result = optimize(spec, lambda params: float(params == best), dir=tmp_path, trials=20)
+    assert (result.best["params"], result.stop_reason) == (best, "exhausted")
+
+
+def test_failures_still_count_if_the_next_run_fails_too(tmp_path):
+    spec = {"parameters": {"x": list("abcdefgh")}, "metrics": {"y": "maximize"}}
+    optimize(spec, lambda params: params["typo"], dir=tmp_path)
+    result = optimize(spec, lambda params: params["typo"], dir=tmp_path)
+    assert sorted(trial["params"]["x"] for trial in result.trials) == list("abcdefgh")
+
+
 @pytest.mark.parametrize(("status", "kind"), [(401, AuthenticationError), (503, ServerError)])
 def test_a_broken_endpoint_stops_the_campaign_resumably(tmp_path, status, kind):
     key = "sk-a-secret-key-123456"
