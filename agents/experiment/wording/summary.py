@@ -47,6 +47,8 @@ def _observations(campaign: Campaign) -> list[str]:
         for name, value in trial["observations"].items():
             if name in campaign.spec.metrics:  # what a failed trial did manage to report
                 continue
+            if name in campaign.spec.space.parameters:  # the script printed its own settings
+                continue
             if type(value) in (int, float) and abs(value) < 1e300:
                 numbers[name].append(value)
             elif value not in (None, ""):

@@ -83,3 +83,11 @@ def test_a_limit_that_was_met_by_luck_is_doubted_and_a_safer_trial_is_named(tmp_
     text = concluded(tmp_path, spec, [*rows, {"x": 58, "y": 58, "cost": 49.5}])
     assert "x=58" in text.splitlines()[0] and "is probably beyond the limit" in text
     assert int(re.search(r"is safely within, with y=(\d+)", text)[1]) in (40, 44, 48)
+
+
+def test_a_tiny_space_gets_no_effects_and_echoed_settings_are_no_finding():
+    spec = {"parameters": {"a": [1, 2], "b": ["x", "y"]}, "metrics": {"y": "maximize"}}
+    result = optimize(spec, lambda a, b: {"y": a + (b == "x") / 3, "b": b})
+    assert (result.stop_reason, len(result.trials)) == ("exhausted", 4)
+    assert "too early to say what moves y" in result.conclusion
+    assert "Also seen" not in result.conclusion
