@@ -14,6 +14,7 @@ from ..tables.numbers import is_number, suffix_of
 from ..tables.reader import Table
 from ..tables.units import is_unit
 from .columns import require_columns
+from .conditions import infer_conditions
 from .measured import levels_by_column
 from .optuna_export import optuna_bookkeeping, rename_optuna_columns
 from .results import open_table
@@ -28,7 +29,7 @@ _LABEL_HEADING = re.compile(
     re.IGNORECASE,
 )
 _RESULT_HEADING = re.compile(
-    r"((val|test|isolated|gc|nmr)[ _])?(yield|conversion|selectivity|accuracy|score|loss|ee)"
+    r"((val|test|isolated|gc|nmr)[ _])?(yield|conversion|selectivity|purity|accuracy|score|loss|ee)"
     r"|产率|收率|objective.*|values?(_\w+)?",
     re.IGNORECASE,
 )
@@ -81,29 +82,43 @@ def draft_spec(
     for index in () if goals else _guess_metrics(table, usable):
         directions[index] = "minimize" if _UNWANTED.search(table.headings[index]) else "maximize"
 
-    inputs = [index for index in usable if index not in directions and _is_filled(table, index)]
+    others = [index for index in usable if index not in directions]
+    results = [i for i in _of_numbers(table, others) if _is_named_like_a_result(table.headings[i])]
+    others = [index for index in others if index not in results]
+    inputs = [index for index in others if _is_filled(table, index)]
     if not inputs:
         raise InputError(f"{path}: no column is left as a parameter. Add one with no empty cell.")
     levels = levels_by_column(table, skip=[index for index in named if index not in inputs])
+    domains = {name: _domain(each, len(table.lines)) for name, each in levels.items()}
+    with_gaps = [index for index in others if index not in inputs and any(table.column(index))]
+    conditions = infer_conditions(table, inputs, with_gaps)
+    for index, (when, rows) in conditions.items():
+        name = table.headings[index]
+        own = levels_by_column(rows, skip=[other for other in named if other != index])[name]
+        domains[name] = _domain(own, len(rows.lines), when)
+        _note(table, index, f"is filled in only when {when}, so it got that `when`. Check it")
+    for index in with_gaps:
+        if index not in conditions:
+            fix = "If it is a setting that applies only sometimes, move it to [parameters]"
+            _note(table, index, f"has gaps, and is ignored. {fix} with a `when`")
+    for index in results:
+        _note(table, index, "looks like a result, and is ignored. Move it if it is to be used")
     metrics = {table.headings[index]: direction for index, direction in directions.items()}
-    for index in usable:
-        if index not in (*inputs, *directions) and any(table.column(index)):
-            logging.getLogger("steploop").warning(
-                f"{path}: column {table.headings[index]!r} has gaps, and is ignored. If it is a "
-                "setting that applies only sometimes, move it to [parameters] with a `when`."
-            )
-    ignored = [i for i in named if i not in (*inputs, *directions, *special)]
+    ignored = [i for i in named if i not in (*inputs, *conditions, *directions, *special)]
     measured = any(all(_is_value(line.cells[i]) for i in directions) for line in table.lines)
     replay = _REPLAY.format(path=_toml(_path_from(folder, path)))
     return _TEMPLATE.format(
         objective=_toml(f"Find the settings with the best {' and '.join(metrics)}"),
         ignore=_toml([table.headings[index] for index in ignored]),
-        parameters="\n".join(
-            f"{_key(name)} = {_domain(each, len(table.lines))}" for name, each in levels.items()
-        ),
+        parameters="\n".join(f"{_key(name)} = {domain}" for name, domain in domains.items()),
         metrics="\n".join(f"{_key(name)} = {_toml(goal)}" for name, goal in metrics.items()),
         experiment=replay if measured else "manual = true  # use `steploop ask` and `tell`",
     )
+
+
+def _note(table: Table, index: int, remark: str) -> None:
+    column = f"{table.source}: column {table.headings[index]!r}"
+    logging.getLogger("steploop").warning(f"{column} {remark}.")
 
 
 def _is_label(table: Table, index: int) -> bool:
@@ -130,9 +145,9 @@ def _is_named_like_a_result(heading: str) -> bool:
     return any(_RESULT_HEADING.fullmatch(name) for name in names)
 
 
-def _guess_metrics(table: Table, columns: Sequence[int]) -> list[int]:
-    """The columns that say PENDING, or are named like results, or else the last of numbers."""
-    numeric = [
+def _of_numbers(table: Table, columns: Sequence[int]) -> list[int]:
+    """The columns that hold only numbers, and words such as "failed"."""
+    return [
         index
         for index in columns
         if all(
@@ -140,6 +155,11 @@ def _guess_metrics(table: Table, columns: Sequence[int]) -> list[int]:
             for cell in table.column(index)
         )
     ]
+
+
+def _guess_metrics(table: Table, columns: Sequence[int]) -> list[int]:
+    """The columns that say PENDING, or are named like results, or else the last of numbers."""
+    numeric = _of_numbers(table, columns)
     if not numeric:
         raise InputError(
             f"{table.source}: no column holds only results. Name it with --maximize or --minimize."
@@ -149,14 +169,15 @@ def _guess_metrics(table: Table, columns: Sequence[int]) -> list[int]:
     return awaited or named or numeric[-1:]
 
 
-def _domain(levels: list[Any], row_count: int) -> str:
+def _domain(levels: list[Any], row_count: int, when: str = "") -> str:
     """A parameter as TOML: levels for a few numbers that keep coming back, or else a range."""
+    condition = f", when = {_toml(when)}" if when else ""
     if len(levels) <= min(_MAX_LISTED_NUMBERS, (row_count + 1) // 2) or isinstance(levels[0], str):
-        return _toml(levels)
+        return f"{{ levels = {_toml(levels)}{condition} }}" if when else _toml(levels)
     low, high = levels[0], levels[-1]
     scale = ", log = true" if low > 0 and high / low >= 1000 else ""
     step = ", step = 1" if all(level % 1 == 0 for level in levels) else ""
-    return f"{{ low = {low}, high = {high}{step}{scale} }}"
+    return f"{{ low = {low}, high = {high}{step}{scale}{condition} }}"
 
 
 def _path_from(folder: Path, path: Path) -> str:

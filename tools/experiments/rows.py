@@ -19,7 +19,7 @@ from .optuna_export import optuna_bookkeeping
 from .outcome import MAX_OBSERVATION_CHARS, MAX_OBSERVATIONS
 from .statuses import DASHES, Status, flag_as_word, status_of
 
-_NO_VALUE = ("", "na", "n/a", "#n/a", "nan", "null", *DASHES)
+NO_VALUE = ("", "na", "n/a", "#n/a", "nan", "null", *DASHES)
 _PLAINLY_A_NUMBER = re.compile(r"-?(0|[1-9]\d*)([.,]\d+)?([eE][+-]?\d+)?")
 _TRIAL_NUMBER = re.compile(r"'?#?0*([1-9]\d{0,8})(?:[.,]0{1,2})?")
 # As `name_key` gives them: "Trial No.", "Run #", "ID".
@@ -57,7 +57,7 @@ def find_status_column(table: Table, taken: Collection[int]) -> int | None:
     for index, key in keys.items():
         column = table.column(index) if _MAYBE_STATUS_HEADING.fullmatch(key) else ()
         words = {flag_as_word(key, cell) for cell in set(column)}
-        if any(fold(w) not in _NO_VALUE and status_of(w) not in (None, "result") for w in words):
+        if any(fold(w) not in NO_VALUE and status_of(w) not in (None, "result") for w in words):
             return index
     return None
 
@@ -190,7 +190,7 @@ class RowReader:
 
     def _stated_status(self, line: Line) -> tuple[Status | None, str]:
         """What the status column says, if anything, and its words."""
-        if self._status is None or fold(cell := line.cells[self._status]) in _NO_VALUE:
+        if self._status is None or fold(cell := line.cells[self._status]) in NO_VALUE:
             return None, ""
         word = flag_as_word(name_key(self.table.headings[self._status]), cell)
         if status := status_of(word):
@@ -221,7 +221,7 @@ class RowReader:
             cell = line.cells[self._columns[name]]
             if (name, cell) not in self._values:
                 may_be_absent = name not in self._always_given
-                is_blank = cell in ("", "nan") or (may_be_absent and fold(cell) in _NO_VALUE)
+                is_blank = cell in ("", "nan") or (may_be_absent and fold(cell) in NO_VALUE)
                 if is_blank and not (name in self._levels and cell in self._levels[name].known):
                     continue
                 self._values[name, cell] = (

@@ -117,3 +117,28 @@ def test_a_round_at_the_bench_in_excel(capsys):
     assert "Rows: 4 answered." in printed.out and "is recorded at" not in printed.err
     assert main(["init", "replay", "--from", "batch.xlsx"]) == 0
     assert load_spec("replay/spec.toml").space.size == 4
+
+
+def test_gaps_that_a_category_explains_become_a_when():
+    rows = ["knn,,,3,,1", "knn,-,,9,7,2", "tree,,,3,,3", "tree,,,5,,4"]
+    rows += ["svm,rbf,,,2,5", "svm,rbf,n/a,,,6", "svm,poly,2,,,7", "svm,poly,3,,,8"]
+    heading = "model (type),kernel,degree,k,stray,score"
+    Path("old.csv").write_text("\n".join([heading, *rows]), encoding="utf-8")
+    assert main(["init", "old.csv"]) == 0
+    spec = load_spec("spec.toml")
+    assert {name: each.when for name, each in spec.space.parameters.items()} == {
+        "model (type)": None,
+        "kernel": "model (type) == 'svm'",
+        "k": "model (type) in ['knn', 'tree']",
+        "degree": "kernel == 'poly'",
+    }
+    assert spec.ignore == ("stray",)
+    settings = {"model (type)": "svm", "kernel": "poly", "degree": 3}
+    assert make_runner(spec)(settings, 0).metrics == {"score": 8}
+
+
+def test_a_second_result_is_not_drafted_as_a_parameter(caplog):
+    Path("old.csv").write_bytes(b"x,loss,Purity (%),yield\n1,l1,95,2\n2,l2,97,3\n")
+    assert main(["init", "old.csv", "--maximize", "yield"]) == 0
+    assert list(load_spec("spec.toml").parameters) == ["x", "loss"]
+    assert "'Purity (%)' looks like a result" in caplog.text
