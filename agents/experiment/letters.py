@@ -41,7 +41,7 @@ def steer(dir: PathLike, text: str = "", params: Mapping[str, Any] | None = None
             "Shorten it, or put it in the spec's notes."
         )
     campaign = load_campaign(dir)
-    settings = _complete(campaign, params) if params else None
+    settings = whole_settings(campaign, params) if params else None
     post(as_folder(dir), STEER, {"text": text, "params": settings})
 
 
@@ -73,8 +73,8 @@ def tell_running(
     return matcher.told
 
 
-def _complete(campaign: Campaign, params: Mapping[str, Any]) -> Params:
-    """Whole settings that the spec allows."""
+def whole_settings(campaign: Campaign, params: Mapping[str, Any]) -> Params:
+    """Settings that the spec allows, with those left out taken from the best trial."""
     space = _latest_spec(campaign).space
     if not space.parameters:
         raise InputError("This campaign has no parameters to set. Steer it with a sentence.")

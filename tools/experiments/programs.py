@@ -12,7 +12,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from .fields import Section, suggestion
-from .spec import PLACEHOLDER, is_inline_code
+from .spec import PLACEHOLDER, Spec, is_inline_code
 
 _SCRIPT = re.compile(r"[^-{][^{]*\.(py|sh|r|jl|js|rb|pl|ps1)", re.IGNORECASE)
 # A word in braces that was surely meant as a placeholder, such as {rate} or {rate:.3f}.
@@ -96,6 +96,16 @@ def check_placeholders(section: Section, key: str, text: str, names: Sequence[st
             raise section.error(
                 key, f"{match[0]} is not a parameter. {fix} For braces write {{{match[0]}}}."
             )
+
+
+def without_placeholder(spec: Spec) -> list[str]:
+    """The parameters that a command leaves out, if it takes others by their placeholders."""
+    if not (spec.experiment and spec.experiment.command):
+        return []
+    texts = (*spec.experiment.command, *spec.experiment.env.values())
+    given = {match["name"] for text in texts for match in PLACEHOLDER.finditer(text)}
+    missing = [name for name in spec.parameters if name not in given]
+    return missing if len(missing) < len(spec.parameters) else []
 
 
 def read_function(section: Section, key: str, text: str, relative: bool = False) -> str:

@@ -59,7 +59,7 @@ def ask(args: argparse.Namespace) -> None:
     from ....tools.experiments import load_spec
     from ... import experiment
 
-    spec, folder = load_spec(args.spec), folder_for(args)
+    folder, spec = folder_for(args), load_spec(args.spec)
     if args.output:
         _check_output(args.output)
     say(f"Campaign folder: {folder}")

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ....tools.errors import InputError
 from .common import positive_int, printable, say, user_path
 from .layout import columns
 
@@ -37,7 +38,15 @@ def add_campaign_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def folder_for(args: argparse.Namespace) -> Path:
-    return args.dir or _default_folder(Path(args.spec))
+    """The folder of a command that takes a spec. A folder or a table in its place is refused."""
+    spec = Path(args.spec)
+    if os.path.isdir(spec):
+        raise InputError(f"{spec} is a folder. Give the spec's file, and the folder with --dir.")
+    if spec.suffix.lower() in (".csv", ".tsv", ".xlsx"):
+        raise InputError(
+            f"{spec} is a table. Give the spec first, or draft one with `steploop init --from`."
+        )
+    return args.dir or _default_folder(spec)
 
 
 def campaign_path(text: str) -> Path:
@@ -57,13 +66,14 @@ def explained(folder: Path) -> Iterator[None]:
     from ....engine.llm import ModelError
     from ...experiment.folder import find_campaign
     from ...experiment.wording.conclusion import describe
+    from ...experiment.wording.phrases import plural
 
     try:
         yield
     except (KeyboardInterrupt, ModelError):
         if campaign := find_campaign(folder):
             best = f" Best so far: {describe(campaign.best)}." if campaign.best else ""
-            say(f"Stopped with {len(campaign.finished)} trials saved in {folder}.{best}")
+            say(f"Stopped with {plural(len(campaign.finished), 'trial')} saved in {folder}.{best}")
             say("Run the same command again to resume.")
         raise
 

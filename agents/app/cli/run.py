@@ -62,12 +62,15 @@ def demo(args: argparse.Namespace) -> int:
 
 def run(args: argparse.Namespace) -> int:
     from ....tools.experiments import dask_executor, load_spec, make_runner
+    from ....tools.experiments.programs import without_placeholder
     from ...experiment import load_campaign, optimize
     from ...experiment.labs.signals import orderly_shutdown
 
-    spec, model, folder = load_spec(args.spec), model_from(args), folder_for(args)
+    folder, spec, model = folder_for(args), load_spec(args.spec), model_from(args)
     make_runner(spec)  # so that a manual spec is refused before anything is announced
     say(f"Campaign folder: {folder}")
+    if forgotten := ", ".join(without_placeholder(spec)):
+        say(f"The command has no placeholder for {forgotten}. Add one, unless it reads stdin.")
     needs_review = spec.code and not spec.code.unattended
     cluster = dask_executor(args.dask) if args.dask else nullcontext()
     with orderly_shutdown(), explained(folder), cluster as executor:

@@ -12,7 +12,7 @@ def register(commands: Commands) -> None:
     example = 'steploop steer steploop-demo "the furnace door is broken" --try "pressure=4"'
     parser = add_command(commands, "steer", steer, summary, example)
     parser.add_argument("dir", metavar="DIR", type=campaign_path, help="its folder, or its spec")
-    parser.add_argument("text", metavar="TEXT", nargs="?", default="", help="for its model to read")
+    parser.add_argument("text", metavar="TEXT", nargs="*", default=[], help="for its model to read")
     parser.add_argument(
         "--try",
         dest="settings",
@@ -23,11 +23,18 @@ def register(commands: Commands) -> None:
 
 def steer(args: argparse.Namespace) -> None:
     from ...experiment import load_campaign, steer
+    from ...experiment.letters import whole_settings
+    from ...experiment.wording.phrases import assignments
 
-    steer(args.dir, args.text, read_assignments(args.settings) if args.settings else None)
-    state = load_campaign(args.dir).state
+    campaign = load_campaign(args.dir)
+    params = whole_settings(campaign, read_assignments(args.settings)) if args.settings else None
+    steer(args.dir, " ".join(args.text), params)
+    if params:  # they have been rounded to their steps, and filled in from the best trial
+        say(f"To be tried: {assignments(params)}.")
+    state = campaign.state
     say("The campaign takes this at its next decision or, if it is not running, its next run.")
     if args.text and not state["model"]:
-        say("Only a model reads a sentence, and it has had none. To ban settings, edit the spec.")
+        say("Only a model reads a sentence, and this campaign has had none.")
+        say("To run settings, give them with --try. To ban some, edit the spec.")
     if state["stop_reason"] == "trials":
         say("Its trial budget is spent, so that run needs a larger --trials.")

@@ -291,3 +291,26 @@ def test_a_tilde_in_a_folder_is_the_home_folder(cli, monkeypatch, tmp_path):
     optimize(DEMO_SPEC, synthesize, dir="~/d", trials=2)
     assert len(load_campaign("~/d").ok) == 2 and Path("home/d/report.html").exists()
     assert not Path("~").exists()
+
+
+def test_a_folder_or_a_table_in_place_of_the_spec(cli):
+    write_spec("manual = true")
+    cli("ask spec.toml -o batch.csv")
+    assert "Give the spec's file" in cli("ask steploop-spec", 2).err
+    assert "Give the spec first" in cli("tell batch.csv spec.toml", 2).err
+
+
+def test_a_parameter_that_the_command_leaves_out_is_pointed_out(cli):
+    write_spec(parameters="x = [1, 2]\nz = [1, 2]")
+    assert "no placeholder for z." in cli("run spec.toml --trials 1").err
+    write_spec()
+    assert "placeholder" not in cli("run spec.toml --trials 1 --dir other").err
+
+
+def test_steer_shows_the_rounded_settings_and_takes_unquoted_words(cli):
+    write_spec("manual = true", "x = { low = 0, high = 100, step = 5 }")
+    cli("ask spec.toml")
+    assert "To be tried: x=70." in cli("steer spec.toml go up --try x=72").err
+    cli("ask spec.toml")
+    steering = load_campaign("steploop-spec").state["steering"][0]
+    assert (steering["text"], steering["params"]) == ("go up", {"x": 70})
