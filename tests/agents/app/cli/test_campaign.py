@@ -169,7 +169,7 @@ def test_a_campaign_killed_again_and_again_loses_and_repeats_nothing(cli, parall
     line = f"run spec.toml --dir killed --trials 16 --parallel {parallel}"
     rng, finished = Random(parallel), {}
     for number in (signal.SIGKILL, signal.SIGINT, signal.SIGKILL):
-        wanted = len(runs()) + 2
+        wanted = len(runs()) + parallel + 1  # so that at least one has finished
         with start(*line.split(), cwd=".") as process:
             wait_until(lambda n=wanted: len(runs()) >= n or process.poll() is not None)
             time.sleep(rng.uniform(0, 0.06))
