@@ -83,7 +83,8 @@ def plot(
 
 
 def text_width(text: str) -> float:
-    return LETTER * sum(1.9 if east_asian_width(letter) in "WF" else 1 for letter in text)
+    widths = (1.9 if east_asian_width(c) in "WF" else 1.6 if c in "mwMW" else 1 for c in text)
+    return LETTER * sum(widths)
 
 
 def fitted(text: str, room: float, **attributes: str | float | None) -> Markup:
