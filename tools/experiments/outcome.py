@@ -19,11 +19,11 @@ MAX_OBSERVATIONS = 50
 MAX_OBSERVATION_CHARS = 1_000
 
 _ERROR_OR_REMARK = re.compile(r"(?:±|\+/?-) ?\S+|\([^()]*\)")
-_NO, _YES = ("false", "no", "0", "0.0"), ("true", "yes", "1", "1.0")
-_DOUBTFUL_FLAGS = {
-    **dict.fromkeys(("success", "successful", "ok", "converged", "valid", "feasible"), _NO),
-    **dict.fromkeys(("failed", "diverged", "timedout"), _YES),
-}
+_DOUBTFUL_ENTRY = re.compile(
+    r"(success(ful)?|ok|converged|valid|feasible)=(false|no|0|0\.0)"
+    r"|(failed|diverged|timedout|excluded?|outlier)=(true|yes|1|1\.0)"
+    r"|(exit|return)code=-?[1-9].*"
+)
 _NO_ERROR = ("", "none", "null", "no", "false", "ok", "no error", "n/a", "-")
 
 
@@ -98,7 +98,10 @@ def assemble(
         if name not in finite:
             shown = "NaN" if math.isnan(each.value) else each.value
             return outcome.as_failure("nan", f"{name} is {shown}")
-    return replace(outcome, warning=_doubtful_flag(observations))
+    if entry := doubtful_entry(observations):
+        warning = f"it counts despite `{entry}`. To fail it, report `status: failed`"
+        return replace(outcome, warning=warning)
+    return outcome
 
 
 def in_units(outcome: Outcome, wanted: Mapping[str, str]) -> Outcome:
@@ -146,12 +149,11 @@ def reported_failure(reported: Mapping[str, Any]) -> str:
     return ""
 
 
-def _doubtful_flag(reported: Mapping[str, Any]) -> str:
-    """A warning about an entry that may disown the numbers, but may be a count or harmless."""
+def doubtful_entry(reported: Mapping[str, Any]) -> str:
+    """An entry such as "converged: false", which may disown the numbers or may be harmless."""
     for name, value in reported.items():
-        words = _DOUBTFUL_FLAGS.get(name_key(str(name)))
-        if words and str(value).strip().casefold() in words:
-            return f"it counts despite `{name}: {value}`. To fail it, report `status: failed`"
+        if _DOUBTFUL_ENTRY.fullmatch(f"{name_key(str(name))}={str(value).strip().casefold()}"):
+            return f"{name}: {value}"
     return ""
 
 

@@ -16,7 +16,7 @@ from ..tables.writer import cell_text
 from .columns import LevelColumn, NumberColumn, require_columns
 from .metric import Metric
 from .optuna_export import optuna_bookkeeping
-from .outcome import MAX_OBSERVATION_CHARS, MAX_OBSERVATIONS
+from .outcome import MAX_OBSERVATION_CHARS, MAX_OBSERVATIONS, doubtful_entry, reported_error
 from .statuses import DASHES, Status, flag_as_word, status_of
 
 NO_VALUE = ("", "na", "n/a", "#n/a", "nan", "null", *DASHES)
@@ -136,6 +136,10 @@ class RowReader:
         numbers = {self.table.headings[i]: line.cells[i] for i in self._numbering}
         numbering = {k: int(m[1]) for k, v in numbers.items() if (m := _TRIAL_NUMBER.fullmatch(v))}
         observations = self._observations(line)
+        entry = doubtful_entry(observations) or reported_error(observations)
+        if entry and status == "result":
+            fix = "If it is none, tell it as failed or withdrawn"
+            self._remark(line, f"it counts as a result despite `{entry[:60]}`. {fix}")
         return Row(
             line.number, trial, status, params, metrics, observations, words, self._units, numbering
         )

@@ -363,3 +363,21 @@ def test_a_crash_counts_under_other_headings_too(save, heading):
 
     assert statuses("ok", "crashed") == ["result", "failed"]
     assert statuses("ok", "cloudy") == ["result", "result"]
+
+
+@pytest.mark.parametrize(
+    ("heading", "fine", "doubtful"),
+    [
+        ("success", "1", "0"),
+        ("Converged", "TRUE", "FALSE"),
+        ("exclude", "", "yes"),
+        ("exit_code", "0", "137"),
+        ("error", "0.2", "out of memory"),
+    ],
+)
+def test_a_result_that_another_column_puts_in_doubt_gets_a_note(save, heading, fine, doubtful):
+    text = f"{HEADER[:-1]},{heading}\nKOAc,60,0.5,40,{fine}\nKOAc,80,0.5,0,{doubtful}\n"
+    results = read_results(save(text), SPEC)
+    assert [row.status for row in results.rows] == ["result", "result"]
+    assert len(results.notes) == 1
+    assert f"row 3: it counts as a result despite `{heading}: {doubtful}`" in results.notes[0]
