@@ -12,7 +12,7 @@ from difflib import SequenceMatcher
 from itertools import pairwise
 
 from ....tools.errors import InputError
-from .reply import Replacement, WholeFile, split_lines
+from .reply import Replacement, WholeFile, paths_meant, split_lines
 from .state import Files
 
 TAB_WIDTH = 4
@@ -20,12 +20,16 @@ NEAREST_LINES = 8  # at most, in the message for a SEARCH text that is not there
 BYTE_ORDER_MARK = "\ufeff"
 
 _DIVIDER = re.compile(r"\s*={5,9}\s*")
-# A comment that stands for code, such as "# ... rest unchanged" or "// existing code ...".
+_COMMENT = r"\s*(?:#|//|/\*|--)"
+# A line that stands for code, such as "# ... rest unchanged" or "// existing code ...".
 _ELISION = re.compile(
-    r"\s*(?:#|//|/\*|--)\W*(?:\.\.\.|…|(?:the )?rest of (?:the )?(?:file|code)\b).*|"
-    r"\s*(?:#|//|/\*|--).*\b(?:unchanged|existing code|as before|the same)\W*(?:\.\.\.|…)\W*",
+    rf"{_COMMENT}\W*(?:\.\.\.|…|(?:the )?rest of (?:the )?(?:file|code)\b).*|"
+    rf"{_COMMENT}.*\b(?:unchanged|existing code|as before|the same)\W*(?:\.\.\.|…)\W*|"
+    r"\.\.\.",
     re.IGNORECASE,
 )
+# A line of a unified diff, or of some other tool's markers for old and new text.
+_DIFF_MARKER = re.compile(r"@@( .*)?|\*\*\* Begin Patch|[<>]{7}( \w+)?|[-+]{7} (SEARCH|REPLACE)")
 
 Span = tuple[int, int]  # of lines: the first, and the one after the last
 
@@ -45,10 +49,12 @@ def apply_edits(files: Files, edits: Sequence[Replacement | WholeFile]) -> Files
 
 def editable_path(name: str, files: Files) -> str:
     """The file that a name stands for. Its folders may be left out where that is clear."""
-    endings = [path for path in files if path.endswith(f"/{name}")]
-    if name not in files and len(endings) != 1:
+    meant = paths_meant(name, files)
+    if len(meant) > 1:
+        raise InputError(f"{name} could be {' or '.join(meant)}. Give the whole path")
+    if not meant:
         raise InputError(f"{name} cannot be edited. Only these can: {', '.join(files)}")
-    return name if name in files else endings[0]
+    return meant[0]
 
 
 def _unnamed_path(edit: Replacement | WholeFile, files: Files) -> str:
@@ -69,6 +75,7 @@ def _fits(edit: Replacement, path: str, text: str) -> bool:
 
 
 def _apply(edit: Replacement | WholeFile, path: str, text: str) -> str:
+    """One file's new text, with its byte order mark, line endings and last newline as they were."""
     mark = BYTE_ORDER_MARK if text.startswith(BYTE_ORDER_MARK) else ""
     lines = split_lines(text.removeprefix(mark))
     newline = "\r\n" if 2 * text.count("\r\n") > text.count("\n") else "\n"
@@ -85,11 +92,14 @@ def _apply(edit: Replacement | WholeFile, path: str, text: str) -> str:
 
 def _check_is_whole(edit: WholeFile, path: str, text: str) -> None:
     """Refuse a block that is only a part of the file, or a diff: it would wipe out the rest."""
-    size = len("\n".join(edit.lines))
-    is_diff = any(line.startswith("@@ ") and line not in text for line in edit.lines)
-    is_elided = any(_ELISION.fullmatch(line) and line not in text for line in edit.lines)
-    is_snippet = not edit.has_heading and size < len(text) / 3
-    if is_diff or (is_elided and size < len(text)) or is_snippet:
+    size, present = len("\n".join(edit.lines)), set(text.splitlines())
+    added = [line for line in edit.lines if line not in present]
+    is_diff = edit.language in ("diff", "patch") or any(map(_DIFF_MARKER.fullmatch, added))
+    is_elided = size < len(text) and any(map(_ELISION.fullmatch, added))
+    is_short = size < len(text) / 3
+    starts_indented = all(line[0].isspace() for line in _filled(edit.lines)[:1])  # or is empty
+    is_snippet = is_short and (starts_indented or not edit.has_heading)
+    if is_diff or is_elided or is_snippet:
         raise InputError(
             f"a fenced block seems not to be all of {path}. Use SEARCH/REPLACE, or give the "
             "file's name and then its whole text, with nothing left out"
@@ -111,6 +121,7 @@ def _locate_block(block: list[str], path: str, lines: list[str]) -> tuple[Span, 
 
 
 def _locate(old: list[str], new: list[str], path: str, lines: list[str]) -> tuple[Span, list[str]]:
+    """Where the old lines are, by the strictest way that finds them, and what goes there."""
     if not _filled(old):
         if _filled(lines):
             raise InputError(f"a SEARCH block for {path} is empty. Quote the lines to replace")
@@ -152,6 +163,7 @@ def _occurrences(old: list[str], lines: list[str], key: Callable[[str], str]) ->
 
 
 def _only(spans: list[Span], path: str, lines: list[str]) -> Span:
+    """The one match. Raises InputError if there are more."""
     if len(spans) > 1:
         places = ("\n".join(lines[max(start - 1, 0) : start + 2]) for start, _ in spans[:2])
         raise InputError(
@@ -189,11 +201,13 @@ def _depth(line: str) -> int:
 
 
 def _level_width(lines: list[str]) -> int:
+    """How many spaces one level of indentation has in these lines."""
     depths = sorted({_depth(line) for line in _filled(lines)})
     return min((deeper - depth for depth, deeper in pairwise(depths)), default=TAB_WIDTH)
 
 
 def _filled(lines: list[str]) -> list[str]:
+    """The lines that are not blank."""
     return [line for line in lines if line.strip()]
 
 

@@ -5,15 +5,16 @@ This file only reads. Whether a change fits the files is for edits.py and tuning
 """
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from itertools import takewhile
-from typing import Literal
 
 from ....tools.errors import InputError
 
-_LABEL = re.compile(r"[\s#>*_`-]*(IDEA|NOTE)[*_`]*\s*:[*_]*\s*(.*)", re.IGNORECASE)
-_IDEA = re.compile(r"[*_]*(IDEA|Idea)[*_]*:")  # stricter, as it must tell a reply from code
-_TUNE = re.compile(r"[\s>*`-]*TUNE:?\s+(.*?)[\s*`]*")
+_MARKDOWN = r"[\s#>*_`-]*(?:\d+\.\s[\s*_`]*)?"  # what may stand before a label, such as "1. **"
+# "IDEA: text" or "IDEA - text". A heading such as "## Idea" has its text on the next line.
+_LABEL = re.compile(rf"{_MARKDOWN}(IDEA|NOTE)[*_`]*\s*(?::|[-–—]\s|$)[*_]*\s*(.*)", re.IGNORECASE)
+_TUNE = re.compile(r"[\s>*`-]*(?:\d+\.\s[\s*`]*)?TUNE:?\s+(?![\s=])(.*?)[\s*`]*")
 _BULLET = re.compile(r"\s*(?:[-*•]|\d+\.) (?!.*(?:TUNE|IDEA)\b)")  # a note may go on as a list
 _SEARCH = re.compile(r"\s*<{4,}\s*SEARCH\b.*", re.IGNORECASE)
 _REPLACE = re.compile(r"\s*>{4,}\s*REPLACE\b.*", re.IGNORECASE)
@@ -21,6 +22,7 @@ _FENCE = re.compile(r"(?P<indent>\s*)(?P<marks>`{3,}|~{3,})(?P<info>[^`]*)")
 _FILE_LABEL = re.compile(r"^(?:file(?: ?name)?|path)\s*:", re.IGNORECASE)
 _PATH = re.compile(r"[\w./\\:~-]*\w\.[A-Za-z]\w*")
 _DECORATION = " \t#*`'\"<>[]():"
+_SHELL = {"sh", "bash", "shell", "console"}  # such a block usually shows how to run the program
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,8 @@ class WholeFile:
 
     path: str | None
     lines: list[str]
-    has_heading: bool  # whether the name stood alone, and was not just a word in a sentence
+    has_heading: bool  # whether the name stood alone just above it, and not in a sentence
+    language: str  # as the fence gives it
 
 
 @dataclass
@@ -55,55 +58,123 @@ def split_lines(text: str) -> list[str]:
 
 def read_reply(text: str, paths: list[str]) -> Reply:
     """`paths` are the files that may be edited. Raises InputError if a block never ends."""
-    lines = [line.rstrip("\r\n") for line in split_lines(text)]
-    reply, prose = Reply(), []
-    path: str | None = None  # the file that was named last
-    unused: Literal["heading", "mention", None] = None  # how, if no block has used the name yet
-    replaces = any(map(_SEARCH.fullmatch, lines))
-    wrappers: list[str] = []  # the open fences that only wrap the reply's own forms
-    at = 0
-    while at < len(lines):
-        line = lines[at]
+    return _Reader([line.rstrip("\r\n") for line in split_lines(text)], paths).read()
+
+
+def paths_meant(name: str, paths: Collection[str]) -> list[str]:
+    """The files that a name may stand for, since a model often leaves out the folders."""
+    return [name] if name in paths else [path for path in paths if path.endswith(f"/{name}")]
+
+
+class _Reader:
+    """Goes through a reply from top to bottom, and remembers which file was named last.
+
+    A method that takes a line's index `at` returns that of the last line which it has used.
+    """
+
+    def __init__(self, lines: list[str], paths: list[str]) -> None:
+        self.lines, self.paths = lines, paths
+        self.reply = Reply()
+        self.prose: list[str] = []
+        self.path: str | None = None  # the file that was named last
+        self.path_is_free = False  # no block has used that name, so a whole file may
+        self.after_heading = False  # that name stood alone, and nothing has come since
+        self.wrappers: list[str] = []  # the open fences that only wrap the reply's own forms
+        self.has_replacements = any(map(_SEARCH.fullmatch, lines))
+
+    def read(self) -> Reply:
+        at = 0
+        while at < len(self.lines):
+            at = self._read_from(at) + 1
+        reply = self.reply
+        reply.idea = reply.idea or next(iter(self.prose), "(no idea was given)")
+        if len(reply.edits) > 1:  # then a fenced block without a name only illustrates
+            reply.edits = [e for e in reply.edits if e.path or isinstance(e, Replacement)]
+        return reply
+
+    def _read_from(self, at: int) -> int:
+        line = self.lines[at]
         if _SEARCH.fullmatch(line):
-            end = _end_of_replacement(lines, at)
-            reply.edits.append(Replacement(path, lines[at + 1 : end]))
-            unused, at = None, end
-        elif fence := _FENCE.fullmatch(line):
-            if named := _path_in(re.split(r"[=:\s]", fence["info"].strip())[-1], paths):
-                path, unused = named, "heading"
-            if wrappers[-1:] == [line.strip()] and unused != "heading":
-                wrappers.pop()
-            elif _opens_a_wrapper(lines, at):
-                wrappers.append(fence["marks"])
-            else:
-                end = _end_of_file(lines, at)
-                body = [each.removeprefix(fence["indent"]) for each in lines[at + 1 : end]]
-                if body and (named := _path_in(body[0].lstrip("/"), paths)) in paths:
-                    path, unused = named, "heading"  # the name is the first line, or a comment
-                    body = body[1:] if body[0].strip() == named else body
-                # A name that an earlier block has used does not make a snippet the whole file.
-                reply.edits.append(WholeFile(path if unused else None, body, unused == "heading"))
-                unused, at = None, end
-        elif label := _LABEL.fullmatch(line):
-            if label[1].upper() == "NOTE":
-                more = list(takewhile(_BULLET.match, lines[at + 1 :]))
-                reply.note, at = " ".join([label[2], *more]).strip(), at + len(more)
-            else:
-                reply.idea = reply.idea or label[2].strip(" *")
-        elif tune := _TUNE.fullmatch(line):
-            reply.tunes.append(tune[1])
-        elif named := _path_in(line, paths):
-            path, unused = named, "heading"
+            end = _end_of_replacement(self.lines, at)
+            self._add(Replacement(self.path, self.lines[at + 1 : end]))
+            return end
+        if fence := _FENCE.fullmatch(line):
+            return self._read_fence(at, fence)
+        if label := _LABEL.fullmatch(line):
+            return self._read_label(at, label[1].upper(), label[2])
+        if tune := _TUNE.fullmatch(line):
+            self.reply.tunes.append(tune[1].replace("`", ""))
+        elif named := _path_in(line, self.paths):
+            self._take_heading(named)
         elif line.strip():
-            prose.append(line.strip())
-            words = {word.strip(f"{_DECORATION}.,") for word in line.split()}
-            if len(mentioned := words & set(paths)) == 1:  # such as "And now in `b.py`:"
-                path, unused = mentioned.pop(), None if replaces else "mention"
-        at += 1
-    reply.idea = reply.idea or next(iter(prose), "(no idea was given)")
-    if len(reply.edits) > 1:  # then a block without a name only illustrates
-        reply.edits = [each for each in reply.edits if each.path or isinstance(each, Replacement)]
-    return reply
+            self._read_prose(line.strip())
+        return at
+
+    def _read_fence(self, at: int, fence: re.Match[str]) -> int:
+        info = re.split(r"[=:\s]", fence["info"].strip())  # such as python:main.py
+        if named := _path_in(info[-1], self.paths):
+            self._take_heading(named)
+        if self.wrappers[-1:] == [fence[0].strip()] and not self.after_heading:
+            self.wrappers.pop()
+            return at
+        if self._opens_a_wrapper(at):
+            self.wrappers.append(fence["marks"])
+            return at
+        end = _end_of_file(self.lines, at, fence)
+        body = [line.removeprefix(fence["indent"]) for line in self.lines[at + 1 : end]]
+        if body and (named := _path_in(body[0].lstrip("/"), self.paths)) and named in self.paths:
+            self._take_heading(named)  # the name is the first line, or a comment there
+            body = body[1:] if body[0].strip() == named else body
+        path, language = self.path if self.path_is_free else None, info[0].lower()
+        is_script = self.after_heading or (self.path or self.paths[0]).endswith("sh")
+        if is_script or language not in _SHELL:
+            self._add(WholeFile(path, body, self.after_heading, language))
+        return end
+
+    def _opens_a_wrapper(self, at: int) -> bool:
+        """Whether a fence only wraps the reply's own forms, and is no file's text."""
+        rest = self.lines[at + 1 :]
+        for line in takewhile(lambda line: not _FENCE.fullmatch(line), rest):
+            # Once the idea or a file's name is given, "Idea:" is a line of a docstring.
+            label = None if self.reply.idea or self.after_heading else _LABEL.fullmatch(line)
+            is_idea = label and label[1].upper() == "IDEA"
+            if is_idea or _SEARCH.fullmatch(line) or _TUNE.fullmatch(line):
+                return True
+        return not "".join(rest).strip()  # a stray fence at the very end
+
+    def _read_label(self, at: int, label: str, text: str) -> int:
+        if label == "NOTE":
+            more = list(takewhile(_BULLET.match, self.lines[at + 1 :]))
+            if not text and not more:  # it is a heading
+                more = list(takewhile(self._is_prose, self.lines[at + 1 : at + 2]))
+            self.reply.note = " ".join([text, *more]).strip()
+            return at + len(more)
+        self.reply.idea = self.reply.idea or text.strip(" *")
+        self.prose.clear()  # if the label has no text, the next sentence is the idea
+        return at
+
+    def _read_prose(self, sentence: str) -> None:
+        """Such as "And now in `b.py`:", which names the file of the next block."""
+        self.prose.append(sentence)
+        self.after_heading = False
+        words = {word.strip(f"{_DECORATION}.,") for word in sentence.split()}
+        mentioned = {path for word in words for path in paths_meant(word, self.paths)}
+        # A bare word, such as "run", is not taken for the file bin/run.
+        mentioned = {path for path in mentioned if path in words or _PATH.fullmatch(path)}
+        if len(mentioned) == 1:
+            # Beside SEARCH blocks, a fenced block under a mere mention only illustrates.
+            self.path, self.path_is_free = mentioned.pop(), not self.has_replacements
+
+    def _is_prose(self, line: str) -> bool:
+        forms = (_SEARCH, _FENCE, _LABEL, _TUNE)
+        return not _path_in(line, self.paths) and not any(form.fullmatch(line) for form in forms)
+
+    def _take_heading(self, path: str) -> None:
+        self.path, self.path_is_free, self.after_heading = path, True, True
+
+    def _add(self, edit: Replacement | WholeFile) -> None:
+        self.reply.edits.append(edit)
+        self.path_is_free = self.after_heading = False
 
 
 def _path_in(line: str, paths: list[str]) -> str | None:
@@ -122,20 +193,8 @@ def _end_of_replacement(lines: list[str], start: int) -> int:
     raise InputError("a <<<<<<< SEARCH block has no >>>>>>> REPLACE line")
 
 
-def _opens_a_wrapper(lines: list[str], start: int) -> bool:
-    """Whether a fence only wraps the reply's own forms, and is no file's text."""
-    for line in lines[start + 1 :]:
-        if _SEARCH.fullmatch(line) or _TUNE.fullmatch(line) or _IDEA.match(line):
-            return True
-        if _FENCE.fullmatch(line):
-            return False
-    return not "".join(lines[start + 1 :]).strip()  # a stray fence at the very end
-
-
-def _end_of_file(lines: list[str], start: int) -> int:
+def _end_of_file(lines: list[str], start: int, opening: re.Match[str]) -> int:
     """The line of the closing fence. The file may hold fenced blocks, say in a docstring."""
-    opening = _FENCE.fullmatch(lines[start])
-    assert opening
     depth = 1
     for at in range(start + 1, len(lines)):
         fence = _FENCE.fullmatch(lines[at])

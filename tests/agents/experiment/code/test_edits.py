@@ -55,7 +55,10 @@ def test_any_wrapping_gives_the_same_edit(seed):
     form = rng.choice(forms)
     if "~~~~" not in form and rng.random() < 0.2:
         form = textwrap.indent(form, "   ")
-    idea = rng.choice(["IDEA: skip losses", "**IDEA:** skip losses", "Sure!\n\nIdea: skip losses"])
+    label = rng.choice(
+        ["IDEA: ", "**IDEA:** ", "Sure!\n\nIdea: ", "Sure!\n## Idea\n", "1. IDEA: ", "IDEA - "]
+    )
+    idea = f"{label}skip losses"
     reply = f"{idea}\n{form}\n{rng.choice(['', 'That should do it.'])}"
     if rng.random() < 0.2:
         reply = f"````\n{reply}\n````"
@@ -107,6 +110,30 @@ def test_a_whole_file_may_hold_a_fenced_block():
     assert applied(f"IDEA: x\nprogram.py\n```python\n{text}```\n") == text
 
 
+@pytest.mark.parametrize("opening", ['"""\nIdea: a grid.\n"""\n', "TUNE = True\n"])
+def test_a_whole_file_may_hold_the_words_of_a_reply(opening):
+    assert applied(f"IDEA: x\nprogram.py\n```\n{opening}{EDITED}```") == opening + EDITED
+
+
+def test_a_command_that_runs_a_file_does_not_replace_it():
+    reply = f"program.py\n```\n{EDITED}```\nRun other.py:\n```sh\npython other.py\n```"
+    assert applied(reply, other="x = 1\n") == {"program.py": EDITED, "other.py": "x = 1\n"}
+
+
+@pytest.mark.parametrize("naming", ["run.sh", "Here is run.sh:", "IDEA: x"])
+def test_a_shell_script_can_be_replaced(naming):
+    edits = read_reply(f"{naming}\n```sh\nmake -j\n```", ["run.sh"]).edits
+    assert apply_edits({"run.sh": "make\n"}, edits) == {"run.sh": "make -j\n"}
+
+
+def test_a_file_may_be_named_without_its_folders_if_that_is_clear():
+    files = {"src/a.py": "x = 1\n", "src/b.py": "x = 1\n", "lib/b.py": "x = 1\n"}
+    edits = read_reply("Here is the new `a.py`:\n```\nx = 2\n```", list(files)).edits
+    assert apply_edits(files, edits) == files | {"src/a.py": "x = 2\n"}
+    with pytest.raises(InputError, match=r"could be src/b\.py or lib/b\.py"):
+        apply_edits(files, read_reply(edit("x = 1", "x = 2", path="b.py"), list(files)).edits)
+
+
 def test_a_snippet_beside_an_edit_is_not_taken_for_the_file():
     assert applied(f"IDEA: x\nLike so:\n```\nprint(1)\n```\n{edit(OLD, NEW)}") == EDITED
     assert applied(f"{edit(OLD, NEW)}It now reads:\n```\nprint(1)\n```\n") == EDITED
@@ -138,6 +165,11 @@ def test_a_whole_file_without_a_name_may_come_with_a_tune():
     assert applied(f"IDEA: x\n```\n{EDITED}```\nTUNE program.py X 0 1") == EDITED
 
 
+def test_labels_may_be_headings_and_a_tune_may_be_in_markdown():
+    reply = read_reply("## Idea\ngrid\n## Note\nno trees\n1. TUNE `a.py` `X` 0 1", ["a.py"])
+    assert (reply.idea, reply.note, reply.tunes) == ("grid", "no trees", ["a.py X 0 1"])
+
+
 def test_a_note_may_be_a_list():
     reply = read_reply("NOTE:\n- grids work\n- trees do not\n- TUNE a.py X 0 1", ["a.py"])
     assert (reply.note, reply.tunes) == ("- grids work - trees do not", ["a.py X 0 1"])
@@ -151,6 +183,15 @@ def test_a_note_may_be_a_list():
         ("program.py\n```\ndef total(items):\n    # ... as before\n```", "not to be all"),
         ("program.py\n```\nimport os\n# (rest of the file)\n```", "not to be all"),
         (f"program.py\n```diff\n@@ -1,2 +1,2 @@\n{SOURCE}-a\n+b\n```", "not to be all"),
+        ("program.py\n```diff\n-    result = 0\n+    result = 1\n```", "not to be all"),
+        ("program.py\n```\n<<<<<<< OLD\na\n=======\nb\n>>>>>>> NEW\n```", "not to be all"),
+        (
+            "program.py\nSEARCH\n```\nresult = 0\n```\nREPLACE\n```\nresult = 1\n```",
+            "not to be all",
+        ),
+        ("program.py\n```\n    result = 1\n```", "not to be all"),
+        ("program.py\n```\nimport os\n...\n```", "not to be all"),
+        ("program.py\n```\n```", "not to be all"),
         (
             edit("result += items", "pass"),
             r"(?s)not in program.py.*\n            result \+= item\n",
