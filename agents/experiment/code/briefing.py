@@ -61,6 +61,7 @@ class Briefing:
         ]
 
     def _guidance(self) -> list[str]:
+        """What the user has said, and the model's own note."""
         state = self.campaign.state
         said = [self.campaign.spec.hypothesis, *(each["text"] for each in state["steering"])]
         newest_first = " Earlier: ".join(filter(None, reversed(said)))
@@ -79,21 +80,23 @@ class Briefing:
             return [_failure(trial), refusal] if is_repair else [refusal]
         if trial["status"] == "failed":
             tail = _within_cap(trial.get("output_tail", "").splitlines(), from_the_end=True)
-            return [_failure(trial), *[f"Its output ends:\n{tail}"] * bool(tail)]
+            return [_failure(trial), f"Its output ends:\n{tail}"] if tail else [_failure(trial)]
         details = {name: number(value) for name, value in trial["metrics"].items()}
         del details[campaign.metric]
         seen = clip(assignments(details | trial["observations"]), MAX_LATEST)
         return [f"Latest: #{trial['trial']} {outcome(campaign, trial)}. {seen}".rstrip()]
 
     def _request(self) -> str:
+        """The last line: how the best version stands, and what is asked for now."""
         campaign, shown = self.campaign, self.start.trial
         best = campaign.kept[-1]
-        noise = f" (noise {number(campaign.noise_of(best), digits=2)})" * campaign.is_noisy
-        broken = campaign.spec.broken_limits(best["metrics"])
-        standing = f"#{best['trial']} with {campaign.score_in_words(best)}{noise}"
-        standing += f", but it breaks the limit on {', '.join(broken)}" * bool(broken)
-        if timeout := campaign.spec.experiment and campaign.spec.experiment.timeout:
-            standing += f". It runs {number(best['seconds'], digits=2)} s; the limit is {timeout:g}"
+        standing = f"#{best['trial']} with {campaign.score_in_words(best)}"
+        if campaign.is_noisy:
+            standing += f" (noise {number(campaign.noise_of(best), digits=2)})"
+        if broken := campaign.spec.broken_limits(best["metrics"]):
+            standing += f", but it breaks the limit on {', '.join(broken)}"
+        seconds = number(best["seconds"], digits=2)
+        standing += f". It runs {seconds} s; the limit is {campaign.time_limit:g}"
         asks = {
             "improve": "Give the next idea.",
             "repair": "Repair it.",

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from math import isclose
+from math import ceil, isclose
 from statistics import stdev
 from typing import Any, cast
 
@@ -13,6 +13,9 @@ from ..wording.phrases import number
 from .state import CodeState, CodeTrial, Files, digests
 
 ROUNDING = 1e-12  # scores that differ by a smaller share than this are the same
+# With no timeout in the spec, an endless loop must still end.
+MIN_TIME_LIMIT = 600.0  # seconds
+MAX_SLOWDOWN = 10  # times the baseline's longest job
 
 
 @dataclass(frozen=True)
@@ -78,12 +81,21 @@ class CodeCampaign(Campaign):
 
     @property
     def is_noisy(self) -> bool:
-        return self.noise_of(self.versions[0]) > 0
+        return self.noise_of(self.baseline) > 0
+
+    @property
+    def time_limit(self) -> float | None:
+        """The seconds that one job may take. Unless the spec says, the baseline's have no limit."""
+        assert self.spec.experiment
+        if self.spec.experiment.timeout or self.baseline["status"] == "pending":
+            return self.spec.experiment.timeout
+        longest = self.baseline.get("longest_job", self.baseline["seconds"])
+        return max(MIN_TIME_LIMIT, ceil(MAX_SLOWDOWN * longest))
 
     @property
     def baseline_problem(self) -> str:
         """What went wrong when the untouched project ran, if anything did."""
-        baseline = self.versions[0]
+        baseline = self.baseline
         if "holdout_error" in baseline:
             return f"Its holdout failed: {baseline['holdout_error']}"
         return f"The baseline failed: {baseline['error']}" if "error" in baseline else ""

@@ -45,6 +45,8 @@ def after_run(campaign: CodeCampaign, trial: CodeTrial, result: Mapping[str, Any
     kind = next_run(campaign, trial)
     trial = trial.copy()
     trial["jobs_done"] += 1
+    if trial["parent"] is None:
+        trial["longest_job"] = max(trial.get("longest_job", 0), result["seconds"])
     if kind == "holdout":
         trial["holdout"] = result["metrics"]
         if result["status"] == "failed":
@@ -83,7 +85,7 @@ def _record_own_run(campaign: CodeCampaign, trial: CodeTrial, result: Mapping[st
     if duel := trial.get("duel"):
         score = campaign.scores_of(trial)[-1]
         trial["duel"] = {**duel, "own_scores": [*duel["own_scores"], score]}
-        counted = counted[1:]
+        counted = counted[1:]  # luck helped to pick the first run
     trial["metrics"] = {name: _mean([run[name] for run in counted]) for name in result["metrics"]}
 
 
@@ -124,18 +126,20 @@ def _judge(campaign: CodeCampaign, trial: CodeTrial) -> None:
 
 
 def _judge_duel(campaign: CodeCampaign, trial: CodeTrial, best: CodeTrial) -> None:
+    """After each full round: keep the trial, give it up, or leave it to run another round."""
     own, rivals = trial["duel"]["own_scores"], trial["duel"]["rival_scores"]
     rounds = len(own)
     if len(rivals) < rounds:
         return
     gain = fmean(own) - fmean(rivals)
     # The best version's earlier runs say nothing fair about the gain, but they do tell its noise.
+    all_rivals = campaign.scores_of(best) + rivals
     luck = (
-        chance_of_luck(gain, rounds, own, campaign.scores_of(best) + rivals) if rounds > 1 else None
-    )
-    if luck is not None and luck < MAX_CHANCE_OF_LUCK:
+        chance_of_luck(gain, rounds, own, all_rivals) if rounds > 1 else 1
+    )  # one run has no noise
+    if luck < MAX_CHANCE_OF_LUCK:
         _decide(trial, "kept", f"better in {rounds} fresh runs of each")
-    elif gain <= 0 or rounds == MAX_ROUNDS or (rounds > 2 and luck and luck > HOPELESS):
+    elif gain <= 0 or rounds == MAX_ROUNDS or (rounds > 2 and luck > HOPELESS):
         _decide(trial, "discarded", "not confirmed by fresh runs")
 
 

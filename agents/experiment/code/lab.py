@@ -1,7 +1,6 @@
 """Where versions are run: each run in a worker's copy of the project, which is checked after."""
 
 import os
-from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -14,7 +13,7 @@ from ..labs.units import units_so_far
 from .campaign import CodeCampaign
 from .judging import RunKind, next_run
 from .project import Project
-from .state import CodeTrial, Files
+from .state import CodeTrial
 from .workspace import Workspace
 
 
@@ -40,27 +39,26 @@ class CodeLab:
             kind = next_run(campaign, trial)
             if kind and trial["approved"] and trial["trial"] not in self.pool:
                 version = campaign.version(trial["duel"]["rival"]) if kind == "rival" else trial
-                files = campaign.files_of(version)
-                units = units_so_far(campaign.spec, campaign.ok[:1]) | campaign.baseline.get(
-                    "units", {}
-                )
-                self.pool.start(_job(trial, kind), partial(self._run, kind, files, units))
+                self.pool.start(_job(trial, kind), partial(self._run, campaign, version, kind))
         return self.pool.collect(wait)
 
     def remove_copies(self) -> None:
         Workspace(self._project, self._folder).remove()
 
-    def _run(self, kind: RunKind, files: Files, units: Mapping[str, str], job: Job) -> Outcome:
+    def _run(self, campaign: CodeCampaign, version: CodeTrial, kind: RunKind, job: Job) -> Outcome:
         workspace = self._workspaces[job.worker]
-        workspace.prepare(files)
-        experiment = self._moved(self._experiments[kind], workspace.folder)
+        workspace.prepare(campaign.files_of(version))
+        experiment = replace(self._experiments[kind], timeout=campaign.time_limit)
+        experiment = self._moved(experiment, workspace.folder)
         if kind == "check":
             outcome = Program(experiment, job, hide_keys=True).run()
             if outcome.cause == "exit":
                 outcome = outcome.as_failure("check", f"the check did not pass: {outcome.error}")
         else:
             outcome = make_runner(replace(self._spec, experiment=experiment)).run_job(job)
-            outcome = in_units(outcome, units)
+            units = units_so_far(campaign.spec, campaign.ok[:1])
+            # The baseline's first run sets the units, even for its own repeats.
+            outcome = in_units(outcome, units | campaign.baseline.get("units", {}))
         if changed := workspace.changed():
             problem = f"it changed {', '.join(changed[:3])}, and a run may change no given file"
             outcome = outcome.as_failure("tampering", problem)
@@ -71,8 +69,11 @@ class CodeLab:
         location, colon, name = experiment.function.rpartition(":")
         # So that git, run by a trial, does not find the user's repository above the copy.
         env = {"GIT_CEILING_DIRECTORIES": str(self._folder), **experiment.env}
-        if search_path := env.get("PYTHONPATH", os.environ.get("PYTHONPATH")):
-            entries = (self._path_in(copy, each) for each in search_path.split(os.pathsep))
+        given = env.get("PYTHONPATH", os.environ.get("PYTHONPATH"))
+        entries = [self._path_in(copy, each) for each in given.split(os.pathsep)] if given else []
+        # After `pip install -e .`, Python would otherwise import the user's files, not the copy's.
+        entries += [str(copy / root) for root in self._project.import_roots()]
+        if entries:
             env["PYTHONPATH"] = os.pathsep.join(entries)
         return replace(
             experiment,

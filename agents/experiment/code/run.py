@@ -43,7 +43,7 @@ def improve_code(
             "unattended = true under [code] to run the model's code unread."
         )
     spec = _without_keys(run.spec, model)
-    project = read_project(run.spec.code, run.folder)
+    project = read_project(spec, run.folder)
     room = room_for_files(project, model)
     stored = cast(CodeCampaign | None, run.stored)
     beside_spec = run.folder is not None and run.folder.resolve().parent == project.root
@@ -66,10 +66,12 @@ def improve_code(
     campaign = CodeCampaign(spec, cast(CodeState, state))
     if session.model_error:
         raise session.model_error
-    if campaign.baseline_problem:
+    if problem := campaign.baseline_problem:
+        advice = "Mend that, and run again."
+        if campaign.baseline.get("cause") == "tampering":
+            advice = "If the run makes that file, delete it from the project, and run again."
         raise InputError(
-            f"The project does not run as it is, so no model was asked. {campaign.baseline_problem}"
-            "\nMend that, and run again."
+            f"The project does not run as it is, so no model was asked. {problem}\n{advice}"
         )
     return campaign
 

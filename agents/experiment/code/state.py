@@ -30,6 +30,7 @@ class CodeTrial(Trial):
     runs: list[dict[str, float]]  # the metrics of each run
     jobs_done: int  # checks and all kinds of run; each has a seed and a log of its own
     abandoned: NotRequired[bool]  # a crash for which the model gave no usable repair
+    longest_job: NotRequired[float]  # in seconds; of the baseline only
     checked: NotRequired[bool]
     duel: NotRequired[Duel]
     why: NotRequired[str]  # the reason for the verdict
@@ -51,7 +52,7 @@ class Tuning(TypedDict):
 class CodeState(CampaignState):
     texts: Annotated[dict[str, str], operator.or_]  # by digest, so that each is stored once
     kept: list[int]  # the baseline, and then each version that beat the one before
-    judges: dict[str, str]  # digests of the files that the commands name, to notice a change
+    judges: dict[str, str]  # digests of the evaluator's files, to notice a change
     inside_project: bool  # whether the campaign's folder lies beside the spec
     tuning: Tuning | None
     problem: str  # why the last reply came to nothing, for the next call

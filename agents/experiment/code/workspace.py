@@ -35,7 +35,7 @@ class Workspace:
             original, copy = self._project.root / path, self.folder / path
             if path in version:
                 copy.write_bytes(version[path].encode("utf-8"))
-                shutil.copymode(original, copy)
+                copy.chmod(self._project.modes[path])
             elif original.exists():  # the user may have deleted a stray file since
                 shutil.copy2(original, copy)
             self._stamps[path] = _stamp(copy)

@@ -344,3 +344,85 @@ def test_a_changed_evaluator_gets_a_warning(project, caplog):
     project.write("judge.py", JUDGE + "# changed")
     project.run([set_score(12)], trials=2)
     assert "judge.py has changed" in caplog.text
+
+
+@pytest.mark.parametrize("spelling", ["./judge.py", "{folder}/judge.py", "-m judge"])
+def test_the_evaluator_is_known_however_the_command_names_it(project, caplog, spelling):
+    project.command[2:3] = [word.format(folder=project.folder) for word in spelling.split()]
+    project.configure()
+    project.write("spec.toml", project.spec.read_text().replace("['program.py']", "['*.py']"))
+    project.run([set_score(11)])
+    assert "read and edit judge.py" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ("max = 10", "max = 4", "trial 2 now lies on the other side"),
+        ("max = 10", "max = 30", "trial 3 now lies on the other side"),
+        ("'maximize'", "{ target = 10 }", "the goal has changed"),
+    ],
+)
+def test_a_change_of_the_spec_that_would_undo_a_verdict_is_refused(project, old, new, words):
+    project.configure(metrics="memory = { max = 10 }")
+    project.run([edit("10\nMEMORY = 1", "11\nMEMORY = 5"), edit("MEMORY = 5", "MEMORY = 20")])
+    spec = project.spec.read_text()
+    project.write("spec.toml", spec.replace(old, new))
+    with pytest.raises(InputError, match=words):
+        project.run([set_score(12)], trials=3)
+    project.write("spec.toml", spec.replace("max = 10", "max = 6"))  # no trial lies between
+    assert project.run([set_score(12)], trials=3).best["trial"] == 4
+
+
+def test_a_glob_shows_the_model_no_hidden_file_and_not_the_spec(project):
+    project.write(".env", "TOKEN=hunter2")
+    project.write(".settings/shown.ini", "asked for by name")
+    project.configure("unattended = true\ncontext = ['**/*', '.settings/*']")
+    project.run([set_score(11)])
+    assert "import program" in project.prompts[0] and "asked for by name" in project.prompts[0]
+    assert "hunter2" not in project.prompts[0] and "unattended" not in project.prompts[0]
+
+
+@pytest.mark.parametrize("root", ["src/", ""])
+def test_a_package_is_imported_from_the_copy_though_the_original_is_installed(project, root):
+    project.write(f"{root}kit/__init__.py", "")
+    project.write(f"{root}kit/deep/program.py", PROGRAM)
+    installed = f"sys.path.append({str(project.folder / root)!r})"  # as `pip install -e` does
+    importing = f"{installed}\nfrom kit.deep import program"
+    project.write("bench/judge.py", JUDGE.replace("import program", importing))
+    project.command[2] = "bench/judge.py"
+    project.configure()
+    spec = project.spec.read_text().replace("program.py", f"{root}kit/deep/program.py")
+    project.write("spec.toml", spec)
+    assert project.run([set_score(11)]).best["metrics"] == {"score": 11}
+
+
+def test_an_endless_run_ends_though_the_spec_has_no_timeout(project, monkeypatch):
+    monkeypatch.setattr("steploop.agents.experiment.code.campaign.MIN_TIME_LIMIT", 0)
+    result = project.run([set_score(99, "\nimport time; time.sleep(600)")])
+    assert result.trials[1]["cause"] == "timeout"
+
+
+def test_keys_that_only_a_search_of_parameters_uses_get_a_warning(project, caplog):
+    project.configure(experiment="early_stop = true", budget="confirm = 2")
+    project.run([set_score(11)])
+    assert "makes no use of early_stop, confirm" in caplog.text
+
+
+def test_a_baseline_that_rewrites_its_results_file_is_told_the_fix(project):
+    project.write("results.txt", "old")
+    project.write("judge.py", JUDGE + "open('results.txt', 'w')")
+    with pytest.raises(InputError, match=r"(?s)changed results\.txt.*delete it from the project"):
+        project.run([set_score(11)])
+
+
+def test_a_file_that_the_user_moves_during_the_run_fails_no_trial(project):
+    def move_then_edit(prompt):
+        (project.folder / "program.py").rename(project.folder / "renamed.py")
+        return set_score(11)(prompt)
+
+    assert verdicts(project.run([move_then_edit])) == ["baseline", "kept"]
+
+
+def test_half_a_surrogate_pair_in_a_reply_is_no_crash(project):
+    assert verdicts(project.run([set_score(11, "  # \ud83d")])) == ["baseline", "kept"]
