@@ -118,7 +118,8 @@ def _trial(campaign: CodeCampaign, trial: CodeTrial) -> Markup:
 def _facts(trial: CodeTrial) -> Iterator[Child]:
     origin = ["Edited from trial ", _link(trial["parent"]), ". "] if trial["parent"] else None
     why = f"; {trial['why']}" if "why" in trial and trial["status"] == "ok" else ""
-    yield tag("p", origin, f"Measured in {plural(len(trial['runs']), 'run')}{why}.")
+    runs = plural(len(trial["runs"]), "run")
+    yield tag("p", origin, f"Measured in {runs}{why}." if trial["runs"] else "Not measured.")
     if "error" in trial:
         yield tag("p", trial["error"], class_="red")
         yield tag("pre", trial["output_tail"]) if trial.get("output_tail") else None

@@ -39,6 +39,7 @@ class CodeCampaign(Campaign):
 
     @cached_property
     def unfinished(self) -> list[CodeTrial]:
+        """The same as `pending`, typed as versions."""
         return [trial for trial in self.versions if trial["status"] == "pending"]
 
     @cached_property
@@ -72,12 +73,13 @@ class CodeCampaign(Campaign):
     def score_in_words(self, trial: CodeTrial) -> str:
         """The main metric, with enough digits to tell it from the last two kept versions'."""
         value = trial["metrics"][self.metric]
-        gaps = (
+        gaps = [
             max(abs(value - each["metrics"][self.metric]), self.noise_of(each))
             for each in self.kept[-2:]
-        )
-        gap = min(filter(None, gaps), default=0)
-        return number(value, 100 * gap)
+        ]
+        smallest = min((gap for gap in gaps if gap > 0), default=0)
+        # `number` shows a hundredth of the spread that it is given.
+        return number(value, 100 * smallest)
 
     @property
     def is_noisy(self) -> bool:

@@ -27,7 +27,7 @@ def ledger(campaign: CodeCampaign, room: int) -> list[str]:
     """The lines that fit in `room` tokens: the latest ideas, then kept ones, then the rest."""
     entries = _entries(campaign)
     latest = range(max(len(entries) - MIN_IDEAS, 0), len(entries))
-    for length in IDEA_LENGTHS:
+    for length in IDEA_LENGTHS:  # shorten the ideas until the latest fit
         lines = {at: entries[at].line(length) for at in latest}
         if (left := room - estimate_tokens("\n".join(lines.values()))) >= 0:
             break
@@ -62,6 +62,7 @@ def outcome(campaign: CodeCampaign, trial: CodeTrial) -> str:
 
 
 def _entries(campaign: CodeCampaign) -> list[LedgerLine]:
+    """One line for each idea. A TUNE is told by its best trial."""
     entries = []
     for _, group in groupby(campaign.versions, key=_tuning_or_number):
         trials = list(group)

@@ -31,14 +31,15 @@ def starting_point(campaign: CodeCampaign) -> StartingPoint:
     best = campaign.kept[-1]
     later = campaign.since_last_gain
     fruitless = [trial for trial in later if trial["source"] == "model" and trial["verdict"]]
-    turn = len(fruitless) // STALL
+    turn = len(fruitless) // STALL  # 0 until the first stall
     if turn == 0:
         return StartingPoint(best, "improve")
     turn_began = fruitless[turn * STALL - 1]["trial"]
     others = _other_starts(campaign, campaign.versions[:turn_began])
-    if turn % 2 == 0 or not others:
+    is_turn_of_the_best = turn % 2 == 0
+    if is_turn_of_the_best or not others:
         return StartingPoint(best, "break a stall")
-    start = others[turn // 2 % len(others)]
+    start = others[(turn // 2) % len(others)]  # another one each time
     # Within a turn, gains on that branch add up, though none may yet beat the best.
     for trial in campaign.versions[turn_began:]:
         is_child = trial["parent"] == start["trial"] and campaign.meets_limits(trial)
@@ -60,6 +61,7 @@ def _to_repair(campaign: CodeCampaign) -> CodeTrial | None:
 
 
 def _repairs_before(campaign: CodeCampaign, trial: CodeTrial) -> int:
+    """How many failed versions stand in a row above this one."""
     parent = campaign.version(trial["parent"] or 1)
     return 1 + _repairs_before(campaign, parent) if parent["status"] == "failed" else 0
 

@@ -13,16 +13,18 @@ from ..wording.phrases import shorten
 from . import proposals
 from .briefing import Briefing
 from .campaign import CodeCampaign
-from .conclusion import announcement, write_conclusion
+from .conclusion import write_conclusion
 from .judging import after_run
 from .lineage import MAX_REPAIRS, starting_point
 from .patch import own_patch
+from .progress import progress_lines
 from .reply import Reply, read_reply
 from .session import CodeSession
 from .tuning import next_values
 
 MAX_WASTED_REPLIES = 10  # in a row: unusable, already tried, or rejected by a person
 MAX_NOTE = 600  # characters
+MAX_PROBLEM = 4000
 
 
 def guard(campaign: CodeCampaign, session: CodeSession) -> Update:
@@ -116,7 +118,8 @@ def measure(campaign: CodeCampaign, session: CodeSession) -> Update:
             update["kept"] = [*now.state["kept"], trial["trial"]]
         if trial["status"] != "pending":
             update |= {"latest": [trial["trial"]], "wasted_replies": 0}
-        for line in announcement(now := campaign.after(update), before, trial, session.folder):
+        now = campaign.after(update)
+        for line in progress_lines(now, before, trial, session.folder):
             session.report(now, line, whole=True)
     return update
 
@@ -133,6 +136,7 @@ def has_room(campaign: CodeCampaign, session: CodeSession) -> bool:
 
 
 def _steering(campaign: CodeCampaign, session: CodeSession) -> Update:
+    """Take in what `steploop steer` has left in the campaign's inbox."""
     letters = unread(session.folder, campaign.state["letters"])
     texts = [letter.body["text"] for letter in letters if letter.kind == STEER]
     for text in texts:
@@ -147,5 +151,6 @@ def _spent(campaign: CodeCampaign, usage: Mapping[str, object]) -> Update:
 
 
 def _wasted(campaign: CodeCampaign, session: CodeSession, problem: str) -> Update:
+    """Count a reply that led to no run, and keep the reason for the next call."""
     session.report(campaign, f"Not run: {problem.splitlines()[0]}")
-    return {"problem": problem[:4000], "wasted_replies": campaign.state["wasted_replies"] + 1}
+    return {"problem": problem[:MAX_PROBLEM], "wasted_replies": campaign.state["wasted_replies"] + 1}

@@ -66,13 +66,11 @@ def apply_version(campaign: CodeCampaign, trial: CodeTrial, project: Path) -> li
         if present != digest(text):
             due[file] = text
     for file, text in due.items():
-        mode = file.stat().st_mode
-        write_whole(file.resolve(), text.encode("utf-8"))
-        file.chmod(mode)
+        write_whole(file, text.encode("utf-8"))
     return list(due)
 
 
 def _git_lines(text: str) -> list[str]:
     """For git only a line feed ends a line."""
     *lines, last = text.split("\n")
-    return [f"{line}\n" for line in lines] + [last] * bool(last)
+    return [f"{line}\n" for line in lines] + ([last] if last else [])

@@ -42,6 +42,7 @@ def from_reply(campaign: CodeCampaign, reply: Reply, parent: CodeTrial, room: in
 
 
 def from_values(campaign: CodeCampaign, tuning: Tuning, values: Params) -> Update:
+    """A trial of the tuned version, with these values for its constants."""
     files = with_values(campaign.files_of(campaign.version(tuning["parent"])), values)
     by_name = {key.rpartition(":")[2]: value for key, value in values.items()}
     params = by_name if len(by_name) == len(values) else values  # two files may share a name

@@ -57,6 +57,7 @@ def with_values(files: Files, values: Params) -> Files:
 
 
 def _read_request(request: str, files: Files) -> tuple[str, dict[str, Any]]:
+    """One TUNE line as "FILE:NAME" and its bounds."""
     if not (parts := _REQUEST.fullmatch(request)):
         raise InputError(f"TUNE {request[:60]} is not in the form TUNE FILE NAME LOW HIGH [log]")
     path, name = editable_path(parts["path"].removeprefix("./"), files), parts["name"]
@@ -66,7 +67,7 @@ def _read_request(request: str, files: Files) -> tuple[str, dict[str, Any]]:
             f"TUNE needs one line `{name} = number` in {path}, and it has {len(lines)}. "
             "Edit the file first, which the same reply may do"
         )
-    low, high, current = _read(parts["low"]), _read(parts["high"]), _read(lines[0]["number"])
+    low, high, current = _read_number(parts["low"]), _read_number(parts["high"]), _read_number(lines[0]["number"])
     bounds = {"low": low, "high": high, "log": bool(parts["log"])}
     whole = all(isinstance(each, int) for each in (low, high, current))
     return f"{path}:{name}", bounds | {"step": 1} if whole else bounds
@@ -80,7 +81,7 @@ def _assignments(text: str, name: str) -> list[re.Match[str]]:
     return [line for line in lines if not line[0][0].isspace()] or lines  # the top level first
 
 
-def _read(number: str) -> float:
+def _read_number(number: str) -> float:
     number = number.replace("_", "")
     if not math.isfinite(float(number)):
         raise InputError(f"TUNE cannot work with a number as large as {number[:20]}")
@@ -97,7 +98,7 @@ def _values_in(
         path, _, name = key.rpartition(":")
         if len(lines := _assignments(files[path], name)) != 1:
             return None
-        values[key] = value = _read(lines[0]["number"])
+        values[key] = value = _read_number(lines[0]["number"])
         if bounds["log"] and value <= 0:
             return None
     return values if with_values(files, values) == with_values(base, values) else None
