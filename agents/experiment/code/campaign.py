@@ -78,8 +78,7 @@ class CodeCampaign(Campaign):
             for each in self.kept[-2:]
         ]
         smallest = min((gap for gap in gaps if gap > 0), default=0)
-        # `number` shows a hundredth of the spread that it is given.
-        return number(value, 100 * smallest)
+        return number(value, spread=100 * smallest)  # the last digit is about a tenth of the gap
 
     @property
     def is_noisy(self) -> bool:

@@ -153,4 +153,7 @@ def _spent(campaign: CodeCampaign, usage: Mapping[str, object]) -> Update:
 def _wasted(campaign: CodeCampaign, session: CodeSession, problem: str) -> Update:
     """Count a reply that led to no run, and keep the reason for the next call."""
     session.report(campaign, f"Not run: {problem.splitlines()[0]}")
-    return {"problem": problem[:MAX_PROBLEM], "wasted_replies": campaign.state["wasted_replies"] + 1}
+    return {
+        "problem": problem[:MAX_PROBLEM],
+        "wasted_replies": campaign.state["wasted_replies"] + 1,
+    }

@@ -67,7 +67,7 @@ def _read_request(request: str, files: Files) -> tuple[str, dict[str, Any]]:
             f"TUNE needs one line `{name} = number` in {path}, and it has {len(lines)}. "
             "Edit the file first, which the same reply may do"
         )
-    low, high, current = _read_number(parts["low"]), _read_number(parts["high"]), _read_number(lines[0]["number"])
+    low, high, current = map(_read_number, (parts["low"], parts["high"], lines[0]["number"]))
     bounds = {"low": low, "high": high, "log": bool(parts["log"])}
     whole = all(isinstance(each, int) for each in (low, high, current))
     return f"{path}:{name}", bounds | {"step": 1} if whole else bounds

@@ -61,7 +61,8 @@ def recommended(campaign: Campaign) -> Trial | None:
 
 def describe(trial: Trial) -> str:
     """A trial's result, settings and number."""
-    return f"{outcome(trial)} at {assignments(trial['params'])} (trial {trial['trial']})"
+    settings = f" at {assignments(trial['params'])}" if trial["params"] else ""  # code has none
+    return f"{outcome(trial)}{settings} (trial {trial['trial']})"
 
 
 def _limits(campaign: Campaign) -> str:
