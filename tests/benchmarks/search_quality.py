@@ -43,6 +43,7 @@ FUNCTIONS = {  # name: the trials after which it is scored
     "hartmann6_in_20": 60,
     "latency": 30,
     "gramacy": 30,
+    "ball": 30,
     "acidity": 20,
     "families": 40,
     "cliff": 40,

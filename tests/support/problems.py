@@ -239,6 +239,12 @@ def gramacy(seed):
     )
 
 
+def ball(seed):
+    """A curved limit in four parameters, along which the result changes very little."""
+    limits = {"radius": (lambda p: sum(x * x for x in p.values()), 1)}
+    return Problem(box(4, 0, 1), lambda p: -sum(p.values()), optimum=-2, limits=limits, nothing=2)
+
+
 def acidity(seed):
     """A titration curve, on which pH 7.4 is the target."""
     neutral = Random(f"buffer {seed}").uniform(-0.4, 0.4)

@@ -23,7 +23,8 @@ from .tilt import Tilt
 CLIMBERS = 3  # settings whose neighbours are tried in each round
 NEIGHBOURS = 10  # of each, for a single trial
 RADII = (0.2, 0.1, 0.05, 0.02, 0.008)  # one round each, as a share of a parameter's range
-EDGE_RADII = (0.003, 0.001)  # the best is usually right at a limit, where precision pays
+EDGE_RADII = (0.03, 0.01, 0.003, 0.001) * 5  # where the crowd that follows a limit begins
+STRIDES = 160  # that the crowd takes
 BATCH_RADII = (0.2, 0.05)  # later members of a batch keep their distance, so need no fine rounds
 KEPT = 60  # options that are carried from one member of a batch to the next
 MIN_SPACING = 0.05  # between trials that run together
@@ -69,9 +70,8 @@ class Climb:
         self, pool: Sequence[Params], starts: Sequence[Params], effort: float, rng: Random
     ) -> Option:
         """Look at the pool and around the starts. `effort` is the share of neighbours to try."""
-        radii: Sequence[float] = RADII + EDGE_RADII if self.acquisition.has_limits else RADII
-        if self._options:
-            radii = BATCH_RADII
+        is_first = not self._options
+        radii = RADII if is_first else BATCH_RADII
         self._carry_over()
         self._look_at(pool)
         tries = math.ceil(NEIGHBOURS * CLIMBERS * effort)
@@ -81,7 +81,25 @@ class Climb:
                 climbers = [option.params for option in self._leading(min(CLIMBERS, tries))]
             moves = [self._space.neighbour(p, radius, rng) for p in (climbers * NEIGHBOURS)[:tries]]
             self._look_at(filter(None, moves))
+        if is_first and self.acquisition.has_limits:
+            self._follow_the_limit(starts[0], rng)
         return self._leading(1)[0]
+
+    def _follow_the_limit(self, best: Params, rng: Random) -> None:
+        """Search closely around the best trial, by differential evolution.
+
+        What is left to gain under a limit lies in a thin sliver along it, and random steps fall
+        off. A crowd of the best options lines up in the sliver, so the way from one member to
+        another points along it.
+        """
+        scattered = [self._space.neighbour(best, radius, rng) for radius in EDGE_RADII]
+        crowd = self._look_at(filter(None, scattered))
+        for _ in range(STRIDES if len(crowd) > 1 else 0):
+            crowd = nlargest(len(EDGE_RADII), crowd, key=attrgetter("worth"))
+            leader = rng.choice(crowd[:CLIMBERS])
+            behind, ahead = rng.sample(crowd, 2)
+            if moved := self._space.source.stride(leader.params, behind.params, ahead.params, rng):
+                crowd += self._look_at([moved])
 
     def _carry_over(self) -> None:
         """Keep the best options of the last climb, and weigh them against the new bar."""
@@ -91,8 +109,9 @@ class Climb:
         for option in self._options.values():
             self._weigh(option)
 
-    def _look_at(self, settings: Iterable[Params]) -> None:
-        rules = self._space.rules
+    def _look_at(self, settings: Iterable[Params]) -> list[Option]:
+        """Weigh the settings that are new, and return them as options."""
+        rules, new = self._space.rules, []
         for params in settings:
             key = rules.key(params)
             if key not in self._taken and key not in self._options:
@@ -103,6 +122,8 @@ class Climb:
                 option = Option(params, point, self.acquisition.forecast(point), bonus)
                 self._options[key] = option
                 self._weigh(option)
+                new.append(option)
+        return new
 
     def _leading(self, count: int) -> list[Option]:
         while True:

@@ -17,6 +17,7 @@ REDRAWS = 10  # plain draws that may break a constraint before one is repaired i
 FEW_LEVELS = 8  # a step on a grid with fewer values is as big a jump as a change of category
 RADIUS_SPREAD = 0.7  # of the log of a step's size, so that some steps are long and some short
 LONGEST_WANDER, SHORTEST_WANDER = 0.2, 0.004  # as shares of a range
+SHORTEST_STRIDE, LONGEST_STRIDE = 0.3, 1.2  # as shares of the way between two settings
 ROWS_COMPARED = 400  # when looking for a nearby row
 
 
@@ -50,6 +51,16 @@ class Source(ABC):
             jumps = isinstance(parameter, Categorical) or (parameter.size or math.inf) < FEW_LEVELS
             if name == chosen or rng.random() < (0.5 / len(moved) if jumps else 0.5):
                 moved[name] = parameter.move(value, radius, rng)
+        return self.settle(self.complete(moved, rng) if self.rules.whens else moved, rng)
+
+    def stride(self, params: Params, behind: Params, ahead: Params, rng: Random) -> Params | None:
+        """Move the numbers by a random share of the way that leads from `behind` to `ahead`."""
+        moved, share = dict(params), rng.uniform(SHORTEST_STRIDE, LONGEST_STRIDE)
+        for name in params.keys() & behind.keys() & ahead.keys():
+            parameter = self.rules.parameters[name]
+            if not isinstance(parameter, Categorical):
+                way = parameter.position(ahead[name]) - parameter.position(behind[name])
+                moved[name] = parameter.at(parameter.position(params[name]) + share * way)
         return self.settle(self.complete(moved, rng) if self.rules.whens else moved, rng)
 
     def wander(self, params: Params, rng: Random) -> Params:
@@ -142,10 +153,10 @@ class Rows(Source):
     def _nearby_row(self, params: Params, rng: Random) -> Params:
         """The nearest of a few hundred rows, taken at even intervals through the table."""
         embed, vectors = self._embedded
-        stride = len(vectors) // ROWS_COMPARED + 1
-        start = rng.randrange(stride)
-        gaps = distances(embed(self.rules.encode(params)), vectors[start::stride])
-        return self.listed[start + stride * gaps.index(min(gaps))]
+        interval = len(vectors) // ROWS_COMPARED + 1
+        start = rng.randrange(interval)
+        gaps = distances(embed(self.rules.encode(params)), vectors[start::interval])
+        return self.listed[start + interval * gaps.index(min(gaps))]
 
     @cached_property
     def _embedded(self) -> tuple[Embedding, list[Vector]]:

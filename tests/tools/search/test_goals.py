@@ -73,6 +73,12 @@ def test_the_search_goes_up_to_a_limit_and_not_past_it():
     assert candidate.predicted["ms"].mean == pytest.approx(20, abs=1)
 
 
+def test_the_search_follows_a_curved_limit_to_its_best_point():
+    problem = problems.ball(0)
+    regrets = [problem.score(campaign(problem, 30, seed)) for seed in range(3)]
+    assert sorted(regrets)[1] < 0.001
+
+
 def test_a_limit_that_no_trial_meets_yet_is_sought_first():
     corner = {"gap": (lambda p: math.dist(p.values(), (0.85, 0.2, 0.7)) ** 2, 0.01)}
     problem = Problem(box(3, 0, 1), lambda p: p["x0"], limits=corner)
