@@ -43,10 +43,9 @@ def history(args: argparse.Namespace) -> None:
 
 
 def _list_steps(thread: "JournalReader", as_json: bool) -> None:
-    from ...experiment.wording.phrases import one_line
+    from ...experiment.wording.phrases import duration, one_line
     from ..report.activity import standing
     from ..report.gist import gist_of, remarks_on
-    from ..report.widgets import duration
 
     steps = thread.steps()
     if as_json:

@@ -4,9 +4,9 @@ from typing import Any
 
 from ....engine import START
 from ....engine.checkpoint.reader import JournalReader, Step, as_text
-from ...experiment.wording.phrases import plural, shorten
+from ...experiment.wording.phrases import duration, plural, shorten
 from .markup import Markup, tag
-from .widgets import cell, duration, table, tile
+from .widgets import cell, table, tile
 
 
 def overview(thread: JournalReader, steps: list[Step], usages: list[dict[str, Any]]) -> Markup:

@@ -9,10 +9,10 @@ from ...experiment.hypotheses import assess
 from ...experiment.result import sources
 from ...experiment.state import Trial
 from ...experiment.wording.conclusion import recommended
-from ...experiment.wording.phrases import assignments, number, outcome, shorten
+from ...experiment.wording.phrases import assignments, duration, number, outcome, shorten
 from .charts import SOURCE_COLORS
 from .markup import Child, Markup, tag
-from .widgets import badge, cell, duration, heading_with_unit, table
+from .widgets import badge, cell, heading_with_unit, table
 
 MAX_OBSERVED = 400  # characters of a trial's observations
 STATUS_COLORS = {"ok": "green", "failed": "red", "pending": "orange", "stopped": "grey"}

@@ -11,10 +11,10 @@ from ...experiment.labs.liveness import Liveness
 from ...experiment.result import confirmation
 from ...experiment.wording.certainty import true_value
 from ...experiment.wording.conclusion import recommended, verdict
-from ...experiment.wording.phrases import number, plural, with_unit
+from ...experiment.wording.phrases import duration, number, plural, with_unit
 from .markup import Markup, tag
 from .timeline import moment
-from .widgets import badge, card, duration, tile
+from .widgets import badge, card, tile
 
 
 def campaign_overview(

@@ -5,11 +5,11 @@ from datetime import UTC, datetime
 from typing import Any
 
 from ....engine.checkpoint.reader import JournalReader, Step, as_text, plain
-from ...experiment.wording.phrases import shorten
+from ...experiment.wording.phrases import duration, shorten
 from .gist import gist_of, remarks_on
 from .markup import Child, Markup, tag
 from .transcript import Transcript, is_model_call
-from .widgets import TROUBLE_COLORS, badge, duration
+from .widgets import TROUBLE_COLORS, badge
 
 PAGE = 100  # steps; a browser lays out only the pages that are open
 LONGEST_VALUE = 4000

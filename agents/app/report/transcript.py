@@ -10,9 +10,8 @@ from typing import Any, NamedTuple
 
 from ....engine.checkpoint.reader import as_text, plain
 from ....engine.messages import to_message
-from ...experiment.wording.phrases import plural
+from ...experiment.wording.phrases import duration, plural
 from .markup import Markup, tag
-from .widgets import duration
 
 ROLES = {"human": "user", "ai": "assistant"}
 PARTS = ("name", "tool_call_id", "tool_calls", "invalid_tool_calls", "additional_kwargs")

@@ -42,10 +42,3 @@ def _wrapping(text: Child) -> str | None:
 
 def heading_with_unit(name: str, unit: str) -> str:
     return f"{name} ({unit})" if unit else name
-
-
-def duration(seconds: float) -> str:
-    for size, unit in ((86400, "days"), (3600, "h"), (60, "min"), (1, "s")):
-        if seconds >= size:
-            return f"{seconds / size:.1f} {unit}"
-    return f"{seconds * 1000:.{0 if seconds >= 0.01 else 1}f} ms"

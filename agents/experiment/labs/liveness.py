@@ -14,6 +14,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
 
+from ..wording.phrases import duration
+
 RUNNING = "running"  # the folder, inside a campaign's, of what only a live run needs
 RECORD_FORMAT = 1
 _RECORD, _LOCK = f"{RUNNING}/run.json", f"{RUNNING}/alive"
@@ -100,16 +102,6 @@ def describe_run(folder: Path, ended: bool, manual: bool = False) -> list[str]:
 def log_name(job_name: str) -> str:
     """Where a job's log lies, within the campaign's folder."""
     return f"logs/{job_name}.txt"
-
-
-def duration(seconds: float) -> str:
-    """Such as "45 s", "12 min" or "3 h 5 min"."""
-    if seconds < 119.5:
-        return f"{max(seconds, 0):.0f} s"
-    hours, minutes = divmod(round(seconds / 60), 60)
-    if hours >= 48:
-        return f"{hours // 24} days"
-    return f"{hours} h {minutes} min" if hours else f"{minutes} min"
 
 
 def _changed_at(path: Path) -> float:

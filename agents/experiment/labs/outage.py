@@ -4,7 +4,7 @@ import logging
 import time
 
 from ....engine.llm import ModelError, ModelTimeoutError, RateLimitError
-from .liveness import duration
+from ..wording.phrases import duration
 
 FIRST_PAUSE = 1.0  # seconds; each pause is twice the last
 LONGEST_PAUSE = 60.0

@@ -72,3 +72,14 @@ def outcome(trial: Trial) -> str:
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
+
+
+def duration(seconds: float) -> str:
+    """Such as "3.5 ms", "45 s", "12 min" or "3 h 5 min"."""
+    if seconds < 119.5:
+        amount, unit = (max(seconds, 0) * 1000, "ms") if seconds < 1 else (seconds, "s")
+        return f"{amount:.{1 if amount < 10 else 0}f} {unit}"
+    hours, minutes = divmod(round(seconds / 60), 60)
+    if hours >= 48:
+        return f"{hours // 24} days"
+    return f"{hours} h {minutes} min" if hours else f"{minutes} min"

@@ -17,7 +17,8 @@ from steploop.agents import optimize
 from steploop.agents.app.cli.main import main
 from steploop.agents.experiment import load_campaign
 from steploop.agents.experiment.labs.files import write_whole
-from steploop.agents.experiment.labs.liveness import describe_run, duration, liveness_of
+from steploop.agents.experiment.labs.liveness import describe_run, liveness_of
+from steploop.agents.experiment.wording.phrases import duration
 from steploop.engine.llm import (
     AuthenticationError,
     ChatModel,
@@ -259,8 +260,17 @@ def test_a_run_is_alive_to_its_own_process_too():
 
 
 def test_durations_in_words():
-    words = [duration(seconds) for seconds in (0.4, 90, 600, 3599, 7500, 300_000)]
-    assert words == ["0 s", "90 s", "10 min", "1 h 0 min", "2 h 5 min", "3 days"]
+    words = [duration(seconds) for seconds in (0.0035, 0.4, 2.5, 90, 600, 3599, 7500, 300_000)]
+    assert words == [
+        "3.5 ms",
+        "400 ms",
+        "2.5 s",
+        "90 s",
+        "10 min",
+        "1 h 0 min",
+        "2 h 5 min",
+        "3 days",
+    ]
 
 
 def test_a_result_outlasts_a_full_disk():
