@@ -17,8 +17,15 @@ _NODE_THREADS = 128
 _WIDE_STEP_THREADS = 1024
 _END = object()
 
-# The asyncio task in which the user's code was called. Those that it starts inherit the value.
-called_in: ContextVar[asyncio.Task[Any] | None] = ContextVar("steploop_called_in", default=None)
+
+class RunningCode:
+    """One call of the user's code, as the asyncio tasks that it starts can see it."""
+
+    def __init__(self) -> None:
+        self.own_task, self.has_ended = asyncio.current_task(), False
+
+
+running_code: ContextVar[RunningCode] = ContextVar("steploop_running_code")
 
 
 class _SharedThreads:
@@ -62,14 +69,15 @@ class AsyncDriver:
         self._own_threads: ThreadPoolExecutor | None = None
 
     async def call(self, blocking: Code, awaitable: Code | None, state: Any) -> Any:
-        token = called_in.set(asyncio.current_task())
+        token = running_code.set(code := RunningCode())
         try:
             if awaitable:
                 return await awaitable(state)
             result = await in_thread(lambda: blocking(state), self._own_threads)
             return await result if inspect.isawaitable(result) else result
         finally:
-            called_in.reset(token)
+            code.has_ended = True
+            running_code.reset(token)
 
     async def block(self, action: Callable[[], Returned]) -> Returned:
         with _shared_threads() as threads:

@@ -23,7 +23,7 @@ from ..control import Abandoned, GraphInterrupt
 from ..errors import UnstorableValueError
 from ..messages import identified, messages_in
 from ..structure.node import Wrapper
-from .async_driver import called_in
+from .async_driver import running_code
 from .debug_streams import DEBUG_MODES, debug_chunk
 from .digests import NO_ARGUMENTS, digest_of
 from .driver import DEFAULT_THREADS, SyncDriver, run_blocking
@@ -51,10 +51,8 @@ class TaskCall(Part):
         classes: Sequence[type],
     ) -> None:
         on_loop = _is_on_event_loop(whole)
-        chain = asyncio.current_task() if on_loop else None
-        slot = _calls_of(whole).slot_for(
-            None if chain is called_in.get() else chain, title, arguments
-        )
+        chain = _chain_calling(title) if on_loop else None
+        slot = _calls_of(whole).slot_for(chain, title, arguments)
         driver = whole.driver if on_loop else SyncDriver()
         super().__init__(whole, slot, source, driver)
         self.title, self.wrappers, self.classes = title, wrappers, classes
@@ -148,11 +146,13 @@ class StartedCalls:
         self._threads = ThreadPoolExecutor(int(limit or DEFAULT_THREADS))
         self._turns = asyncio.Semaphore(int(limit or sys.maxsize))
         resumed = whole.position.resumed
-        earlier = [*(resumed.results if resumed else ()), *whole.finished_parts]
+        earlier = (resumed.results if resumed else {}) | whole.finished_parts
         self._matcher = CallMatcher(
-            slot.removeprefix(whole.slot)
-            for name, slot in earlier
-            if name == whole.name and slot.startswith(whole.slot)
+            {
+                slot.removeprefix(whole.slot): result.status
+                for (name, slot), result in earlier.items()
+                if name == whole.name and slot.startswith(whole.slot)
+            }
         )
         self._matching = Lock()
 
@@ -218,6 +218,17 @@ def _calls_of(whole: Task) -> StartedCalls:
     if not isinstance(calls := whole.started_calls, StartedCalls):
         calls = whole.started_calls = StartedCalls(whole)
     return calls
+
+
+def _chain_calling(title: str) -> Hashable | None:
+    """The asyncio task that makes this call, or None if it is the caller's own."""
+    code, chain = running_code.get(), asyncio.current_task()
+    if code.has_ended:  # when one chain fails or pauses, `gather` leaves the others running
+        raise RuntimeError(
+            f"The task {title!r} was called after its caller had ended, so its result could not "
+            "be saved. Await the coroutine that calls it."
+        )
+    return None if chain is code.own_task else chain
 
 
 def _may_be_retried(caller: Task) -> bool:

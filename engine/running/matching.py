@@ -6,7 +6,7 @@ on resuming the saved ones end at once. So a call's slot says where it stands an
 """
 
 import re
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from itertools import count
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ from .digests import NO_ARGUMENTS
 
 _SLOT = re.compile(r"p(\d+)\.(\d+)-(\w+)-([0-9a-f]{16})")
 _SLOT_BY_ORDER = re.compile(r"p\d+-\w+?(?=$|p\d+[-.])")  # of a journal that has no digests
-_SPARE_CHAINS = 1_000_000  # from here on, numbers are for chains that took a new turn
+_SPARE_CHAINS = 1_000_000  # numbers from here on go to chains whose own number is in use
 
 
 class Signature(NamedTuple):
@@ -34,15 +34,19 @@ class Signature(NamedTuple):
 class CallMatcher:
     """Gives each call of one attempt its slot: that of the call which it repeats, or a new one."""
 
-    def __init__(self, earlier_slots: Iterable[str]) -> None:
+    def __init__(self, earlier: Mapping[str, str]) -> None:
+        """`earlier` has the status of each slot that earlier attempts have left."""
         self._by_place: dict[tuple[int, int], list[Signature]] = {}
         self._by_arguments: dict[tuple[str, str], list[Signature]] = {}
         self._by_order: set[str] = set()
-        for slot in earlier_slots:  # a call that was cut off shows only in its own calls' slots
+        self._with_progress: set[Signature] = set()
+        for slot, status in earlier.items():  # a call that was cut off shows only in those it made
             if found := _SLOT.match(slot):
                 call = Signature(int(found[1]), int(found[2]), found[3], found[4])
                 self._by_place.setdefault((call.chain, call.number), []).append(call)
                 self._by_arguments.setdefault((call.title, call.digest), []).append(call)
+                if status != "failed" or found[0] != slot:
+                    self._with_progress.add(call)
             elif found := _SLOT_BY_ORDER.match(slot):
                 self._by_order.add(found[0])
         self._last: dict[Hashable, Signature] = {}  # the latest call of each chain
@@ -71,7 +75,7 @@ class CallMatcher:
         return call.slot
 
     def _repeated_by(self, call: Signature) -> Signature | None:
-        """The earlier call with the same arguments, or else the one in the same place."""
+        """The earlier call with the same arguments, or else perhaps the one in the same place."""
         in_place = self._by_place.get((call.chain, call.number), [])
         if call in in_place and call not in self._taken:
             return call
@@ -87,9 +91,9 @@ class CallMatcher:
                 "each chain of calls into a task of its own."
             )
         other = self._first_free(each for each in in_place if each.title == call.title)
-        if other is None:
+        if other is None or other not in self._with_progress:
             return None
-        is_new = call.chain > 0 and call.number == 0  # chains may begin in any order
+        is_new = call.chain > 0  # only the caller's own code keeps its order for certain
         warn(
             f"The task {call.title!r} has other arguments than before, and "
             f"{'runs as a new call' if is_new else 'takes over the earlier call'}. "

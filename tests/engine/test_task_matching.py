@@ -2,7 +2,7 @@
 
 import asyncio
 import random
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from datetime import date
 from itertools import count
@@ -23,9 +23,9 @@ from steploop.engine.running.digests import digest_of
 from steploop.engine.running.matching import CallMatcher
 
 THREAD = {"configurable": {"thread_id": "1"}}
-pytestmark = pytest.mark.filterwarnings("error")
 
 
+@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("how", ["pause", "retry"])
 @pytest.mark.parametrize("shape", ["chains", "workers"])
 @pytest.mark.parametrize("seed", range(10))
@@ -91,6 +91,40 @@ def test_a_chain_that_had_not_begun_does_not_get_anothers_answer():
     assert result == {"a": "a++", "b": "yes"}
 
 
+@pytest.mark.filterwarnings("ignore:.*other arguments")
+@pytest.mark.parametrize("seed", range(20))
+def test_chains_that_fail_midway_finish_each_call_once(seed):
+    rng, ran = random.Random(seed), []
+
+    async def dawdle():
+        for _ in range(rng.randrange(6)):
+            await asyncio.sleep(0)
+
+    @task
+    async def step(text):
+        await dawdle()
+        if rng.random() < 0.2:
+            raise KeyError
+        ran.append(text)
+        return text + "+"
+
+    async def chain(text):
+        for _ in range(3):
+            await dawdle()
+            text = await step(text)
+        return text
+
+    @entrypoint(checkpointer=InMemorySaver())
+    async def flow(names):
+        return await asyncio.gather(*map(chain, names))
+
+    result = None
+    for input in ["abcd", *[None] * 30]:
+        with suppress(KeyError):
+            result = result or asyncio.run(flow.ainvoke(input, THREAD))
+    assert result == ["a+++", "b+++", "c+++", "d+++"] and len(ran) == 12
+
+
 def calling_in_order(before, after):
     """Call a task for each of `before`, pause, and on resuming call it for each of `after`."""
     orders, ran = [before, after], []
@@ -108,6 +142,7 @@ def calling_in_order(before, after):
     return flow.invoke(Command(resume=""), THREAD), "".join(ran)
 
 
+@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(
     "before, after, result, ran, warns",
     [
