@@ -240,7 +240,7 @@ def test_a_forgotten_with_is_explained():
 def test_without_the_sdk_the_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "mcp", None)
     monkeypatch.delitem(sys.modules, "steploop.tools.mcp.connection", raising=False)
-    with pytest.raises(InputError, match=r"steploop\[mcp\]"), mcp_tools(OURS):
+    with pytest.raises(InputError, match=r"pip install '\.\[mcp\]'"), mcp_tools(OURS):
         pass
 
 
