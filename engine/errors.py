@@ -76,4 +76,5 @@ class NotOffered:
     def __get__(self, instance: Any, owner: type) -> Any:
         if instance is None:
             return self
-        raise AttributeError(f"{owner.__name__} does not offer this. {self._advice}")
+        # With no `name`, Python does not go on to suggest another attribute that is not offered.
+        raise AttributeError(f"{owner.__name__} does not offer this. {self._advice}", name=None)
