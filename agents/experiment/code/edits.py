@@ -139,7 +139,7 @@ def _locate(old: list[str], new: list[str], path: str, lines: list[str]) -> tupl
     elif found := _within_lines(old, new, path, lines):
         return found
     nearest = "\n".join(_nearest(old, lines))
-    raise NotFound(f"a SEARCH text is not in {path}. The nearest lines are:\n{nearest}")
+    raise NotFound(f"a SEARCH text is not in {path}.\nThe nearest lines are:\n{nearest}")
 
 
 def _within_lines(
@@ -168,7 +168,7 @@ def _only(spans: list[Span], path: str, lines: list[str]) -> Span:
         places = ("\n".join(lines[max(start - 1, 0) : start + 2]) for start, _ in spans[:2])
         raise InputError(
             f"a SEARCH text is in {path} {len(spans)} times. Quote more lines, so that it matches "
-            "once. It matches here:\n" + "\nand here:\n".join(places)
+            "once.\nIt matches here:\n" + "\nand here:\n".join(places)
         )
     return spans[0]
 
