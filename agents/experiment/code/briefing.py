@@ -95,8 +95,8 @@ class Briefing:
             standing += f" (noise {number(campaign.noise_of(best), digits=2)})"
         if broken := campaign.spec.broken_limits(best["metrics"]):
             standing += f", but it breaks the limit on {', '.join(broken)}"
-        seconds = number(best["seconds"], digits=2)
-        standing += f". It runs {seconds} s; the limit is {campaign.time_limit:g}"
+        if timeout := campaign.spec.experiment and campaign.spec.experiment.timeout:
+            standing += f". It runs {number(best['seconds'], digits=2)} s; the limit is {timeout:g}"
         asks = {
             "improve": "Give the next idea.",
             "repair": "Repair it.",
