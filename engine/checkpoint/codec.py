@@ -13,7 +13,7 @@ from typing import Any
 
 from ..control import MISSING
 from ..errors import UnstorableValueError
-from ..messages import MESSAGE_TYPES, AIMessage, BaseMessage, HumanMessage, to_message
+from ..messages import MESSAGE_TYPES, AIMessage, BaseMessage, to_message
 from ..structure.schemas import is_storable_class
 from .classes import ClassTable
 from .records import Json
@@ -111,8 +111,8 @@ class Codec:
             return [self.decode(item) for item in data]
         if type(data) is not dict:
             return data
-        if (tag := data.get("$")) == "human" or tag == "ai":
-            return self._decode_turn(data, tag)
+        if (tag := data.get("$")) in MESSAGE_TYPES:
+            return self._decode_message(data, MESSAGE_TYPES[tag])
         fields = data.copy()
         for key, item in data.items():
             if type(item) is dict or type(item) is list:
@@ -120,8 +120,6 @@ class Codec:
         if tag is None:
             return fields
         del fields["$"]
-        if tag in MESSAGE_TYPES:
-            return MESSAGE_TYPES[tag](**fields)
         if tag == "dict":
             return dict(zip(fields["keys"], fields["values"], strict=True))
         if tag == "object":
@@ -130,29 +128,13 @@ class Codec:
 
         return put_together(tag, fields["value"])
 
-    def _decode_turn(self, data: dict[str, Any], tag: str) -> BaseMessage:
-        """A human's or a model's message.
-
-        Making these is most of the time of a long chat's turn, since every call gets its own.
-        Setting the fields directly takes half as long as calling the class.
-        """
-        content, id = data.get("content", ""), data.get("id")
-        message: Any
-        if tag == "human":
-            message = object.__new__(HumanMessage)
-            message.content, message.id, message.name = content, id, None
-            message.additional_kwargs, message.response_metadata = {}, {}
-        else:
-            message = object.__new__(AIMessage)
-            message.content, message.id, message.name = content, id, None
-            message.additional_kwargs, message.response_metadata = {}, {}
-            message.tool_calls, message.invalid_tool_calls, message.usage_metadata = [], [], None
-        if not (len(data) == 3 and content and type(content) is type(id) is str):  # there is more
-            for key, item in data.items():
-                if key != "$":
-                    setattr(message, key, item if type(item) is str else self.decode(item))
-            message.__post_init__()
-        return message  # type: ignore[no-any-return]
+    def _decode_message(self, data: dict[str, Any], kind: type[BaseMessage]) -> BaseMessage:
+        """Set only the fields that were saved. late_fields.py says why, and supplies the rest."""
+        message = object.__new__(kind)
+        for key, item in data.items():
+            if key != "$":
+                setattr(message, key, item if type(item) is str else self.decode(item))
+        return message
 
     def _decode_object(self, data: dict[str, Any]) -> Any:
         kind = self._table.find(data)

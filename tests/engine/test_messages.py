@@ -1,4 +1,6 @@
+import copy
 import dataclasses
+import pickle
 from typing import Annotated
 
 import pydantic
@@ -11,12 +13,17 @@ from steploop.engine import (
     HumanMessage,
     MessagesState,
     RemoveMessage,
+    StateGraph,
     ToolMessage,
     add_messages,
 )
 from support.graphs import THREAD, graph, saved
 
 CALL = {"name": "add", "args": {"a": 1}, "id": "c"}
+
+
+def pickled(value):
+    return pickle.loads(pickle.dumps(value))
 
 
 def said(messages):
@@ -97,3 +104,29 @@ def test_ids_become_text():
     assert said(chat) == [("human", "b")]
     assert add_messages(chat, RemoveMessage(1)) == []
     assert ToolMessage("", tool_call_id=7).tool_call_id == "7"
+
+
+@pytest.mark.parametrize("copier", [lambda m: m, copy.copy, copy.deepcopy, pickled])
+def test_a_restored_message_cannot_be_told_from_a_new_one(copier):
+    def conversation():
+        return [
+            HumanMessage("Hi", id="1"),
+            AIMessage("Hello", id="2"),
+            AIMessage(id="3", tool_calls=[CALL], response_metadata={"model": "m"}),
+            ToolMessage("2", id="4", tool_call_id="c"),
+        ]
+
+    app = StateGraph(MessagesState).add_node("a", lambda state: None).set_entry_point("a")
+    app = saved(app)
+    app.invoke({"messages": conversation()}, THREAD)
+
+    def restored():
+        return list(map(copier, app.get_state(THREAD).values["messages"]))
+
+    for look in (vars, repr, dataclasses.asdict, lambda message: hasattr(message, "tool_calls")):
+        assert list(map(look, restored())) == list(map(look, conversation()))
+    first, second, *_ = messages = restored()
+    second.additional_kwargs["mine"] = second.tool_calls
+    second.tool_calls.append(CALL)
+    assert messages[1].additional_kwargs == {"mine": [CALL]}
+    assert first.additional_kwargs == {} and restored() == conversation()

@@ -32,7 +32,8 @@ _APPEND = """
         UPDATE steploop_leases SET lines = %(after)s
         WHERE thread = %(thread)s AND owner = %(owner)s AND lines = %(before)s RETURNING thread)
     INSERT INTO steploop_records SELECT thread, %(before)s + number, record
-    FROM lease, unnest(%(records)s::text[]) WITH ORDINALITY AS added (record, number);
+    FROM lease, unnest(string_to_array(%(records)s, chr(10))) WITH ORDINALITY
+        AS added (record, number);
     SELECT 1 FROM steploop_leases
     WHERE thread = %(thread)s AND owner = %(owner)s AND lines = %(after)s"""
 _SELECT = "SELECT record, line FROM steploop_records"
@@ -76,7 +77,7 @@ class PostgresSaver(BaseCheckpointSaver):
             nonlocal length
             after = length + len(lines)
             values = {"thread": name, "owner": owner, "before": length, "after": after}
-            values["records"] = [line.decode() for line in lines]
+            values["records"] = b"\n".join(lines).decode()  # far cheaper to quote than an array
             if not self._database.execute(_APPEND, values, sync):
                 raise JournalError(
                     f"This run has lost its hold on {self.place(name)}, so its last step was not "

@@ -230,7 +230,7 @@ def test_changing_what_a_call_gave_changes_nothing_else():
 def test_a_message_is_restored_with_every_field_that_its_class_gives_it(kind, fields):
     message, stored = kind(**fields), Codec().encode(kind(**fields))
     restored = Codec().decode(stored)
-    assert list(vars(restored).items()) == list(vars(message).items())
+    assert vars(restored) == vars(message)
 
 
 def test_memory_is_bounded_over_many_threads_and_over_a_long_run(tmp_path, monkeypatch):
