@@ -1,4 +1,4 @@
-"""Finding the checkpoint that a config means, and branching from one that is in the past.
+"""Branching from a checkpoint that is in the past.
 
 The past is never changed. Going back adds a fork: a copy of the checkpoint, and of whatever had
 happened within its step by then. A subgraph is only ever entered through its parent, so going back
@@ -6,28 +6,13 @@ inside one forks every graph around it too.
 """
 
 import re
-from collections.abc import Mapping
 from itertools import pairwise
 from math import inf
-from typing import Any
 
 from .index import ThreadIndex
-from .namespaces import calling_checkpoint, inside, path_of
+from .namespaces import calling_checkpoint, inside
 from .records import Record
-from .subgraphs import last_call
 from .writer import JournalWriter
-
-
-def locate(thread: ThreadIndex, configurable: Mapping[str, Any]) -> int | None:
-    """The checkpoint that a config names, or the newest in its namespace."""
-    if wanted := str(configurable.get("checkpoint_id") or ""):
-        return int(wanted) if wanted.isdecimal() and int(wanted) in thread.checkpoints else None
-    namespace = configurable.get("checkpoint_ns") or ""
-    if namespace in thread.heads:
-        return thread.heads[namespace]
-    # A path such as `outer|inner` means that subgraph's last call, or else one that was undone.
-    heads = [head for name, head in list(thread.heads.items()) if path_of(name) == namespace]
-    return (last_call(thread, namespace) or max(heads)) if heads else None
 
 
 def with_callers(thread: ThreadIndex, checkpoint: int) -> list[int]:

@@ -1,9 +1,7 @@
 """get_state and get_state_history: a thread as its user sees it. Reading takes no lock."""
 
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from contextlib import suppress
-from itertools import islice
-from math import inf
 from typing import Any, NamedTuple
 
 from ..config import RunnableConfig, address
@@ -12,9 +10,9 @@ from ..structure.blueprint import Blueprint
 from ..structure.result import TaskResult
 from ..structure.routing import Agenda, in_start_order, tasks_due
 from .codec import Codec
-from .forks import locate
+from .history import address_of, history_of, iso_time, locate, metadata_of
 from .index import ThreadIndex
-from .namespaces import calling_checkpoint, inside, task_id
+from .namespaces import inside, task_id
 from .records import Record
 from .restoring import RestoredCheckpoint, results_of
 from .subgraphs import graph_at, subgraph_at
@@ -54,13 +52,12 @@ class SnapshotReader:
     def __init__(self, root: Blueprint, thread: ThreadIndex, config: RunnableConfig) -> None:
         self._root, self._thread = root, thread
         self._configurable = config["configurable"]
-        self._checkpoint = locate(thread, self._configurable)
 
     def state(self, subgraphs: bool) -> StateSnapshot:
-        if self._checkpoint is None:
+        if (checkpoint := locate(self._thread, self._configurable)) is None:
             return StateSnapshot({}, (), {"configurable": self._configurable})
         is_latest = not self._configurable.get("checkpoint_id")
-        return self._snapshot(self._checkpoint, is_latest, subgraphs)
+        return self._snapshot(checkpoint, is_latest, subgraphs)
 
     def history(
         self,
@@ -69,25 +66,7 @@ class SnapshotReader:
         limit: int | None,
     ) -> Iterator[StateSnapshot]:
         """The records are read at once, and each snapshot is made when it is asked for."""
-        if self._checkpoint is None:
-            return iter(())
-        start = self._thread.checkpoints[self._checkpoint]
-        end = int(before["configurable"]["checkpoint_id"]) if before else inf
-        namespace = start.get("ns")
-        if self._configurable.get("checkpoint_id"):
-            records: Iterable[Record] = [start] if start["id"] < end else []
-        else:
-            caller = calling_checkpoint(namespace) if namespace else 0
-            records = self._thread.newest_first(end, after=caller)
-        matching = (
-            record
-            for record in records
-            if record.get("ns") == namespace
-            and (filter or {}).items() <= metadata_of(record).items()
-        )
-        shown = [record["id"] for record in islice(matching, limit)]
-        if shown:
-            self._thread.state_at(shown[-1])  # fetches what the oldest of them builds on
+        shown = history_of(self._thread, self._configurable, filter, before, limit)
         return (self._snapshot(id, is_latest=False, subgraphs=False) for id in shown)
 
     def _snapshot(self, checkpoint: int, is_latest: bool, subgraphs: bool) -> StateSnapshot:
@@ -166,22 +145,10 @@ class SnapshotReader:
         return self._snapshot(head, True, True) if head else StateSnapshot({}, (), config)
 
     def _address(self, checkpoint: int) -> RunnableConfig:
-        namespace = self._thread.checkpoints[checkpoint].get("ns", "")
-        return address(self._configurable["thread_id"], namespace, checkpoint)
+        return address_of(self._thread, self._configurable["thread_id"], checkpoint)
 
 
 def listed_tasks(agenda: Agenda) -> list[TaskResult]:
     """A blank for each task that is due. As in LangGraph, waiting input is listed as START."""
     tasks = [TaskResult(*due) for due in tasks_due(agenda)]
     return tasks if agenda.input is MISSING else [TaskResult(START), *tasks]
-
-
-def iso_time(unix_time: float) -> str:
-    from datetime import UTC, datetime
-
-    return datetime.fromtimestamp(unix_time, UTC).isoformat()
-
-
-def metadata_of(record: Record) -> dict[str, Any]:
-    own = {"source": record["source"], "step": record["step"], "parents": {}}
-    return {**own, **record.get("metadata", {})}

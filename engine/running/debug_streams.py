@@ -4,8 +4,9 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
+from ..checkpoint.history import iso_time, metadata_of
 from ..checkpoint.namespaces import inside
-from ..checkpoint.snapshots import iso_time, listed_tasks, metadata_of
+from ..checkpoint.snapshots import listed_tasks
 from ..config import address, plain_metadata
 from ..control import MISSING, START
 from ..structure.result import TaskResult

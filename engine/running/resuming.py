@@ -9,7 +9,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from ..checkpoint.forks import locate, rewind
+from ..checkpoint.forks import rewind
+from ..checkpoint.history import locate
 from ..checkpoint.index import ThreadIndex
 from ..checkpoint.recorder import Recorder
 from ..checkpoint.subgraphs import earlier_calls, was_written_by

@@ -2,27 +2,26 @@
 
 import json
 import re
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import cached_property
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from ...errors import JournalError, ThreadBusyError
 from ..cache import ThreadCache
 from ..recent import RecentIndex
 from ..records import Record, from_lines
 from ..tail import TailReader, ThreadReplacedError
+from .lookups import Answer, Lookups
 
 # Adds whole lines. When the flag is set, they and all before them are on disk when it returns.
 Append = Callable[[list[bytes], bool], None]
 
-Answer = TypeVar("Answer")
-
 _PLAIN_NAME = r"(?!(con|prn|aux|nul|com\d|lpt\d)$)[a-z0-9_][a-z0-9_-]{0,63}"
 
 
-class BaseCheckpointSaver(ABC):
+class BaseCheckpointSaver(Lookups):
     """A back end stores lines under a name. It knows nothing of what they say."""
 
     errors: tuple[type[Exception], ...] = (OSError,)  # these are reported as a JournalError
@@ -137,10 +136,10 @@ class BaseCheckpointSaver(ABC):
         except self.errors as error:
             raise self.failure(action, name, error) from None
 
-    def setup(self) -> None:  # noqa: B027
+    def setup(self) -> None:
         """Nothing to do: savers make what they need. LangGraph programs call this."""
 
-    def close(self) -> None:  # noqa: B027
+    def close(self) -> None:
         """Close any connection that the saver opened."""
 
     def __enter__(self) -> Self:
