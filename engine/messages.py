@@ -200,6 +200,9 @@ def messages_in(value: Any, depth: int = 2) -> Iterator[BaseMessage]:
 
 
 def _from_mapping(value: Mapping[str, Any]) -> BaseMessage:
+    if "role" not in value and "type" not in value:
+        fix = "Pass its 'messages'" if "messages" in value else "Give it a 'role' and 'content'"
+        raise ValueError(f"A dict with the keys {list(value)} is no message. {fix}.")
     role = str(value.get("role", value.get("type")))
     if role.endswith("MessageChunk"):  # LangChain's chunks give their class as their type
         role = role.removesuffix("MessageChunk").lower()

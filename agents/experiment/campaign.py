@@ -13,7 +13,6 @@ from typing import Any, cast
 from ...tools.experiments import Metric, Spec
 from ...tools.experiments.pruner import projected_result
 from ...tools.search import Observation, Params, Surrogate, analyze, pareto_front
-from ...tools.search.analysis import RESULTS_FOR_EFFECTS
 from .spending import cost_of, total_tokens
 from .state import DESIGN_RUN, FORMAT, CampaignState, Decision, Trial, Update, by_number
 
@@ -249,14 +248,10 @@ class Campaign:
         if self.analysis_is_current:
             return self.state["analysis"]
         goals = self.spec.metric_details
-        analyses = [
+        return [
             analyze(self.spec.space, self.evidence, name, goals[name], limits=goals)
             for name in dict.fromkeys([self.metric, *goals])
         ]
-        for each in analyses:  # a tiny space is soon all tried, but that does not show its noise
-            if each["results"] < RESULTS_FOR_EFFECTS:
-                each["parameters"] = []
-        return analyses
 
     @property
     def estimates(self) -> dict[str, Any] | None:

@@ -142,6 +142,7 @@ _OVERFLOW = (
     r"|input token count|reduce the length|than the context length|context size has been exceeded"
     r"|maximum model length|exceeded model token limit|range of input length"
 )
+_MARKUP = r"(?is)<(style|script)\b.*?(</\1>|$)|<[^<>]*>"
 _ASKS_FOR_RESPONSES = (
     r"\b(use|only|try|call|requires?|needs?|switch)\b.{0,40}(/responses|responses (api|endpoint))"
 )
@@ -189,6 +190,8 @@ def read_failure(
     """Classify an error. `quote` makes the server's words safe to show."""
     if status < 300 and isinstance(payload, str) and payload.startswith("<"):
         return SetupError("The endpoint answered with a web page", _URL_ADVICE)
+    if isinstance(payload, str) and payload.startswith("<"):  # a proxy's page: keep its words
+        payload = " ".join(re.sub(_MARKUP, " ", payload[:20_000]).split())
     if isinstance(payload, list) and len(payload) == 1:
         payload = payload[0]
     fields = as_dict(as_dict(payload).get("error")) or as_dict(payload)

@@ -130,3 +130,8 @@ def test_a_restored_message_cannot_be_told_from_a_new_one(copier):
     second.tool_calls.append(CALL)
     assert messages[1].additional_kwargs == {"mine": [CALL]}
     assert first.additional_kwargs == {} and restored() == conversation()
+
+
+def test_a_state_given_as_a_message_is_told_what_to_pass():
+    with pytest.raises(ValueError, match="Pass its 'messages'"):
+        add_messages([], {"messages": ["Hi"]})

@@ -62,7 +62,8 @@ def analyze(
         analysis["estimated_best"] = {"params": leader, **estimate._asdict()}
     if len(values) >= RESULTS_FOR_NOISE:
         analysis["noise"], analysis["noise_range"] = surrogate.noise, list(surrogate.noise_range)
-    if not analysis["results_needed"]:
+    # A tiny space is soon all tried, but that does not show its noise.
+    if not analysis["results_needed"] and len(values) >= RESULTS_FOR_EFFECTS:
         limited = goal.has_limit or len(eligible) < len(whole)
         analysis["parameters"] = effects(space, surrogate, tried, space.clip(leader), limited)
     return analysis

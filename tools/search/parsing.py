@@ -9,6 +9,7 @@ from .parameters import LARGEST, Categorical, Ordered, Parameter, Range, is_numb
 
 MAX_PARAMETERS = 100
 RANGE_KEYS = ("low", "high", "step", "log")
+_TYPE_KEYS = ("type", "dtype", "kind", "int", "integer")  # how other tools ask for whole numbers
 TEXT_KEYS = {"unit": "°C", "description": "oven temperature", "when": "family == 'svm'"}  # examples
 
 
@@ -32,6 +33,11 @@ def parse_parameter(name: str, spec: object) -> Parameter:
     """Build a parameter from its entry in the table."""
     if isinstance(spec, list | tuple):
         return _parse_levels(name, spec)
+    if isinstance(spec, str | int | float):
+        raise InputError(
+            "write a range such as { low = 0, high = 1 }, or a list of levels. "
+            "To keep it fixed, put its one value in a list, as in [32]"
+        )
     if not isinstance(spec, Mapping):
         raise InputError('write a range such as { low = 0, high = 1 } or a list such as ["a", "b"]')
     _check_keys(spec)
@@ -53,7 +59,8 @@ def _check_keys(spec: Mapping[str, Any]) -> None:
     allowed = [*(["levels"] if "levels" in spec else RANGE_KEYS), *TEXT_KEYS, "was"]
     for key in spec:
         if key not in allowed:
-            raise InputError(f"unknown key {key!r}; the keys are {', '.join(allowed)}")
+            hint = ". For whole numbers, write step = 1" if key in _TYPE_KEYS else ""
+            raise InputError(f"unknown key {key!r}; the keys are {', '.join(allowed)}{hint}")
     for key, example in TEXT_KEYS.items():
         if not isinstance(spec.get(key, ""), str):
             raise InputError(f'{key} must be text, such as {key} = "{example}"')

@@ -25,7 +25,7 @@ def import_openpyxl() -> Any:
         return import_module("openpyxl")
     except ImportError:
         raise InputError(
-            "Excel files need openpyxl. Run pip install 'steploop[excel]', or use CSV."
+            "Excel files need openpyxl. Run pip install openpyxl, or use CSV."
         ) from None
 
 

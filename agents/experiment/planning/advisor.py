@@ -36,7 +36,9 @@ class Advisor:
                 break
             except (InputError, ReplyError) as error:
                 self._needs_full_schema |= not _fits_full_schema(reply, situation)
-                problems.append(shorten(str(error), 300))
+                # The client's advice is for a programmer, and this goes to the model.
+                cause = error.cause if isinstance(error, ReplyError) else str(error)
+                problems.append(shorten(cause, 300))
                 retry = f"Your reply was not usable: {problems[-1]}. Decide again."
                 messages = [*messages[:-1], HumanMessage(f"{messages[-1].text}\n{retry}")]
             else:

@@ -187,6 +187,12 @@ def test_41_a_wrong_path_suggests_v1(serve, answer):
         serve(answer)[0].invoke("Hi")
 
 
+def test_41_an_error_page_is_quoted_without_its_markup(serve):
+    page = b"<html><style>p { color: red }</style>\n<h1>Not Found</h1><p>nginx</p></html>"
+    with pytest.raises(llm.SetupError, match=r"answered 404: Not Found nginx\. Check"):
+        serve(Raw(page, 404, "text/html"))[0].invoke("Hi")
+
+
 def test_41_a_redirect_is_reported_and_not_followed(serve):
     _, elsewhere = serve()
     with pytest.raises(llm.SetupError, match=elsewhere.url):

@@ -230,5 +230,5 @@ def test_a_damaged_workbook_and_a_missing_package(openpyxl, monkeypatch):
     with pytest.raises(InputError, match="not a workbook"):
         read_results("b.xlsx", SPEC)
     monkeypatch.setitem(sys.modules, "openpyxl", None)
-    with pytest.raises(InputError, match=r"steploop\[excel\]"):
+    with pytest.raises(InputError, match="pip install openpyxl"):
         read_results("b.xlsx", SPEC)

@@ -45,6 +45,8 @@ GOOD = {
         ([1, 1.0], "listed twice"),
         ([[1], [2]], "cannot be a level"),
         (7, "write a range"),
+        (7, "one value in a list"),
+        ({**UNIT, "type": "int"}, "write step = 1"),
     ],
 )
 def test_a_wrong_parameter_is_named_with_its_fix(spec, words):

@@ -279,7 +279,7 @@ def test_a_spec_stands_for_its_default_folder_and_ask_prints_json(cli):
     assert json.loads(cli("ask spec.toml --pending --json").out) == batch
     for command in ("status", "trials", "history", "report"):
         outputs = (cli(f"{command} {where}").out for where in ("spec.toml", "steploop-spec"))
-        assert len({re.sub(r"\d+ s ago", "", output) for output in outputs}) == 1
+        assert len({re.sub(r"[\d.]+ m?s ago", "", output) for output in outputs}) == 1
     Path("told.csv").write_text("trial,y\n1,failed: it cracked\n", encoding="utf-8")
     assert "Trial 1 failed: it cracked" in cli("tell spec.toml told.csv").out
 
