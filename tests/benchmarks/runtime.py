@@ -112,7 +112,18 @@ def measure_step(name, folder):
 
 
 def measure_durable(name, folder):
-    return {"durable": run_loop(name, 2000, folder)}
+    figures = {"durable": run_loop(name, 2000, folder)}
+    if name == "steploop":  # no durable step can cost less than this
+        lines = Path(folder, "bench.jsonl").read_bytes().splitlines(keepends=True)
+        figures["sync"] = cpu(lambda: write_and_sync(lines, Path(folder, "copy"))) / len(lines)
+    return figures
+
+
+def write_and_sync(lines, path):
+    with open(path, "ab", buffering=0) as file:
+        for line in lines:
+            file.write(line)
+            getattr(os, "fdatasync", os.fsync)(file.fileno())
 
 
 def measure_fan_out(name, folder):
@@ -187,6 +198,7 @@ ROWS = [
     ("import", "Import of the graph API", "ms"),
     ("step", "One step of a self-loop, no saver", "µs"),
     ("durable", "One durable step", "µs"),
+    ("sync", "Only writing and syncing its line", "µs"),
     ("fan_out", "Fan-out of 1,000 Sends", "ms"),
     ("disk", "Disk after 1,000 steps that each add a 500-character message", "MB"),
     ("chat_step", "One of those steps", "µs"),
