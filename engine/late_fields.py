@@ -2,7 +2,8 @@
 
 Every call on a thread gets messages of its own, and a message has up to four such fields, which
 are nearly always empty. Making them, and collecting them again, would be most of a long chat's
-turn. So the codec skips `__init__` and sets only what was saved. Nobody else can tell.
+turn. So the codec skips `__init__` and sets only what was saved. Reading a field makes it, and
+whatever looks at the whole object, such as `vars`, `copy` or `pickle`, makes them all.
 """
 
 from collections.abc import Callable
@@ -16,17 +17,25 @@ class _HasAttributes:
     """Owns the real `__dict__`, so that a subclass can stand in front of it."""
 
 
+_REAL_DICT = vars(_HasAttributes)["__dict__"]
+
+
 class LateFields(_HasAttributes):
     """The base of a dataclass that is decorated with `late_fields`."""
 
-    @property
-    def __dict__(self: Any) -> dict[str, Any]:  # type: ignore[override]
-        """Every field, as `vars` gives them for an object that `__init__` has made."""
-        attributes = super().__dict__
+    def _all_fields(self: Any) -> dict[str, Any]:
+        """What `vars` gives for an object that `__init__` has made."""
+        attributes: dict[str, Any] = _REAL_DICT.__get__(self)
         for name, field in self.__dataclass_fields__.items():
             if name not in attributes and field.init and hasattr(self, name):
-                attributes[name] = getattr(self, name)
+                attributes.setdefault(name, getattr(self, name))
         return attributes
+
+    __dict__ = property(_all_fields, _REAL_DICT.__set__)
+
+    def __getstate__(self) -> object:
+        self._all_fields()  # `copy` and `pickle` go straight to the real `__dict__`
+        return super().__getstate__()
 
 
 def late_fields(cls: Class) -> Class:
@@ -38,13 +47,13 @@ def late_fields(cls: Class) -> Class:
 
 
 class _StandIn:
-    """Python asks this only while the object has no attribute of that name itself."""
+    """Makes a field. Python asks it only while the object has no attribute of that name itself."""
 
     def __init__(self, name: str, make: Callable[[], Any]) -> None:
         self._name, self._make = name, make
 
-    def __get__(self, instance: Any, owner: type) -> Any:
-        if instance is None:
-            return self
-        setattr(instance, self._name, value := self._make())
-        return value
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        if instance is None:  # or a subclass that declares the field would take this as its default
+            raise AttributeError(self._name)
+        # Two threads may get here at once, and `setdefault` gives both the same one.
+        return _REAL_DICT.__get__(instance).setdefault(self._name, self._make())
