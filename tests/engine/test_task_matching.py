@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+from collections import deque
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from datetime import date
@@ -194,8 +195,29 @@ def test_a_digest_depends_on_the_data_alone():
         circle.append(circle)
         values = [1, "1", 10**5000, Point(1), Point(2), Order(item="a"), Order(item="b"), circle]
         values += [date(2020, 1, 1), date(2020, 1, 2), {"a": 1}, {"a": 2}, {1, 2}, object(), Order]
+        values += [deque([1]), deque([2]), range(1), range(2), 1j, 2j, bytearray(1), bytearray(2)]
         values += [HumanMessage("a", id=message_id), HumanMessage("b", id=message_id)]
         return [digest_of((value,), {}) for value in values]
 
     assert digests("one") == digests("another")
     assert len(set(digests("one"))) == len(digests("one"))
+
+
+def test_a_digest_looks_into_each_object_once():
+    looks = []
+
+    class Town(dict):
+        def items(self):
+            looks.append(self["name"])
+            return super().items()
+
+    towns = [Town(name=n, roads=[]) for n in range(6)]
+    for town in towns:
+        town["roads"] += towns
+    digest_of((towns,), {})
+    assert sorted(looks) == list(range(6))
+
+
+def test_a_digest_is_the_same_for_shared_parts_and_for_their_copies():
+    part = {"a": [1], "b": 2}
+    assert digest_of((part, part), {}) == digest_of(({"b": 2, "a": [1]}, dict(part)), {})
