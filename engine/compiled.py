@@ -94,7 +94,7 @@ class CompiledStateGraph:
             options["output_keys"] = options.get("output_keys") or self.blueprint.output_keys
             stream = partial(self.stream, stream_mode=stream_mode, subgraphs=subgraphs)
             return list(stream(input, config, **options))
-        run = new_run(self, config, options, SyncDriver())
+        run = new_run(self, config, options, SyncDriver(), input)
         return run_blocking(super_steps(run, input))
 
     async def ainvoke(
@@ -111,7 +111,7 @@ class CompiledStateGraph:
             stream = partial(self.astream, stream_mode=stream_mode, subgraphs=subgraphs)
             return [chunk async for chunk in stream(input, config, **options)]
         driver = _async_driver()
-        return await driver.run(super_steps(new_run(self, config, options, driver), input))
+        return await driver.run(super_steps(new_run(self, config, options, driver, input), input))
 
     def stream(
         self,
@@ -125,7 +125,7 @@ class CompiledStateGraph:
         """Run, and yield what happens. With a list of modes, a chunk is `(mode, data)`."""
         driver = SyncDriver()
         listener = Listener(stream_mode or self.stream_mode, subgraphs, driver)
-        run = new_run(self, config, options, driver, listener)
+        run = new_run(self, config, options, driver, input, listener)
         return iterate_blocking(lambda: super_steps(run, input))
 
     def astream(
@@ -139,7 +139,7 @@ class CompiledStateGraph:
     ) -> AsyncGenerator[Any, None]:
         driver = _async_driver()
         listener = Listener(stream_mode or self.stream_mode, subgraphs, driver)
-        run = new_run(self, config, options, driver, listener)
+        run = new_run(self, config, options, driver, input, listener)
         chunks = driver.iterate(lambda: super_steps(run, input))
         # After a `break`, asyncio closes the generator only later. The thread is freed at once.
         weakref.finalize(chunks, run.__exit__, GeneratorExit, GeneratorExit(), None).atexit = False
@@ -227,7 +227,7 @@ class CompiledStateGraph:
     def _editing(self, config: Config, driver: Driver) -> Run:
         self._saver()
         # In an empty context no node is running, so the edit is never taken for a subgraph.
-        return Context().run(new_run, self, config, {"debug": False}, driver)
+        return Context().run(new_run, self, config, {"debug": False}, driver, None)
 
     # The graph's own shape
 
@@ -251,6 +251,7 @@ def new_run(
     config: Config,
     options: RunOptions,
     driver: Driver,
+    input: Any,
     listener: Listener | None = None,
 ) -> Run:
     """Settle what is fixed for one call, from its arguments and the graph's defaults."""
@@ -272,7 +273,7 @@ def new_run(
         break_after=breakpoints(blueprint, after) if after else graph.interrupt_after,
     )
     if current.get() and (caller := calling_task(graph.checkpointer, run.config)):
-        run = as_subgraph(run, caller, graph.checkpointer, [graph.config, config])
+        run = as_subgraph(run, input, caller, graph.checkpointer, [graph.config, config])
     elif graph.checkpointer:
         run = _with_saver(run, graph.checkpointer, options)
     if isinstance(run.context, dict):

@@ -47,8 +47,8 @@ progress_listeners: ContextVar[tuple[Callable[[bool], None], ...]] = ContextVar(
 def interrupt(value: Any) -> Any:
     """Pause the run with a question. On resuming, the node starts again and this gives the answer.
 
-    A node's questions are matched to their answers by the order in which it asks them.
-    running/pausing.py tells how it works.
+    A node's questions are matched to their answers by the order in which it asks them, and those
+    of its concurrent coroutines by what they ask. running/pausing.py tells how it works.
     """
     return _running("interrupt").ask(value)
 

@@ -13,7 +13,7 @@ from .running.error_handlers import with_handler
 from .running.retries import with_retries
 from .running.subgraphs import SubgraphNode
 from .running.timeouts import AttemptTimeout
-from .structure.blueprint import Blueprint, Join
+from .structure.blueprint import UNNAMED, Blueprint, Join
 from .structure.node import Branch, Function, Node, Wrapper, name_of
 from .structure.schemas import read_schema
 from .structure.state import Schema, StateRules
@@ -172,7 +172,7 @@ class StateGraph:
         if isinstance(store, type):
             raise TypeError(f"The store is a class. Make one, as in {store.__name__}(…).")
         self._check_edges()
-        blueprint = self._blueprint(name or "graph", tuple(types))
+        blueprint = self._blueprint(name or UNNAMED, tuple(types))
         return CompiledStateGraph(
             blueprint=blueprint,
             builder=self,

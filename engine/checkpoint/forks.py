@@ -98,7 +98,7 @@ def _copy_checkpoint(journal: JournalWriter, original: Record, namespace: str) -
         "step": original["step"] + 1,
         "at": journal.now(),
     }
-    kept = ("next", "joins", "deferred", "graph")
+    kept = ("next", "joins", "deferred", "graph", "digest")
     copy |= {key: original[key] for key in kept if key in original}
     return journal.add(copy | {"ns": namespace} if namespace else copy)
 

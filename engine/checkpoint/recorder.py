@@ -20,7 +20,7 @@ from .writer import JournalWriter
 class Recorder:
     """Writes the records of one graph into a journal's queue. The run decides when to flush it.
 
-    `stamp` goes into each checkpoint: the root's `metadata`, or a subgraph's `ns` and `graph`.
+    `stamp` goes into each checkpoint: the root's `metadata`, or a subgraph's `ns` and the like.
     """
 
     def __init__(

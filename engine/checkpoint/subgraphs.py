@@ -5,7 +5,7 @@ from math import inf
 
 from ..control import START
 from ..structure.blueprint import Blueprint
-from ..structure.nesting import UNFOUND, graph_labelled, graphs_called_by
+from ..structure.nesting import UNFOUND, graph_labelled, graphs_called_by, unfound_label
 from .codec import Codec
 from .index import ThreadIndex
 from .namespaces import calling_checkpoint, calling_node, path_of
@@ -52,7 +52,8 @@ def was_written_by(
     label = record.get("graph", "")
     if labelled := graph_labelled(label, outer, calling_node(record["ns"])):
         return labelled is blueprint
-    if label.startswith(UNFOUND) and label != UNFOUND + blueprint.name:
+    by_name_alone = UNFOUND + blueprint.name  # as an older journal labels an unnamed graph too
+    if label.startswith(UNFOUND) and label not in (unfound_label(blueprint), by_name_alone):
         return False
     nodes = _nodes_at(thread, checkpoint)  # one shared node will do: the graph may have changed
     return not nodes or not nodes.isdisjoint(blueprint.nodes)

@@ -9,6 +9,7 @@ from contextvars import ContextVar, copy_context
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from .digests import digest_of
 from .driver import Code, Job, Returned
 
 # Threads are made only on demand. asyncio's own pool is too small for a parallel step.
@@ -111,6 +112,13 @@ class AsyncDriver:
     def stop(self, wait: bool) -> None:
         for job in self._jobs:
             job.cancel()
+
+    def digest_in_chain(self, value: Any) -> str:
+        try:
+            chain = asyncio.current_task()
+        except RuntimeError:  # a plain function, which runs in a thread
+            return ""
+        return "" if chain is running_code.get().own_task else digest_of((value,), {})
 
     async def run(self, program: Coroutine[Any, Any, Returned]) -> Returned:
         """Run a coroutine that uses this driver, and let the jobs that it cancelled clean up."""

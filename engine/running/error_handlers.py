@@ -37,7 +37,7 @@ async def with_handler(handler: Function, task: Task, attempt: Attempt) -> None:
 
 
 async def _handle(handler: Function, task: Task, error: Exception) -> None:
-    task.questions_asked, task.children = 0, count(_FIRST_CHILD)
+    task.claimed, task.children = {}, count(_FIRST_CHILD)
     task.routes, task.choices, task.preview = (), (), None  # a router may be what failed
     if "error" in handler.parameters[1:]:
         handler = Function(partial(handler.code, error=NodeError(task.name, error)))

@@ -20,4 +20,4 @@ async def with_retries(policies: Sequence[RetryPolicy], task: Task, attempt: Att
             task.add_event({"kind": "retry", "error": describe(error)})
         await task.driver.sleep(policy.delay(task.retries))
         task.retries += 1
-        task.questions_asked, task.children = 0, count()  # the node starts again from its top
+        task.claimed, task.children = {}, count()  # the node starts again from its top

@@ -22,6 +22,7 @@ from ..structure.blueprint import Blueprint
 from ..structure.nesting import label_of
 from ..structure.result import TaskResult
 from ..structure.state import PURE_REDUCERS, Values, pick
+from .chains import subgraph_namespace
 from .driver import Driver, SyncDriver, run_blocking
 from .loop import super_steps
 from .run import Position, Run, Watcher
@@ -43,18 +44,29 @@ def calling_task(checkpointer: Checkpointer, config: RunnableConfig) -> Task | N
 
 
 def as_subgraph(
-    run: Run, caller: Task, checkpointer: Checkpointer, configs: Sequence[Mapping[str, Any] | None]
+    run: Run,
+    input: Any,
+    caller: Task,
+    checkpointer: Checkpointer,
+    configs: Sequence[Mapping[str, Any] | None],
 ) -> Run:
     """The run inside its caller's, from which it takes whatever it does not set itself."""
     outer = caller.run
-    namespace = inside(outer.namespace, outer.id_of(caller.position, caller))
+    namespace = first = inside(outer.namespace, outer.id_of(caller.position, caller))
     if calls_so_far := next(caller.children):
         namespace += f"+{calls_so_far}"
     recorder = None
     if outer.recorder and checkpointer is not False:
+        label = label_of(run.blueprint, outer.blueprint, caller.name)
+        if digest := caller.driver.digest_in_chain((label, input)):
+            inputs = _saved_inputs(caller, first)
+            namespace = subgraph_namespace(inputs, caller.claimed, namespace, digest)
         codec = outer.recorder.codec.including(run.blueprint.classes)
-        stamp = {"ns": namespace, "graph": label_of(run.blueprint, outer.blueprint, caller.name)}
+        stamp = {"ns": namespace, "graph": label, "digest": digest}
         recorder = Recorder(outer.recorder.journal, run.blueprint, codec, stamp)
+    else:  # its caller will ask its questions for it, under this digest
+        digest = caller.driver.digest_in_chain(input) if outer.recorder or outer.parent else ""
+    caller.claimed[namespace] = digest
     return replace(
         run,
         config=merge(caller.config, *(each for each in configs if each is not caller.config)),
@@ -68,10 +80,23 @@ def as_subgraph(
     )
 
 
+def _saved_inputs(caller: Task, first: str) -> dict[str, str]:
+    """The digest of each saved call's input, by namespace. `first` is that of the first call."""
+    assert caller.run.recorder and caller.position.checkpoint
+    restarted = caller.entered if caller.retries else ()  # a retry starts these afresh
+    return {
+        record["ns"]: record.get("digest", "")
+        for record in caller.run.recorder.journal.thread.calls.get(caller.position.checkpoint, ())
+        if record["source"] in ("input", "fork")
+        and f"{record['ns']}+".startswith(f"{first}+")
+        and record["ns"] not in restarted
+    }
+
+
 class SubgraphNode:
     """A compiled graph as a node. It returns what its own nodes wrote, and not the whole state."""
 
-    def __init__(self, name: str, new_run: Callable[[Driver], Run]) -> None:
+    def __init__(self, name: str, new_run: Callable[[Driver, Any], Run]) -> None:
         self.name = name
         self._new_run = new_run
 
@@ -85,7 +110,7 @@ class SubgraphNode:
         return await driver.run(self._run(driver, state))
 
     async def _run(self, driver: Driver, state: Any) -> Any:
-        run, collector = self._new_run(driver), _WriteCollector()
+        run, collector = self._new_run(driver, state), _WriteCollector()
         assert run.parent
         await super_steps(replace(run, watchers=[*run.watchers, collector]), state)
 

@@ -1,6 +1,5 @@
 """A task is one run of one node: call it, read what it returns, and ask its routers."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, partial
@@ -17,6 +16,7 @@ from ..structure.node import Attempt, Function, Wrapper
 from ..structure.result import TaskKey, TaskResult
 from ..structure.routing import check_targets
 from ..structure.state import shallow_copy
+from .chains import question_id
 from .run import Position, Run
 
 
@@ -29,7 +29,6 @@ class Unfinished(Protocol):
 class Task(TaskResult):
     """A node that is due. `perform` runs it, and fills in the result that the task also is."""
 
-    questions_asked = 0  # how often this attempt has called `interrupt`
     wrappers: Sequence[Wrapper] = ()  # around each attempt, such as the one that retries
     started_calls: Unfinished | None = None  # of `@task` functions
 
@@ -132,18 +131,24 @@ class Task(TaskResult):
 
     # Pausing and resuming. pausing.py tells how these fit together.
 
-    def ask(self, question: Any) -> Any:
+    def ask(self, question: Any, digest: str = "") -> Any:
         """What `interrupt` does: return the answer if it has been given, or unwind the node."""
-        if self.run.parent and not self.run.recorder:  # this subgraph cannot remember the id
-            return self.run.parent.ask(question)
-        number = self.questions_asked
-        self.questions_asked += 1
-        if number == len(self.asked):  # no earlier run got this far, so the question has no id
-            self.asked = [*self.asked, os.urandom(16).hex()]
-        answer = self.answer_to(self.asked[number])
+        digest = digest or self.driver.digest_in_chain(question)  # "" in the node's own code
+        if (caller := self.run.parent) and not self.run.recorder:  # an unsaved subgraph
+            return caller.ask(question, digest or caller.claimed.get(self.run.namespace, ""))
+        id = question_id(self.asked, self.claimed, digest)
+        self.claimed[id] = digest
+        if id not in self.asked:  # no earlier run got this far
+            self.asked = [*self.asked, id]
+        answer = self.answer_to(id)
         if answer is MISSING:
-            raise GraphInterrupt([Interrupt(question, self.asked[number])])
+            raise GraphInterrupt([Interrupt(question, id)])
         return answer
+
+    @cached_property
+    def claimed(self) -> dict[str, str]:
+        """The questions and subgraph calls that this attempt has made (chains.py)."""
+        return {}
 
     def answer_to(self, question_id: str) -> Any:
         """The answer, or MISSING. Answers are given to the outermost graph, which keeps them."""

@@ -9,6 +9,8 @@ from .node import Branch, Node
 from .schemas import classes_in
 from .state import Schema, StateRules
 
+UNNAMED = "graph"  # the name of a graph that `compile` was given none for
+
 
 class Join(NamedTuple):
     """An edge with several sources: `target` runs once all of them have run."""

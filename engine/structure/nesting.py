@@ -14,9 +14,9 @@ from types import FunctionType, GetSetDescriptorType, MemberDescriptorType, Meth
 from typing import Any
 from zlib import crc32
 
-from .blueprint import Blueprint
+from .blueprint import UNNAMED, Blueprint
 
-UNFOUND = "?"  # begins the label of a graph that the search misses. The graph's name follows
+UNFOUND = "?"  # begins the label of a graph that the search misses
 _MOST_OBJECTS = 500  # at which the search ends, since a node may reach any amount of data
 _MOST_ITEMS = 100  # looked at in one dict or list
 _HOLD_NOTHING = frozenset({str, int, float, bool, bytes, type(None), ModuleType})
@@ -36,7 +36,16 @@ def graphs_called_by(blueprint: Blueprint, name: str) -> Iterator[tuple[str, Blu
 def label_of(graph: Blueprint, outer: Blueprint, name: str) -> str:
     """The label of a graph that the node `name` of `outer` has called."""
     labels = (label for label, found in graphs_called_by(outer, name) if found is graph)
-    return next(labels, UNFOUND + graph.name)
+    return unfound_label(graph) if (label := next(labels, None)) is None else label
+
+
+def unfound_label(graph: Blueprint) -> str:
+    """The label of a graph that the search misses: its name or, if it has none, its shape."""
+    if graph.name != UNNAMED:
+        return UNFOUND + graph.name
+    edges = [(source, target) for source in graph.edges for target in graph.edges[source]]
+    shape = [sorted(part) for part in (graph.nodes, edges, graph.branches, graph.state.keys)]
+    return f"{UNFOUND}{UNNAMED}#{_checksum(shape)}"
 
 
 def graph_labelled(label: str, outer: Blueprint, name: str) -> Blueprint | None:

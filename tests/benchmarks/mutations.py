@@ -46,7 +46,7 @@ BREAKS = {
         ("self.asked = earlier.asked", "pass"),
         ("recorder.command([], [], {question_id: progress.answers[question_id]})", "pass"),
     ],
-    "running/retries.py": [("task.questions_asked, task.children = 0,", "task.children =")],
+    "running/retries.py": [("task.claimed, task.children = {},", "task.children =")],
     "running/parallel.py": [("if save_each and", "if False and")],
     "running/pausing.py": [("with_finished(run, position, tasks) or ", "")],
     "running/resuming.py": [

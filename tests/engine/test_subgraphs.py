@@ -202,3 +202,17 @@ def test_an_edit_between_calls_changes_what_a_subgraph_remembers(path):
     app.update_state(after_replay, {"n": 1})  # which undoes the newest call
     app.update_state(memory, {"log": ["three"]})
     assert app.invoke({}, THREAD)["value"] == ["x", "three", "x"]
+
+
+@pytest.mark.parametrize("name, resumes", [(None, False), ("review", True)])
+def test_a_graph_built_in_a_node_is_known_by_its_name_or_else_by_its_shape(name, resumes):
+    shapes = ["^>ask", "^>ask ask>more"]
+
+    def node(state):
+        inner = graph(shapes.pop(0), ask=lambda state: {"log": [interrupt("?")]})
+        return inner.compile(name=name).invoke(state)
+
+    app = saved(graph("^>a", a=node))
+    app.invoke({"n": 0}, THREAD)
+    result = app.invoke(Command(resume="yes"), THREAD)
+    assert ("yes" in result["log"], "__interrupt__" in result) == (resumes, not resumes)
