@@ -53,7 +53,7 @@ class _StandIn:
         self._name, self._make = name, make
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
-        if instance is None:  # or a subclass that declares the field would take this as its default
-            raise AttributeError(self._name)
+        if instance is None:  # "no default", for a dataclass that declares the field again
+            return MISSING
         # Two threads may get here at once, and `setdefault` gives both the same one.
         return _REAL_DICT.__get__(instance).setdefault(self._name, self._make())
