@@ -42,6 +42,7 @@ class ChatCall:
         self.usage = make_usage(requests=0)
         self.message: AIMessage | None = None  # from the latest attempt
         self.has_shown_chunks = False
+        self.tries = 0
 
     def run(self) -> Steps[AIMessage]:
         started = time.monotonic()
@@ -68,6 +69,7 @@ class ChatCall:
 
     def _ask(self) -> Steps[AIMessage]:
         """Send the request, changing it for as long as the server's objections suggest how."""
+        self.tries += 1
         while True:
             body = self.request.body()
             try:
@@ -83,8 +85,9 @@ class ChatCall:
 
     def _adapt(self, error: ModelError, body: Json) -> bool:
         """Take up the first change that makes a difference, if there is one."""
-        request = self.request
-        for change in changes_for(error, body, request.response_format(), request.answer_tool):
+        request, keeps_failing = self.request, self.tries > self.endpoint.max_retries > 0
+        response_format, answer_tool = request.response_format(), request.answer_tool
+        for change in changes_for(error, body, response_format, answer_tool, keeps_failing):
             changed = replace(request, changes={**request.changes, change: error.cause})
             if changed.body() != body:
                 self.request = changed

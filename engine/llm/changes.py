@@ -39,24 +39,32 @@ _OUT_OF_RANGE = r"between -?\d|(less|greater).than|(above|below).m|(in|of) (the 
 
 
 def changes_for(
-    error: ModelError, body: Json, response_format: Json | None, answer_tool: str | None
+    error: ModelError,
+    body: Json,
+    response_format: Json | None,
+    answer_tool: str | None,
+    keeps_failing: bool,
 ) -> Iterator[str]:
     """The changes that might get `body` past `error`, the likeliest first.
 
     Not all of them apply: the caller skips those that would leave the body as it is.
+    `keeps_failing` says that retries have been made, and that none is left.
     """
     if isinstance(error, MissingToolCallError):
         yield CALL_IN_PROMPT
     if "input" in body and error.status in (401, 403, 404, 405, 501):
         yield KEEP_TO_CHAT  # a gateway may lack the Responses API, and a key may not cover it
+    response_format = response_format or {}
+    step_down = without_answer_tool(answer_tool) if answer_tool else _step_down(response_format)
     if isinstance(error, RequestError):
-        response_format = response_format or {}
-        step_down = without_answer_tool(answer_tool) if answer_tool else _step_down(response_format)
         yield from _changes_asked_for(error, body, response_format, step_down)
         is_about_a_number = isinstance(body.get(error.param), int | float)  # such as max_tokens
         # A refusal inside a stream has the status 200.
         if error.status in (200, 400, 422) and not is_about_a_number:
             yield from _guesses(step_down)
+    # A router may find no provider for a schema, and a server may crash on one every time.
+    if error.status in (404, 501) or (error.status == 500 and keeps_failing):
+        yield step_down
 
 
 def without_answer_tool(name: str) -> str:

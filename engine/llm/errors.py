@@ -151,6 +151,16 @@ _TOO_LARGE = (
     r"(request|prompt|input|message|payload)(?!s?.(rate|queue|volume)).{0,40}too.(large|big)"
     r"|(request|prompt|input|message) (is )?too long|tokens must be reduced|context.length"
 )
+# The size of a request, and the allowance. The figure stands after its word, or else before it.
+_GAP = r"(?:[ :=(_\"']|is|of|tokens?|tpm){1,8}"
+_REQUESTED_FIGURE = (
+    rf"\brequest(?:ed| of| size| has| needs| requires){_GAP}(\d{{1,15}})"
+    r"|\b(\d{1,15}) tokens (?:were )?requested(?![ :]+\d)"
+)
+_LIMIT_FIGURE = (
+    rf"\b(?:limit|maximum|allowed){_GAP}(\d{{1,15}})(?!\d| ?rpm| requests)"
+    r"|\b(\d{1,15}) (?:tpm|tokens per min)"
+)
 
 # The first rule whose statuses or words match decides. Words come first wherever servers are
 # known to use a misleading status, such as 429 for an empty account or 500 for a bad request.
@@ -219,9 +229,12 @@ def read_failure(
 
 def _exceeds_whole_allowance(evidence: str) -> bool:
     """Whether a rate limit says that the request is too large, in words or by its figures."""
-    figures = re.findall(r"\b(limit|requested)\W{1,3}(\d{1,15})", evidence.replace(",", ""))
-    stated = {word: int(figure) for word, figure in figures}
-    if stated.get("requested", 0) > stated.get("limit", math.inf):
+    text = re.sub(r"(?<=\d),(?=\d{3})|\b429\b", "", evidence)  # the status is no figure of these
+    requested, limits = (
+        [int(after or before) for after, before in re.findall(pattern, text)]
+        for pattern in (_REQUESTED_FIGURE, _LIMIT_FIGURE)
+    )
+    if requested and limits and min(requested) > max(limits):
         return True
     return bool(re.search(_TOO_LARGE, evidence))
 

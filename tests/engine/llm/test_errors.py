@@ -309,6 +309,13 @@ def test_a_callers_own_client_is_used_and_left_open(serve):
         ("The request rate is too large", 2),
         ("Rate limit reached (TPM): Limit 30,000, Requested 30,001.", 1),
         ("Rate limit reached (TPM): Limit 30000, Used 29000, Requested 2000.", 2),
+        ("Requested 50000 tokens but the limit is 40000", 1),
+        ("9,120 tokens requested, and your tier has 6,000 TPM", 1),
+        ("requested_tokens=9120 limit_tokens=6000", 1),
+        ("A request of 500 tokens met the limit of 20 requests a minute", 2),
+        ("Rate limit (429): requested 2000 tokens", 2),
+        ("Limit 30000. Used 45000 tokens, requested 10", 2),
+        ("Request limit: 60, token limit: 30000, requested: 2000", 2),
     ],
 )
 def test_38_a_request_over_the_whole_allowance_is_an_overflow(serve, waits, words, requests):

@@ -454,3 +454,21 @@ def test_10_a_step_down_is_not_remembered_when_something_else_cured_the_refusal(
     model, _ = serve(script, use_responses_api=True)
     assert model.with_structured_output(Score).invoke(["Hi", model.invoke("Hi"), "So?"]).value == 2
     assert model.adaptations == {}
+
+
+@pytest.mark.parametrize("status, refusals", [(404, 1), (501, 1), (500, 3)])
+def test_10_a_schema_may_be_refused_as_a_missing_page_or_a_crash(serve, waits, status, refusals):
+    def script(body):
+        return Error(status, "No.") if kind_of_format(body) == "json_schema" else {"value": 2}
+
+    model, server = serve(script, max_retries=2)
+    for _ in range(2):
+        assert model.with_structured_output(Score).invoke("Hi").value == 2
+    assert list(model.adaptations) == ["leave out the schema Score"]
+    assert len(server.requests) == refusals + 2
+
+
+def test_10_a_crash_that_passes_does_not_cost_the_schema(serve, waits):
+    model, server = serve([Error(500, "No."), Error(500, "No."), {"value": 2}], max_retries=2)
+    model.with_structured_output(Score).invoke("Hi")
+    assert (model.adaptations, kind_of_format(server.requests[-1])) == ({}, "json_schema")
