@@ -6,13 +6,22 @@ from ..tools.lazy import find_export
 
 if TYPE_CHECKING:
     from .experiment import ask, optimize, predict, steer, tell
-    from .react import AgentState, create_agent, create_react_agent, react_graph
+    from .react import (
+        AgentState,
+        ProviderStrategy,
+        ToolStrategy,
+        create_agent,
+        create_react_agent,
+        react_graph,
+    )
     from .ready.coder import create_code_agent
     from .ready.repo import create_repo_agent
     from .ready.research import create_research_agent
 
 __all__ = [
     "AgentState",
+    "ProviderStrategy",
+    "ToolStrategy",
     "ask",
     "create_agent",
     "create_code_agent",

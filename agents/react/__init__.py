@@ -2,7 +2,15 @@
 
 from .approval import review
 from .graph import create_react_agent, react_graph
-from .langchain import create_agent
+from .langchain import ProviderStrategy, ToolStrategy, create_agent
 from .state import AgentState
 
-__all__ = ["AgentState", "create_agent", "create_react_agent", "react_graph", "review"]
+__all__ = [
+    "AgentState",
+    "ProviderStrategy",
+    "ToolStrategy",
+    "create_agent",
+    "create_react_agent",
+    "react_graph",
+    "review",
+]

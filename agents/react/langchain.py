@@ -1,6 +1,7 @@
 """LangChain's `create_agent`: the ReAct agent under that function's names and defaults."""
 
 from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from ...engine import CompiledStateGraph
@@ -8,6 +9,25 @@ from ...engine.llm.providers import PROVIDERS, init_chat_model
 from ...tools import ToolNode
 from ...tools.errors import InputError
 from .graph import create_react_agent
+
+
+@dataclass
+class ToolStrategy:
+    """LangChain's wrapper for a `response_format`. Only its schema is used."""
+
+    schema: Any
+    _: KW_ONLY
+    tool_message_content: str | None = None
+    handle_errors: Any = True
+
+
+@dataclass
+class ProviderStrategy:
+    """As ToolStrategy: the client finds out by itself how a server takes a schema."""
+
+    schema: Any
+    _: KW_ONLY
+    strict: bool | None = None
 
 
 def create_agent(
@@ -32,7 +52,8 @@ def create_agent(
         )
     if isinstance(model, str) and model.partition(":")[0] in PROVIDERS:
         model = init_chat_model(model)
-    if type(response_format).__module__.startswith("langchain"):  # a strategy around the schema
+    is_langchains = type(response_format).__module__.startswith("langchain")
+    if is_langchains or isinstance(response_format, ToolStrategy | ProviderStrategy):
         response_format = response_format.schema
     defaults = {
         "prompt": system_prompt,

@@ -197,7 +197,9 @@ def test_langchains_decorator_works_with_our_marks_and_our_command():
         agent.invoke(start, config)
 
 
-def test_a_strategy_for_structured_output_gives_its_schema():
-    strategy = their_agents.structured_output.ToolStrategy(Doubled)
+@pytest.mark.parametrize("name", ["ToolStrategy", "ProviderStrategy"])
+@pytest.mark.parametrize("ours", [True, False])
+def test_a_strategy_for_structured_output_gives_its_schema(name, ours):
+    strategy = getattr(agents if ours else their_agents.structured_output, name)(Doubled)
     agent = agents.create_agent(ScriptedModel(["Two.", {"x": 2}]), response_format=strategy)
     assert agent.invoke(QUESTION)["structured_response"].x == 4
