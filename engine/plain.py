@@ -1,7 +1,12 @@
 """Checks and repairs of plain values that every layer needs."""
 
 from numbers import Integral
-from typing import Any
+from typing import Any, TypeGuard
+
+
+def is_plain_number(value: Any) -> TypeGuard[int | float]:
+    """Whether a value is an int or a float. True and False are not."""
+    return isinstance(value, int | float) and not isinstance(value, bool)
 
 
 def is_whole(value: Any, at_least: int | None = None) -> bool:

@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from ...engine.plain import without_surrogates
 from .child import plain
 from .outcome import MAX_OBSERVATION_CHARS, MAX_OBSERVATIONS, Outcome
 
@@ -128,5 +129,5 @@ def _length_of_key_start(text: str) -> int:
 
 
 def _storable(text: str, limit: int) -> str:
-    text = without_keys(text).encode("utf-8", "replace").decode()  # as from a file's odd name
+    text = without_surrogates(without_keys(text))  # as from a file's odd name
     return text if len(text) <= limit else text[: limit - 1] + "…"

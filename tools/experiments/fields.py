@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ...engine.plain import is_plain_number
 from ..errors import InputError
 from ..text import read_text
 
@@ -145,7 +146,7 @@ class Section:
         if value is None:
             return None
         wanted = "a whole number" if whole else "a number"
-        if isinstance(value, bool) or not isinstance(value, int | float):
+        if not is_plain_number(value):
             raise self.wrong(key, f"{wanted}, without quotes")
         if not abs(value) < 1e300 or value < least or (whole and value % 1):
             raise self.wrong(key, wanted + (f" of {least:g} or more" if least > -math.inf else ""))

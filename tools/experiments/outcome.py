@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeAlias
 
+from ...engine.plain import is_plain_number
 from ..tables.headings import name_key, split_unit
 from ..tables.units import MAGNITUDE_LETTERS, is_unit
 from .measurement import Measurement, read_measurement
@@ -131,7 +132,7 @@ def as_measurement(value: Any) -> Measurement | None:
         mean, error = value
         is_error = error is None or (type(error) in (int, float) and not error < 0)
         return as_measurement(mean) if is_error and type(mean) in (int, float) else None
-    if isinstance(value, bool) or not isinstance(value, int | float):
+    if not is_plain_number(value):
         return None
     too_large_for_a_float = isinstance(value, int) and value.bit_length() > 1000
     return Measurement(math.inf if too_large_for_a_float else value)

@@ -10,6 +10,7 @@ from datetime import datetime, time
 from importlib import import_module
 from typing import Any
 
+from ...engine.plain import is_plain_number
 from ..errors import InputError
 from .numbers import unambiguous
 from .units import is_unit
@@ -76,7 +77,7 @@ def _text(cell: Any, formula: Any) -> str:
         return "" if formula is None or cell.data_type == "str" else str(formula)
     if isinstance(value, datetime):
         return str(value.date() if value.time() == time() else value)
-    if isinstance(value, bool) or not isinstance(value, int | float):
+    if not is_plain_number(value):
         return str(value).strip()
     number_format = cell.number_format.split(";")[0]
     literals = re.findall(r'"([^"]*)"|\\(.)', number_format)

@@ -146,7 +146,7 @@ def test_a_callable_runs_here_and_its_result_can_be_stored():
     outcome = make_runner(spec, experiment)(PARAMS, 0)
     assert outcome.metrics == {"y": os.getpid()} and PARAMS
     stored = json.dumps(outcome.observations, allow_nan=False, ensure_ascii=False).encode()
-    assert len(stored) < 2000 and outcome.log.count("é") == 5000
+    assert len(stored.decode()) < 2000 and outcome.log.count("é") == 5000
     assert make_runner(spec, lambda x, name, seed: x + seed)(PARAMS, 2).metrics == {"y": 3.5}
 
 
