@@ -173,6 +173,8 @@ def _session_of(connection: Any) -> dict[str, str]:
     settings = {}
     for name in _SESSION_SETTINGS:
         result = connection.pgconn.exec_(f"SHOW {name}".encode())
+        if connection.closed:
+            raise ValueError("The server has closed the connection. Give a new one, or a pool.")
         if not result.ntuples:
             raise ValueError("The connection is busy, or its transaction has failed. Roll it back.")
         settings[name] = result.get_value(0, 0).decode(connection.info.encoding)

@@ -181,6 +181,13 @@ def test_a_long_node_outlasts_its_lease_and_the_idle_timeout(database, admin, mo
         assert saved(graph("^>long long>b", long=long), saver).invoke({}, THREAD)["log"] == ["b"]
 
 
+def test_a_connection_that_the_server_has_closed_is_refused(database, admin):
+    with psycopg.connect(database) as connection:
+        one(admin, "SELECT pg_terminate_backend(%s, 10000)", connection.info.backend_pid)
+        with pytest.raises(ValueError, match="closed the connection"):
+            PostgresSaver(connection)
+
+
 def test_a_serializable_default_fails_no_run(database):
     strict = with_setting(database, "default_transaction_isolation=serializable")
     with PostgresSaver(strict) as saver, ThreadPoolExecutor(12) as pool:
