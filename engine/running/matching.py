@@ -39,7 +39,7 @@ class CallMatcher:
         self._by_place: dict[tuple[int, int], list[Signature]] = {}
         self._by_arguments: dict[tuple[str, str], list[Signature]] = {}
         self._by_order: set[str] = set()
-        self._with_progress: set[Signature] = set()
+        self._with_progress: set[Signature] = set()  # calls that finished, asked or made others
         for slot, status in earlier.items():  # a call that was cut off shows only in those it made
             if found := _SLOT.match(slot):
                 call = Signature(int(found[1]), int(found[2]), found[3], found[4])
@@ -50,7 +50,7 @@ class CallMatcher:
             elif found := _SLOT_BY_ORDER.match(slot):
                 self._by_order.add(found[0])
         self._last: dict[Hashable, Signature] = {}  # the latest call of each chain
-        self._taken: set[Signature] = set()
+        self._taken: set[Signature] = set()  # the calls of this attempt
         self._guessed: set[tuple[str, str]] = set()  # the arguments of calls taken by place alone
         self._chains = count(1)
         self._unused_chains = count(max([_SPARE_CHAINS, *(n + 1 for n, _ in self._by_place)]))
@@ -64,14 +64,14 @@ class CallMatcher:
             call = Signature(last.chain, last.number + 1, title, digest)
         else:
             call = Signature(0 if chain is None else next(self._chains), 0, title, digest)
+        as_made = call
         if repeated := self._repeated_by(call):
             call = repeated
         elif call in self._taken or (call.chain and (call.chain, call.number) in self._by_place):
             call = call._replace(chain=next(self._unused_chains))  # its place is another call's
         self._taken.add(call)
         # A chain goes on from the call that it repeats. The caller's own code just counts.
-        own = Signature(0, last.number + 1 if last else 0, title, digest)
-        self._last[chain] = own if chain is None else call
+        self._last[chain] = as_made if chain is None else call
         return call.slot
 
     def _repeated_by(self, call: Signature) -> Signature | None:

@@ -82,11 +82,12 @@ def as_subgraph(
 
 def _saved_inputs(caller: Task, first: str) -> dict[str, str]:
     """The digest of each saved call's input, by namespace. `first` is that of the first call."""
-    assert caller.run.recorder and caller.position.checkpoint
+    assert caller.run.recorder
+    records = caller.run.recorder.journal.thread.calls.get(caller.position.checkpoint or 0, ())
     restarted = caller.entered if caller.retries else ()  # a retry starts these afresh
     return {
         record["ns"]: record.get("digest", "")
-        for record in caller.run.recorder.journal.thread.calls.get(caller.position.checkpoint, ())
+        for record in records
         if record["source"] in ("input", "fork")
         and f"{record['ns']}+".startswith(f"{first}+")
         and record["ns"] not in restarted

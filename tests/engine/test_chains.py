@@ -124,3 +124,15 @@ def test_a_journal_without_digests_goes_on_by_order(chain, monkeypatch):
 def test_unsaved_subgraphs_get_their_own_answers():
     app = gathering(ask_in_an_unsaved_subgraph, ["ab", "ba", "ab"].pop)
     assert asyncio.run(answer_all(app)) == ("aA bB", ["a", "b"])
+
+
+def test_a_fork_keeps_each_chain_with_its_subgraph():
+    app = gathering(ask_in_a_subgraph, ["ba", "ab", "ab", "ab"].pop)
+
+    def answer(text, config=THREAD):
+        return asyncio.run(app.ainvoke(Command(resume=text), config))["text"]
+
+    asyncio.run(app.ainvoke({"text": ""}, THREAD))
+    paused = app.get_state(THREAD).config
+    answer("1")
+    assert (answer("2"), answer("3", paused)) == ("a1 b2", "a1 b3")
