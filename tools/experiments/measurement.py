@@ -16,10 +16,11 @@ _MEASUREMENT = re.compile(
 # What shows that the number is not over: 1,5 or 163/200, 1:30, 1 234, 0.2 0.3, 2 x 10^3, 0.9 -> 0.2
 _MORE_OF_IT = re.compile(
     r"[,.:/'_^-]\d|[⁰¹²³⁴-⁹]|[:|][^\w\s]|:(?! +\d+%\|)| \d++(?![%/:])| +[+-]?\d*\.\d"
-    r"| *(?:[/x×*+–~]|-+>|=>|→|to|(?:out )?of|vs\.?) *[+-]?\.?\d"
+    r"| *(?:[/x×*+–~]|-+>|=>|→|to|(?:out )?of|vs\.?) *[+-]?\.?\d|(?<=%) (?:CI|confidence)\b"
 )
 _NEXT_PART = re.compile(r"(?:,| and) [\d.]+ ?(\w+)\b(?!/)")  # of "1 min, 30 s"
-_GROUPED = re.compile(r"^\D{0,2}[1-9]\d{0,2}(?:,\d{3})+(?=\.\d)")  # 1,250.5 has just one reading
+# 1,250.5 and 1,250,000 have just one reading, and 1,250 has two.
+_GROUPED = re.compile(r"^\D{0,2}[1-9]\d{0,2},\d{3}(?:(?:,\d{3})+(?!\d)|(?=\.\d))")
 _MULTIPLIER = re.compile(r"k|bn|(?i:(?:thousand|[mb]illion)s?)|[千万亿].*")
 _END_OF_FIELD = re.compile(r"""\s*(?:$|[,;|│()\[\]}"']|\.(?!\w)|- )|\t|  | [^\s:=]+ ?[:=]""")
 
@@ -59,6 +60,7 @@ def read_measurement(text: str, unit: str = "") -> Measurement | None:
     elif word and (re.match(" ?[:=]", rest) or not (is_unit(word) or _END_OF_FIELD.match(rest))):
         word, rest = "", text[match.start("space") :]  # the next name, or the rest of a sentence
     part = _NEXT_PART.match(rest) if word else None
-    if _MORE_OF_IT.match(rest) or (part and (conversion_factor(word, part[1]) or 0) > 1):
+    goes_on = _MORE_OF_IT.match(text, len(text) - len(rest))
+    if goes_on or (part and (conversion_factor(word, part[1]) or 0) > 1):
         return None
     return Measurement(value, word or match["currency"] or ("%" if "%" in match[0] else ""))

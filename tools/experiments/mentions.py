@@ -20,7 +20,8 @@ _LOG_LEVEL = "debug|info|warning"
 ASIDE = r"train(?:ing)?|baseline"  # never the result, if anything else could be
 NOT_THE_RESULT = f"{ASIDE}|previous|class"
 HELD_OUT = r"test|hold.?out|held.out"  # the result, once the training is over
-SUMMARY = r"val(?:id(?:ation)?)?|eval(?:uation)?|dev|cv|oof|mean|average|avg|overall|total"
+OVER_FOLDS = "cv|oof|mean|average|avg|overall"
+SUMMARY = rf"val(?:id(?:ation)?)?|eval(?:uation)?|(?<!std )dev|{OVER_FOLDS}|total"
 
 # So that a huge line takes linear time, and little of it.
 _NEARBY_CHARS = 300
@@ -35,7 +36,10 @@ _SEPARATOR = re.compile(
     re.VERBOSE | re.IGNORECASE,
 )
 _WORD_BEFORE = re.compile(r"(?:^|[\s(\[{,;:|\"'])((?:top|class) \d+|[^\W\d][\w'’.-]*+) +$", re.I)
-_WORD_AFTER = re.compile(r" (?!is\b|was\b|of\b)([^\W\d]\w*) ?[:=]")  # as in "loss weight: 2"
+_WORDS_AFTER = re.compile(  # as in "loss weight: 2" and "time per step: 0.1"
+    r" (?!(?:is|was|on|of the|at|after)\b|of ?[:=])((?:\d+% )?[^\W\d](?:[\w-]| \b){0,40}?) ?[:=]"
+)
+_SPELLED_OUT = re.compile(r"([^\W\d][\w -]*) \($")  # before the name in "Mean squared error (MSE)"
 _WORD_OR_FIELD = re.compile(r"\b([^\W\d]\w*+)( ?[:=] ?[\d.?+-])?")
 _UNIT_BEFORE = re.compile(r"\d (\S+) +$")
 _CHANGES_NOTHING = re.compile(rf"{_NOTHING}|{_LOG_LEVEL}|(?!val\.).*\.", re.IGNORECASE)
@@ -53,7 +57,8 @@ _LABEL_AFTER = re.compile(  # after its number, as in "0.99 (train)"
 # What follows a comparison is no value of the metric: "did not improve from 0.21".
 _END_OF_CLAUSE = re.compile(r"[,;|] |\. [A-Z]| (?:(?:from|by) \d|than|below|above)")
 _LONE_VALUE = re.compile(  # not a part of a name, as in run3/plot2.png, nor a duration
-    r"(?<![\w./-])(?<! in )[+-]?(?:\d*+[.,]\d++(?!\.\w)\S*|\d++(?: ?%|/\d+)?(?![\w-]|\.\w)"
+    r"(?<![\w./-])(?<! in )(?<! took )"
+    r"[+-]?(?:\d*+[.,]\d++(?!\.\w)\S*|\d++(?: ?%|/\d+)?(?![\w-]|\.\w)"
     r"|(?i:nan|inf|none|n/a)$)"
 )
 
@@ -72,7 +77,7 @@ class Mention(NamedTuple):
     kind: Kind
     measurement: Measurement | None = None
     qualifier: str = ""  # the words that make it a variant or a longer name
-    numbers: tuple[str, ...] = ()  # in prose, those in the rest of the clause
+    numbers: tuple[str, ...] = ()  # those in the rest of the clause, if there is no measurement
 
     def says(self, words: str) -> bool:
         """Whether the qualifier has one of these words, such as HELD_OUT."""
@@ -113,20 +118,30 @@ class MetricName:
                 yield mention
 
     def _classify(self, before: str, after: str) -> Mention:
+        in_full = _SPELLED_OUT.search(before[-80:]) if re.match(r"\) ?[:=]", after) else None
+        if in_full:
+            after = f" ({in_full[1][-40:]}){after[1:]}"  # to be read as a remark
         separator = _SEPARATOR.match(after)
         text = after[separator.end() :] if separator else ""
         measurement = read_measurement(text, self.unit)
         word = _qualifying_word(before)
-        if not measurement and (longer_name := _WORD_AFTER.match(after)):
+        longer_name = None if measurement else _WORDS_AFTER.match(after)
+        if longer_name and " " not in longer_name[1]:
             return Mention("other", qualifier=longer_name[1])
         if not separator or not _is_a_value(text, separator["sign"], measurement, before):
             clause = "" if after.startswith("=") else _END_OF_CLAUSE.split(after, 1)[0]
             clause = self._pattern.split(clause, 1)[0]  # the rest is the next mention's
-            return Mention("prose", qualifier=word, numbers=tuple(_LONE_VALUE.findall(clause)))
+            numbers = tuple(_LONE_VALUE.findall(clause))
+            if longer_name:  # several words may be a name, or else a sentence with a colon
+                return Mention("other", None, f"{word} {longer_name[1]}".strip(), numbers)
+            return Mention("prose", qualifier=word, numbers=numbers)
 
         remark = (separator["bracketed"] or separator["percent"] or "").strip()
         if measurement and remark and (is_unit(remark) or same_unit(remark, self.unit)):
-            measurement, remark = Measurement(measurement.value, measurement.unit or remark), ""
+            measurement = Measurement(measurement.value, measurement.unit or remark)
+            # One letter set against the name may be an index instead: Cl(f), loss(D).
+            is_index = re.match(r"\((?!s)\w\)", after) and not same_unit(remark, self.unit)
+            remark = remark if is_index else ""
         if _CHANGES_NOTHING.fullmatch(remark):
             remark = ""
         remark = remark or re.sub(r"\d+", "N", separator["phrase"] or "")  # "at step N"

@@ -26,6 +26,7 @@ _WRAPPED_NUMBER = re.compile(  # how NumPy, PyTorch, TensorFlow and JAX print on
     rf"\b(?:np\.(?:float|u?int)\d+|tensor|tf\.Tensor|[aA]rray)\(\[?({NUMBER})\]?"
     r"(?:, (?:shape=\(\), )?[^\W\d][^()]{0,200})?\)"
 )
+_FORTRAN_EXPONENT = re.compile(r"(\.\d+)D(?=[+-]\d)")
 _BOOSTING_ROUND = re.compile(r"\[\d+\]\t")
 
 
@@ -147,8 +148,9 @@ def from_output(
 
 
 def _plain(line: str) -> str:
-    """The line without the wrapping that R, NumPy and PyTorch put around a value."""
+    """The line without the wrapping that R, Fortran, NumPy and PyTorch put around a value."""
     line = _WRAPPED_NUMBER.sub(r"\1", line.rstrip().replace("：", ":").replace("−", "-"))
+    line = _FORTRAN_EXPONENT.sub(r"\1E", line)
     if _BOOSTING_ROUND.match(line):  # the cv() of XGBoost and LightGBM prints mean+deviation
         line = re.sub(r"(?<=\d) ?\+ ?(?=\d)", " ± ", line)
     return match[1] if (match := _R_VALUE.fullmatch(line)) else line

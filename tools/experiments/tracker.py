@@ -12,19 +12,33 @@ from typing import Any
 
 from ..tables.units import is_unit
 from .measurement import Measurement, read_measurement
-from .mentions import HELD_OUT, NOT_THE_RESULT, SUMMARY, Mention, MetricName, wording
+from .mentions import (
+    ASIDE,
+    HELD_OUT,
+    NOT_THE_RESULT,
+    OVER_FOLDS,
+    SUMMARY,
+    Mention,
+    MetricName,
+    wording,
+)
 from .outcome import as_measurement, explain_missing
 
 MAX_LINE_CHARS = 200  # of a line that is quoted or recorded
 _MAX_QUALIFIERS = 1_000  # a long run may print endless new ones
 
 _STANDS_IN = re.compile(  # "Best test loss" can be the loss, and "log loss" cannot
-    rf"(?i)(?:(?:{HELD_OUT}|{SUMMARY}|best|model|elapsed|set|score)(?:_\w+)?(?:'s)?(?: |$))+"
+    rf"(?i)(?:(?:{HELD_OUT}|{SUMMARY}|best|model|elapsed|set|score|metrics|results?)"
+    r"(?:_\w+)?(?:'s)?(?: |$))+"
 )
 _PROGRESS = re.compile(
     r"(?i)\b(?:epoch|step|batch|iter(?:ation)?|fold|round)\W{0,3}\d|^\[\d+\]|\d%\||^\d+/\d+ "
 )
 _ONE_FOLD = re.compile(r"(?i)\bfold\W{0,3}\d")
+_HEADING = re.compile(
+    rf"(?i)\W*+(?:(?P<aside>{ASIDE})|{HELD_OUT}|{SUMMARY})(?: set| data)?[ :=*\]-]*"
+)
+_SIGN = re.compile("[:=]")
 # Words that mark a number as one to compare the result with, as in "0.99 (best so far)".
 _FOR_COMPARISON = frozenset(
     ("far", "previous", "prior", "target", "goal", "expected", "chance", "reference", "paper")
@@ -44,12 +58,15 @@ class Tracker:
         self.warning = ""
         self._first_unit = name.unit
         self._first_text = self._last_text = ""  # of reports, to tell when the wording changes
+        self._is_aside = False  # from a heading such as "Train:" to the next report
         self._near_miss = ""  # the last line that had the name and a number, and was no report
         self._qualified: dict[str, tuple[Mention, str]] = {}  # the last of each, with its line
         self._verdicts: dict[str, tuple[Mention, str]] = {}  # "Test loss", since the last report
 
     def read(self, line: str, text: str) -> None:
         """`text` is the line with any object in it spelled out as fields."""
+        if heading := _HEADING.fullmatch(line):
+            self._is_aside = bool(heading["aside"])
         mentions = self._by_pattern(line) if self.pattern else list(self.name.mentions(text))
         values = {mention.measurement for mention in mentions if mention.kind == "report"}
         if len({repr(value) for value in values}) > 1:  # by its text, since NaN equals nothing
@@ -145,13 +162,21 @@ class Tracker:
     def _take_report(self, measurement: Measurement | None, line: str, text: str) -> None:
         """The last report counts. But in new words, another value may be of something else."""
         metric, earlier = self.name.name, self.line
+        is_aside, self._is_aside = self._is_aside and not _PROGRESS.search(earlier), False
         new_words: set[str] = set()
         is_news = self.last is not None and measurement != self.last
-        if is_news and not self.pattern and not _PROGRESS.search(line) and (words := wording(text)):
+        is_news = is_news and not self.pattern and not _PROGRESS.search(line)
+        # A sentence or a table's row says less clearly what the result is than `name: number`.
+        is_vaguer = _SIGN.search(earlier) and not (_SIGN.search(line) or _PROGRESS.search(earlier))
+        if is_news and is_vaguer and self._is_rounded(measurement):
+            self._warn(line)
+            return
+        if is_news and (words := wording(text)):
             new_words = words - wording(f"{metric}; {self._first_text}; {self._last_text}")
         is_comparison = not new_words.isdisjoint(_FOR_COMPARISON)
         replaces_a_result = bool(new_words) and not _PROGRESS.search(earlier)
-        if is_comparison and replaces_a_result and self.reports == 1:
+        is_doubtful = (is_comparison or is_vaguer) and replaces_a_result and self.reports == 1
+        if is_doubtful or (is_news and is_aside):
             self._doubt(line, f"gives another {metric} than {shorten_line(earlier)!r}")
             return
         self._accept(measurement, line)
@@ -159,6 +184,13 @@ class Tracker:
         if is_comparison or replaces_a_result:
             self.warning = f"{metric} was read from {shorten_line(line)!r}"
             self.warning += f", not from the earlier {shorten_line(earlier)!r}"
+
+    def _is_rounded(self, new: Measurement | None) -> bool:
+        """Whether this is the last value over again, as 0.97 and 96.7% are 0.9667."""
+        if not (new and self.last):
+            return False
+        scale = {("%", ""): 0.01, ("", "%"): 100}.get((self._first_unit, new.unit), 1)
+        return round(self.last.value * scale, len(repr(new.value).partition(".")[2])) == new.value
 
     def _accept(self, measurement: Measurement | None, line: str) -> None:
         self.last, self.line, self.problem, self.warning = measurement, line, "", ""
@@ -174,11 +206,14 @@ class Tracker:
         is_summary = mention.kind != "prose" and _is_about(mention, f"{HELD_OUT}|{SUMMARY}")
         is_test = is_summary and mention.says(HELD_OUT)
         after_progress = is_summary and _PROGRESS.search(self.line)
+        ends_the_folds = mention.says(OVER_FOLDS) and _ONE_FOLD.search(self.line)
         is_phrase = mention.kind == "variant" and _is_about(mention, "^(?:on|of|at|after)")
         is_new = mention.qualifier.lower() not in self._qualified
-        if any(map(self._could_be_the_value, mention.numbers)):
+        is_settled = self.reports == 1 and not (is_summary or _PROGRESS.search(self.line))
+        may_be_meant = mention.kind == "prose" or not is_settled
+        if may_be_meant and any(map(self._could_be_the_value, mention.numbers)):
             self._doubt(line, f"names {metric} and a number, but not as `{metric}: number`")
-        elif is_test and after_progress:
+        elif after_progress and (is_test or (ends_the_folds and is_new)):
             self._verdicts[mention.qualifier.lower()] = (mention, line)
         elif is_new and (after_progress or (is_test and self.reports > 1) or is_phrase):
             # Such as "Mean loss" or "Loss after 10 epochs", printed once at the end.

@@ -361,3 +361,45 @@ def test_the_line_that_a_pattern_read_is_no_observation():
     metrics = {"latency": Metric("minimize", pattern=r"latency: (\S+)")}
     outcome = output.from_output("Inference latency: 2.8 ms\nsize: 2.8 ms", metrics)
     assert (outcome.metrics, outcome.observations) == ({"latency": 2.8}, {"size": "2.8 ms"})
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "loss: 0.254\nloss per token: 0.001",
+        "loss: 0.254\nLoss for class: car is 70.2 %",
+        "loss: 0.254\nloss 95% CI: 0.21 to 0.29",
+        "loss: 0.254\nComputing loss took 0.52s",
+        "loss = 0.254\nloss(D) = 0.7",
+        "loss: 0.254\n    loss        0.25       100",
+        "Fold 1 loss: 0.2\nFold 2 loss: 0.308\nMean loss: 0.254",
+        "Train:\n  loss: 0.1\nTest:\n  loss: 0.254",
+        "epoch 1 loss: 0.9\n=== Training ===\nloss: 0.254",
+        "loss: 0.25\nFinal loss: 0.254",
+        "Train error (loss): 0.1\nTest error (loss): 0.254",
+        '{"metrics": {"loss": 0.254}, "config": {"rate": 0.1}}',
+        "loss = 2.54D-01",
+        "loss: 0.254\nThat is a loss of 25.4%",
+    ],
+)
+def test_the_result_is_told_from_its_neighbours(text):
+    assert from_output(text, ["loss"], log="").metrics == {"loss": 0.254}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Test:\n  loss: 0.254\nTrain:\n  loss: 0.1",
+        "loss: 0.254\n--- Baseline ---\nloss: 0.9",
+        "loss: 0.1\nloss measured on the holdout: 0.254",
+        "epoch 9 loss: 0.1\nloss with unseen data: 0.254",
+        "loss: 1,250",
+        "loss: 0.254\nLoaded a checkpoint with loss 0.9",
+    ],
+)
+def test_a_neighbour_that_could_be_the_result_fails_the_trial(text):
+    assert from_output(text, ["loss"], log="").cause == "no_metric"
+
+
+def test_two_commas_can_only_group_thousands():
+    assert from_output("rate: 1,250,000 ops/s", ["rate"], log="").metrics == {"rate": 1_250_000}
