@@ -15,15 +15,17 @@ from .errors import InputError
 
 MAX_TEXT_BYTES = 10_000_000
 
-# In a short file the library's measure of mess is noisy, so the commonest get a head start.
-_COMMONEST = ("utf_8", "gb18030", "cp1252")
-_HEAD_START = 0.1
 _UNICODE = ("utf_8", "utf_32", "utf_16")
-_LEGACY = ("gb18030", "cp1252", "cp932", "big5", "cp949", "cp1251", "cp1250")
+# GB2312 is the everyday part of GB18030. The rest fits almost any bytes, so it loses a tie.
+_LEGACY = ("gb2312", "cp1252", "gb18030", "cp932", "big5", "cp949", "cp1251", "cp1250")
 _USUAL_ENCODINGS = (*_UNICODE, *_LEGACY, "utf_16_le", "utf_16_be")
-_UNIT_SIGN = re.compile(r"°[CF]|℃|[µμ][LlgmMs]\b|\d ?± ?\d|m[²³]")
+# In a short file the library's measure of mess is noisy, so a rarer encoding must win clearly.
+_HANDICAP = {"cp932": 0.05, "big5": 0.05, "cp949": 0.1, "cp1251": 0.1, "cp1250": 0.1}
+# Only among ASCII: "無色" in Big5 starts with the bytes of "µL".
+_UNIT_SIGN = re.compile(r"°[CF]|℃|m[²³]|[ -~\s](?:[µμ][LlgmMs]|± ?\d|€)[ -~\s]")
+_NOT_LATIN = re.compile(rb"[\x80-\xff]{3}")  # accents seldom come three in a row
 _LONE_PHONETIC_SIGN = re.compile(r"[\u0250-\u02ff](?<!\w.)(?!\w)")  # "水" in GBK is "ˮ" in UTF-8
-_EVIDENCE_CHARS = 100_000
+_EVIDENCE_BYTES = 100_000
 _MAX_EXPECTED = 1_000
 
 _encodings: ContextVar[tuple[str, ...]] = ContextVar("encodings", default=_USUAL_ENCODINGS)
@@ -107,18 +109,22 @@ def _likeliest_encoding(data: bytes, expected: Iterable[str]) -> str:
     from charset_normalizer import CharsetMatch, from_bytes
 
     words = ["\n", *expected][:_MAX_EXPECTED]
+    sample = data
+    if b"\0" not in data and _NOT_LATIN.search(data):
+        # A table is mostly ASCII, which would drown the few words that tell the script.
+        sample = b" ".join(word for word in re.split(rb"[\s,;]", data) if not word.isascii())
 
     def rank(match: CharsetMatch) -> tuple[float, ...]:
-        text = str(match)[:_EVIDENCE_CHARS]
+        text = data[:_EVIDENCE_BYTES].decode(match.encoding, "ignore")
         found = sum(word in text for word in words) - text.count("\0")
         is_unicode = match.encoding == "utf_8" or match.bom
-        mess = match.chaos + (0 if match.encoding in _COMMONEST else _HEAD_START)
+        mess = match.chaos + _HANDICAP.get(match.encoding, 0)
         return found, is_unicode, bool(_UNIT_SIGN.search(text)), -mess
 
     # One at a time: offered several, it would stop at the first that is valid UTF-8.
-    matches = (from_bytes(data, cp_isolation=[each], threshold=100) for each in _encodings.get())
+    matches = (from_bytes(sample, cp_isolation=[each], threshold=100) for each in _encodings.get())
     best = max(chain.from_iterable(matches), key=rank, default=None)
-    return best.encoding if best else "utf_8"
+    return best.encoding.replace("gb2312", "gb18030") if best else "utf_8"
 
 
 def _checked(encoding: str) -> str:

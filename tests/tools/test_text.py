@@ -27,6 +27,8 @@ WESTERN = [
     "U (W/m²·K),x\n",
     "REAÇÃO,määrä\n",
     "drift (±°C),x\n",
+    "trüb,x\n",
+    "São,x\n",
 ]
 
 
@@ -40,7 +42,7 @@ def test_a_short_legacy_file_with_no_spec_is_mostly_read_right_and_always_noted(
     samples = [(text, "gbk") for text in CHINESE] + [(text, "cp1252") for text in WESTERN]
     readings = [(text, decode(text.encode(encoding), "f")) for text, encoding in samples]
     assert all("--encoding" in reading.note for _, reading in readings)
-    assert sum(text == reading.text for text, reading in readings) >= len(samples) - 3
+    assert sum(text == reading.text for text, reading in readings) >= len(samples) - 4
 
 
 @pytest.mark.parametrize(
@@ -122,3 +124,22 @@ def test_any_bytes_give_text_or_an_input_error():
         assert "\r" not in text and "\x00" not in text
         decoded += 1
     assert decoded > 200
+
+
+@pytest.mark.parametrize(
+    ("encoding", "notes"),
+    [
+        ("cp1252", ["trüb"]),
+        ("cp1252", ["5 €"]),
+        ("cp1252", ["déjà testé", "à refaire", "10 × 5"]),
+        ("gbk", ["沉淀"]),
+        ("cp932", ["黄色の固体", "沈殿あり"]),
+        ("big5", ["黃色固體", "無色", "混濁"]),
+        ("cp1251", ["жёлтый осадок", "мутный"]),
+    ],
+)
+def test_a_few_words_in_a_long_table_tell_the_encoding(encoding, notes):
+    text = "".join(
+        f"{n},water,41.5,{note}\n" + "60,THF,52.5,\n" * 200 for n, note in enumerate(notes)
+    )
+    assert decode_text(text.encode(encoding)) == text

@@ -33,7 +33,8 @@ def require_columns(table: Table, names: Iterable[str], found: Mapping[str, int]
             spare = [h for i, h in enumerate(table.headings) if h and i not in found.values()]
             fix = suggestion(name, spare, "Add it, or rename a column.")
             header = ", ".join(heading[:40] for heading in table.headings[:30])
-            raise InputError(f"{table.source}: no column is named {name!r}. {fix} Found: {header}")
+            problem = f"{table.source}: no column is named {name!r}. {fix} Found: {header}"
+            raise InputError(f"{problem}\n{table.encoding_note}".rstrip())
 
 
 def refuse_ditto(table: Table, line: Line, index: int) -> None:

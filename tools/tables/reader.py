@@ -48,14 +48,14 @@ class Table:
     delimiter: str = ","  # empty for a workbook
     notes: list[str] = field(default_factory=list)  # such as about rows that were left out
     subheadings: list[str] = field(default_factory=list)  # a second header row, often units
+    encoding_note: str = ""  # goes with every refusal, since a wrong guess may be its cause
 
     def column(self, index: int) -> list[str]:
         return [line.cells[index] for line in self.lines]
 
     def error(self, line: Line, index: int, problem: str) -> InputError:
-        return InputError(
-            f"{self.source}, row {line.number}, column {self.headings[index]!r}: {problem}."
-        )
+        place = f"{self.source}, row {line.number}, column {self.headings[index]!r}"
+        return InputError(f"{place}: {problem}. {self.encoding_note}".rstrip())
 
     def find_columns(self, names: Iterable[str]) -> dict[str, int]:
         """The column of each name that has one. Exact headings are served first."""
@@ -95,6 +95,7 @@ def read_table(
         text, note = decode(data, source, [*names, *words], encoding)
         table = _from_text(text, source, names)
         table.notes += [note] if note else []
+        table.encoding_note = note
     _drop_rows_that_are_not_data(table, {fold(word) for word in words})
     return table
 

@@ -30,6 +30,8 @@ _OTHER_UNITS = """
     86400 s: d day
     604800 s: week
     1 g: gram
+    0.1 m: dm
+    1e-3 L: cc
     1 B: byte
     1e3 B: KB
     1024 B: KiB
@@ -48,13 +50,15 @@ _OTHER_UNITS = """
     1 £: £ GBP
     1 ¥: ¥ JPY CNY
 """
+# So that mL is cm³, and M is mol/dm³.
+_DERIVED = {"L": (1e-3, (("m", 3),)), "M": (1e3, (("mol", 1), ("m", -3)))}
 _STAND_ALONE = ("atm", "psi", "torr", "mmHg", "rpm", "ppm", "ppb", "dB", "Å", "°", "‰", "lb", "oz")
 
 _FACTOR = re.compile(r"(?P<per>/)?(?P<symbol>[^/·*^\s\d-]+)\^?(?P<power>-?\d)?[·*\s]*")
 
 
 class _Unit(NamedTuple):
-    """A unit taken apart: mL/min is 1e-3/60 of L¹ s⁻¹."""
+    """A unit taken apart: mL/min is 1e-6/60 of m³ s⁻¹."""
 
     size: float
     bases: tuple[tuple[str, int], ...]  # each with its power
@@ -92,8 +96,9 @@ def _parse(text: str) -> _Unit:
         symbol, power = factor["symbol"], int(factor["power"] or 1) * (-1 if factor["per"] else 1)
         found = _look_up(symbol)
         scale, base = found or (1, symbol.casefold().removesuffix("s"))
-        size *= scale**power
-        bases += [("mol", power), ("L", -power)] if base == "M" else [(base, power)]
+        base_size, parts = _DERIVED.get(base, (1, ((base, 1),)))
+        size *= (scale * base_size) ** power
+        bases += [(part, exponent * power) for part, exponent in parts]
         known.append(found is not None)
     # Words side by side, as in "second try", are a unit only if each of them is one.
     is_known = any(known) and ("/" in text or all(known))

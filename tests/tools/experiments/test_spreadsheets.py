@@ -34,6 +34,7 @@ def masses(results):
 
 def test_spellings_of_units():
     same = ["mL/min=ml min-1", "mL/min=mL·min⁻¹", "g/L=mg/mL", "mM=mmol/L", "µL=ul", "ºC=deg C"]
+    same += ["mL/min=cm³/min", "cc=mL", "M=mol dm-3"]
     different = ["mL/min=µL/min", "mL/min=mL/h", "mM=mm", "M=m", "mol%=wt%", "MB=MiB", "K=°C"]
     assert all(same_unit(*pair.split("=")) for pair in same)
     assert not any(same_unit(*pair.split("=")) for pair in different)
@@ -232,3 +233,10 @@ def test_a_damaged_workbook_and_a_missing_package(openpyxl, monkeypatch):
     monkeypatch.setitem(sys.modules, "openpyxl", None)
     with pytest.raises(InputError, match="pip install openpyxl"):
         read_results("b.xlsx", SPEC)
+
+
+@pytest.mark.parametrize("text", ["débit,mass\n1,2\n", "flow,mass\n1,2±0.1\n"])
+def test_a_refusal_names_the_encoding_that_was_assumed(tmp_path, text):
+    (tmp_path / "r.csv").write_bytes(text.encode("cp850"))
+    with pytest.raises(InputError, match=r"was read as .* --encoding"):
+        read_results("r.csv", SPEC)
