@@ -42,7 +42,8 @@ class Outage:
         """Whether to try again after this error. If so, a pause begins, and a line says so."""
         # An endpoint that has never answered is more likely mistyped than down.
         is_known = self._has_answered or isinstance(error, RateLimitError)
-        may_pass = error.retryable or isinstance(error, ModelTimeoutError)
+        # A proxy or a tunnel answers 404 while the server behind it restarts.
+        may_pass = error.retryable or isinstance(error, ModelTimeoutError) or error.status == 404
         now = time.monotonic()
         began = now if self._began is None else self._began
         left = began + self._limit - now

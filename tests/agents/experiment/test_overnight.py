@@ -103,7 +103,8 @@ def always_asking(trials, **budget):
 
 def test_an_outage_and_a_rate_limit_are_waited_out(caplog):
     limited = Error(429, "Slow down", headers={"Retry-After": "0.01"})
-    with Endpoint([limited, FIRST, *[Error(503, "Loading")] * 4, FIRST]) as endpoint:
+    down = [Error(404, "No such route"), *[Error(503, "Loading")] * 4]
+    with Endpoint([limited, FIRST, *down, FIRST]) as endpoint:
         model = ChatModel("any", base_url=endpoint.url, max_retries=0)
         result = optimize(always_asking(3), hill, model)
     assert [trial["chosen_by"] for trial in result.trials] == ["model"] * 3
