@@ -46,7 +46,7 @@ def _has_more_to_analyze(situation: Situation) -> bool:
 ACTIONS = {
     DESIGN_RUN: Action(
         design,
-        "candidate (its number), or your own params",
+        "candidate number, or your own params",
         {**ONE_RUN, "runs": {"type": "array", "items": {**OBJECT, "properties": ONE_RUN}}},
         reading.read_runs,
         idle=False,
@@ -67,7 +67,7 @@ ACTIONS = {
     ),
     FORMULATE_HYPOTHESIS: Action(
         nodes.hypothesize,
-        "hypothesis, and any params to tilt candidates to",
+        "hypothesis, any params to tilt candidates to",
         {"hypothesis": TEXT, "params": OBJECT},
         reading.read_hypothesis,
     ),
