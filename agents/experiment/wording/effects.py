@@ -94,6 +94,8 @@ def _trend(spec: Spec, analysis: Analysis, effect: Effect) -> str:
     if _is_optimum(trend, direction):
         return f"with a {trend} near {_value(spec, effect, effect['best_on_average'])}"
     best = _value(spec, effect, effect["best"])
+    if analysis.get("stopped"):  # the worst trials' results are only projected, so a dip may be too
+        return f"with the best results at {best}"
     return f"with a {trend} in mid-range and the best results at {best}"
 
 

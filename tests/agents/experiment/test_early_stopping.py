@@ -110,3 +110,17 @@ def test_trials_that_break_a_limit_set_no_bar():
 def test_an_experiment_with_nothing_to_follow_is_pointed_out(caplog):
     optimize(spec(3), lambda params: 1)
     assert caplog.text.count("early_stop has nothing to go by") == 1
+
+
+def test_projected_results_are_not_said_to_show_a_valley():
+    def peaked(x, kind):
+        for epoch in range(1, 21):
+            yield (100 - (x - 7) ** 2 - 10 * "abc".index(kind)) * (1 - 0.7**epoch)
+
+    spec = {
+        "parameters": {"x": {"low": 0, "high": 10}, "kind": ["a", "b", "c"]},
+        "metrics": {"y": "maximize"},
+        "experiment": {"early_stop": True},
+    }
+    conclusion = optimize(spec, peaked, trials=14).conclusion
+    assert "stopped trials" in conclusion and "valley" not in conclusion
