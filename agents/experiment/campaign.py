@@ -229,11 +229,15 @@ class Campaign:
 
     @cached_property
     def front(self) -> list[Trial]:
-        """The Pareto front. It is empty when there is only one objective."""
+        """The Pareto front, with one trial for each setting. One objective makes no front."""
         if len(self.spec.objectives) == 1:
             return []
-        results = [self._observation(trial) for trial in self.ok]
-        return [self.ok[i] for i in pareto_front(results, self.spec.metric_details)]
+        originals = [trial for trial in self.ok if "replicate_of" not in trial]
+        results = [self._observation(trial) for trial in originals]
+        by_setting: dict[object, Trial] = {}
+        for index in pareto_front(results, self.spec.metric_details):
+            by_setting.setdefault(self.spec.space.key(originals[index]["params"]), originals[index])
+        return list(by_setting.values())
 
     @property
     def analysis_is_current(self) -> bool:
@@ -278,7 +282,6 @@ class Campaign:
     def trials_since_progress(self) -> int:
         """How many trials have finished since the best one, or since the Pareto front moved."""
         leaders = self.front or ([self.winner] if self.winner else [])
-        leaders = [trial for trial in leaders if "replicate_of" not in trial]
         firsts = {tuple(t["metrics"].values()): t["trial"] for t in reversed(leaders)}
         last = max(firsts.values(), default=len(self.state["trials"]))  # a tie is no progress
         return sum(t["trial"] > last and t["status"] != "pending" for t in self.budgeted)

@@ -9,6 +9,7 @@ from ...tools.experiments.spec import with_earlier_values
 from ...tools.search import Categorical, Ordered, Params, Range, Space
 from .campaign import Campaign
 from .folder import PathLike, load_campaign
+from .watching import with_saved_spec
 from .wording.phrases import plural
 
 
@@ -17,7 +18,7 @@ def predict(dir: PathLike, params: Mapping[str, Any]) -> dict[str, dict[str, flo
 
     `sd` is the doubt about that value. One measurement also has its noise on top.
     """
-    return predict_from(load_campaign(dir), params)
+    return predict_from(with_saved_spec(load_campaign(dir)), params)
 
 
 def predict_from(campaign: Campaign, params: Mapping[str, Any]) -> dict[str, dict[str, float]]:

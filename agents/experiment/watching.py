@@ -1,13 +1,20 @@
-"""Notice that a running campaign's spec has been saved, and take from it what can change now."""
+"""Notice that a campaign's spec has been saved, and take from it what can change now."""
 
+import logging
 from dataclasses import replace
 from pathlib import Path
 
 from ...tools.errors import InputError
 from ...tools.experiments import Spec, load_spec
+from .campaign import Campaign
+from .opening import current_spec, under_spec
+from .wording.conclusion import write_conclusion
 
 # A run has built its runner, notes and tools from these, so a change to one waits for the next.
 FIXED_FOR_A_RUN = ("experiment", "notes", "memory", "tools", "mcp")
+CHANGES_THE_FINDINGS = ("parameters", "constraints", "metric_details", "start", "budget")
+
+logger = logging.getLogger("steploop.campaign")
 
 
 def spec_file(spec: Spec) -> Path | None:
@@ -55,3 +62,23 @@ def _same_experiment_serves(running: Spec, saved: Spec) -> bool:
     same_parameters = list(saved.parameters) == list(running.parameters)
     same_metrics = saved.metrics.keys() == running.metrics.keys()
     return same_parameters and same_metrics and rows(saved) <= rows(running)
+
+
+def with_saved_spec(stored: Campaign) -> Campaign:
+    """The campaign as its next run will see it, if its spec's file has been edited since."""
+    path = spec_file(stored.spec)
+    if path is None or stored.spec.code:
+        return stored
+    try:
+        spec = current_spec(load_spec(path), stored, {"trials": None, "confirm": None})
+    except InputError as error:
+        logger.warning("The change to the spec is ignored. %s", error)
+        return stored
+    old, new = stored.spec.to_json(), spec.to_json()
+    if all(old[key] == new[key] for key in CHANGES_THE_FINDINGS):
+        return stored
+    logger.warning("%s has been edited. This shows the results under the edited spec.", path.name)
+    campaign = under_spec(spec, stored).after({"analysis": [], "conclusion": ""})
+    if stored.state["conclusion"] and spec.budget.trials <= stored.spec.budget.trials:
+        return campaign.after({"conclusion": write_conclusion(campaign)})
+    return campaign

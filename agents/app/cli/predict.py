@@ -25,9 +25,10 @@ def register(commands: Commands) -> None:
 def predict(args: argparse.Namespace) -> None:
     from ...experiment import load_campaign
     from ...experiment.prediction import predict_from
+    from ...experiment.watching import with_saved_spec
     from ...experiment.wording.phrases import estimate, with_unit
 
-    campaign, params = load_campaign(args.dir), _parse(args.settings)
+    campaign, params = with_saved_spec(load_campaign(args.dir)), _parse(args.settings)
     predicted = predict_from(campaign, params)
     for caution in _cautions(campaign, params):
         say(caution)

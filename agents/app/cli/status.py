@@ -34,8 +34,9 @@ def register(commands: Commands) -> None:
 def status(args: argparse.Namespace) -> None:
     from ...experiment import load_campaign, result_of
     from ...experiment.labs.liveness import describe_run, liveness_of
+    from ...experiment.watching import with_saved_spec
 
-    campaign = load_campaign(args.dir)
+    campaign = with_saved_spec(load_campaign(args.dir))
     ended = bool(campaign.state["conclusion"])
     if args.json:
         run = liveness_of(args.dir)

@@ -1,8 +1,11 @@
 """Limits, targets, conditional parameters, a baseline and `was`, in a run and at the bench."""
 
+import json
+
 import pytest
 
 from steploop.agents import ask, optimize, predict, tell
+from steploop.agents.app.cli.main import main
 from steploop.agents.experiment import load_campaign, result_of
 from steploop.agents.experiment.wording.effects import effects_sentence
 from steploop.tools.errors import InputError
@@ -258,3 +261,39 @@ def test_the_early_value_of_an_imported_stopped_trial_is_in_no_estimate(tmp_path
     found = predict(tmp_path, {"size": 95})["y"]
     assert found["mean"] == pytest.approx(89.5, abs=0.2) and found["sd"] < 0.3
     assert load_campaign(tmp_path).observations[-1].stopped
+
+
+def trade_off(params):
+    return {"gain": params["size"], "cost": params["size"]}
+
+
+def test_a_setting_is_on_the_pareto_front_once_however_often_it_ran(tmp_path):
+    metrics = {"gain": "maximize", "cost": "minimize"}
+    spec = {"parameters": {"size": [1, 2, 3]}, "metrics": metrics, "budget": {"confirm": 2}}
+    told(tmp_path, spec | MANUAL, trade_off, sizes(1, 1))
+    result = optimize(spec, trade_off, dir=tmp_path)
+    assert len(result.trials) == 6
+    assert sorted(trial["params"]["size"] for trial in result.pareto) == [1, 2, 3]
+
+
+def test_status_and_predict_take_a_saved_edit_and_ignore_a_broken_one(tmp_path, capsys, caplog):
+    spec, folder = tmp_path / "spec.toml", tmp_path / "study"
+    text = """
+        parameters.size = { low = 0, high = 100, step = 25 }
+        metrics = { accuracy = "maximize", latency = { max = 50 } }
+    """
+    spec.write_text(text)
+    optimize(spec, bigger_is_slower, dir=folder)
+
+    def status():
+        assert main(["status", str(folder), "--json"]) == 0
+        return json.loads(capsys.readouterr().out)
+
+    assert status()["best"]["params"] == {"size": 100} and not caplog.text
+    spec.write_text(text.replace("max = 50", "max = 30").replace("high = 100", "high = 125"))
+    assert predict(folder, {"size": 110})["accuracy"]["mean"] > 90
+    assert "has been edited" in caplog.text
+    edited = status()
+    assert edited["best"]["params"] == {"size": 50} and "at most 30" in edited["conclusion"]
+    spec.write_text(text + "[[[")
+    assert status()["best"]["params"] == {"size": 100}
