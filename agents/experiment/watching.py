@@ -72,7 +72,7 @@ def with_saved_spec(stored: Campaign) -> Campaign:
     try:
         spec = current_spec(load_spec(path), stored, {"trials": None, "confirm": None})
     except InputError as error:
-        logger.warning("The change to the spec is ignored. %s", error)
+        logger.warning("This shows the spec of the last run. %s", error)
         return stored
     old, new = stored.spec.to_json(), spec.to_json()
     if all(old[key] == new[key] for key in CHANGES_THE_FINDINGS):
