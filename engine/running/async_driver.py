@@ -6,10 +6,11 @@ from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar, copy_context
+from types import FrameType
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from .digests import digest_of
+from .digests import digest_of, digest_of_call
 from .driver import Code, Job, Returned
 
 # Threads are made only on demand. asyncio's own pool is too small for a parallel step.
@@ -120,6 +121,18 @@ class AsyncDriver:
             return ""
         return "" if chain is running_code.get().own_task else digest_of((value,), {})
 
+    def origin_of_chain(self) -> str:
+        try:
+            own = _frame_of(asyncio.current_task())
+        except RuntimeError:
+            return ""
+        if own is None:
+            return ""
+        frames = filter(None, map(_frame_of, asyncio.all_tasks()))
+        origins = [digest_of_call(frame) for frame in frames if frame.f_code is own.f_code]
+        origin = digest_of_call(own)
+        return origin if origins.count(origin) == 1 else ""
+
     async def run(self, program: Coroutine[Any, Any, Returned]) -> Returned:
         """Run a coroutine that uses this driver, and let the jobs that it cancelled clean up."""
         self._loop = asyncio.get_running_loop()
@@ -161,3 +174,7 @@ async def in_thread(
         return await asyncio.wrap_future(
             (pool or threads.nodes).submit(copy_context().run, guarded)
         )
+
+
+def _frame_of(task: asyncio.Task[Any] | None) -> FrameType | None:
+    return getattr(task and task.get_coro(), "cr_frame", None)

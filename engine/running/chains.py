@@ -3,6 +3,9 @@
 The node's own code makes them in a fixed order, so their order tells. But each coroutine that it
 runs under `asyncio.gather` is a *chain* of its own, and chains take turns in any order. So what a
 chain asks, or gives to a subgraph, is known by its digest. In the node's own code `digest` is "".
+
+A question may differ from run to run, say by the time in it. It is then known by its chain's
+*origin*: a digest of the coroutine and its arguments.
 """
 
 import os
@@ -14,19 +17,24 @@ from ..errors import warn
 Claimed = Mapping[str, str]
 
 
-def question_id(asked: Sequence[str], claimed: Claimed, digest: str) -> str:
-    """The id that an earlier run gave this question, or a new one. A chain's ends in its digest."""
+def question_id(asked: Sequence[str], claimed: Claimed, digest: str, origin: str) -> str:
+    """The id that an earlier run gave this question, or a new one.
+
+    A chain's id is `RANDOM-DIGEST-ORIGIN`. In an older journal it is only the first part.
+    """
     free = [each for each in asked if each not in claimed]
-    for wanted in (digest, ""):  # in an older journal, a chain's ids have no digest either
-        for each in free:
-            if each.partition("-")[2] == wanted:
-                return each
+    same_question = [each for each in free if f"-{digest}-" in each]
+    same_chain = [each for each in free if origin and each.endswith(f"-{origin}")]
+    by_order = [each for each in free if "-" not in each]
+    same_in_both = [each for each in same_question if each in same_chain]
+    if found := same_in_both or same_question or same_chain or by_order:
+        return found[0]
     if digest and free:
         warn(
             "A coroutine asks another question than before, so it gets no earlier answer. "
             "If the question changes on every run, make it in a @task."
         )
-    return f"{os.urandom(16).hex()}-{digest}".removesuffix("-")
+    return os.urandom(16).hex() + (f"-{digest}-{origin}" if digest else "")
 
 
 def subgraph_namespace(

@@ -6,6 +6,7 @@ from dataclasses import fields, is_dataclass
 from enum import Enum
 from hashlib import sha256
 from numbers import Number
+from types import FrameType
 from typing import Any
 
 _VALUE_MODULES = {"datetime", "decimal", "fractions", "pathlib", "uuid"}  # text tells their value
@@ -19,6 +20,13 @@ Seen = dict[int, tuple[str, Any]]
 def digest_of(args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> str:
     """A short text that is the same for the same arguments, in any process."""
     return _digest([args, kwargs], {}, 0)[:16]
+
+
+def digest_of_call(frame: FrameType) -> str:
+    """The same for a call that is under way: its function, arguments and enclosed variables."""
+    code, variables = frame.f_code, frame.f_locals
+    names = (*code.co_varnames[: code.co_argcount + code.co_kwonlyargcount], *code.co_freevars)
+    return digest_of((code.co_qualname,), {name: variables.get(name) for name in names})
 
 
 def _digest(value: Any, seen: Seen, depth: int) -> str:

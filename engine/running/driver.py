@@ -70,6 +70,9 @@ class Driver(Protocol):
     def digest_in_chain(self, value: Any) -> str:
         """A digest of the value, if a node's concurrent coroutine is running (chains.py)."""
 
+    def origin_of_chain(self) -> str:
+        """A digest of that coroutine and its arguments, or "" if another one looks the same."""
+
 
 class SyncDriver:
     """Runs a lone task in the caller's thread, and parallel ones in threads of their own."""
@@ -114,6 +117,9 @@ class SyncDriver:
             thread.join()
 
     def digest_in_chain(self, value: Any) -> str:
+        return ""
+
+    def origin_of_chain(self) -> str:
         return ""
 
 

@@ -176,4 +176,6 @@ def _standing_questions(thread: ThreadIndex, checkpoint: int) -> Iterator[str]:
 
 
 def _is_interrupt_id(key: Any) -> bool:
-    return isinstance(key, str) and re.fullmatch("[0-9a-f]{32}(-[0-9a-f]{16})?", key) is not None
+    return (
+        isinstance(key, str) and re.fullmatch("[0-9a-f]{32}(-[0-9a-f-]{17,33})?", key) is not None
+    )

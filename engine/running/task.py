@@ -136,7 +136,8 @@ class Task(TaskResult):
         digest = digest or self.driver.digest_in_chain(question)  # "" in the node's own code
         if (caller := self.run.parent) and not self.run.recorder:  # an unsaved subgraph
             return caller.ask(question, digest or caller.claimed.get(self.run.namespace, ""))
-        id = question_id(self.asked, self.claimed, digest)
+        origin = self.driver.origin_of_chain() if digest else ""
+        id = question_id(self.asked, self.claimed, digest, origin)
         self.claimed[id] = digest
         if id not in self.asked:  # no earlier run got this far
             self.asked = [*self.asked, id]

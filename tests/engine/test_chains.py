@@ -2,7 +2,9 @@
 
 import asyncio
 import random
+import time
 from itertools import count
+from types import SimpleNamespace
 from typing import TypedDict
 
 import pytest
@@ -77,6 +79,35 @@ def test_a_chain_that_had_not_asked_does_not_get_anothers_answer():
     orders = ["ba", "ba", "a"]
     with pytest.warns(UserWarning, match="another question than before"):
         assert asyncio.run(answer_all(gathering(ask_directly, orders.pop))) == ("aA bB", ["a", "b"])
+
+
+@pytest.mark.parametrize("orders", [["a", "a"], ["ab", "ab", "ba"], ["ba", "ba", "a"]])
+@pytest.mark.filterwarnings("ignore:A coroutine asks another question")
+def test_a_question_that_changes_on_every_run_gets_its_chains_answer(orders):
+    async def ask_with_the_time(text):
+        return text + interrupt(f"{text} at {time.time_ns()}")[0]
+
+    text, questions = asyncio.run(answer_all(gathering(ask_with_the_time, [*orders].pop)))
+    assert text == " ".join(letter + letter.upper() for letter in sorted(orders[0]))
+    assert len(questions) == len(orders[0])
+
+
+def test_chains_that_look_alike_do_not_share_an_answer():
+    class Letter(SimpleNamespace):  # no data that a digest can see
+        async def ask(self):
+            if self.text == "b" and not resumed:
+                await asyncio.sleep(60)
+            return self.text + interrupt(self.text)
+
+    async def node(state):
+        return {"text": " ".join(await asyncio.gather(*(Letter(text=x).ask() for x in "ba")))}
+
+    app, resumed = graph_of(node).compile(InMemorySaver()), False
+    assert asyncio.run(app.ainvoke({"text": ""}, THREAD))["__interrupt__"][0].value == "a"
+    resumed = True
+    with pytest.warns(UserWarning, match="another question than before"):
+        result = asyncio.run(app.ainvoke(Command(resume="A"), THREAD))
+    assert [each.value for each in result["__interrupt__"]] == ["b"]
 
 
 def test_a_new_call_of_a_subgraph_keeps_clear_of_one_that_came_out_of_turn():
