@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import Any, cast
 
 from ...tools.experiments import Metric, Spec
-from ...tools.experiments.pruner import projected_result
+from ...tools.experiments.pruner import project
 from ...tools.search import Observation, Params, Surrogate, analyze, pareto_front
 from .spending import cost_of, total_tokens
 from .state import DESIGN_RUN, FORMAT, CampaignState, Decision, Trial, Update, by_number
@@ -114,10 +114,12 @@ class Campaign:
 
     def _observation(self, trial: Trial) -> Observation:
         metrics, stopped = trial["metrics"], trial["status"] == "stopped"
+        errors = None
         if stopped and "curve" in trial:  # an early value would make its settings look worse
             whole = [each["curve"] for each in self.ok if "curve" in each]
-            metrics = {**metrics, self.metric: projected_result(trial["curve"], whole)}
-        return Observation(trial["params"], metrics or None, stopped=stopped)
+            value, error = project(trial["curve"], whole)
+            metrics, errors = {**metrics, self.metric: value}, {self.metric: error}
+        return Observation(trial["params"], metrics or None, stopped, errors)
 
     @cached_property
     def start_due(self) -> list[Params]:

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from statistics import median
-from typing import Protocol
+from statistics import linear_regression, median
+from typing import NamedTuple, Protocol
 
 from .metric import Metric
 from .outcome import Outcome
@@ -16,6 +16,7 @@ MIN_RIVALS = 2  # trials that ran to their end; with fewer there is nothing to j
 WARM_UP = 0.05  # the share of the leader's reports that every trial is given
 MARGIN = 0.1  # a trial may trail by this share of what the leader still had to gain
 PACE_KEPT = 0.2  # curves flatten, so a trial is credited with only this share of its recent pace
+MOST_WIDENING = 4.0  # a few rivals that began alike would suggest any factor
 EVERY_REPORT_UP_TO = 20  # after that the checkpoints thin out, so that a curve stays small
 
 
@@ -58,11 +59,31 @@ class CatchUpPruner:
         return max(merits, default=-math.inf)
 
 
-def projected_result(curve: Curve, rivals: Sequence[Curve]) -> float:
-    """Where a stopped trial might have ended, had it moved on as its rivals typically did."""
+class Projection(NamedTuple):
+    """Where a stopped trial might have ended, and the standard error of that guess."""
+
+    value: float
+    error: float
+
+
+def project(curve: Curve, rivals: Sequence[Curve]) -> Projection:
+    """Move a stopped trial on as its rivals typically did from the same report."""
     report, value = curve[-1]
-    moves = [rival[-1][1] - then for rival in rivals for number, then in rival if number == report]
-    return value + median(moves or [0])
+    paths = [(then, rival[-1][1]) for rival in rivals for number, then in rival if number == report]
+    if not paths:
+        return Projection(value, 0.0)
+    widening = _widening(*zip(*paths, strict=True))
+    projected = median(final + widening * (value - then) for then, final in paths)
+    # Its gap to a rival may yet close or double, but not by more than that rival still had to move.
+    error = max(min(abs(value - then), abs(final - then)) for then, final in paths)
+    return Projection(projected, error)
+
+
+def _widening(thens: Sequence[float], finals: Sequence[float]) -> float:
+    """By what factor the gaps between the rivals grew until the end, if they did grow."""
+    if len(set(thens)) < 2:
+        return 1.0
+    return min(max(linear_regression(thens, finals).slope, 1.0), MOST_WIDENING)
 
 
 class CurveRecorder:

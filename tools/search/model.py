@@ -91,21 +91,28 @@ def _prepare(
 
 
 def _discount_stopped(results: Sequence[Reading]) -> Sequence[Reading]:
-    """A trial is stopped for being behind, so it counts as no better than a middling whole one."""
+    """A trial is stopped for being behind, so it counts as no better than a middling whole one.
+
+    That is only a guess, and what it takes off a result is added to the result's error.
+    """
     whole = [each.result for each in results if not each.stopped]
     if len(whole) in (0, len(results)):
         return results
     ceiling = median_low(whole)
-    return [r._replace(result=min(r.result, ceiling)) if r.stopped else r for r in results]
+    return [
+        each._replace(result=ceiling, error=each.error + each.result - ceiling)
+        if each.stopped and each.result > ceiling
+        else each
+        for each in results
+    ]
 
 
 def _known_variance(each: Reading, warp: Warp) -> float:
-    if each.stopped:
-        return STOPPED_SD**2
+    of_stopping = STOPPED_SD**2 if each.stopped else 0.0
     if not each.error:
-        return 0.0
+        return of_stopping
     width = warp.score(each.result + each.error) - warp.score(each.result - each.error)
-    return min(width / 2, MAX_ERROR) ** 2
+    return of_stopping + min(width / 2, MAX_ERROR) ** 2
 
 
 def _subset(

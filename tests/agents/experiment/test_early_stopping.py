@@ -4,12 +4,13 @@ import importlib
 import sys
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
+from itertools import product
 from multiprocessing import get_context
 from pathlib import Path
 
 import pytest
 
-from steploop.agents import optimize
+from steploop.agents import optimize, predict
 from steploop.agents.app.cli.main import main
 from support.campaigns import line_spec, outline
 
@@ -112,15 +113,33 @@ def test_an_experiment_with_nothing_to_follow_is_pointed_out(caplog):
     assert caplog.text.count("early_stop has nothing to go by") == 1
 
 
-def test_projected_results_are_not_said_to_show_a_valley():
-    def peaked(x, kind):
+def peak(x, kind):
+    return 100 - (x - 7) ** 2 - 10 * "abc".index(kind)
+
+
+def climb_the_peak(**options):
+    def train(x, kind):
         for epoch in range(1, 21):
-            yield (100 - (x - 7) ** 2 - 10 * "abc".index(kind)) * (1 - 0.7**epoch)
+            yield peak(x, kind) * (1 - 0.7**epoch)
 
     spec = {
         "parameters": {"x": {"low": 0, "high": 10}, "kind": ["a", "b", "c"]},
         "metrics": {"y": "maximize"},
         "experiment": {"early_stop": True},
     }
-    conclusion = optimize(spec, peaked, trials=14).conclusion
+    return optimize(spec, train, trials=14, **options)
+
+
+def test_projected_results_are_not_said_to_show_a_valley():
+    conclusion = climb_the_peak().conclusion
     assert "stopped trials" in conclusion and "valley" not in conclusion
+
+
+def test_predictions_that_rest_on_stopped_trials_hold_the_truth(tmp_path):
+    hits = []
+    for seed in range(4):
+        climb_the_peak(dir=tmp_path / str(seed), seed=seed)
+        for x, kind in product((0.5, 4, 8), "ac"):
+            estimate = predict(tmp_path / str(seed), {"x": x, "kind": kind})["y"]
+            hits.append(abs(estimate["mean"] - peak(x, kind)) <= 2 * estimate["sd"])
+    assert sum(hits) >= 0.9 * len(hits)

@@ -3,7 +3,7 @@ import math
 import pytest
 
 from steploop.tools.experiments import Metric, Outcome
-from steploop.tools.experiments.pruner import CatchUpPruner, CurveRecorder, projected_result
+from steploop.tools.experiments.pruner import CatchUpPruner, CurveRecorder, project
 
 UP, DOWN = Metric("maximize"), Metric("minimize")
 RIVALS = [[5, 7, 8, 9], [4, 6, 7, 8], [3, 5, 6, 7]]
@@ -54,8 +54,13 @@ def test_patience_spares_a_slow_starter_but_only_one_that_is_catching_up():
 
 def test_a_stopped_trial_is_projected_by_what_its_rivals_still_gained():
     rivals = [list(enumerate(rival, 1)) for rival in ([1, 2, 3], [1, 5, 8], [1, 1, 9])]
-    assert projected_result([(1, 0), (2, 0.5)], rivals) == 3.5
-    assert projected_result([(1, 4)], []) == 4
+    assert project([(1, 0), (2, 0.5)], rivals) == (3.5, 3)
+    assert project([(1, 4)], []) == (4, 0)
+
+
+def test_a_projection_widens_a_gap_as_the_rivals_gaps_widened():
+    rivals = [[(1, 30), (2, 90)], [(1, 25), (2, 75)]]
+    assert project([(1, 10)], rivals).value == pytest.approx(30)
 
 
 def test_the_direction_or_the_target_says_what_behind_means():
