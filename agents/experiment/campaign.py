@@ -6,7 +6,7 @@ corrects or withdraws a result.
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, cast
 
@@ -99,8 +99,12 @@ class Campaign:
 
     @cached_property
     def observations(self) -> list[Observation]:
-        """The finished trials, as the search takes them."""
-        return [self._observation(trial) for trial in self.tried if trial["status"] != "pending"]
+        """The finished trials, as the search takes them.
+
+        It bets on a stopped trial's projection. If it doubted that, it would go back to look.
+        """
+        finished = (trial for trial in self.tried if trial["status"] != "pending")
+        return [replace(self._observation(trial), errors=None) for trial in finished]
 
     @cached_property
     def evidence(self) -> list[Observation]:
