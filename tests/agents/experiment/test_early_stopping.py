@@ -139,7 +139,7 @@ def test_predictions_that_rest_on_stopped_trials_hold_the_truth(tmp_path):
     hits = []
     for seed in range(4):
         climb_the_peak(dir=tmp_path / str(seed), seed=seed)
-        for x, kind in product((0.5, 4, 8), "ac"):
+        for x, kind in product((1, 3, 5, 7, 9), "abc"):
             estimate = predict(tmp_path / str(seed), {"x": x, "kind": kind})["y"]
             hits.append(abs(estimate["mean"] - peak(x, kind)) <= 2 * estimate["sd"])
     assert sum(hits) >= 0.9 * len(hits)
