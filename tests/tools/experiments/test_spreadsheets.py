@@ -36,6 +36,7 @@ def test_spellings_of_units():
     same = ["mL/min=ml min-1", "mL/min=mL·min⁻¹", "g/L=mg/mL", "mM=mmol/L", "µL=ul", "ºC=deg C"]
     same += ["mL/min=cm³/min", "cc=mL", "M=mol dm-3"]
     different = ["mL/min=µL/min", "mL/min=mL/h", "mM=mm", "M=m", "mol%=wt%", "MB=MiB", "K=°C"]
+    different += ["Mg/ha=mg/ha"]
     assert all(same_unit(*pair.split("=")) for pair in same)
     assert not any(same_unit(*pair.split("=")) for pair in different)
     assert (conversion_factor("h", "min"), conversion_factor("°F", "°C")) == (60, None)
