@@ -246,7 +246,8 @@ def reading(*turns):
 @pytest.mark.parametrize("later_turns", [[], [[5]], [[5], [100]]])
 def test_a_turns_results_shrink_one_at_a_time(later_turns):
     messages = reading([150] * 5, *later_turns)
-    view, _ = HistoryView(rounds_of(messages), messages).fit(7500)
+    room = int(4.5 * size_of([messages[2]]))  # in files, so that counts may be exact or estimated
+    view, _ = HistoryView(rounds_of(messages), messages).fit(room)
     files = view[2:7]
     whole = [file for file in files if file in messages]
     assert len(view) == len(messages) and whole == files[-len(whole) :] and len(whole) >= 3

@@ -8,7 +8,7 @@ import pytest
 
 from steploop.agents import optimize, steer
 from steploop.agents.experiment import load_campaign
-from steploop.engine.llm import ChatModel, ScriptedModel, count_tokens
+from steploop.engine.llm import ChatModel, ScriptedModel, count_tokens, counts_are_estimates
 from steploop.tools import InputError
 from support.code_projects import JUDGE, PROGRAM, Project, edit, set_score, verdicts
 from support.endpoint import Endpoint, Error, Reply
@@ -115,17 +115,27 @@ def test_the_holdout_is_reported_with_a_warning_and_never_reaches_the_model(proj
     assert not re.search("777|1555|holdout|KeyError", "".join(project.prompts))
 
 
-def test_a_call_holds_the_files_once_and_twenty_ideas_and_does_not_grow(project):
+def prompts_of_forty_ideas(project):
     project.write("README.md", "Read me.")
     project.configure("unattended = true\ncontext = ['README.md']")
     idea = "idea {} is to reorder the inner loop so that the cache is used far better than before"
     replies = [set_score(10 + n % 7 + n / 100, idea=idea.format(n)) for n in range(40)]
     replies[3] = lambda prompt: "NOTE: loops matter\n" + set_score(0, idea="idea 3 ")(prompt)
     project.run(replies)
-    last = project.prompts[-1]
+    return project.prompts
+
+
+def test_a_call_holds_the_files_once_and_twenty_ideas_and_does_not_grow(project):
+    prompts = prompts_of_forty_ideas(project)
+    last, sizes = prompts[-1], [count_tokens(prompt) for prompt in prompts]
     assert last.count("def solve") == 1 and last.index("Read me.") < last.index("Tried")
     assert all(f"idea {n} " in last for n in range(19, 39)) and "loops matter" in last
-    assert max(map(count_tokens, project.prompts)) <= count_tokens(PROGRAM) + 900
+    assert max(sizes[30:]) <= 1.05 * max(sizes[:25])
+
+
+@pytest.mark.skipif(counts_are_estimates(), reason="needs the o200k vocabulary")
+def test_a_call_is_the_files_and_at_most_900_tokens(project):
+    assert max(map(count_tokens, prompts_of_forty_ideas(project))) <= count_tokens(PROGRAM) + 900
 
 
 def test_a_version_that_was_tried_is_not_run_again(project):
