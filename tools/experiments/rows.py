@@ -44,6 +44,8 @@ class Row:
     units: dict[str, str] = field(default_factory=dict)  # as the file states them, by name
     # Whole numbers under headings such as "Trial No.", which may or may not be our trial numbers.
     numbering: dict[str, int] = field(default_factory=dict)
+    # Every filled cell as the file has it, by its heading. The ignored columns are here too.
+    cells: dict[str, str] = field(default_factory=dict)
 
 
 def find_status_column(table: Table, taken: Collection[int]) -> int | None:
@@ -140,8 +142,18 @@ class RowReader:
         if entry and status == "result":
             fix = "If it is none, tell it as failed or withdrawn"
             self._remark(line, f"it counts as a result despite `{entry[:60]}`. {fix}")
+        cells = {h: c for h, c in zip(self.table.headings, line.cells, strict=True) if h and c}
         return Row(
-            line.number, trial, status, params, metrics, observations, words, self._units, numbering
+            line.number,
+            trial,
+            status,
+            params,
+            metrics,
+            observations,
+            words,
+            self._units,
+            numbering,
+            cells,
         )
 
     def _trial_number(self, line: Line) -> int | None:
