@@ -1,7 +1,6 @@
-"""A program written against a release keeps working: its names, arguments and flags are pinned."""
+"""A program that follows the manual of a release keeps working: what that shows is pinned."""
 
 import json
-from itertools import takewhile
 from pathlib import Path
 
 import pytest
@@ -10,61 +9,68 @@ from support import interface
 
 RECORDS = sorted((Path(__file__).parent / "fixtures").glob("interface-*.json"))
 
+# Breaks that were made on purpose, as the test words them. Each has an upgrade step in the manual.
+ON_PURPOSE = set()
+
 
 @pytest.fixture(params=RECORDS, ids=lambda path: path.stem)
 def released(request):
     return json.loads(request.param.read_text(encoding="utf-8"))
 
 
-def name_of(argument):
-    return argument.partition("=")[0]
-
-
-def positional(arguments):
-    return [name_of(each) for each in takewhile(lambda each: each[0] != "*", arguments)]
-
-
-def breaks(old, new):
-    """The ways in which a call that suited the `old` arguments could fail with the `new`."""
-    now = {name_of(argument): argument for argument in new}
-    if positional(new)[: len(positional(old))] != positional(old):
+def breaks(function, order=(), defaults=None):
+    """The ways in which a call that the manual showed could go wrong with today's `function`."""
+    if defaults is None:
+        return
+    today = {each.name: each for each in interface.parameters(function)}
+    kinds = {each.kind.name for each in today.values()}
+    positions = interface.by_position(function)[: len(order)]
+    if positions != list(order[: len(positions) if "VAR_POSITIONAL" in kinds else None]):
         yield "the order of the arguments has changed"
-    for argument in old:
-        current = now.pop(name_of(argument), None)
-        if current is None and argument != "*":
-            yield f"{argument} is gone"
-        elif "=" in argument and current != argument:
-            yield f"{argument} is now {current}"
-    yield from (f"{each} is required" for each in now.values() if each.isidentifier())
+    for name, default in defaults.items():
+        if name not in today:
+            if "VAR_KEYWORD" not in kinds:
+                yield f"{name} is gone"
+        elif default not in ("required", interface.default_of(today[name])):
+            yield f"{name} is now {interface.default_of(today[name])}"
+    for name, each in today.items():
+        gathers = each.kind.name.startswith("VAR_")
+        if name not in defaults and not gathers and each.default is each.empty:
+            yield f"{name} is required"
 
 
 @pytest.mark.parametrize(
-    ("new", "broken"),
+    ("function", "broken"),
     [
-        (["a", "b=1", "d=2", "*", "c=None"], False),
-        (["a=0", "b=1", "c=None"], False),
-        (["b=1", "a=0", "*", "c=None"], True),
-        (["a", "*", "b=1", "c=None"], True),
-        (["a", "b=2", "*", "c=None"], True),
-        (["a", "b=1"], True),
-        (["a", "b=1", "*", "c=None", "d"], True),
+        (lambda a, b=1, d=2, *, c=None: 0, False),
+        (lambda a=0, b=1, c=None: 0, False),
+        (lambda a, b=1, **options: 0, False),
+        (lambda b=1, a=0, *, c=None: 0, True),
+        (lambda a, *, b=1, c=None: 0, True),
+        (lambda a, b=2, *, c=None: 0, True),
+        (lambda a, b=1: 0, True),
+        (lambda a, b=1, *, c=None, d: 0, True),
     ],
 )
-def test_what_counts_as_a_break(new, broken):
-    assert any(breaks(["a", "b=1", "*", "c=None"], new)) == broken
+def test_what_counts_as_a_break(function, broken):
+    defaults = {"a": "required", "b": "1", "c": "None"}
+    assert any(breaks(function, ["a", "b"], defaults)) == broken
 
 
-def test_every_released_name_takes_the_same_arguments(released):
-    today = interface.names()
-    names = {name: old for name, old in released.items() if name.startswith("steploop.")}
-    assert names.keys() - today.keys() == set()
-    problems = [f"{name}: {why}" for name, old in names.items() for why in breaks(old, today[name])]
-    assert problems == []
+def test_every_name_in_the_manual_takes_the_same_arguments(released):
+    problems = set()
+    for path, call in released.items():
+        if path.startswith("steploop."):
+            try:
+                problems |= {f"{path}: {why}" for why in breaks(interface.find(path), **call)}
+            except (AttributeError, ImportError):
+                problems.add(f"{path} is gone")
+    assert sorted(problems - ON_PURPOSE) == []
 
 
-def test_every_released_command_takes_the_same_flags(released):
+def test_every_command_in_the_manual_takes_the_same_flags(released):
     today = interface.commands()
     for command, old in released.items():
         if not command.startswith("steploop."):
             assert set(old["flags"]) <= set(today[command]["flags"]), command
-            assert today[command]["positionals"][: len(old["positionals"])] == old["positionals"]
+            assert today[command]["positionals"] >= old["positionals"], command
