@@ -81,7 +81,9 @@ def _injection_in(hint: Any) -> Injection | None:
         if "InjectedState(" in name:  # showing it to the model instead would let the model set it
             raise ValueError(f"Cannot read {name}. Import InjectedState outside TYPE_CHECKING.")
     # In `Annotated[T, mark]` the mark comes last, and says more than the type does.
-    return next(filter(None, map(_injection_in, reversed(get_args(hint)))), None)
+    found = list(filter(None, map(_injection_in, reversed(get_args(hint)))))
+    # But a bare InjectedToolArg says less than a type that the run can fill, such as a config.
+    return min(found, key=lambda injection: injection.source == "caller", default=None)
 
 
 def _class_names(hint: Any) -> list[str]:

@@ -1,5 +1,6 @@
 """A tool's arguments: which the model is shown, and how they become a function's keywords."""
 
+import json
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -9,8 +10,16 @@ from ..engine.errors import warn
 from ..engine.hints import signature_of
 from ..engine.injection import Injection, ToolRuntime, injections_of
 from ..engine.llm import signature
-from ..engine.llm.schema import json_schema
-from .json_text import decode_json_text
+from ..engine.llm.schema import Schema, json_schema, resolve
+
+_JSON_TYPES: dict[type, set[str]] = {
+    dict: {"object"},
+    list: {"array"},
+    bool: {"boolean"},
+    int: {"integer", "number"},
+    float: {"number"},
+    type(None): {"null"},
+}
 
 
 class ToolArgumentError(ValueError):
@@ -49,7 +58,7 @@ class Arguments:
             given = dict.fromkeys(list(self.schema.get("properties", ()))[:1], given)
         injected = _injected_values(self.injections, state, call_id, config)
         injected |= {name: given[name] for name in self.set_by_caller if name in given}
-        values = decode_json_text(self._settable(given), self.schema, self.schema)
+        values = _decode_json_text(self._settable(given), self.schema, self.schema)
         if self.model:
             values = self._validate(values, self.fixed | injected)
         return {name: values[name] for name in values if name not in self.hidden} | injected
@@ -71,7 +80,7 @@ class Arguments:
         except ValidationError as error:
             faults = [f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()]
             text = f"Bad arguments for {self.tool_name}. {'; '.join(faults)}"
-            raise ToolArgumentError(text) from None
+            raise ToolArgumentError(text) from error
         return dict(values) if self.names is None else signature.call_arguments(values)
 
 
@@ -117,3 +126,51 @@ def _injected_values(
 def read_key(state: Any, key: str) -> Any:
     """A key of a state, which may be a dict, a dataclass or a pydantic model."""
     return state[key] if isinstance(state, Mapping) else getattr(state, key)
+
+
+def _decode_json_text(value: Any, schema: Any, root: Schema) -> Any:
+    """The value with text such as "[3, 4]" decoded, wherever the schema allows no text.
+
+    Some servers and small models send a list or an object as JSON inside a string.
+    """
+    forms = _forms_of(schema, root)
+    if isinstance(value, str):
+        allowed = {kind for form in forms for kind in _types_of(form)}
+        if "string" in allowed:
+            return value
+        try:
+            decoded = json.loads(value)
+        except (ValueError, RecursionError):
+            return value
+        if allowed.isdisjoint(_JSON_TYPES.get(type(decoded), ())):
+            return value
+        value = decoded
+    if isinstance(value, list):
+        items = {"anyOf": [form["items"] for form in forms if "items" in form]}
+        return [_decode_json_text(item, items, root) for item in value] if items["anyOf"] else value
+    if isinstance(value, dict) and any("properties" in form for form in forms):
+        return {key: _decode_json_text(value[key], _property(forms, key), root) for key in value}
+    return value
+
+
+def _forms_of(schema: Any, root: Schema) -> list[Schema]:
+    """The alternatives that a schema allows, with its references followed."""
+    if not isinstance(schema, dict):
+        return [{}]
+    if schema.get("$ref", "").startswith("#"):
+        return _forms_of(resolve(schema["$ref"], root), root)
+    options = [option for key in ("anyOf", "oneOf", "allOf") for option in schema.get(key, ())]
+    if options and "type" not in schema:
+        return [form for option in options for form in _forms_of(option, root)]
+    return [schema]
+
+
+def _types_of(form: Schema) -> list[str]:
+    kinds = form.get("type", "string")  # with no type, anything is allowed, text included
+    return [kinds] if isinstance(kinds, str) else list(kinds)
+
+
+def _property(forms: list[Schema], key: str) -> Schema:
+    return {
+        "anyOf": [form["properties"][key] for form in forms if key in form.get("properties", ())]
+    }

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from .errors import InputError
 from .function_tool import Tool, tool
+from .gitignore import IgnoreRules
 from .text import read_text
 
 MAX_FILE_BYTES = 10_000_000
@@ -19,24 +20,32 @@ _SKIPPED = {"node_modules", "__pycache__", "venv"}
 
 
 class Folder:
-    """Read access to one folder. No path leads out of it, by `..` or by a symlink."""
+    """Read access to one folder. No path leads out of it, by `..` or by a symlink.
+
+    It reads each .gitignore once, so make a new one for each use.
+    """
 
     def __init__(self, root: str | os.PathLike[str], *, hidden: bool = False) -> None:
         self.root = Path(os.path.realpath(os.path.expanduser(root)))
         self.hidden = hidden
         if not self.root.is_dir():
             raise InputError(f"{root} is not a folder. Name the folder to read.")
+        self.ignored = IgnoreRules(self.root)
 
     def locate(self, path: str | Path) -> Path:
-        """The real path, or an InputError if it is outside the folder or hidden."""
+        """The real path, or an InputError if it is outside the folder, hidden or ignored."""
         # Checked before resolving too, since on Windows resolving \\host\share connects to it.
         joined = self.root / path
         real = Path(os.path.realpath(joined)) if joined.drive == self.root.drive else joined
         # At a symlink loop realpath gives up, and the rest of its answer may still hold links.
         if not real.is_relative_to(self.root) or real != Path(os.path.realpath(real)):
             raise InputError(f"{path} is outside the folder. Give a path inside it.")
-        if not self.hidden and any(p.startswith(".") for p in real.relative_to(self.root).parts):
+        if self.hidden:
+            return real
+        if any(part.startswith(".") for part in real.relative_to(self.root).parts):
             raise InputError(f"{path} is hidden, and hidden files are not read.")
+        if real in self.ignored or Path(os.path.normpath(joined)) in self.ignored:
+            raise InputError(f"{path} is listed in a .gitignore, and such files are not read.")
         return real
 
     def lines(self, path: str) -> list[str]:
@@ -78,13 +87,16 @@ class Folder:
 
 
 def file_tools(root: str | os.PathLike[str], *, hidden: bool = False) -> list[Tool]:
-    """`read_file` and `search_files` for one folder. `hidden` lets them see .env and its like."""
-    folder = Folder(root, hidden=hidden)
+    """`read_file` and `search_files` for one folder.
+
+    They skip hidden files such as .env, and what a .gitignore lists, unless `hidden` is set.
+    """
+    root = Folder(root).root
 
     @tool
     def read_file(path: str, start: int = 1, count: int = MAX_LINES) -> str:
         """Read `count` numbered lines of a file, from line `start`."""
-        lines = folder.lines(path)
+        lines = Folder(root, hidden=hidden).lines(path)
         if not 1 <= start <= len(lines) or count < 1:
             raise InputError(f"{path} has lines 1 to {len(lines)}. Ask for some of those.")
         end = min(start + min(count, MAX_LINES) - 1, len(lines))
@@ -94,6 +106,7 @@ def file_tools(root: str | os.PathLike[str], *, hidden: bool = False) -> list[To
     @tool
     def search_files(text: str = "", glob: str = "*") -> str:
         """Find plain text, in any case, in files that match `glob`. With no text, list them."""
+        folder = Folder(root, hidden=hidden)
         found = folder.matches(text, glob) if text else folder.walk(glob)
         shown = list(islice(found, MAX_MATCHES if text else MAX_LISTED))
         if next(found, None):

@@ -2,7 +2,9 @@
 
 import inspect
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, get_args, overload
 
@@ -12,7 +14,7 @@ from ..engine.llm.values import MEDIA_BLOCKS
 from ..engine.messages import messages_in, openai_block
 from ..engine.running.batches import Configs, in_asyncio_tasks, in_threads
 from ..engine.structure.node import is_async
-from .arguments import Arguments
+from .arguments import Arguments, ToolArgumentError
 
 ResponseFormat = Literal["content", "content_and_artifact"]
 
@@ -20,11 +22,25 @@ _BLOCK_TYPES = ("text", *MEDIA_BLOCKS)
 
 
 class ToolException(Exception):
-    """For a tool to raise on purpose. The model is told of it, as of any other exception."""
+    """For a tool to raise on purpose. Its `handle_tool_error` can turn that into a result."""
+
+
+class RemoteToolError(ToolException):
+    """A tool that runs elsewhere, such as on an MCP server, failed or gave no answer."""
 
 
 class AsyncToolError(TypeError):
     """An async tool was called in a sync run. Only the programmer can put that right."""
+
+
+@dataclass
+class _Call:
+    """One call of a tool: what came in, and what goes back."""
+
+    args: Any
+    id: Any = None
+    wants_message: bool = False  # a model's whole call came in, and not just arguments
+    reply: Any = None
 
 
 class Tool:
@@ -33,6 +49,11 @@ class Tool:
     The schema comes from the signature, unless `args_schema` gives a pydantic class or a JSON
     schema. The second is only shown, not checked. `coroutine` is the function's async twin.
     """
+
+    # As in LangChain, these turn a ToolException or bad arguments into the tool's own result.
+    # Each is True for the error's text, another text, or a function from the error to a text.
+    handle_tool_error: bool | str | Callable[[Any], Any] | None = False
+    handle_validation_error: bool | str | Callable[[Any], Any] | None = False
 
     def __init__(
         self,
@@ -92,27 +113,31 @@ class Tool:
 
     def invoke(self, input: Any, config: Any = None, *, state: Any = None) -> Any:
         """Validate the arguments and call. Given a whole tool call, return a ToolMessage."""
-        result = self._call(self._keywords(input, config, state))
-        if inspect.isawaitable(result) or inspect.isasyncgen(result):
-            if inspect.iscoroutine(result):
-                result.close()  # or Python would warn that it was never awaited
-            raise AsyncToolError(f"The tool {self.name!r} is async. Use ainvoke or astream.")
-        return self._reply(input, result)
+        with self._calling(input) as call:
+            result = self._run(self.arguments.keywords(call.args, state, call.id, config))
+            if inspect.isawaitable(result) or inspect.isasyncgen(result):
+                if inspect.iscoroutine(result):
+                    result.close()  # or Python would warn that it was never awaited
+                raise AsyncToolError(f"The tool {self.name!r} is async. Use ainvoke or astream.")
+            call.reply = self._reply(call, result)
+        return call.reply
 
     async def ainvoke(self, input: Any, config: Any = None, *, state: Any = None) -> Any:
         from ..engine.running.async_driver import in_thread
 
-        arguments = self._keywords(input, config, state)
-        if self.coroutine:
-            result = self.coroutine(**arguments)
-        else:
-            result = await in_thread(lambda: self._call(arguments))
-        # Behind an ordinary decorator, only its result shows that a function is async.
-        while inspect.isawaitable(result):
-            result = await result
-        if inspect.isasyncgen(result):
-            result = [item async for item in result]
-        return self._reply(input, result)
+        with self._calling(input) as call:
+            arguments = self.arguments.keywords(call.args, state, call.id, config)
+            if self.coroutine:
+                result = self.coroutine(**arguments)
+            else:
+                result = await in_thread(lambda: self._run(arguments))
+            # Behind an ordinary decorator, only its result shows that a function is async.
+            while inspect.isawaitable(result):
+                result = await result
+            if inspect.isasyncgen(result):
+                result = [item async for item in result]
+            call.reply = self._reply(call, result)
+        return call.reply
 
     def batch(
         self, inputs: Sequence[Any], config: Configs = None, *, return_exceptions: bool = False
@@ -125,36 +150,57 @@ class Tool:
     ) -> list[Any]:
         return await in_asyncio_tasks(self.ainvoke, inputs, config, return_exceptions)
 
-    def _call(self, arguments: dict[str, Any]) -> Any:
+    @contextmanager
+    def _calling(self, input: Any) -> Iterator[_Call]:
+        """Surrounds every call of a tool, sync or async, and handles what the tool asks to."""
+        has_id = isinstance(input, Mapping) and {"args", "id"} <= input.keys()
+        if has_id and (input.get("type") == "tool_call" or input.get("name") == self.name):
+            call = _Call(input["args"], input["id"], wants_message=True)
+        else:
+            call = _Call(input)
+        try:
+            yield call
+        except Exception as error:
+            if (text := self._own_text_for(error)) is None:
+                raise
+            call.reply = self._message(call, text, status="error") if call.wants_message else text
+
+    def _own_text_for(self, error: BaseException) -> Any:
+        """What the tool's own handlers make of an error. None if they leave it alone."""
+        if isinstance(error, ToolArgumentError):
+            handler, cause = self.handle_validation_error, error.__cause__  # pydantic's error
+        elif "ToolException" in (kind.__name__ for kind in type(error).__mro__):  # or LangChain's
+            handler, cause = self.handle_tool_error, error
+        else:
+            return None
+        if callable(handler):
+            return handler(cause)
+        return str(error) if handler is True else handler or None
+
+    def _run(self, arguments: dict[str, Any]) -> Any:
         result = self.func(**arguments)
         return list(result) if inspect.isgenerator(result) else result  # or it would never run
 
-    def _keywords(self, input: Any, config: Any, state: Any) -> dict[str, Any]:
-        call_id, given = (input["id"], input["args"]) if self._is_call(input) else (None, input)
-        return self.arguments.keywords(given, state, call_id, config)
-
-    def _is_call(self, input: Any) -> bool:
-        """Whether the input is a whole tool call, and not just its arguments."""
-        if not isinstance(input, Mapping) or not {"args", "id"} <= input.keys():
-            return False
-        return input.get("type") == "tool_call" or input.get("name") == self.name
-
-    def _reply(self, input: Any, result: Any) -> Any:
-        """The bare result for bare arguments. For a whole call, a ToolMessage or a Command."""
+    def _reply(self, call: _Call, result: Any) -> Any:
+        """The bare result for bare arguments. For a whole call, ToolMessages and Commands."""
         artifact = None
         if self.response_format == "content_and_artifact":
             if not (isinstance(result, tuple) and len(result) == 2):
                 raise ValueError(f"The tool {self.name!r} must return a pair: content, artifact.")
             result, artifact = result
-        if not self._is_call(input):
+        if not call.wants_message:
             return result
-        if isinstance(result, Command | ToolMessage):
-            for message in messages_in(result.update if isinstance(result, Command) else result):
-                if isinstance(message, ToolMessage) and message.tool_call_id == input["id"]:
+        replies = result if isinstance(result, list) and result else [result]
+        if not all(isinstance(reply, Command | ToolMessage) for reply in replies):
+            return self._message(call, result, artifact=artifact)
+        for reply in replies:
+            for message in messages_in(reply.update if isinstance(reply, Command) else reply):
+                if isinstance(message, ToolMessage) and message.tool_call_id == call.id:
                     message.name = message.name or self.name
-            return result
-        content = _as_content(result)
-        return ToolMessage(content, name=self.name, tool_call_id=input["id"], artifact=artifact)
+        return result
+
+    def _message(self, call: _Call, result: Any, **fields: Any) -> ToolMessage:
+        return ToolMessage(_as_content(result), name=self.name, tool_call_id=call.id, **fields)
 
 
 @overload
@@ -205,11 +251,10 @@ def _as_content(result: Any) -> Any:
 
 
 def _are_blocks(items: list[Any]) -> bool:
-    """Strings may stand among blocks, but a list of strings alone is data."""
-    only_strings = bool(items) and all(isinstance(item, str) for item in items)
-    return not only_strings and all(_is_block(openai_block(item)) for item in items)
-
-
-def _is_block(item: Any) -> bool:
-    """`{"type": "text", "text": …}` is one. A record that merely has such a `type` is not."""
-    return isinstance(item, dict) and item.get("type") in _BLOCK_TYPES and item["type"] in item
+    """Whether these are like `{"type": "text", "text": …}`, and not records that have a `type`."""
+    if items and all(isinstance(item, str) for item in items):
+        return False  # strings may stand among blocks, but a list of strings alone is data
+    return all(
+        isinstance(block, dict) and block.get("type") in _BLOCK_TYPES and block["type"] in block
+        for block in map(openai_block, items)
+    )

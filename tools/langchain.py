@@ -21,21 +21,14 @@ def as_tool(source: Any) -> Tool:
 
 
 def _from_langchain(original: Any) -> Tool:
-    wants_pair = original.response_format == "content_and_artifact"
-
-    def adapt(result: Any) -> Any:
-        if wants_pair and isinstance(result, str):  # the text of its own `handle_tool_error`
-            return result, None
-        return _as_ours(result)
-
     def call(langchain_config: RunnableConfig, **arguments: Any) -> Any:
-        return adapt(_raw_copy(original, arguments).invoke(arguments, langchain_config))
+        return _as_ours(_raw_copy(original, arguments).invoke(arguments, langchain_config))
 
     async def acall(langchain_config: RunnableConfig, **arguments: Any) -> Any:
-        return adapt(await _raw_copy(original, arguments).ainvoke(arguments, langchain_config))
+        return _as_ours(await _raw_copy(original, arguments).ainvoke(arguments, langchain_config))
 
     only_async = getattr(original, "func", True) is None
-    return Tool(
+    tool = Tool(
         acall if only_async else call,
         original.name,
         original.description or original.name,
@@ -44,11 +37,14 @@ def _from_langchain(original: Any) -> Tool:
         original.return_direct,
         coroutine=acall,
     )
+    tool.handle_tool_error = original.handle_tool_error
+    tool.handle_validation_error = original.handle_validation_error
+    return tool
 
 
 def _raw_copy(original: Any, arguments: dict[str, Any]) -> Any:
-    """A copy of the tool that validates nothing a second time, and gives its result as it is."""
-    changes: dict[str, Any] = {"args_schema": {}, "response_format": "content"}
+    """A copy of the tool that validates nothing again, and gives results and errors as they are."""
+    changes = {"args_schema": {}, "response_format": "content", "handle_tool_error": False}
     if "config" in arguments:  # LangChain would put its own config in that argument's place
         for name in ("func", "coroutine"):
             if function := getattr(original, name, None):

@@ -9,7 +9,7 @@ from ..engine.hints import hints_of
 from ..engine.messages import ToolCall, to_message, to_messages
 from ..engine.running.parts import arun_parts, run_parts
 from .arguments import ToolArgumentError, read_key
-from .function_tool import AsyncToolError, Tool
+from .function_tool import AsyncToolError, RemoteToolError, Tool
 from .langchain import as_tool
 
 ErrorRule = bool | str | type[Exception] | tuple[type[Exception], ...] | Callable[[Any], str]
@@ -67,15 +67,18 @@ class ToolNode:
             return lambda _: error_result(
                 call, f"There is no tool {call['name']!r}. Choose from: {known}"
             )
+        wanted_keys = {injection.state_key for injection in tool.arguments.injections.values()}
+        if _is_list_of_messages(state) and self.messages_key in wanted_keys:
+            state = {self.messages_key: state}
         return _ToolPart(tool, {"id": None, **call}, state, config, self.handle_tool_errors)
 
     def _merge(self, state: Any, results: list[Any]) -> Any:
         """The results as one update, or as a list of updates if any result is a Command."""
-        is_bare_list = isinstance(state, list) and not _is_list_of_calls(state)
 
         def update(messages: list[Any]) -> Any:
-            return messages if is_bare_list else {self.messages_key: messages}
+            return messages if _is_list_of_messages(state) else {self.messages_key: messages}
 
+        results = [each for got in results for each in (got if isinstance(got, list) else [got])]
         if not any(isinstance(result, Command) for result in results):
             return update(results)
         # The first Command for the parent ends this graph, so all their Sends must go in one.
@@ -119,7 +122,8 @@ class _ToolPart:
         if isinstance(error, AsyncToolError) or not isinstance(error, _caught_by(rule)):
             raise error
         if isinstance(rule, bool | type | tuple):
-            kind = "" if isinstance(error, ToolArgumentError) else f"{type(error).__name__}: "
+            speaks_for_itself = isinstance(error, ToolArgumentError | RemoteToolError)
+            kind = "" if speaks_for_itself else f"{type(error).__name__}: "
             return error_result(self.call, f"{kind}{error}")
         text = rule if isinstance(rule, str) else rule(error)
         return replace(error_result(self.call, ""), content=text)
@@ -146,6 +150,10 @@ def _is_list_of_calls(state: Any) -> bool:
     if not (isinstance(state, list) and state):
         return False
     return all(isinstance(item, Mapping) and {"name", "args"} <= item.keys() for item in state)
+
+
+def _is_list_of_messages(state: Any) -> bool:
+    return isinstance(state, list) and not _is_list_of_calls(state)
 
 
 def _sends_to_parent(result: Any) -> bool:

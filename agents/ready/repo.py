@@ -36,11 +36,11 @@ def create_repo_agent(
     **options: Any,
 ) -> CompiledStateGraph:
     """An agent that can read only `folder`, and use `tools`. `options` are as for `react_graph`."""
-    files = Folder(folder, hidden=hidden)
+    root = Folder(folder).root
 
     def cite(state: AgentState) -> dict[str, Any] | None:
         """Flag references to lines that do not exist. If there are none, list what was seen."""
-        answer = state["messages"][-1]
+        answer, files = state["messages"][-1], Folder(root, hidden=hidden)
         if references := dict.fromkeys(_REFERENCE.findall(answer.text)):
             title = "Not found in the folder"
             places = [f"{path}:{n}" for path, n in references if not _exists(files, path, int(n))]
@@ -49,7 +49,7 @@ def create_repo_agent(
         note = f"\n\n{title}: {'; '.join(places)}"
         return {"messages": [replace(answer, content=answer.text + note)]} if places else None
 
-    tools = [*file_tools(folder, hidden=hidden), *tools]
+    tools = [*file_tools(root, hidden=hidden), *tools]
     graph = react_graph(model, tools, detours={END: "cite"}, **{"prompt": PROMPT, **options})
     graph.add_node(cite)
     graph.add_edge("cite", END)

@@ -1,4 +1,7 @@
 import os
+import random
+import shutil
+import subprocess
 
 import pytest
 
@@ -69,3 +72,64 @@ def test_hidden_files_need_permission(root):
     with pytest.raises(InputError, match="hidden"):
         read(root, ".env")
     assert "secret" in file_tools(root, hidden=True)[0].invoke({"path": ".env"})
+
+
+def write(root, files):
+    for path, text in files.items():
+        (root / path).parent.mkdir(parents=True, exist_ok=True)
+        (root / path).write_bytes(text if isinstance(text, bytes) else text.encode())
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_what_a_gitignore_lists_is_not_listed_searched_or_read(tmp_path, encoding):
+    secrets = ["prod.env", "src/dev.env", "out/a/key", "src/local.txt"]
+    write(tmp_path, dict.fromkeys(secrets, "secret") | {"local.txt": "", "src/sample.env": ""})
+    read_file, search_files = file_tools(tmp_path)  # made before the rules are
+    assert search_files("secret").count("secret") == 4
+    write(tmp_path, {".gitignore": "*.env \r\n# note\r\nout/\r\n".encode(encoding)})
+    write(tmp_path, {"src/.gitignore": "/local.txt\n!sample.env", "out/.gitignore": "!key"})
+    assert search_files().split() == ["local.txt", "src/sample.env"]
+    assert search_files("secret") == "Nothing matches."
+    for path in [*secrets, "src/../prod.env", str(tmp_path / "prod.env")]:
+        with pytest.raises(InputError, match="gitignore"):
+            read_file(path)
+    assert "secret" in file_tools(tmp_path, hidden=True)[0]("prod.env")
+
+
+@pytest.mark.skipif(os.name == "nt", reason="needs symlinks")
+def test_an_ignored_file_is_not_read_through_a_link(tmp_path):
+    write(tmp_path, {".gitignore": "*.env", "prod.env": "secret", "keys": "secret"})
+    (tmp_path / "alias").symlink_to("prod.env")
+    (tmp_path / "dev.env").symlink_to("keys")
+    assert search(tmp_path) == "keys"
+
+
+def test_a_folder_in_a_repository_obeys_the_rules_above_it_unless_they_list_it(tmp_path):
+    write(tmp_path, {".git/HEAD": "", ".gitignore": "*.env\nout", "out/a": "", "src/a": ""})
+    write(tmp_path, {"src/prod.env": "secret"})
+    assert search(tmp_path / "src") == search(tmp_path / "out") == "a"
+
+
+@pytest.mark.skipif(not shutil.which("git") or os.name == "nt", reason="compares with git")
+def test_random_rules_ignore_what_git_ignores(tmp_path):
+    rng = random.Random(0)
+    folders, names = ["", "a/", "b/", "a/a/", "a/b/", "a/b/c/"], ["x.env", "k1", "#n", "s p", "[k]"]
+    write(tmp_path, {folder + name: "" for folder in folders for name in names})
+    globs = ["a", "b", "c", "*", "**", "*.env", "k?", "[a-b]", "[^a]", "[!b]*", "k[[:digit:]]"]
+    globs += ["\\#n", "#n", "s\\ p", "\\[k]", "x**", "k1 ", "k1\\ "]
+
+    def git(*words):
+        bare = {"PATH": os.environ["PATH"], "GIT_CONFIG_NOSYSTEM": "1"}
+        return subprocess.check_output(["git", *words], cwd=tmp_path, env=bare, text=True)
+
+    def line():
+        path = "/".join(rng.choices(globs, k=rng.choice([1, 1, 1, 2, 3])))
+        return rng.choice(["", "", "!", "/", "!/"]) + path + rng.choice(["", "", "/"])
+
+    git("init", "-q")
+    for _ in range(60):
+        rules = {f"{at}.gitignore": "\n".join(line() for _ in range(4)) for at in ("", "a/")}
+        write(tmp_path, rules)
+        kept = git("ls-files", "--others", "--exclude-per-directory=.gitignore").splitlines()
+        expected = {path for path in kept if ".gitignore" not in path} or {"Nothing matches."}
+        assert set(search(tmp_path).split("\n")) == expected, rules

@@ -12,11 +12,12 @@ from pathlib import Path
 
 import pytest
 
-from steploop.agents import create_react_agent
+from steploop.agents import create_agent, create_react_agent
 from steploop.engine import AIMessage
 from steploop.engine.llm import ChatModel, ScriptedModel
 from steploop.tools import InputError, ToolException, ToolNode, mcp_tools
 from support.endpoint import Endpoint, Raw
+from support.mcp_by_hand import serving
 from support.processes import is_running, started_pids, wait_until
 
 pytest.importorskip("mcp")
@@ -190,6 +191,55 @@ def test_a_server_over_http_gets_the_headers_and_may_die():
             header(name="x-key")
 
 
+def says(*texts, **more):
+    return {"content": [{"type": "text", "text": text} for text in texts], **more}
+
+
+def test_an_expired_session_is_renewed_once_and_each_call_runs_once():
+    with serving(says("pong")) as site, mcp_tools(url=site.url) as (tool,):
+        for expiries in (1, 2):
+            site.live.clear()
+            assert tool.batch([{}] * 4) == ["pong"] * 4
+            assert (site.opened, site.calls) == (1 + expiries, 4 * expiries)
+        site.forgets_at_once = True
+        with pytest.raises(ToolException, match="404"):
+            tool()
+        site.forgets_at_once = False
+        assert asyncio.run(tool.ainvoke({})) == "pong"
+
+
+@pytest.mark.parametrize(
+    ("pages", "names"),
+    [
+        ({None: ("a", ""), "": ("b", "2"), "2": ("c", None)}, "abc"),
+        ({None: ("a", "2"), "2": ("b", ""), "": ("a", "2")}, "ab"),
+        ({None: ("a", "")}, "a"),
+    ],
+    ids=["goes on", "starts again", "is refused"],
+)
+def test_an_empty_cursor_is_followed(pages, names):
+    with serving(pages=pages) as site, mcp_tools(url=site.url) as listed:
+        assert "".join(tool.name for tool in listed) == names
+
+
+@pytest.mark.parametrize("failed", [False, True])
+@pytest.mark.parametrize(
+    ("texts", "data", "shown"),
+    [
+        ([], {"paid": 0}, '{"paid": 0}'),
+        (["One order."], {"paid": 0}, 'One order.\n{"paid": 0}'),
+        (['{"paid":0}'], {"paid": 0}, '{"paid":0}'),
+        (["a", "b"], {"result": ["a", "b"]}, "a\nb"),
+    ],
+)
+def test_structured_content_is_shown_once_and_an_error_stays_one(texts, data, shown, failed):
+    result = says(*texts, structuredContent=data, isError=failed)
+    with serving(result) as site, mcp_tools(url=site.url) as listed:
+        model = ScriptedModel([AIMessage(tool_calls=calls(("only", {}))), "Done."])
+        message = create_agent(model, listed).invoke({"messages": "Pay."})["messages"][2]
+    assert (message.text, message.status == "error") == ("Error: " * failed + shown, failed)
+
+
 def test_a_refusal_over_http_gives_its_status_and_no_key():
     with Endpoint(lambda body: Raw({"error": f"Bad {TOKEN}"}, 401)) as site:
         refused = mcp_tools(url=f"{site.origin}/mcp?key={TOKEN}", headers={"A": f"Bearer {TOKEN}"})
@@ -229,7 +279,7 @@ def test_leaving_the_block_ends_the_calls_under_way(tmp_path):
             await asyncio.to_thread(wait_until, lambda: {"a", "b"} <= set(os.listdir(tmp_path)))
         return await asyncio.gather(*running, return_exceptions=True)
 
-    assert [type(error) for error in asyncio.run(leave())] == [ToolException] * 2
+    assert [isinstance(error, ToolException) for error in asyncio.run(leave())] == [True] * 2
 
 
 def test_a_forgotten_with_is_explained():

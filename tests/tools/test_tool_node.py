@@ -20,6 +20,7 @@ from steploop.engine import (
 from steploop.tools import (
     InjectedState,
     InjectedStore,
+    InjectedToolArg,
     InjectedToolCallId,
     ToolException,
     ToolNode,
@@ -267,3 +268,68 @@ def test_a_tool_takes_a_batch():
     assert invert.batch([{"n": 1}, {"n": 2}]) == [1, 0.5]
     half, error = asyncio.run(invert.abatch([{"n": 2}, {"n": 0}], return_exceptions=True))
     assert half == 0.5 and isinstance(error, ZeroDivisionError)
+
+
+def run_both_ways(node, state):
+    return [node.invoke(state), asyncio.run(node.ainvoke(state))]
+
+
+def test_a_tool_may_return_several_commands_and_messages():
+    class Order(MessagesState):
+        plan: str
+        seats: int
+
+    def upgrade(call: Annotated[str, InjectedToolCallId]):
+        """Upgrade."""
+        done = ToolMessage("Done.", tool_call_id=call)
+        return [Command(update={"plan": "gold"}), done, Command(update={"seats": 3})]
+
+    builder = StateGraph(Order).add_node(ToolNode([upgrade, divide])).add_edge(START, "tools")
+    for state in run_both_ways(builder.compile(), calling(("upgrade", {}), ("divide", {"a": 1}))):
+        assert (state["plan"], state["seats"]) == ("gold", 3)
+        assert [message.name for message in state["messages"][1:]] == ["upgrade", "divide"]
+
+
+@pytest.mark.parametrize(
+    ("handler", "text"), [(True, "locked"), ("Later.", "Later."), (lambda e: f"({e})", "(locked)")]
+)
+def test_a_tool_may_word_its_own_errors(handler, text):
+    @tool(response_format="content_and_artifact")
+    def look_up(row: int):
+        """Look up."""
+        raise ToolException("locked") if row else KeyError(row)
+
+    look_up.handle_tool_error = handler
+    look_up.handle_validation_error = lambda error: error.errors()[0]["type"]
+    node = ToolNode([look_up], handle_tool_errors=False)
+    for update in run_both_ways(node, calling(("look_up", {"row": 1}), ("look_up", {}))):
+        seen = [(message.text, message.status) for message in update["messages"]]
+        assert seen == [(text, "error"), ("missing", "error")]
+    assert look_up.invoke({"row": 1}) == text
+    with pytest.raises(KeyError):
+        look_up.invoke({"row": 0})
+
+
+def test_a_state_that_is_a_list_is_injected_as_its_messages():
+    def count(
+        said: Annotated[list, InjectedState("chat")], other: Annotated[int, InjectedState("n")] = 7
+    ):
+        """Count."""
+        return [len(said), other]
+
+    history = ["Hello", *calling(("count", {}))["messages"]]
+    assert ToolNode([count], messages_key="chat").invoke(history)[0].text == "[2, 7]"
+
+
+def test_a_type_that_the_run_fills_is_filled_although_it_is_marked_as_the_callers():
+    def where(
+        config: Annotated[RunnableConfig, InjectedToolArg],
+        runtime: Annotated[ToolRuntime | None, InjectedToolArg] = None,
+    ):
+        """Say where."""
+        return f"{config['configurable']['site']} {runtime.tool_call_id}"
+
+    asked = calling(("where", {"config": {"configurable": {"site": "made up"}}}))
+    with pytest.warns(match="dropped"):
+        update = ToolNode([where]).invoke(asked, {"configurable": {"site": "lab"}})
+    assert update["messages"][0].text == "lab c0"

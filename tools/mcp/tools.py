@@ -5,12 +5,13 @@ import json
 import os
 from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import CancelledError
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from ..errors import InputError
-from ..function_tool import Tool, ToolException
+from ..function_tool import RemoteToolError, Tool
 from .location import LocalServer, RemoteServer, Server, without_secrets
 
 if TYPE_CHECKING:
@@ -103,7 +104,7 @@ class McpTools:
             try:
                 return self._content(running.result())
             except CancelledError:
-                raise ToolException(_CLOSED) from None
+                raise RemoteToolError(_CLOSED) from None
             finally:
                 running.cancel()  # after Ctrl-C, this tells the server to stop
 
@@ -114,7 +115,7 @@ class McpTools:
             except asyncio.CancelledError:
                 if (task := asyncio.current_task()) and task.cancelling():
                     raise
-                raise ToolException(_CLOSED) from None
+                raise RemoteToolError(_CLOSED) from None
 
         description = listed.description or listed.title or listed.name
         name = self.prefix + listed.name
@@ -123,12 +124,26 @@ class McpTools:
     def _content(self, result: Any) -> Any:
         """A result as text, or as content blocks if it has an image."""
         blocks = [_as_block(item) for item in result.content]
-        if not blocks and result.structured_content is not None:
-            return json.dumps(result.structured_content, ensure_ascii=False)
         texts = [block["text"] for block in blocks if block["type"] == "text"]
+        data = result.structured_content
+        if data is not None and not _is_written_out(data, texts):
+            texts.append(json.dumps(data, ensure_ascii=False))
+            blocks.append({"type": "text", "text": texts[-1]})
         if result.is_error:
-            raise ToolException(without_secrets("\n".join(texts), self.server) or "It failed.")
+            raise RemoteToolError(without_secrets("\n".join(texts), self.server) or "It failed.")
         return "\n".join(texts) if len(texts) == len(blocks) else blocks
+
+
+def _is_written_out(data: Any, texts: list[str]) -> bool:
+    """Whether a result's texts already hold its structured content, as the protocol advises."""
+    values: list[Any] = list(texts)
+    for position, text in enumerate(texts):
+        with suppress(ValueError, RecursionError):
+            values[position] = json.loads(text)
+    # The official SDK wraps a plain value as {"result": …}, and writes a list as one text an item.
+    return bool(texts) and any(
+        data in (each, {"result": each}) for each in [*values, *texts, values, texts]
+    )
 
 
 def _as_block(item: Any) -> dict[str, Any]:
