@@ -44,7 +44,7 @@ class Row:
     units: dict[str, str] = field(default_factory=dict)  # as the file states them, by name
     # Whole numbers under headings such as "Trial No.", which may or may not be our trial numbers.
     numbering: dict[str, int] = field(default_factory=dict)
-    # Every filled cell as the file has it, by its heading. The ignored columns are here too.
+    # Each filled cell that is no setting, metric, status or trial number, even if ignored.
     cells: dict[str, str] = field(default_factory=dict)
 
 
@@ -86,6 +86,9 @@ class RowReader:
             i for i in self._extra if _NUMBERING_HEADING.fullmatch(name_key(table.headings[i]))
         ]
         self._trial = self._find_trial_column()
+        read: set[int | None] = {i for name, i in self._columns.items() if name not in ignore}
+        read |= {self._trial, self._status}
+        self._others = [i for i, heading in enumerate(table.headings) if heading and i not in read]
         if self._status is None:
             require_columns(table, metrics, self._columns)
         self._always_given = {
@@ -142,7 +145,7 @@ class RowReader:
         if entry and status == "result":
             fix = "If it is none, tell it as failed or withdrawn"
             self._remark(line, f"it counts as a result despite `{entry[:60]}`. {fix}")
-        cells = {h: c for h, c in zip(self.table.headings, line.cells, strict=True) if h and c}
+        cells = {self.table.headings[i]: line.cells[i] for i in self._others if line.cells[i]}
         return Row(
             line.number,
             trial,
