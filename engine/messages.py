@@ -6,16 +6,13 @@ from dataclasses import KW_ONLY, asdict, dataclass, field, fields, replace
 from operator import attrgetter
 from typing import Annotated, Any, Literal, Self, TypedDict
 
-from .late_fields import LateFields, late_fields
-
 REMOVE_ALL_MESSAGES = "__remove_all__"
 ToolCall = dict[str, Any]  # `name`, `args` and `id`
 _ID = attrgetter("id")
 
 
-@late_fields
 @dataclass
-class BaseMessage(LateFields):
+class BaseMessage:
     """One turn of a conversation. `content` is text, or a list of content blocks."""
 
     type: str = field(default="", init=False, repr=False)  # each subclass sets its own
@@ -84,7 +81,6 @@ class SystemMessage(BaseMessage):
     type = "system"
 
 
-@late_fields
 @dataclass(kw_only=True)
 class AIMessage(BaseMessage):
     """A model's reply.

@@ -129,7 +129,8 @@ class CampaignRun:
         )
 
     def _invoke(self, input: Any, session: Session) -> Campaign:
-        graph = build_graph().compile(JsonFileSaver(self.folder) if self.folder else None)
+        saver = JsonFileSaver(self.folder, private=False) if self.folder else None
+        graph = build_graph().compile(saver)
         state = graph.invoke(input, CONFIG, context=session)
         return Campaign(session.spec, cast(CampaignState, state))
 

@@ -46,7 +46,7 @@ def held(folder: Path) -> Iterator[None]:
             if not folder.exists():
                 stack.callback(_remove_if_empty, folder)
             folder.mkdir(parents=True, exist_ok=True)
-            stack.enter_context(JsonFileSaver(folder).claim("owner"))
+            stack.enter_context(JsonFileSaver(folder, private=False).claim("owner"))
         except OSError as error:
             problem = f"cannot be the campaign's folder ({error.strerror})"
             raise InputError(f"{folder}: {problem}. Give another.") from None

@@ -7,6 +7,7 @@
                                       order, the keys that it ends up with
 """
 
+import marshal
 from collections.abc import Iterable
 from operator import is_
 from typing import Any
@@ -16,25 +17,29 @@ from .records import Json
 Change = dict[str, Any]
 
 SHORT_TEXT = 40  # no shorter than a reference to it
+_MUCH_SHORTER = 8  # such a list is cheaper to write again than to look for in the old one
+
+
+def fingerprint(value: Any) -> bytes | None:
+    """Bytes that only the same plain data gives. None if the value holds other objects.
+
+    Unlike `==`, this tells 1 from 1.0 and True, and minds the order of keys.
+    """
+    try:
+        return marshal.dumps(value, 2)  # later versions also note which parts are shared
+    except ValueError:
+        return None
 
 
 def same(a: Json, b: Json) -> bool:
-    """Whether two values are equal, telling 1 from 1.0 and True, and minding the order of keys."""
-    if a is b:
-        return True
-    if type(a) is not type(b) or a != b:
-        return False
-    if type(a) is dict:
-        return list(a) == list(b) and all(map(same, a.values(), b.values()))
-    if type(a) is list:
-        return all(map(same, a, b))
-    return type(a) is not float or repr(a) == repr(b)
+    """Whether two JSON values would be written alike."""
+    if a is b or a != b:
+        return a is b
+    return (type(a) is list and all(map(is_, a, b))) or fingerprint(a) == fingerprint(b)
 
 
 def diff(old: Json, new: Json) -> Change | None:
     """The change that turns `old` into `new`, or None if they are the same."""
-    if type(new) is int:  # the commonest of changes, such as a counter's
-        return None if type(old) is int and old == new else {"set": new}
     if same(old, new):
         return None
     change = None
@@ -49,24 +54,18 @@ def diff(old: Json, new: Json) -> Change | None:
 
 
 def _diff_lists(old: list[Json], new: list[Json]) -> Change | None:
-    if len(new) > len(old) and (all(map(is_, old, new)) or all(map(same, old, new))):
+    if len(new) > len(old) and same(old, new[: len(old)]):
         return {"add": new[len(old) :]}
-    places = _places_of(new, old)
-    found, expected = [], 0
+    if len(new) * _MUCH_SHORTER < len(old):
+        return None
+    places = {fingerprint(item): index for index, item in enumerate(old)}
+    found, following = [], 0
     for item in new:
-        guesses = (expected, expected + 1)  # in step, or after one removed or replaced item
-        index = next((i for i in guesses if i < len(old) and same(old[i], item)), None)
-        index = places.get(id(item)) if index is None else index
-        expected = expected if index is None else index + 1
+        is_in_step = following < len(old) and same(old[following], item)
+        index = following if is_in_step else places.get(fingerprint(item))
+        following = following if index is None else index + 1
         found.append((index, item))
     return in_parts(found)
-
-
-def _places_of(items: list[Json], old: list[Json]) -> dict[int, int]:
-    """Where the items of `old` stand, by their identity. Empty if none of `items` is among them."""
-    if set(map(id, items)).isdisjoint(map(id, old)):
-        return {}
-    return {id(item): index for index, item in enumerate(old)}
 
 
 def in_parts(found: Iterable[tuple[int | None, Json]]) -> Change | None:

@@ -8,17 +8,23 @@ that a file names.
 import dataclasses
 from collections.abc import Iterable, Sequence
 from enum import Enum
+from itertools import chain, repeat
 from math import isfinite
+from operator import is_
 from typing import Any
 
-from ..control import MISSING
 from ..errors import UnstorableValueError
-from ..messages import MESSAGE_TYPES, AIMessage, BaseMessage, to_message
+from ..messages import MESSAGE_TYPES, AIMessage, to_message
 from ..structure.schemas import is_storable_class
+from .changes import fingerprint
+from .chat import decode_message, encode_message
 from .classes import ClassTable
 from .records import Json
 
-_MESSAGE_DEFAULTS: dict[str, Any] = {**vars(AIMessage()), "status": "success", "artifact": None}
+# The kinds that bring their own functions: encoders by type, and decoders by tag.
+_ENCODERS = dict.fromkeys(MESSAGE_TYPES.values(), encode_message)
+_DECODERS = dict.fromkeys(MESSAGE_TYPES, decode_message)
+_TAG = fingerprint("$") or b""
 _LONGEST_INT = 10**300
 
 
@@ -33,10 +39,10 @@ class Codec:
         """The codec for a subgraph, which may be handed its parent's objects."""
         return Codec([*classes, *self._classes]) if classes else self
 
-    def encode_for(self, owner: str, value: Any) -> Json:
+    def encode_for(self, owner: str, value: Any, old: Json = None) -> Json:
         """As `encode`, and a refusal says whose value it was."""
         try:
-            return self.encode(value)
+            return self.encode(value, old)
         except UnstorableValueError as error:
             raise UnstorableValueError(f"{owner} is refused: {error}") from None
         except RecursionError:
@@ -45,8 +51,11 @@ class Codec:
                 "too deeply to be saved. Store ids in place of the links."
             ) from None
 
-    def encode(self, value: Any) -> Json:
+    def encode(self, value: Any, old: Json = None) -> Json:
+        """The value as JSON. `old`, an earlier encoding, only saves time: what holds is reused."""
         kind = type(value)
+        if kind in _ENCODERS:
+            return _ENCODERS[kind](self, value, old)
         if kind is str or kind is bool or value is None:
             return value
         if kind is int:
@@ -54,18 +63,31 @@ class Codec:
         if kind is float:
             return value if isfinite(value) else {"$": "float", "value": repr(value)}
         if kind is list:
-            return [self.encode(item) for item in value]
+            return self._encode_list(value, old if type(old) is list else [])
         if kind is dict:
-            return self.pack_dict(value, [self.encode(item) for item in value.values()])
+            return self._encode_dict(value, old if type(old) is dict else {})
         if kind in self._table.labels:
             return self._encode_object(value)
-        if isinstance(value, BaseMessage):
-            return self._encode_message(to_message(value))
+        if isinstance(value, AIMessage):  # a sum of chunks
+            return self.encode(to_message(value))
         from .standard import take_apart
 
         if parts := take_apart(value):
             return {"$": parts[0], "value": self.encode(parts[1])}
         raise _refusal(kind)
+
+    def _encode_list(self, value: list[Any], old: list[Json]) -> Json:
+        if old and _is_plain_copy(value[: len(old)], old):
+            items = old + [self.encode(item) for item in value[len(old) :]]
+        else:
+            items = list(map(self.encode, value, chain(old, repeat(None))))
+        return old if len(items) == len(old) and all(map(is_, items, old)) else items
+
+    def _encode_dict(self, value: dict[Any, Any], old: dict[str, Json]) -> Json:
+        if old and len(value) == len(old) and _is_plain_copy(value, old):
+            return old
+        value = value.copy()  # a parallel task may be changing it
+        return self.pack_dict(value, [self.encode(v, old.get(key)) for key, v in value.items()])
 
     def pack_dict(self, keys: Iterable[Any], items: list[Json]) -> Json:
         """A dict, from its keys and its already encoded items."""
@@ -73,17 +95,6 @@ class Codec:
         if "$" not in plain and set(map(type, plain)) <= {str}:
             return plain
         return {"$": "dict", "keys": [self.encode(key) for key in plain], "values": items}
-
-    def _encode_message(self, message: BaseMessage) -> Json:
-        if MESSAGE_TYPES.get(getattr(message, "type", "")) is not type(message):
-            raise _refusal(type(message))
-        data = {"$": message.type}
-        for key, item in vars(message).items():
-            default = _MESSAGE_DEFAULTS.get(key, MISSING)
-            is_default = type(item) is type(default) and item == default
-            if key in message.__dataclass_fields__ and not is_default:
-                data[key] = self.encode(item)
-        return data
 
     def _encode_object(self, value: Any) -> Json:
         data = self._table.labels[type(value)].copy()
@@ -108,11 +119,11 @@ class Codec:
 
     def decode(self, data: Json) -> Any:
         if type(data) is list:
-            return [self.decode(item) for item in data]
+            return list(map(self.decode, data))
         if type(data) is not dict:
             return data
-        if (tag := data.get("$")) in MESSAGE_TYPES:
-            return self._decode_message(data, MESSAGE_TYPES[tag])
+        if (tag := data.get("$")) in _DECODERS:
+            return _DECODERS[tag](self, data)
         fields = data.copy()
         for key, item in data.items():
             if type(item) is dict or type(item) is list:
@@ -128,14 +139,6 @@ class Codec:
 
         return put_together(tag, fields["value"])
 
-    def _decode_message(self, data: dict[str, Any], kind: type[BaseMessage]) -> BaseMessage:
-        """Set only the fields that were saved. late_fields.py says why, and supplies the rest."""
-        message = object.__new__(kind)
-        for key, item in data.items():
-            if key != "$":
-                setattr(message, key, item if type(item) is str else self.decode(item))
-        return message
-
     def _decode_object(self, data: dict[str, Any]) -> Any:
         kind = self._table.find(data)
         if issubclass(kind, Enum):
@@ -147,6 +150,12 @@ class Codec:
         if "json" in data:
             return kind.model_validate_json(data["json"])
         return _restore_model(kind, data)
+
+
+def _is_plain_copy(value: Any, encoded: Json) -> bool:
+    """Whether the value is plain data, and so its own encoding, and is the same as `encoded`."""
+    data = fingerprint(value)
+    return data is not None and _TAG not in data and data == fingerprint(encoded)
 
 
 def _restore_dataclass(kind: Any, stored: dict[str, Any]) -> Any:

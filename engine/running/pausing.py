@@ -34,6 +34,8 @@ async def pause(run: Run, position: Position, tasks: Sequence[TaskResult] = ()) 
 
     At a breakpoint there are no tasks.
     """
+    if run.recorder and tasks and not run.parent:
+        position.values = run.recorder.roll_back(position.values, tasks)
     for watcher in run.watchers:
         await watcher.run_pauses(run, position, tasks)
     questions = [each for task in in_start_order(run.blueprint, tasks) for each in task.interrupts]

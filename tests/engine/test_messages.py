@@ -17,7 +17,6 @@ from steploop.engine import (
     ToolMessage,
     add_messages,
 )
-from steploop.engine.checkpoint.codec import Codec
 from support.graphs import THREAD, graph, saved
 
 CALL = {"name": "add", "args": {"a": 1}, "id": "c"}
@@ -136,36 +135,3 @@ def test_a_restored_message_cannot_be_told_from_a_new_one(copier):
 def test_a_state_given_as_a_message_is_told_what_to_pass():
     with pytest.raises(ValueError, match="Pass its 'messages'"):
         add_messages([], {"messages": ["Hi"]})
-
-
-def restored_message():
-    return Codec().decode(Codec().encode(AIMessage("Hello")))
-
-
-def test_a_shallow_copy_of_a_restored_message_shares_its_fields():
-    message = restored_message()
-    assert copy.copy(message).tool_calls is message.tool_calls
-
-
-def test_two_threads_that_first_use_a_field_get_the_same_one(monkeypatch):
-    message, got = restored_message(), []
-
-    def overtaken():  # the other thread comes by while this one makes its list
-        monkeypatch.undo()
-        got.append(message.tool_calls)
-        return []
-
-    monkeypatch.setattr(vars(AIMessage)["tool_calls"], "_make", overtaken)
-    assert message.tool_calls is got[0]
-
-
-def test_a_message_is_still_an_ordinary_dataclass():
-    @dataclasses.dataclass(kw_only=True)
-    class Calling(AIMessage):
-        tool_calls: list
-
-    with pytest.raises(TypeError, match="tool_calls"):
-        Calling()
-    message = restored_message()
-    message.__dict__ = vars(AIMessage("Bye"))
-    assert message == AIMessage("Bye")

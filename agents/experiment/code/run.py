@@ -60,7 +60,8 @@ def improve_code(
         stack.enter_context(pool)
         session = CodeSession(spec, lab, model, project.context, room, folder=run.folder)
         session.approve, session.progress = approve, run.progress
-        graph = build_code_graph().compile(JsonFileSaver(run.folder) if run.folder else None)
+        saver = JsonFileSaver(run.folder, private=False) if run.folder else None
+        graph = build_code_graph().compile(saver)
         state = graph.invoke(opening, CONFIG, context=session)
         pool.tidy()
     campaign = CodeCampaign(spec, cast(CodeState, state))

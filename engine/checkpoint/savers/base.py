@@ -48,13 +48,6 @@ class BaseCheckpointSaver(Lookups):
         """
         return self.read(name)
 
-    def __init_subclass__(cls, **options: Any) -> None:
-        """A subclass with its own `read`, say to decrypt, inherits no shortcut around it."""
-        super().__init_subclass__(**options)
-        nearest = next(base for base in cls.__mro__ if {"read", "read_ends"} & vars(base).keys())
-        if "read_ends" not in vars(nearest):
-            cls.read_ends = BaseCheckpointSaver.read_ends  # type: ignore[method-assign]
-
     def place(self, name: str) -> str:
         """How errors speak of where the lines are."""
         return f"thread {name!r}"

@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from io import BufferedReader, FileIO
 from threading import Semaphore
 
@@ -20,10 +21,14 @@ _turns_to_open = PerProcess(lambda: Semaphore(_MOST_OPEN_FILES))  # however many
 
 
 class JsonFileSaver(BaseCheckpointSaver):
-    """Keeps each thread in `folder`, which is made when a run first needs it."""
+    """Keeps each thread in `folder`, which is made when a run first needs it.
 
-    def __init__(self, folder: str | os.PathLike[str]) -> None:
+    New files are for their owner alone. With `private=False` the umask decides, as it usually does.
+    """
+
+    def __init__(self, folder: str | os.PathLike[str], *, private: bool = True) -> None:
         self.folder = os.path.abspath(folder)
+        self._private = private
 
     def place(self, name: str) -> str:
         return os.path.join(self.folder, name + _SUFFIX)
@@ -40,9 +45,9 @@ class JsonFileSaver(BaseCheckpointSaver):
 
     @contextmanager
     def lock(self, name: str) -> Iterator[Append]:
-        os.makedirs(self.folder, exist_ok=True)
+        os.makedirs(self.folder, 0o700 if self._private else 0o777, exist_ok=True)
         with file_lock(os.path.join(self.folder, name + ".lock")):
-            writer = _Writer(self.place(name))
+            writer = _Writer(self.place(name), 0o600 if self._private else 0o666)
             try:
                 yield writer.append
             finally:
@@ -79,8 +84,8 @@ def _read_ends(file: BufferedReader, count: int) -> list[bytes]:
 class _Writer:
     """Touches the file only at the first append, so a journal that fails to load stays as it is."""
 
-    def __init__(self, path: str) -> None:
-        self._path = path
+    def __init__(self, path: str, mode: int) -> None:
+        self._path, self._opener = path, partial(os.open, mode=mode)
         self._file: FileIO | None = None
         self._size: int | None = None  # what the file has, once we have written to it
 
@@ -102,7 +107,7 @@ class _Writer:
             _sync(file.fileno())
 
     def _open(self) -> FileIO:
-        self._file = file = FileIO(self._path, "a+")
+        self._file = file = FileIO(self._path, "a+", opener=self._opener)
         _open_files.add(file)
         size = file.seek(0, os.SEEK_END)
         if self._size not in (None, size):

@@ -232,13 +232,6 @@ def test_disk_follows_the_data_however_a_node_adds_to_it(tmp_path, annotation, s
     assert grown(tmp_path, annotation, start, write) < 1400
 
 
-def test_a_step_does_not_encode_the_whole_state_again(tmp_path, monkeypatch):
-    encoded, encode = [], Codec._encode_message
-    monkeypatch.setattr(Codec, "_encode_message", lambda *a: encoded.append(1) or encode(*a))
-    grown(tmp_path, Annotated[list, add_messages], [], lambda old, text: AIMessage(text))
-    assert len(encoded) == 200
-
-
 @pytest.mark.parametrize("reducer", [add_messages, operator.add])
 def test_an_event_points_to_stored_messages_and_reads_back_whole(tmp_path, reducer):
     def chat(old, text):

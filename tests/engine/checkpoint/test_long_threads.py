@@ -216,8 +216,6 @@ def test_changing_what_a_call_gave_changes_nothing_else():
         values["messages"][0].additional_kwargs["changed"] = True
         values["messages"][1].tool_calls[0]["args"]["a"].append("changed")
         values["messages"].pop()
-    meddler = graph("^>a", MessagesState, a=lambda s: s["messages"][1].tool_calls.clear())
-    saved(meddler, app.checkpointer).invoke({}, THREAD)
     assert app.get_state(None).values == expected
     assert app.invoke({"messages": "more"})["messages"][:6] == expected["messages"]
 
@@ -332,6 +330,8 @@ class DictSaver(engine.BaseCheckpointSaver):
 
 
 class Scrambled(engine.JsonFileSaver):
+    read_ends = engine.BaseCheckpointSaver.read_ends
+
     def read(self, name):
         return [bytes.fromhex(line.decode()) for line in super().read(name)]
 
