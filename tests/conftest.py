@@ -4,12 +4,14 @@ import os
 
 import pytest
 
+PROVIDER_SETTINGS = ("_API_KEY", "_AUTH_TOKEN", "_BASE_URL", "_API_BASE", "_API_URL")
+
 
 @pytest.fixture(autouse=True)
 def no_real_endpoint(monkeypatch):
     for name in ("STEPLOOP_MODEL", "STEPLOOP_API_KEY", "STEPLOOP_DEBUG"):
         monkeypatch.delenv(name, raising=False)
     for name in list(os.environ):
-        if name.startswith("OPENAI_"):
+        if name.startswith(("OPENAI_", "OLLAMA_")) or name.endswith(PROVIDER_SETTINGS):
             monkeypatch.delenv(name)
     monkeypatch.setenv("no_proxy", "127.0.0.1,localhost")

@@ -5,7 +5,8 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from ...engine import CompiledStateGraph
-from ...engine.llm.providers import PROVIDERS, init_chat_model
+from ...engine.llm import init_chat_model
+from ...engine.llm.providers import PROVIDERS
 from ...tools import ToolNode
 from ...tools.errors import InputError
 from .graph import create_react_agent

@@ -1,15 +1,14 @@
 """The model that a turn asks: fixed when the agent is built, or chosen by a function each turn."""
 
 import inspect
-import os
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from ...engine import get_runtime
 from ...engine.hints import signature_of
-from ...engine.llm import ChatModel, SetupError, count_tokens, init_chat_model
+from ...engine.llm import ChatModel, count_tokens, init_chat_model
+from ...engine.llm.providers import OPENAI
 from ...engine.llm.schema import tool_definition
 from ...tools.errors import InputError
 from .context import budget_for
@@ -32,12 +31,11 @@ def bind(model: Any, tools: Sequence[Any], context_tokens: int | None) -> BoundM
 
 
 def as_chat_model(model: Any) -> Any:
-    """A model, or the one that a name stands for: at OPENAI_BASE_URL, or else at its provider."""
+    """A model, or the one that a name stands for: at OPENAI_BASE_URL, or else by its prefix."""
     if isinstance(model, str):
-        if not os.environ.get("OPENAI_BASE_URL"):
-            with suppress(SetupError):  # the name shows no provider
-                return init_chat_model(model)
-        return ChatModel(model.removeprefix("openai:"))
+        if OPENAI.urls_in_environment():
+            return ChatModel(model.removeprefix("openai:"))
+        return init_chat_model(model)
     if not hasattr(model, "invoke"):
         raise InputError(f"model must be a ChatModel or its name, not a {type(model).__name__}.")
     return model

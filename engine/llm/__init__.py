@@ -1,10 +1,9 @@
 """A client for any OpenAI-compatible endpoint.
 
 To follow a call, read models.py and call.py (the whole of one call), then request.py, exchange.py
-and reply.py. Only transport.py touches the network, and steps.py says how the rest avoids that.
+and reply.py. Only transport.py touches the network, and it says how the rest avoids that.
 """
 
-from .chunks import AIMessageChunk
 from .embeddings import Embeddings
 from .errors import (
     AuthenticationError,
@@ -26,9 +25,10 @@ from .errors import (
     TruncatedError,
     UnreachableError,
 )
+from .langchain import ChatOpenAI, OpenAIEmbeddings, init_chat_model
 from .models import ChatModel
-from .providers import ChatOpenAI, OpenAIEmbeddings, init_chat_model
 from .scripted import ScriptedModel
+from .streaming import AIMessageChunk
 from .tokens import count_tokens, counts_are_estimates, estimate_tokens
 
 __all__ = [

@@ -8,18 +8,16 @@ from typing import Any
 
 from ..context import emit_message, record_event
 from ..messages import AIMessage, new_message_id
-from .changes import FOR_ONE_CALL, changes_for, worth_remembering
-from .chunks import AIMessageChunk
-from .context_window import check_fits, prompt_tokens, warning_if_cut
+from .adaptations import FOR_ONE_CALL, changes_for, worth_remembering
 from .endpoint import Endpoint
 from .errors import MissingToolCallError, ModelError, ModelTimeoutError
 from .exchange import PayloadHandler, with_retries
-from .preview import StreamPreview
 from .reply import ReplyBuilder, check_reply
 from .request import ChatRequest
-from .steps import Steps
-from .tokens import Usage, add_usage, count_tokens, make_usage, read_usage
+from .streaming import AIMessageChunk, StreamPreview
+from .tokens import Usage, add_usage, count_tokens, make_usage, read_usage, warning_if_cut
 from .tool_calls import all_calls
+from .transport import Steps
 from .values import REASONING, Json
 
 # Sends a request's body before a deadline, and gives each payload of the response to the handler.
@@ -45,6 +43,7 @@ class ChatCall:
         self.tries = 0
 
     def run(self) -> Steps[AIMessage]:
+        """Every chat call passes through here: sync or async, streamed or whole, or structured."""
         started = time.monotonic()
         problem: str | None = "The call was abandoned."
         try:
@@ -86,8 +85,7 @@ class ChatCall:
     def _adapt(self, error: ModelError, body: Json) -> bool:
         """Take up the first change that makes a difference, if there is one."""
         request, keeps_failing = self.request, self.tries > self.endpoint.max_retries > 0
-        response_format, answer_tool = request.response_format(), request.answer_tool
-        for change in changes_for(error, body, response_format, answer_tool, keeps_failing):
+        for change in changes_for(error, body, request.step_down(), keeps_failing):
             changed = replace(request, changes={**request.changes, change: error.cause})
             if changed.body() != body:
                 self.request = changed
@@ -103,11 +101,12 @@ class ChatCall:
             self.endpoint.warn_once(warning, changes[change])
 
     def _attempt(self, body: Json) -> Steps[AIMessage]:
-        check_fits(self.request)
+        self.request.check_fits()
         endpoint, arrived_whole = self.endpoint, False
         reply = ReplyBuilder(self.request, endpoint)
         if self.request.stream:
-            self.preview = StreamPreview(reply.tags, endpoint.secrets, endpoint.lone_closing_tag)
+            hidden = [*endpoint.secrets, *self.request.unsent_stops]
+            self.preview = StreamPreview(reply.tags, hidden, endpoint.lone_closing_tag)
         try:
             yield from self.send(self.request, body, self.deadline, partial(self._receive, reply))
             arrived_whole = True
@@ -153,10 +152,11 @@ class ChatCall:
     def _cost(self, reply: ReplyBuilder, message: AIMessage) -> Usage:
         """What the server reported, with estimates for what it did not."""
         reported = read_usage(reply.metadata.get("token_usage", {}))
-        if reported and (warning := warning_if_cut(self.request, reported["input_tokens"])):
+        messages, model = self.request.messages, self.request.model
+        if reported and (warning := warning_if_cut(messages, model, reported["input_tokens"])):
             self.endpoint.warn_once(warning)
         if not reply.started or (reported and reported["output_tokens"]):
             return reported or make_usage()
-        sent = reported or make_usage(prompt_tokens(self.request))
-        received = count_tokens(message, self.request.model)
+        sent = reported or make_usage(self.request.prompt_tokens())
+        received = count_tokens(message, model)
         return add_usage(sent, make_usage(0, received, estimated=True, requests=0))

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any
 
-from .client import ModelClient
+from .adaptations import LeaveOut
 from .errors import (
     ContextOverflowError,
     ReplyError,
@@ -15,8 +15,9 @@ from .errors import (
     log_warning,
 )
 from .exchange import Exchange, with_retries
-from .steps import Steps
+from .models import ModelClient
 from .tokens import count_tokens, make_usage, read_usage
+from .transport import Steps
 from .values import Json, as_dict, as_list
 
 Vector = list[float]
@@ -71,7 +72,7 @@ class Embeddings(ModelClient):
             except (RequestError, ContextOverflowError) as error:
                 if params["encoding_format"] and "encoding_format" in error.param + error.cause:
                     self._params = {**params, "encoding_format": None}
-                    endpoint.learn(self.model, {"leave out encoding_format": error.cause})
+                    endpoint.learn(self.model, {LeaveOut("encoding_format"): error.cause})
                 elif not (size := len(batch) // 2):
                     raise
         if size < self.batch_size:

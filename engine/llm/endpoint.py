@@ -10,17 +10,18 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any
-from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
+from urllib.parse import parse_qsl, unquote, urlencode
 
 from ..per_process import PerProcess
 from ..plain import without_surrogates
+from .adaptations import Adaptation
 from .errors import AuthenticationError, SetupError, check_number, log_warning
+from .providers import OLLAMA, OPENAI, Provider, address_of, locate
 from .tokens import Usage, add_usage, make_usage
 
 if TYPE_CHECKING:
     import httpx
 
-OPENAI_URL = "https://api.openai.com/v1"
 # A short key without both letters and digits is a placeholder, such as "ollama" or "lm-studio".
 # Taking that out of replies would spoil them, so it is only taken out of errors.
 _REAL_KEY = re.compile(r".{12}|(?=.*[0-9])(?=.*[A-Za-z]).{6}")
@@ -36,10 +37,12 @@ class Endpoint:
     base_url: str | None = None
     api_key: Any = None
     _: KW_ONLY
+    provider: Provider | None = None  # if a prefix of the model's name picked one
     timeout: float | None = 600
     max_retries: int = 2
     max_reply_bytes: int = 64 * 2**20
     default_headers: Mapping[str, str] | None = None
+    default_query: Mapping[str, Any] | None = None
     auth_header: str = "Authorization"
     proxy: str | None = None
     ca_file: str | os.PathLike[str] | None = None
@@ -51,8 +54,9 @@ class Endpoint:
             check_number("timeout", self.timeout, least=0.001)
         check_number("max_retries", self.max_retries, least=0)
         check_number("max_reply_bytes", self.max_reply_bytes, least=1)
-        self.parts = _split(self.base_url or os.environ.get("OPENAI_BASE_URL") or OPENAI_URL)
-        self.address = _address(self.parts)  # without credentials or query, so safe to show
+        self.parts, self.key_variables = locate(self.base_url, self.provider)
+        query = "&".join(filter(None, (self.parts.query, urlencode(self.default_query or {}))))
+        self.parts, self.address = self.parts._replace(query=query), address_of(self.parts)
         self.key = self._find_key()
         self.headers = self._build_headers()
         secrets = self._find_secrets()
@@ -60,7 +64,7 @@ class Endpoint:
         self._placeholders = [secret for secret in secrets if secret not in self.secrets]
         self._pieces = {piece for secret in self.secrets for piece in _pieces(secret)}
         self.usage = make_usage(requests=0)
-        self.changes: dict[str, str] = {}  # see changes.py
+        self.changes: dict[Adaptation, str] = {}  # each with its cause
         self.lone_closing_tag: str | None = None  # if its template supplies the opening <think>
         self._warnings_given: set[str] = set()
         self._lock = PerProcess(threading.Lock)
@@ -70,7 +74,7 @@ class Endpoint:
         with self._lock.get():
             self.usage = add_usage(self.usage, usage)
 
-    def learn(self, model: str, changes: Mapping[str, str]) -> None:
+    def learn(self, model: str, changes: Mapping[Adaptation, str]) -> None:
         """Keep these changes for every later request, and tell the user of the new ones."""
         for change, cause in changes.items():
             if change not in self.changes:
@@ -86,12 +90,19 @@ class Endpoint:
         """When a call that starts now must have ended."""
         return time.monotonic() + (self.timeout or 1e6)
 
+    def key_advice(self) -> str:
+        """How to give this endpoint a key."""
+        if names := " or ".join(self.key_variables):
+            return f"Set {names} (or api_key) to a key that may use this endpoint and model."
+        return "Give api_key, or set OPENAI_BASE_URL to this address: STEPLOOP_API_KEY goes there."
+
     def url(self, path: str) -> str:
         own_login = self.http_client or self.http_async_client or self.default_headers
-        if self.address == OPENAI_URL and not (self.key or own_login):
+        is_public = self.address == (self.provider or OPENAI).url and self.provider is not OLLAMA
+        if is_public and not (self.key or own_login):
             raise AuthenticationError(
-                "There is no key for OpenAI, so nothing was sent",
-                "Set STEPLOOP_API_KEY, or name your server with base_url or OPENAI_BASE_URL.",
+                f"There is no key for {self.address}, so nothing was sent",
+                f"{self.key_advice()} Or name your server with base_url or OPENAI_BASE_URL.",
             )
         return self.parts._replace(path=self.parts.path + path).geturl()
 
@@ -146,8 +157,7 @@ class Endpoint:
     def _find_key(self) -> str:
         key = self.api_key
         if key is None:
-            fallback = os.environ.get("OPENAI_API_KEY", "") if self._may_use_openai_key() else ""
-            key = os.environ.get("STEPLOOP_API_KEY") or fallback
+            key = next(filter(None, map(os.environ.get, self.key_variables)), "")
         key = key.get_secret_value() if hasattr(key, "get_secret_value") else key
         if not isinstance(key, str) or not re.fullmatch(r"[ -~]*", key.strip()):
             raise SetupError(
@@ -155,14 +165,6 @@ class Endpoint:
                 "Copy it again: an invisible character may have come with it.",
             )
         return key.strip()
-
-    def _may_use_openai_key(self) -> bool:
-        """Whether this is the endpoint that OPENAI_API_KEY was meant for."""
-        meant_for = [OPENAI_URL]
-        for variable in ("OPENAI_BASE_URL", "OPENAI_API_BASE"):  # the second is LangChain's
-            with suppress(SetupError):
-                meant_for.append(_address(_split(os.environ.get(variable, ""))))
-        return self.address in meant_for
 
     def _build_headers(self) -> dict[str, str]:
         # Uncompressed, so that a small download cannot swell past max_reply_bytes in one piece.
@@ -200,23 +202,3 @@ def _pieces(secret: str) -> Iterator[str]:
 
 def _base64(text: str) -> str:
     return b2a_base64(text.encode(errors="replace"), newline=False).decode()
-
-
-def _split(url: str) -> SplitResult:
-    url = str(url).strip()
-    try:
-        parts = urlsplit(url)
-        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        valid = False
-    if not valid or " " in url or not url.isprintable():
-        raise SetupError(
-            "The base URL is not valid",  # not shown: it may be a key in the wrong place
-            "Write it in full with http:// or https://, as in http://127.0.0.1:8080/v1.",
-        )
-    path = re.sub(r"(/chat/completions|/responses|/embeddings)?/*$", "", parts.path, count=1)
-    return parts._replace(path=path, fragment="")
-
-
-def _address(parts: SplitResult) -> str:
-    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2].lower()}{parts.path}"

@@ -142,6 +142,9 @@ _OVERFLOW = (
     r"|input token count|reduce the length|than the context length|context size has been exceeded"
     r"|maximum model length|exceeded model token limit|range of input length"
 )
+_POLICY_CODE = (
+    r"\[(\w*(policy|moderation)\w*|invalid_prompt|data_(residency_mismatch|inspection_failed))\]"
+)
 _MARKUP = r"(?is)<(style|script)\b.*?(</\1>|$)|<[^<>]*>"
 _ASKS_FOR_RESPONSES = (
     r"\b(use|only|try|call|requires?|needs?|switch)\b.{0,40}(/responses|responses (api|endpoint))"
@@ -161,18 +164,28 @@ _LIMIT_FIGURE = (
     rf"\b(?:limit|maximum|allowed){_GAP}(\d{{1,15}})(?!\d| ?rpm| requests)"
     r"|\b(\d{1,15}) (?:tpm|tokens per min)"
 )
+# A wait that is stated in the body: "try again in 1m30.5s", "retry after 2 seconds", "retryDelay".
+_DURATION = r"(\d+(?:\.\d+)?) ?(ms|milli|h|m|s)(?:ours?|rs?|in(?:ute)?s?|s?ec(?:ond)?s?)?(?![a-z])"
+_STATED_WAIT = rf"(?:(?:try again|retry) (?:in|after) |retrydelay\W+)((?:{_DURATION}(?:,| |and)*)+)"
+_SECONDS_IN = {"ms": 0.001, "milli": 0.001, "s": 1, "m": 60, "h": 3600}
 
 # The first rule whose statuses or words match decides. Words come first wherever servers are
 # known to use a misleading status, such as 429 for an empty account or 500 for a bad request.
 _RULES: list[tuple[type[ModelError], tuple[int, ...], str, str | None]] = [
+    (RefusalError, (), _POLICY_CODE, None),
     (BillingError, (402,), r"insufficient.(quota|balance)|balance is too low|余额不足", None),
-    (BillingError, (), r"\[(1113|billing_\w+|exceeded_current_quota_error)\]", None),
+    (
+        BillingError,
+        (),
+        r"\[(1113|billing_\w+|exceeded_current_quota_error|usage_not_included)\]",
+        None,
+    ),
     (RateLimitError, (429,), r"rate.limit|resource_exhausted", None),
     (AuthenticationError, (401,), r"(invalid|incorrect).api.key|api key not valid", None),
     (AuthenticationError, (), r"\[authentication_error\]", None),
     (RequestError, (), r"\b(schema|grammar) (is|has) too\b", None),  # not the prompt
     (ContextOverflowError, (), _OVERFLOW, None),
-    (RefusalError, (), r"content_(filter|policy)|was flagged|\[data_inspection_failed", None),
+    (RefusalError, (), r"content_(filter|policy)|was flagged|usage polic|safety system", None),
     (AuthenticationError, (403,), "", None),
     (SetupError, (), r"--jinja|--enable-auto-tool|--tool-call-parser", _TOOLS_ADVICE),
     (SetupError, (), r"unsupported param: tools|does not support tools", _TOOLS_ADVICE),
@@ -189,7 +202,7 @@ _RULES: list[tuple[type[ModelError], tuple[int, ...], str, str | None]] = [
         None,
     ),
     (RequestError, (), r"tool call arguments|roles must alternate", None),
-    (RequestError, tuple(range(400, 500)), r"\[invalid_request_error\]", None),
+    (RequestError, tuple(range(400, 500)), r"\[(invalid_request(_error)?|\w*image\w*)\]", None),
     (ServerError, (), ".", None),
 ]
 
@@ -257,12 +270,12 @@ def _describe(value: Any, depth: int = 0) -> str:
 def _retry_after(headers: Mapping[str, str], payload: Any) -> float | None:
     from email.utils import parsedate_to_datetime
 
-    in_body = re.findall(r"retryDelay\W+([\d.]+)s", str(payload))
+    stated = [re.findall(_DURATION, m[1]) for m in re.finditer(_STATED_WAIT, str(payload).lower())]
     readings: list[Callable[[], float]] = [
         lambda: float(headers["retry-after-ms"]) / 1000,
         lambda: float(headers["retry-after"]),
         lambda: parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time(),
-        lambda: float(in_body[0]),
+        lambda: sum(float(number) * _SECONDS_IN[unit] for number, unit in stated[0]),
     ]
     for read in readings:
         with suppress(LookupError, ValueError, OverflowError):

@@ -10,6 +10,7 @@ from typing import Any
 from ..plain import without_surrogates
 from .endpoint import Endpoint
 from .errors import (
+    AuthenticationError,
     ModelError,
     ReplyTooLargeError,
     SetupError,
@@ -17,7 +18,7 @@ from .errors import (
     log_warning,
     read_failure,
 )
-from .steps import ClientStep, ReadBody, SendRequest, Steps, T, Wait
+from .transport import ClientStep, ReadBody, SendRequest, Steps, T, Wait
 from .values import Json, as_dict, as_list, from_json
 
 PayloadHandler = Callable[[Json], Iterable[ClientStep]]  # it gives the chunks to show
@@ -131,7 +132,10 @@ class Exchange:
             if self.status < 300 and text.startswith("{"):
                 raise StreamCutError("The endpoint sent incomplete or broken JSON") from None
         if self.status >= 300 or _is_failure(payload):
-            raise read_failure(self.status, self.headers, payload, self.endpoint.quote)
+            error = read_failure(self.status, self.headers, payload, self.endpoint.quote)
+            if isinstance(error, AuthenticationError):
+                error.advice = self.endpoint.key_advice()
+            raise error
         return as_dict(payload)
 
 

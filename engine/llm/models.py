@@ -2,25 +2,77 @@
 
 from collections.abc import AsyncGenerator, Generator, Sequence
 from copy import copy
+from dataclasses import fields
 from typing import Any, Literal, Self
 
-from ..context import running_tags, streams_messages
+from ..context import streams_messages
 from ..errors import NotOffered
 from ..messages import AIMessage, to_messages
 from .call import ChatCall
-from .chunks import AIMessageChunk
-from .client import ModelClient
+from .endpoint import Endpoint
 from .errors import SetupError, check_number
 from .exchange import Exchange, PayloadHandler
-from .labels import CONFIG_KEYS, Labels
-from .params import merge_params
 from .request import ChatRequest
 from .responses import UNSUPPORTED_FIELDS, ResponsesExchange
 from .schema import strict_tool
-from .steps import Stepper, Steps
+from .settings import CONFIG_KEYS, Labels, merge_params
+from .streaming import AIMessageChunk
 from .structured import AnswerSchema, Method, StructuredModel
-from .tokens import count_tokens
-from .values import Json
+from .tokens import Usage, count_tokens
+from .transport import Stepper, Steps, Transport
+from .values import Json, as_dict, as_list, as_text
+
+_CONNECTION_SETTINGS = frozenset(field.name for field in fields(Endpoint))
+
+
+class ModelClient:
+    """A model at an endpoint. Threads, event loops and forked processes may share it.
+
+    Its copies, such as `bind` makes, share its connections, its usage and its adaptations.
+    """
+
+    def __init__(self, model: str, base_url: str | None, api_key: Any, settings: Json) -> None:
+        """Takes the connection settings out of `settings`."""
+        if not isinstance(model, str) or not model.strip():
+            raise SetupError("The model has no name", "Give the name that the server knows it by.")
+        connection = {key: settings.pop(key) for key in _CONNECTION_SETTINGS & settings.keys()}
+        self.model = model
+        self._endpoint = Endpoint(base_url, api_key, **connection)
+        self._transport = Transport(self._endpoint)
+
+    @property
+    def base_url(self) -> str:
+        """The endpoint's address, without any password or query."""
+        return self._endpoint.address
+
+    @property
+    def usage(self) -> Usage:
+        """The total of every request so far, failed ones included."""
+        return dict(self._endpoint.usage)
+
+    @property
+    def adaptations(self) -> dict[str, str]:
+        """Each change that this server has made necessary, with its cause."""
+        return {str(change): cause for change, cause in self._endpoint.changes.items()}
+
+    def list_models(self) -> list[str]:
+        """The names that the endpoint lists. Not every server has such a list."""
+        exchange = Exchange(self._endpoint, self._endpoint.deadline())
+        listed = as_list(self._transport.run(exchange.run("/models", None)).get("data"))
+        return [self._endpoint.quote(as_text(as_dict(item).get("id"))) for item in listed]
+
+    def close(self) -> None:
+        """Close idle connections now, and not when the model is collected."""
+        self._transport.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(model={self.model!r}, base_url={self.base_url!r})"
 
 
 class ChatModel(ModelClient):
@@ -66,9 +118,9 @@ class ChatModel(ModelClient):
         """
         return self._transport.run(self._call(input, config, params))
 
-    def __call__(self, input: Any) -> AIMessage:
+    def __call__(self, input: Any, config: Any = None) -> AIMessage:
         """As `invoke`. LangChain chains any callable, so `prompt | model` works."""
-        return self.invoke(input)
+        return self.invoke(input, config)
 
     async def ainvoke(self, input: Any, config: Any = None, **params: Any) -> AIMessage:
         return await self._transport.arun(self._call(input, config, params))
@@ -158,7 +210,7 @@ class ChatModel(ModelClient):
     def _request(self, input: Any, labels: Labels, params: Json) -> ChatRequest:
         if not (messages := to_messages(input)):
             raise SetupError("There are no messages to send", "Give at least one.")
-        labels = labels.adding({"tags": running_tags()})
+        labels = labels.with_inherited_tags()
         return ChatRequest(
             self.model,
             self.base_url,
@@ -178,6 +230,6 @@ class ChatModel(ModelClient):
         """The one place where a request leaves. `ScriptedModel` replaces it."""
         if not request.uses_responses:
             return Exchange(self._endpoint, deadline).run("/chat/completions", body, handle)
-        for name in request.params.keys() & UNSUPPORTED_FIELDS:
+        for name in request.params.keys() & UNSUPPORTED_FIELDS - {"stop"}:  # that is applied here
             self._endpoint.warn_once(f"The Responses API has no `{name}`, so it is not sent.")
         return ResponsesExchange(self._endpoint, deadline).run("/responses", body, handle)

@@ -1,168 +1,119 @@
-"""LangChain's ways to make a model: `ChatOpenAI`, `OpenAIEmbeddings` and `init_chat_model`.
+"""Where a model is, and which key from the environment may go there.
 
-They only translate arguments. Every provider is reached through its OpenAI-compatible endpoint.
+A key goes only to the address that it was given for. A provider's key is for the address in that
+provider's variables, or for its public one if they are unset. STEPLOOP_API_KEY is for the user's
+own endpoint: the one in OPENAI_BASE_URL, or if that is unset, any that a prefix did not pick.
 """
 
 import os
-from typing import Any, NamedTuple
-from urllib.parse import urlencode
+import re
+from contextlib import suppress
+from typing import NamedTuple
+from urllib.parse import SplitResult, urlsplit
 
-from ..errors import warn
-from .embeddings import Embeddings
-from .endpoint import OPENAI_URL
 from .errors import SetupError
-from .models import ChatModel
-from .values import Json
 
 
 class Provider(NamedTuple):
-    """Where a provider's endpoint and key are, and how its own models' names begin."""
+    """A provider's public endpoint, and the variables that its own clients and LangChain read."""
 
     url: str
-    key_variable: str = ""
-    model_prefixes: tuple[str, ...] = ()
+    url_variables: str  # separated by spaces; the first that is set counts
+    key_variables: str
+    path: str = ""  # from the address that its own client takes, to the compatible endpoint
+
+    def urls_in_environment(self) -> list[str]:
+        values = (os.environ.get(name, "").strip() for name in self.url_variables.split())
+        return list(filter(None, values))
+
+    def endpoint_at(self, url: str) -> SplitResult:
+        """The OpenAI-compatible endpoint at an address that the provider's own client takes."""
+        if self is OLLAMA and "://" not in url:  # it takes HOST or HOST:PORT
+            url = f"http://{url}" if re.search(r":\d+(/|$)", url) else f"http://{url}:11434"
+        parts = split_url(url)
+        has_version = re.search(r"/v\d\w*(/openai)?$", parts.path)
+        return parts._replace(path=parts.path + ("" if has_version else self.path))
+
+    def has_endpoint(self, url: SplitResult, among: list[str]) -> bool:
+        """Whether `url` is at one of these addresses. One that is not valid matches nothing."""
+        for each in among:
+            with suppress(SetupError):
+                if address_of(self.endpoint_at(each)) == address_of(url):
+                    return True
+        return False
 
 
-_GEMINI_URL = "https://generativelanguage.googleapis.com/v1beta/openai"
+OPENAI = Provider("https://api.openai.com/v1", "OPENAI_BASE_URL OPENAI_API_BASE", "OPENAI_API_KEY")
+OLLAMA = Provider("http://127.0.0.1:11434/v1", "OLLAMA_HOST", "OLLAMA_API_KEY", "/v1")
+
+
+def _usual(name: str, url: str, path: str = "") -> Provider:
+    """A provider whose variables are NAME_API_BASE, NAME_BASE_URL and NAME_API_KEY."""
+    return Provider(url + path, f"{name}_API_BASE {name}_BASE_URL", f"{name}_API_KEY", path)
+
+
 PROVIDERS = {
-    "openai": Provider(OPENAI_URL, "OPENAI_API_KEY", ("gpt-", "chatgpt", "o1", "o3", "o4")),
-    "anthropic": Provider("https://api.anthropic.com/v1", "ANTHROPIC_API_KEY", ("claude",)),
-    "google_genai": Provider(_GEMINI_URL, "GOOGLE_API_KEY", ("gemini",)),
-    "deepseek": Provider("https://api.deepseek.com", "DEEPSEEK_API_KEY", ("deepseek",)),
-    "mistralai": Provider("https://api.mistral.ai/v1", "MISTRAL_API_KEY", ("mistral",)),
-    "xai": Provider("https://api.x.ai/v1", "XAI_API_KEY", ("grok",)),
-    "perplexity": Provider("https://api.perplexity.ai", "PPLX_API_KEY", ("sonar",)),
-    "groq": Provider("https://api.groq.com/openai/v1", "GROQ_API_KEY"),
-    "openrouter": Provider("https://openrouter.ai/api/v1", "OPENROUTER_API_KEY"),
-    "together": Provider("https://api.together.xyz/v1", "TOGETHER_API_KEY"),
-    "fireworks": Provider("https://api.fireworks.ai/inference/v1", "FIREWORKS_API_KEY"),
-    "ollama": Provider("http://127.0.0.1:11434/v1"),
-}
-
-_OUR_NAMES = {
-    "model_name": "model",
-    "openai_api_key": "api_key",
-    "openai_api_base": "base_url",
-    "openai_organization": "organization",
-    "openai_proxy": "proxy",
-    "request_timeout": "timeout",
-    "stop_sequences": "stop",
-    "headers": "default_headers",
-    "chunk_size": "batch_size",
-}
-_RESPONSES_FIELDS = {"reasoning", "include", "truncation", "context_management"}
-_BODY_FIELDS = {"store", "service_tier", "verbosity", "prompt_cache_options", *_RESPONSES_FIELDS}
-# Features that this client lacks. Asking for one gets a warning.
-_IGNORED = {
-    *("cache", "rate_limiter", "verbose", "logprobs", "top_logprobs", "n", "profile"),
-    *("include_response_headers", "use_previous_response_id", "output_version", "disabled_params"),
-    *("custom_get_token_ids", "stream_chunk_timeout", "http_socket_options"),
-    *("show_progress_bar", "skip_empty", "embedding_ctx_length", "check_embedding_ctx_length"),
-}
-# Settings for LangChain's own machinery, whose absence changes no result.
-_NOT_NEEDED = {
-    *("name", "tiktoken_model_name", "tiktoken_enabled", "allowed_special", "disallowed_special"),
-    *("retry_min_seconds", "retry_max_seconds"),
+    "openai": OPENAI,
+    "ollama": OLLAMA,
+    "anthropic": Provider(
+        "https://api.anthropic.com/v1",
+        "ANTHROPIC_API_URL ANTHROPIC_BASE_URL",
+        "ANTHROPIC_API_KEY ANTHROPIC_AUTH_TOKEN",
+        "/v1",
+    ),
+    "google_genai": Provider(
+        "https://generativelanguage.googleapis.com/v1beta/openai",
+        "GOOGLE_GEMINI_BASE_URL",
+        "GOOGLE_API_KEY GEMINI_API_KEY",
+        "/v1beta/openai",
+    ),
+    "perplexity": Provider(
+        "https://api.perplexity.ai", "PERPLEXITY_BASE_URL", "PPLX_API_KEY PERPLEXITY_API_KEY"
+    ),
+    "deepseek": _usual("DEEPSEEK", "https://api.deepseek.com"),
+    "mistralai": _usual("MISTRAL", "https://api.mistral.ai/v1"),
+    "xai": _usual("XAI", "https://api.x.ai/v1"),
+    "groq": _usual("GROQ", "https://api.groq.com", "/openai/v1"),
+    "openrouter": _usual("OPENROUTER", "https://openrouter.ai/api/v1"),
+    "together": _usual("TOGETHER", "https://api.together.xyz/v1"),
+    "fireworks": _usual("FIREWORKS", "https://api.fireworks.ai/inference", "/v1"),
 }
 
 
-class ChatOpenAI(ChatModel):
-    """A `ChatModel` that takes the arguments of LangChain's class."""
-
-    def __init__(self, model: str = "gpt-3.5-turbo", **settings: Any) -> None:
-        settings = _translated({"model": model, **settings})
-        if fields := {name: settings.pop(name) for name in _BODY_FIELDS & settings.keys()}:
-            settings["extra_body"] = fields | settings.get("extra_body", {})
-        if fields.keys() & _RESPONSES_FIELDS:
-            settings.setdefault("use_responses_api", True)
-        super().__init__(**settings)
-
-    @property
-    def model_name(self) -> str:
-        return self.model
+def split_prefix(name: str) -> tuple[Provider | None, str]:
+    """The provider and the model in "ollama:qwen3:8b". Nothing but such a prefix picks one."""
+    prefix, _, model = name.partition(":")
+    return (PROVIDERS[prefix], model) if prefix in PROVIDERS and model else (None, name)
 
 
-class OpenAIEmbeddings(Embeddings):
-    """`Embeddings` that take the arguments of LangChain's class."""
+def locate(base_url: str | None, provider: Provider | None) -> tuple[SplitResult, list[str]]:
+    """The URL to call, and the variables whose keys were given for it, the closest first."""
+    is_picked_by_prefix, provider = provider and not base_url, provider or OPENAI
+    known = provider.urls_in_environment() or [provider.url]
+    url, own = provider.endpoint_at(str(base_url or known[0])), OPENAI.urls_in_environment()
+    variables = provider.key_variables.split() if provider.has_endpoint(url, known) else []
+    if OPENAI.has_endpoint(url, own):
+        return url, ["STEPLOOP_API_KEY", *variables]
+    return url, variables if own or is_picked_by_prefix else [*variables, "STEPLOOP_API_KEY"]
 
-    def __init__(self, model: str = "text-embedding-ada-002", **settings: Any) -> None:
-        settings = _translated({"model": model, "batch_size": 1000, **settings})
-        if fields := settings.pop("model_kwargs", None):
-            settings["extra_body"] = fields | settings.get("extra_body", {})
-        super().__init__(**settings)
 
-
-def init_chat_model(
-    model: str | None = None, *, model_provider: str | None = None, **settings: Any
-) -> ChatOpenAI:
-    """A model from a name such as "openai:gpt-5" or "ollama:qwen3:8b".
-
-    The provider may also be given as `model_provider`, or be plain from the model's name.
-    """
-    if not model or settings.pop("configurable_fields", None):
+def split_url(url: str) -> SplitResult:
+    """A base URL, checked, and without the name of an operation that was pasted with it."""
+    url = url.strip()
+    try:
+        parts = urlsplit(url)
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        valid = False
+    if not valid or " " in url or not url.isprintable():
         raise SetupError(
-            "A model that is chosen by the config is not offered",
-            "Call init_chat_model inside the node, with the name that the config holds.",
+            "The base URL, given or in the environment, is not valid",  # not shown: it may be a key
+            "Write it in full with http:// or https://, as in http://127.0.0.1:8080/v1.",
         )
-    return ChatOpenAI(**_at_provider(model, model_provider, settings))
+    path = re.sub(r"(/chat/completions|/responses|/embeddings)?/*$", "", parts.path, count=1)
+    return parts._replace(path=path, fragment="")
 
 
-def embeddings_named(model: str) -> OpenAIEmbeddings:
-    """An embedding model from a name such as "openai:text-embedding-3-small"."""
-    if model.partition(":")[0] not in PROVIDERS:
-        raise SetupError(
-            f"{model!r} names no known provider",
-            f"Write PROVIDER:MODEL with one of {', '.join(PROVIDERS)}, or give "
-            "OpenAIEmbeddings(name, base_url=…).",
-        )
-    return OpenAIEmbeddings(**_at_provider(model, None, {}))
-
-
-def _at_provider(model: str, model_provider: str | None, settings: Json) -> Json:
-    """The settings, with the model's own name and its provider's address and key."""
-    settings = {_OUR_NAMES.get(name, name): value for name, value in settings.items()}
-    url = settings.get("base_url")
-    prefix, colon, rest = model.partition(":")
-    if colon and not model_provider and (prefix in PROVIDERS or not (url or _provider_of(model))):
-        model_provider, model = prefix, rest
-    name = (model_provider or _provider_of(model) or "").replace("-", "_").lower()
-    if name not in PROVIDERS and not url:
-        raise SetupError(
-            f"The provider {name!r} is not known" if name else f"{model!r} names no provider",
-            f"Write PROVIDER:MODEL with one of {', '.join(PROVIDERS)}, or give the base_url of an "
-            "OpenAI-compatible endpoint.",
-        )
-    if name == "ollama" and url and not url.rstrip("/").endswith("/v1"):
-        settings["base_url"] = url.rstrip("/") + "/v1"  # LangChain is given Ollama's own API
-    if name != "openai" and not url:
-        # A provider's key goes only to that provider, and never to another base_url.
-        settings["base_url"], variable, _ = PROVIDERS[name]
-        if settings.get("api_key") is None and variable:
-            settings["api_key"] = os.environ.get(variable)
-    return {"model": model, **settings}
-
-
-def _provider_of(model: str) -> str | None:
-    model = model.removeprefix("ft:").lower()  # a fine-tuned model of OpenAI's
-    return next((name for name, p in PROVIDERS.items() if model.startswith(p.model_prefixes)), None)
-
-
-def _translated(given: Json) -> Json:
-    """LangChain's settings under our names. As there, None means the default."""
-    settings = {
-        _OUR_NAMES.get(name, name): given[name] for name in given if given[name] is not None
-    }
-    if settings.get("n") == 1:  # the one choice that is always read
-        del settings["n"]
-    for name in sorted(filter(settings.get, _IGNORED)):
-        warn(f"`{name}` is ignored: this model has no such feature.")
-    settings = {name: settings[name] for name in settings.keys() - _IGNORED - _NOT_NEEDED}
-    if url := os.environ.get("OPENAI_API_BASE"):
-        settings.setdefault("base_url", url)
-    if organization := settings.pop("organization", None):
-        headers = settings.get("default_headers", {})
-        settings["default_headers"] = {"OpenAI-Organization": organization, **headers}
-    if query := settings.pop("default_query", None):
-        url = settings.get("base_url") or os.environ.get("OPENAI_BASE_URL") or OPENAI_URL
-        settings["base_url"] = f"{url}{'&' if '?' in url else '?'}{urlencode(query)}"
-    return settings
+def address_of(url: SplitResult) -> str:
+    """A URL without its credentials and its query, which is safe to show."""
+    return f"{url.scheme}://{url.netloc.rpartition('@')[2].lower()}{url.path}"

@@ -5,11 +5,10 @@ from typing import Any
 from ..messages import AIMessage
 from .endpoint import Endpoint
 from .errors import EmptyReplyError, RefusalError, ServerError, TruncatedError, read_failure
+from .markup import calls_in_text, lone_closing_tag, split_thinking, thinking_tags
 from .request import ChatRequest
-from .thinking import lone_closing_tag, split_thinking, thinking_tags
 from .tool_calls import CallMerger, all_calls, sort_calls
 from .values import REASONING, Json, as_dict, as_list, as_text, bracketed, is_json
-from .written_calls import calls_in_text
 
 # A finish reason is an open string: any that is not listed here counts as success.
 TRUNCATED = ("length", "max_tokens", "model_length", "model_context_window_exceeded")
@@ -25,47 +24,71 @@ class ReplyBuilder:
         self.tags = thinking_tags(request.messages)
         self.text: list[str] = []
         self.reasoning: list[str] = []
-        self.refusal: list[str] = []
         self.merger = CallMerger()
-        self.to_send_back: Json = {}  # fields that only the server understands, and wants again
+        self.extras: Json = {}  # for `additional_kwargs`: most are what the server wants back
         self.metadata: Json = {"endpoint": endpoint.address}
         self.started = False  # the model has begun, so the request has a cost
+        self._has_deltas = False
 
     def add(self, payload: Json) -> tuple[str, str]:
         """Take in one payload, and return the reasoning and the text that it brings."""
-        choice = as_dict(next(iter(as_list(payload.get("choices"))), None))
-        facts = {
-            "id": as_text(payload.get("id")),
-            "model_name": as_text(payload.get("model")),
-            "finish_reason": as_text(choice.get("finish_reason")).lower(),
-            "token_usage": as_dict(payload.get("usage") or choice.get("usage")),
-        }
-        self.metadata.update({key: value for key, value in facts.items() if value})
-        if choice.get("error"):
-            raise read_failure(200, {}, {"error": choice["error"]}, self.endpoint.quote)
-        if choice.get("index"):  # only the first of several choices is read
-            return "", ""
-        self.started |= bool(choice)
-        streamed = bool(choice.get("delta"))
-        return self._add_fields(as_dict(choice.get("delta" if streamed else "message")), streamed)
+        self._note(id=as_text(payload.get("id")), model_name=as_text(payload.get("model")))
+        self._note(token_usage=as_dict(payload.get("usage")))
+        reasoning = text = ""
+        for position, choice in enumerate(map(as_dict, as_list(payload.get("choices")))):
+            if choice.get("error"):
+                raise read_failure(200, {}, {"error": choice["error"]}, self.endpoint.quote)
+            if not (position or choice.get("index")):
+                reasoning, text = self._add_first_choice(choice)
+            elif self.request.params.get("n", 1) == 1:  # no alternative, but a gateway's calls
+                self._add_calls(as_dict(choice.get("delta") or choice.get("message")), True)
+            else:
+                continue
+            self.started |= bool(choice)
+            self._note(finish_reason=as_text(choice.get("finish_reason")).lower())
+            self._note(token_usage=as_dict(payload.get("usage") or choice.get("usage")))
+        return reasoning, text
 
-    def _add_fields(self, fields: Json, streamed: bool) -> tuple[str, str]:
+    def _note(self, **facts: Any) -> None:
+        self.metadata.update({key: value for key, value in facts.items() if value})
+
+    def _add_first_choice(self, choice: Json) -> tuple[str, str]:
+        """A `delta` adds to the reply. A `message` is all of it, even at the end of a stream."""
+        delta, message = as_dict(choice.get("delta")), as_dict(choice.get("message"))
+        is_piece = any(delta[key] for key in delta if key != "role")
+        self._has_deltas |= is_piece
+        if is_piece or not message:
+            reasoning, text = self._read_fields(delta, streamed=True)
+        else:
+            if self._has_deltas:
+                self.merger = CallMerger() if message.get("tool_calls") else self.merger
+                self.extras = {key: self.extras[key] for key in self.extras if not message.get(key)}
+            reasoning, text = self._read_fields(message, streamed=False)
+            if self._has_deltas:
+                reasoning, text = _beyond(self.reasoning, reasoning), _beyond(self.text, text)
+        self.reasoning.append(reasoning)
+        self.text.append(text)
+        return reasoning, text
+
+    def _add_calls(self, fields: Json, streamed: bool) -> None:
         for call in filter(as_dict, as_list(fields.get("tool_calls"))):
             self.merger.add(call, streamed)
-        for key in ("reasoning_details", "reasoning_items"):
+
+    def _read_fields(self, fields: Json, streamed: bool) -> tuple[str, str]:
+        """Keep the calls and the extras of a delta or a message. Gives its reasoning and text."""
+        self._add_calls(fields, streamed)
+        for key in ("reasoning_details", "reasoning_items", "output_items", "annotations"):
             if items := as_list(fields.get(key)):
-                self.to_send_back.setdefault(key, []).extend(items)
-        for key in ("extra_content", "phase"):
-            if fields.get(key):
-                self.to_send_back[key] = fields[key]
+                self.extras.setdefault(key, []).extend(items)
+        if fields.get("extra_content"):
+            self.extras["extra_content"] = fields["extra_content"]
+        if refusal := as_text(fields.get("refusal")):
+            self.extras["refusal"] = self.extras.get("refusal", "") + refusal
         reasoning, text = _read_content(fields.get("content"))
         for key in (REASONING, "reasoning"):  # some servers send the same text under both
             if isinstance(fields.get(key), str):
                 self.metadata.setdefault("reasoning_key", key)
                 reasoning = reasoning or fields[key]
-        self.refusal.append(as_text(fields.get("refusal")))
-        self.reasoning.append(reasoning)
-        self.text.append(text)
         return reasoning, text
 
     def lone_closing_tag(self) -> str | None:
@@ -77,6 +100,8 @@ class ReplyBuilder:
         truncated = not arrived_whole or self.metadata.get("finish_reason") in TRUNCATED
         thoughts, content = split_thinking("".join(self.text), self.tags)
         reasoning = "".join(self.reasoning) + thoughts
+        if stops := self.request.unsent_stops:
+            content = min((content.partition(stop)[0] for stop in stops), key=len)
         calls, tools = self.merger.without_repeats(), self.request.tool_parameters
         if tools and not calls:
             content, calls = calls_in_text(content, tools, run=self.request.text_tool_calls)
@@ -86,13 +111,11 @@ class ReplyBuilder:
         for call in calls:
             call.name = self.request.real_tool_name(call.name)
         valid, invalid = sort_calls(calls, truncated)
-        extras = dict(self.to_send_back)
+        extras = dict(self.extras)
         if reasoning or "reasoning_key" in self.metadata:
             extras[REASONING] = reasoning
         if signatures := {call.id: call.extra_content for call in calls if call.extra_content}:
             extras["call_extras"] = signatures
-        if refusal := "".join(self.refusal):
-            extras["refusal"] = refusal
         fields = {
             "content": content,
             "tool_calls": valid,
@@ -112,11 +135,23 @@ def check_reply(message: AIMessage, endpoint: Endpoint) -> None:
         raise RefusalError(f"The endpoint's content filter stopped the reply ({reason})")
     if reason in _FAILED:
         raise ServerError(f"The endpoint gave up during the reply ({reason})")
-    if message.content.strip() or all_calls(message):
+    items = message.additional_kwargs.get("output_items", ())
+    has_image = any(as_dict(item).get("result") for item in items)  # from a built-in tool
+    if message.content.strip() or all_calls(message) or has_image:
         return
     if reason in TRUNCATED:
         raise TruncatedError("The model reached its output limit before it gave any answer")
     raise EmptyReplyError("The model's reply is empty")
+
+
+def _beyond(pieces: list[str], whole: str) -> str:
+    """What `whole` adds to the pieces that were streamed. If it differs, they are discarded."""
+    if whole in (streamed := "".join(pieces)):
+        return ""
+    if whole.startswith(streamed):
+        return whole.removeprefix(streamed)
+    pieces.clear()
+    return whole
 
 
 def _split_final_json(reasoning: str) -> tuple[str, str]:

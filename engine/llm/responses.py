@@ -3,20 +3,25 @@
 The rest of the client speaks chat completions. This file translates at the edge, a body on its way
 out and events on their way in, so that retries, adapting and checks are the same for both formats.
 
-The server is asked to store nothing. A model's reasoning therefore comes back encrypted, is kept on
-the message as `reasoning_items`, and goes out again with the conversation.
+The server is asked to store nothing, so a response's items go out again with the conversation, in
+their order. The message keeps them as `output_items`. Its text, its calls and its encrypted
+`reasoning_items` are not kept twice: their items only mark a place. So a message that was edited
+goes back as edited.
 """
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from itertools import chain
 from typing import Any
 
+from .adaptations import Adaptation, Change, LeaveOut
 from .endpoint import Endpoint
 from .errors import read_failure
 from .exchange import Exchange
-from .params import OUTPUT_CAPS
+from .settings import OUTPUT_CAPS
 from .values import Json, as_dict, as_list, as_text
 
-UNSUPPORTED_FIELDS = ("stop", "seed", "frequency_penalty", "presence_penalty", "logit_bias")
+RETURNED_FIELDS = ("output_items", "reasoning_items", "phase")
+UNSUPPORTED_FIELDS = {"stop", "seed", "frequency_penalty", "presence_penalty", "logit_bias"}
 _LAST_EVENTS = ("response.completed", "response.done", "response.incomplete", "response.failed")
 _DELTA_EVENTS = {
     "response.output_text.delta": "text",
@@ -27,14 +32,25 @@ _DELTA_EVENTS = {
 _FINISH_REASONS = {"incomplete": "length", "failed": "error", "cancelled": "aborted"}
 _FINISH_REASONS |= dict.fromkeys(("queued", "in_progress"), "error")  # nothing stored, so no more
 _REASONING_FIELDS = ("type", "id", "summary", "content", "encrypted_content")
+_PLAIN_ITEMS = ("message", "function_call", "function_call_output")
+_GAP = "\n\n"  # between the messages of a response, and between its summaries
 
 
-def body_from_chat(chat_body: Json) -> Json:
+def is_built_in(tool: Json) -> bool:
+    """Whether only this API takes a tool, as {"type": "web_search"}. Chat's tools are nested."""
+    return "function" not in tool and tool.get("type") not in tool
+
+
+def body_from_chat(chat_body: Json, changes: Collection[Adaptation]) -> Json:
     """The same request as a body of chat completions makes. Unknown fields pass through."""
     body = {"store": False, "include": ["reasoning.encrypted_content"], **chat_body}
     for name in ("stream_options", *UNSUPPORTED_FIELDS):
         body.pop(name, None)
     body["input"] = [item for turn in body.pop("messages") for item in _input_items(turn)]
+    if Change.NO_EARLIER_REASONING in changes:  # nor anything else that only the server can read
+        body["input"] = [item for item in body["input"] if item["type"] in _PLAIN_ITEMS]
+    if LeaveOut("phase", in_messages=True) in changes:
+        body["input"] = [_without(item, "phase") for item in body["input"]]
     for cap in body.keys() & OUTPUT_CAPS:
         body["max_output_tokens"] = body.pop(cap)
     if "reasoning_effort" in body:
@@ -50,23 +66,56 @@ def body_from_chat(chat_body: Json) -> Json:
     return body
 
 
-def _input_items(turn: Json) -> Iterator[Json]:
-    """A turn is one item here, except that reasoning and each call are items of their own."""
-    role, content, calls = turn["role"], turn["content"], turn.get("tool_calls", ())
+def _input_items(turn: Json) -> list[Json]:
+    role, content = turn["role"], turn["content"]
+    if role == "assistant":
+        blocks = as_list(content) or [{"text": content}]
+        return _assistant_items(turn, "".join(as_text(block.get("text")) for block in blocks))
     if isinstance(content, list):
-        text = "".join(as_text(block.get("text")) for block in content)
-        content = text if role == "assistant" else [_input_block(block) for block in content]
+        content = [_input_block(block) for block in content]
     if role == "tool":
-        yield {"type": "function_call_output", "call_id": turn["tool_call_id"], "output": content}
-        return
-    if content or calls:  # reasoning with nothing after it is refused
-        yield from turn.get("reasoning_items", ())
-    # The items below go without their ids, which the server would look for among those it stored.
-    if content or not calls:
-        phase = {"phase": turn["phase"]} if "phase" in turn else {}
-        yield {"type": "message", "role": role, "content": content, **phase}
-    for call in calls:
-        yield {"type": "function_call", "call_id": call["id"], **call["function"]}
+        return [
+            {"type": "function_call_output", "call_id": turn["tool_call_id"], "output": content}
+        ]
+    return [{"type": "message", "role": role, "content": content}]
+
+
+def _assistant_items(turn: Json, text: str) -> list[Json]:
+    """A reply's items, with its text, calls and reasoning put back in their places."""
+    reasoning = list(turn.get("reasoning_items", ()))
+    calls = [{"call_id": call["id"], **call["function"]} for call in turn.get("tool_calls", ())]
+    places = turn.get("output_items") or [{"type": "reasoning"}] * len(reasoning)
+    if not _of_type("message", places):  # as in a reply that was stored with a single `phase`
+        places = [
+            *places,
+            {"type": "message"} | {key: turn[key] for key in turn.keys() & {"phase"}},
+        ]
+    texts = iter(_cut(text, [place.get("length", 0) for place in _of_type("message", places)]))
+    items = []
+    for place in places:
+        if place["type"] == "reasoning":
+            items += [reasoning.pop(0)] if reasoning else []
+        elif place["type"] == "message":
+            if part := next(texts):
+                items.append({**_without(place, "length"), "role": "assistant", "content": part})
+        elif place["type"] != "function_call":
+            items.append(place)
+        elif calls and calls[0]["call_id"] == place.get("call_id"):
+            items.append(place | calls.pop(0))
+    items += [{"type": "function_call", **call} for call in calls]
+    while items and items[-1]["type"] == "reasoning":  # it is refused with nothing after it
+        items.pop()
+    return items
+
+
+def _cut(text: str, lengths: list[int]) -> list[str]:
+    """The text of each message. If the lengths no longer fit, the last message has it all."""
+    parts, rest = [], text
+    for length in lengths[:-1]:
+        parts.append(rest[:length])
+        rest = rest[length:].removeprefix(_GAP)
+    fits = len(rest) == lengths[-1] and _GAP.join([*parts, rest]) == text
+    return [*parts, rest] if fits else [""] * len(parts) + [text]
 
 
 def _input_block(block: Json) -> Json:
@@ -82,7 +131,7 @@ def _input_block(block: Json) -> Json:
 
 
 def _tool(tool: Json) -> Json:
-    if "function" not in tool:  # one of the server's own, such as web search
+    if "function" not in tool:
         return tool
     # Unless told otherwise, this API makes every argument required.
     return {"strict": False, "parameters": {"type": "object", "properties": {}}, **_flat(tool)}
@@ -91,7 +140,15 @@ def _tool(tool: Json) -> Json:
 def _flat(value: Json) -> Json:
     """{"type": "function", "function": {"name": "f"}} is {"type": "function", "name": "f"} here."""
     kind = as_text(value.get("type"))
-    return {key: value[key] for key in value if key != kind} | as_dict(value.get(kind))
+    return _without(value, kind) | as_dict(value.get(kind))
+
+
+def _without(item: Json, *keys: str) -> Json:
+    return {key: item[key] for key in item if key not in keys and item[key] is not None}
+
+
+def _of_type(kind: str, items: list[Json]) -> list[Json]:
+    return [item for item in items if item.get("type") == kind]
 
 
 class ResponsesExchange(Exchange):
@@ -117,20 +174,18 @@ class ResponsesExchange(Exchange):
 
     def _delta(self, kind: str, event: Json) -> Json:
         """A reply may have several messages or summaries. A blank line separates them."""
-        part, text = (event.get("output_index"), event.get("summary_index")), event.get("delta")
+        part = [event.get(f"{level}_index") for level in ("output", "content", "summary")]
         is_new_part = self._streaming_part.get(kind, part) != part
         self._streaming_part[kind] = part
-        return _chat_delta(kind, "\n\n" * is_new_part + as_text(text))
+        return _chat_delta(kind, _GAP * is_new_part + as_text(event.get("delta")))
 
     def _ending(self, response: Json) -> Iterator[Json]:
         """The text that no delta has brought, and then the calls, the reasoning and the usage."""
         if response.get("error"):
             raise read_failure(200, {}, {"error": response["error"]}, self.endpoint.quote)
         items = [as_dict(item) for item in as_list(response.get("output")) or self._finished_items]
-        messages, reasoning, calls = (
-            [item for item in items if item.get("type") == kind]
-            for kind in ("message", "reasoning", "function_call")
-        )
+        messages, reasoning = _of_type("message", items), _of_type("reasoning", items)
+        calls = _of_type("function_call", items)
         texts = {
             "reasoning": _joined(reasoning, "summary", "text")
             or _joined(reasoning, "content", "text"),
@@ -142,8 +197,12 @@ class ResponsesExchange(Exchange):
                 yield _chat_delta(kind, text)
         message = {
             "tool_calls": [{"id": call.get("call_id"), "function": call} for call in calls],
-            "reasoning_items": _to_send_back(reasoning),
-            "phase": as_text(messages[-1].get("phase")) if messages else None,
+            "reasoning_items": [
+                {"summary": []} | {key: item[key] for key in _REASONING_FIELDS if item.get(key)}
+                for item in filter(_place_of, reasoning)
+            ],
+            "output_items": list(filter(None, map(_place_of, items))),
+            "annotations": [*chain(*map(as_list, _parts(messages, "content", "annotations")))],
         }
         choice = {"message": message, "finish_reason": _finish_reason(response, bool(calls))}
         yield {key: response.get(key) for key in ("id", "model", "usage")} | {"choices": [choice]}
@@ -156,18 +215,30 @@ def _chat_delta(kind: str, text: str) -> Json:
     return {"choices": [{"delta": {"content": [block]}}]}
 
 
+def _parts(items: list[Json], parts: str, key: str) -> list[Any]:
+    return [as_dict(part).get(key) for item in items for part in as_list(item.get(parts))]
+
+
 def _joined(items: list[Json], parts: str, key: str) -> str:
-    texts = (as_text(as_dict(part).get(key)) for item in items for part in as_list(item.get(parts)))
-    return "\n\n".join(filter(None, texts))
+    return _GAP.join(filter(None, map(as_text, _parts(items, parts, key))))
 
 
-def _to_send_back(reasoning: list[Json]) -> list[Json]:
-    """An item that does not hold its reasoning only points to a stored one, and none is stored."""
-    return [
-        {"summary": []} | {key: item[key] for key in _REASONING_FIELDS if item.get(key)}
-        for item in reasoning
-        if item.get("encrypted_content") or item.get("content")
-    ]
+def _place_of(item: Json) -> Json | None:
+    """What `output_items` keeps of an item, if anything.
+
+    Messages and calls go without their ids, which the server would look for among those it stored.
+    Reasoning that is not in its item is only such an id.
+    """
+    kind = as_text(item.get("type"))
+    if kind == "reasoning":
+        return {"type": kind} if item.get("encrypted_content") or item.get("content") else None
+    if kind == "message":
+        length = len(_joined([item], "content", "text"))
+        place = {"type": kind, "phase": as_text(item.get("phase")) or None, "length": length}
+        return _without(place) if length else None
+    if kind == "function_call":
+        return _without(item, "id", "status", "name", "arguments", "created_by")
+    return _without(item, "created_by") if kind else None
 
 
 def _finish_reason(response: Json, has_calls: bool) -> str:

@@ -4,7 +4,13 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from .errors import SetupError
-from .signature import hiding_fields, is_langchain_tool, langchain_schema, signature_model
+from .signature import (
+    for_pydantic,
+    hiding_fields,
+    is_langchain_tool,
+    langchain_schema,
+    signature_model,
+)
 
 Schema = dict[str, Any]
 
@@ -21,7 +27,7 @@ def json_schema(model: Any) -> Schema:
     """The schema of a pydantic class, or of any type that pydantic knows, without titles."""
     from pydantic import TypeAdapter
 
-    schema = TypeAdapter(model).json_schema()
+    schema = TypeAdapter(for_pydantic(model)).json_schema()
     return dict(rewrite(schema, lambda node: {key: node[key] for key in node if key != "title"}))
 
 

@@ -9,8 +9,8 @@ from .errors import SetupError
 from .exchange import PayloadHandler
 from .models import ChatModel
 from .request import ChatRequest
-from .steps import Steps
 from .tool_calls import all_calls
+from .transport import Steps
 from .values import REASONING, Json, to_json
 
 

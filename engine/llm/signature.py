@@ -2,10 +2,12 @@
 
 import inspect
 import re
+import sys
 import textwrap
 from collections.abc import Callable, Collection, Iterator
 from functools import partial
-from typing import TYPE_CHECKING, Annotated, Any, get_args, get_origin
+from types import UnionType
+from typing import TYPE_CHECKING, Annotated, Any, Union, cast, get_args, get_origin, is_typeddict
 
 from ..hints import hints_of, signature_of
 from ..injection import injections_of
@@ -33,7 +35,7 @@ def signature_model(function: Callable[..., Any]) -> "type[BaseModel]":
     for name, parameter in signature_of(function).parameters.items():
         if name in hidden or parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
             continue
-        hint = hints.get(name, Any)
+        hint = for_pydantic(hints.get(name, Any))
         notes = get_args(hint)[1:] if get_origin(hint) is Annotated else ()
         text = next((note for note in notes if isinstance(note, str)), described.get(name))
         if text and not any(getattr(note, "description", None) for note in notes):
@@ -44,6 +46,25 @@ def signature_model(function: Callable[..., Any]) -> "type[BaseModel]":
         fields[_FIELD_PREFIX + name] = (Annotated[hint, details], default)
     config = ConfigDict(extra="forbid")
     return create_model(function_name(function), __config__=config, __doc__=summary, **fields)
+
+
+def for_pydantic(hint: Any, copies: dict[Any, Any] | None = None) -> Any:
+    """A type with each `typing.TypedDict` in it remade, as pydantic needs before Python 3.12."""
+    import typing_extensions
+
+    copies = {} if copies is None else copies
+    if is_typeddict(hint) and sys.version_info < (3, 12):
+        if hint not in copies:  # it is entered first, because its fields may refer to it
+            copy = copies[hint] = cast(Any, typing_extensions.TypedDict)(hint.__name__, {})
+            copy.__doc__, copy.__required_keys__ = hint.__doc__, hint.__required_keys__
+            fields = typing_extensions.get_type_hints(hint, include_extras=True)
+            copy.__annotations__ = {key: for_pydantic(fields[key], copies) for key in fields}
+        return copies[hint]
+    arguments = tuple(for_pydantic(argument, copies) for argument in get_args(hint))
+    if arguments == get_args(hint):
+        return hint
+    origin: Any = Union if isinstance(hint, UnionType) else get_origin(hint)
+    return origin[arguments if len(arguments) > 1 else arguments[0]]
 
 
 def call_arguments(values: "BaseModel") -> dict[str, Any]:

@@ -6,17 +6,17 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal, Self, get_args
 
 from ..messages import AIMessage, HumanMessage
+from .adaptations import Change
 from .call import ChatCall, Sender
-from .changes import SCHEMA_IN_PROMPT
 from .errors import ModelError, SetupError, StructuredOutputError, TruncatedError
-from .labels import Labels
 from .reply import TRUNCATED
 from .request import ChatRequest, schema_instruction
 from .schema import check_references, json_schema, strict_schema, wrap_in_object
-from .steps import Steps
+from .settings import Labels
+from .signature import for_pydantic
 from .tokens import add_usage, make_usage
 from .tool_calls import all_calls
-from .transport import Transport
+from .transport import Steps, Transport
 from .validate import SchemaValidator
 from .values import Json, as_dict, bracketed, from_json, is_json, to_json
 
@@ -39,9 +39,9 @@ class StructuredModel:
     def invoke(self, input: Any, config: Any = None, **params: Any) -> Any:
         return self.transport.run(self._steps(input, config, params))
 
-    def __call__(self, input: Any) -> Any:
+    def __call__(self, input: Any, config: Any = None) -> Any:
         """As `invoke`, for LangChain's `prompt | model`."""
-        return self.invoke(input)
+        return self.invoke(input, config)
 
     async def ainvoke(self, input: Any, config: Any = None, **params: Any) -> Any:
         return await self.transport.arun(self._steps(input, config, params))
@@ -103,7 +103,7 @@ class StructuredModel:
             if is_json(text):
                 return schema_instruction(self.answer.schema)
             self.transport.endpoint.learn(
-                sent.model, {SCHEMA_IN_PROMPT: "It ignored response_format."}
+                sent.model, {Change.SCHEMA_IN_PROMPT: "It ignored response_format."}
             )
         return "Answer again, correctly."
 
@@ -120,7 +120,7 @@ class AnswerSchema:
         else:
             from pydantic import TypeAdapter
 
-            self.adapter = TypeAdapter(wanted)
+            self.adapter = TypeAdapter(for_pydantic(wanted))
             name, self.original = getattr(wanted, "__name__", None), json_schema(wanted)
         self.name = re.sub(r"[^\w-]", "_", str(name or "answer"), flags=re.ASCII)[:64]
         check_references(self.original)

@@ -35,6 +35,10 @@ _PIECE = (
 _UNLIKE_WORDS = r"[jqxz]|(?<![aeiouy])[b-df-hj-np-tv-xz](?=[b-df-hj-np-tv-xz]{3})"
 # The alphabets and punctuation that vocabularies cover well.
 _WELL_KNOWN = r"[\x00-\xff\u0370-\u06ff\u0900-\u0e7f\u1e00-\u206f\u3000-\u30ff\uff00-\uff5f]+"
+_SMALLEST_WINDOW, _LARGEST_DEFAULT_WINDOW = 2048, 32768
+# How much higher our count may be than another tokenizer's: for English and code, and otherwise.
+_LATIN_MARGIN, _OTHER_MARGIN = 1.15, 1.5
+_LETTERS = b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
 
 
 def make_usage(
@@ -119,6 +123,43 @@ def clip_tokens(text: str, limit: int, count: Callable[[str], int] = count_token
 def counts_are_estimates(model: str | None = None) -> bool:
     """Whether `count_tokens` has to estimate, because the vocabulary is not on disk."""
     return _encoding(model) is None
+
+
+def warning_if_cut(messages: list[BaseMessage], model: str, tokens_read: int) -> str | None:
+    """A warning if the server read so few tokens that it must have dropped part of the prompt.
+
+    Tokenizers differ, so a low count alone proves little. But a server that cuts a prompt cuts it
+    to its window, which by default is a power of two. So the sign is a count within such a window
+    for a prompt that is clearly over it, or else a count of under half.
+    """
+    # Only the text is counted, since servers may drop earlier reasoning on purpose.
+    text = "\n".join(message.text for message in messages)
+    data = text.encode(errors="replace")
+    size = len(data)
+    window = max(_SMALLEST_WINDOW, 2 ** (tokens_read - 1).bit_length())
+    if window // 2 < tokens_read and window <= _LARGEST_DEFAULT_WINDOW:
+        suspicious = window * (_LATIN_MARGIN if size < 1.2 * len(text) else _OTHER_MARGIN)
+    else:
+        suspicious = max(_SMALLEST_WINDOW, 2 * tokens_read)
+    if size < 2 * suspicious or _generous_count(data) < suspicious:  # counting is slow
+        return None
+    sent: float = count_tokens(text, model)
+    if counts_are_estimates(model):  # they err high, on long words most of all
+        sent = min(sent / 1.25, size / 4)
+    if sent <= suspicious:
+        return None
+    return (
+        f"The endpoint read at most {window:,} tokens of a longer prompt, so it has probably "
+        "dropped messages. Enlarge its context window (for Ollama, set OLLAMA_CONTEXT_LENGTH), "
+        "or set context_size to match."
+    )
+
+
+def _generous_count(data: bytes) -> float:
+    """A quick guess at the tokens, on the high side: one for a short word, or any other byte."""
+    not_letters = data.translate(None, _LETTERS)
+    letters, spaces = len(data) - len(not_letters), not_letters.count(b" ")
+    return max(spaces, letters / 3.5) + len(not_letters) - spaces
 
 
 def _count_message(message: BaseMessage, model: str | None) -> int:

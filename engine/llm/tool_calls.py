@@ -1,11 +1,24 @@
-"""Tool calls: merged from deltas, then sorted into those that may run and those that may not."""
+"""Tool calls: the names they go by, how they are merged from deltas, and which may run."""
 
 import os
+import re
+import zlib
 from dataclasses import dataclass, field
 from typing import Any
 
 from ..messages import AIMessage, BaseMessage
-from .values import Json, as_dict, as_text, from_json, is_json, to_json
+from .values import Json, as_dict, as_text, bracketed, from_json, is_json, to_json
+
+_LONGEST_NAME, _ALLOWED = 64, "A-Za-z0-9_-"  # what servers allow in a tool's name
+
+
+def wire_name(name: str) -> str:
+    """A valid name as it is. Any other gets a checksum, so that two never become one."""
+    if re.fullmatch(f"[{_ALLOWED}]{{1,{_LONGEST_NAME}}}", name):
+        return name
+    checksum = f"_{zlib.crc32(name.encode(errors='backslashreplace')):08x}"
+    readable = re.sub(f"[^{_ALLOWED}]+", "_", name).strip("_") or "tool"
+    return readable[: _LONGEST_NAME - len(checksum)] + checksum
 
 
 def all_calls(message: BaseMessage) -> list[Json]:
@@ -33,16 +46,19 @@ class PartialCall:
         closed = self.name and self.pieces and self.pieces[-1].rstrip()[-1:] in ("}", "")
         return bool(closed) and is_json(self.arguments)
 
-    def ends_before(self, name: str) -> bool:
+    def ends_before(self, name: str, call_id: str) -> bool:
         """Whether a delta that brings `name` starts another call. Not every call has arguments."""
+        if call_id and (self.id, self.name, self.arguments) == (call_id, name, "{}"):
+            return False  # that was a placeholder
         return self.is_whole() or (not self.pieces and self.name not in ("", name))
 
     def is_repeat(self) -> bool:
         """Whether this only says the call before it again, whole or by its name."""
         if not self.follows or self.name != self.follows.name:
             return False
-        same_id = self.id and self.id == self.follows.id
-        return not self.pieces or bool(same_id and self.arguments == self.follows.arguments)
+        has_no_new_id = self.follows.id and self.id in ("", self.follows.id)
+        is_same = _as_one_object(self.arguments) == _as_one_object(self.follows.arguments)
+        return not self.pieces or bool(has_no_new_id and is_same)
 
 
 class CallMerger:
@@ -63,7 +79,7 @@ class CallMerger:
         text = arguments if isinstance(arguments, str | None) else to_json(arguments)
         index = delta["index"] if isinstance(delta.get("index"), int) else None
         call = self._call_continued_by(call_id, index, name) if streamed else None
-        if call is None or (name and call.ends_before(name)):
+        if call is None or (name and call.ends_before(name, call_id)):
             self.calls.append(call := PartialCall(follows=call))
         call.id, call.name = call.id or call_id, call.name or name
         if text:
@@ -113,9 +129,25 @@ def _arguments(call: PartialCall, cut: bool) -> Json:
     if call.error or not call.name:
         raise ValueError(call.error or "The call names no tool.")
     try:
-        arguments = from_json(call.arguments.strip() or "null")
+        arguments = from_json(_as_one_object(call.arguments) or "null")
     except ValueError as error:
         raise ValueError(f"The arguments are not valid JSON: {error}.") from None
     if not isinstance(arguments, dict | None):
         raise ValueError("The arguments must be a JSON object.")
     return arguments or {}
+
+
+def _as_one_object(text: str) -> str:
+    """Arguments without what a gateway may add: a second encoding, an empty `{}`, or a repeat.
+
+    Objects that differ are left as they are, since nothing says which was meant.
+    """
+    text = text.strip()
+    if text.startswith('"') and is_json(text):
+        text = as_text(from_json(text)).strip()
+    spans = bracketed(text)
+    has_nothing_else = "".join("".join(spans).split()) == "".join(text.split())
+    if not (spans and has_nothing_else and all(map(is_json, spans))):
+        return text
+    distinct = {to_json(from_json(span)) for span in spans} - {"{}"}
+    return text if len(distinct) > 1 else next(iter(distinct), "{}")

@@ -1,22 +1,28 @@
-"""The only module that touches the network. It carries out the steps of steps.py with httpx."""
+"""The only module that touches the network.
+
+The client's logic is written as generators. One yields a step, such as "read the next bytes", and
+is sent the answer, or has a `ModelError` thrown in. `Transport` carries the steps out with httpx,
+in one way that blocks and one that awaits. So `invoke` and `ainvoke` share every decision.
+"""
 
 import os
 import time
-from collections.abc import AsyncGenerator, Callable, Generator, Iterator
+from collections.abc import AsyncGenerator, Generator, Iterator
 from contextlib import AsyncExitStack, ExitStack, closing, contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
 
 from ..per_process import PerProcess
-from .chunks import AIMessageChunk
 from .endpoint import Endpoint
 from .errors import ModelError, ModelTimeoutError, SetupError, StreamCutError, UnreachableError
-from .steps import ReadBody, SendRequest, Stepper, Steps, T, Wait
+from .streaming import AIMessageChunk
 
 if TYPE_CHECKING:
     import httpx
 
+T = TypeVar("T")
 _CONNECT_SECONDS = 10
 _PROXY_ADVICE = "Write the proxy as http://HOST:PORT; for socks5://, install httpx[socks]."
 _TLS_ADVICE = (
@@ -28,12 +34,63 @@ _HTTP_LOGGERS = ("httpx", "httpcore.http11", "httpcore.http2", "httpcore.proxy")
 _step_in_progress: ContextVar[tuple[Endpoint, float]] = ContextVar("steploop_request")
 
 
+@dataclass
+class SendRequest:
+    """A step: POST `content`, or GET if it is None. The answer is the status and the headers."""
+
+    url: str
+    content: bytes | None
+    deadline: float  # on the clock of time.monotonic
+
+
+@dataclass
+class ReadBody:
+    """A step whose answer is the next piece of the response's body, or b"" at its end."""
+
+    deadline: float
+
+
+@dataclass
+class Wait:
+    """A step: pause before a retry."""
+
+    seconds: float
+
+
+ClientStep: TypeAlias = SendRequest | ReadBody | Wait | AIMessageChunk  # a chunk goes to the caller
+Steps: TypeAlias = Generator[ClientStep, Any, T]
+
+
+class Stepper(Generic[T]):
+    """Lets a `for` loop run a generator of steps.
+
+    Set `answer` after each step, and find the generator's `result` when the loop has ended.
+    """
+
+    result: T
+
+    def __init__(self, steps: Steps[T]) -> None:
+        self.steps = steps
+        self.answer: Any = None
+
+    def __iter__(self) -> Iterator[ClientStep]:
+        while True:
+            answer, self.answer = self.answer, None
+            try:
+                failed = isinstance(answer, ModelError)
+                yield self.steps.throw(answer) if failed else self.steps.send(answer)
+            except StopIteration as end:
+                self.result = end.value
+                return
+
+
 class Transport:
     """The connections to one endpoint. Each process opens its own on first use, and reuses them."""
 
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
         self._urls: dict[str, httpx.URL] = {}  # parsing one takes a tenth of a call's time
+        self._own_client: PerProcess[httpx.Client]
         self._own_client = PerProcess(partial(_new_client, endpoint), lambda client: client.close())
         # By event loop, each with the generator that closes it.
         self._async_clients: PerProcess[dict[object, tuple[httpx.AsyncClient, object]]]
@@ -148,13 +205,11 @@ class Transport:
         """One client for each event loop, because a connection cannot move between loops."""
         import asyncio
 
-        import httpx
-
         if self.endpoint.http_async_client:
             return self._unless_inherited(self.endpoint.http_async_client)
         loop, clients = asyncio.get_running_loop(), self._async_clients.get()
         if loop not in clients:
-            client = _build_client(httpx.AsyncClient, self.endpoint)
+            client = _new_client(self.endpoint, is_async=True)
             closer = self._close_with(loop, client)
             clients[loop] = client, closer
             await anext(closer)
@@ -178,13 +233,7 @@ class Transport:
                 await client.aclose()
 
 
-def _new_client(endpoint: Endpoint) -> "httpx.Client":
-    import httpx
-
-    return _build_client(httpx.Client, endpoint)
-
-
-def _build_client(kind: Callable[..., T], endpoint: Endpoint) -> T:
+def _new_client(endpoint: Endpoint, is_async: bool = False) -> Any:
     import ssl
 
     import httpx
@@ -199,6 +248,7 @@ def _build_client(kind: Callable[..., T], endpoint: Endpoint) -> T:
     except OSError as error:
         advice = "Point ca_file or SSL_CERT_FILE at a PEM file."
         raise SetupError(f"Cannot load the certificates: {error}", advice) from None
+    kind = httpx.AsyncClient if is_async else httpx.Client
     limits = httpx.Limits(max_connections=None, max_keepalive_connections=32)
     try:
         return kind(verify=verify, proxy=endpoint.choose_proxy(), limits=limits, trust_env=False)

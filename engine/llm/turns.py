@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..messages import BaseMessage, ToolMessage, openai_block
-from .changes import BRIDGE, FILL_REASONING, NO_SYSTEM, NO_TOOL_MEDIA, SHORT_IDS
+from .adaptations import Adaptation, Change, LeaveOut
 from .errors import SetupError
-from .tool_calls import all_calls
-from .tool_names import wire_name
+from .tool_calls import all_calls, wire_name
 from .values import MEDIA_BLOCKS, REASONING, Json, as_dict, to_json
 
 _NO_RESULT = "This call was cancelled and has no result."
@@ -22,7 +21,7 @@ class TurnWriter:
     """Writes messages as the turns of chat completions, for one server."""
 
     address: str
-    changes: Collection[str]
+    changes: Collection[Adaptation]
     returned_fields: Collection[str]  # those of a reply that go back to the server that made them
 
     def write(self, messages: list[BaseMessage]) -> list[Json]:
@@ -30,7 +29,8 @@ class TurnWriter:
         turns: list[Json] = []
         for turn in self._in_order(messages):
             last = turns[-1] if turns else {}
-            if BRIDGE in self.changes and (last.get("role"), turn["role"]) == ("tool", "user"):
+            roles = last.get("role"), turn["role"]
+            if Change.ALTERNATE_ROLES in self.changes and roles == ("tool", "user"):
                 turns.append({"role": "assistant", "content": "I have the results."})
             elif self._can_merge(last, turn):
                 turn["content"] = _join(turns.pop()["content"], turn["content"])
@@ -41,7 +41,7 @@ class TurnWriter:
         """Named speakers keep their own turns, unless the server has refused the order of roles."""
         if last.keys() - {"name"} != {"role", "content"} or last["role"] != turn["role"]:
             return False
-        return BRIDGE in self.changes or not ("name" in last or "name" in turn)
+        return Change.ALTERNATE_ROLES in self.changes or not ("name" in last or "name" in turn)
 
     def _in_order(self, messages: list[BaseMessage]) -> Iterator[Json]:
         system_first = sorted(messages, key=lambda message: message.type != "system")
@@ -61,12 +61,12 @@ class TurnWriter:
         media = [block for block in _as_blocks(content) if block["type"] in MEDIA_BLOCKS]
         if not media:
             return content, []
-        refused = NO_TOOL_MEDIA in self.changes
+        refused = Change.NO_TOOL_MEDIA in self.changes
         note = _MEDIA_REFUSED if refused else _MEDIA_MOVED
         return "\n".join(block.get("text", note) for block in content), [] if refused else media
 
     def _turn(self, message: BaseMessage) -> Json:
-        system = "user" if NO_SYSTEM in self.changes else "system"
+        system = "user" if Change.NO_SYSTEM in self.changes else "system"
         role = {"human": "user", "ai": "assistant", "system": system, "tool": "user"}
         if message.type not in role:
             raise SetupError(f"A {type(message).__name__} cannot be sent", "Leave it out.")
@@ -84,9 +84,11 @@ class TurnWriter:
             turn[origin["reasoning_key"]] = own[REASONING]
         if calls := all_calls(message):
             turn["tool_calls"] = [self._call(call, own.get("call_extras", {})) for call in calls]
-            if FILL_REASONING in self.changes and not turn.get(REASONING):
+            if Change.FILL_REASONING in self.changes and not turn.get(REASONING):
                 turn[REASONING] = " "
-        return {key: turn[key] for key in turn if f"leave out messages.{key}" not in self.changes}
+        return {
+            key: turn[key] for key in turn if LeaveOut(key, in_messages=True) not in self.changes
+        }
 
     def _call(self, call: Json, signatures: Json) -> Json:
         # Servers parse the history again, so broken arguments would fail every later request.
@@ -95,7 +97,7 @@ class TurnWriter:
         wire: Json = {"id": call.get("id"), "type": "function", "function": function}
         if wire["id"] in signatures:
             wire["extra_content"] = signatures[wire["id"]]
-        if not wire["id"] or SHORT_IDS in self.changes:
+        if not wire["id"] or Change.SHORT_IDS in self.changes:
             wire["id"] = f"c{zlib.crc32(ascii((wire['id'], function)).encode()):08x}"
         return wire
 

@@ -94,6 +94,11 @@ class SchemaValidator:
                 yield " fits more than one of its alternatives"
         if "not" in schema and self._fits(value, schema["not"]):
             yield f" must not fit {to_json(schema['not'])}"
+        for keyword in ("dependentRequired", "dependentSchemas"):
+            for key in schema.get(keyword, {}).keys() & as_dict(value).keys():
+                needed = schema[keyword][key]
+                is_list = isinstance(needed, list)
+                yield from self._problems(value, {"required": needed} if is_list else needed)
         if "if" in schema:
             branch = "then" if self._fits(value, schema["if"]) else "else"
             yield from self._problems(value, schema.get(branch, True))

@@ -34,7 +34,7 @@ class DocumentEmbedder:
         self._fields = config.get("fields") or config.get("text_fields") or [WHOLE_DOCUMENT]
         self._model = config.get("embed")
         if isinstance(self._model, str):
-            from ..llm.providers import embeddings_named  # only a name needs the client
+            from ..llm.langchain import embeddings_named  # only a name needs the client
 
             self._model = embeddings_named(self._model)
         if config.get("distance_type", "cosine") != "cosine":

@@ -20,7 +20,6 @@ from steploop.engine import (
     ToolMessage,
 )
 from steploop.engine.llm import ChatModel, EmptyReplyError, ScriptedModel
-from steploop.engine.llm.providers import PROVIDERS, Provider
 from steploop.tools import InputError, Memory, ToolNode, memory_tools, tool
 from support.endpoint import Endpoint, Reply, call
 
@@ -401,7 +400,7 @@ def test_create_agent_as_a_node_leaves_the_outer_graphs_keys_alone():
 
 def test_a_models_name_leads_to_our_endpoint_or_else_to_its_provider(monkeypatch):
     with Endpoint(lambda body: "Hi") as ours, Endpoint(lambda body: "Hi") as provider:
-        monkeypatch.setitem(PROVIDERS, "ollama", Provider(provider.url))
+        monkeypatch.setenv("OLLAMA_HOST", provider.origin)
         monkeypatch.setenv("OPENAI_BASE_URL", ours.url)
         create_react_agent("ollama:a").invoke(HELLO)
         create_agent("llama:8b").invoke(HELLO)

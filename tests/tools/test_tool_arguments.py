@@ -15,7 +15,7 @@ import pytest
 
 from steploop.engine import AIMessage, RunnableConfig
 from steploop.engine.llm.schema import tool_definition
-from steploop.engine.llm.tool_names import wire_name
+from steploop.engine.llm.tool_calls import wire_name
 from steploop.tools import InjectedState, InjectedToolArg, InjectedToolCallId, Tool, ToolNode, tool
 
 pytestmark = pytest.mark.filterwarnings("ignore:The tool .* dropped")

@@ -41,7 +41,7 @@ def add_json_flag(parser: "argparse._ActionsContainer") -> None:
 
 def add_model_flags(parser: argparse.ArgumentParser, max_tokens: bool = True) -> None:
     group = parser.add_argument_group("model", "The key is read from STEPLOOP_API_KEY.")
-    group.add_argument("--model", metavar="NAME", help="default: STEPLOOP_MODEL")
+    group.add_argument("--model", metavar="NAME", help="or PROVIDER:NAME; default: STEPLOOP_MODEL")
     group.add_argument("--base-url", metavar="URL", help="default: OPENAI_BASE_URL, or OpenAI")
     if max_tokens:
         limit = "in each reply; default: the server's limit"
@@ -50,19 +50,31 @@ def add_model_flags(parser: argparse.ArgumentParser, max_tokens: bool = True) ->
     group.add_argument("--context-size", type=positive_int, metavar="N", help=fits)
 
 
-def model_from(args: argparse.Namespace) -> "ChatModel | None":
-    """The model that the flags or the environment name, if any."""
+def model_place(args: argparse.Namespace) -> dict[str, Any] | None:
+    """The settings that say which model the flags or the environment name, if any, and where.
+
+    An address of the user's own gets the name as it is. Without one, a prefix picks a provider.
+    """
     name = args.model or os.environ.get("STEPLOOP_MODEL")
     if not name:
         if args.base_url:
             raise InputError("--base-url needs a model. Add --model NAME or set STEPLOOP_MODEL.")
         return None
+    from ....engine.llm.providers import OPENAI, split_prefix
+
+    has_address = args.base_url or OPENAI.urls_in_environment()
+    provider, name = (None, name) if has_address else split_prefix(name)
+    return {"model": name, "base_url": args.base_url, "provider": provider}
+
+
+def model_from(args: argparse.Namespace) -> "ChatModel | None":
+    """The model that the flags or the environment name, if any."""
+    if not (place := model_place(args)):
+        return None
     from ....engine.llm import ChatModel
 
     try:
-        return ChatModel(
-            name, args.base_url, context_size=args.context_size, max_tokens=args.max_tokens
-        )
+        return ChatModel(**place, context_size=args.context_size, max_tokens=args.max_tokens)
     except ValueError as error:
         raise InputError(str(error)) from None
 

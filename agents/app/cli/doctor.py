@@ -1,7 +1,6 @@
 """`steploop doctor`: find out what an endpoint supports, and how to fix the rest."""
 
 import argparse
-import os
 
 from ....tools.errors import InputError
 from .common import (
@@ -9,6 +8,7 @@ from .common import (
     add_command,
     add_json_flag,
     add_model_flags,
+    model_place,
     positive_int,
     print_json,
     printable,
@@ -32,10 +32,10 @@ def doctor(args: argparse.Namespace) -> int:
     from ....engine.llm import ChatModel, Embeddings, SetupError
     from .probes import probe
 
-    name = args.model or os.environ.get("STEPLOOP_MODEL")
-    if not name:
+    if not (place := model_place(args)):
         raise InputError("No model to check. Add --model NAME or set STEPLOOP_MODEL.")
-    settings = {"base_url": args.base_url, "timeout": args.timeout, "max_retries": 0}
+    name = place.pop("model")
+    settings = {**place, "timeout": args.timeout, "max_retries": 0}
     try:
         model = ChatModel(name, **settings)
         embeddings = Embeddings(args.embedding_model or name, **settings)

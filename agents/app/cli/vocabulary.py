@@ -8,7 +8,7 @@ from ....tools.errors import InputError
 from .common import Commands, add_command, add_json_flag, positive_int, print_json, printable, say
 
 if TYPE_CHECKING:
-    from ....engine.llm.steps import Steps
+    from ....engine.llm.transport import Steps
 
 _MAX_BYTES = 8 * 2**20  # twice the larger file
 
@@ -74,8 +74,7 @@ def _download(url: str, timeout: float) -> bytes:
     """Download through the model client's transport, which has a deadline and knows proxies."""
     from ....engine.llm import ModelError, SetupError
     from ....engine.llm.endpoint import Endpoint
-    from ....engine.llm.steps import ReadBody, SendRequest
-    from ....engine.llm.transport import Transport
+    from ....engine.llm.transport import ReadBody, SendRequest, Transport
 
     def get(deadline: float) -> "Steps[bytes]":
         status, _ = yield SendRequest(url, None, deadline)

@@ -10,8 +10,6 @@ from support.endpoint import Endpoint
 
 @pytest.fixture(autouse=True)
 def no_ambient_settings(monkeypatch):
-    for name in ("STEPLOOP_API_KEY", "OPENAI_API_KEY", "OPENAI_BASE_URL", "OPENAI_API_BASE"):
-        monkeypatch.delenv(name, raising=False)
     for name in ("http_proxy", "https_proxy", "all_proxy", "no_proxy"):
         monkeypatch.delenv(name, raising=False)
         monkeypatch.delenv(name.upper(), raising=False)
@@ -49,8 +47,8 @@ def ask(request):
 @pytest.fixture
 def waits(monkeypatch):
     """The pauses between retries, recorded and skipped."""
-    from steploop.engine.llm import exchange, steps
+    from steploop.engine.llm import exchange, transport
 
     seen = []
-    monkeypatch.setattr(exchange, "Wait", lambda seconds: seen.append(seconds) or steps.Wait(0))
+    monkeypatch.setattr(exchange, "Wait", lambda seconds: seen.append(seconds) or transport.Wait(0))
     return seen

@@ -18,7 +18,7 @@ def answering(*items):
     return Endpoint(embeddings=Raw({"data": [{"index": i, "embedding": v} for i, v in items]}))
 
 
-def test_45_texts_go_in_batches_and_come_back_in_order():
+def test_texts_go_in_batches_and_come_back_in_order():
     with Endpoint() as server, llm.Embeddings("e", server.url) as model:
         assert model.embed_documents(TEXTS) == [word_vector(text) for text in TEXTS]
         assert model.embed_documents([]) == []
@@ -32,7 +32,7 @@ def test_45_texts_go_in_batches_and_come_back_in_order():
     assert model.usage["estimated"] and model.usage["requests"] == 4
 
 
-def test_45_a_refused_batch_is_halved_and_the_size_remembered():
+def test_a_refused_batch_is_halved_and_the_size_remembered():
     def script(body):
         if "encoding_format" in body:
             return Error(400, "encoding_format is not supported")
@@ -45,7 +45,7 @@ def test_45_a_refused_batch_is_halved_and_the_size_remembered():
     assert sizes(server) == [20, 20, 10, 5, 5, 5, 5, 5, 5, 2]
 
 
-def test_45_one_text_that_is_too_long_is_an_error():
+def test_one_text_that_is_too_long_is_an_error():
     with Endpoint(embeddings=Error(500, "input (601 tokens) is too large to process")) as server:
         model = llm.Embeddings("e", server.url)
         with pytest.raises(llm.ContextOverflowError):
@@ -56,7 +56,7 @@ def test_45_one_text_that_is_too_long_is_an_error():
 @pytest.mark.parametrize(
     "items", [[(1, [2]), (0, [1])], [(None, [1]), (None, [2])], [(1, [2]), (None, [1])]]
 )
-def test_45_vectors_are_ordered_by_index_if_there_is_one(items):
+def test_vectors_are_ordered_by_index_if_there_is_one(items):
     with answering(*items) as server:
         assert llm.Embeddings("e", server.url).embed_documents(["a", "b"]) == [[1.0], [2.0]]
 
@@ -72,6 +72,6 @@ def test_45_vectors_are_ordered_by_index_if_there_is_one(items):
         [(0, [[1]]), (1, [[1]])],
     ],
 )
-def test_45_wrong_vectors_are_refused(items):
+def test_wrong_vectors_are_refused(items):
     with answering(*items) as server, pytest.raises(llm.ReplyError):
         llm.Embeddings("e", server.url).embed_documents(["a", "b"])

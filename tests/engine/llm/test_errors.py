@@ -1,4 +1,4 @@
-"""Errors and the network. Numbers are rows of the table in docs/endpoints.md."""
+"""Errors and the network."""
 
 import asyncio
 import pickle
@@ -33,7 +33,7 @@ from support.endpoint import Endpoint, Error, Raw, Reply, delta, events
         events(b'event: error\ndata: {"message": "the cause"}\n\n'),
     ],
 )
-def test_36_errors_of_any_shape_and_status(serve, answer):
+def test_errors_of_any_shape_and_status(serve, answer):
     with pytest.raises(llm.ModelError, match="the cause") as caught:
         list(serve(answer)[0].stream("Hi"))
     assert len(str(caught.value)) < 800 and str(caught.value).isprintable()
@@ -41,14 +41,14 @@ def test_36_errors_of_any_shape_and_status(serve, answer):
 
 
 @pytest.mark.parametrize("status", [408, 409, 429, 500, 503])
-def test_37_passing_failures_are_retried_with_backoff(serve, waits, status, caplog):
+def test_passing_failures_are_retried_with_backoff(serve, waits, status, caplog):
     model, _ = serve([Error(status), Error(status), "OK"], max_retries=2)
     assert model.invoke("Hi").content == "OK"
     assert 0.375 <= waits[0] <= 0.5 < 0.75 <= waits[1] <= 1
     assert "Retry 2 of 2" in caplog.text
 
 
-def test_37_the_server_says_how_long_to_wait(serve, ask, waits):
+def test_the_server_says_how_long_to_wait(serve, ask, waits):
     hints = [
         {"retry-after-ms": "1500", "retry-after": "9"},
         {"retry-after": "7"},
@@ -72,14 +72,14 @@ def test_37_the_server_says_how_long_to_wait(serve, ask, waits):
         (Error(401), 600, 1),
     ],
 )
-def test_37_only_what_can_succeed_is_retried(serve, waits, error, timeout, requests):
+def test_only_what_can_succeed_is_retried(serve, waits, error, timeout, requests):
     model, server = serve(error, max_retries=2, timeout=timeout)
     with pytest.raises(llm.ModelError):
         model.invoke("Hi")
     assert len(server.requests) == requests
 
 
-def test_37_a_wait_can_be_cancelled(serve):
+def test_a_wait_can_be_cancelled(serve):
     model, server = serve([Error(429, headers={"retry-after": "100"}), "OK"], max_retries=1)
 
     async def main():
@@ -106,7 +106,7 @@ def test_37_a_wait_can_be_cancelled(serve):
         (Error(403, 'Your input was flagged for "violence"'), llm.RefusalError, 1),
     ],
 )
-def test_38_billing_is_told_from_a_rate_limit(serve, waits, answer, error, requests):
+def test_billing_is_told_from_a_rate_limit(serve, waits, answer, error, requests):
     model, server = serve(answer, max_retries=1)
     with pytest.raises(error):
         model.invoke("Hi")
@@ -129,20 +129,20 @@ def test_38_billing_is_told_from_a_rate_limit(serve, waits, answer, error, reque
         Error(400, "No", "context_length_exceeded"),
     ],
 )
-def test_39_overflow_in_any_words_is_never_sent_again(serve, answer):
+def test_overflow_in_any_words_is_never_sent_again(serve, answer):
     model, server = serve(answer, max_retries=2, max_tokens=9)
     with pytest.raises(llm.ContextOverflowError):
         model.invoke("Hi")
     assert len(server.requests) == 1
 
 
-def test_40_an_ordinary_long_prompt_is_not_counted(serve, monkeypatch):
-    monkeypatch.setattr("steploop.engine.llm.context_window.count_tokens", None)
+def test_an_ordinary_long_prompt_is_not_counted(serve, monkeypatch):
+    monkeypatch.setattr("steploop.engine.llm.tokens.count_tokens", None)
     model, _ = serve(Reply("OK", usage={"prompt_tokens": 5600, "completion_tokens": 1}))
     assert model.invoke("The yield rose with the temperature. " * 800).content == "OK"
 
 
-def test_40_silent_overflow_is_prevented_or_noticed(serve, caplog):
+def test_silent_overflow_is_prevented_or_noticed(serve, caplog):
     model, server = serve(context_size=1000)
     for text, params in [("word " * 2000, {}), ("Hi", {"max_tokens": 1000})]:
         with pytest.raises(llm.ContextOverflowError, match="context_size is 1,000"):
@@ -164,7 +164,7 @@ def test_40_silent_overflow_is_prevented_or_noticed(serve, caplog):
         ("/deployments/d?api-version=1", "/deployments/d/chat/completions?api-version=1"),
     ],
 )
-def test_41_the_path_is_built_from_any_base(serve, suffix, path):
+def test_the_path_is_built_from_any_base(serve, suffix, path):
     _, server = serve()
     llm.ChatModel("m", server.origin + suffix, "k-1", auth_header="api-key").invoke("Hi")
     assert server.paths == [path]
@@ -174,7 +174,7 @@ def test_41_the_path_is_built_from_any_base(serve, suffix, path):
 @pytest.mark.parametrize(
     "url", ["localhost:80", "ftp://a", "http://", "http://a:x", "http://a b", "http://["]
 )
-def test_41_a_bad_url_is_refused_at_once(url):
+def test_a_bad_url_is_refused_at_once(url):
     with pytest.raises(ValueError, match="http:// or https://"):
         llm.ChatModel("m", url)
 
@@ -182,25 +182,25 @@ def test_41_a_bad_url_is_refused_at_once(url):
 @pytest.mark.parametrize(
     "answer", [Error(404), Raw({"error": "Unexpected endpoint or method."}), Raw(b"<html></html>")]
 )
-def test_41_a_wrong_path_suggests_v1(serve, answer):
+def test_a_wrong_path_suggests_v1(serve, answer):
     with pytest.raises(llm.SetupError, match="/v1"):
         serve(answer)[0].invoke("Hi")
 
 
-def test_41_an_error_page_is_quoted_without_its_markup(serve):
+def test_an_error_page_is_quoted_without_its_markup(serve):
     page = b"<html><style>p { color: red }</style>\n<h1>Not Found</h1><p>nginx</p></html>"
     with pytest.raises(llm.SetupError, match=r"answered 404: Not Found nginx\. Check"):
         serve(Raw(page, 404, "text/html"))[0].invoke("Hi")
 
 
-def test_41_a_redirect_is_reported_and_not_followed(serve):
+def test_a_redirect_is_reported_and_not_followed(serve):
     _, elsewhere = serve()
     with pytest.raises(llm.SetupError, match=elsewhere.url):
         serve(Raw(status=307, headers={"Location": elsewhere.url}))[0].invoke("Hi")
     assert not elsewhere.paths
 
 
-def test_43_loopback_skips_the_environments_proxy_but_not_a_chosen_one(serve, monkeypatch):
+def test_loopback_skips_the_environments_proxy_but_not_a_chosen_one(serve, monkeypatch):
     _, proxy = serve("proxied")
     monkeypatch.setenv("HTTP_PROXY", proxy.origin)
     monkeypatch.setenv("NO_PROXY", "[::1],fd00::/8")
@@ -214,7 +214,7 @@ def test_43_loopback_skips_the_environments_proxy_but_not_a_chosen_one(serve, mo
     "host, direct",
     [("192.0.2.7", True), ("[fd00::1]", True), ("a.lab.test", True), ("notlab.test", False)],
 )
-def test_43_no_proxy_may_hold_ranges(monkeypatch, host, direct):
+def test_no_proxy_may_hold_ranges(monkeypatch, host, direct):
     monkeypatch.setenv("ALL_PROXY", "proxy.test:3128")
     monkeypatch.setenv("NO_PROXY", "192.0.2.0/24, fd00::/8,.lab.test")
     chosen = endpoint.Endpoint(f"http://{host}").choose_proxy()  # nothing is sent
@@ -222,7 +222,7 @@ def test_43_no_proxy_may_hold_ranges(monkeypatch, host, direct):
 
 
 @pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl to make a certificate")
-def test_43_a_private_certificate_authority(tmp_path):
+def test_a_private_certificate_authority(tmp_path):
     command = "openssl req -x509 -newkey rsa:2048 -nodes -keyout key -out cert -subj /CN=test"
     command += " -addext subjectAltName=IP:127.0.0.1"
     subprocess.run(command.split(), cwd=tmp_path, check=True, capture_output=True)
@@ -238,7 +238,7 @@ def test_43_a_private_certificate_authority(tmp_path):
 
 
 @pytest.mark.parametrize("filler", [b": alive\n\n", b"\n"])
-def test_44_keep_alives_cannot_defeat_the_deadline(serve, ask, filler):
+def test_keep_alives_cannot_defeat_the_deadline(serve, ask, filler):
     model, _ = serve(
         Raw(pieces=iter(lambda: filler, None), pause=0.01), timeout=0.15, max_retries=2
     )
@@ -247,7 +247,7 @@ def test_44_keep_alives_cannot_defeat_the_deadline(serve, ask, filler):
     assert (caught.value.usage["requests"], caught.value.usage["estimated"]) == (1, True)
 
 
-def test_44_nor_can_keep_alives_before_the_headers(ask):
+def test_nor_can_keep_alives_before_the_headers(ask):
     def stall(listener):
         with listener.accept()[0] as connection, pytest.raises(OSError):
             for _ in range(1000):
@@ -318,7 +318,7 @@ def test_a_callers_own_client_is_used_and_left_open(serve):
         ("Request limit: 60, token limit: 30000, requested: 2000", 2),
     ],
 )
-def test_38_a_request_over_the_whole_allowance_is_an_overflow(serve, waits, words, requests):
+def test_a_request_over_the_whole_allowance_is_an_overflow(serve, waits, words, requests):
     model, server = serve(Error(429, words), max_retries=1)
     with pytest.raises(llm.RateLimitError) as caught:
         model.invoke("Hi")
@@ -331,7 +331,7 @@ def test_38_a_request_over_the_whole_allowance_is_an_overflow(serve, waits, word
     "words, read, warnings",
     [(6000, 4096, 1), (6000, 3700, 1), (3200, 2000, 1), (4400, 4000, 0), (6000, 5000, 0)],
 )
-def test_40_a_prompt_cut_to_a_usual_window_gets_one_warning(
+def test_a_prompt_cut_to_a_usual_window_gets_one_warning(
     serve, caplog, monkeypatch, vocabulary, words, read, warnings
 ):
     if not vocabulary:

@@ -182,7 +182,7 @@ def test_a_runs_callbacks_get_a_warning():
         ([{"type": "image", "url": "http://images.invalid/a.png", "title": "A search hit"}], 0),
     ],
 )
-def test_48_an_agent_shows_the_model_a_tools_image_but_not_a_record_of_one(result, images):
+def test_an_agent_shows_the_model_a_tools_image_but_not_a_record_of_one(result, images):
     def plot():
         """Draw."""
         return result

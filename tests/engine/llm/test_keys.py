@@ -1,4 +1,4 @@
-"""Keys stay secret. Numbers are rows of the table in docs/endpoints.md."""
+"""Keys stay secret."""
 
 import base64
 import logging
@@ -8,13 +8,12 @@ from urllib.parse import quote
 import pytest
 
 from steploop.engine import llm
-from steploop.engine.llm import endpoint
 from support.endpoint import Error, Raw, Reply, call, delta, events
 
 KEY = "sk-made-up-0123456789"
 
 
-def test_42_keys_and_text_are_cleaned_or_refused(serve):
+def test_keys_and_text_are_cleaned_or_refused(serve):
     for key, header in [("", None), (f" {KEY}\n", f"Bearer {KEY}")]:
         model, server = serve(api_key=key)
         model.invoke("a\ud800b")
@@ -40,7 +39,7 @@ def test_42_keys_and_text_are_cleaned_or_refused(serve):
         events(*(delta(content=c, reasoning=c) for c in f"a {KEY} b")),
     ],
 )
-def test_42_an_echoed_key_appears_nowhere(serve, waits, caplog, echo):
+def test_an_echoed_key_appears_nowhere(serve, waits, caplog, echo):
     model, _ = serve(echo, api_key=KEY, max_retries=1)
     try:
         chunks = list(model.stream("Hi"))
@@ -61,7 +60,7 @@ ODD_KEY = "sk-Zq8Xw2Lm/Rt5+Vb7NcY4kPd9Hs3=="
         *(base64.b64encode(f"{lead}{ODD_KEY}".encode()).decode() for lead in ("", "Bearer ", "a:")),
     ],
 )
-def test_42_a_key_that_comes_back_cut_escaped_or_encoded(serve, echo):
+def test_a_key_that_comes_back_cut_escaped_or_encoded(serve, echo):
     model, _ = serve([f"Got {echo} here", Error(401, f"Got {echo} here")], api_key=ODD_KEY)
     assert model.invoke("Hi").content == "Got [key] here"
     with pytest.raises(llm.AuthenticationError, match=r"Got \[key\] here"):
@@ -77,13 +76,13 @@ def test_42_a_key_that_comes_back_cut_escaped_or_encoded(serve, echo):
         ("123456789012", "123456789012", "[key]"),
     ],
 )
-def test_42_a_short_key_is_hidden_and_a_placeholder_is_not(serve, key, text, stored):
+def test_a_short_key_is_hidden_and_a_placeholder_is_not(serve, key, text, stored):
     answer = Reply(text, [call("f", {"n": 91234567890129})])
     reply = serve(answer, api_key=key)[0].invoke("Hi")
     assert (reply.content, reply.tool_calls[0]["args"]) == (stored, {"n": 91234567890129})
 
 
-def test_42_the_logs_of_httpx_hold_no_secret(serve, ask, caplog):
+def test_the_logs_of_httpx_hold_no_secret(serve, ask, caplog):
     caplog.set_level(logging.DEBUG)
     _, server = serve(
         lambda body: Error(401, server.headers[0]["authorization"], headers={"X": KEY})
@@ -94,37 +93,21 @@ def test_42_the_logs_of_httpx_hold_no_secret(serve, ask, caplog):
     assert KEY not in caplog.text and "hunter2" not in caplog.text
 
 
-def test_42_a_proxys_password_is_kept_out(serve):
+def test_a_proxys_password_is_kept_out(serve):
     _, proxy = serve(lambda body: Error(407, proxy.headers[0]["proxy-authorization"]))
     with pytest.raises(llm.RequestError, match=r"Basic \[key\]"):
         serve(proxy=proxy.origin.replace("//", "//me:hunter2@"))[0].invoke("Hi")
 
 
-def test_42_a_key_given_as_the_url_is_not_shown():
+def test_a_key_given_as_the_url_is_not_shown():
     with pytest.raises(llm.SetupError) as caught:
         llm.ChatModel("m", KEY)
     assert KEY not in str(caught.value)
 
 
-def test_42_secrets_in_the_url_are_kept_out_too(serve):
+def test_secrets_in_the_url_are_kept_out_too(serve):
     _, server = serve(Error(400, f"Bad {KEY} and hunter2"))
     model = llm.ChatModel("m", server.url.replace("//", "//me:hunter2@") + f"?key={KEY}")
     with pytest.raises(llm.RequestError, match=r"Bad \[key\] and \[key\]"):
         model.invoke("Hi")
     assert model.base_url == server.url
-
-
-def test_42_openais_key_goes_only_where_it_was_meant(serve, monkeypatch):
-    (_, named), (_, other), (_, openai) = serve(), serve(), serve()
-    monkeypatch.setattr(endpoint, "OPENAI_URL", openai.url)
-    with pytest.raises(llm.AuthenticationError, match="nothing was sent"):
-        llm.ChatModel("m").invoke("Hi")
-    monkeypatch.setenv("OPENAI_API_KEY", "theirs")
-    llm.ChatModel("m").invoke("Hi")
-    monkeypatch.setenv("OPENAI_BASE_URL", named.url + "/")
-    for url in (None, named.url, other.url):
-        llm.ChatModel("m", url).invoke("Hi")
-    monkeypatch.setenv("STEPLOOP_API_KEY", "ours")
-    llm.ChatModel("m", other.url).invoke("Hi")
-    sent = [[h.get("authorization") for h in server.headers] for server in (openai, named, other)]
-    assert sent == [["Bearer theirs"], ["Bearer theirs"] * 2, [None, "Bearer ours"]]

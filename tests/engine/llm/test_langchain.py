@@ -1,8 +1,18 @@
 """LangChain's names and objects. Providers' addresses are only compared: nothing goes to them."""
 
+import asyncio
+
 import pytest
 
-from steploop.engine import InMemoryStore, convert_to_openai_messages, llm, trim_messages
+from steploop.engine import (
+    START,
+    InMemoryStore,
+    MessagesState,
+    StateGraph,
+    convert_to_openai_messages,
+    llm,
+    trim_messages,
+)
 from support.endpoint import Endpoint, Reply, call
 
 
@@ -56,7 +66,7 @@ def test_openai_embeddings_give_what_langchains_give():
     [
         ("openai:gpt-5", {}, "gpt-5", "https://api.openai.com/v1"),
         ("ft:gpt-4o:lab::1", {}, "ft:gpt-4o:lab::1", "https://api.openai.com/v1"),
-        ("claude-sonnet-4", {}, "claude-sonnet-4", "https://api.anthropic.com/v1"),
+        ("anthropic:claude-sonnet-4", {}, "claude-sonnet-4", "https://api.anthropic.com/v1"),
         ("ollama:qwen3:8b", {}, "qwen3:8b", "http://127.0.0.1:11434/v1"),
         ("qwen3:8b", {"model_provider": "ollama"}, "qwen3:8b", "http://127.0.0.1:11434/v1"),
         ("ollama:m", {"base_url": "http://gpu.invalid/"}, "m", "http://gpu.invalid/v1"),
@@ -69,24 +79,11 @@ def test_init_chat_model_finds_the_provider(name, settings, model, url):
 
 
 @pytest.mark.parametrize(
-    "name, words", [("bedrock:m", "'bedrock' is not known"), ("m", "no provider"), (None, "node")]
+    "name, words", [("bedrock:m", "no provider"), ("m", "no provider"), (None, "node")]
 )
 def test_init_chat_model_says_what_it_lacks(name, words):
     with pytest.raises(ValueError, match=words):
         llm.init_chat_model(name)
-
-
-def test_a_providers_key_goes_to_that_provider_alone(monkeypatch):
-    monkeypatch.setenv("GROQ_API_KEY", "groqs")
-    monkeypatch.setenv("OPENAI_API_KEY", "openais")
-    models = [
-        llm.init_chat_model("groq:m"),
-        llm.init_chat_model("groq:m", base_url="http://other.invalid"),
-        llm.init_chat_model("openrouter:m", api_key="given"),
-        llm.init_chat_model("ollama:m"),
-        llm.init_chat_model("openai:m"),
-    ]
-    assert [model._endpoint.key for model in models] == ["groqs", "", "given", "", "openais"]
 
 
 def test_what_is_ignored_gets_a_warning_that_points_at_the_caller():
@@ -150,3 +147,26 @@ def test_a_store_takes_an_embedding_models_name(monkeypatch):
         for text in ("cat", "tea"):
             store.put(("ada",), text, {"text": text})
         assert store.search(("ada",), query="tea")[0].key == "tea"
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize("link", ["model", "structured", "function"])
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_chains_nostream_tag_reaches_the_model(link, is_async):
+    prompts = pytest.importorskip("langchain_core.prompts")
+    model = llm.ScriptedModel([{"secret": 1}, "Public"])
+    links = {
+        "model": model,
+        "structured": model.with_structured_output({"type": "object"}),
+        "function": lambda prompt: model.invoke(prompt),
+    }
+    chain = prompts.ChatPromptTemplate.from_template("Plan") | links[link]
+
+    def node(state):
+        config = {"tags": ["nostream"]}
+        asyncio.run(chain.ainvoke({}, config)) if is_async else chain.with_config(config).invoke({})
+        return {"messages": [model.invoke("Hi")]}
+
+    app = StateGraph(MessagesState).add_node(node).add_edge(START, "node").compile()
+    chunks = app.stream({"messages": []}, stream_mode="messages")
+    assert "".join(chunk.content for chunk, _ in chunks) == "Public"

@@ -7,8 +7,8 @@ import pytest
 
 from steploop.engine import llm
 from steploop.engine.llm.exchange import EventParser
-from steploop.engine.llm.steps import ReadBody, SendRequest, Stepper
-from steploop.engine.llm.written_calls import CALL_MARKERS, calls_in_text
+from steploop.engine.llm.markup import CALL_MARKERS, calls_in_text
+from steploop.engine.llm.transport import ReadBody, SendRequest, Stepper
 from steploop.engine.messages import to_message
 from support.endpoint import delta
 

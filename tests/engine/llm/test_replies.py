@@ -1,4 +1,4 @@
-"""Tool calls, reasoning, streams and usage. Numbers are rows of the table in docs/endpoints.md."""
+"""Tool calls, reasoning, streams and usage."""
 
 import json
 import re
@@ -31,7 +31,7 @@ A, B = '{"a":1}', '{"b":2}'
 BOTH = [("f", {"a": 1}), ("g", {"b": 2})]
 
 
-def test_14_interleaved_calls_with_indexes_from_one(serve):
+def test_interleaved_calls_with_indexes_from_one(serve):
     openings = [part("", "f", index=1, id="x"), part("", "g", index=2, id="y")]
     pieces = [
         part(A[:3], index=1),
@@ -57,7 +57,7 @@ def test_14_interleaved_calls_with_indexes_from_one(serve):
         ],
     ],
 )
-def test_15_absent_shared_and_shifting_indexes(serve, parts):
+def test_absent_shared_and_shifting_indexes(serve, parts):
     assert merged(serve, *parts) == BOTH
 
 
@@ -73,16 +73,16 @@ def test_15_absent_shared_and_shifting_indexes(serve, parts):
         [part(A, "f", index=0, id="x"), part("", "f", index=0)],
     ],
 )
-def test_16_null_empty_repeated_and_late_names(serve, parts):
+def test_null_empty_repeated_and_late_names(serve, parts):
     assert merged(serve, *parts) == BOTH[:1]
 
 
-def test_16_a_second_call_to_the_same_tool_is_not_a_repeat(serve):
+def test_a_second_call_to_the_same_tool_is_not_a_repeat(serve):
     parts = [part(text, name, index=0) for text, name in [(A, "f"), ("", "f"), (A, None)]]
     assert merged(serve, *parts) == [("f", {"a": 1})] * 2
 
 
-def test_17_ids_are_invented_only_when_empty_or_repeated_in_one_reply(serve, ask):
+def test_ids_are_invented_only_when_empty_or_repeated_in_one_reply(serve, ask):
     calls = [call("f", {"n": n}, id) for n, id in enumerate(["", "f:0", "f:0"])]
     model, server = serve([Reply("", calls), Reply("", [call("f", {}, "f:0")]), "OK"])
     first, second = ask(model), ask(model)
@@ -99,14 +99,14 @@ def test_17_ids_are_invented_only_when_empty_or_repeated_in_one_reply(serve, ask
 @pytest.mark.parametrize(
     "arguments, args", [({"a": 1}, {"a": 1}), ("", {}), (None, {}), ("null", {})]
 )
-def test_19_arguments_may_be_an_object_or_nothing(serve, arguments, args):
+def test_arguments_may_be_an_object_or_nothing(serve, arguments, args):
     assert merged(serve, part(arguments, "f")) == [("f", args)]
 
 
 @pytest.mark.parametrize(
     "text", ["[1]", '"a"', "{'a': 1}", '{"a": NaN}', '{"a": 1e999}', "[" * 9999]
 )
-def test_19_other_arguments_are_never_run(serve, text):
+def test_other_arguments_are_never_run(serve, text):
     reply = serve(Reply("", [call("f", text)]))[0].invoke("Hi")
     assert reply.tool_calls == []
     assert reply.invalid_tool_calls[0]["args"] == text
@@ -120,13 +120,13 @@ WRITTEN = 'Looking.\n<tool_call>{"name": "f", "arguments": {"a": 1}}</tool_call>
     "text",
     [WRITTEN, '[TOOL_REQUEST]{"name": "f"}[END_TOOL_REQUEST]', "<|tool_calls_section_begin|>"],
 )
-def test_21_a_call_left_in_the_text_is_reported_and_not_run(serve, text):
+def test_a_call_left_in_the_text_is_reported_and_not_run(serve, text):
     reply = serve(text)[0].bind_tools(TOOLS).invoke("Hi")
     assert (reply.content, reply.tool_calls) == (text, [])
     assert "written as text" in reply.invalid_tool_calls[0]["error"]
 
 
-def test_21_running_such_calls_is_opt_in_and_for_declared_tools(serve, ask):
+def test_running_such_calls_is_opt_in_and_for_declared_tools(serve, ask):
     script = [WRITTEN, WRITTEN.replace('"f"', '"other"'), f"Like so:\n```\n{WRITTEN}\n```"]
     model = serve(script, text_tool_calls=True)[0].bind_tools(TOOLS)
     declared, undeclared, quoted = ask(model), ask(model), ask(model)
@@ -135,12 +135,12 @@ def test_21_running_such_calls_is_opt_in_and_for_declared_tools(serve, ask):
     assert not quoted.invalid_tool_calls and not quoted.tool_calls
 
 
-def test_21_a_bad_sample_is_sent_again(serve, waits):
+def test_a_bad_sample_is_sent_again(serve, waits):
     model, _ = serve([Error(400, "Failed to call", "tool_use_failed"), "OK"], max_retries=1)
     assert model.invoke("Hi").content == "OK"
 
 
-def test_22_signatures_survive_a_checkpoint_and_go_only_to_their_server(serve, tmp_path):
+def test_signatures_survive_a_checkpoint_and_go_only_to_their_server(serve, tmp_path):
     signature = {"google": {"thought_signature": "c2ln"}}
     details = [{"type": "reasoning.encrypted", "data": "AAAA"}]
     signed = events(
@@ -165,14 +165,14 @@ def test_22_signatures_survive_a_checkpoint_and_go_only_to_their_server(serve, t
 
 
 @pytest.mark.parametrize("key, text", [("reasoning_content", ""), ("reasoning", "hm")])
-def test_23_reasoning_goes_back_under_its_own_key_even_when_empty(serve, ask, key, text):
+def test_reasoning_goes_back_under_its_own_key_even_when_empty(serve, ask, key, text):
     model, server = serve(Reply("", [call("f")], extra={key: text}))
     ask(model, ["Hi", ask(model)])
     returned = server.requests[1]["messages"][1]
     assert {k: v for k, v in returned.items() if "reasoning" in k} == {key: text}
 
 
-def test_23_a_reply_stored_by_the_first_version_is_still_sent_back_whole(serve):
+def test_a_reply_stored_by_the_first_version_is_still_sent_back_whole(serve):
     model, server = serve()
     stored = (Path(__file__).parents[2] / "fixtures/model-reply-v1.json").read_text("utf-8")
     model.invoke(["Hi", json.loads(stored.replace("http://127.0.0.1:8080/v1", server.url))])
@@ -181,7 +181,7 @@ def test_23_a_reply_stored_by_the_first_version_is_still_sent_back_whole(serve):
     assert returned["tool_calls"][0]["extra_content"] == {"signature": "c2ln"}
 
 
-def test_23_reasoning_is_filled_in_or_left_out_on_demand(serve):
+def test_reasoning_is_filled_in_or_left_out_on_demand(serve):
     model, server = serve([Error(400, "reasoning_content is missing in tool call message"), "OK"])
     model.invoke(["Hi", AIMessage(tool_calls=[{"name": "f", "args": {}, "id": "1"}])])
     assert server.requests[1]["messages"][1]["reasoning_content"] == " "
@@ -199,7 +199,7 @@ def test_23_reasoning_is_filled_in_or_left_out_on_demand(serve):
         {"content": [{"thinking": [{"type": "text", "text": "hm"}]}, {"text": "Yes"}]},
     ],
 )
-def test_24_reasoning_is_read_once_from_any_field(serve, ask, fields):
+def test_reasoning_is_read_once_from_any_field(serve, ask, fields):
     reply = ask(serve(events(delta("stop", **fields)))[0])
     assert (reply.content, reply.additional_kwargs) == ("Yes", {"reasoning_content": "hm"})
 
@@ -220,24 +220,24 @@ def test_24_reasoning_is_read_once_from_any_field(serve, ask, fields):
         ("End with `</think>`.", None, "End with `</think>`."),
     ],
 )
-def test_25_think_tags_split_at_every_character(serve, ask, text, reasoning, content):
+def test_think_tags_split_at_every_character(serve, ask, text, reasoning, content):
     reply = ask(serve(events(*(delta(content=c) for c in text)))[0])
     assert (reply.additional_kwargs.get("reasoning_content"), reply.content) == (reasoning, content)
 
 
-def test_25_a_second_block_is_never_shown_as_text(serve):
+def test_a_second_block_is_never_shown_as_text(serve):
     model, _ = serve(events(*(delta(content=c) for c in "<think>a</think><think>b</think>Yes")))
     assert "".join(chunk.content for chunk in model.stream("Hi")) == "Yes"
 
 
-def test_25_a_missing_opening_tag_is_remembered_for_the_next_stream(serve):
+def test_a_missing_opening_tag_is_remembered_for_the_next_stream(serve):
     model, _ = serve("let me see </think> Yes it is")
     model.invoke("Hi")
     assert [chunk.content for chunk in model.stream("Hi") if chunk.content] == ["Yes ", "it ", "is"]
 
 
 @pytest.mark.parametrize("reason", ["stop", None, "something_new"])
-def test_26_calls_count_whatever_the_finish_reason(serve, ask, reason):
+def test_calls_count_whatever_the_finish_reason(serve, ask, reason):
     assert ask(serve(Reply(None, [call("f")], reason))[0]).tool_calls[0]["name"] == "f"
 
 
@@ -250,14 +250,14 @@ def test_26_calls_count_whatever_the_finish_reason(serve, ask, reason):
         ("insufficient_system_resource", llm.ServerError, 2),
     ],
 )
-def test_27_failures_in_the_finish_reason(serve, waits, reason, error, requests):
+def test_failures_in_the_finish_reason(serve, waits, reason, error, requests):
     model, server = serve(Reply("", finish_reason=reason), max_retries=1)
     with pytest.raises(error):
         model.invoke("Hi")
     assert len(server.requests) == requests
 
 
-def test_28_truncated_and_empty_replies_are_different_errors(serve, ask):
+def test_truncated_and_empty_replies_are_different_errors(serve, ask):
     script = [Reply("<think>so", finish_reason="length"), "", Reply("Half", finish_reason="length")]
     model, _ = serve(script)
     with pytest.raises(llm.TruncatedError, match="max_tokens"):
@@ -268,31 +268,31 @@ def test_28_truncated_and_empty_replies_are_different_errors(serve, ask):
 
 
 @pytest.mark.parametrize("last", ["", '{"a": 1', A])
-def test_28_a_call_at_the_output_limit_is_never_run(serve, last):
+def test_a_call_at_the_output_limit_is_never_run(serve, last):
     reply = serve(Reply("", [call("f", A), call("g", last)], "length"))[0].invoke("Hi")
     assert [call["name"] for call in reply.tool_calls] == ["f"]
     assert "cut off" in reply.invalid_tool_calls[0]["error"]
 
 
-def test_29_bytes_one_at_a_time_with_a_bom_and_a_wrong_charset(serve, ask):
+def test_bytes_one_at_a_time_with_a_bom_and_a_wrong_charset(serve, ask):
     text = "催\u2028化\u2029剂\x85"
     data = b"\xef\xbb\xbf" + b"".join(events(delta(content=text)).pieces).replace(b"\n", b"\r\n")
     raw = Raw(pieces=[bytes([b]) for b in data], content_type="text/event-stream; charset=latin-1")
     assert ask(serve(raw)[0]).content == text
 
 
-def test_29_an_endless_reply_is_refused(serve, ask):
+def test_an_endless_reply_is_refused(serve, ask):
     endless = Raw(pieces=iter(lambda: b"data: " + b"x" * 9999, None))
     with pytest.raises(llm.ReplyTooLargeError, match="100,000 bytes"):
         ask(serve(endless, max_reply_bytes=100_000)[0])
 
 
-def test_30_a_ping_event_is_skipped(serve):
+def test_a_ping_event_is_skipped(serve):
     stream = events(b"event: ping\ndata: 12:00\n\n", delta(content="a"))
     assert serve(stream)[0].invoke("Hi").content == "a"
 
 
-def test_30_comments_padding_and_data_over_several_lines(serve, ask):
+def test_comments_padding_and_data_over_several_lines(serve, ask):
     stream = events(
         b": busy\n\n", b"data:\n\n", b'data:{"choices":\ndata:[{"delta":{"content":"a"}}]}\n\n'
     )
@@ -302,7 +302,7 @@ def test_30_comments_padding_and_data_over_several_lines(serve, ask):
 
 
 @pytest.mark.parametrize("cut", [False, True])
-def test_31_a_stream_is_complete_with_a_finish_reason_or_done(serve, ask, cut):
+def test_a_stream_is_complete_with_a_finish_reason_or_done(serve, ask, cut):
     done, finished = (
         events(delta(content="a"), cut=cut),
         events(delta("stop", content="b"), done=False, cut=cut),
@@ -314,7 +314,7 @@ def test_31_a_stream_is_complete_with_a_finish_reason_or_done(serve, ask, cut):
     assert caught.value.reply.content == "c"
 
 
-def test_31_a_socket_left_open_after_done_is_not_waited_for(serve, ask):
+def test_a_socket_left_open_after_done_is_not_waited_for(serve, ask):
     release, ended = threading.Event(), []
 
     def lingering():
@@ -326,7 +326,7 @@ def test_31_a_socket_left_open_after_done_is_not_waited_for(serve, ask):
     release.set()
 
 
-def test_31_a_cut_stream_is_retried_only_if_nothing_was_shown(serve, waits):
+def test_a_cut_stream_is_retried_only_if_nothing_was_shown(serve, waits):
     cut = events(delta(content="half"), done=False, cut=True)
     model, server = serve([cut, "whole", cut, "whole"], max_retries=2)
     usage = model.invoke("Hi").usage_metadata
@@ -336,7 +336,7 @@ def test_31_a_cut_stream_is_retried_only_if_nothing_was_shown(serve, waits):
     assert len(server.requests) == 3
 
 
-def test_32_empty_choices_and_late_nulls(serve, ask):
+def test_empty_choices_and_late_nulls(serve, ask):
     filtered = {"choices": [{"finish_reason": None, "content_filter_results": {}}], "usage": None}
     stream = events({"choices": []}, {**delta("stop", content="a"), "usage": USAGE}, filtered)
     reply = ask(serve(stream)[0])
@@ -344,7 +344,7 @@ def test_32_empty_choices_and_late_nulls(serve, ask):
     assert reply.usage_metadata["total_tokens"] == 120
 
 
-def test_33_streamed_usage_is_asked_for_and_estimated_if_that_is_refused(serve):
+def test_streamed_usage_is_asked_for_and_estimated_if_that_is_refused(serve):
     reply = Reply("a b", usage=USAGE)
     model, server = serve([reply, Error(422, "Extra inputs: stream_options"), reply])
     reported, estimated = (sum(model.stream("Hi")).usage_metadata for _ in range(2))
@@ -354,12 +354,12 @@ def test_33_streamed_usage_is_asked_for_and_estimated_if_that_is_refused(serve):
     assert ["stream_options" in body for body in server.requests] == [True, True, False, False]
 
 
-def test_33_output_that_is_not_reported_is_never_counted_as_zero(serve):
+def test_output_that_is_not_reported_is_never_counted_as_zero(serve):
     usage = serve(Reply("a b", usage={"prompt_tokens": 9}))[0].invoke("Hi").usage_metadata
     assert (usage["input_tokens"], usage["estimated"]) == (9, True) and usage["output_tokens"] > 0
 
 
-def test_34_the_last_usage_wins_wherever_it_is(serve):
+def test_the_last_usage_wins_wherever_it_is(serve):
     early = {**delta(content="a"), "usage": {**USAGE, "completion_tokens": 1}}
     stream = events(early, early, {"choices": [{"finish_reason": "stop", "usage": USAGE}]})
     assert serve(stream)[0].invoke("Hi").usage_metadata["total_tokens"] == 120
@@ -373,7 +373,7 @@ def test_34_the_last_usage_wins_wherever_it_is(serve):
         {"cached_tokens": 60},
     ],
 )
-def test_35_cached_and_reasoning_tokens(serve, cached):
+def test_cached_and_reasoning_tokens(serve, cached):
     raw = {
         **USAGE,
         **cached,
@@ -405,7 +405,7 @@ def test_failed_attempts_count_in_the_usage(serve, waits):
     "opening, closing",
     [("<thought>", "</thought>"), ("<thinking>", "</thinking>"), ("[THINK]", "[/THINK]")],
 )
-def test_25_other_tags_mark_thoughts_unless_the_prompt_asked_for_them(serve, ask, opening, closing):
+def test_other_tags_mark_thoughts_unless_the_prompt_asked_for_them(serve, ask, opening, closing):
     text = f"{opening}hm{closing}\nYes"
     model, _ = serve(events(*(delta(content=character) for character in text)))
     assert "".join(chunk.content for chunk in model.stream("Hi")) == "Yes"
@@ -436,7 +436,7 @@ AS_JSON = '{"name": "f", "arguments": {"a": 1, "b": "2"}}'
         (f"```json\n{AS_JSON}\n```", ""),
     ],
 )
-def test_21_each_form_of_a_written_call_is_reported_or_run(serve, ask, text, rest):
+def test_each_form_of_a_written_call_is_reported_or_run(serve, ask, text, rest):
     reported = ask(serve(text)[0].bind_tools([TYPED]))
     assert (reported.tool_calls, reported.invalid_tool_calls[0]["name"]) == ([], "f")
     run = ask(serve(text, text_tool_calls=True)[0].bind_tools([TYPED]))
@@ -456,7 +456,7 @@ def test_21_each_form_of_a_written_call_is_reported_or_run(serve, ask, text, res
         "So.<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>function<｜tool▁sep｜>f",
     ],
 )
-def test_21_a_call_that_cannot_be_read_is_no_answer_and_is_never_run(serve, text):
+def test_a_call_that_cannot_be_read_is_no_answer_and_is_never_run(serve, text):
     reply = serve(text, text_tool_calls=True)[0].bind_tools([TYPED]).invoke("Hi")
     assert reply.invalid_tool_calls and not reply.tool_calls
 
@@ -471,12 +471,12 @@ def test_21_a_call_that_cannot_be_read_is_no_answer_and_is_never_run(serve, text
         f"You could send {AS_JSON} yourself.",
     ],
 )
-def test_21_talk_about_calls_is_an_answer(serve, text):
+def test_talk_about_calls_is_an_answer(serve, text):
     reply = serve(text, text_tool_calls=True)[0].bind_tools([TYPED]).invoke("Hi")
     assert (reply.content, reply.tool_calls, reply.invalid_tool_calls) == (text, [], [])
 
 
-def test_21_bare_calls_may_come_one_to_a_line(serve):
+def test_bare_calls_may_come_one_to_a_line(serve):
     model, _ = serve(f"{AS_JSON}\n{AS_JSON.replace('1', '3')}", text_tool_calls=True)
     assert [call["args"]["a"] for call in model.bind_tools([TYPED]).invoke("Hi").tool_calls] == [
         1,

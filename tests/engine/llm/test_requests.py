@@ -1,4 +1,4 @@
-"""What is sent, and how it adapts. Numbers are rows of the table in docs/endpoints.md."""
+"""What is sent, and how it adapts."""
 
 import json
 import re
@@ -32,7 +32,7 @@ def roles(body):
     return [message["role"] for message in body["messages"]]
 
 
-def test_01_the_output_cap_is_renamed_once_and_remembered(serve, ask, caplog):
+def test_the_output_cap_is_renamed_once_and_remembered(serve, ask, caplog):
     error = Error(400, "Unsupported parameter: 'max_tokens'", "unsupported_parameter", "max_tokens")
     model, server = serve(refusing("max_tokens", error), max_tokens=50)
     assert ask(model).usage_metadata["requests"] == 2
@@ -41,14 +41,14 @@ def test_01_the_output_cap_is_renamed_once_and_remembered(serve, ask, caplog):
     assert caplog.text.count("other name for the output cap") == 1
 
 
-def test_01_the_newer_name_is_swapped_too(serve):
+def test_the_newer_name_is_swapped_too(serve):
     name = "max_completion_tokens"
     model, server = serve(refusing(name, forbidden(name)), max_completion_tokens=9)
     model.invoke("Hi")
     assert server.requests[1]["max_tokens"] == 9
 
 
-def test_01_a_cap_that_is_merely_too_large_is_neither_renamed_nor_dropped(serve):
+def test_a_cap_that_is_merely_too_large_is_neither_renamed_nor_dropped(serve):
     model, server = serve(Error(400, "max_tokens is too large", param="max_tokens"), max_tokens=9)
     with pytest.raises(llm.RequestError, match="too large"):
         model.invoke("Hi")
@@ -64,7 +64,7 @@ def test_01_a_cap_that_is_merely_too_large_is_neither_renamed_nor_dropped(serve)
         ("stop", Error(400, "Unsupported parameter: 'stop' is not supported with this model.")),
     ],
 )
-def test_02_only_the_refused_sampling_field_is_dropped(serve, field, error, caplog):
+def test_only_the_refused_sampling_field_is_dropped(serve, field, error, caplog):
     model, server = serve(refusing(field, error), temperature=0, stop=["x"], seed=0)
     model.invoke("Hi")
     assert server.requests[0].keys() - server.requests[1].keys() == {field}
@@ -72,7 +72,7 @@ def test_02_only_the_refused_sampling_field_is_dropped(serve, field, error, capl
     assert field in caplog.text
 
 
-def test_02_a_change_that_does_not_help_is_forgotten(serve):
+def test_a_change_that_does_not_help_is_forgotten(serve):
     model, server = serve(Error(400, "invalid temperature"), temperature=0)
     with pytest.raises(llm.RequestError):
         model.invoke("Hi")
@@ -82,7 +82,7 @@ def test_02_a_change_that_does_not_help_is_forgotten(serve):
 @pytest.mark.parametrize(
     "words", ["decimal above maximum value", "must be between 0 and 2", "must be in [0, 2]"]
 )
-def test_02_a_value_out_of_range_is_reported_and_later_values_are_still_sent(serve, words):
+def test_a_value_out_of_range_is_reported_and_later_values_are_still_sent(serve, words):
     model, server = serve([Error(400, f"Invalid temperature: {words}", param="temperature"), "OK"])
     with pytest.raises(llm.RequestError, match="temperature"):
         model.invoke("Hi", temperature=5)
@@ -90,13 +90,13 @@ def test_02_a_value_out_of_range_is_reported_and_later_values_are_still_sent(ser
     assert [body["temperature"] for body in server.requests] == [5, 0]
 
 
-def test_02_calls_that_are_refused_together_all_adapt(serve):
+def test_calls_that_are_refused_together_all_adapt(serve):
     model, _ = serve(refusing("seed", Error(400, "Unknown field seed")), seed=1)
     with ThreadPoolExecutor(8) as pool:
         assert {reply.content for reply in pool.map(model.invoke, "abcdefgh")} == {"OK"}
 
 
-def test_03_held_to_chat_completions_reasoning_is_switched_off_only_beside_tools(serve, caplog):
+def test_held_to_chat_completions_reasoning_is_switched_off_only_beside_tools(serve, caplog):
     message = "Function tools with reasoning_effort are not supported. Use /v1/responses."
     error = Error(400, message, param="reasoning_effort")
     model, server = serve(
@@ -110,14 +110,14 @@ def test_03_held_to_chat_completions_reasoning_is_switched_off_only_beside_tools
     assert 'reasoning_effort="none"' in caplog.text
 
 
-def test_04_the_body_is_minimal(serve):
+def test_the_body_is_minimal(serve):
     model, server = serve(temperature=None, stop=[])
     message = HumanMessage("Hi", id="1", additional_kwargs={"private": 1})
     model.bind_tools([], parallel_tool_calls=False).invoke([message])
     assert server.requests == [{"model": "m", "messages": [{"role": "user", "content": "Hi"}]}]
 
 
-def test_04_extra_fields_and_headers_are_sent_until_refused(serve):
+def test_extra_fields_and_headers_are_sent_until_refused(serve):
     script = [forbidden("store"), Error(400, "'messages.0.name' is unsupported"), "OK"]
     model, server = serve(
         script, extra_body={"store": True, "top_k": 3}, default_headers={"X": "y"}
@@ -130,7 +130,7 @@ def test_04_extra_fields_and_headers_are_sent_until_refused(serve):
 
 
 @pytest.mark.parametrize("first", [Error(400, "This model does not support tool_choice"), "Chat"])
-def test_05_a_forced_call_falls_back_to_the_prompt(serve, ask, first):
+def test_a_forced_call_falls_back_to_the_prompt(serve, ask, first):
     model, server = serve([first, Reply(None, [call("look")])])
     reply = ask(model.bind_tools([look], tool_choice="look"))
     assert (reply.content, reply.tool_calls[0]["name"]) == ("", "look")
@@ -138,7 +138,7 @@ def test_05_a_forced_call_falls_back_to_the_prompt(serve, ask, first):
     assert "calling a tool: look" in server.requests[1]["messages"][0]["content"]
 
 
-def test_05_a_forced_call_that_never_comes_is_an_error(serve):
+def test_a_forced_call_that_never_comes_is_an_error(serve):
     model, server = serve("Chat")
     with pytest.raises(llm.MissingToolCallError) as caught:
         model.bind_tools([look], tool_choice="any").invoke("Hi")
@@ -147,14 +147,14 @@ def test_05_a_forced_call_that_never_comes_is_an_error(serve):
     assert "tool_choice" not in server.requests[-1]
 
 
-def test_06_a_server_that_only_streams_serves_invoke(serve):
+def test_a_server_that_only_streams_serves_invoke(serve):
     error = Error(400, "parameter.enable_thinking must be set to false for non-streaming calls")
     model, server = serve(lambda body: "a b c" if body.get("stream") else error)
     assert [model.invoke("Hi").content for _ in range(2)] == ["a b c"] * 2
     assert len(server.requests) == 3
 
 
-def test_07_history_is_put_in_order_and_left_unchanged(serve):
+def test_history_is_put_in_order_and_left_unchanged(serve):
     model, server = serve()
     history = [
         *(HumanMessage("a"), SystemMessage("one"), HumanMessage("b"), calling("1", "2")),
@@ -170,20 +170,20 @@ def test_07_history_is_put_in_order_and_left_unchanged(serve):
     assert repr(history) == before
 
 
-def test_07_a_bridge_is_added_for_a_server_that_needs_one(serve):
+def test_a_bridge_is_added_for_a_server_that_needs_one(serve):
     model, server = serve([Error(400, "Unexpected role 'user' after role 'tool'", "3230"), "OK"])
     model.invoke(["a", calling("1"), ToolMessage("r", tool_call_id="1"), "b"])
     assert roles(server.requests[1]) == ["user", "assistant", "tool", "assistant", "user"]
 
 
-def test_07_a_named_speaker_is_merged_only_for_a_server_that_insists(serve):
+def test_a_named_speaker_is_merged_only_for_a_server_that_insists(serve):
     model, server = serve([Error(400, "Conversation roles must alternate"), "OK"])
     model.invoke(["a", {"role": "user", "content": "b", "name": "researcher"}])
     contents = [[turn["content"] for turn in body["messages"]] for body in server.requests]
     assert contents == [["a", "b"], ["a\n\nb"]]
 
 
-def test_07_a_template_without_a_system_role_gets_a_user_turn(serve):
+def test_a_template_without_a_system_role_gets_a_user_turn(serve):
     model, server = serve([Error(400, "System role not supported"), "OK"])
     model.invoke([("system", "Be brief."), "Hi"])
     assert server.requests[1]["messages"] == [{"role": "user", "content": "Be brief.\n\nHi"}]
@@ -197,14 +197,14 @@ def test_07_a_template_without_a_system_role_gets_a_user_turn(serve):
         Error(400, '"auto" tool choice requires --enable-auto-tool-choice to be set'),
     ],
 )
-def test_08_a_missing_launch_flag_is_named_and_not_retried(serve, error):
+def test_a_missing_launch_flag_is_named_and_not_retried(serve, error):
     model, server = serve(error, max_retries=2)
     with pytest.raises(llm.SetupError, match=r"--jinja.*--tool-call-parser"):
         model.bind_tools([look]).invoke("Hi")
     assert len(server.requests) == 1
 
 
-def test_18_ids_are_echoed_until_a_server_refuses_their_form(serve):
+def test_ids_are_echoed_until_a_server_refuses_their_form(serve):
     error = Error(400, "Tool call id was x but must be a-z, A-Z, 0-9, with a length of 9.", "3280")
     model, server = serve([error, "OK"])
     model.invoke(
@@ -216,7 +216,7 @@ def test_18_ids_are_echoed_until_a_server_refuses_their_form(serve):
     assert re.fullmatch("[A-Za-z0-9]{9}", second[2]["tool_call_id"])
 
 
-def test_20_a_broken_call_goes_back_as_valid_json(serve, ask):
+def test_a_broken_call_goes_back_as_valid_json(serve, ask):
     model, server = serve([Reply(None, [call("look", '{"place": "at')]), "OK"])
     reply = ask(model)
     result = ToolMessage("Not run", tool_call_id=reply.invalid_tool_calls[0]["id"])
@@ -226,7 +226,7 @@ def test_20_a_broken_call_goes_back_as_valid_json(serve, ask):
     assert [message["content"] for message in sent[2:4]] == ["Not run", ""]
 
 
-def test_20_a_history_that_the_server_cannot_parse_is_not_retried(serve):
+def test_a_history_that_the_server_cannot_parse_is_not_retried(serve):
     model, server = serve(Error(500, "Failed to parse tool call arguments as JSON"), max_retries=2)
     with pytest.raises(llm.RequestError):
         model.invoke("Hi")
@@ -268,7 +268,7 @@ def test_an_output_cap_must_be_a_number(serve):
         serve(max_tokens="5")
 
 
-def test_17_calls_that_share_an_id_get_their_results_in_order(serve):
+def test_calls_that_share_an_id_get_their_results_in_order(serve):
     model, server = serve()
     results = [ToolMessage(content, tool_call_id="1") for content in ("first", {2})]
     model.invoke(["Hi", calling("1", "1"), *results])
@@ -304,7 +304,7 @@ IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AA=="}
         {"type": "image", "source": {"data": "AA==", "media_type": "image/png"}},
     ],
 )
-def test_48_a_tools_image_follows_the_results_in_a_users_turn(serve, image):
+def test_a_tools_image_follows_the_results_in_a_users_turn(serve, image):
     model, server = serve()
     first = ToolMessage(["A plot", image, {"rows": 3}], tool_call_id="1")
     model.invoke(["Hi", calling("1", "2"), first, ToolMessage("r", tool_call_id="2"), "Well?"])
@@ -325,7 +325,7 @@ def test_48_a_tools_image_follows_the_results_in_a_users_turn(serve, image):
         Error(400, "content must be a string"),
     ],
 )
-def test_48_a_server_without_vision_loses_a_tools_image_but_never_a_users(serve, error, caplog):
+def test_a_server_without_vision_loses_a_tools_image_but_never_a_users(serve, error, caplog):
     model, server = serve(lambda body: error if "AA==" in str(body) else "OK")
     assert model.invoke(["Hi", calling("1"), ToolMessage([IMAGE], tool_call_id="1")]).text == "OK"
     assert "refused" in server.requests[-1]["messages"][-1]["content"] and "images" in caplog.text
@@ -335,7 +335,7 @@ def test_48_a_server_without_vision_loses_a_tools_image_but_never_a_users(serve,
 
 
 @pytest.mark.parametrize("responses", [False, True])
-def test_49_a_name_that_servers_refuse_is_changed_only_on_the_wire(serve, responses):
+def test_a_name_that_servers_refuse_is_changed_only_on_the_wire(serve, responses):
     def script(body):
         name = body["tools"][0].get("function", body["tools"][0])["name"]
         assert re.fullmatch(r"[\w-]{1,64}", name, re.ASCII)
@@ -348,3 +348,22 @@ def test_49_a_name_that_servers_refuse_is_changed_only_on_the_wire(serve, respon
     reply = model.invoke(["Hi", model.invoke("Hi")])
     assert reply.tool_calls[0]["name"] == "查询 库存"
     assert re.findall("查询[^']*", str(server.requests[1])) == ["查询 库存: Stock"]
+
+
+@pytest.mark.parametrize(
+    "words, dropped",
+    [
+        ("Provider returned error", []),
+        ("The provider says that this is unsupported", []),
+        ("This user is blocked, with safety_identifier s", []),
+        ("Unrecognized request argument supplied: provider", ["provider"]),
+        ("Unknown field 'user'", ["user"]),
+        ("top_k is not supported", ["top_k"]),
+    ],
+)
+def test_a_field_that_may_guard_the_user_goes_only_if_it_is_unknown(serve, words, dropped):
+    fields = {"provider": {"zdr": True}, "user": "u", "safety_identifier": "s", "top_k": 2}
+    model, server = serve(Error(400, words), extra_body=fields)
+    with pytest.raises(llm.RequestError):
+        model.invoke("Hi")
+    assert [name for name in fields if name not in server.requests[-1]] == dropped

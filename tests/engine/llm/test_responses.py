@@ -2,6 +2,8 @@
 
 import json
 import threading
+from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from pydantic import BaseModel
@@ -81,7 +83,7 @@ def test_items_count_when_the_last_event_does_not_repeat_them(serve, ask):
 
 
 def test_settings_take_their_names_in_this_format(serve, caplog):
-    model, server = serve(THINKS_AND_CALLS, max_tokens=99, reasoning_effort="low", stop=["x"])
+    model, server = serve(THINKS_AND_CALLS, max_tokens=99, reasoning_effort="low", seed=1)
     for _ in range(2):
         model.bind_tools([look], tool_choice="look").invoke([("system", "Be brief."), "Hi"])
     body = server.requests[0]
@@ -89,7 +91,7 @@ def test_settings_take_their_names_in_this_format(serve, caplog):
     assert body["tool_choice"] == {"type": "function", "name": "look"}
     assert (body["tools"][0]["name"], body["tools"][0]["strict"]) == ("look", False)
     assert kinds(body) == ["system", "user"]
-    assert "stop" not in body and caplog.text.count("no `stop`") == 1
+    assert "seed" not in body and caplog.text.count("no `seed`") == 1
 
 
 def test_structured_output_is_asked_for_and_steps_down(serve):
@@ -142,7 +144,7 @@ def test_stale_reasoning_does_not_end_a_conversation(serve, error):
     assert all(body["store"] is False for body in server.requests)
 
 
-def test_03_a_server_that_asks_for_it_gets_it_with_reasoning_still_on(serve, ask, caplog):
+def test_a_server_that_asks_for_it_gets_it_with_reasoning_still_on(serve, ask, caplog):
     def script(body):
         return ASKS_FOR_IT if "messages" in body else THINKS_AND_CALLS
 
@@ -154,8 +156,8 @@ def test_03_a_server_that_asks_for_it_gets_it_with_reasoning_still_on(serve, ask
     assert list(model.adaptations) == ["use the Responses API"] and "Responses API" in caplog.text
 
 
-@pytest.mark.parametrize("status", [404, 403])
-def test_03_where_it_cannot_be_had_reasoning_is_switched_off(serve, status):
+@pytest.mark.parametrize("status", [404, 405, 501])
+def test_where_it_cannot_be_had_reasoning_is_switched_off(serve, status):
     def script(body):
         if "input" in body:
             return Error(status)
@@ -217,3 +219,118 @@ def test_half_an_answer_is_never_taken_for_a_whole_one(serve):
     ):
         with pytest.raises(llm.ServerError):
             serve(answer, use_responses_api=True)[0].invoke("Hi")
+
+
+@pytest.mark.parametrize(
+    "refusal, error",
+    [
+        (Error(403, "Stopped.", "misalignment_policy_violation"), llm.RefusalError),
+        (Error(404, "Stopped.", "cyber_policy"), llm.RefusalError),
+        (Error(403, "Not for this key."), llm.AuthenticationError),
+        (Error(401), llm.AuthenticationError),
+    ],
+)
+def test_a_refusal_is_not_taken_to_the_other_format(serve, refusal, error):
+    model, server = serve([ASKS_FOR_IT, refusal, "OK"], use_responses_api=None, max_retries=2)
+    with pytest.raises(error):
+        model.bind_tools([look]).invoke("Hi")
+    assert len(server.requests) == 2 and not model.adaptations
+
+
+def test_of_the_documented_failures_only_those_that_may_pass_are_sent_again(serve, waits):
+    documented = pytest.importorskip("openai.types.responses").ResponseError
+    codes = documented.model_fields["code"].annotation.__args__
+    failed = {"status": "failed", "output": []}
+    model, server = serve(
+        lambda body: Raw({**failed, "error": {"code": code, "message": "No."}}), max_retries=1
+    )
+    repeated = set()
+    for code in codes:
+        server.requests.clear()
+        with pytest.raises(llm.ModelError):
+            model.with_structured_output({"type": "object"}).invoke("Hi")
+        if len(server.requests) > 1:
+            repeated.add(code)
+    assert repeated == {"server_error", "rate_limit_exceeded", "vector_store_timeout"}
+
+
+@pytest.mark.parametrize(
+    "words, seconds",
+    [
+        ("Please try again in 11.054s. Visit the docs.", 11.054),
+        ("Please try again in 28ms.", 0.028),
+        ("Try again in 1m30.5s", 90.5),
+        ("Please retry after 35 seconds.", 35),
+        ("retry in 1 minute and 5 seconds", 65),
+    ],
+)
+def test_a_wait_in_words_is_obeyed(serve, waits, words, seconds):
+    failed = {"error": {"code": "rate_limit_exceeded", "message": words}}
+    script = [events({"type": "response.failed", "response": failed}), "OK"]
+    assert sum(serve(script, max_retries=1)[0].stream("Hi")).content == "OK"
+    assert waits == [pytest.approx(seconds)]
+
+
+def thought(number):
+    return {"type": "reasoning", "id": f"rs_{number}", "summary": [], "encrypted_content": "sealed"}
+
+
+def said(text, phase):
+    return {"type": "message", "role": "assistant", "content": text, "phase": phase}
+
+
+COMPACTION = {"type": "compaction", "id": "cmp_1", "encrypted_content": "short"}
+SEARCH = {"type": "web_search_call", "id": "ws_1", "status": "completed"}
+CALL = {"type": "function_call", "call_id": "c", "name": "look", "arguments": '{"place":"up"}'}
+OUTPUT = [
+    *(COMPACTION, thought(1), message("Card 4111.\n\nSo.", phase="commentary", id="msg_1")),
+    *(SEARCH, thought(2), {**CALL, "id": "fc_1"}, message("Done", phase="final_answer")),
+]
+
+
+def test_items_go_back_in_their_order_with_their_phases(serve, ask):
+    model, server = serve(Raw({"output": OUTPUT}))
+    ask(model, ["Hi", ask(model)])
+    assert server.requests[1]["input"][1:-1] == [
+        *(COMPACTION, thought(1), said("Card 4111.\n\nSo.", "commentary")),
+        *(SEARCH, thought(2), CALL, said("Done", "final_answer")),
+    ]
+
+
+def test_an_edited_reply_goes_back_as_edited(serve):
+    model, server = serve(Raw({"output": OUTPUT}))
+    edited = replace(model.invoke("Hi"), content="[hidden]", tool_calls=[])
+    model.invoke(["Hi", edited])
+    assert "4111" not in repr(edited) + str(server.requests[1])
+    assert server.requests[1]["input"][-2:] == [thought(2), said("[hidden]", "final_answer")]
+
+
+def test_a_reply_stored_with_one_phase_is_still_sent_back_whole(serve):
+    model, server = serve()
+    stored = (Path(__file__).parents[2] / "fixtures/responses-reply-v1.json").read_text("utf-8")
+    model.invoke(["Hi", json.loads(stored.replace("http://127.0.0.1:8080/v1", server.url))])
+    assert server.requests[0]["input"][1:4] == [thought(1), said("So", "commentary"), CALL]
+
+
+def test_a_built_in_tool_selects_it_and_its_results_are_kept(serve):
+    cited = message("Sunny")
+    cited["content"][0]["annotations"] = [{"type": "url_citation", "url": "http://a.invalid"}]
+    image = {"type": "image_generation_call", "id": "ig_1", "result": "AA=="}
+    script = [Raw({"output": [SEARCH, cited]}), Raw({"output": [image]}), "OK"]
+    model, server = serve(script, use_responses_api=None)
+    found = model.bind_tools([{"type": "web_search"}, look]).invoke("Hi")
+    drawn = model.bind_tools([{"type": "image_generation"}]).invoke("Hi")
+    model.bind_tools([{"type": "custom", "custom": {"name": "sql"}}, look]).invoke("Hi")
+    assert server.paths == ["/v1/responses", "/v1/responses", "/v1/chat/completions"]
+    assert found.additional_kwargs["annotations"] == cited["content"][0]["annotations"]
+    assert drawn.additional_kwargs["output_items"] == [image]
+
+
+@pytest.mark.parametrize("responses", [True, False])
+def test_a_stop_sequence_that_cannot_be_sent_is_applied_here(serve, responses):
+    def script(body):
+        return Error(400, "Unsupported: 'stop'") if "stop" in body else "Act now. Result: made up"
+
+    model, _ = serve(script, use_responses_api=responses, stop=["Result: made", "never"])
+    assert model.invoke("Hi").content == "Act now. "
+    assert "".join(chunk.content for chunk in model.stream("Hi")) == "Act now. "

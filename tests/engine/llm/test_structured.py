@@ -1,7 +1,8 @@
-"""Structured output and schemas. Numbers are rows of the table in docs/endpoints.md."""
+"""Structured output and schemas."""
 
 import asyncio
 import json
+import typing
 from types import SimpleNamespace
 from typing import Annotated, Literal
 
@@ -50,7 +51,7 @@ def sent_format(server):
     return server.requests[-1]["response_format"]["json_schema"]
 
 
-def test_09_a_strict_schema_is_sent_and_the_original_is_checked(serve):
+def test_a_strict_schema_is_sent_and_the_original_is_checked(serve):
     answer = {"title": None, "pet": {"kind": "cat", "lives": None}, "spare": {"kind": "dog"}}
     model, server = serve({**answer, "note": None})
     home = model.with_structured_output(Home).invoke("Hi")
@@ -77,7 +78,7 @@ def test_09_a_strict_schema_is_sent_and_the_original_is_checked(serve):
         (dict[str, int], {"a": 1}, {"a": 1}, False),
     ],
 )
-def test_09_any_root_becomes_an_object(serve, schema, answer, parsed, strict):
+def test_any_root_becomes_an_object(serve, schema, answer, parsed, strict):
     model, server = serve(answer)
     assert model.with_structured_output(schema).invoke("Hi") == parsed
     assert (sent_format(server)["schema"]["type"], sent_format(server)["strict"]) == (
@@ -93,7 +94,7 @@ def test_09_any_root_becomes_an_object(serve, schema, answer, parsed, strict):
         ({"json_schema", "json_object"}, ["json_schema", "json_object", None, None]),
     ],
 )
-def test_10_the_format_steps_down_and_stays_down(serve, refused, steps):
+def test_the_format_steps_down_and_stays_down(serve, refused, steps):
     def kind(body):
         return body.get("response_format", {}).get("type")
 
@@ -107,7 +108,7 @@ def test_10_the_format_steps_down_and_stays_down(serve, refused, steps):
     )
 
 
-def test_10_one_refused_schema_does_not_spoil_it_for_others(serve):
+def test_one_refused_schema_does_not_spoil_it_for_others(serve):
     model, server = serve(
         [Error(400, "Invalid schema for response_format"), {"value": 1}, {"kind": "dog"}]
     )
@@ -124,13 +125,13 @@ def test_10_one_refused_schema_does_not_spoil_it_for_others(serve):
         (Error(400, "Failed to generate JSON", "json_validate_failed"), "json_schema"),
     ],
 )
-def test_10_a_refused_format_is_told_from_a_bad_sample(serve, waits, error, then):
+def test_a_refused_format_is_told_from_a_bad_sample(serve, waits, error, then):
     model, server = serve([error, {"value": 1}], max_retries=1)
     assert model.with_structured_output(Score).invoke("Hi").value == 1
     assert server.requests[1]["response_format"]["type"] == then
 
 
-def test_11_a_server_that_ignores_the_schema_is_found_out(serve):
+def test_a_server_that_ignores_the_schema_is_found_out(serve):
     def script(body):
         return (
             'Sure:\n```json\n{"value": 3}\n```' if "maximum" in str(body["messages"]) else "Three"
@@ -142,7 +143,7 @@ def test_11_a_server_that_ignores_the_schema_is_found_out(serve):
     assert len(server.requests) == 3
 
 
-def test_11_reasks_are_bounded_show_the_error_and_are_all_counted(serve):
+def test_reasks_are_bounded_show_the_error_and_are_all_counted(serve):
     model, server = serve(
         Reply('{"value": 11}', usage={"prompt_tokens": 7, "completion_tokens": 3})
     )
@@ -155,7 +156,7 @@ def test_11_reasks_are_bounded_show_the_error_and_are_all_counted(serve):
     assert isinstance(result["parsing_error"], llm.StructuredOutputError)
 
 
-def test_12_bound_tools_are_not_sent_with_a_format(serve):
+def test_bound_tools_are_not_sent_with_a_format(serve):
     model, server = serve({"value": 1})
     model.bind_tools([Dog], tool_choice="Dog").with_structured_output(Score).invoke("Hi")
     assert server.requests[0].keys() == {"model", "messages", "response_format"}
@@ -169,7 +170,7 @@ def test_12_bound_tools_are_not_sent_with_a_format(serve):
         Error(400, "The prompt was filtered", "content_filter"),
     ],
 )
-def test_13_a_refusal_is_never_retried_or_repaired(serve, answer):
+def test_a_refusal_is_never_retried_or_repaired(serve, answer):
     model, server = serve(answer, max_retries=2)
     with pytest.raises(llm.RefusalError):
         model.with_structured_output(Score).invoke("Hi")
@@ -334,7 +335,7 @@ def kind_of_format(body):
 
 @pytest.mark.parametrize("status", [400, 422])
 @pytest.mark.parametrize("refused", [{"json_schema"}, {"json_schema", "json_object"}])
-def test_10_a_refusal_in_unknown_words_steps_down_too(serve, status, refused):
+def test_a_refusal_in_unknown_words_steps_down_too(serve, status, refused):
     error = Error(status, "Request contains an invalid argument.")
     model, server = serve(lambda body: error if kind_of_format(body) in refused else {"value": 1})
     for _ in range(2):
@@ -350,7 +351,7 @@ def test_10_a_refusal_in_unknown_words_steps_down_too(serve, status, refused):
         Error(500, "Failed to parse grammar"),
     ],
 )
-def test_10_a_schema_that_is_refused_as_a_tool_steps_down_to_the_prompt(serve, error):
+def test_a_schema_that_is_refused_as_a_tool_steps_down_to_the_prompt(serve, error):
     def script(body):
         if "Dog" in str(body.get("tools")):
             return Reply(tool_calls=[call("Dog", {"kind": "dog"})])
@@ -367,7 +368,7 @@ def test_10_a_schema_that_is_refused_as_a_tool_steps_down_to_the_prompt(serve, e
     assert model.with_structured_output(Dog, method="function_calling").invoke("Hi").kind == "dog"
 
 
-def test_10_a_step_down_that_does_not_help_is_forgotten(serve):
+def test_a_step_down_that_does_not_help_is_forgotten(serve):
     model, server = serve([Error(400, "Bad day")] * 3 + [{"value": 1}])
     with pytest.raises(llm.RequestError, match="Bad day"):
         model.with_structured_output(Score).invoke("Hi")
@@ -375,7 +376,7 @@ def test_10_a_step_down_that_does_not_help_is_forgotten(serve):
     assert (model.adaptations, kind_of_format(server.requests[-1])) == ({}, "json_schema")
 
 
-def test_10_a_setting_that_shares_a_name_with_a_refused_field_is_kept(serve):
+def test_a_setting_that_shares_a_name_with_a_refused_field_is_kept(serve):
     error = Error(400, "properties.temperature: minimum is not supported")
     model, server = serve(
         lambda body: error if kind_of_format(body) == "json_schema" else {"value": 1}, temperature=0
@@ -387,7 +388,7 @@ def test_10_a_setting_that_shares_a_name_with_a_refused_field_is_kept(serve):
 
 
 @pytest.mark.parametrize("key", ["reasoning_content", "reasoning"])
-def test_46_json_that_arrives_as_reasoning_is_the_answer(serve, key):
+def test_json_that_arrives_as_reasoning_is_the_answer(serve, key):
     model, _ = serve(Reply(None, extra={key: '\n{"value": 2}'}))
     assert model.with_structured_output(Score).invoke("Hi").value == 2
     assert sum(model.stream("Hi", response_format={"type": "json_object"})).text == '{"value": 2}'
@@ -395,13 +396,13 @@ def test_46_json_that_arrives_as_reasoning_is_the_answer(serve, key):
         model.invoke("Hi")
 
 
-def test_46_a_draft_among_thoughts_is_not_the_answer(serve):
+def test_a_draft_among_thoughts_is_not_the_answer(serve):
     model, _ = serve(Reply("", extra={"reasoning": 'Maybe {"value": 2}, or not'}))
     with pytest.raises(llm.EmptyReplyError):
         model.with_structured_output(Score).invoke("Hi")
 
 
-def test_47_descriptions_reach_the_model_once():
+def test_descriptions_reach_the_model_once():
     class Step(BaseModel):
         """One thing to do."""
 
@@ -422,7 +423,7 @@ def test_47_descriptions_reach_the_model_once():
     "thoughts", ['```json\n{"value": 2}\n```', 'Not {"value": 1}: {"value": 2}']
 )
 @pytest.mark.parametrize("method", ["json_schema", "prompt"])
-def test_46_json_that_ends_the_thoughts_is_the_answer(serve, thoughts, method):
+def test_json_that_ends_the_thoughts_is_the_answer(serve, thoughts, method):
     model, _ = serve(Reply("", extra={"reasoning": thoughts}))
     assert model.with_structured_output(Score, method=method).invoke("Hi").value == 2
 
@@ -435,7 +436,7 @@ def test_46_json_that_ends_the_thoughts_is_the_answer(serve, thoughts, method):
         (200, "No."),
     ],
 )
-def test_10_only_the_step_down_is_remembered_however_the_refusal_is_worded(serve, status, words):
+def test_only_the_step_down_is_remembered_however_the_refusal_is_worded(serve, status, words):
     def script(body):
         if body["response_format"]["type"] == "json_schema":
             return Error(status, words.format(len(server.requests)), "invalid_request_error")
@@ -446,7 +447,7 @@ def test_10_only_the_step_down_is_remembered_however_the_refusal_is_worded(serve
     assert list(model.adaptations) == ["leave out the schema Score"]
 
 
-def test_10_a_step_down_is_not_remembered_when_something_else_cured_the_refusal(serve):
+def test_a_step_down_is_not_remembered_when_something_else_cured_the_refusal(serve):
     def script(body):
         stale = any(item["type"] == "reasoning" for item in body["input"])
         return Error(400, "No.") if stale else Reply('{"value": 2}', extra={"reasoning": "hm"})
@@ -457,7 +458,7 @@ def test_10_a_step_down_is_not_remembered_when_something_else_cured_the_refusal(
 
 
 @pytest.mark.parametrize("status, refusals", [(404, 1), (501, 1), (500, 3)])
-def test_10_a_schema_may_be_refused_as_a_missing_page_or_a_crash(serve, waits, status, refusals):
+def test_a_schema_may_be_refused_as_a_missing_page_or_a_crash(serve, waits, status, refusals):
     def script(body):
         return Error(status, "No.") if kind_of_format(body) == "json_schema" else {"value": 2}
 
@@ -468,7 +469,35 @@ def test_10_a_schema_may_be_refused_as_a_missing_page_or_a_crash(serve, waits, s
     assert len(server.requests) == refusals + 2
 
 
-def test_10_a_crash_that_passes_does_not_cost_the_schema(serve, waits):
+def test_a_crash_that_passes_does_not_cost_the_schema(serve, waits):
     model, server = serve([Error(500, "No."), Error(500, "No."), {"value": 2}], max_retries=2)
     model.with_structured_output(Score).invoke("Hi")
     assert (model.adaptations, kind_of_format(server.requests[-1])) == ({}, "json_schema")
+
+
+class Branch(typing.TypedDict, total=False):
+    """Part of a tree."""
+
+    size: typing.Required[int]
+    branches: list["Branch"] | None
+
+
+def test_a_plain_typed_dict_is_a_schema_at_any_depth():
+    def prune(trees: list[Branch]):
+        """Cut them back."""
+
+    tree = {"size": 1, "branches": [{"size": 2}]}
+    model = llm.ScriptedModel([{"size": 1, "branches": [{}]}, tree])
+    assert model.with_structured_output(Branch).invoke("Hi") == tree
+    assert "branches.0.size" in model.prompts[1][-1].text
+    parameters = model.bind_tools([prune]).bound_tools[0]["function"]["parameters"]
+    assert parameters["$defs"]["Branch"]["required"] == ["size"]
+
+
+@pytest.mark.parametrize(
+    "rule", [{"dependentRequired": {"a": ["b"]}}, {"dependentSchemas": {"a": {"required": ["b"]}}}]
+)
+def test_a_property_may_demand_another(rule):
+    model = llm.ScriptedModel([{"a": 1}, {"a": 1, "b": 2}, {}])
+    answers = model.with_structured_output({"type": "object", **rule})
+    assert [answers.invoke("Hi"), answers.invoke("Hi")] == [{"a": 1, "b": 2}, {}]

@@ -1,16 +1,35 @@
-"""Tool calls that a model wrote into its text, because the server failed to parse them.
+"""Markup that a server failed to parse, and left in a reply's text: reasoning and tool calls.
 
-Such a call must not pass for the final answer. Nor is it run unless the user has allowed that,
-since quoted text can look like a call.
+Neither may pass for the final answer. Nor is a call that was written as text run unless the user
+has allowed that, since quoted text can look like a call.
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
+from ..messages import BaseMessage
 from .tool_calls import PartialCall
 from .values import Json, as_dict, as_list, as_text, from_json, is_json, to_json
 
+Tags = Mapping[str, str]  # each opening tag, with its closing tag
+
+_USUAL_TAGS = {"<think>": "</think>"}
+_OTHER_TAGS = {
+    "<thought>": "</thought>",
+    "<thoughts>": "</thoughts>",
+    "<|channel>thought": "<channel|>",
+    "<thinking>": "</thinking>",
+    "<reasoning>": "</reasoning>",
+    "<seed:think>": "</seed:think>",
+    "[THINK]": "[/THINK]",
+    "◁think▷": "◁/think▷",
+}
+_BEFORE_A_QUOTE = (" ", '"', "'", "“", "(")
+# gpt-oss writes messages in channels: a header that names one, the text, and an ending.
+CHANNEL_MARKERS = ("<|start|>", "<|channel|>", "<|end|>")
+_CHANNEL_HEADER = re.compile(r"((?:<\|start\|>[^<]{0,100})?<\|channel\|>.{0,200}?<\|message\|>)")
+_CHANNEL_ENDING = re.compile(r"<\|(end|return|call)\|>\s*\Z")
 # How the chat templates of open models begin or end a call.
 CALL_MARKERS = (
     *("<tool_call>", "</tool_call>", "<function=", "<function_call", "<invoke name="),
@@ -35,6 +54,80 @@ _WRAPPING = re.compile(r"\A(`+(json)?|<tools>)|(`{1,3}|</tools>)\Z")
 _FUNCTION = re.compile(r"\s*<function=([^>\s]{1,100})>(.*)", re.S)
 _PARAMETER = re.compile(r"<parameter=([^>\s]{1,100})>\n?(.*?)\n?(</parameter>|\Z)", re.S)
 _NOT_RUN = "The call was written as text, so it was not run. Make a real tool call."
+
+
+def thinking_tags(prompt: Iterable[BaseMessage]) -> Tags:
+    """The tags that mark reasoning in a reply to `prompt`.
+
+    A prompt that names one of the rarer tags has asked for it, so that one belongs to the answer.
+    """
+    asked = "".join(message.text for message in prompt if message.type in ("system", "human"))
+    return _USUAL_TAGS | {tag: end for tag, end in _OTHER_TAGS.items() if tag not in asked}
+
+
+def opening_tag(text: str, tags: Tags) -> str | None:
+    """The tag with which `text` begins, if there is one."""
+    return next(filter(text.lstrip().startswith, tags), None)
+
+
+def lone_closing_tag(text: str, tags: Tags) -> str | None:
+    """The tag that ends leading thoughts whose opening tag the server's template supplied."""
+    for opening, closing in tags.items():
+        before, found, _ = text.partition(closing)
+        # Inside JSON or backticks, a closing tag is part of the answer.
+        if found and opening not in before and before.count("`") % 2 == 0 and not is_json(text):
+            return closing
+    return None
+
+
+def split_thinking(text: str, tags: Tags) -> tuple[str, str]:
+    """The thoughts, and the answer. The leading block may lack either tag."""
+    before, *channels = _CHANNEL_HEADER.split(text)
+    is_quoted = before.count("`") % 2 or before.endswith(_BEFORE_A_QUOTE)
+    if channels and not (is_quoted or is_json(text)):
+        return _split_channels(["", before, *channels])
+    opening = opening_tag(text, tags)
+    closing = tags[opening] if opening else lone_closing_tag(text, tags)
+    if closing is None:
+        return "", text
+    thoughts, _, answer = text.lstrip().partition(closing)
+    blocks, answer = [thoughts.removeprefix(opening or "")], answer.lstrip()
+    while opening := opening_tag(answer, tags):
+        thoughts, _, answer = answer.removeprefix(opening).partition(tags[opening])
+        blocks, answer = [*blocks, thoughts], answer.lstrip()
+    if not is_json(answer):
+        opening = next(tag for tag in tags if tags[tag] == closing)
+        later, answer = _split_later_blocks(answer, opening, closing)
+        blocks += later
+    return "\n".join(blocks), answer
+
+
+def _split_channels(headers_and_texts: list[str]) -> tuple[str, str]:
+    """Only the final channel is the answer. A call keeps its header, by which it is known later."""
+    thoughts, answer = [], []
+    for header, text in zip(headers_and_texts[::2], headers_and_texts[1::2], strict=True):
+        text = _CHANNEL_ENDING.sub("", text)
+        if "to=" in header:
+            answer.append(header + text)
+        elif "<|channel|>final" in header:
+            answer.append(text)
+        else:
+            thoughts.append(text)
+    return "\n".join(thoughts).strip(), "\n".join(answer)
+
+
+def _split_later_blocks(text: str, opening: str, closing: str) -> tuple[list[str], str]:
+    """The blocks within an answer, and the rest. One in code or in mid-sentence is only quoted."""
+    blocks = []
+    answer, *pieces = text.split(opening)
+    for piece in pieces:
+        thoughts, is_closed, rest = piece.partition(closing)
+        if is_closed and answer.count("`") % 2 == 0 and not answer.endswith(_BEFORE_A_QUOTE):
+            blocks.append(thoughts)
+            answer += rest.lstrip("\n") if answer.endswith("\n") else rest
+        else:
+            answer += opening + piece
+    return blocks, answer
 
 
 def calls_in_text(text: str, tools: Mapping[str, Json], run: bool) -> tuple[str, list[PartialCall]]:

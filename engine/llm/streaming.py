@@ -1,16 +1,47 @@
-"""Showing a reply while it arrives, without showing what may have to be taken back."""
+"""A reply while it arrives: its chunks, which show nothing that may have to be taken back."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from ..messages import AIMessage
 from ..plain import without_surrogates
-from .chunks import AIMessageChunk
-from .thinking import Tags, opening_tag
+from .markup import CALL_MARKERS, CHANNEL_MARKERS, Tags, opening_tag
 from .values import REASONING
-from .written_calls import CALL_MARKERS
 
 _LONGEST_WAIT_FOR_TAG = 1000  # characters of blank space at the start of a reply
+
+
+@dataclass(kw_only=True)
+class AIMessageChunk(AIMessage):
+    """A piece of a reply. Pieces add up with `+`, and the last has the tool calls and the usage.
+
+    A chunk with `replaces` set corrects those before it, as when text turns out to have been
+    reasoning whose opening tag the server left out.
+    """
+
+    replaces: bool = False
+
+    def __add__(self, other: "AIMessageChunk") -> "AIMessageChunk":
+        if not isinstance(other, AIMessageChunk):
+            return NotImplemented
+        if other.replaces:
+            return other
+        extras = {**self.additional_kwargs, **other.additional_kwargs}
+        if REASONING in self.additional_kwargs and REASONING in other.additional_kwargs:
+            extras[REASONING] = self.additional_kwargs[REASONING] + extras[REASONING]
+        return replace(
+            self,
+            content=self.content + other.content,
+            additional_kwargs=extras,
+            response_metadata={**self.response_metadata, **other.response_metadata},
+            tool_calls=self.tool_calls + other.tool_calls,
+            invalid_tool_calls=self.invalid_tool_calls + other.invalid_tool_calls,
+            usage_metadata=other.usage_metadata or self.usage_metadata,
+        )
+
+    def __radd__(self, other: object) -> "AIMessageChunk":
+        """Lets `sum(chunks)` work."""
+        return self if other in (0, None) else NotImplemented
 
 
 class StreamPreview:
@@ -20,11 +51,12 @@ class StreamPreview:
     in the last chunk, once the whole reply has been read.
     """
 
-    def __init__(self, tags: Tags, secrets: Sequence[str], closing_tag: str | None) -> None:
-        """`closing_tag` is given if this server's replies begin in the middle of their thoughts."""
+    def __init__(self, tags: Tags, hidden: Sequence[str], closing_tag: str | None) -> None:
+        """`hidden` are keys and stop sequences. `closing_tag` is given if this server's replies
+        begin in the middle of their thoughts."""
         self._tags = tags
-        self._thoughts = _Gate(*tags.values(), *secrets)
-        self._answer = _Gate(*tags, *tags.values(), *CALL_MARKERS, *secrets)
+        self._thoughts = _HoldBack(*tags.values(), *hidden)
+        self._answer = _HoldBack(*tags, *tags.values(), *CALL_MARKERS, *CHANNEL_MARKERS, *hidden)
         self._start: str | None = ""  # the text so far, while it may become an opening tag
         self._closing_tag = closing_tag  # set while the text is thoughts
         self._after_thoughts = False  # the space before the answer is still to be dropped
@@ -67,7 +99,7 @@ class StreamPreview:
         return start.removeprefix(opening or "") if self._closing_tag else text
 
 
-class _Gate:
+class _HoldBack:
     """Lets text through up to the first of `stops`, holding back what may be the start of one."""
 
     def __init__(self, *stops: str) -> None:

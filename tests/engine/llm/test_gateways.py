@@ -1,0 +1,119 @@
+"""Replies that a gateway has split, repeated or left half parsed."""
+
+import json
+import random
+from itertools import pairwise
+
+import pytest
+
+from support.endpoint import Raw, Reply, call, delta, events
+
+TEXT = '{"place": "up"}'
+LOOK = {"name": "look", "args": {"place": "up"}, "id": "1"}
+
+
+def look(place: str):
+    """Look somewhere."""
+
+
+def piece(arguments, name=None, id=None):
+    return delta(tool_calls=[{**call(name, arguments, id), "index": 0}])
+
+
+def as_choice(index, chunk):
+    return {"choices": [{**chunk["choices"][0], "index": index}]}
+
+
+SPLIT = [{"content": "So"}, {"tool_calls": [call("look", TEXT, "1")]}]
+SPLIT_REPLIES = [
+    Raw({"choices": [{"message": message, "finish_reason": "stop"} for message in SPLIT]}),
+    events(
+        delta(content="So"),
+        as_choice(1, piece(TEXT[:4], "look", "1")),
+        as_choice(1, piece(TEXT[4:])),
+    ),
+]
+
+
+@pytest.mark.parametrize("answer", SPLIT_REPLIES)
+def test_a_call_in_a_later_choice_counts_unless_alternatives_were_asked_for(serve, ask, answer):
+    model, _ = serve(answer)
+    reply, first_of_two = ask(model), ask(model.bind(extra_body={"n": 2}))
+    assert (reply.content, reply.tool_calls) == ("So", [LOOK])
+    assert (first_of_two.content, first_of_two.tool_calls) == ("So", [])
+
+
+@pytest.mark.parametrize("streamed", [["a ", "b"], ["a "], ["x"], []])
+@pytest.mark.parametrize("last_delta", [None, {"role": "assistant", "content": ""}])
+def test_a_whole_message_at_the_end_of_a_stream_counts_once(serve, ask, streamed, last_delta):
+    thoughts = {"reasoning": "hm", "reasoning_details": [{"data": "A"}]}
+    whole = {"content": "a b", "tool_calls": [call("look", TEXT, "1")], **thoughts}
+    chunks = [delta(**thoughts), *(delta(content=text) for text in streamed)]
+    last = {"choices": [{"delta": last_delta, "message": whole, "finish_reason": "stop"}]}
+    reply = ask(serve(events(*chunks, piece(TEXT, "look", "1"), last))[0])
+    assert (reply.content, reply.tool_calls) == ("a b", [LOOK])
+    assert reply.additional_kwargs == {
+        "reasoning_details": [{"data": "A"}],
+        "reasoning_content": "hm",
+    }
+
+
+@pytest.mark.parametrize(
+    "later",
+    [
+        [piece(TEXT), piece(TEXT)],
+        [piece("{}"), piece(TEXT), piece("\n{}")],
+        [piece(json.dumps(TEXT))],
+        [piece("{}"), piece(TEXT, "look", "1")],
+        [piece(TEXT), piece('{"place":"up"}', "look", "1")],
+        [piece(TEXT), piece(TEXT, "look")],
+    ],
+)
+def test_arguments_that_come_twice_make_one_call(serve, later):
+    reply = serve(events(piece("", "look", "1"), *later))[0].invoke("Hi")
+    assert (reply.tool_calls, reply.invalid_tool_calls) == ([LOOK], [])
+
+
+@pytest.mark.parametrize("text", [TEXT + '{"place": "down"}', TEXT + '{"pl', TEXT + " or", '""x'])
+def test_arguments_that_disagree_are_not_run(serve, text):
+    reply = serve(Reply("", [call("look", text)]))[0].invoke("Hi")
+    assert not reply.tool_calls and reply.invalid_tool_calls[0]["args"] == text
+
+
+@pytest.mark.parametrize(
+    "sent, read",
+    [("look<|channel|>json", "look"), ("functions.look", "look"), ("x<|end|>", "x<|end|>")],
+)
+def test_markup_around_a_declared_name_is_removed(serve, sent, read):
+    model, _ = serve(Reply("", [call(sent, TEXT)]))
+    assert model.bind_tools([look]).invoke("Hi").tool_calls[0]["name"] == read
+
+
+THOUGHT = "<|channel|>analysis<|message|>hm<|end|>"
+FINAL = "<|start|>assistant<|channel|>final<|message|>Green"
+
+
+@pytest.mark.parametrize("text", [THOUGHT + FINAL, f"<|start|>assistant{THOUGHT}{FINAL}<|return|>"])
+def test_only_the_final_channel_is_shown_however_the_text_is_split(serve, text):
+    rng = random.Random(1)
+
+    def script(body):
+        cuts = [0, *sorted(rng.sample(range(len(text)), 6)), None]
+        return events(*(delta(content=text[a:b]) for a, b in pairwise(cuts)))
+
+    model, _ = serve(script)
+    for _ in range(20):
+        chunks = list(model.stream("Hi"))
+        assert "".join(chunk.content for chunk in chunks) == "Green"
+        assert sum(chunks).additional_kwargs["reasoning_content"] == "hm"
+
+
+@pytest.mark.parametrize("text", [f"It ends with `{FINAL}`.", json.dumps({"sample": FINAL})])
+def test_a_quoted_channel_is_part_of_the_answer(serve, ask, text):
+    assert ask(serve(text)[0]).content == text
+
+
+def test_a_call_left_in_a_channel_is_no_answer(serve):
+    text = f"{THOUGHT}<|start|>assistant<|channel|>commentary to=functions.look<|message|>{TEXT}"
+    reply = serve(text)[0].bind_tools([look]).invoke("Hi")
+    assert "written as text" in reply.invalid_tool_calls[0]["error"]
