@@ -141,6 +141,11 @@ class ChatModel(ModelClient):
         """The tools that this model offers, in OpenAI's form."""
         return list(self._params.get("tools", ()))
 
+    @property
+    def secrets(self) -> list[str]:
+        """The key and any other credential, for code that must take them out of a text."""
+        return list(self._endpoint.secrets)
+
     def holds_key(self, text: str) -> bool:
         """Whether a text, such as an environment variable's value, holds this model's key."""
         return any(secret in text for secret in self._endpoint.secrets)

@@ -1,4 +1,4 @@
-"""Embeddings: row 45 of the table in docs/endpoints.md."""
+"""Embeddings: batches, order and dimensions."""
 
 import asyncio
 
