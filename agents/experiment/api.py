@@ -7,7 +7,6 @@ from concurrent.futures import Executor
 from pathlib import Path
 from typing import Any
 
-from ...engine import ThreadBusyError
 from ...engine.llm import ChatModel
 from ...tools.errors import InputError
 from ...tools.experiments import (
@@ -21,14 +20,14 @@ from ...tools.experiments import (
 from ...tools.experiments.runners import CallableRunner
 from .code.run import improve_code
 from .driver import CampaignRun
-from .folder import PathLike, as_folder, find_campaign
+from .folder import PathLike, as_folder
 from .labs.bench import Bench
 from .labs.machine import Machine
-from .labs.matching import Matcher, Told
+from .labs.matching import Told
 from .labs.outage import Outage
 from .labs.pool import Pool, default_slots
 from .labs.signals import orderly_shutdown
-from .letters import tell_running
+from .letters import tell_rows
 from .opening import check_count
 from .planning.briefing import brief
 from .planning.planner import Prompter
@@ -115,7 +114,7 @@ def ask(
         bench = Bench(n, run.campaign.state["handed_out"])
         batch = [trial.copy() for trial in bench.batch(run.advance(bench))]
         if again := [trial for trial in batch if trial.pop("ask_again", False)]:
-            run.resume(Bench(), again)  # they are handed out, so the next `ask` leaves them
+            run.record({"trials": again}, Bench())  # so that the next `ask` leaves them
         return batch
 
 
@@ -130,23 +129,13 @@ def tell(
     """Record results from a CSV file, a workbook or dicts: all of them or, on an error, none."""
     spec, folder = _for_the_bench(spec), as_folder(dir)
     if isinstance(results, str | os.PathLike):
-        source, table = Path(results).name, read_results(results, spec, encoding)
+        file, table = Path(results).expanduser(), read_results(results, spec, encoding)
     elif isinstance(results, Iterable):
         rows = [results] if isinstance(results, Mapping) else results
-        source, table = "results", parse_results(rows, spec)
+        file, table = None, parse_results(rows, spec)
     else:
         raise InputError(f"Cannot tell a {type(results).__name__}. Give a file or dicts.")
-    try:
-        with CampaignRun(spec, folder, seed) as run:
-            matcher = Matcher(run.campaign, source)
-            matcher.match(table.rows)
-            if matcher.changed:
-                run.resume(Bench(), sorted(matcher.changed.values(), key=_number))
-        told = matcher.told
-    except ThreadBusyError:
-        if (running := find_campaign(folder)) is None:  # it has only just begun
-            raise
-        told = tell_running(running, folder, spec, table.rows, source)
+    told = tell_rows(spec, folder, seed, table.rows, file)
     told.notes[:0] = table.notes
     return told
 
@@ -168,7 +157,3 @@ def _for_the_bench(spec: SpecLike) -> Spec:
     if spec.code:
         raise InputError(f"{spec.source}: code experiments run by themselves. Use `steploop run`.")
     return spec
-
-
-def _number(trial: Trial) -> int:
-    return trial["trial"]

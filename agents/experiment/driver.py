@@ -5,13 +5,12 @@ from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from typing import Any, Self, cast
 
-from ...engine import Command, JsonFileSaver
 from ...engine.llm import ChatModel
 from ...tools.errors import InputError
 from ...tools.experiments import Spec
 from ...tools.function_tool import Tool
 from .campaign import Campaign
-from .folder import CONFIG, PathLike, as_folder, find_campaign, held
+from .folder import CONFIG, PathLike, as_folder, held, saver_for, stored_campaign
 from .graph import build_graph
 from .labs.lab import Lab
 from .labs.outage import Outage
@@ -23,7 +22,7 @@ from .planning.notes import Notes
 from .planning.planner import Planner, Prompter
 from .planning.toolbox import ToolLike, open_tools
 from .session import Approver, Progress, Session
-from .state import CampaignState, Trial, new_state
+from .state import CampaignState, new_state
 from .watching import SpecWatcher
 
 logger = logging.getLogger("steploop.campaign")
@@ -55,7 +54,7 @@ class CampaignRun:
         with ExitStack() as stack:
             if self.folder:
                 stack.enter_context(held(self.folder))
-            self.stored = find_campaign(self.folder) if self.folder else None
+            self.stored = stored_campaign(self.folder) if self.folder else None
             self.spec = current_spec(self._declared, self.stored, self._overrides)
             self._model = self.stored.state["model"] if self.stored else None
             self._exits = stack.pop_all()
@@ -104,12 +103,9 @@ class CampaignRun:
             raise session.model_error
         return campaign
 
-    def resume(self, lab: Lab, results: list[Trial]) -> None:
-        """Bring the campaign to its interrupt under today's spec, and answer that with results."""
-        session = self._session(lab)
-        session.expects_results = True
-        self._invoke({**self.opening(), "decision": None}, session)
-        self._invoke(Command(resume=results), session)
+    def record(self, update: dict[str, Any], lab: Lab) -> None:
+        """After `advance`, make one more change to the state."""
+        self._invoke(update, self._session(lab))
 
     def opening(self) -> dict[str, Any]:
         """The graph's input."""
@@ -129,8 +125,7 @@ class CampaignRun:
         )
 
     def _invoke(self, input: Any, session: Session) -> Campaign:
-        saver = JsonFileSaver(self.folder, private=False) if self.folder else None
-        graph = build_graph().compile(saver)
+        graph = build_graph().compile(saver_for(self.folder) if self.folder else None)
         state = graph.invoke(input, CONFIG, context=session)
         return Campaign(session.spec, cast(CampaignState, state))
 

@@ -1,6 +1,7 @@
 """A campaign's folder: its journal, and the logs of its trials."""
 
 import os
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -13,8 +14,11 @@ from .campaign import Campaign
 from .code.campaign import CodeCampaign
 from .code.graph import build_code_graph
 from .graph import build_graph
+from .inbox import Letter, peek
 from .migration import readable
 from .state import FORMAT
+from .telling import with_told
+from .wording.conclusion import write_conclusion
 
 THREAD = "campaign"
 CONFIG = {"configurable": {"thread_id": THREAD}}
@@ -39,23 +43,39 @@ def load_campaign(dir: PathLike) -> Campaign:
 
 
 @contextmanager
-def held(folder: Path) -> Iterator[None]:
-    """Keep other runs out from reading a campaign to changing it, which may take two invokes."""
+def held(folder: Path, lock: str = "owner", patience: float = 0) -> Iterator[None]:
+    """Hold one of the folder's locks, after waiting for it up to `patience` seconds.
+
+    A run holds "owner" from reading the campaign to its last change.
+    """
+    deadline = time.monotonic() + patience
     with ExitStack() as stack:
-        try:
-            if not folder.exists():
-                stack.callback(_remove_if_empty, folder)
-            folder.mkdir(parents=True, exist_ok=True)
-            stack.enter_context(JsonFileSaver(folder, private=False).claim("owner"))
-        except OSError as error:
-            problem = f"cannot be the campaign's folder ({error.strerror})"
-            raise InputError(f"{folder}: {problem}. Give another.") from None
-        except ThreadBusyError:
-            raise ThreadBusyError(
-                f"The campaign in {folder} is in use by another run. Wait for that to end, or "
-                "stop it. Meanwhile `steploop status` still works."
-            ) from None
+        if not os.path.exists(folder):
+            stack.callback(_remove_if_empty, folder)
+        while not _try_to_lock(folder, lock, stack):
+            if time.monotonic() >= deadline:
+                raise ThreadBusyError(
+                    f"The campaign in {folder} is in use by another run. Wait for that to end, or "
+                    "stop it. Meanwhile `steploop status` still works."
+                )
+            time.sleep(0.02)
         yield
+
+
+def _try_to_lock(folder: Path, lock: str, stack: ExitStack) -> bool:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        stack.enter_context(saver_for(folder).claim(lock))
+    except OSError as error:
+        problem = f"cannot be the campaign's folder ({error.strerror})"
+        raise InputError(f"{folder}: {problem}. Give another.") from None
+    except ThreadBusyError:
+        return False
+    return True
+
+
+def saver_for(folder: Path) -> JsonFileSaver:
+    return JsonFileSaver(folder, private=False)
 
 
 def _remove_if_empty(folder: Path) -> None:
@@ -65,6 +85,20 @@ def _remove_if_empty(folder: Path) -> None:
 
 
 def find_campaign(folder: Path) -> Campaign | None:
+    """The campaign in a folder, with any results that were told and still wait in its inbox."""
+    letters = peek(folder)  # first, since a message is deleted only once the journal has it
+    stored = stored_campaign(folder)
+    return stored and with_waiting(stored, letters)
+
+
+def with_waiting(stored: Campaign, letters: list[Letter]) -> Campaign:
+    campaign = with_told(stored, letters)
+    if campaign is stored or not stored.state["conclusion"]:
+        return campaign
+    return campaign.after({"conclusion": write_conclusion(campaign)})
+
+
+def stored_campaign(folder: Path) -> Campaign | None:
     if not folder.is_dir():
         return None
     values: dict[str, Any] = build_graph().compile(JsonFileSaver(folder)).get_state(CONFIG).values

@@ -21,7 +21,7 @@ from .campaign import Campaign
 from .deciding import decide
 from .session import Session, in_session
 from .state import DESIGN_RUN, CampaignState
-from .steering import has_news, receive, spec_has_changed
+from .steering import has_news, receive
 from .wording.summary import summary_is_stale
 
 NOT_YET = "not yet"  # in place of an action
@@ -58,14 +58,14 @@ def after_guard(campaign: Campaign, session: Session) -> str:
         return "receive"
     if not nodes.must_wait(campaign, session):
         return "summarize" if session.model and summary_is_stale(campaign) else "decide"
-    if campaign.pending or session.expects_results or not campaign.state["stop_reason"]:
+    if campaign.pending or not campaign.state["stop_reason"]:
         return "submit"
     return "conclude"
 
 
 def after_decide(campaign: Campaign, session: Session) -> str:
-    """The chosen action, unless the model is down or the spec was saved while it thought."""
-    if campaign.state["decision"] is None or spec_has_changed(session):
+    """The chosen action, unless the model is down or news came while it thought."""
+    if campaign.state["decision"] is None or has_news(campaign, session):
         return NOT_YET
     return campaign.decision["action"]
 

@@ -10,14 +10,17 @@ import json
 import logging
 import time
 import uuid
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...tools.errors import InputError
+from .labs.files import WriteError, write_whole
 
 INBOX = "inbox"
-VERSION = 1
+STEER, TELL = "steer", "tell"  # the kinds of message
+VERSION = 2
 
 logger = logging.getLogger("steploop.campaign")
 
@@ -26,41 +29,52 @@ class Letter(NamedTuple):
     """One message to a campaign."""
 
     id: str
-    kind: str  # such as "steer" or "tell"
+    kind: str
     body: dict[str, Any]
 
 
 def post(folder: Path, kind: str, body: dict[str, Any]) -> None:
     """Leave a message for the campaign in a folder."""
-    path = folder / INBOX / f"{time.time_ns()}-{uuid.uuid4().hex[:8]}.json"
-    draft = path.with_suffix(".part")  # renamed when whole, so that no reader sees half of it
+    # Names give the order, so a new one must come last even if this machine's clock is behind.
+    stamps = (path.name.partition("-")[0] for path in _paths(folder))
+    stamp = max([time.time_ns(), *(int(each) + 1 for each in stamps if each.isdecimal())])
+    text = json.dumps({"version": VERSION, "kind": kind, "body": body})
     try:
-        path.parent.mkdir(exist_ok=True)
-        draft.write_text(json.dumps({"version": VERSION, "kind": kind, "body": body}), "utf-8")
-        draft.replace(path)
-    except OSError as error:
-        raise InputError(f"{path.parent}: cannot write here ({error.strerror}).") from None
+        write_whole(folder / INBOX / f"{stamp}-{uuid.uuid4().hex[:8]}.json", text.encode())
+    except WriteError as error:
+        raise InputError(f"{error}.") from None
 
 
-def unread(folder: Path | None, recorded: Collection[str]) -> list[Letter]:
-    """The waiting messages, oldest first. Those whose ids are `recorded` are deleted."""
-    letters = []
-    for path in sorted((folder / INBOX).glob("*.json")) if folder else ():
+def unread(folder: Path | None, recorded: Collection[str]) -> Iterator[Letter]:
+    """For the run: the waiting messages, oldest first. Those that are `recorded` are deleted."""
+    for path in _paths(folder) if folder else ():
         if path.stem in recorded:
             path.unlink(missing_ok=True)
-        elif letter := _read(path):
-            letters.append(letter)
+            continue
+        try:
+            yield _read(path)
+        except ValueError as error:  # set it aside, since it must not end a night's run
+            aside = path.replace(path.with_suffix(".unreadable"))
+            logger.warning("%s is ignored, as it is not a readable message: %s", aside, error)
+
+
+def peek(folder: Path) -> list[Letter]:
+    """For anyone else: the messages that are there, oldest first. No file is changed."""
+    letters = []
+    for path in _paths(folder):
+        with suppress(FileNotFoundError, ValueError):  # the run has just taken it, or never will
+            letters.append(_read(path))
     return letters
 
 
-def _read(path: Path) -> Letter | None:
-    """A file that is no message is set aside, since it must not end a night's run."""
-    try:
-        data = json.loads(path.read_bytes())
-        if data["version"] > VERSION:
-            raise ValueError(f"it has format version {data['version']}, so upgrade steploop")
-        return Letter(path.stem, data["kind"], dict(data["body"]))
-    except (ValueError, LookupError, TypeError) as error:
-        aside = path.replace(path.with_suffix(".unreadable"))
-        logger.warning("%s is ignored, as it is not a readable message: %s", aside, error)
-        return None
+def _paths(folder: Path) -> list[Path]:
+    return sorted((folder / INBOX).glob("*.json"))
+
+
+def _read(path: Path) -> Letter:
+    match json.loads(path.read_bytes()):
+        case {"version": int(version)} if version > VERSION:
+            raise ValueError(f"it has format version {version}, so upgrade steploop")
+        case {"version": int(), "kind": str(kind), "body": dict(body)}:
+            return Letter(path.stem, kind, body)
+    raise ValueError("it lacks a version, a kind or a body")

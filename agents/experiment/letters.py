@@ -4,24 +4,31 @@ Each checks what it can at once, so that a mistake is refused here and not in a 
 It then posts a letter to the inbox, and steering.py takes it from there.
 """
 
+import hashlib
+import os
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from dataclasses import asdict
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
+from ...engine import ThreadBusyError
 from ...tools.errors import InputError
 from ...tools.experiments import Row, Spec, load_spec
 from ...tools.search import Params
 from .campaign import Campaign
-from .folder import PathLike, as_folder, load_campaign
-from .inbox import post
+from .driver import CampaignRun
+from .folder import PathLike, as_folder, find_campaign, held, load_campaign
+from .inbox import STEER, TELL, peek, post
+from .labs.bench import Bench
+from .labs.liveness import liveness_of
 from .labs.matching import Matcher, Told
-from .steering import STEER, TELL
+from .state import Trial
+from .telling import post_trials, with_told
 from .watching import spec_file
 from .wording.phrases import one_line
 
 MAX_STEERING = 2000  # characters
+TELL_PATIENCE = 600  # seconds that one `tell` waits for others
 
 
 def steer(dir: PathLike, text: str = "", params: Mapping[str, Any] | None = None) -> None:
@@ -45,10 +52,28 @@ def steer(dir: PathLike, text: str = "", params: Mapping[str, Any] | None = None
     post(as_folder(dir), STEER, {"text": text, "params": settings})
 
 
-def tell_running(
-    campaign: Campaign, folder: Path, spec: Spec, rows: Sequence[Row], source: str
+def tell_rows(
+    spec: Spec, folder: Path, seed: int | None, rows: Sequence[Row], file: Path | None
 ) -> Told:
-    """Hand rows of results to the run that holds the folder."""
+    """Record rows of results, or hand them to the run that holds the folder."""
+    # Each `tell` must match its rows against all that those before it have accepted.
+    with held(folder, "teller", TELL_PATIENCE), ExitStack() as stack:
+        try:
+            run = stack.enter_context(CampaignRun(spec, folder, seed))
+        except ThreadBusyError:
+            if (running := find_campaign(folder)) is None:  # it has only just begun
+                raise
+            return _tell_running(running, spec, folder, rows, file)
+        run.opening()  # it refuses a wrong seed, before anything is posted
+        told = _match_and_post(with_told(run.campaign, peek(folder)), folder, rows, file)
+        if any(letter.kind == TELL for letter in peek(folder)):
+            run.advance(Bench())
+        return told
+
+
+def _tell_running(
+    campaign: Campaign, spec: Spec, folder: Path, rows: Sequence[Row], file: Path | None
+) -> Told:
     if spec.parameters.keys() != campaign.spec.parameters.keys() or (
         spec.metrics.keys() != campaign.spec.metrics.keys()
     ):
@@ -56,21 +81,38 @@ def tell_running(
             f"{spec.source}: the campaign in {folder} is running with other parameters or "
             "metrics. Check the folder, or stop the run first."
         )
-    matcher = Matcher(campaign, source)
+    runs_trials = liveness_of(folder).alive or (spec.experiment and not spec.manual)
+    told = _match_and_post(campaign, folder, rows, file, campaign.pending if runs_trials else [])
+    if told.imported:
+        told.notes.append("The campaign is running, so earlier data may yet get other numbers.")
+    return told
+
+
+def _match_and_post(
+    campaign: Campaign,
+    folder: Path,
+    rows: Sequence[Row],
+    file: Path | None,
+    running: Sequence[Trial] = (),
+) -> Told:
+    source = file.name if file else "results"
+    matcher = Matcher(campaign, source, file and _file_id(file, folder))
     matcher.match(rows)
-    for trial in campaign.pending if not spec.manual else ():
-        if trial["trial"] in matcher.changed:
-            raise InputError(
-                f"{source}: trial {trial['trial']} is running now. Wait for it to end, or stop "
-                "the run first."
-            )
-    if matcher.changed:
-        post(folder, TELL, {"source": source, "rows": [asdict(row) for row in rows]})
-        matcher.told.notes.append(
-            "The campaign is running, and takes these rows at its next decision. Earlier data "
-            "gets its trial numbers then."
+    if busy := [trial["trial"] for trial in running if trial["trial"] in matcher.changed]:
+        raise InputError(
+            f"{source}: trial {busy[0]} is running now. Wait for it to end, or stop the run first."
         )
+    if matcher.changed:
+        post_trials(folder, campaign, source, [t for _, t in sorted(matcher.changed.items())])
     return matcher.told
+
+
+def _file_id(file: Path, folder: Path) -> str:
+    """A digest of the way from the campaign to a file, which holds if the two move together."""
+    path = file.resolve()
+    with suppress(ValueError):  # on Windows, there is no way to another drive
+        path = Path(os.path.relpath(path, folder.resolve()))
+    return hashlib.sha256(os.fsencode(path.as_posix())).hexdigest()[:16]
 
 
 def whole_settings(campaign: Campaign, params: Mapping[str, Any]) -> Params:

@@ -10,7 +10,8 @@ from .campaign import Campaign
 from .planning.notes import NOTHING_FOUND
 from .planning.toolbox import call_text, call_tool
 from .session import Session
-from .state import SEARCH, CompletedDecision, Hypothesis, Summary, Trial, Update
+from .state import SEARCH, CompletedDecision, Hypothesis, Trial, Update
+from .telling import results_update
 from .waiting import waiting_for
 from .wording.conclusion import write_conclusion
 from .wording.effects import analysis_text, effects_sentence
@@ -19,7 +20,6 @@ from .wording.summary import write_summary
 
 PASSAGES = 3  # that one search finds
 MAX_FINDINGS = 12  # passages that are kept
-LATEST = 3  # results that count as the latest
 MAX_ANNOUNCED = 64  # results at once; a long file of earlier data is not echoed
 
 
@@ -85,7 +85,6 @@ def submit(campaign: Campaign, session: Session) -> Update:
 def collect(campaign: Campaign, session: Session) -> Update:
     """Take the results that have come, and wait for one if there is nothing else to do."""
     arrived = session.lab.collect(campaign, wait=must_wait(campaign, session))
-    session.expects_results = False
     return record_results(campaign, session, arrived)
 
 
@@ -112,22 +111,13 @@ def must_wait(campaign: Campaign, session: Session) -> bool:
 
 
 def record_results(campaign: Campaign, session: Session, arrived: list[Trial]) -> Update:
-    """The update for trials that have finished, or that a person has corrected or withdrawn."""
-    if not arrived:
-        return {}
-    statuses = {trial["trial"]: trial["status"] for trial in arrived}
-    latest = [number for number in campaign.state["latest"] if number not in statuses]
-    latest += [n for n, status in statuses.items() if status not in ("withdrawn", "pending")]
-    update: Update = {"trials": arrived, "latest": latest[-LATEST:]}
-    known = len(campaign.state["trials"])
-    corrected = any(n <= known and campaign.trial(n)["status"] != "pending" for n in statuses)
-    if corrected:
-        update |= {"summary": Summary(text="", covers=0), "analysis": [], "asked": None}
+    """The update for results, each of which gets a line of progress."""
+    update = results_update(campaign, arrived)
     after = campaign.after(update)
     for trial in arrived[:MAX_ANNOUNCED]:
         if trial["status"] in ("ok", "stopped"):
             session.report(after, _announcement(trial), whole=True)
-    return update | {"failures": [n for n, status in statuses.items() if status == "failed"]}
+    return update
 
 
 def _done(campaign: Campaign, result: str) -> Update:

@@ -128,16 +128,16 @@ def _may_have_been_fixed(spec: Spec, stored: Campaign) -> bool:
 
 def under_spec(spec: Spec, stored: Campaign) -> Campaign:
     """A stored campaign as today's spec sees it: a parameter that joined has its `was` value."""
-    trials = [_with_was(spec, trial) for trial in stored.state["trials"]]
+    trials = [with_was(spec, trial) for trial in stored.state["trials"]]
     return Campaign(spec, {**stored.state, "trials": trials})
 
 
 def backfilled(spec: Spec, stored: Campaign) -> list[Trial]:
     """The trials that `under_spec` changes."""
-    return [new for old in stored.state["trials"] if (new := _with_was(spec, old)) != old]
+    return [new for old in stored.state["trials"] if (new := with_was(spec, old)) != old]
 
 
-def _with_was(spec: Spec, trial: Trial) -> Trial:
+def with_was(spec: Spec, trial: Trial) -> Trial:
     """The trial remembers which values came from `was`, so that a mistyped one can be put right."""
     joined = {name for name, each in spec.space.parameters.items() if each.was is not None}
     if not joined:

@@ -86,7 +86,6 @@ class Session(BaseSession):
     model: str | None = None  # the name of the model that the planner asks
     tools: Mapping[str, Tool] = field(default_factory=dict)
     watcher: SpecWatcher | None = None
-    expects_results: bool = False  # `tell` has rows, so even a finished campaign must wait
     outage: Outage = field(default_factory=Outage)
     _candidates: Sequence[Candidate] = ()
     _sampled_for: object = None

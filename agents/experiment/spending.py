@@ -9,11 +9,14 @@ from .state import Call, Usage
 
 def call_of(usage_metadata: Mapping[str, Any]) -> Call:
     """A reply's or an error's usage, as a campaign records it."""
-    return Call(
+    call = Call(
         prompt_tokens=usage_metadata.get("input_tokens", 0),
         completion_tokens=usage_metadata.get("output_tokens", 0),
         estimated=usage_metadata.get("estimated", False),
     )
+    if cached := usage_metadata.get("input_token_details", {}).get("cache_read"):
+        call["cached_tokens"] = min(cached, call["prompt_tokens"])
+    return call
 
 
 def add_calls(usage: Usage, calls: Iterable[Call]) -> Usage:
@@ -23,6 +26,8 @@ def add_calls(usage: Usage, calls: Iterable[Call]) -> Usage:
         total["prompt_tokens"] += call["prompt_tokens"]
         total["completion_tokens"] += call["completion_tokens"]
         total["estimated"] |= call["estimated"]
+        if "cached_tokens" in call:
+            total["cached_tokens"] = total.get("cached_tokens", 0) + call["cached_tokens"]
     return total
 
 
@@ -34,7 +39,9 @@ def cost_of(usage: Usage, budget: Budget) -> float | None:
     """What the tokens cost at the budget's prices, if it gives any."""
     if budget.input_price is None and budget.output_price is None:
         return None
-    spent = usage["prompt_tokens"] * (budget.input_price or 0)
+    cached = 0 if budget.cached_input_price is None else usage.get("cached_tokens", 0)
+    spent = (usage["prompt_tokens"] - cached) * (budget.input_price or 0)
+    spent += cached * (budget.cached_input_price or 0)
     return (spent + usage["completion_tokens"] * (budget.output_price or 0)) / 1e6
 
 

@@ -49,6 +49,8 @@ class Trial(TypedDict):
     accident: NotRequired[str]  # why a person has to run it again
     ask_again: NotRequired[bool]  # after an accident, until `ask` has handed it out again
     first_told: NotRequired[str]  # a corrected import's old row, so that it is not imported again
+    told_in: NotRequired[list[str]]  # of an import: a digest of the path of each file that has it
+    other_columns: NotRequired[str]  # of an import: a digest of the rest of its row
 
 
 class Call(TypedDict):
@@ -57,6 +59,7 @@ class Call(TypedDict):
     prompt_tokens: int
     completion_tokens: int
     estimated: bool
+    cached_tokens: NotRequired[int]  # those of the prompt's that the provider had in its cache
 
 
 class Usage(Call):

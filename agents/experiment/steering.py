@@ -3,34 +3,26 @@
 import logging
 
 from ...tools.errors import InputError
-from ...tools.experiments import Row
 from .campaign import Campaign
-from .inbox import Letter, unread
-from .labs.matching import Matcher
+from .inbox import STEER, Letter, unread
 from .nodes import record_results
 from .opening import backfilled, current_spec, opening_state
 from .session import Session
 from .state import Steering, Update
+from .telling import trials_in
 from .wording.phrases import assignments, plural
-
-STEER, TELL = "steer", "tell"  # the kinds of letter
 
 logger = logging.getLogger("steploop.campaign")
 
 
 def has_news(campaign: Campaign, session: Session) -> bool:
-    if spec_has_changed(session):
-        return True
-    return _is_listening(session) and bool(unread(session.folder, campaign.state["letters"]))
+    if session.model_error:  # a run that must end should not be reopened
+        return False
+    return spec_has_changed(session) or any(unread(session.folder, campaign.state["letters"]))
 
 
 def spec_has_changed(session: Session) -> bool:
-    return _is_listening(session) and session.watcher is not None and session.watcher.changed()
-
-
-def _is_listening(session: Session) -> bool:
-    """`tell` has already numbered its own rows, and a run that must end should not be reopened."""
-    return not (session.expects_results or session.model_error)
+    return session.watcher is not None and session.watcher.changed()
 
 
 def receive(campaign: Campaign, session: Session) -> Update:
@@ -79,14 +71,6 @@ def _take_steering(campaign: Campaign, session: Session, letter: Letter) -> Upda
 
 
 def _take_results(campaign: Campaign, session: Session, letter: Letter) -> Update:
-    """The rows are matched afresh, since trials may have been added after they were told."""
-    source = letter.body["source"]
-    matcher = Matcher(campaign, source)
-    try:
-        matcher.match([Row(**row) for row in letter.body["rows"]])
-    except InputError as error:
-        logger.warning("The results that were told are ignored. %s", error)
-        return {}
-    changed = [trial for _, trial in sorted(matcher.changed.items())]
-    session.report(campaign, f"Told {plural(len(changed), 'trial')} from {source}")
-    return record_results(campaign, session, changed)
+    trials = trials_in(campaign, letter)
+    session.report(campaign, f"Told {plural(len(trials), 'trial')} from {letter.body['source']}")
+    return record_results(campaign, session, trials)

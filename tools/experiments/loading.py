@@ -186,13 +186,14 @@ def _budget(section: Section) -> Budget:
         "cost": section.number("cost", 0),
         "seconds": section.number("seconds", 0.001),
         "input_price": section.number("input_price", 0),
+        "cached_input_price": section.number("cached_input_price", 0),
         "output_price": section.number("output_price", 0),
         "confirm": section.number("confirm", 0, whole=True),
         "outage": section.number("outage", 0),
     }
     budget = Budget(**{key: value for key, value in given.items() if value is not None})
     prices = (budget.input_price, budget.output_price)
-    if None in prices and (budget.cost is not None or any(prices)):
+    if None in prices and (budget.cost is not None or any(prices) or budget.cached_input_price):
         raise section.error(
             "cost", "it needs both input_price and output_price. Give each for a million tokens."
         )

@@ -42,6 +42,7 @@ class Budget:
     cost: float | None = None
     seconds: float | None = None
     input_price: float | None = None  # for a million tokens
+    cached_input_price: float | None = None  # of those read from a cache; else `input_price`
     output_price: float | None = None
     confirm: int = 0  # replicates of the winner
     outage: float = 1800  # seconds to wait for an endpoint that has gone down

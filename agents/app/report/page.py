@@ -8,7 +8,8 @@ from typing import Any
 from ....engine.checkpoint.reader import JournalReader, Step
 from ...experiment import Campaign
 from ...experiment.code.campaign import CodeCampaign
-from ...experiment.folder import THREAD, campaign_from
+from ...experiment.folder import THREAD, campaign_from, with_waiting
+from ...experiment.inbox import peek
 from ...experiment.labs.liveness import liveness_of
 from . import activity, findings, versions
 from .charts import Charts, tokens_chart
@@ -28,6 +29,7 @@ def render(thread: JournalReader, folder: Path | None = None) -> str:
     steps, transcript = thread.steps(), Transcript()
     if campaign := campaign_in(thread):
         _hide_folders(steps)
+        campaign = with_waiting(campaign, peek(folder) if folder else [])
     history = timeline(thread, steps, transcript)
     tokens = tokens_chart(transcript.usages) if transcript.usages else None
     if campaign:

@@ -4,10 +4,9 @@ from collections.abc import Mapping
 
 from ....engine.llm import ModelError, ReplyError
 from ....tools.errors import InputError
-from ..inbox import unread
+from ..inbox import STEER, unread
 from ..spending import add_calls, call_of, cap_reached
 from ..state import Steering, Update
-from ..steering import STEER
 from ..waiting import waiting_for
 from ..wording.phrases import shorten
 from . import proposals
@@ -137,7 +136,7 @@ def has_room(campaign: CodeCampaign, session: CodeSession) -> bool:
 
 def _steering(campaign: CodeCampaign, session: CodeSession) -> Update:
     """Take in what `steploop steer` has left in the campaign's inbox."""
-    letters = unread(session.folder, campaign.state["letters"])
+    letters = list(unread(session.folder, campaign.state["letters"]))
     texts = [letter.body["text"] for letter in letters if letter.kind == STEER]
     for text in texts:
         session.report(campaign, f"Steering: {text}")

@@ -7,12 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import cast
 
-from ....engine import JsonFileSaver
 from ....engine.llm import ChatModel
 from ....tools.errors import InputError
 from ....tools.experiments import Spec
 from ..driver import CampaignRun
-from ..folder import CONFIG
+from ..folder import CONFIG, saver_for
 from ..labs.outage import Outage
 from ..labs.pool import Pool
 from ..session import Approver
@@ -60,8 +59,7 @@ def improve_code(
         stack.enter_context(pool)
         session = CodeSession(spec, lab, model, project.context, room, folder=run.folder)
         session.approve, session.progress = approve, run.progress
-        saver = JsonFileSaver(run.folder, private=False) if run.folder else None
-        graph = build_code_graph().compile(saver)
+        graph = build_code_graph().compile(saver_for(run.folder) if run.folder else None)
         state = graph.invoke(opening, CONFIG, context=session)
         pool.tidy()
     campaign = CodeCampaign(spec, cast(CodeState, state))

@@ -1,10 +1,11 @@
 """Match the rows that a person tells to the trials that they answer, correct or add."""
 
+import hashlib
 import json
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Any, Literal
 
 from ....tools.errors import InputError
 from ....tools.experiments import Row
@@ -12,7 +13,7 @@ from ....tools.search import Params
 from ....tools.tables.units import same_unit
 from ..campaign import Campaign
 from ..state import Trial
-from ..wording.phrases import assignments, outcome
+from ..wording.phrases import assignments, outcome, plural
 from .units import units_so_far
 
 _TRIAL_STATUS: dict[str, Literal["ok", "pending", "stopped", "failed", "withdrawn"]] = {
@@ -41,8 +42,9 @@ class Told:
 class Matcher:
     """Works out which trials some rows add or change. It raises before anything is recorded."""
 
-    def __init__(self, campaign: Campaign, source: str) -> None:
-        self._campaign, self._source = campaign, source
+    def __init__(self, campaign: Campaign, source: str, file: str | None = None) -> None:
+        """`source` names the rows in messages. `file` tells their file from any other, if known."""
+        self._campaign, self._source, self._file = campaign, source, file
         self.told = Told()
         self.changed: dict[int, Trial] = {}
 
@@ -99,10 +101,19 @@ class Matcher:
             problem = f"this campaign has no trial {number}. Check the number and the folder"
             raise self._error(row, f"{problem}; for earlier data, leave it empty or rename it")
         old = self._campaign.trial(number)
+        new = _filled(old, row, self._settings_run(row, old["params"]))
+        is_other_result = (new["status"], new["metrics"]) != (old["status"], old["metrics"])
+        is_elsewhere = _rounded(new["params"]) != _rounded(old["params"])
+        if old["status"] != "pending" and is_other_result and is_elsewhere:
+            raise self._error(
+                row,
+                f"trial {number} is {outcome(old)} at {assignments(old['params'])}, and this row "
+                "has other settings and another result. If it is from another campaign, remove the "
+                "column, and it counts as earlier data. To correct both, tell one at a time",
+            )
         if row.status == "retry":
             self._retry(row, old)
             return
-        new = _filled(old, row, self._settings_run(row, old["params"]))
         if {**new, "units": None} == {**old, "units": None}:
             self.told.known += 1
             return
@@ -110,7 +121,7 @@ class Matcher:
             self.told.notes.append(f"Trial {number} is recorded at {assignments(new['params'])}.")
             new["note"] = f"run at other settings than {assignments(old['params'])}"
         if old["source"] == "imported":
-            new.setdefault("first_told", self._fingerprint(old))
+            new.setdefault("first_told", _settings_and_result(old))
         self.changed[number] = new
         if row.status == "withdrawn":
             self.told.withdrawn.append(number)
@@ -149,30 +160,71 @@ class Matcher:
             self.told.notes.append(f"Trial {old['trial']} was {outcome(old)}, and waits again.")
 
     def _import(self, rows: list[Row]) -> None:
-        """Each imported trial accounts for one equal row. Any further equal rows are replicates."""
+        """Add the rows that no imported trial accounts for. A trial accounts for one row at most.
+
+        A row is known if a trial has its settings, its result and its other columns. In a file
+        that is told again notes get edited, so there the settings and the result are enough.
+        """
         trials = [self.changed.get(t["trial"], t) for t in self._campaign.state["trials"]]
         unclaimed = {trial["trial"]: trial for trial in trials if trial["source"] == "imported"}
-        alike: defaultdict[str, list[int]] = defaultdict(list)
-        for number, trial in reversed(unclaimed.items()):
-            for fingerprint in {self._fingerprint(trial), trial.get("first_told", "[]")}:
-                alike[_rounded(fingerprint)].append(number)
-        for row in rows:
-            if row.status == "withdrawn":
-                continue
-            blank = _blank(len(trials) + len(self.told.imported) + 1, self._source)
-            trial = _filled(blank, row, row.params)
-            twins = alike[_rounded(self._fingerprint(trial))]
-            while twins and twins[-1] not in unclaimed:
-                twins.pop()
-            if twins:
-                del unclaimed[twins.pop()]
-                self.told.known += 1
-            else:
-                self.changed[trial["trial"]] = trial
-                self.told.imported.append(trial["trial"])
+        new = [self._as_earlier_data(row) for row in rows if row.status != "withdrawn"]
+        unlike = self._unknown(new, unclaimed, _other_columns)
+        new = self._unknown(unlike, unclaimed, self._is_from_this_file) if self._file else unlike
+        if edited := len(unlike) - len(new):
+            self.told.notes.append(
+                f"Known from {self._source} by settings and result, though other columns differ: "
+                f"{plural(edited, 'row')}. Tell any new measurement among them in a new file."
+            )
+        for number, trial in enumerate(new, len(trials) + 1):
+            self.changed[number] = {**trial, "trial": number}
+            self.told.imported.append(number)
         for row in rows:
             if row.status == "withdrawn":
                 self._withdraw(row, unclaimed)
+
+    def _as_earlier_data(self, row: Row) -> Trial:
+        """A row as a trial that has no number yet."""
+        blank = Trial(
+            trial=0,
+            status="pending",
+            params={},
+            metrics={},
+            observations={},
+            source="imported",
+            chosen_by="person",
+            reason=f"earlier data from {self._source}",
+            told_in=[self._file] if self._file else [],
+            other_columns=_digest(row.cells | row.observations),
+        )
+        return _filled(blank, row, row.params)
+
+    def _unknown(
+        self, rows: list[Trial], unclaimed: dict[int, Trial], mark: Callable[[Trial], object]
+    ) -> list[Trial]:
+        """The rows left once each has claimed any trial with its settings, result and `mark`."""
+        alike: defaultdict[object, list[int]] = defaultdict(list)
+        for number, trial in reversed(unclaimed.items()):
+            for text in {_settings_and_result(trial), trial.get("first_told", "[]")}:
+                alike[_rounded(json.loads(text)), mark(trial)].append(number)
+        left = []
+        for row in rows:
+            twins = alike[_rounded(json.loads(_settings_and_result(row))), mark(row)]
+            while twins and twins[-1] not in unclaimed:
+                twins.pop()
+            if not twins:
+                left.append(row)
+                continue
+            twin = unclaimed.pop(twins.pop())
+            self.told.known += 1
+            if self._file and not self._is_from_this_file(twin):  # a copy, which may grow too
+                files = [*twin.get("told_in", []), self._file]
+                self.changed[twin["trial"]] = {**twin, "told_in": files}
+        return left
+
+    def _is_from_this_file(self, trial: Trial) -> bool:
+        # Where a campaign has not recorded the file, only its name is known.
+        by_name = "other_columns" not in trial and trial["reason"].endswith(f" from {self._source}")
+        return by_name or self._file in trial.get("told_in", [])
 
     def _withdraw(self, row: Row, unclaimed: dict[int, Trial]) -> None:
         """Withdraw earlier data by its settings."""
@@ -186,35 +238,33 @@ class Matcher:
         else:
             self.told.skipped += 1
 
-    def _fingerprint(self, trial: Trial) -> str:
-        """A text that is equal for trials with the same status, settings and results."""
-        values = sorted({**trial["params"], **trial["metrics"]}.items())
-        plain = [value + 0.0 if isinstance(value, int) else value for _, value in values]
-        return json.dumps([trial["status"], *plain])
-
     def _error(self, row: Row, problem: str, column: str = "trial") -> InputError:
         return InputError(f"{self._source}, row {row.number}, column {column!r}: {problem}.")
 
 
-def _rounded(fingerprint: str) -> str:
-    """A workbook keeps fewer digits than a CSV file, and the same row must match in both."""
-    return json.dumps(
-        json.loads(fingerprint, parse_float=lambda text: float(f"{float(text):.12g}"))
-    )
+def _settings_and_result(trial: Trial) -> str:
+    """A text that is equal for trials with the same status, settings and results."""
+    values = sorted({**trial["params"], **trial["metrics"]}.items())
+    plain = [value + 0.0 if isinstance(value, int) else value for _, value in values]
+    return json.dumps([trial["status"], *plain])
 
 
-def _blank(number: int, source: str) -> Trial:
-    """A trial to be filled with a row of earlier data."""
-    return Trial(
-        trial=number,
-        status="pending",
-        params={},
-        metrics={},
-        observations={},
-        source="imported",
-        chosen_by="person",
-        reason=f"earlier data from {source}",
-    )
+def _other_columns(trial: Trial) -> str:
+    return trial.get("other_columns") or _digest(trial["observations"])
+
+
+def _digest(cells: Mapping[str, Any]) -> str:
+    return hashlib.sha256(_rounded(cells).encode()).hexdigest()[:16]
+
+
+def _rounded(values: object) -> str:
+    """Values as text, with fewer digits than a workbook keeps, so that it matches a CSV file."""
+
+    def rounded(number: str) -> float:
+        value = float(f"{float(number):.12g}")
+        return int(value) if value.is_integer() else value
+
+    return json.dumps(json.loads(json.dumps(values), parse_float=rounded), sort_keys=True)
 
 
 def _filled(old: Trial, row: Row, params: Params) -> Trial:

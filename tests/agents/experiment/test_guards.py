@@ -3,6 +3,7 @@
 import json
 import math
 import time
+from dataclasses import replace
 from random import Random
 from statistics import fmean
 
@@ -307,3 +308,12 @@ def test_random_replies_and_extreme_results_never_break_a_campaign(tmp_path, see
     result = optimize(spec, experiment, ScriptedModel(reply), tmp_path, **options)
     assert json.loads(json.dumps(result.to_dict(), allow_nan=False))["stop_reason"] == "trials"
     assert all(0.01 <= trial["params"]["x"] <= 5 for trial in result.trials)
+
+
+@pytest.mark.parametrize(("price", "cost"), [({}, 0.0056), ({"cached_input_price": 0.5}, 0.0032)])
+def test_cached_tokens_have_their_own_price(price, cost):
+    usage = {**COSTLY.usage, "prompt_tokens_details": {"cached_tokens": 800}}
+    spec = line_spec(2, input_price=2, output_price=10, **price)
+    with Endpoint(replace(COSTLY, usage=usage)) as endpoint:
+        result = optimize(spec, hill, ChatModel("m", base_url=endpoint.url))
+    assert (result.cost, result.usage["cached_tokens"]) == (pytest.approx(cost), 1600)

@@ -103,7 +103,7 @@ def test_a_letter_that_a_crash_left_behind_is_not_applied_twice(tmp_path):
 
 @pytest.mark.parametrize(
     "content",
-    ["", "[1]", '{"version": 2, "kind": "steer", "body": {}}', '{"version": 1, "kind": "steer"}'],
+    ["", "[1]", '{"version": 3, "kind": "steer", "body": {}}', '{"version": 1, "kind": "steer"}'],
 )
 def test_an_unreadable_letter_is_set_aside(tmp_path, caplog, content):
     (tmp_path / "inbox").mkdir()

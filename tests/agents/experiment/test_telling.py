@@ -1,0 +1,108 @@
+"""What `tell` accepts is recorded, in the order told, and is seen by the next command."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from steploop.agents import ask, optimize, tell
+from steploop.agents.app.cli.report import write_report
+from steploop.agents.experiment import load_campaign
+from steploop.tools.errors import InputError
+from support.campaigns import hill, line_spec
+
+SPEC = {**line_spec(40), "ignore": ["vial"]}
+
+
+def values(folder):
+    return [trial["metrics"].get("y") for trial in load_campaign(folder).trials]
+
+
+def tell_file(home, name, text):
+    (home / name).parent.mkdir(exist_ok=True)
+    (home / name).write_text(text, encoding="utf-8")
+    return tell(SPEC, home / name, home / "campaign")
+
+
+def cut_short_in_trial_2(folder, action):
+    def experiment(params, trial):
+        if trial == 2:
+            action()
+            raise KeyboardInterrupt
+        return 1
+
+    with pytest.raises(KeyboardInterrupt):
+        optimize(SPEC, experiment, dir=folder)
+
+
+@pytest.mark.parametrize("result", [5, "failed", "withdrawn", "retry"])
+def test_a_row_with_other_settings_and_another_result_is_refused(tmp_path, result):
+    tell(SPEC, {"trial": ask(SPEC, tmp_path)[0]["trial"], "x": 1, "y": 1}, tmp_path)
+    with pytest.raises(InputError, match=r"trial 1 is y=1 at x=1.*another campaign"):
+        tell(SPEC, {"trial": 1, "x": 2, "y": result}, tmp_path)
+    assert values(tmp_path) == [1]
+    tell(SPEC, {"trial": 1, "x": 2, "y": 1}, tmp_path)
+    assert tell(SPEC, {"trial": 1, "x": 2, "y": 5}, tmp_path).corrected == [1]
+
+
+@pytest.mark.parametrize("column", ["date", "vial"], ids=["observed", "ignored"])
+@pytest.mark.parametrize("other", ["tuesday.csv", "tuesday/results.csv"])
+def test_a_row_from_another_file_is_known_only_if_all_its_columns_are(tmp_path, column, other):
+    tell_file(tmp_path, "results.csv", f"{column},x,y\nA,40,1.5\n")
+    assert tell_file(tmp_path, other, f"{column},x,y\nB,40,1.5\n").imported == [2]
+    told = tell_file(tmp_path, "all.csv", f"y;x;{column}\n1,5;40;C\n1,5;40;B\n1,5;40;A\n")
+    assert (told.known, told.imported) == (2, [3])
+
+
+def test_dicts_from_another_day_are_replicates(tmp_path):
+    for day in ("Monday", "Tuesday", "Monday"):
+        tell(SPEC, {"day": day, "x": 40, "y": 1}, tmp_path)
+    assert values(tmp_path) == [1, 1]
+
+
+def test_a_growing_file_may_have_its_notes_edited_and_so_may_its_copy(tmp_path):
+    tell_file(tmp_path, "a.csv", "x,y,note\n1,10,cloudy\n")
+    assert tell_file(tmp_path, "b.csv", "x,y,note\n1,10,cloudy\n2,20,\n").imported == [2]
+    for name in ("a.csv", "b.csv"):
+        told = tell_file(tmp_path, name, "x,y,note\n1,10,cloudy at first\n")
+        assert told.known == 1 and "other columns differ" in told.notes[-1]
+    assert values(tmp_path / "campaign") == [10, 20]
+
+
+def test_what_was_told_to_a_run_that_died_is_seen_and_a_later_correction_wins(tmp_path):
+    cut_short_in_trial_2(tmp_path, lambda: tell(SPEC, {"trial": 1, "y": 54321}, tmp_path))
+    assert values(tmp_path) == [54321, None]
+    assert "y=54321" in write_report(tmp_path).read_text(encoding="utf-8")
+    assert tell(SPEC, {"trial": 1, "y": 1}, tmp_path).corrected == [1]
+    assert optimize(SPEC, hill, dir=tmp_path, trials=2).trials[0]["metrics"] == {"y": 1}
+
+
+def test_corrections_keep_their_order_when_the_clock_goes_back(tmp_path, monkeypatch):
+    def correct_twice():
+        tell(SPEC, {"trial": 1, "y": 500}, tmp_path)
+        monkeypatch.setattr(time, "time_ns", lambda: 10**18)
+        tell(SPEC, {"trial": 1, "y": 1}, tmp_path)  # which is what the journal still has
+
+    cut_short_in_trial_2(tmp_path, correct_twice)
+    assert values(tmp_path) == [1, None]
+
+
+def test_earlier_data_keeps_its_correction_when_the_run_takes_its_number(tmp_path):
+    def approve(trial):
+        if trial["trial"] == 2:
+            (number,) = tell(SPEC, {"x": 5, "y": 500}, tmp_path).imported
+            assert tell(SPEC, {"trial": number, "y": 50}, tmp_path).corrected == [2]
+        return True
+
+    optimize(SPEC, lambda params: 1, dir=tmp_path, trials=2, approve=approve)
+    assert values(tmp_path) == [1, 1, 50]
+
+
+def test_many_tells_at_once_are_all_recorded(tmp_path):
+    ask(SPEC, tmp_path, n=6)
+    rows = [[{"trial": n, "y": n}, {"x": n, "y": 10 * n}] for n in range(1, 7)]
+    with ThreadPoolExecutor(6) as threads:
+        told = list(threads.map(lambda each: tell(SPEC, each, tmp_path), rows))
+    found = values(tmp_path)
+    assert found[:6] == [1, 2, 3, 4, 5, 6] and not list((tmp_path / "inbox").iterdir())
+    assert [found[each.imported[0] - 1] for each in told] == [10, 20, 30, 40, 50, 60]
