@@ -227,8 +227,11 @@ class Matcher:
         return by_name or self._file in trial.get("told_in", [])
 
     def _withdraw(self, row: Row, unclaimed: dict[int, Trial]) -> None:
-        """Withdraw earlier data by its settings."""
+        """Withdraw earlier data by its settings. A row that says more must be that trial's own."""
         same = [trial for trial in unclaimed.values() if trial["params"] == row.params]
+        if row.cells:
+            columns = _other_columns(self._as_earlier_data(row))
+            same = [t for t in same if self._is_from_this_file(t) or _other_columns(t) == columns]
         gone = [trial for trial in same if trial["status"] == "withdrawn"]
         if not gone and len(same) > 1:
             numbers = ", ".join(str(trial["trial"]) for trial in same[:10])

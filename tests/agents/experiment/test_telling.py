@@ -54,6 +54,12 @@ def test_a_row_from_another_file_is_known_only_if_all_its_columns_are(tmp_path, 
     assert (told.known, told.imported) == (2, [3])
 
 
+def test_a_withdrawn_row_of_another_day_leaves_its_replicate_alone(tmp_path):
+    tell_file(tmp_path, "a.csv", "date,x,y\nA,40,1\n")
+    assert tell_file(tmp_path, "b.csv", "date,x,y\nB,40,withdrawn\n").withdrawn == []
+    assert tell_file(tmp_path, "c.csv", "date,x,y\nA,40,withdrawn\n").withdrawn == [1]
+
+
 def test_dicts_from_another_day_are_replicates(tmp_path):
     for day in ("Monday", "Tuesday", "Monday"):
         tell(SPEC, {"day": day, "x": 40, "y": 1}, tmp_path)
