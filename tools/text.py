@@ -3,11 +3,9 @@
 import codecs
 import logging
 import os
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,40 +13,27 @@ from .errors import InputError
 
 MAX_TEXT_BYTES = 10_000_000
 
-_UNICODE = ("utf_8", "utf_32", "utf_16")
-# GB2312 is the everyday part of GB18030. The rest fits almost any bytes, so it loses a tie.
-_LEGACY = ("gb2312", "cp1252", "gb18030", "cp932", "big5", "cp949", "cp1251", "cp1250")
-_USUAL_ENCODINGS = (*_UNICODE, *_LEGACY, "utf_16_le", "utf_16_be")
-# In a short file the library's measure of mess is noisy, so a rarer encoding must win clearly.
-_HANDICAP = {"cp932": 0.05, "big5": 0.05, "cp949": 0.1, "cp1251": 0.1, "cp1250": 0.1}
-# Only among ASCII: "無色" in Big5 starts with the bytes of "µL".
-_UNIT_SIGN = re.compile(r"°[CF]|℃|m[²³]|[ -~\s](?:[µμ][LlgmMs]|± ?\d|€)[ -~\s]")
-_NOT_LATIN = re.compile(rb"[\x80-\xff]{3}")  # accents seldom come three in a row
-_LONE_PHONETIC_SIGN = re.compile(r"[\u0250-\u02ff](?<!\w.)(?!\w)")  # "水" in GBK is "ˮ" in UTF-8
-_EVIDENCE_BYTES = 100_000
-_MAX_EXPECTED = 1_000
+_UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+_LEGACY = ("cp1252", "gb18030", "cp932", "big5hkscs", "cp949", "cp1251", "cp1250")
+# Ctrl-Z ends an old instrument's file, and Escape starts a colour. Neither makes a file binary.
+_CONTROLS_AS_SPACES = bytes.maketrans(b"\x1a\x1b", b"  ")
 
-_encodings: ContextVar[tuple[str, ...]] = ContextVar("encodings", default=_USUAL_ENCODINGS)
+_legacy_encoding: ContextVar[str | None] = ContextVar("legacy_encoding", default=None)
 
 
 class Decoded(NamedTuple):
-    text: str  # with "\n" line endings
-    note: str  # names the encoding if it had to be assumed, and is empty otherwise
+    """A file's text, with "\\n" line endings."""
+
+    text: str
+    guessed: str  # the encoding, unless the user gave it or the text is ASCII
 
 
-def read_text(
-    path: str | os.PathLike[str], max_bytes: int = MAX_TEXT_BYTES, expected: Iterable[str] = ()
-) -> str:
+def read_text(path: str | os.PathLike[str], max_bytes: int = MAX_TEXT_BYTES) -> str:
     """The file's text. Every failure is an InputError that names it."""
-    text, note = decode(read_bytes(path, max_bytes), str(path), expected)
-    if note:
-        logging.getLogger("steploop").warning(note)
+    text, guessed = decode(read_bytes(path, max_bytes), str(path))
+    if guessed in _LEGACY:
+        logging.getLogger("steploop").warning(encoding_note(str(path), guessed))
     return text
-
-
-def decode_text(data: bytes, name: str = "the text", expected: Iterable[str] = ()) -> str:
-    """The text alone, where nobody could act on a note about its encoding."""
-    return decode(data, name, expected).text
 
 
 def read_bytes(path: str | os.PathLike[str], max_bytes: int) -> bytes:
@@ -68,63 +53,50 @@ def read_bytes(path: str | os.PathLike[str], max_bytes: int) -> bytes:
 @contextmanager
 def legacy_encoding(encoding: str | None) -> Iterator[None]:
     """Within this block, a file that is not Unicode is in `encoding`. None changes nothing."""
-    token = _encodings.set((*_UNICODE, _checked(encoding)) if encoding else _encodings.get())
+    token = _legacy_encoding.set(_checked(encoding) if encoding else _legacy_encoding.get())
     try:
         yield
     finally:
-        _encodings.reset(token)
+        _legacy_encoding.reset(token)
 
 
-def decode(
-    data: bytes, name: str, expected: Iterable[str] = (), encoding: str | None = None
-) -> Decoded:
-    """Turn bytes into text. With no `encoding`, the `expected` words help to tell which it is."""
+def decode(data: bytes, name: str, encoding: str | None = None) -> Decoded:
+    """Turn bytes into text. `name` is what to call them in a refusal."""
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise InputError(f"{name}: is an Office or zip file. Save it as CSV or plain text.")
-    is_assumed = encoding is None and _encodings.get() is _USUAL_ENCODINGS
-    encoding = _checked(encoding or _likeliest_encoding(data, expected))
+    guessed = "" if encoding else _detect(data)
+    if not encoding and guessed not in _UNICODE:
+        encoding = _legacy_encoding.get()
+    fix = "Give the right --encoding, or save the file as UTF-8 text."
     try:
-        text = data.decode(encoding)
+        text = data.decode(_checked(encoding or guessed)) if encoding or guessed else None
     except UnicodeDecodeError as error:
-        raise InputError(
-            f"{name}: is not valid {encoding} at byte {error.start}, and may be binary. "
-            "Give the right --encoding, or save the file as UTF-8 text."
-        ) from None
-    if "\x00" in text:
-        raise InputError(f"{name}: holds binary data, not text. Save it as UTF-8 text.")
-    note = ""
-    if is_assumed and (not encoding.startswith("utf") or _LONE_PHONETIC_SIGN.search(text)):
-        note = (
-            f"{name}: was read as {encoding}, but its bytes may fit other encodings too. "
-            "If a word looks wrong, give --encoding, or save the file as UTF-8."
-        )
-    text = text.lstrip("\ufeff").removesuffix("\x1a")  # old instruments end a file with Ctrl-Z
-    return Decoded(text.replace("\r\n", "\n").replace("\r", "\n"), note)
+        problem = f"is not valid {encoding or guessed} at byte {error.start}, and may be binary"
+        raise InputError(f"{name}: {problem}. {fix}") from None
+    if text is None or "\x00" in text:
+        raise InputError(f"{name}: holds binary data, not text. {fix}")
+    text = text.lstrip("\ufeff").removesuffix("\x1a").replace("\r\n", "\n").replace("\r", "\n")
+    return Decoded(text, "" if encoding or text.isascii() else guessed)
 
 
-def _likeliest_encoding(data: bytes, expected: Iterable[str]) -> str:
-    """Rank charset-normalizer's readings: by the expected words, then UTF-8, then unit signs."""
-    if data.isascii() and b"\0" not in data:  # most files, which then need no slow import
-        return "utf_8"
-    from charset_normalizer import CharsetMatch, from_bytes
+def encoding_note(name: str, guessed: str) -> str:
+    return (
+        f"{name}: was read as {guessed}, but its bytes may fit other encodings too. "
+        "To be sure of its words, give --encoding."
+    )
 
-    words = ["\n", *expected][:_MAX_EXPECTED]
-    sample = data
-    if b"\0" not in data and _NOT_LATIN.search(data):
-        # A table is mostly ASCII, which would drown the few words that tell the script.
-        sample = b" ".join(word for word in re.split(rb"[\s,;]", data) if not word.isascii())
 
-    def rank(match: CharsetMatch) -> tuple[float, ...]:
-        text = data[:_EVIDENCE_BYTES].decode(match.encoding, "ignore")
-        found = sum(word in text for word in words) - text.count("\0")
-        is_unicode = match.encoding == "utf_8" or match.bom
-        mess = match.chaos + _HANDICAP.get(match.encoding, 0)
-        return found, is_unicode, bool(_UNIT_SIGN.search(text)), -mess
+def _detect(data: bytes) -> str:
+    """The likeliest of the usual encodings, or "" for bytes that are no text."""
+    import chardet  # slow to load
 
-    # One at a time: offered several, it would stop at the first that is valid UTF-8.
-    matches = (from_bytes(sample, cp_isolation=[each], threshold=100) for each in _encodings.get())
-    best = max(chain.from_iterable(matches), key=rank, default=None)
-    return best.encoding.replace("gb2312", "gb18030") if best else "utf_8"
+    found = chardet.detect(
+        data.translate(_CONTROLS_AS_SPACES),
+        include_encodings=_UNICODE + _LEGACY,
+        max_bytes=len(data) + 1,  # a table's only accent may be in its last row
+        compat_names=False,
+    )
+    return found["encoding"] or ""
 
 
 def _checked(encoding: str) -> str:

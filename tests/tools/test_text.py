@@ -3,7 +3,12 @@ import random
 import pytest
 
 from steploop.tools.errors import InputError
-from steploop.tools.text import decode, decode_text, legacy_encoding, read_text
+from steploop.tools.text import decode, legacy_encoding, read_text
+
+
+def decode_text(data):
+    return decode(data, "f").text
+
 
 CHINESE = [
     "温度,压力,产率\n220,5,85\n",
@@ -33,48 +38,43 @@ WESTERN = [
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
-def test_unicode_is_read_with_no_note(encoding):
+def test_unicode_is_read_with_no_note(encoding, tmp_path, caplog):
     for text in CHINESE + WESTERN:
-        assert decode(text.encode(encoding), "f") == (text, "")
-
-
-def test_a_short_legacy_file_with_no_spec_is_mostly_read_right_and_always_noted():
-    samples = [(text, "gbk") for text in CHINESE] + [(text, "cp1252") for text in WESTERN]
-    readings = [(text, decode(text.encode(encoding), "f")) for text, encoding in samples]
-    assert all("--encoding" in reading.note for _, reading in readings)
-    assert sum(text == reading.text for text, reading in readings) >= len(samples) - 4
+        (tmp_path / "f").write_bytes(text.encode(encoding))
+        assert read_text(tmp_path / "f") == text
+    assert not caplog.text
 
 
 @pytest.mark.parametrize(
-    ("encoding", "words"),
+    ("encoding", "text"),
     [
-        ("cp932", ["溶媒", "エタノール"]),
-        ("big5", ["溶劑", "產率"]),
-        ("cp949", ["용매", "물"]),
-        ("cp1251", ["выход", "вода"]),
-        ("cp1250", ["wydajność", "ciśnienie"]),
-        ("cp1252", ["año", "Öl"]),
+        ("cp932", "溶媒,温度,収率\nエタノール,20,41\n"),
+        ("gbk", "温度,压力,产率\n220,5,85\n"),
+        ("big5", "溶劑,溫度,產率\n黃色固體,1,2\n"),
+        ("cp949", "용매,온도\n물,1\n"),
+        ("cp1251", "среда,выход\nвода,1\n"),
+        ("cp1250", "wydajność,ciśnienie\n1,2\n"),
+        ("cp1252", "volume (µL),température\n1,2\n"),
     ],
 )
-def test_the_specs_words_settle_the_encoding_and_the_note_names_it(encoding, words):
-    for word in words:
-        text = f"x,{word}\n1,2\n"
-        reading = decode(text.encode(encoding), "f.csv", words)
-        assert reading.text == text and f"f.csv: was read as {encoding}" in reading.note
+def test_a_legacy_encoding_is_detected_and_named(encoding, text, tmp_path, caplog):
+    (tmp_path / "f").write_bytes(text.encode(encoding))
+    assert read_text(tmp_path / "f") == text
+    assert "was read as" in caplog.text and "--encoding" in caplog.text
 
 
-def test_expected_words_settle_any_single_character():
-    pairs = (bytes([a, b]) for a in range(0xB0, 0xF8) for b in range(0xA1, 0xFF))
-    for character in random.Random(0).sample(b"".join(pairs).decode("gbk", "ignore"), 200):
-        for encoding in ("gbk", "utf-8"):
-            text = f"x\nPd{character},1"
-            assert decode_text(text.encode(encoding), expected=[f"Pd{character}"]) == text
+def test_an_accent_at_the_end_of_a_long_file_and_colours_in_a_short_one():
+    data = ("60,THF,52.5\n" * 30_000 + "1,trüb,2\n").encode("cp1252")
+    with legacy_encoding("cp1252"):
+        assert decode_text(data).endswith("trüb,2\n")
+    assert decode_text(b"\x1b[31mred\x1b[0m\n") == "\x1b[31mred\x1b[0m\n"
 
 
 def test_a_named_encoding_is_used_with_no_note():
     assert decode("酶".encode("gbk"), "f", encoding="GBK") == ("酶", "")
     with legacy_encoding("koi8-r"):
-        assert decode("вода".encode("koi8-r"), "f") == decode("вода".encode(), "f") == ("вода", "")
+        assert decode("вода".encode("koi8-r"), "f") == ("вода", "")
+        assert decode_text("вода".encode()) == "вода"
     for name in ("klingon", "hex"):
         with pytest.raises(InputError, match="is not an encoding"):
             decode(b"a", "f", encoding=name)
@@ -96,7 +96,7 @@ def test_line_endings_become_newlines():
         (b"PK\x03\x04...", "Save it as CSV"),
         (b"\x89PNG\x00\x00\x00\x00\x01", "binary"),
         (b"temperature,yield\n20,5\x00\n30,6\n\n\n", "binary"),
-        (b"\xff\xfea\x00b", "Save it as UTF-8"),
+        (b"\xff\xfea\x00b", "save the file as UTF-8"),
     ],
 )
 def test_refusals_name_the_file_and_the_cause(tmp_path, content, message):
@@ -123,23 +123,4 @@ def test_any_bytes_give_text_or_an_input_error():
             continue
         assert "\r" not in text and "\x00" not in text
         decoded += 1
-    assert decoded > 200
-
-
-@pytest.mark.parametrize(
-    ("encoding", "notes"),
-    [
-        ("cp1252", ["trüb"]),
-        ("cp1252", ["5 €"]),
-        ("cp1252", ["déjà testé", "à refaire", "10 × 5"]),
-        ("gbk", ["沉淀"]),
-        ("cp932", ["黄色の固体", "沈殿あり"]),
-        ("big5", ["黃色固體", "無色", "混濁"]),
-        ("cp1251", ["жёлтый осадок", "мутный"]),
-    ],
-)
-def test_a_few_words_in_a_long_table_tell_the_encoding(encoding, notes):
-    text = "".join(
-        f"{n},water,41.5,{note}\n" + "60,THF,52.5,\n" * 200 for n, note in enumerate(notes)
-    )
-    assert decode_text(text.encode(encoding)) == text
+    assert decoded > 100

@@ -2,39 +2,34 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 from ..errors import InputError
 from ..search import Categorical, Value
+from ..tables.delimited import Line, cell_text
 from ..tables.headings import fold, name_key, split_unit, tidy
 from ..tables.numbers import NumberStyle, is_number, parse_number, suffix_of
-from ..tables.reader import Line, Table
+from ..tables.reader import Table
 from ..tables.units import CURRENCIES, MAGNITUDE_LETTERS, is_unit, same_unit
-from ..tables.writer import cell_text
 from .fields import suggestion
+from .statuses import as_flag
 
-# What a heading's brackets hold when it is no unit: several words, or one of these.
-_REMARK = re.compile(
-    r"[^\W\d]{2,} [^\W\d]+.*|[-–—]*|gc|nmr|hplc|lcms|isolated|crude|measured|actual|set|setpoint"
-    r"|mean|avg|average|data|test|val",
-    re.IGNORECASE,
-)
 _DITTO = re.compile(
     r"""["“”„〃″↑]|''|,,|-(?:"|//|do)-|ditto|do\.|idem|同上|(?:same )?as above""", re.IGNORECASE
 )
 _NO_HEADING = re.compile(r"|Unnamed: \d+.*")  # the second is how pandas saves the first
-_BOUND = re.compile(
-    r"[<>≤≥＜＞].*|n\.?d\.?|not detected|traces?|b?lo[dq]|bdl|未检出", re.IGNORECASE
-)
 
 
 def require_columns(table: Table, names: Iterable[str], found: Mapping[str, int]) -> None:
     for name in names:
         if name not in found:
-            spare = [h for i, h in enumerate(table.headings) if h and i not in found.values()]
-            fix = suggestion(name, spare, "Add it, or rename a column.")
+            # Only a slip of the pen is suggested. "Yield (SD)" is close to `yield` too.
+            spare = [h for i, h in enumerate(table.headings) if i not in found.values()]
+            slips = [heading for heading in spare if abs(len(heading) - len(name)) < 2]
+            fix = "Give that heading, with at most a unit, to the column that holds it."
             header = ", ".join(heading[:40] for heading in table.headings[:30])
-            problem = f"{table.source}: no column is named {name!r}. {fix} Found: {header}"
-            raise InputError(f"{problem}\n{table.encoding_note}".rstrip())
+            problem = f"no column is named {name!r}. {suggestion(name, slips, fix)} Found: {header}"
+            raise InputError(f"{table.source}: {problem}\n{table.encoding_note}".rstrip())
 
 
 def refuse_ditto(table: Table, line: Line, index: int) -> None:
@@ -56,62 +51,39 @@ class NumberColumn:
         cells = list(dict.fromkeys(table.column(index)))
         marks = NumberStyle.of(cells).decimal_marks or file_style.decimal_marks
         self.style = NumberStyle(marks, file_style.groups_thousands)
-        self._suffixes = {cell: suffix for cell in cells if (suffix := suffix_of(cell))}
-        self._has_percent_signs = "%" in self._suffixes.values()
-        # The unit that the file gives: for the whole column, or else after the numbers.
-        name = name or table.headings[index]
-        column_unit = self._heading_unit(name) or self._unit_beside(name)
-        self.stated_unit = column_unit or _cells_unit(self._suffixes)
-        is_format = self.stated_unit in ("", "%", *CURRENCIES)
-        self._each_needs_unit = not (unit or column_unit or is_format)
-        if unit and self.stated_unit and not same_unit(self.stated_unit, unit):
-            first = next((line for line in table.lines if line.cells[index]), None)
+        suffixes = {cell: suffix_of(cell) for cell in cells}
+        self._has_percent_signs = "%" in suffixes.values()
+        heading = table.headings[index]
+        column_unit = self._heading_unit() or self._unit_beside(name or heading)
+        if unit and column_unit and not same_unit(column_unit, unit):
             raise InputError(
-                f"{table.source}, {f'row {first.number}, ' if first else ''}column "
-                f"{table.headings[index]!r}: it is in {self.stated_unit}, and the spec says "
-                f"{unit}. Convert the column to {unit}, and head it so."
+                f"{table.source}, header row, column {heading!r}: it is in {column_unit}, and the "
+                f"spec says {unit}. Convert the column to {unit}, and head it so."
             )
+        # The unit that the file gives: for the whole column, or else after the numbers.
+        self.stated_unit = column_unit or _cells_unit(suffixes)
         self.unit = unit or self.stated_unit
 
-    def read(self, line: Line, other_entries: str = "") -> float:
-        """`other_entries` is added to the advice for a cell that is no number."""
+    def read(self, line: Line) -> float:
         cell = line.cells[self.index]
         try:
             number = parse_number(cell, self.style, self.table.delimiter, self.unit)
         except ValueError as error:
             refuse_ditto(self.table, line, self.index)
-            problem = self._advice(cell) or f"{error}{'' if is_number(cell) else other_entries}"
+            unsaved = "is a formula with no saved value. Open the file in a spreadsheet and save it"
+            problem = unsaved if cell.startswith("=") else error
             raise self.table.error(line, self.index, f"{cell[:60]!r} {problem}") from None
-        if cell in self._suffixes:
-            return number
-        if self._each_needs_unit and number:
-            problem = f"{cell} has no unit, and other cells are in {self.unit}"
-            fix = "Give them all in one unit, and put it in the heading"
-            raise self.table.error(line, self.index, f"{problem}. {fix}")
-        if self._has_percent_signs and 0 < abs(number) < 1:
+        if self._has_percent_signs and 0 < abs(number) < 1 and not suffix_of(cell):
             problem = f"{cell} is among percentages. Write {number:g}% or {number * 100:g}%"
             raise self.table.error(line, self.index, problem)
         return number
 
-    def _advice(self, cell: str) -> str:
-        if _BOUND.fullmatch(cell):
-            return (
-                "is a bound, not a number. Enter the number that you would stand by, such as 0 or "
-                "half the detection limit, and keep the words in another column"
-            )
-        if cell.startswith("="):
-            return "is a formula with no saved value. Open the file in a spreadsheet and save it"
-        return ""
-
-    def _heading_unit(self, name: str) -> str:
-        heading = self.table.headings[self.index]
-        brackets = [unit for _, unit in split_unit(heading)]
-        below = [cell.strip("()[]") for cell in self.table.subheadings[self.index : self.index + 1]]
-        parts = [part for text in brackets + below for part in re.split(r", |^in |\) ?\(", text)]
-        known = [part for part in parts if is_unit(part)]
-        if known or name_key(heading) == name_key(name):  # the rest is part of the name itself
-            return next(iter(known), "")
-        return next((text for text in brackets if not _REMARK.fullmatch(text)), "")
+    def _heading_unit(self) -> str:
+        """The unit in the heading, or in a second header row."""
+        beside = [unit for _, unit in split_unit(self.table.headings[self.index])]
+        below = self.table.subheadings[self.index : self.index + 1]
+        below = [cell.strip("()[]").removeprefix("in ") for cell in below]
+        return next(filter(is_unit, beside + below), "")
 
     def _unit_beside(self, name: str) -> str:
         """The unit in a column of its own: "mass unit", or the next one if that is just "unit"."""
@@ -147,11 +119,16 @@ class NumberColumn:
 
 
 def _cells_unit(suffixes: Mapping[str, str]) -> str:
-    """The first known unit after a number. "5K" and "7M" may be thousands and millions."""
+    """The first known unit after a number, if no number is bare: the "a" of 52a is a footnote's.
+
+    A spreadsheet adds "%" and "$" to some cells only. "5K" and "7M" may be thousands and millions.
+    """
+    is_any_bare = any(not s and is_number(c) and c.strip("0.,") for c, s in suffixes.items())
     for cell, suffix in suffixes.items():
         is_attached = not cell.removesuffix(suffix).endswith(" ")
         may_be_magnitude = suffix == "k" or (is_attached and suffix.upper() in MAGNITUDE_LETTERS)
-        if is_unit(suffix) and not (may_be_magnitude and suffix != "g"):
+        is_doubtful = is_any_bare or (may_be_magnitude and suffix != "g")
+        if suffix in ("%", *CURRENCIES) or (is_unit(suffix) and not is_doubtful):
             return suffix
     return ""
 
@@ -165,6 +142,10 @@ class LevelColumn:
         self._by_spelling: dict[str, list[Value]] = {}
         for level in parameter.levels:
             self._by_spelling.setdefault(fold(str(level)), []).append(level)
+        flags = {as_flag(str(level)): level for level in parameter.levels}
+        self._is_switch = flags.keys() == {True, False}  # as [true, false] or ["on", "off"] is
+        booleans = {level: level for level in parameter.levels if isinstance(level, bool)}
+        self._by_flag: Mapping[Any, Value] = flags if self._is_switch else booleans
 
     def read(self, line: Line) -> Value:
         """The level that the cell means, or else its text."""
@@ -175,4 +156,11 @@ class LevelColumn:
         spelling = fold(str(level))
         spellings = (spelling, spelling.replace(",", "."), spelling.removesuffix("."))
         alike = next(filter(None, map(self._by_spelling.get, spellings)), None)
-        return alike[0] if alike and len(alike) == 1 else level
+        if alike and len(alike) == 1:
+            return alike[0]
+        if (flag := as_flag(spelling)) in self._by_flag:
+            return self._by_flag[flag]
+        if self._is_switch or self.table.encoding_note:
+            problem = f"{str(level)[:60]!r} is not {self.parameter.describe()}"
+            raise self.table.error(line, self.index, problem)
+        return level

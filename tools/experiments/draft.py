@@ -1,42 +1,41 @@
-"""Draft a spec from a table of earlier or planned experiments."""
+"""Draft a spec from a table of earlier or planned experiments.
 
+Where the table does not show what a column is, the user says.
+"""
+
+import csv
 import json
 import logging
 import os
 import re
-from collections.abc import Mapping, Sequence
+import shlex
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from ..errors import InputError
-from ..tables.headings import split_unit, undecorated
+from ..tables.delimited import cell_text, format_csv
+from ..tables.headings import fold, name_key, tidy
 from ..tables.numbers import is_number, suffix_of
 from ..tables.reader import Table
 from ..tables.units import is_unit
 from .columns import require_columns
-from .conditions import infer_conditions
+from .exports import SETTING_PREFIX, adapt_export
 from .measured import levels_by_column
-from .optuna_export import optuna_bookkeeping, rename_optuna_columns
 from .results import open_table
-from .rows import find_status_column
-from .statuses import status_of
+from .rows import NUMBERING_HEADING
+from .statuses import NO_VALUE, StatusColumns
+
+Ask: TypeAlias = Callable[[str], str]  # puts a question to a person, and returns the answer
 
 _MAX_LISTED_NUMBERS = 12
-_UNDONE = ("pending", "failed")
-_LABEL_HEADING = re.compile(
-    r"(sample|trial|run|exp|experiment)?[ _]?(id|number|no\.?|index|#)|entry|date|notes?"
-    r"|comments?|remarks?|status|source|编号|序号|日期|备注",
-    re.IGNORECASE,
-)
-_RESULT_HEADING = re.compile(
-    r"((val|test|isolated|gc|nmr)[ _])?(yield|conversion|selectivity|purity|accuracy|score|loss|ee)"
-    r"|产率|收率|objective.*|values?(_\w+)?",
-    re.IGNORECASE,
-)
-_UNWANTED = re.compile(r"loss|error|cost|latency|rmse|impurit|instabilit", re.IGNORECASE)
+# A heading such as this does not settle the direction. It only makes us ask for it.
+_MAY_BE_UNWANTED = re.compile(r"loss|error|cost|time|latency|rmse|impurit|instab", re.IGNORECASE)
 
 _TEMPLATE = """\
-# Drafted from a table. Check that every result is under [metrics], with the right direction.
+# Drafted from a table. Check the parameters, and the direction of each metric.
 objective = {objective}
 ignore = {ignore}  # columns that are neither a parameter nor a metric
 
@@ -59,114 +58,174 @@ table = {path}  # replays the measured rows
 
 
 def draft_spec(
-    path: Path, folder: Path, goals: Mapping[str, str], encoding: str | None = None
+    path: Path,
+    folder: Path,
+    goals: Mapping[str, str],
+    parameters: Sequence[str] = (),
+    encoding: str | None = None,
+    ask: Ask | None = None,
 ) -> str:
-    """The text of a spec to be saved in `folder`. With no `goals`, the metrics are guessed."""
-    table = open_table(path, None, goals, encoding)
-    rename_optuna_columns(table, goals, list(goals))
+    """The text of a spec to be saved in `folder`. With nobody to `ask`, a doubt is refused."""
+    table = open_table(path, None, [*goals, *parameters], encoding)
+    adapt_export(table, parameters, goals, list(goals))
     for note in table.notes:
         logging.getLogger("steploop").warning(note)
-    if optuna_bookkeeping(table):  # a trial that crashed or still runs may lack some settings
-        state = table.headings.index("state")
-        table.lines = [line for line in table.lines if status_of(line.cells[state]) not in _UNDONE]
+    goals = goals or _awaited_goals(table) or _asked_goals(table, ask)
+    found = table.find_columns([*goals, *parameters, "trial"])
+    require_columns(table, [*goals, *parameters], found)
+    metrics = {found[name]: direction for name, direction in goals.items()}
+    statuses = StatusColumns(table, found.values())
+    if table.settings or table.bookkeeping:  # a trial that crashed or still runs may lack settings
+        undone = ("pending", "failed")
+        table.lines = [line for line in table.lines if statuses.stated(line)[0] not in undone]
     if not table.lines:
         raise InputError(f"{path}: has no rows under its header. Add a few trials.")
-    named = [index for index, heading in enumerate(table.headings) if heading]
-    found = table.find_columns(["trial", *goals])
-    require_columns(table, goals, found)
-    # These two have a meaning of their own, which listing them in `ignore` would take away.
-    special = (found.get("trial"), find_status_column(table, found.values()))
-    labels = [*optuna_bookkeeping(table), *(index for index in named if _is_label(table, index))]
-    usable = [index for index in named if index not in (*special, *labels)]
-    directions = {found[name]: direction for name, direction in goals.items()}
-    for index in () if goals else _guess_metrics(table, usable):
-        directions[index] = "minimize" if _UNWANTED.search(table.headings[index]) else "maximize"
 
-    others = [index for index in usable if index not in directions]
-    results = [i for i in _of_numbers(table, others) if _is_named_like_a_result(table.headings[i])]
-    others = [index for index in others if index not in results]
-    inputs = [index for index in others if _is_filled(table, index)]
-    if not inputs:
-        raise InputError(f"{path}: no column is left as a parameter. Add one with no empty cell.")
-    levels = levels_by_column(table, skip=[index for index in named if index not in inputs])
-    domains = {name: _domain(each, len(table.lines)) for name, each in levels.items()}
-    with_gaps = [index for index in others if index not in inputs and any(table.column(index))]
-    conditions = infer_conditions(table, inputs, with_gaps)
-    for index, (when, rows) in conditions.items():
-        name = table.headings[index]
-        own = levels_by_column(rows, skip=[other for other in named if other != index])[name]
-        domains[name] = _domain(own, len(rows.lines), when)
-        _note(table, index, f"is filled in only when {when}, so it got that `when`. Check it")
-    for index in with_gaps:
-        if index not in conditions:
-            fix = "If it is a setting that applies only sometimes, move it to [parameters]"
-            _note(table, index, f"has gaps, and is ignored. {fix} with a `when`")
-    for index in results:
-        _note(table, index, "looks like a result, and is ignored. Move it if it is to be used")
-    metrics = {table.headings[index]: direction for index, direction in directions.items()}
-    ignored = [i for i in named if i not in (*inputs, *conditions, *directions, *special)]
-    measured = any(all(_is_value(line.cells[i]) for i in directions) for line in table.lines)
+    # These have a meaning of their own, which listing them in `ignore` would take away.
+    special = {found.get("trial"), *statuses.indexes, *metrics}
+    others = [i for i, heading in enumerate(table.headings) if heading and i not in special]
+    settings = [found[name] for name in parameters] or [i for i in table.settings if i in others]
+    domains = _domains(table, settings or _repeating_or_asked(table, others, ask))
+    ignored = [table.headings[index] for index in others if table.headings[index] not in domains]
+    directions = {table.headings[index]: direction for index, direction in metrics.items()}
+    measured = any(all(_is_value(line.cells[i]) for i in metrics) for line in table.lines)
     replay = _REPLAY.format(path=_toml(_path_from(folder, path)))
     return _TEMPLATE.format(
-        objective=_toml(f"Find the settings with the best {' and '.join(metrics)}"),
-        ignore=_toml([table.headings[index] for index in ignored]),
+        objective=_toml(f"Find the settings with the best {' and '.join(directions)}"),
+        ignore=_toml(ignored),
         parameters="\n".join(f"{_key(name)} = {domain}" for name, domain in domains.items()),
-        metrics="\n".join(f"{_key(name)} = {_toml(goal)}" for name, goal in metrics.items()),
+        metrics="\n".join(f"{_key(name)} = {_toml(goal)}" for name, goal in directions.items()),
         experiment=replay if measured else "manual = true  # use `steploop ask` and `tell`",
     )
 
 
-def _note(table: Table, index: int, remark: str) -> None:
-    column = f"{table.source}: column {table.headings[index]!r}"
-    logging.getLogger("steploop").warning(f"{column} {remark}.")
+def split_names(text: str) -> list[str]:
+    """The names in "A, B". One that has a comma of its own is in double quotes."""
+    cells = next(csv.reader([" ".join(text.splitlines())], skipinitialspace=True), [])
+    return [name.strip() for name in cells if name.strip()]
 
 
-def _is_label(table: Table, index: int) -> bool:
-    """Whether the column names or counts the rows, or remarks on them."""
-    cells = table.column(index)
-    counts = (list(map(str, range(start, start + len(cells)))) for start in (0, 1))
-    counts_rows = index == 0 and len(table.headings) > 2 and len(cells) > 3 and cells in counts
-    return counts_rows or bool(_LABEL_HEADING.fullmatch(table.headings[index]))
+def _awaited_goals(table: Table) -> dict[str, str]:
+    """The columns that say PENDING in place of a number, as a plan for EDBO+ does, to maximize."""
+    goals, status = {}, StatusColumns(table, ()).words
+    for index, heading in enumerate(table.headings):
+        if heading and index != status and "PENDING" in map(str.upper, table.column(index)):
+            goals[heading] = "maximize"
+    if any(map(_MAY_BE_UNWANTED.search, goals)):
+        return {}
+    for name in goals:
+        _note(table, name, "says PENDING, so it is maximized. Otherwise, give --minimize")
+    return goals
+
+
+def _asked_goals(table: Table, ask: Ask | None) -> dict[str, str]:
+    headings = _listed(table, range(len(table.headings)))
+    problem = f"{table.source}: it does not say what to maximize or minimize, of {headings}"
+    goals: dict[str, str] = {}
+    if ask:
+        goals |= dict.fromkeys(split_names(ask(f"{problem}.\nWhich to maximize? ")), "maximize")
+        goals |= dict.fromkeys(split_names(ask("Which to minimize? ")), "minimize")
+    if not goals:
+        fix = "Give --maximize NAME or --minimize NAME for each"
+        raise InputError(f"{problem}. {fix}. {table.encoding_note}".rstrip())
+    return goals
+
+
+def _repeating_or_asked(table: Table, columns: Sequence[int], ask: Ask | None) -> list[int]:
+    """The columns that are settings, or that may be if their gaps can be explained.
+
+    Settings come back, and names and results do not. But neither do freely chosen numbers.
+    """
+    columns = [i for i in columns if i not in table.bookkeeping and not _is_record(table, i)]
+    filled = [index for index in columns if _is_filled(table, index)]
+    once = [index for index in filled if 1 in Counter(table.column(index)).values()]
+    unclear = [index for index in once if not SETTING_PREFIX.match(table.headings[index])]
+    if not unclear:
+        return list(columns)
+    clear = [index for index in filled if index not in unclear]
+    problem = (
+        f"{table.source}: it does not say whether these columns were set, or are names or "
+        f"results: {_listed(table, unclear)}"
+    )
+    if not ask:
+        flag = shlex.quote(format_csv([table.headings[i] for i in clear], []).strip())
+        start = f", as in --parameters {flag} with any of those added" if clear else ""
+        raise InputError(f"{problem}. Name all that were set with --parameters A,B{start}.")
+    names = split_names(ask(f"{problem}.\nWhich were set? (Enter for none) "))
+    found = table.find_columns(names)
+    require_columns(table, names, found)
+    return [index for index in columns if index not in unclear or index in found.values()]
+
+
+def _is_record(table: Table, index: int) -> bool:
+    """Whether the column is a status in words that we do not know, or numbers the rows."""
+    key, cells = name_key(table.headings[index]), table.column(index)
+    counts = [list(map(str, range(start, start + len(cells)))) for start in (0, 1)]
+    return key == "status" or (cells in counts and bool(NUMBERING_HEADING.fullmatch(key)))
+
+
+def _domains(table: Table, settings: Sequence[int]) -> dict[str, str]:
+    """Each parameter as TOML. A column with gaps is one only if they are explained."""
+    filled = [index for index in settings if _is_filled(table, index)]
+    if not filled:
+        problem = "no column is left as a parameter. Name one with no empty cell in --parameters"
+        raise InputError(f"{table.source}: {problem}.")
+    levels = levels_by_column(table, filled)
+    domains = {name: _domain(each, len(table.lines)) for name, each in levels.items()}
+    using = {
+        index: replace(
+            table, lines=[x for x in table.lines if fold(x.cells[index]) not in NO_VALUE]
+        )
+        for index in settings
+        if index not in filled and any(table.column(index))
+    }
+    switches = dict.fromkeys(filled, table)
+    # The fullest first, since a conditional column may itself switch an emptier one.
+    for index, rows in sorted(using.items(), key=lambda item: -len(item[1].lines)):
+        whens = [_condition(scope, switch, rows) for switch, scope in switches.items()]
+        # Where two columns would explain the gaps, there is no telling which is meant.
+        if len(whens := list(filter(None, whens))) != 1:
+            fix = "If it is a setting that applies only sometimes, move it to [parameters]"
+            _note(table, table.headings[index], f"has gaps, and is ignored. {fix} with a `when`")
+            continue
+        [(name, own_levels)] = levels_by_column(rows, [index]).items()
+        domains[name], switches[index] = _domain(own_levels, len(rows.lines), whens[0]), rows
+        _note(table, name, f"is filled in only when {whens[0]}, so it got that `when`. Check it")
+    return domains
+
+
+def _condition(rows: Table, switch: int, using: Table) -> str:
+    """The levels of the column `switch` that pick out just the rows in `using`, as a `when`."""
+    level_of = {line.number: tidy(cell_text(line.cells[switch])) for line in rows.lines}
+    numbers = {line.number for line in using.lines}
+    on = sorted({level for number, level in level_of.items() if number in numbers})
+    off = {level for number, level in level_of.items() if number not in numbers}
+    if not (on and off and off.isdisjoint(on) and numbers <= level_of.keys()):
+        return ""
+    # Levels that hardly repeat would fit any gaps by chance.
+    if 2 * (len(on) + len(off)) > len(level_of) or all(map(is_number, level_of.values())):
+        return ""
+    name = rows.headings[switch]
+    return f"{name} in {on!r}" if on[1:] else f"{name} == {on[0]!r}"
 
 
 def _is_filled(table: Table, index: int) -> bool:
     """Whether every row has a value. Among numbers, a dash or "n/a" is as good as an empty cell."""
-    cells = table.column(index)
-    entries = [cell for cell in cells if status_of(cell) != "pending" and cell.lower() != "nan"]
-    return all(cells) and (len(entries) == len(cells) or not all(map(_is_value, entries)))
+    cells = set(table.column(index))
+    entries = {cell for cell in cells if fold(cell) not in NO_VALUE}
+    return all(cells) and (entries == cells or not all(map(_is_value, entries)))
 
 
 def _is_value(cell: str) -> bool:
     return is_number(cell) or is_unit(suffix_of(cell))
 
 
-def _is_named_like_a_result(heading: str) -> bool:
-    names = [undecorated(heading), *(name for name, _ in split_unit(heading))]
-    return any(_RESULT_HEADING.fullmatch(name) for name in names)
+def _listed(table: Table, columns: Sequence[int]) -> str:
+    return ", ".join(repr(table.headings[index]) for index in columns if table.headings[index])
 
 
-def _of_numbers(table: Table, columns: Sequence[int]) -> list[int]:
-    """The columns that hold only numbers, and words such as "failed"."""
-    return [
-        index
-        for index in columns
-        if all(
-            _is_value(cell) or status_of(cell) not in (None, "result")
-            for cell in table.column(index)
-        )
-    ]
-
-
-def _guess_metrics(table: Table, columns: Sequence[int]) -> list[int]:
-    """The columns that say PENDING, or are named like results, or else the last of numbers."""
-    numeric = _of_numbers(table, columns)
-    if not numeric:
-        raise InputError(
-            f"{table.source}: no column holds only results. Name it with --maximize or --minimize."
-        )
-    awaited = [index for index in numeric if "PENDING" in map(str.upper, table.column(index))]
-    named = [index for index in numeric if _is_named_like_a_result(table.headings[index])]
-    return awaited or named or numeric[-1:]
+def _note(table: Table, heading: str, remark: str) -> None:
+    logging.getLogger("steploop").warning(f"{table.source}: column {heading!r} {remark}.")
 
 
 def _domain(levels: list[Any], row_count: int, when: str = "") -> str:

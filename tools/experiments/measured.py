@@ -4,22 +4,22 @@ import logging
 import math
 import statistics
 import unicodedata
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from ..errors import InputError
 from ..search import Space, Value
+from ..tables.delimited import Line, cell_text
 from ..tables.headings import fold, tidy
 from ..tables.numbers import NumberStyle, is_number, suffix_of
-from ..tables.reader import Line, Table
+from ..tables.reader import Table
 from ..tables.units import is_unit
-from ..tables.writer import cell_text
 from .columns import NumberColumn, refuse_ditto, require_columns
+from .exports import adapt_export
 from .metric import Metric
-from .optuna_export import optuna_bookkeeping, rename_optuna_columns
 from .results import open_table
-from .rows import Row, RowReader, find_status_column
-from .statuses import status_of
+from .rows import Row, RowReader
+from .statuses import StatusColumns, status_of
 
 Measured = dict[tuple[Value, ...], dict[str, Any]]
 
@@ -35,21 +35,25 @@ def read_measured(
     table = open_table(path, space, metrics)
     names = [*parameters, *metrics, *ignore]
     objectives = [name for name, metric in metrics.items() if metric.is_objective]
-    rename_optuna_columns(table, names, objectives)
+    adapt_export(table, parameters, [*metrics, *ignore], objectives)
     for note in table.notes:
         logging.getLogger("steploop").warning(note)
-    found = table.find_columns(dict.fromkeys([*names, "trial"]))
+    units = {name: each.unit for name, each in space.parameters.items()} if space else {}
+    units |= {name: metric.unit for name, metric in metrics.items()}
+    found = table.find_columns([*names, "trial"], units)
     require_columns(table, names, found)
     if "trial" in found:  # these number the trials of another campaign
-        table.lines = [_without_cell(line, found["trial"]) for line in table.lines]
-    status = find_status_column(table, found.values())
+        for line in table.lines:
+            line.cells[found["trial"]] = ""
+    statuses = StatusColumns(table, found.values())
     outcome_columns = [found[metric] for metric in metrics]
-    table.lines = [line for line in table.lines if _has_result(line, outcome_columns, status)]
+    table.lines = [line for line in table.lines if _has_result(line, outcome_columns, statuses)]
     if not table.lines:
         raise InputError(f"{path}: no row has a result. Fill in {', '.join(metrics)}.")
     if space is None:
-        bookkeeping = optuna_bookkeeping(table)
-        parameters = levels_by_column(table, skip={*found.values(), status, *bookkeeping})
+        taken = {*found.values(), *statuses.indexes, *table.bookkeeping}
+        columns = table.settings or range(len(table.headings))
+        parameters = levels_by_column(table, [index for index in columns if index not in taken])
         try:
             space = Space(parameters)
         except InputError as error:
@@ -62,24 +66,19 @@ def read_measured(
     return parameters, {key: _merge(rows) for key, rows in replicates.items()}
 
 
-def _without_cell(line: Line, index: int) -> Line:
-    return Line(line.number, [*line.cells[:index], "", *line.cells[index + 1 :]])
+def _has_result(line: Line, metric_columns: Collection[int], statuses: StatusColumns) -> bool:
+    """False where a word or a flag says that it has none. What is no number is refused later."""
+    if any(status_of(line.cells[index]) not in (None, "result") for index in metric_columns):
+        return False
+    return statuses.stated(line)[0] in (None, "result") and not statuses.flagged(line)[0]
 
 
-def _has_result(line: Line, metric_columns: Collection[int], status_column: int | None) -> bool:
-    """False where a word says that it has none. What is not understood is refused later."""
-    cells = [line.cells[index] for index in metric_columns]
-    if status_column is not None and line.cells[status_column]:
-        cells.append(line.cells[status_column])
-    return all(status_of(cell) in (None, "result") for cell in cells)
-
-
-def levels_by_column(table: Table, skip: Collection[int | None]) -> dict[str, list[Any]]:
-    """The values found in each named column: numbers if they all are, otherwise text."""
+def levels_by_column(table: Table, columns: Iterable[int]) -> dict[str, list[Any]]:
+    """The values found in each of the columns: numbers if they all are, otherwise text."""
     style = NumberStyle.of(cell for line in table.lines for cell in line.cells)
     levels: dict[str, list[Any]] = {}
-    for index, heading in enumerate(table.headings):
-        if not heading or index in skip:
+    for index in columns:
+        if not (heading := table.headings[index]):
             continue
         if heading in levels:
             raise InputError(f"{table.source}: two columns are named {heading!r}. Rename one.")

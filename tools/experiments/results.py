@@ -7,10 +7,10 @@ from typing import Any
 
 from ..errors import InputError
 from ..search import Categorical, Space
+from ..tables.delimited import format_cell
 from ..tables.reader import MAX_ROWS, Line, Table, read_table
-from ..tables.writer import format_cell
 from .child import plain
-from .optuna_export import rename_optuna_columns
+from .exports import adapt_export
 from .rows import Row, RowReader
 from .spec import Spec
 from .statuses import DASHES, STATUS_WORDS
@@ -62,12 +62,11 @@ def open_table(
     parameters = space.parameters if space else {}
     levels = [str(v) for p in parameters.values() if isinstance(p, Categorical) for v in p.levels]
     statuses = [word for word in STATUS_WORDS if word not in DASHES]  # a row of units has dashes
-    return read_table(path, [*parameters, *metrics], [*levels, *statuses], encoding)
+    return read_table(path, [*parameters, *metrics], levels, statuses, encoding)
 
 
 def _results(table: Table, spec: Spec) -> Results:
-    names = [*spec.space.parameters, *spec.metrics, *spec.ignore]
-    rename_optuna_columns(table, names, spec.objectives)
+    adapt_export(table, spec.space.parameters, [*spec.metrics, *spec.ignore], spec.objectives)
     reader = RowReader(table, spec.space, spec.metric_details, spec.ignore)
     rows = reader.read()
     remarks = [f"{table.source}, row {row}: {remark}." for remark, row in reader.remarks.items()]
@@ -80,6 +79,8 @@ def _results(table: Table, spec: Spec) -> Results:
 
 def _flatten(row: Mapping[str, Any]) -> dict[str, str]:
     flat = dict(row)
+    if any(str(name).startswith("param_") for name in row) and "params" in row:
+        flat["params"] = repr(row["params"])  # scikit-learn's, which has each in a column too
     for group in ("observations", "params", "metrics"):
         if isinstance(flat.get(group), dict):
             members = flat.pop(group)

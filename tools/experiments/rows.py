@@ -9,25 +9,21 @@ from typing import Any
 
 from ..errors import InputError
 from ..search import Categorical, Ordered, Params, Range, Space, Value
+from ..tables.delimited import Line, cell_text
 from ..tables.headings import fold, name_key
 from ..tables.numbers import NumberStyle, both_readings, may_be_thousands, parse_number
-from ..tables.reader import Line, Table
-from ..tables.writer import cell_text
+from ..tables.reader import Table
 from .columns import LevelColumn, NumberColumn, require_columns
 from .metric import Metric
-from .optuna_export import optuna_bookkeeping
-from .outcome import MAX_OBSERVATION_CHARS, MAX_OBSERVATIONS, doubtful_entry, reported_error
-from .statuses import DASHES, Status, flag_as_word, status_of
+from .outcome import MAX_OBSERVATION_CHARS, MAX_OBSERVATIONS
+from .statuses import NO_VALUE, Status, StatusColumns, status_of
 
-NO_VALUE = ("", "na", "n/a", "#n/a", "nan", "null", *DASHES)
 _PLAINLY_A_NUMBER = re.compile(r"-?(0|[1-9]\d*)([.,]\d+)?([eE][+-]?\d+)?")
 _TRIAL_NUMBER = re.compile(r"'?#?0*([1-9]\d{0,8})(?:[.,]0{1,2})?")
 # As `name_key` gives them: "Trial No.", "Run #", "ID".
-_NUMBERING_HEADING = re.compile(
-    r"(trial|run|exp|experiment)?\.?(no|nr|num|number|id|index|#|№)?\.?|(试验|实验)?(编号|序号)"
+NUMBERING_HEADING = re.compile(
+    r"(trial|run|entry|exp|experiment)?\.?(no|nr|num|number|id|index|#|№)?\.?|(试验|实验)?(编号|序号)"
 )
-_STATUS_HEADING = re.compile(r"(trial|run|job)?(status|state)|状态")
-_MAYBE_STATUS_HEADING = re.compile(r".*(status|state)|outcome|result|success|ok|failed")
 
 
 @dataclass(frozen=True)
@@ -48,22 +44,6 @@ class Row:
     cells: dict[str, str] = field(default_factory=dict)
 
 
-def find_status_column(table: Table, taken: Collection[int]) -> int | None:
-    """The column that says how each trial went. A `state` of "solid" or "liquid" is not it."""
-    keys = {i: name_key(heading) for i, heading in enumerate(table.headings) if i not in taken}
-    for index, key in keys.items():
-        cells = filter(None, table.column(index)) if _STATUS_HEADING.fullmatch(key) else ()
-        if any(map(status_of, cells)):
-            return index
-    # An `exit_status` or an `outcome` is it only where it says that a row is no result.
-    for index, key in keys.items():
-        column = table.column(index) if _MAYBE_STATUS_HEADING.fullmatch(key) else ()
-        words = {flag_as_word(key, cell) for cell in set(column)}
-        if any(fold(w) not in NO_VALUE and status_of(w) not in (None, "result") for w in words):
-            return index
-    return None
-
-
 class RowReader:
     """Finds the columns once, then reads each line."""
 
@@ -72,24 +52,22 @@ class RowReader:
     ) -> None:
         self.table, self.space, self.metrics = table, space, metrics
         self.remarks: dict[str, int] = {}  # for the user, each with the first row that it is about
-        self._columns = table.find_columns(
-            dict.fromkeys([*space.parameters, *metrics, "trial", *ignore])
-        )
-        self._status = find_status_column(table, self._columns.values())
-        if self._status is None and "status" not in self._columns:  # with no word that we know
-            self._status = table.find_columns([*self._columns, "status"]).get("status")
-        used = {*self._columns.values(), self._status}
-        # What a user recorded in an Optuna study is worth keeping. Its counts and clocks are not.
-        used |= {i for i in optuna_bookkeeping(table) if "user_attrs" not in table.headings[i]}
+        units = {name: each.unit for name, each in space.parameters.items()}
+        units |= {name: metric.unit for name, metric in metrics.items()}
+        self._columns = table.find_columns([*units, "trial", *ignore], units)
+        self._statuses = StatusColumns(table, self._columns.values())
+        if self._statuses.words is None and "status" not in self._columns:  # no word that we know
+            self._statuses.words = table.find_columns([*self._columns, "status"]).get("status")
+        used = {*self._columns.values(), self._statuses.words, *table.bookkeeping}
         self._extra = [i for i, heading in enumerate(table.headings) if heading and i not in used]
         self._numbering = [
-            i for i in self._extra if _NUMBERING_HEADING.fullmatch(name_key(table.headings[i]))
+            i for i in self._extra if NUMBERING_HEADING.fullmatch(name_key(table.headings[i]))
         ]
         self._trial = self._find_trial_column()
         read: set[int | None] = {i for name, i in self._columns.items() if name not in ignore}
-        read |= {self._trial, self._status}
+        read |= {self._trial, self._statuses.words}
         self._others = [i for i, heading in enumerate(table.headings) if heading and i not in read]
-        if self._status is None:
+        if self._statuses.words is None:
             require_columns(table, metrics, self._columns)
         self._always_given = {
             name
@@ -105,8 +83,6 @@ class RowReader:
             for name, parameter in space.parameters.items()
             if name in self._columns and isinstance(parameter, Categorical)
         }
-        units = {name: parameter.unit for name, parameter in space.parameters.items()}
-        units |= {name: metric.unit for name, metric in metrics.items()}
         numeric = {n: i for n, i in self._columns.items() if n in units and n not in self._levels}
         self._style = NumberStyle.of(cell for i in numeric.values() for cell in table.column(i))
         self._numbers = {
@@ -141,10 +117,6 @@ class RowReader:
         numbers = {self.table.headings[i]: line.cells[i] for i in self._numbering}
         numbering = {k: int(m[1]) for k, v in numbers.items() if (m := _TRIAL_NUMBER.fullmatch(v))}
         observations = self._observations(line)
-        entry = doubtful_entry(observations) or reported_error(observations)
-        if entry and status == "result":
-            fix = "If it is none, tell it as failed or withdrawn"
-            self._remark(line, f"it counts as a result despite `{entry[:60]}`. {fix}")
         cells = {self.table.headings[i]: line.cells[i] for i in self._others if line.cells[i]}
         return Row(
             line.number,
@@ -174,11 +146,16 @@ class RowReader:
     def _result(self, line: Line, trial: int | None) -> tuple[Status, dict[str, float], str]:
         """The row's status, its metrics, and the words that reported a failure or an accident."""
         cells = {n: line.cells[self._columns[n]] for n in self.metrics if n in self._columns}
-        stated, stated_words = self._stated_status(line)
+        stated, stated_words = self._statuses.stated(line)
         words = {status_of(cell): cell for cell in reversed(cells.values())}
         if stated in ("pending", "stopped") and fold(words.get("failed", "")) == "nan":
             del words["failed"]  # how pandas writes a value that is not there yet
         words[stated] = stated_words
+        flagged, entry = self._statuses.flagged(line)
+        has_number = None in map(status_of, cells.values())
+        if flagged and flagged not in words and (has_number or stated in (None, "result")):
+            words[flagged] = entry
+            self._remark(line, f"a row with `{entry[:60]}` is {flagged}")
         for ending in ("withdrawn", "retry", "failed"):
             if ending in words:
                 return ending, {}, words[ending][:MAX_OBSERVATION_CHARS]
@@ -207,22 +184,8 @@ class RowReader:
             self._remark(line, "a row with only some of its metrics is pending")
         return "pending", {}, ""
 
-    def _stated_status(self, line: Line) -> tuple[Status | None, str]:
-        """What the status column says, if anything, and its words."""
-        if self._status is None or fold(cell := line.cells[self._status]) in NO_VALUE:
-            return None, ""
-        word = flag_as_word(name_key(self.table.headings[self._status]), cell)
-        if status := status_of(word):
-            return status, word
-        raise self.table.error(
-            line,
-            self._status,
-            f"{cell[:60]!r} is not a status that we know. Write done, failed, pending, stopped, "
-            "retry or withdrawn; or, if the column is about something else, list it in `ignore`",
-        )
-
     def _metric(self, line: Line, name: str) -> float:
-        value = self._numbers[name].read(line, ", or failed, retry, withdrawn or pending")
+        value = self._numbers[name].read(line)
         metric = self.metrics[name]
         ideal = metric.best_possible
         if ideal is not None and (
@@ -272,7 +235,11 @@ class RowReader:
             if status in ("failed", "stopped"):
                 self._remark(line, f"a {status} trial with no value for {name} is skipped")
                 return False
-            raise self.table.error(line, self._columns[name], "it is empty. Fill it in")
+            raise self.table.error(
+                line,
+                self._columns[name],
+                "it is empty. Fill it in, or delete the row if it is no experiment",
+            )
         return True
 
     def _setting(self, line: Line, parameter: Range | Ordered) -> Value:

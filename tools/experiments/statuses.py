@@ -1,27 +1,44 @@
-"""The words in which people and programs say how a trial went."""
+"""How people and programs say how a trial went: in a word, or with a flag."""
 
 import re
-from typing import Literal, TypeAlias
+from collections.abc import Collection, Mapping
+from typing import Any, Literal, TypeAlias
 
-from ..tables.headings import fold
-from ..tables.writer import cell_text
+from ..tables.delimited import Line, cell_text
+from ..tables.headings import fold, name_key
+from ..tables.numbers import is_number
+from ..tables.reader import Table
 
 Status: TypeAlias = Literal["result", "pending", "failed", "withdrawn", "stopped", "retry"]
 
 DASHES = ("-", "--", "–", "—")
+NO_VALUE = ("", "na", "n/a", "#n/a", "nan", "null", *DASHES)
 
 _WORDS: dict[Status, str] = {
     "result": "ok okay result done complete completed finished success successful succeeded valid "
-    "measured pass passed 完成 成功",
+    "measured pass passed keep 完成 成功",
     "pending": "pending running waiting queued planned scheduled started inprogress notstarted "
-    f"todo tbd na n/a #n/a null {' '.join(DASHES)} 待定 进行中",
+    f"paused candidate staged dispatched todo tbd na n/a #n/a null {' '.join(DASHES)} 待定 进行中",
     "failed": "failed fail failure error errored crash crashed killed timeout timedout oom "
     "outofmemory exception aborted diverged nan 失败",
-    "withdrawn": "withdrawn withdraw cancelled canceled abandoned 撤回",
+    "withdrawn": "withdrawn withdraw cancelled canceled abandoned stale discard excluded 撤回",
     "stopped": "stopped pruned earlystopped",
     "retry": "retry redo 重做",
 }
 STATUS_WORDS = {word: status for status, words in _WORDS.items() for word in words.split()}
+
+# Flags, by `name_key`: the value with which each says that a trial failed.
+_FAILS_IF = dict.fromkeys(("success", "successful", "succeeded", "ok", "converged", "valid"), False)
+_FAILS_IF |= dict.fromkeys(("feasible", "correct", "passed"), False)
+_FAILS_IF |= dict.fromkeys(("failed", "crashed", "diverged", "oom", "timedout", "timeout"), True)
+_MAY_COUNT = ("correct", "passed", "timeout")  # so here 0 and 1 say nothing
+_EXIT_CODES = ("exitcode", "returncode", "exitstatus")
+_NO_ERROR = (*NO_VALUE, "none", "no", "false", "ok", "noerror", "inf", "-inf")
+_FLAGS = dict.fromkeys(("true", "yes", "y", "on", "1", "1.0", "x", "是"), True)
+_FLAGS |= dict.fromkeys(("false", "no", "n", "off", "0", "0.0", "否"), False)
+_EXCLUDES = {"exclude": True, "excluded": True, "outlier": True, "include": False}
+_STATUS_HEADING = re.compile(r"(trial|run|job)?(status|state)|状态")
+_MAYBE_STATUS_HEADING = re.compile(r".*(status|state)|outcome|result|success|ok|failed")
 
 
 def status_of(text: str) -> Status | None:
@@ -44,3 +61,87 @@ def flag_as_word(key: str, text: str) -> str:
     if flag is None or key not in ("success", "ok", "failed"):
         return text
     return "failed" if flag == (key == "failed") else "ok"
+
+
+def as_flag(text: str) -> bool | None:
+    """True for "yes" or "1", False for "no" or "0", and None for what is neither."""
+    return _FLAGS.get(fold(text))
+
+
+def disowning_entry(entries: Mapping[str, Any]) -> str:
+    """The entry with which a result says that it failed, such as "exit_code: 137", or ""."""
+    for name, value in entries.items():
+        key, text = name_key(str(name)), fold(str(value))
+        is_numeric = bool(re.match(r"[-+±<~.]*\d", text))
+        if key in _FAILS_IF:
+            fails = as_flag(text) is _FAILS_IF[key] and not (is_numeric and key in _MAY_COUNT)
+        elif key in _EXIT_CODES:
+            fails = is_numeric and as_flag(text) is not False
+        else:
+            fails = key == "error" and not is_numeric and text not in _NO_ERROR
+        if fails:
+            return f"{name}: {value}"
+    return ""
+
+
+class StatusColumns:
+    """The columns of a table that say how each trial went: one of words, and any with flags.
+
+    The `taken` columns are the spec's, so they are about something else.
+    """
+
+    def __init__(self, table: Table, taken: Collection[int]) -> None:
+        self.table = table
+        keys = {i: name_key(heading) for i, heading in enumerate(table.headings) if i not in taken}
+        self.words = _find_status_column(table, keys)
+        self._excludes = {i: _EXCLUDES[key] for i, key in keys.items() if key in _EXCLUDES}
+        self._failures = [i for i, key in keys.items() if _reports_failures(key, table, i)]
+        self.indexes = {self.words, *self._excludes, *self._failures}
+
+    def stated(self, line: Line) -> tuple[Status | None, str]:
+        """What the column of words says, if anything, and its text."""
+        if self.words is None or fold(cell := line.cells[self.words]) in NO_VALUE:
+            return None, ""
+        if status := status_of(cell):
+            return status, cell
+        fix = "Write done, failed, pending, stopped, retry or withdrawn"
+        if not any(map(status_of, filter(None, self.table.column(self.words)))):
+            fix += "; or, if the column does not say how a trial went, list it in `ignore`"
+        problem = f"{cell[:60]!r} is not a status that we know"
+        raise self.table.error(line, self.words, f"{problem}. {fix}")
+
+    def flagged(self, line: Line) -> tuple[Status | None, str]:
+        """Whether a flag takes the row back or fails it, and the entry that does so."""
+        for index, excluding in self._excludes.items():
+            flag = as_flag(cell := line.cells[index])
+            if flag is None and fold(cell) not in NO_VALUE:
+                raise self.table.error(line, index, f"{cell[:60]!r} is unclear. Write yes or no")
+            if flag is excluding:
+                return "withdrawn", f"{self.table.headings[index]}: {cell}"
+        entries = {self.table.headings[index]: line.cells[index] for index in self._failures}
+        if self.stated(line)[0]:  # whoever corrects a status leaves the old message beside it
+            entries.pop("error", None)
+        entry = disowning_entry(entries)
+        return "failed" if entry else None, entry
+
+
+def _reports_failures(key: str, table: Table, index: int) -> bool:
+    """Whether the column holds flags, exit codes or messages. A `success` of 0.8 is a rate."""
+    if key not in (*_FAILS_IF, *_EXIT_CODES, "error"):
+        return False
+    others = {cell for cell in table.column(index) if as_flag(cell) is None}
+    return not any(map(is_number, others)) or any(disowning_entry({key: cell}) for cell in others)
+
+
+def _find_status_column(table: Table, keys: Mapping[int, str]) -> int | None:
+    """The column that says in words how each trial went. A `state` of "solid" is not it."""
+    for index, key in keys.items():
+        cells = filter(None, table.column(index)) if _STATUS_HEADING.fullmatch(key) else ()
+        if any(map(status_of, cells)):
+            return index
+    # An `exit_status` or an `outcome` is it only where it says that a row is no result.
+    for index, key in keys.items():
+        words = set(table.column(index)) if _MAYBE_STATUS_HEADING.fullmatch(key) else ()
+        if any(fold(w) not in NO_VALUE and status_of(w) not in (None, "result") for w in words):
+            return index
+    return None

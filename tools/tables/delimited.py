@@ -1,15 +1,21 @@
-"""Split the text of a CSV file into rows of cells."""
+"""CSV text: split into rows of cells, and written so that text stays text in a spreadsheet."""
 
 import csv
-import io
+import json
 import re
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from ..errors import InputError
 from .numbers import is_number
 
 DELIMITERS = ",;\t|"
+MAX_ROW_CHARS = 1_000_000
+
+_FORMULA = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠]")
+_NUMBER_OR_DATE = re.compile(r"[.,]?\d[\d.,:/-]*([eE][+-]?\d+)?%?")
+_UNCHANGED_NUMBER = re.compile(r"0|[1-9]\d{0,10}")
+_NEEDS_QUOTES = re.compile(r'[",;|\t\r\n]')
 
 
 class Line(NamedTuple):
@@ -27,11 +33,27 @@ def split_lines(text: str, delimiter: str, source: str, width: int | None = None
     quoted_cell = rf'((?:^|[{delimiter}]) *"[^"]*(?:""[^"]*)*")'
     if '" ' in text:  # the csv module refuses spaces after a closing quote
         text = re.sub(rf"{quoted_cell} *", r"\1", text, flags=re.MULTILINE)
-    file = io.StringIO(text)
-    rows = csv.reader(file, delimiter=delimiter, skipinitialspace=True, strict=width is not None)
+    row_chars = 0
+
+    def within_the_limit() -> Iterator[str]:
+        """The text's lines. The csv module would build a row of any size before we saw it."""
+        nonlocal row_chars
+        for line in re.finditer(r".+\n?|\n", text):
+            row_chars += line.end() - line.start()
+            if row_chars > MAX_ROW_CHARS:
+                problem = f"it is over {MAX_ROW_CHARS:,} characters long. Trim it"
+                raise InputError(f"{source}, row {number + 1}: {problem}.")
+            yield line[0]
+
+    rows = csv.reader(
+        within_the_limit(), delimiter=delimiter, skipinitialspace=True, strict=width is not None
+    )
     number, has_quotes = 0, '"' in text
     try:
         for number, row in enumerate(rows, 1):
+            row_chars = 0
+            if not any(row):
+                continue
             cells = [cell.strip() for cell in row]
             if width and has_quotes and (column := _runaway_cell(row, delimiter, width)):
                 raise InputError(
@@ -63,3 +85,40 @@ def _runaway_cell(row: list[str], delimiter: str, width: int) -> int | None:
             if cell.startswith(delimiter) and cell.rstrip(" ").endswith(delimiter):
                 return column
     return None
+
+
+def format_csv(columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> str:
+    """A header and one line for each row. A value that is missing or None is an empty cell."""
+    lines: list[Sequence[Any]] = [
+        columns,
+        *([row.get(column) for column in columns] for row in rows),
+    ]
+    return "".join(",".join(_quote(format_cell(value)) for value in line) + "\n" for line in lines)
+
+
+def format_cell(value: Any) -> str:
+    if value is None:
+        return ""
+    if isinstance(value, str):
+        text = value.replace("\x00", "\ufffd")
+        return "'" + text if _needs_apostrophe(text) else text
+    if isinstance(value, bool | list | dict):
+        return json.dumps(value, ensure_ascii=False, default=str)
+    return str(value)
+
+
+def cell_text(cell: str) -> str:
+    """Undo `format_cell` for text."""
+    return cell[1:] if cell.startswith("'") and _needs_apostrophe(cell) else cell
+
+
+def _needs_apostrophe(text: str) -> bool:
+    """Whether a spreadsheet would run this text ("=A1") or rewrite it ("007", "1-2")."""
+    text = text.lstrip("'")  # so that text which already has one can be told apart
+    if _FORMULA.match(text):
+        return True
+    return bool(_NUMBER_OR_DATE.fullmatch(text)) and not _UNCHANGED_NUMBER.fullmatch(text)
+
+
+def _quote(cell: str) -> str:
+    return '"' + cell.replace('"', '""') + '"' if _NEEDS_QUOTES.search(cell) else cell

@@ -2,8 +2,9 @@
 
 import re
 import unicodedata
+from functools import lru_cache
 
-from .units import is_unit
+from .units import is_unit, same_unit
 
 _UNIT_PATTERNS = (
     re.compile(r"(?P<name>.+?)[(\[](?P<unit>.*)[)\]]"),  # time (min), time [min]
@@ -30,20 +31,32 @@ def name_key(name: str) -> str:
     return re.sub(r"[_\-()\[\]°\u200b\ufeff]", "", fold(name))
 
 
-def undecorated(heading: str) -> str:
-    """The heading on one line, without a comment's "#", a footnote's "*" or a last ":"."""
-    heading = unicodedata.normalize("NFKC", heading[:_MAX_HEADING_CHARS])
-    return " ".join(heading.split()).lstrip("# ").rstrip("*: ")
+def means(heading: str, name: str, unit: str = "") -> bool:
+    """Whether the heading is the name, alone or with a unit: one that we know, or `unit`.
+
+    Anything else beside the name makes it another quantity, as in "Yield (SD)".
+    """
+    return any(
+        name_key(bare) == name_key(name)
+        and (not beside.strip("-–—") or is_unit(beside) or same_unit(beside, unit))
+        for bare, beside in [(heading, ""), *split_unit(heading)]
+    )
 
 
+@lru_cache(maxsize=4096)
 def split_unit(heading: str) -> list[tuple[str, str]]:
-    """Each way to read the heading as a name followed by a unit."""
-    heading = undecorated(heading)
+    """Each way to read the heading as a name and what may be a unit. The last has no unit.
+
+    A comment's "#", a footnote's "*" and a last ":" are no part of either.
+    """
+    heading = unicodedata.normalize("NFKC", heading[:_MAX_HEADING_CHARS])
+    heading = " ".join(heading.split()).lstrip("# ").rstrip("*: ")
     matches = [pattern.fullmatch(heading) for pattern in _UNIT_PATTERNS]
     last_word = _LAST_WORD.fullmatch(heading)
     if last_word and _is_plainly_a_unit(last_word["unit"]):
         matches.append(last_word)
-    return [(match["name"].strip(), match["unit"].strip()) for match in matches if match]
+    splits = [(match["name"].strip(), match["unit"].strip()) for match in matches if match]
+    return [*splits, (heading, "")]
 
 
 def _is_plainly_a_unit(word: str) -> bool:

@@ -81,14 +81,17 @@ def parse_number(cell: str, style: NumberStyle, delimiter: str, unit: str = "") 
         return float(cell) if plain[1] else int(cell)
     match = _match(cell)
     if not match:
-        raise ValueError("is not a number. Write only the number")
+        raise ValueError(
+            "is not a number. Enter the number that you would stand by (for a bound, such as 0 or "
+            "half the detection limit), and keep any words in another column"
+        )
     suffix = _suffix(match)
     if suffix and not (unit and same_unit(suffix, unit)):
         if unit and is_unit(suffix):
             raise ValueError(f"is in {suffix}, and the column is in {unit}. Convert it to {unit}")
         raise ValueError(
-            f"is not a number, because of its {suffix[:20]!r}. Write the number in full, with any "
-            "unit in the heading"
+            f"is not a number, because of its {suffix[:20]!r}. Write the number in full and in "
+            "the same unit as the other cells, and put that unit in the heading"
         )
     mark = _evident_mark(match) or _likely_mark(match["digits"], style, delimiter)
     digits = re.sub(f"[^0-9{mark}]", "", match["digits"]).replace(mark, ".")
@@ -102,9 +105,11 @@ def _match(cell: str) -> re.Match[str] | None:
     if len(cell) > _MAX_NUMBER_CHARS:
         return None
     if not cell.isascii():
-        if re.search("[⁰¹²³⁴-⁹](?<=[0-9⁻].)", cell):  # normalising would turn 10² into 102
-            return None
-        cell = unicodedata.normalize("NFKC", cell).replace("−", "-").replace("–", "-")
+        # Raised and circled digits stay as they are, or 10² would turn into 102.
+        cell = "".join(
+            char if char.isdigit() and not char.isdecimal() else unicodedata.normalize("NFKC", char)
+            for char in cell.replace("−", "-").replace("–", "-")
+        )
     match = _NUMBER.fullmatch(cell.removeprefix("'"))
     if match and any(shape.fullmatch(match["digits"]) for shape in _SHAPES.values()):
         return match

@@ -9,23 +9,22 @@ from itertools import islice
 from typing import NamedTuple
 
 from ..errors import InputError
-from ..text import decode, read_bytes
-from .delimited import DELIMITERS, split_lines
+from ..text import decode, encoding_note, read_bytes
+from .delimited import DELIMITERS, cell_text, split_lines
 from .delimited import Line as Line
-from .headings import fold, name_key, split_unit, undecorated
+from .headings import fold, means, name_key, split_unit
 from .numbers import is_number
+from .summaries import find_summaries
 from .workbook import read_sheets
-from .writer import cell_text
 
 MAX_TABLE_BYTES = 50_000_000
 MAX_ROWS = 200_000
 MAX_COLUMNS = 2_000
+MAX_CELLS = 25_000_000  # short rows are filled up, so a small file could make a huge table
 
 _SAMPLE_ROWS = 100  # the header must be among these
 _SAMPLE_CHARS = 500_000
 _VALUE = re.compile(r"[<>~≈]? ?[+-]?[0-9]++(?!/)")  # how "5k" or "20 °C" starts, but not "1/min"
-_TOTALS = ("total", "totals", "合计", "总计")
-_STATISTICS = ("sum", "mean", "average", "avg", "median", "sd", "std", "stdev", "平均")
 
 
 class _Header(NamedTuple):
@@ -49,6 +48,9 @@ class Table:
     notes: list[str] = field(default_factory=list)  # such as about rows that were left out
     subheadings: list[str] = field(default_factory=list)  # a second header row, often units
     encoding_note: str = ""  # goes with every refusal, since a wrong guess may be its cause
+    # In the export of a tuning tool: the columns that it marks as settings, and its own records.
+    settings: list[int] = field(default_factory=list)
+    bookkeeping: list[int] = field(default_factory=list)
 
     def column(self, index: int) -> list[str]:
         return [line.cells[index] for line in self.lines]
@@ -57,9 +59,11 @@ class Table:
         place = f"{self.source}, row {line.number}, column {self.headings[index]!r}"
         return InputError(f"{place}: {problem}. {self.encoding_note}".rstrip())
 
-    def find_columns(self, names: Iterable[str]) -> dict[str, int]:
+    def find_columns(
+        self, names: Iterable[str], units: Mapping[str, str] | None = None
+    ) -> dict[str, int]:
         """The column of each name that has one. Exact headings are served first."""
-        names = list(names)
+        names, units = list(dict.fromkeys(names)), units or {}
         found: dict[str, int] = {}
         for readings, key in (
             ([{heading} for heading in self.headings], str),
@@ -67,14 +71,15 @@ class Table:
             ([_bare_names(heading) for heading in self.headings], name_key),
         ):
             for name in [name for name in names if name not in found]:
-                wanted = key(name)
+                wanted, unit = key(name), units.get(name, "")
                 fitting = [index for index, keys in enumerate(readings) if wanted in keys]
+                fitting = [index for index in fitting if means(self.headings[index], name, unit)]
                 free = [index for index in fitting if index not in found.values()]
                 if len(free) > 1:
                     first, second = (f"{i + 1} ({self.headings[i]!r})" for i in free[:2])
                     raise InputError(
                         f"{self.source}: columns {first} and {second} could both be {name!r}. "
-                        "Rename one of them."
+                        "Rename the one that is not."
                     )
                 if free:
                     found[name] = free[0]
@@ -84,19 +89,27 @@ class Table:
 def read_table(
     path: str | os.PathLike[str],
     names: Collection[str] = (),
+    levels: Collection[str] = (),
     words: Collection[str] = (),
     encoding: str | None = None,
 ) -> Table:
-    """Read a CSV or .xlsx file. `names` are headings to look for; `words` are known to be data."""
+    """Read a CSV or .xlsx file. `names` are headings to look for.
+
+    `levels` are expected among the data. Other `words` need not be there, but are data if they are.
+    """
     source, data = str(path), read_bytes(path, MAX_TABLE_BYTES)
     if data.startswith(b"PK\x03\x04"):  # a workbook is a zip file
         table = _from_workbook(data, source, names)
     else:
-        text, note = decode(data, source, [*names, *words], encoding)
+        text, guessed = decode(data, source, encoding)
         table = _from_text(text, source, names)
-        table.notes += [note] if note else []
-        table.encoding_note = note
-    _drop_rows_that_are_not_data(table, {fold(word) for word in words})
+        is_unicode = guessed.startswith("utf")
+        # A word or two in GBK can pass for UTF-8. Then none of the words that we expect is there.
+        expected = [word for word in (*names, *levels) if not word.isascii()]
+        if guessed and not (is_unicode and (not expected or any(w in text for w in expected))):
+            table.encoding_note = encoding_note(source, guessed)
+            table.notes += [] if is_unicode else [table.encoding_note]
+    _drop_rows_that_are_not_data(table, {fold(word) for word in (*levels, *words)})
     return table
 
 
@@ -162,18 +175,19 @@ def _under_header(header: Line, lines: Iterable[Line], source: str, delimiter: s
     if len(header.cells) > MAX_COLUMNS:
         raise InputError(f"{source}: has over {MAX_COLUMNS:,} columns. Remove those not needed.")
     table = Table(source, [cell_text(cell) for cell in header.cells], [], delimiter)
+    most_rows = min(MAX_ROWS, MAX_CELLS // len(header.cells))
     for line in lines:
         is_comment = line.cells[0].startswith("# ") and len(line.cells) != len(header.cells)
         if line.number > header.number and line.cells != header.cells and not is_comment:
             table.lines.append(_fit_width(line, table))
-        if len(table.lines) > MAX_ROWS:
-            raise InputError(f"{source}: has over {MAX_ROWS:,} rows. Split or trim it.")
+        if len(table.lines) > most_rows:
+            raise InputError(f"{source}: has over {most_rows:,} rows. Split or trim it.")
     return table
 
 
 def _bare_names(heading: str) -> set[str]:
-    """The keys of the names that a heading may mean, without its unit and decoration."""
-    return {name_key(name) for name, _ in [(undecorated(heading), ""), *split_unit(heading)]}
+    """The keys of the names that a heading may mean, without what stands beside them."""
+    return {name_key(name) for name, _ in split_unit(heading)}
 
 
 def _fit_width(line: Line, table: Table) -> Line:
@@ -183,7 +197,8 @@ def _fit_width(line: Line, table: Table) -> Line:
     if any(line.cells[width:]):
         raise InputError(
             f"{table.source}, row {line.number}, column {width + 1}: the row has more cells than "
-            f"the header. Add a heading, or quote each cell that holds {table.delimiter!r}."
+            f"the header. Quote each cell that holds {table.delimiter!r}, even as a decimal mark. "
+            "Only a column of its own needs another heading."
         )
     return Line(line.number, line.cells[:width] + [""] * (width - len(line.cells)))
 
@@ -195,15 +210,13 @@ def _drop_rows_that_are_not_data(table: Table, words: Collection[str]) -> None:
         table.notes.append(f"{table.source}: row {number} was read as part of the header.")
     among_numbers = any(is_number(line.cells[0]) for line in lines[:_SAMPLE_ROWS])
     left_out = {line.number for line in lines if among_numbers and _is_remark(line.cells)}
-    labels = Counter(line.cells[0] for line in lines)
-    for number, (first, *_) in reversed(lines[1:]):
-        label = fold(first).rstrip(":.")
-        # Among words, "mean" may well be a level: a kind of pooling, say.
-        is_summary = label in _TOTALS or (label in _STATISTICS and among_numbers)
-        if is_summary and label not in words and labels[first] == 1:
-            left_out.add(number)
-        elif number not in left_out:
-            break
+    lines = [line for line in lines if line.number not in left_out]
+    for line, index, is_certain in find_summaries(lines, table.delimiter, words):
+        if not is_certain:
+            problem = f"{line.cells[index][:60]!r} seems to sum up the rows above it"
+            fix = "Delete the row or, if it is an experiment, number it as in 'name 1'"
+            raise table.error(line, index, f"{problem}. {fix}")
+        left_out.add(line.number)
     table.lines = [line for line in lines if line.number not in left_out]
     for number in sorted(left_out):
         table.notes.append(f"{table.source}: row {number} was left out as a summary or remark.")

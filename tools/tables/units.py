@@ -41,9 +41,9 @@ _OTHER_UNITS = """
     1 °F: °F F oF degF fahrenheit
     1 K: K kelvin
     1 %: % pct percent
-    1 mol%: mol%
-    1 wt%: wt%
-    1 vol%: vol%
+    1 mol%: mol% mol.%
+    1 wt%: wt% wt.%
+    1 vol%: vol% vol.%
     1 equiv: equiv eq equivalent
     1 $: $ USD
     1 €: € EUR
@@ -52,9 +52,12 @@ _OTHER_UNITS = """
 """
 # So that mL is cm³, and M is mol/dm³.
 _DERIVED = {"L": (1e-3, (("m", 3),)), "M": (1e3, (("mol", 1), ("m", -3)))}
-_STAND_ALONE = ("atm", "psi", "torr", "mmHg", "rpm", "ppm", "ppb", "dB", "Å", "°", "‰", "lb", "oz")
+_STAND_ALONE = "atm psi torr mmHg rpm ppm ppb dB Å ° ‰ lb oz ha IU sccm cP Da kDa Ah mAh a.u fps"
 
-_FACTOR = re.compile(r"(?P<per>/)?(?P<symbol>[^/·*^\s\d-]+)\^?(?P<power>-?\d)?[·*\s]*")
+# One factor of a unit, as "/cm2" is. The 2 of "day2" is no power.
+_FACTOR = re.compile(
+    r"(?P<per>/)?(?P<symbol>[^/·*^\s\d-]+)\^?(?P<power>-\d|(?<=[ms^])[2-4])?[·*\s]*"
+)
 
 
 class _Unit(NamedTuple):
@@ -87,6 +90,7 @@ def conversion_factor(unit: str, wanted: str) -> float | None:
 def _parse(text: str) -> _Unit:
     text = unicodedata.normalize("NFKC", text).replace("−", "-").replace("⋅", "·").strip(" .")
     text = re.sub(r" per | ?/ ?", "/", re.sub(r"(?<=°) |(?<=deg) | (?=%)", "", text))
+    text = re.sub(r"^1(?=/)", "", text)
     factors = list(_FACTOR.finditer(text))
     if "".join(factor[0] for factor in factors) != text:
         return _Unit(1, ((text.casefold(), 1),), known=False)
@@ -100,8 +104,8 @@ def _parse(text: str) -> _Unit:
         size *= (scale * base_size) ** power
         bases += [(part, exponent * power) for part, exponent in parts]
         known.append(found is not None)
-    # Words side by side, as in "second try", are a unit only if each of them is one.
-    is_known = any(known) and ("/" in text or all(known))
+    # Words side by side, as in "second try" or "SD, mg/L", are a unit only if each of them is one.
+    is_known = any(known) and (all(known) or ("/" in text and not re.search("[ ,;]", text)))
     return _Unit(size, tuple(sorted(bases)), is_known)
 
 
@@ -116,7 +120,7 @@ def _look_up(symbol: str) -> tuple[float, str] | None:
 @lru_cache(maxsize=1)
 def _symbols() -> tuple[dict[str, tuple[float, str]], dict[str, tuple[float, str]]]:
     """Every spelling that we know, as it is written and in lower case."""
-    exact = {symbol: (1.0, symbol) for symbol in _STAND_ALONE}
+    exact = {symbol: (1.0, symbol) for symbol in _STAND_ALONE.split()}
     for line in _OTHER_UNITS.strip().splitlines():
         size, base, *spellings = line.replace(":", "").split()
         exact |= dict.fromkeys(spellings, (float(size), base))

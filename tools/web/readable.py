@@ -5,7 +5,7 @@ from contextlib import suppress
 from html.parser import HTMLParser
 
 from ..errors import InputError
-from ..text import decode_text
+from ..text import decode
 from .fetch import Page
 
 _HIDDEN = {"script", "style", "noscript", "template", "svg", "nav", "footer", "select", "iframe"}
@@ -78,4 +78,4 @@ def _decode(page: Page) -> str:
             return page.body.decode(re.sub("(?i)^gb.*", "gb18030", charset), "replace")
     if page.cut:  # perhaps inside a character, which would mislead the detection
         return page.body.decode("utf-8", "replace")
-    return decode_text(page.body, page.url)
+    return decode(page.body, page.url).text

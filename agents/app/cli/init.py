@@ -3,6 +3,7 @@
 import argparse
 import os
 import shlex
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -79,32 +80,51 @@ def register(commands: Commands) -> None:
             default=[],
             help=f"a column of the table to {direction}; may be repeated",
         )
+    parser.add_argument(
+        "--parameters",
+        metavar="A,B",
+        action="append",
+        default=[],
+        help="the columns of the table that were set; default: those whose values all repeat",
+    )
 
 
 def init(args: argparse.Namespace) -> None:
-    from ....tools.experiments.draft import draft_spec
+    from ....tools.experiments.draft import draft_spec, split_names
 
     folder, table = Path(args.folder), args.table
     if not table and folder.suffix.lower() in (".csv", ".tsv", ".xlsx"):  # init results.csv
         folder, table = Path(), args.folder
     goals = dict.fromkeys(args.maximize, "maximize") | dict.fromkeys(args.minimize, "minimize")
-    if goals and not table:
-        raise InputError("--maximize and --minimize name columns. Add --from FILE.csv.")
+    parameters = [name for names in args.parameters for name in split_names(names)]
+    if (goals or parameters) and not table:
+        raise InputError("--maximize, --minimize and --parameters name columns. Add --from FILE.")
+    named = [*args.maximize, *args.minimize, *parameters]
+    if twice := [name for name in named if named.count(name) > 1]:
+        raise InputError(f"{twice[0]!r} is named twice. Give each column one role.")
     if args.code and table:
         raise InputError("--code writes an example of its own, and reads no table. Drop one.")
     if args.code:
         files = starter_code.FILES
     elif table:
-        files = {"spec.toml": draft_spec(Path(table), folder, goals, args.encoding)}
+        ask = _ask if sys.stdin and sys.stdin.isatty() and sys.stderr.isatty() else None
+        files = {
+            "spec.toml": draft_spec(Path(table), folder, goals, parameters, args.encoding, ask)
+        }
     else:
         files = {"spec.toml": SPEC, "experiment.py": EXPERIMENT}
     _write_new(folder, files)
 
-    if table and not goals:
-        say("The metric and its direction are a guess: check [metrics].")
     verb = "ask" if "\nmanual = true" in files["spec.toml"] else "run"
     model = " --model NAME --base-url URL" if args.code else ""
     say(f"Next: steploop {verb} {shlex.quote((folder / 'spec.toml').as_posix())}{model}")
+
+
+def _ask(question: str) -> str:
+    print(printable(question), end="", file=sys.stderr, flush=True)
+    if not (answer := sys.stdin.readline()):
+        raise InputError("No answer was given, so nothing was written.")
+    return answer
 
 
 def _write_new(folder: Path, files: Mapping[str, str]) -> None:

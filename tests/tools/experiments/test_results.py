@@ -2,6 +2,7 @@ import csv
 import io
 import os
 import random
+import tracemalloc
 from collections import Counter
 from pathlib import Path
 
@@ -72,7 +73,11 @@ def test_every_mix_of_habits_gives_the_same_trials(save):
         ]
         text = saved_by_someone(rng, trials)
         encoding = rng.choice(["utf-8", "utf-8-sig", "utf-16", "gbk", "cp1252"])
-        rows = read_results(save(text, encoding), SPEC).rows
+        try:
+            rows = read_results(save(text, encoding), SPEC).rows
+        except InputError as error:  # a lone ° may be taken for another encoding
+            assert encoding in ("gbk", "cp1252") and "--encoding" in str(error)
+            rows = read_results(save(text, encoding), SPEC, encoding).rows
         assert [(row.params, row.metrics["yield"]) for row in rows] == trials, text
 
 
@@ -122,7 +127,7 @@ def test_neighbours_settle_how_a_number_is_read(save, cells, numbers):
         (HEADER + "None,20,1,5\n\nNone,20,1,<5", "row 4, column 'yield'.*not a number"),
         (HEADER + "None,hot,low,high\nKOAc,20,1,5", "row 2, column 'yield'"),
         (HEADER.replace("ratio", "ratio %") + "None,20,25,84", "row 2.*Write 0.25"),
-        (HEADER + "None,300 K,1,5", "column 'temperature': it is in K"),
+        (HEADER + "None,300 K,1,5", "row 2, column 'temperature': '300 K' is in K"),
         (HEADER + "None,20 °C,1,5\nNone,300 K,1,5", "row 3, column 'temperature'"),
         (HEADER + "None,10²,1,5", "row 2, column 'temperature'"),
         (HEADER + "None,,1,5", "row 2, column 'temperature'.*empty"),
@@ -130,7 +135,10 @@ def test_neighbours_settle_how_a_number_is_read(save, cells, numbers):
         ("trial," + HEADER + "A1,None,20,1,5", "row 2, column 'trial'"),
         (HEADER.replace("ture", "ture (K)"), "in K, and the spec says °C"),
         (HEADER.replace("yield", "yeild"), "no column is named 'yield'.*'yeild'"),
-        (HEADER.replace("yield", "Yield (GC),Yield (NMR)"), "columns 4 .* and 5 .* both"),
+        (HEADER.replace("yield", "Yield (%),Yield / g"), "columns 4 .* and 5 .* both"),
+        (HEADER + "None,20,1,35\nNone,20,1,52a", "row 3, column 'yield': '52a'"),
+        (HEADER + "None,20,1,¹52", "row 2, column 'yield'"),
+        (HEADER + "None,20,1,5①", "row 2, column 'yield'"),
         ("\n\n", "is empty"),
     ],
 )
@@ -163,10 +171,18 @@ def test_decorations_around_a_row(save, text):
     assert row.metrics == {"yield": 5}
 
 
-def test_the_spec_settles_the_encoding_of_one_character(save):
-    spec = load_spec({"parameters": {"catalyst": ["酶", "Pd"]}, "metrics": SPEC.metrics})
-    [row] = read_results(save("catalyst,yield\n酶,5\n", "gbk"), spec).rows
-    assert row.params == {"catalyst": "酶"}
+@pytest.mark.parametrize("level", ["酶", "水", "醇"])
+def test_a_level_that_a_guessed_encoding_garbles_is_refused(save, level):
+    spec = load_spec({"parameters": {"catalyst": [level, "Pd"]}, "metrics": SPEC.metrics})
+    path = save(f"catalyst,yield\n{level},5\n", "gbk")
+    with pytest.raises(InputError, match=r"row 2, column 'catalyst'.*was read as .*--encoding"):
+        read_results(path, spec)
+    assert read_results(path, spec, "gbk").rows[0].params == {"catalyst": level}
+
+
+def test_a_new_level_in_utf8_is_kept(save):
+    spec = load_spec({"parameters": {"溶剂": ["水", "乙醇"]}, "metrics": SPEC.metrics})
+    assert read_results(save("溶剂,yield\n甲醇,5\n"), spec).rows[0].params == {"溶剂": "甲醇"}
 
 
 def test_statuses_and_observations(save):
@@ -336,7 +352,7 @@ def test_files_as_published(name, parameters, metrics, statuses):
 @pytest.mark.parametrize(
     ("more_headings", "first", "second", "words"),
     [
-        ("", "400", "1.2 g", "row 2, column 'yield': 400 has no unit, and other cells are in g"),
+        ("", "400", "1.2 g", "row 3, column 'yield': '1.2 g' is not a number, because of"),
         (",unit", "400,mg", "1.2,g", "row 3, column 'yield': it is in g, and row 2 is in mg"),
         (",by,Yield units", "400,Li,mg", "1.2,Li,g", "it is in g, and row 2 is in mg"),
         (",Unnamed: 4", "40,42", "50,51", "its heading seems to span column 5"),
@@ -366,18 +382,98 @@ def test_a_crash_counts_under_other_headings_too(save, heading):
 
 
 @pytest.mark.parametrize(
-    ("heading", "fine", "doubtful"),
+    ("heading", "fine", "disowned", "status"),
     [
-        ("success", "1", "0"),
-        ("Converged", "TRUE", "FALSE"),
-        ("exclude", "", "yes"),
-        ("exit_code", "0", "137"),
-        ("error", "0.2", "out of memory"),
+        ("success", "1", "0", "failed"),
+        ("Converged", "TRUE", "FALSE", "failed"),
+        ("exit_code", "0", "137", "failed"),
+        ("timeout", "no", "yes", "failed"),
+        ("error", "0.2", "[Errno 12] out of memory", "failed"),
+        ("exclude", "", "yes", "withdrawn"),
+        ("Outlier", "0", "x", "withdrawn"),
+        ("include", "Y", "N", "withdrawn"),
     ],
 )
-def test_a_result_that_another_column_puts_in_doubt_gets_a_note(save, heading, fine, doubtful):
-    text = f"{HEADER[:-1]},{heading}\nKOAc,60,0.5,40,{fine}\nKOAc,80,0.5,0,{doubtful}\n"
-    results = read_results(save(text), SPEC)
-    assert [row.status for row in results.rows] == ["result", "result"]
-    assert len(results.notes) == 1
-    assert f"row 3: it counts as a result despite `{heading}: {doubtful}`" in results.notes[0]
+def test_a_row_that_another_column_disowns_is_no_result(save, heading, fine, disowned, status):
+    path = save(f"x,y,{heading}\n1,40,{fine}\n2,99,{disowned}\n")
+    data = {"parameters": {"x": [1, 2]}, "metrics": {"y": "maximize"}}
+    results = read_results(path, load_spec(data))
+    assert [row.status for row in results.rows] == ["result", status]
+    assert f"row 3: a row with `{heading}: {disowned}` is {status}" in results.notes[0]
+    assert table_spec(path).parameters == {"x": [1]}
+    ignoring = read_results(path, load_spec(data | {"ignore": [heading]}))
+    assert [row.status for row in ignoring.rows] == ["result", "result"]
+
+
+def test_a_rate_or_a_limit_is_no_flag_and_an_unclear_exclusion_is_refused(save):
+    spec = table_spec(save("timeout,success,y\n1,0,1\n30,0.8,2\n"))
+    assert spec.parameters == {"timeout": [1, 30], "success": [0, 0.8]}
+    with pytest.raises(InputError, match="row 3, column 'exclude': 'nein' is unclear"):
+        table_spec(save("x,y,exclude\n1,1,\n2,2,nein\n"))
+
+
+@pytest.mark.parametrize("levels", [[True, False], ["on", "off"], [True, False, "auto"]])
+def test_any_spelling_of_a_switch_is_one_of_its_levels(save, levels):
+    spec = load_spec({"parameters": {"stir": levels}, "metrics": {"y": "maximize"}})
+    text = "stir,y\n" + "".join(f"{cell},1\n" for cell in ["1", "0", "Yes", "n", "TRUE", "0.0"])
+    assert [row.params["stir"] for row in read_results(save(text), spec).rows] == levels[:2] * 3
+    if len(levels) == 2:
+        with pytest.raises(InputError, match="row 2, column 'stir': 'WAHR' is not one of"):
+            read_results(save("stir,y\nWAHR,1\n"), spec)
+
+
+@pytest.mark.parametrize(
+    "beside", ["(SD)", "(predicted)", "[SD, %]", "(SD, mg/L)", "(24 h)", "(day2)", "/ NMR", "(n=3)"]
+)
+def test_what_is_no_unit_beside_a_name_makes_another_quantity(save, beside):
+    spec = load_spec({"parameters": {"x": [1]}, "metrics": SPEC.metrics})
+    [row] = read_results(save(f"x;Yield {beside};Yield (%)\n1;2;50\n"), spec).rows
+    assert row.metrics == {"yield": 50}
+    with pytest.raises(InputError, match="no column is named 'yield'") as refusal:
+        read_results(save(f"x;Yield {beside}\n1;2\n"), spec)
+    assert "Did you mean" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("unit", ["U/mg", "t/ha", "1/s", "CFU/mL", "mol m-2 s-1", "-", "bushels"])
+def test_a_unit_is_one_that_we_know_or_built_on_one_or_the_specs(save, unit):
+    metric = {"goal": "maximize", "unit": "bushels" if unit == "bushels" else ""}
+    spec = load_spec({"parameters": {"x": [1]}, "metrics": {"yield": metric}})
+    assert read_results(save(f"x,Yield ({unit})\n1,2\n"), spec).rows[0].metrics == {"yield": 2}
+
+
+VIALS = "vial,x,y\nV1,2,35\nV2,6,52\nV3,16,78\n"
+NAMES = "by,x,y\nAnn,2,35\nBo,6,52\nCy,16,78\n"
+XY = load_spec({"parameters": {"x": {"low": 0, "high": 30}}, "metrics": {"y": "maximize"}})
+
+
+@pytest.mark.parametrize(
+    ("text", "results"),
+    [
+        (VIALS + "Average,8,55\nSD,7.2,21.7\nMax,16,78", [35, 52, 78]),
+        (VIALS + "Mean,8,55\nV4,1,9\nMean,1,9", [35, 52, 78, 9]),
+        (NAMES + "Average,8,55\nSD,7.2,21.7", [35, 52, 78]),
+        (VIALS + "Control,8,12", [35, 52, 78, 12]),
+        (NAMES + "Max,9,60", [35, 52, 78, 60]),
+        ("by,x,y\nA,1,10\nB,2,20\nC,3,30", [10, 20, 30]),
+    ],
+)
+def test_summaries_are_left_out_and_experiments_are_not(save, text, results):
+    assert [row.metrics["y"] for row in read_results(save(text), XY).rows] == results
+
+
+@pytest.mark.parametrize("text", [VIALS + "Écart-type,7.2,21.7", NAMES + "Mittelwert,8,55"])
+def test_a_summary_in_another_language_is_told_by_its_numbers(save, text):
+    with pytest.raises(InputError, match=r"row 5, column .* seems to sum up"):
+        read_results(save(text), XY)
+
+
+@pytest.mark.parametrize("piece", [",", "," * 999 + '"\n"'], ids=["one line", "many lines"])
+def test_a_huge_row_is_refused_before_it_is_built(save, piece):
+    path = save("x,y\n1,2\n" + piece * (8_000_000 // len(piece)))
+    tracemalloc.start()
+    try:
+        with pytest.raises(InputError, match="row 3: it is over 1,000,000 characters"):
+            read_results(path, XY)
+        assert tracemalloc.get_traced_memory()[1] < 100_000_000
+    finally:
+        tracemalloc.stop()

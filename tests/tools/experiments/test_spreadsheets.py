@@ -5,6 +5,7 @@ import random
 import sys
 from collections import Counter
 from datetime import date
+from statistics import fmean, stdev
 
 import pytest
 
@@ -45,7 +46,7 @@ def test_spellings_of_units():
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("Flow (µL/min),mass\n250,1", "row 2, column 'Flow.*Convert the column to mL/min"),
+        ("Flow (µL/min),mass\n250,1", "header row, column 'Flow.*Convert the column to mL/min"),
         ("flow (sccm),mass\n1,1", "it is in sccm"),
         ("flow,mass\nmL/h,g\n1,1", "it is in mL/h"),
         ("flow,mass\n1 mL/min,1\n250 µL/min,1", "row 3, column 'flow'.*Convert it to mL/min"),
@@ -58,7 +59,7 @@ def test_spellings_of_units():
         ("flow,mass\n1,<5", "row 2, column 'mass'.*half the detection limit"),
         ("flow,mass\n1,n.d.", "row 2, column 'mass'.*half the detection limit"),
         ("flow,mass,Status\n1,5,suspect", "row 2, column 'Status'.*not a status.*ignore"),
-        ("flow,mass,state\n1,5,done\n2,0,held", "row 3, column 'state'"),
+        ("flow,mass,state\n1,5,done\n2,0,held", "row 3, column 'state'.*or withdrawn.$"),
         ("flow,mass,,\n,a,b,mean\n1,4,2,3", "column 'mass'.*span column 3"),
         ("flow,mass,\n1,4,2", "column 'mass'.*span column 3"),
         ('flow,mass,note\n1,4,a\n1,5,"\n2,6,"', "row 3, column 3.*ditto"),
@@ -121,6 +122,65 @@ def test_under_any_decoration_the_true_value_or_a_refusal():
     assert min(endings["read"], endings["refused"]) > 100
 
 
+# The parameters, their levels, the metric, other quantities, summary rows and an encoding.
+LANGUAGES = [
+    ("solvent heat stirred", "water ethanol", "Yield", "SD forecast", "Average SD", "cp1252"),
+    ("Lösung Wärme gerührt", "Wasser Öl", "Ausbeute", "Stabw Soll", "Mittelwert Stabw", "cp1252"),
+    ("milieu durée agité", "eau éther", "Rendement", "écart prévu", "Moyenne Écart", "cp1252"),
+    ("溶剂 温度 搅拌", "水 乙醇", "产率", "标准差 预测", "均值 标准差", "gbk"),
+    ("溶媒 温度 撹拌", "水 エタノール", "収率", "偏差 予測", "平均 標準偏差", "cp932"),
+    ("среда нагрев мешалка", "вода спирт", "Выход", "СКО прогноз", "Среднее СКО", "cp1251"),
+]
+
+
+def decorated_table(rng, language):
+    """A spec, the rows of a table with a random mix of habits, and the results that it holds."""
+    names, levels, [metric], others, summaries, _ = map(str.split, language)
+    domains = [levels, {"low": 0, "high": 200}, [True, False]]
+    spec = {"parameters": dict(zip(names, domains, strict=True)), "metrics": {metric: "maximize"}}
+    heading = rng.choice(["{}", "{} (%)", "{} / %", "{} [U/mg]", "{}*", "{} (" + others[0] + ")"])
+    holds_the_metric = others[0] not in heading
+    rows = [["#", *names, heading.format(metric), f"{metric} ({others[1]})", "exclude"]]
+    yes, no = rng.choice([("1", "0"), ("TRUE", "FALSE"), ("yes", "no"), ("ja", "nein")])
+    truth, numbers = [], []
+    for number in range(rng.randint(2, 7)):
+        level, heat, stirred = rng.choice(levels), rng.randrange(200), rng.random() < 0.5
+        value, excluded = rng.randrange(10, 999) / 10, rng.random() < 0.1
+        cell = rng.choice(["{}"] * 30 + ["{} ± 0.4", "{}b", "{}²", "{}*", "~{}"]).format(value)
+        flag = yes if stirred else no
+        rows.append([f"V{number}", level, heat, flag, cell, value + 1, "x" * excluded])
+        numbers.append((heat, value))
+        if not excluded:
+            truth.append(([level, heat, stirred], value))
+    for label, statistic in list(zip(summaries, (fmean, stdev), strict=True))[
+        : rng.choice([0, 0, 1, 2])
+    ]:
+        heat, value = (round(statistic(column), 2) for column in zip(*numbers, strict=True))
+        rows.append([label, levels[0], heat, yes, value, "", ""])
+    return load_spec(spec), rows, truth if holds_the_metric else None
+
+
+def test_in_any_language_and_decoration_the_true_values_or_a_refusal():
+    rng, endings = random.Random(19), Counter()
+    for _ in range(600):
+        language = rng.choice(LANGUAGES)
+        spec, rows, truth = decorated_table(rng, language)
+        delimiter, mark = rng.choice([",.", ";,", "\t.", "\t,"])
+        encoding = rng.choice(["utf-8", "utf-8-sig", "utf-16", language[-1]])
+        with open("r.csv", "w", encoding=encoding, errors="replace", newline="") as file:
+            cells = [[str(cell).replace(".", mark) for cell in row] for row in rows]
+            csv.writer(file, delimiter=delimiter).writerows(cells)
+        try:
+            found = [row for row in read_results("r.csv", spec).rows if row.status == "result"]
+        except InputError as error:
+            assert "column" in str(error)
+            endings[language, "refused"] += 1
+        else:
+            assert [([*row.params.values()], *row.metrics.values()) for row in found] == truth, rows
+            endings[language, "read"] += 1
+    assert len(endings) == 2 * len(LANGUAGES) and min(endings.values()) > 10
+
+
 MODELS = {
     "parameters": {
         "family": ["svm", "knn"],
@@ -154,6 +214,62 @@ def test_an_optuna_export_imports_as_it_is():
         found = [(row.params, row.metrics["accuracy"]) for row in results.rows[2:8]]
         assert found == [(trial.params, trial.value) for trial in study.trials[2:8]]
         assert not any(row.observations for row in results.rows)
+
+
+def test_a_search_of_scikit_learn_imports_as_it_is():
+    pandas = pytest.importorskip("pandas")
+    selection = pytest.importorskip("sklearn.model_selection")
+    from sklearn.pipeline import Pipeline
+    from sklearn.tree import DecisionTreeClassifier
+
+    grid = {"max_depth": [1, 3], "class_weight": [None, "balanced"]}
+    search = selection.GridSearchCV(
+        Pipeline([("tree", DecisionTreeClassifier(random_state=0))]),
+        {f"tree__{name}": levels for name, levels in grid.items()},
+        cv=2,
+    ).fit([[n % 7] for n in range(30)], [n % 7 % 3 for n in range(30)])
+    frame = pandas.DataFrame(search.cv_results_)
+    parameters = grid | {"class_weight": ["None", "balanced"]}
+    spec = load_spec({"parameters": parameters, "metrics": {"mean_test_score": "maximize"}})
+    expected = [
+        ({"max_depth": p["tree__max_depth"], "class_weight": str(p["tree__class_weight"])}, score)
+        for p, score in zip(frame["params"], frame["mean_test_score"], strict=True)
+    ]
+    for results in (read(frame.to_csv(), spec), parse_results(frame, spec)):
+        assert [(row.params, row.metrics["mean_test_score"]) for row in results.rows] == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "statuses"),
+    [
+        (  # Ray Tune, where the trial also reports its decayed rate
+            ",loss,lr,done,training_iteration,trial_id,config/lr,config/loss,logdir\n"
+            "0,0.5,0.001,False,9,a1_00000,0.1,mse,a1_00000\n1,,,,,a1_00001,0.2,mse,a1_00001",
+            ["result", "pending"],
+        ),
+        (
+            "trial_id,status,config/model/lr,loss\na,TERMINATED,0.1,0.5\nb,ERROR,0.2,0\nc,PAUSED,1,0",
+            ["result", "failed", "pending"],
+        ),
+        (  # Ax
+            "trial_index,arm_name,trial_status,generation_node,loss,lr\n0,0_0,COMPLETED,Sobol,0.5,0.1\n"
+            "1,1_0,EARLY_STOPPED,MBM,0.9,0.2\n2,2_0,CANDIDATE,MBM,,0.3\n3,3_0,ABANDONED,MBM,,0.4",
+            ["result", "stopped", "pending", "withdrawn"],
+        ),
+        (  # autoresearch
+            "commit\tloss\tlr\tstatus\tdescription\n12e4567\t0.5\t0.1\tkeep\tbaseline\n"
+            "b0b0b0b\t0.6\t0.2\tdiscard\tfaster, wider\nc0ffee0\t0.000000\t1\tcrash\ttoo wide",
+            ["result", "result", "failed"],
+        ),
+        ("lr,loss,status\n0.1,0.5,keep\n0.2,0.1,discard", ["result", "withdrawn"]),  # at a bench
+    ],
+)
+def test_the_exports_of_other_tools_import_as_they_are(text, statuses):
+    spec = load_spec({"parameters": {"lr": {"low": 0, "high": 1}}, "metrics": {"loss": "minimize"}})
+    rows = read(text, spec).rows
+    assert [row.status for row in rows] == statuses
+    assert (rows[0].params, rows[0].metrics) == ({"lr": 0.1}, {"loss": 0.5})
+    assert not any(row.numbering for row in rows)
 
 
 def test_several_values_of_an_export_go_to_the_metrics_in_order():
@@ -202,8 +318,9 @@ def test_a_workbook_is_read_as_it_shows(openpyxl):
         ([1, "=1+1"], "General", "formula with no saved value"),
         ([1, date(2025, 1, 2)], "yyyy-mm-dd", "not a number"),
         ([1, "#DIV/0!"], "General", "not a number"),
+        ([1, 12.5], "[<1]0%;0.0", "in the format"),
         ([1, "1,234"], "@", "1234 or 1.234"),
-        ([250, 1], '0 "µL/min"', "it is in μL/min"),
+        ([250, 1], '0 "µL/min"', "is in μL/min"),
     ],
 )
 def test_an_unclear_cell_of_a_workbook_is_refused(openpyxl, cells, number_format, message):
@@ -213,6 +330,35 @@ def test_an_unclear_cell_of_a_workbook_is_refused(openpyxl, cells, number_format
     book.active["A2" if cells[0] == 250 else "B2"].number_format = number_format
     book.save("r.xlsx")
     with pytest.raises(InputError, match=f"r.xlsx, row 2, column.*{message}"):
+        read_results("r.xlsx", SPEC)
+
+
+def test_a_merge_downwards_holds_for_each_row_and_padding_does_not_scale(openpyxl):
+    book = openpyxl.Workbook()
+    for row in (["mass", "flow"], [12.5, 1], [7], [], [9, 2]):
+        book.active.append(row)
+    book.active.merge_cells("B2:B4")
+    book.active["A2"].number_format = "#,##0.0_%"
+    book.active["A3"].number_format = "0*%"
+    book.save("r.xlsx")
+    results = read_results("r.xlsx", SPEC)
+    assert [row.params["flow"] for row in results.rows] == [1, 1, 2]
+    assert masses(results) == [12.5, 7, 9]
+
+
+def test_raised_digits_are_not_joined_to_a_number(openpyxl):
+    from openpyxl.cell.rich_text import CellRichText, TextBlock
+    from openpyxl.cell.text import InlineFont
+
+    book = openpyxl.Workbook()
+    raised = InlineFont(vertAlign="superscript")
+    book.active.append([CellRichText("flow (mL min", TextBlock(raised, "-1"), ")"), "mass"])
+    book.active.append([1, CellRichText("1", TextBlock(InlineFont(b=True), "05"))])
+    book.save("r.xlsx")
+    assert masses(read_results("r.xlsx", SPEC)) == [105]
+    book.active.append([1, CellRichText("10", TextBlock(raised, "5"))])
+    book.save("r.xlsx")
+    with pytest.raises(InputError, match="row 3, column 'mass': '10⁵' is not a number"):
         read_results("r.xlsx", SPEC)
 
 

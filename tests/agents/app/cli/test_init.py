@@ -1,5 +1,8 @@
+import os
 import random
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -40,8 +43,9 @@ def test_nothing_is_overwritten_or_half_written(capsys):
 def test_a_drafted_spec_replays_and_reads_its_file():
     rows = [f'{n};"甲 ""{n % 2}""";{n * 7},5;{n % 3};{50 + n};' for n in range(1, 21)]
     text = "\n".join(["Screen 4", "run;溶剂;T (°C);layers;Val loss;comment", *rows])
-    Path("old.csv").write_bytes(text.encode("gbk"))
-    assert main(["init", "study", "--from", "old.csv"]) == 0
+    Path("old.csv").write_bytes(text.encode("utf-16"))
+    flags = ["--minimize", "val_loss", "--parameters", "溶剂, T,layers"]
+    assert main(["init", "study", "--from", "old.csv", *flags]) == 0
     spec = load_spec("study/spec.toml")
     assert spec.parameters == {
         "溶剂": ['甲 "1"', '甲 "0"'],
@@ -55,7 +59,10 @@ def test_a_drafted_spec_replays_and_reads_its_file():
 
 def test_a_plan_with_no_results_is_drafted_for_the_bench(capsys):
     Path("plan.csv").write_bytes(b"x,waste,ee\n1,,\n2,,\n")
-    assert main(["init", "plan.csv", "--maximize", "EE", "--minimize", "waste"]) == 0
+    assert (
+        main(["init", "plan.csv", "--maximize", "EE", "--minimize", "waste", "--parameters", "x"])
+        == 0
+    )
     spec = load_spec("spec.toml")
     assert spec.manual and spec.metrics == {"ee": "maximize", "waste": "minimize"}
     assert "steploop ask" in capsys.readouterr().err
@@ -67,21 +74,61 @@ def test_a_column_that_is_not_there(capsys):
     assert "Did you mean 'yield'" in capsys.readouterr().err and not Path("spec.toml").exists()
 
 
-def test_columns_named_like_results_are_the_guess_wherever_they_stand():
-    Path("old.csv").write_bytes(b"Yield (%),ee,catalyst,time,Remarks\n50,9,a,2,ok\n60,8,b,3,ok\n")
-    assert main(["init", "old.csv"]) == 0
+RUNS = "No.,name,depth,rate,val_acc,status\n1,owl,2,0.1,0.7,gut\n2,fox,4,0.2,0.8,gut\n"
+RUNS += "3,elk,2,0.3,0.6,gut\n4,bee,4,0.4,0.9,gut\n"
+
+
+def test_no_metric_and_no_parameter_is_guessed(capsys):
+    Path("old.csv").write_text(RUNS)
+    assert main(["init", "old.csv"]) == 2
+    assert "'val_acc', 'status'. Give --maximize NAME" in capsys.readouterr().err
+    assert main(["init", "old.csv", "--maximize", "val_acc"]) == 2
+    said = capsys.readouterr().err
+    assert "results: 'name', 'rate'." in said and "--parameters depth " in said
+    assert main(["init", "old.csv", "--maximize", "val_acc", "--minimize", "val_acc"]) == 2
+    assert not Path("spec.toml").exists()
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs a pseudo-terminal")
+def test_at_a_terminal_it_asks():
+    Path("old.csv").write_text(RUNS)
+    keyboard, terminal = os.openpty()
+    with open(keyboard, "wb", buffering=0) as typed, open(terminal, "wb") as screen:
+        typed.write(b"val_acc\n\nrate\n")
+        command = [sys.executable, "-m", "steploop", "init", "old.csv"]
+        subprocess.run(command, stdin=screen, stderr=screen, check=True, timeout=60)
     spec = load_spec("spec.toml")
-    assert (list(spec.metrics), list(spec.parameters)) == (
-        ["Yield (%)", "ee"],
-        ["catalyst", "time"],
-    )
+    assert (list(spec.parameters), spec.metrics) == (["depth", "rate"], {"val_acc": "maximize"})
+    assert spec.ignore == ("No.", "name", "status")
 
 
-def test_a_dash_among_numbers_and_a_unit_after_a_slash():
-    Path("old.csv").write_bytes(b"base,slot,Yield /%,Standard /g\na,-,50,1\nb,7,60,2\nb,9,70,2\n")
+def test_pending_marks_the_metrics_but_a_cost_is_not_maximized_unasked():
+    text = "x,{},status\n1,PENDING,PENDING\n1,5,done\n2,PENDING,\n2,7,\n"
+    Path("old.csv").write_text(text.format("Cost ($)"))
+    assert main(["init", "old.csv"]) == 2
+    Path("old.csv").write_text(text.format("ee"))
     assert main(["init", "old.csv"]) == 0
+    assert load_spec("spec.toml").metrics == {"ee": "maximize"}
+
+
+def test_a_dash_among_numbers_is_a_gap_and_an_exclusion_stays_in_force():
+    rows = ["base,slot,Yield /%,exclude", "a,-,50,", "a,3,99,yes", "b,7,60,", "b,9,70,"]
+    Path("old.csv").write_text("\n".join(rows))
+    assert main(["init", "old.csv", "--maximize", "yield"]) == 0
     spec = load_spec("spec.toml")
     assert (list(spec.metrics), spec.ignore) == (["Yield /%"], ("slot",))
+    assert make_runner(spec)({"base": "a"}, 0).metrics == {"Yield /%": 50}
+
+
+@pytest.mark.parametrize(
+    "header",
+    ["mean_fit_time,param_lr,mean_test_score,rank", "pid,config/lr,mean_test_score,done"],
+)
+def test_an_exports_prefix_marks_the_parameters(header):
+    Path("old.csv").write_text(f"{header}\n7,0.1,0.8,1\n7,0.2,0.7,1\n")
+    assert main(["init", "old.csv", "--maximize", "mean_test_score"]) == 0
+    spec = load_spec("spec.toml")
+    assert list(spec.parameters) == ["lr"] and spec.space.size == 2
 
 
 def test_an_optuna_export_is_drafted_without_its_bookkeeping_or_unfinished_rows():
@@ -93,11 +140,12 @@ def test_an_optuna_export_is_drafted_without_its_bookkeeping_or_unfinished_rows(
     assert list(spec.parameters) == ["depth"] and spec.space.size == 2
 
 
-def test_the_encoding_is_named_or_given(caplog):
+def test_the_encoding_is_named_or_given(capsys):
     Path("old.csv").write_bytes("среда,выход\nвода,1\nспирт,2\n".encode("koi8-r"))
-    assert main(["init", "guessed", "--from", "old.csv"]) == 0
-    assert "--encoding" in caplog.text
-    assert main(["init", "old.csv", "--encoding", "koi8-r"]) == 0
+    command = ["init", "old.csv", "--maximize", "выход", "--parameters", "среда"]
+    assert main(command) == 2
+    assert "--encoding" in capsys.readouterr().err
+    assert main([*command, "--encoding", "koi8-r"]) == 0
     assert main(["run", "spec.toml", "--encoding", "koi8-r"]) == 0
     assert main(["tell", "spec.toml", "old.csv", "--encoding", "koi8-r"]) == 0
     assert main(["tell", "spec.toml", "old.csv", "--encoding", "klingon"]) == 2
@@ -115,7 +163,8 @@ def test_a_round_at_the_bench_in_excel(capsys):
     assert main(["tell", "spec.toml", "batch.xlsx"]) == 0
     printed = capsys.readouterr()
     assert "Rows: 4 answered." in printed.out and "is recorded at" not in printed.err
-    assert main(["init", "replay", "--from", "batch.xlsx"]) == 0
+    flags = ["--maximize", "yield", "--parameters", "temperature,pressure,solvent"]
+    assert main(["init", "replay", "--from", "batch.xlsx", *flags]) == 0
     assert load_spec("replay/spec.toml").space.size == 4
 
 
@@ -124,7 +173,7 @@ def test_gaps_that_a_category_explains_become_a_when():
     rows += ["svm,rbf,,,2,5", "svm,rbf,n/a,,,6", "svm,poly,2,,,7", "svm,poly,3,,,8"]
     heading = "model (type),kernel,degree,k,stray,score"
     Path("old.csv").write_text("\n".join([heading, *rows]), encoding="utf-8")
-    assert main(["init", "old.csv"]) == 0
+    assert main(["init", "old.csv", "--maximize", "score"]) == 0
     spec = load_spec("spec.toml")
     assert {name: each.when for name, each in spec.space.parameters.items()} == {
         "model (type)": None,
@@ -135,10 +184,3 @@ def test_gaps_that_a_category_explains_become_a_when():
     assert spec.ignore == ("stray",)
     settings = {"model (type)": "svm", "kernel": "poly", "degree": 3}
     assert make_runner(spec)(settings, 0).metrics == {"score": 8}
-
-
-def test_a_second_result_is_not_drafted_as_a_parameter(caplog):
-    Path("old.csv").write_bytes(b"x,loss,Purity (%),yield\n1,l1,95,2\n2,l2,97,3\n")
-    assert main(["init", "old.csv", "--maximize", "yield"]) == 0
-    assert list(load_spec("spec.toml").parameters) == ["x", "loss"]
-    assert "'Purity (%)' looks like a result" in caplog.text
