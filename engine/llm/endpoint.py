@@ -15,7 +15,14 @@ from urllib.parse import parse_qsl, unquote, urlencode
 from ..per_process import PerProcess
 from ..plain import without_surrogates
 from .adaptations import Adaptation
-from .errors import AuthenticationError, SetupError, check_number, log_warning
+from .errors import (
+    AuthenticationError,
+    ModelError,
+    SetupError,
+    check_number,
+    log_warning,
+    read_failure,
+)
 from .providers import OLLAMA, OPENAI, Provider, address_of, locate
 from .tokens import Usage, add_usage, make_usage
 
@@ -25,7 +32,7 @@ if TYPE_CHECKING:
 # A short key without both letters and digits is a placeholder, such as "ollama" or "lm-studio".
 # Taking that out of replies would spoil them, so it is only taken out of errors.
 _REAL_KEY = re.compile(r".{12}|(?=.*[0-9])(?=.*[A-Za-z]).{6}")
-_PIECE = 10  # characters of a key by which it is known when it comes back cut or escaped
+_FRAGMENT_SIZE = 10  # characters of a key by which it is known when it comes back cut or escaped
 _WORD = re.compile(r"[!#-&(-~]+")  # ASCII without spaces and quotes
 _SECRET_NAME = re.compile(r"key|token|auth|secret|sig|password|cookie|^code$", re.IGNORECASE)
 
@@ -62,7 +69,7 @@ class Endpoint:
         secrets = self._find_secrets()
         self.secrets = [secret for secret in secrets if _REAL_KEY.match(secret)]
         self._placeholders = [secret for secret in secrets if secret not in self.secrets]
-        self._pieces = {piece for secret in self.secrets for piece in _pieces(secret)}
+        self._fragments = {fragment for secret in self.secrets for fragment in _fragments(secret)}
         self.usage = make_usage(requests=0)
         self.changes: dict[Adaptation, str] = {}  # each with its cause
         self.lone_closing_tag: str | None = None  # if its template supplies the opening <think>
@@ -90,7 +97,16 @@ class Endpoint:
         """When a call that starts now must have ended."""
         return time.monotonic() + (self.timeout or 1e6)
 
-    def key_advice(self) -> str:
+    def failure(
+        self, payload: Any, status: int = 200, headers: Mapping[str, str] | None = None
+    ) -> ModelError:
+        """The error for a failure that this server reported, in a response or inside a stream."""
+        error = read_failure(status, headers or {}, payload, self.quote)
+        if isinstance(error, AuthenticationError):
+            error.advice = self._key_advice()
+        return error
+
+    def _key_advice(self) -> str:
         """How to give this endpoint a key."""
         if names := " or ".join(self.key_variables):
             return f"Set {names} (or api_key) to a key that may use this endpoint and model."
@@ -102,7 +118,7 @@ class Endpoint:
         if is_public and not (self.key or own_login):
             raise AuthenticationError(
                 f"There is no key for {self.address}, so nothing was sent",
-                f"{self.key_advice()} Or name your server with base_url or OPENAI_BASE_URL.",
+                f"{self._key_advice()} Or name your server with base_url or OPENAI_BASE_URL.",
             )
         return self.parts._replace(path=self.parts.path + path).geturl()
 
@@ -139,8 +155,8 @@ class Endpoint:
             return None if value in (math.inf, -math.inf) else value
         for secret in self.secrets:
             value = value.replace(secret, "[key]")
-        if len(value) >= _PIECE and self._has_piece(value):
-            value = _WORD.sub(lambda word: "[key]" if self._has_piece(word[0]) else word[0], value)
+        if len(value) >= _FRAGMENT_SIZE and self._holds_fragment(value):
+            value = _WORD.sub(lambda m: "[key]" if self._holds_fragment(m[0]) else m[0], value)
         return without_surrogates(value)
 
     def quote(self, text: str) -> str:
@@ -151,8 +167,8 @@ class Endpoint:
         text = re.sub(r"[\s\x00-\x1f\x7f-\x9f]+", " ", text).strip()
         return text if len(text) <= 600 else text[:600] + "…"
 
-    def _has_piece(self, text: str) -> bool:
-        return any(map(text.lower().__contains__, self._pieces))
+    def _holds_fragment(self, text: str) -> bool:
+        return any(map(text.lower().__contains__, self._fragments))
 
     def _find_key(self) -> str:
         key = self.api_key
@@ -191,13 +207,13 @@ class Endpoint:
         return sorted(filter(None, {self.key, *found}), key=len, reverse=True)
 
 
-def _pieces(secret: str) -> Iterator[str]:
+def _fragments(secret: str) -> Iterator[str]:
     """Overlapping parts of a secret, and of its base64 at each alignment, in lower case."""
     for form in (secret, *(_base64(secret[skipped:]) for skipped in range(3))):
-        for start in range(0, len(form) - _PIECE + 1, _PIECE // 2):
-            piece = form[start : start + _PIECE].lower()
-            if not (piece.isalpha() or piece.isdigit()):  # it could be a word or a number
-                yield piece
+        for start in range(0, len(form) - _FRAGMENT_SIZE + 1, _FRAGMENT_SIZE // 2):
+            fragment = form[start : start + _FRAGMENT_SIZE].lower()
+            if not (fragment.isalpha() or fragment.isdigit()):  # it could be a word or a number
+                yield fragment
 
 
 def _base64(text: str) -> str:

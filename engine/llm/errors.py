@@ -155,13 +155,13 @@ _TOO_LARGE = (
     r"|(request|prompt|input|message) (is )?too long|tokens must be reduced|context.length"
 )
 # The size of a request, and the allowance. The figure stands after its word, or else before it.
-_GAP = r"(?:[ :=(_\"']|is|of|tokens?|tpm){1,8}"
+_FILLER = r"(?:[ :=(_\"']|is|of|tokens?|tpm){1,8}"
 _REQUESTED_FIGURE = (
-    rf"\brequest(?:ed| of| size| has| needs| requires){_GAP}(\d{{1,15}})"
+    rf"\brequest(?:ed| of| size| has| needs| requires){_FILLER}(\d{{1,15}})"
     r"|\b(\d{1,15}) tokens (?:were )?requested(?![ :]+\d)"
 )
 _LIMIT_FIGURE = (
-    rf"\b(?:limit|maximum|allowed){_GAP}(\d{{1,15}})(?!\d| ?rpm| requests)"
+    rf"\b(?:limit|maximum|allowed){_FILLER}(\d{{1,15}})(?!\d| ?rpm| requests)"
     r"|\b(\d{1,15}) (?:tpm|tokens per min)"
 )
 # A wait that is stated in the body: "try again in 1m30.5s", "retry after 2 seconds", "retryDelay".
@@ -218,7 +218,7 @@ def read_failure(
     if isinstance(payload, list) and len(payload) == 1:
         payload = payload[0]
     fields = as_dict(as_dict(payload).get("error")) or as_dict(payload)
-    labels = [str(fields[key]) for key in ("code", "type", "status") if fields.get(key)]
+    labels = [str(fields[key])[:200] for key in ("code", "type", "status") if fields.get(key)]
     if status == 200 and labels and re.fullmatch(r"[45]\d\d", labels[0]):
         status = int(labels[0])
     message = _describe(payload).strip() or "(no message)"

@@ -9,15 +9,7 @@ from typing import Any
 
 from ..plain import without_surrogates
 from .endpoint import Endpoint
-from .errors import (
-    AuthenticationError,
-    ModelError,
-    ReplyTooLargeError,
-    SetupError,
-    StreamCutError,
-    log_warning,
-    read_failure,
-)
+from .errors import ModelError, ReplyTooLargeError, SetupError, StreamCutError, log_warning
 from .transport import ClientStep, ReadBody, SendRequest, Steps, T, Wait
 from .values import Json, as_dict, as_list, from_json
 
@@ -132,10 +124,7 @@ class Exchange:
             if self.status < 300 and text.startswith("{"):
                 raise StreamCutError("The endpoint sent incomplete or broken JSON") from None
         if self.status >= 300 or _is_failure(payload):
-            error = read_failure(self.status, self.headers, payload, self.endpoint.quote)
-            if isinstance(error, AuthenticationError):
-                error.advice = self.endpoint.key_advice()
-            raise error
+            raise self.endpoint.failure(payload, self.status, self.headers)
         return as_dict(payload)
 
 

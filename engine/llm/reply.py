@@ -4,7 +4,7 @@ from typing import Any
 
 from ..messages import AIMessage
 from .endpoint import Endpoint
-from .errors import EmptyReplyError, RefusalError, ServerError, TruncatedError, read_failure
+from .errors import EmptyReplyError, RefusalError, ServerError, TruncatedError
 from .markup import calls_in_text, lone_closing_tag, split_thinking, thinking_tags
 from .request import ChatRequest
 from .tool_calls import CallMerger, all_calls, sort_calls
@@ -32,12 +32,12 @@ class ReplyBuilder:
 
     def add(self, payload: Json) -> tuple[str, str]:
         """Take in one payload, and return the reasoning and the text that it brings."""
-        self._note(id=as_text(payload.get("id")), model_name=as_text(payload.get("model")))
-        self._note(token_usage=as_dict(payload.get("usage")))
+        self._keep_metadata(id=as_text(payload.get("id")), model_name=as_text(payload.get("model")))
+        self._keep_metadata(token_usage=as_dict(payload.get("usage")))
         reasoning = text = ""
         for position, choice in enumerate(map(as_dict, as_list(payload.get("choices")))):
             if choice.get("error"):
-                raise read_failure(200, {}, {"error": choice["error"]}, self.endpoint.quote)
+                raise self.endpoint.failure({"error": choice["error"]})
             if not (position or choice.get("index")):
                 reasoning, text = self._add_first_choice(choice)
             elif self.request.params.get("n", 1) == 1:  # no alternative, but a gateway's calls
@@ -45,11 +45,12 @@ class ReplyBuilder:
             else:
                 continue
             self.started |= bool(choice)
-            self._note(finish_reason=as_text(choice.get("finish_reason")).lower())
-            self._note(token_usage=as_dict(payload.get("usage") or choice.get("usage")))
+            if self.metadata.get("finish_reason") not in (*TRUNCATED, *_FILTERED, *_FAILED):
+                self._keep_metadata(finish_reason=as_text(choice.get("finish_reason")).lower())
+            self._keep_metadata(token_usage=as_dict(payload.get("usage") or choice.get("usage")))
         return reasoning, text
 
-    def _note(self, **facts: Any) -> None:
+    def _keep_metadata(self, **facts: Any) -> None:
         self.metadata.update({key: value for key, value in facts.items() if value})
 
     def _add_first_choice(self, choice: Json) -> tuple[str, str]:
@@ -65,7 +66,8 @@ class ReplyBuilder:
                 self.extras = {key: self.extras[key] for key in self.extras if not message.get(key)}
             reasoning, text = self._read_fields(message, streamed=False)
             if self._has_deltas:
-                reasoning, text = _beyond(self.reasoning, reasoning), _beyond(self.text, text)
+                reasoning = _not_yet_streamed(self.reasoning, reasoning)
+                text = _not_yet_streamed(self.text, text)
         self.reasoning.append(reasoning)
         self.text.append(text)
         return reasoning, text
@@ -144,7 +146,7 @@ def check_reply(message: AIMessage, endpoint: Endpoint) -> None:
     raise EmptyReplyError("The model's reply is empty")
 
 
-def _beyond(pieces: list[str], whole: str) -> str:
+def _not_yet_streamed(pieces: list[str], whole: str) -> str:
     """What `whole` adds to the pieces that were streamed. If it differs, they are discarded."""
     if whole in (streamed := "".join(pieces)):
         return ""

@@ -70,7 +70,8 @@ class ChatRequest:
         choice = self.params.get("tool_choice") if self.tools else None
         if name := as_dict(as_dict(choice).get("function")).get("name"):
             return [name]
-        return tool_names(self.tools) if choice == "required" else []
+        may_use_built_in = any(map(responses.is_built_in, self.tools))
+        return tool_names(self.tools) if choice == "required" and not may_use_built_in else []
 
     @property
     def unsent_stops(self) -> list[str]:

@@ -15,7 +15,6 @@ from typing import Any
 
 from .adaptations import Adaptation, Change, LeaveOut
 from .endpoint import Endpoint
-from .errors import read_failure
 from .exchange import Exchange
 from .settings import OUTPUT_CAPS
 from .values import Json, as_dict, as_list, as_text
@@ -33,7 +32,7 @@ _FINISH_REASONS = {"incomplete": "length", "failed": "error", "cancelled": "abor
 _FINISH_REASONS |= dict.fromkeys(("queued", "in_progress"), "error")  # nothing stored, so no more
 _REASONING_FIELDS = ("type", "id", "summary", "content", "encrypted_content")
 _PLAIN_ITEMS = ("message", "function_call", "function_call_output")
-_GAP = "\n\n"  # between the messages of a response, and between its summaries
+_BLANK_LINE = "\n\n"  # between the messages of a response, and between its summaries
 
 
 def is_built_in(tool: Json) -> bool:
@@ -43,7 +42,8 @@ def is_built_in(tool: Json) -> bool:
 
 def body_from_chat(chat_body: Json, changes: Collection[Adaptation]) -> Json:
     """The same request as a body of chat completions makes. Unknown fields pass through."""
-    body = {"store": False, "include": ["reasoning.encrypted_content"], **chat_body}
+    body = {"store": False, **chat_body}
+    body["include"] = sorted({"reasoning.encrypted_content", *body.get("include", ())})
     for name in ("stream_options", *UNSUPPORTED_FIELDS):
         body.pop(name, None)
     body["input"] = [item for turn in body.pop("messages") for item in _input_items(turn)]
@@ -86,11 +86,9 @@ def _assistant_items(turn: Json, text: str) -> list[Json]:
     calls = [{"call_id": call["id"], **call["function"]} for call in turn.get("tool_calls", ())]
     places = turn.get("output_items") or [{"type": "reasoning"}] * len(reasoning)
     if not _of_type("message", places):  # as in a reply that was stored with a single `phase`
-        places = [
-            *places,
-            {"type": "message"} | {key: turn[key] for key in turn.keys() & {"phase"}},
-        ]
-    texts = iter(_cut(text, [place.get("length", 0) for place in _of_type("message", places)]))
+        places = [*places, _without({"type": "message", "phase": turn.get("phase")})]
+    lengths = [place.get("length", 0) for place in _of_type("message", places)]
+    texts = iter(_split_among_messages(text, lengths))
     items = []
     for place in places:
         if place["type"] == "reasoning":
@@ -108,13 +106,13 @@ def _assistant_items(turn: Json, text: str) -> list[Json]:
     return items
 
 
-def _cut(text: str, lengths: list[int]) -> list[str]:
+def _split_among_messages(text: str, lengths: list[int]) -> list[str]:
     """The text of each message. If the lengths no longer fit, the last message has it all."""
     parts, rest = [], text
     for length in lengths[:-1]:
         parts.append(rest[:length])
-        rest = rest[length:].removeprefix(_GAP)
-    fits = len(rest) == lengths[-1] and _GAP.join([*parts, rest]) == text
+        rest = rest[length:].removeprefix(_BLANK_LINE)
+    fits = len(rest) == lengths[-1] and _BLANK_LINE.join([*parts, rest]) == text
     return [*parts, rest] if fits else [""] * len(parts) + [text]
 
 
@@ -144,6 +142,7 @@ def _flat(value: Json) -> Json:
 
 
 def _without(item: Json, *keys: str) -> Json:
+    """An item without these keys, and without any whose value is null."""
     return {key: item[key] for key in item if key not in keys and item[key] is not None}
 
 
@@ -164,7 +163,7 @@ class ResponsesExchange(Exchange):
         if event in _DELTA_EVENTS:
             yield self._delta(_DELTA_EVENTS[event], payload)
         elif event == "error":
-            raise read_failure(200, {}, payload, self.endpoint.quote)
+            raise self.endpoint.failure(payload)
         elif event == "response.output_item.done":
             self._finished_items.append(payload.get("item"))
         elif event in _LAST_EVENTS or "output" in payload:
@@ -177,12 +176,12 @@ class ResponsesExchange(Exchange):
         part = [event.get(f"{level}_index") for level in ("output", "content", "summary")]
         is_new_part = self._streaming_part.get(kind, part) != part
         self._streaming_part[kind] = part
-        return _chat_delta(kind, _GAP * is_new_part + as_text(event.get("delta")))
+        return _chat_delta(kind, _BLANK_LINE * is_new_part + as_text(event.get("delta")))
 
     def _ending(self, response: Json) -> Iterator[Json]:
         """The text that no delta has brought, and then the calls, the reasoning and the usage."""
         if response.get("error"):
-            raise read_failure(200, {}, {"error": response["error"]}, self.endpoint.quote)
+            raise self.endpoint.failure({"error": response["error"]})
         items = [as_dict(item) for item in as_list(response.get("output")) or self._finished_items]
         messages, reasoning = _of_type("message", items), _of_type("reasoning", items)
         calls = _of_type("function_call", items)
@@ -220,7 +219,7 @@ def _parts(items: list[Json], parts: str, key: str) -> list[Any]:
 
 
 def _joined(items: list[Json], parts: str, key: str) -> str:
-    return _GAP.join(filter(None, map(as_text, _parts(items, parts, key))))
+    return _BLANK_LINE.join(filter(None, map(as_text, _parts(items, parts, key))))
 
 
 def _place_of(item: Json) -> Json | None:

@@ -24,9 +24,9 @@ VOCABULARIES = {  # by SHA-256
 _MESSAGE_TOKENS = 4  # the role and the marks around a message
 _BLOCK_TOKENS = 1000  # an allowance for an image or a file
 LONGEST_TOKEN = 20  # characters; longer tokens exist, but only in runs of one character
-_SLICE = 2000  # characters; tiktoken is quadratic, or panics, on a long run of one kind
+_SLICE_SIZE = 2000  # characters; tiktoken is quadratic, or panics, on a long run of one kind
 # Each match is guessed to be one token: part of a word, a few digits, or some space or marks.
-_PIECE = (
+_LIKELY_TOKEN = (
     r"[A-Z]?[aeiouy]?(?:[b-df-hj-np-tv-xz]{1,2}[aeiouy]{1,2}){1,2}[b-df-hj-np-tv-xz]{0,2}"
     r"|[A-Za-z][a-z]?|[0-9]{1,3}|[!-/:-@\[-`{-~]{1,2}|[\u0400-\u045f]{1,2}"
     r"| (?=[0-9])| {2,16}|\n{1,4}|[^ ]"
@@ -104,7 +104,7 @@ def estimate_tokens(text: str) -> int:
     """A count that errs on the high side, needs no vocabulary and is the same on every machine."""
     count = 0.0
     for part in _slices(text):
-        count += len(re.findall(_PIECE, part)) + len(re.findall(_UNLIKE_WORDS, part))
+        count += len(re.findall(_LIKELY_TOKEN, part)) + len(re.findall(_UNLIKE_WORDS, part))
         count += sum(map(_extra_tokens, re.sub(_WELL_KNOWN, "", part)))
     return math.ceil(count * 1.1)
 
@@ -188,9 +188,9 @@ def _extra_tokens(character: str) -> float:
 def _slices(text: str) -> Iterator[str]:
     """Short parts, cut before a space where there is one, so that the count is unchanged."""
     start = 0
-    while len(text) - start > _SLICE:
-        space = text.rfind(" ", start + _SLICE // 2, start + _SLICE)
-        end = space if space > 0 and text[space - 1].isalnum() else start + _SLICE
+    while len(text) - start > _SLICE_SIZE:
+        space = text.rfind(" ", start + _SLICE_SIZE // 2, start + _SLICE_SIZE)
+        end = space if space > 0 and text[space - 1].isalnum() else start + _SLICE_SIZE
         yield text[start:end]
         start = end
     yield text[start:]

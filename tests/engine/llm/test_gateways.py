@@ -6,6 +6,7 @@ from itertools import pairwise
 
 import pytest
 
+from steploop.engine import llm
 from support.endpoint import Raw, Reply, call, delta, events
 
 TEXT = '{"place": "up"}'
@@ -117,3 +118,9 @@ def test_a_call_left_in_a_channel_is_no_answer(serve):
     text = f"{THOUGHT}<|start|>assistant<|channel|>commentary to=functions.look<|message|>{TEXT}"
     reply = serve(text)[0].bind_tools([look]).invoke("Hi")
     assert "written as text" in reply.invalid_tool_calls[0]["error"]
+
+
+def test_a_later_choice_does_not_undo_a_filter(serve):
+    choices = [{"message": {"content": "So"}, "finish_reason": r} for r in ("safety", "stop")]
+    with pytest.raises(llm.RefusalError):
+        serve(Raw({"choices": choices}))[0].invoke("Hi")

@@ -318,7 +318,7 @@ def test_a_built_in_tool_selects_it_and_its_results_are_kept(serve):
     image = {"type": "image_generation_call", "id": "ig_1", "result": "AA=="}
     script = [Raw({"output": [SEARCH, cited]}), Raw({"output": [image]}), "OK"]
     model, server = serve(script, use_responses_api=None)
-    found = model.bind_tools([{"type": "web_search"}, look]).invoke("Hi")
+    found = model.bind_tools([{"type": "web_search"}, look], tool_choice="any").invoke("Hi")
     drawn = model.bind_tools([{"type": "image_generation"}]).invoke("Hi")
     model.bind_tools([{"type": "custom", "custom": {"name": "sql"}}, look]).invoke("Hi")
     assert server.paths == ["/v1/responses", "/v1/responses", "/v1/chat/completions"]
@@ -334,3 +334,9 @@ def test_a_stop_sequence_that_cannot_be_sent_is_applied_here(serve, responses):
     model, _ = serve(script, use_responses_api=responses, stop=["Result: made", "never"])
     assert model.invoke("Hi").content == "Act now. "
     assert "".join(chunk.content for chunk in model.stream("Hi")) == "Act now. "
+
+
+def test_asking_to_include_more_does_not_lose_the_reasoning(serve):
+    model, server = serve(THINKS_AND_CALLS, extra_body={"include": ["file_search_call.results"]})
+    assert model.invoke("Hi").additional_kwargs["reasoning_items"]
+    assert "file_search_call.results" in server.requests[0]["include"]
