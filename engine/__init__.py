@@ -29,6 +29,7 @@ from .errors import (
     InvalidUpdateError,
     JournalError,
     NodeTimeoutError,
+    ReplayError,
     ThreadBusyError,
     UnstorableValueError,
 )
@@ -130,6 +131,7 @@ __all__ = [
     "PutOp",
     "RemainingSteps",
     "RemoveMessage",
+    "ReplayError",
     "RetryPolicy",
     "RunnableConfig",
     "Runtime",

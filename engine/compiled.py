@@ -70,6 +70,9 @@ class CompiledStateGraph:
         "Use stream or astream, with stream_mode='messages' for tokens or 'tasks' for nodes."
     )
 
+    def __class_getitem__(cls, _types: Any) -> type[Self]:
+        return cls
+
     @property
     def nodes(self) -> dict[str, Node | None]:
         """The nodes by name. As in LangGraph, START is listed first."""

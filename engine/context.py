@@ -31,7 +31,7 @@ class RunningTask(Protocol):
     def runtime(self) -> Runtime[Any]: ...
     @property
     def streams_messages(self) -> bool: ...
-    def ask(self, question: Any) -> Any: ...
+    def ask(self, question: Any, key: str | None) -> Any: ...
     def add_event(self, event: dict[str, Any]) -> None: ...
     def write_message(self, message: BaseMessage, metadata: dict[str, Any]) -> None: ...
 
@@ -44,13 +44,13 @@ progress_listeners: ContextVar[tuple[Callable[[bool], None], ...]] = ContextVar(
 )
 
 
-def interrupt(value: Any) -> Any:
+def interrupt(value: Any, *, key: str | None = None) -> Any:
     """Pause the run with a question. On resuming, the node starts again and this gives the answer.
 
-    A node's questions are matched to their answers by the order in which it asks them, and those
-    of its concurrent coroutines by what they ask. running/pausing.py tells how it works.
+    The answer is to the question that was shown, so one that has changed is asked again. With a
+    `key`, the answer holds whatever the question says by then. running/pausing.py tells the story.
     """
-    return _running("interrupt").ask(value)
+    return _running("interrupt").ask(value, key)
 
 
 def get_stream_writer() -> StreamWriter:

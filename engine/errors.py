@@ -55,6 +55,10 @@ class EmptyInputError(Exception):
     """The input was None, and there is no saved run to resume."""
 
 
+class ReplayError(RuntimeError):
+    """Resumed code did not repeat what it had asked or called. Going on accepts the change."""
+
+
 class UnstorableValueError(TypeError):
     """A value would not come back from the journal as it went in."""
 

@@ -21,8 +21,8 @@ from .control import END, START, Command, RetryPolicy
 from .graph import StateGraph, attempt_wrappers
 from .hints import hints_of, signature_of
 from .running.batches import Config
-from .running.driver import SyncDriver
-from .running.futures import TaskCall, calling_code, start
+from .running.futures import TaskCall, calling_code, is_on_loop, start
+from .running.subtasks import calls_of
 from .structure.node import INJECTED, Function, is_async, name_of
 from .structure.schemas import classes_in
 
@@ -39,12 +39,17 @@ class TaskFunction(Generic[Arguments]):
         self, func: Callable[Arguments, Any], name: str | None, retries: Retries, timeout: Any
     ) -> None:
         update_wrapper(self, func)
-        self.func, self.name = func, name or name_of(func)
+        bound = func if isinstance(func, partial) else None
+        self.func, self.name = func, name or name_of(bound.func if bound else func)
+        self._bound = [bound.args, bound.keywords] if bound else []  # they count as arguments
+        self._older_name = name or name_of(func)
         self._wrappers = attempt_wrappers(self.name, Function(func), retries, timeout)
         self._signature = signature_of(func)
 
     def __call__(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Any:
-        whole = calling_code(self.name)
+        caller, given = calling_code(self.name), (args, kwargs)
+        if is_async(self.func) and not is_on_loop(caller):
+            raise TypeError(f"The task {self.name!r} is async. Await it in an async function.")
 
         def blocking(_: None) -> Any:
             return self.func(*args, **kwargs, **self._injected(args, kwargs))
@@ -53,9 +58,10 @@ class TaskFunction(Generic[Arguments]):
             return await blocking(None)
 
         source = awaitable if is_async(self.func) else blocking
-        call = TaskCall(whole, self.name, source, (args, kwargs), self._wrappers, self._classes)
-        if source is awaitable and isinstance(call.driver, SyncDriver):
-            raise TypeError(f"The task {self.name!r} is async. Await it in an async function.")
+        calls = calls_of(caller)
+        calls.next_number()  # it counts in the namespaces of the subgraphs that follow it
+        slot = calls.slot_for(self.name, [*given, *self._bound], (self._older_name, given))
+        call = TaskCall(caller, slot, self.name, source, given, self._wrappers, self._classes)
         return start(call)
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:

@@ -82,8 +82,8 @@ def test_the_runtimes_folders_import_downward_and_the_loop_knows_none_of_its_ext
     reached = ["steploop.engine.running.loop"]
     for module in reached:
         reached += IMPORTS[module].difference(reached)
-    extras = ("streams", "debug_streams", "narration", "retries", "subgraphs", "parts", "editing")
-    extras += ("futures", "timeouts", "error_handlers")
+    extras = ("streams", "debug_streams", "narration", "retries", "subgraphs", "subtasks")
+    extras += ("editing", "matching", "futures", "timeouts", "error_handlers")
     assert {f"steploop.engine.running.{name}" for name in extras} <= IMPORTS.keys() - set(reached)
 
 

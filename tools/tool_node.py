@@ -7,7 +7,7 @@ from typing import Any, Literal, get_args
 from ..engine import AIMessage, Command, Send, ToolMessage
 from ..engine.hints import hints_of
 from ..engine.messages import ToolCall, to_message, to_messages
-from ..engine.running.parts import arun_parts, run_parts
+from ..engine.running.subtasks import Wanted, arun_subtasks, run_subtasks
 from .arguments import ToolArgumentError, read_key
 from .function_tool import AsyncToolError, RemoteToolError, Tool
 from .langchain import as_tool
@@ -40,14 +40,15 @@ class ToolNode:
                 raise ValueError(f"Two tools are named {each.name!r}. Rename one: @tool('name').")
 
     def invoke(self, input: Any, config: Any = None) -> Any:
-        return self._merge(input, run_parts(self._parts(input, config)))
+        return self._merge(input, run_subtasks(self._subtasks(input, config)))
 
     async def ainvoke(self, input: Any, config: Any = None) -> Any:
-        return self._merge(input, await arun_parts(self._parts(input, config)))
+        return self._merge(input, await arun_subtasks(self._subtasks(input, config)))
 
-    def _parts(self, state: Any, config: Any) -> list[Any]:
-        """One part for each call. A part that has finished is never run again, even on resuming."""
-        return [self._part(call, state, config) for call in self._calls(state)]
+    def _subtasks(self, state: Any, config: Any) -> Wanted:
+        """One for each call. A subtask that has finished is never run again, even on resuming."""
+        calls = self._calls(state)
+        return [(str(call["name"]), call, self._part(call, state, config)) for call in calls]
 
     def _calls(self, state: Any) -> list[ToolCall]:
         if _is_list_of_calls(state):

@@ -17,30 +17,30 @@ from .writer import JournalWriter
 
 def with_callers(thread: ThreadIndex, checkpoint: int) -> list[int]:
     """The checkpoints from the root graph's down to this one, each the caller of the next."""
-    chain = [checkpoint]
-    while namespace := thread.checkpoints[chain[0]].get("ns"):
-        chain.insert(0, calling_checkpoint(namespace))
-    return chain
+    nesting = [checkpoint]
+    while namespace := thread.checkpoints[nesting[0]].get("ns"):
+        nesting.insert(0, calling_checkpoint(namespace))
+    return nesting
 
 
 def rewind(journal: JournalWriter, checkpoint: int, answering: bool) -> int:
     """Make `checkpoint` the point that a run goes on from, and return the root's checkpoint."""
     thread = journal.thread
-    chain = with_callers(thread, checkpoint)
-    root, is_present = chain[0], all(_is_present(thread, each) for each in chain)
+    nesting = with_callers(thread, checkpoint)
+    root, is_present = nesting[0], all(_is_present(thread, each) for each in nesting)
 
     if answering and (until := _end_of_last_pause(thread, root, checkpoint)):
-        return root if is_present and until == inf else _fork(journal, chain, until)
+        return root if is_present and until == inf else _fork(journal, nesting, until)
     if is_present:
         # As in LangGraph, running from a plain checkpoint of the root shows as a fork in any case.
         is_plain = thread.checkpoints[checkpoint]["source"] in ("input", "loop")
         if checkpoint == root and is_plain and not answering:
-            return _fork(journal, chain, inf)
+            return _fork(journal, nesting, inf)
         return root
 
     # An edit stands in the place of the checkpoint that it was made at, however much later.
     edited = next((r for r in thread.lineage(checkpoint) if r["source"] != "update"), None)
-    fork = _fork(journal, chain, until=edited["id"] + 1 if edited else checkpoint)
+    fork = _fork(journal, nesting, until=edited["id"] + 1 if edited else checkpoint)
     if checkpoint == root:
         # Its snapshot shows what Commands wrote at it, so a replay starts from that too.
         for record in thread.progress.get(root, ()):
@@ -70,9 +70,9 @@ def _end_of_last_pause(thread: ThreadIndex, root: int, checkpoint: int) -> float
     return min([*later, thread.successors.get(checkpoint, inf)])
 
 
-def _fork(journal: JournalWriter, chain: list[int], until: float) -> int:
-    """Copy the root's step as it stood before the record `until`, with `chain` in force."""
-    thread, below = journal.thread, dict(pairwise(chain))
+def _fork(journal: JournalWriter, nesting: list[int], until: float) -> int:
+    """Copy the root's step as it stood before the record `until`, with `nesting` in force."""
+    thread, below = journal.thread, dict(pairwise(nesting))
 
     def copy_step(original: int, namespace: str) -> int:
         subgraphs = thread.subgraph_heads(original, until)
@@ -87,7 +87,7 @@ def _fork(journal: JournalWriter, chain: list[int], until: float) -> int:
             copy_step(head, inside(namespace, task))
         return fork
 
-    return copy_step(chain[0], "")
+    return copy_step(nesting[0], "")
 
 
 def _copy_checkpoint(journal: JournalWriter, original: Record, namespace: str) -> int:

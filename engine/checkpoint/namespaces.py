@@ -30,6 +30,11 @@ def calling_node(namespace: str) -> str:
     return namespace.rpartition("|")[2].partition(":")[0]
 
 
+def calling_slot(namespace: str) -> str:
+    """The slot of the task that called this subgraph: `0` in the example."""
+    return namespace.rpartition(":")[2].partition(".")[2].partition("+")[0]
+
+
 def path_of(namespace: str) -> str:
     """What all calls from the same place in the graph share: `outer|inner+1` in the example."""
     return re.sub(r":[^|+]*", "", namespace)

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from operator import is_
 from typing import Any
 
-from ..control import MISSING, START, Send, Target, Write
+from ..control import MISSING, START, Interrupt, Send, Target, Write
 from ..structure.blueprint import Blueprint
 from ..structure.drawing import edges_of
 from ..structure.result import TaskResult
@@ -103,23 +103,28 @@ class Recorder:
         entry = self._entry(task, {})
         if task.status != "done":
             entry |= {"status": task.status, "asked": task.asked, "error": task.error}
-            entry["interrupts"] = [
-                {"id": each.id, "value": self.codec.encode_for("The interrupt's value", each.value)}
-                for each in task.interrupts
-            ]
+            entry["interrupts"] = self._questions(task.interrupts)
         elif task.routes:
             entry["routes"] = self._targets(task.routes)
         record_id = self._add_progress("task", entry)
         task.record_id = record_id if task.status == "done" else None
 
-    def command(self, writes: list[Write], goto: list[Target], answers: dict[str, Any]) -> None:
-        """Record a Command that was given as input."""
+    def command(
+        self,
+        writes: list[Write],
+        goto: list[Target],
+        answers: dict[str, Any],
+        questions: Sequence[Interrupt] = (),
+    ) -> None:
+        """Record a Command that was given as input, and any `questions` that it answered early."""
         entry = {
             "node": None,
             "writes": self._writes(writes, {}),
             "goto": self._targets(goto),
             "answers": self.codec.encode_for("The answer", answers),
         }
+        if questions:
+            entry["interrupts"] = self._questions(questions)
         self._add_progress("command", entry)
 
     def _advance(self, values: Values, is_opening: bool) -> dict[str, Change]:
@@ -143,6 +148,10 @@ class Recorder:
                 return saved + self.codec.encode_for(owner, value[len(old) :])
         return self.codec.encode_for(owner, value, saved)
 
+    def _questions(self, questions: Sequence[Interrupt]) -> Json:
+        owner, encode = "The interrupt's value", self.codec.encode_for
+        return [{"id": each.id, "value": encode(owner, each.value)} for each in questions]
+
     def _add_progress(self, kind: str, entry: Record) -> int:
         checkpoint = self.head and self.head["id"]
         where = {"type": kind, "checkpoint": checkpoint, "at": self.journal.now()}
@@ -154,7 +163,9 @@ class Recorder:
         if task.slot:
             entry["slot"] = task.slot
         if task.status == "done":
-            if task.slot and task.is_part:  # its result is no key of the state, whatever its name
+            if (
+                task.slot and task.is_subtask
+            ):  # its result is no key of the state, whatever its name
                 owner = f"A result within {task.name!r}"
                 entry["writes"] = [[k, self.codec.encode_for(owner, v)] for k, v in task.writes]
             else:

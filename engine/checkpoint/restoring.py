@@ -28,12 +28,14 @@ class RestoredCheckpoint:
         # Since then
         self.agenda = self.saved_agenda
         self.results: dict[TaskKey, TaskResult] = {}  # the latest of each task
+        self.questions: dict[str, Any] = {}  # all that have been shown, by their id
         self.answers: dict[str, Any] = {}  # by the id of their question
         self.commands: list[list[Write]] = []  # the writes of each Command given as input
         for entry in map(thread.expand, thread.progress.get(checkpoint, ())):
             result = _read_result(entry, codec)
-            if not result.is_part:  # a part's result is no write to the state
+            if not result.is_subtask:  # a subtask's result is no write to the state
                 result.writes = [write for write in result.writes if write[0] in state.keys]
+            self.questions |= {each.id: each.value for each in result.interrupts}
             if entry["type"] == "task":
                 if result.status == "done":  # the history still shows what it asked
                     result.interrupts = self.results.get(result.key, result).interrupts

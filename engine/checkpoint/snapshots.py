@@ -118,7 +118,7 @@ class SnapshotReader:
         subgraphs: bool,
     ) -> PregelTask:
         id = task_id(task, record["id"])
-        namespace = inside(record.get("ns", ""), id)
+        namespace = self._current_call(inside(record.get("ns", ""), id), record["id"])
         head, state = self._thread.heads.get(namespace), None
         if task.name in blueprint.subgraphs or (
             head and subgraph_at(self._thread, blueprint, head)
@@ -137,6 +137,16 @@ class SnapshotReader:
             state=state,
             result=result,
         )
+
+    def _current_call(self, first: str, checkpoint: int) -> str:
+        """The namespace of a task's newest subgraph that has not ended, or else of its first."""
+        heads = self._thread.subgraph_heads(checkpoint)
+        unfinished = [
+            namespace
+            for namespace, head in heads.items()
+            if f"{namespace}+".startswith(f"{first}+") and self._thread.checkpoints[head]["next"]
+        ]
+        return max(unfinished, key=heads.__getitem__, default=first)
 
     def _subgraph_state(self, namespace: str, head: int | None, as_snapshot: bool) -> Any:
         config = address(self._configurable["thread_id"], namespace)

@@ -28,7 +28,7 @@ class Step:
 
     id: int  # of the record that tells of it
     step: int
-    kind: str  # node, part (of a node, such as one tool call), input, command, update or fork
+    kind: str  # node, part (a subtask, such as one tool call), input, command, update or fork
     at: float
     parent: int | None  # the checkpoint that it began from
     checkpoint: int | None  # the one that holds its result, once there is one
@@ -116,7 +116,7 @@ def _from_progress(thread: ThreadIndex, record: Record, checkpoint: int | None) 
 
 
 def _fill(step: Step, entry: Record, checkpoint: Record) -> None:
-    step.subgraph = re.sub(r"\+\d+(?=\||$)", "", path_of(checkpoint.get("ns", "")))
+    step.subgraph = re.sub(r"(\+\d+)+(?=\||$)", "", path_of(checkpoint.get("ns", "")))
     step.node, step.status = entry.get("node"), entry.get("status", "done")
     step.seconds, step.retries = entry.get("seconds", 0.0), entry.get("retries", 0)
     step.error, step.answers = entry.get("error"), plain(entry.get("answers", {}))

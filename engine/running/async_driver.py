@@ -6,11 +6,9 @@ from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar, copy_context
-from types import FrameType
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from .digests import digest_of, digest_of_call
 from .driver import Code, Job, Returned
 
 # Threads are made only on demand. asyncio's own pool is too small for a parallel step.
@@ -23,8 +21,8 @@ _END = object()
 class RunningCode:
     """One call of the user's code, as the asyncio tasks that it starts can see it."""
 
-    def __init__(self) -> None:
-        self.own_task, self.has_ended = asyncio.current_task(), False
+    def __init__(self, is_async: bool) -> None:
+        self.own_task, self.is_async, self.has_ended = asyncio.current_task(), is_async, False
 
 
 running_code: ContextVar[RunningCode] = ContextVar("steploop_running_code")
@@ -71,7 +69,7 @@ class AsyncDriver:
         self._own_threads: ThreadPoolExecutor | None = None
 
     async def call(self, blocking: Code, awaitable: Code | None, state: Any) -> Any:
-        token = running_code.set(code := RunningCode())
+        token = running_code.set(code := RunningCode(is_async=awaitable is not None))
         try:
             if awaitable:
                 return await awaitable(state)
@@ -113,25 +111,6 @@ class AsyncDriver:
     def stop(self, wait: bool) -> None:
         for job in self._jobs:
             job.cancel()
-
-    def digest_in_chain(self, value: Any) -> str:
-        try:
-            chain = asyncio.current_task()
-        except RuntimeError:  # a plain function, which runs in a thread
-            return ""
-        return "" if chain is running_code.get().own_task else digest_of((value,), {})
-
-    def origin_of_chain(self) -> str:
-        try:
-            own = _frame_of(asyncio.current_task())
-        except RuntimeError:
-            return ""
-        if own is None:
-            return ""
-        frames = filter(None, map(_frame_of, asyncio.all_tasks()))
-        origins = [digest_of_call(frame) for frame in frames if frame.f_code is own.f_code]
-        origin = digest_of_call(own)
-        return origin if origins.count(origin) == 1 else ""
 
     async def run(self, program: Coroutine[Any, Any, Returned]) -> Returned:
         """Run a coroutine that uses this driver, and let the jobs that it cancelled clean up."""
@@ -176,5 +155,9 @@ async def in_thread(
         )
 
 
-def _frame_of(task: asyncio.Task[Any] | None) -> FrameType | None:
-    return getattr(task and task.get_coro(), "cr_frame", None)
+def running_coroutine() -> asyncio.Task[Any] | None:
+    """The asyncio task that is running, or None in a thread that has no event loop."""
+    try:
+        return asyncio.current_task()
+    except RuntimeError:
+        return None

@@ -67,12 +67,6 @@ class Driver(Protocol):
     def stop(self, wait: bool) -> None:
         """Start no more jobs and end the running ones: cancel them, or else `wait` for them."""
 
-    def digest_in_chain(self, value: Any) -> str:
-        """A digest of the value, if a node's concurrent coroutine is running (chains.py)."""
-
-    def origin_of_chain(self) -> str:
-        """A digest of that coroutine and its arguments, or "" if another one looks the same."""
-
 
 class SyncDriver:
     """Runs a lone task in the caller's thread, and parallel ones in threads of their own."""
@@ -115,12 +109,6 @@ class SyncDriver:
         self._jobs.clear()
         for thread in self._threads if wait else ():
             thread.join()
-
-    def digest_in_chain(self, value: Any) -> str:
-        return ""
-
-    def origin_of_chain(self) -> str:
-        return ""
 
 
 def _work_through(jobs: deque[Job]) -> None:

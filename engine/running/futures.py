@@ -1,13 +1,13 @@
 """Calls of a `@task`: each starts at once, beside the code that made it, and gives a future.
 
-A call is a Part (parts.py), as a tool call is. Its result is in the journal before its future is
-done. When the calling code runs again, after a pause, a retry or a crash, each call finds the
+A call is a subtask (subtasks.py), as a tool call is. Its result is in the journal before its future
+is done. When the calling code runs again, after a pause, a retry or a crash, each call finds the
 result of the one that it repeats (matching.py), and the function is not run.
 """
 
 import asyncio
 import sys
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import copy_context
@@ -19,44 +19,60 @@ from typing import Any
 from ..checkpoint.codec import Codec
 from ..config import RunnableConfig, merge
 from ..context import current, note_progress
-from ..control import Abandoned, GraphInterrupt
+from ..control import MISSING, Abandoned, GraphInterrupt
 from ..errors import UnstorableValueError
 from ..messages import identified, messages_in
 from ..structure.node import Wrapper
-from .async_driver import running_code
+from .async_driver import running_code, running_coroutine
 from .debug_streams import DEBUG_MODES, debug_chunk
-from .digests import NO_ARGUMENTS, digest_of
 from .driver import DEFAULT_THREADS, SyncDriver, run_blocking
-from .matching import CallMatcher
-from .parts import Part
+from .subtasks import Subtask, calls_of, may_be_retried
 from .task import Task
 
 AnyFuture = Future[Any] | asyncio.Future[Any]
 Given = tuple[tuple[Any, ...], dict[str, Any]]  # a call's arguments
 
 
-class TaskCall(Part):
-    """One call of a `@task`. `classes` are those of the user's that its result may hold.
-
-    `source` makes the call. `arguments`, positional and by keyword, identify it.
-    """
+class TaskCall(Subtask):
+    """One call of a `@task`, which `source` makes. Its result may hold the user's `classes`."""
 
     def __init__(
         self,
-        whole: Task,
+        caller: Task,
+        slot: str,
         title: str,
         source: Callable[[None], Any],
         arguments: Given,
         wrappers: Sequence[Wrapper],
         classes: Sequence[type],
     ) -> None:
-        on_loop = _is_on_event_loop(whole)
-        chain = _chain_calling(title) if on_loop else None
-        slot = _calls_of(whole).slot_for(chain, title, arguments)
-        driver = whole.driver if on_loop else SyncDriver()
-        super().__init__(whole, slot, source, driver)
-        self.title, self.wrappers, self.classes = title, wrappers, classes
-        self.arguments = arguments
+        super().__init__(
+            caller, slot, source, caller.driver if is_on_loop(caller) else SyncDriver()
+        )
+        self.title, self.arguments = title, arguments
+        self.wrappers, self.classes = wrappers, classes
+
+    async def call(self) -> Any:
+        """A thread cannot be stopped, so a plain function may outlast the attempt that called it.
+
+        The call that repeats it then waits for it, and takes its result.
+        """
+        if self.function.acall:
+            return await super().call()
+        unsaved = calls_of(self.caller).unsaved
+        outcome = unsaved.setdefault(self.slot, _Outcome())
+
+        def once(_: None) -> Any:
+            with outcome.lock:
+                if outcome.result is MISSING:
+                    outcome.result = self.function.call(None)
+                return outcome.result
+
+        try:
+            return await self.driver.call(once, None, None)
+        except (Exception, GraphInterrupt):
+            unsaved.pop(self.slot, None)
+            raise
 
     @cached_property
     def config(self) -> RunnableConfig:
@@ -79,7 +95,8 @@ class TaskCall(Part):
         self.writes = [self._pack(result)]
         await self.save()
         self.writes = [self._unshared(self.writes[0])]
-        self.finished_parts[self.key] = self
+        calls_of(self.caller).finished[self.key] = self
+        calls_of(self.caller).unsaved.pop(self.slot, None)
         note_progress()
         if audience := self.run.audience:
             for message in new_messages:
@@ -99,7 +116,7 @@ class TaskCall(Part):
 
     def _unshared(self, write: tuple[str, Any]) -> tuple[str, Any]:
         """A copy, if the caller may be retried: one attempt's changes must not reach the next."""
-        if _may_be_retried(self.whole):
+        if may_be_retried(self.caller):
             with suppress(Exception):  # with no saver it may be anything, such as an open file
                 return deepcopy(write)
         return write
@@ -136,33 +153,23 @@ class TaskCall(Part):
         return self.run.recorder.codec.including(self.classes)
 
 
-class StartedCalls:
-    """The calls that one attempt of a task has made. The attempt does not end before they do."""
+class _Outcome:
+    """The result of a plain function, until it is saved. The lock is held while it runs."""
 
-    def __init__(self, whole: Task) -> None:
-        self._whole = whole
+    def __init__(self) -> None:
+        self.lock = Lock()
+        self.result: Any = MISSING
+
+
+class Futures:
+    """The calls that one attempt of a task has started. The attempt does not end before they do."""
+
+    def __init__(self, caller: Task) -> None:
+        self._caller = caller
         self._calls: list[tuple[TaskCall, AnyFuture]] = []
-        limit = whole.run.config.get("max_concurrency")
+        limit = caller.run.config.get("max_concurrency")
         self._threads = ThreadPoolExecutor(int(limit or DEFAULT_THREADS))
         self._turns = asyncio.Semaphore(int(limit or sys.maxsize))
-        resumed = whole.position.resumed
-        earlier = (resumed.results if resumed else {}) | whole.finished_parts
-        self._matcher = CallMatcher(
-            {
-                slot.removeprefix(whole.slot): result.status
-                for (name, slot), result in earlier.items()
-                if name == whole.name and slot.startswith(whole.slot)
-            }
-        )
-        self._matching = Lock()
-
-    def slot_for(self, chain: Hashable | None, title: str, arguments: Given) -> str:
-        """The slot of a call that is made now, in this chain."""
-        whole = self._whole
-        may_repeat = whole.run.recorder or _may_be_retried(whole)
-        digest = digest_of(*arguments) if may_repeat else NO_ARGUMENTS
-        with self._matching:
-            return whole.slot + self._matcher.slot_for(chain, next(whole.children), title, digest)
 
     def start(self, call: TaskCall) -> AnyFuture:
         future: AnyFuture
@@ -177,9 +184,8 @@ class StartedCalls:
         async with self._turns:
             return await call.finish()
 
-    async def settle(self) -> None:
+    async def settle(self, error: BaseException | None) -> None:
         """Wait for the calls, so that their results are saved. Ctrl-C or a timeout cancels them."""
-        self._whole.started_calls, error = None, sys.exception()
         is_stopped = isinstance(error, KeyboardInterrupt | asyncio.CancelledError)
         on_loop = [future for _, future in self._calls if isinstance(future, asyncio.Future)]
         if is_stopped:
@@ -189,7 +195,7 @@ class StartedCalls:
             await asyncio.gather(*on_loop, return_exceptions=True)
         if len(on_loop) < len(self._calls):
             wait = not is_stopped  # this waits on the user's code, so it is a `call`, not I/O
-            await self._whole.driver.call(lambda _: self._threads.shutdown(wait), None, None)
+            await self._caller.driver.call(lambda _: self._threads.shutdown(wait), None, None)
         if error is None:  # nobody looked at these futures, but their questions must still be asked
             for call, future in self._calls:
                 if call.status == "paused" and not future.cancelled():
@@ -198,50 +204,31 @@ class StartedCalls:
 
 def calling_code(title: str) -> Task:
     """The running task, within which `title` is being called."""
-    whole = current.get()
-    if not isinstance(whole, Task):
+    caller = current.get()
+    if not isinstance(caller, Task):
         raise RuntimeError(
             f"The task {title!r} can be called only inside an @entrypoint, a node or another task. "
             "To run it as a plain function, call its `func`."
         )
-    return whole
+    # When one coroutine fails or pauses, `gather` leaves the others running.
+    if is_on_loop(caller) and running_code.get().has_ended:
+        raise RuntimeError(
+            f"The task {title!r} was called after its caller had ended, so its result could not "
+            "be saved. Await the coroutine that calls it."
+        )
+    return caller
 
 
 def start(call: TaskCall) -> AnyFuture:
     """Set the call going. Async code gets an asyncio future, and other code a concurrent one."""
     if call.run.lifetime.abandoned:
         raise Abandoned
-    return _calls_of(call.whole).start(call)
+    calls = calls_of(call.caller)
+    with calls.lock:
+        futures = calls.futures = calls.futures or Futures(call.caller)
+        return futures.start(call)
 
 
-def _calls_of(whole: Task) -> StartedCalls:
-    if not isinstance(calls := whole.started_calls, StartedCalls):
-        calls = whole.started_calls = StartedCalls(whole)
-    return calls
-
-
-def _chain_calling(title: str) -> Hashable | None:
-    """The asyncio task that makes this call, or None if it is the caller's own."""
-    code, chain = running_code.get(), asyncio.current_task()
-    if code.has_ended:  # when one chain fails or pauses, `gather` leaves the others running
-        raise RuntimeError(
-            f"The task {title!r} was called after its caller had ended, so its result could not "
-            "be saved. Await the coroutine that calls it."
-        )
-    return None if chain is code.own_task else chain
-
-
-def _may_be_retried(caller: Task) -> bool:
-    while isinstance(caller, Part) and not caller.wrappers:
-        caller = caller.whole
-    return bool(caller.wrappers)
-
-
-def _is_on_event_loop(whole: Task) -> bool:
-    if isinstance(whole.driver, SyncDriver):  # `invoke` in a notebook: a loop runs, but is blocked
-        return False
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:  # a plain function, which `ainvoke` runs in a thread
-        return False
-    return True
+def is_on_loop(caller: Task) -> bool:
+    """Whether async code is calling. Under `invoke` in a notebook a loop runs, but is blocked."""
+    return not isinstance(caller.driver, SyncDriver) and running_coroutine() is not None

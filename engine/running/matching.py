@@ -1,108 +1,147 @@
-"""Which call of an earlier attempt a call of a `@task` repeats.
+"""Which saved call a call repeats, when the code that makes it runs again.
 
-Order alone cannot tell. Under `asyncio.gather`, chains of calls take turns as their tasks end, and
-on resuming the saved ones end at once. So a call's slot says where it stands and what it was given:
-`p1.2-charge-9f3c…` is call 2 of chain 1, to the task `charge`, with a digest of the arguments.
+A call of a `@task`, a tool or a subgraph is known by its name, the data of its arguments
+(digests.py), and which of the equal calls it is. It never gets the result of another.
+
+A call also has a *place*: its coroutine, and its number there. Coroutine 0 is the task's own code,
+whose order is fixed. The others, as under `asyncio.gather`, take turns in any order. Places tell
+equal calls apart, and show when resumed code has gone another way. A call's slot holds all this:
+`p1.2-charge-9f3c…` is call 2 of coroutine 1, to `charge`, with the digest of its arguments.
 """
 
 import re
-from collections.abc import Hashable, Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Hashable, Mapping
 from itertools import count
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from ..errors import warn
-from .digests import NO_ARGUMENTS
+from ..errors import ReplayError, warn
+from .digests import Digest
+from .task import Task
 
 _SLOT = re.compile(r"p(\d+)\.(\d+)-(\w+)-([0-9a-f]{16})")
-_SLOT_BY_ORDER = re.compile(r"p\d+-\w+?(?=$|p\d+[-.])")  # of a journal that has no digests
-_SPARE_CHAINS = 1_000_000  # numbers from here on go to chains whose own number is in use
+_NO_ARGUMENTS = Digest([(), {}]).text
+_FIX = (
+    "Read the clock, randomness and outside data inside a @task, so that the calls stay the same. "
+    "To accept the new call, go on with invoke(None, config)."
+)
 
 
-class Signature(NamedTuple):
-    """What tells one call from another."""
+class CallId(NamedTuple):
+    """A call's place, and what it is known by."""
 
-    chain: int  # 0 is the caller's own code, and each asyncio task that it starts is another
-    number: int  # of the call within its chain
-    title: str
+    coroutine: int
+    number: int
+    name: str
     digest: str
 
     @property
     def slot(self) -> str:
-        return f"p{self.chain}.{self.number}-{self.title}-{self.digest}"
+        return f"p{self.coroutine}.{self.number}-{self.name}-{self.digest}"
 
 
 class CallMatcher:
     """Gives each call of one attempt its slot: that of the call which it repeats, or a new one."""
 
-    def __init__(self, earlier: Mapping[str, str]) -> None:
-        """`earlier` has the status of each slot that earlier attempts have left."""
-        self._by_place: dict[tuple[int, int], list[Signature]] = {}
-        self._by_arguments: dict[tuple[str, str], list[Signature]] = {}
-        self._by_order: set[str] = set()
-        self._with_progress: set[Signature] = set()  # calls that finished, asked or made others
-        for slot, status in earlier.items():  # a call that was cut off shows only in those it made
-            if found := _SLOT.match(slot):
-                call = Signature(int(found[1]), int(found[2]), found[3], found[4])
-                self._by_place.setdefault((call.chain, call.number), []).append(call)
-                self._by_arguments.setdefault((call.title, call.digest), []).append(call)
-                if status != "failed" or found[0] != slot:
-                    self._with_progress.add(call)
-            elif found := _SLOT_BY_ORDER.match(slot):
-                self._by_order.add(found[0])
-        self._last: dict[Hashable, Signature] = {}  # the latest call of each chain
-        self._taken: set[Signature] = set()  # the calls of this attempt
-        self._guessed: set[tuple[str, str]] = set()  # the arguments of calls taken by place alone
-        self._chains = count(1)
-        self._unused_chains = count(max([_SPARE_CHAINS, *(n + 1 for n, _ in self._by_place)]))
+    def __init__(self, task: Task, saved: Mapping[str, bool], first: int) -> None:
+        """`saved` has each earlier slot, and whether its call got anything done.
 
-    def slot_for(self, chain: Hashable | None, order: int, title: str, digest: str) -> str:
-        """`chain` is None for the caller's own code. `order` counts the calls of all chains."""
-        title = re.sub(r"\W", "_", title)
-        if (by_order := f"p{order}-{title}") in self._by_order:
-            return by_order
-        if last := self._last.get(chain):
-            call = Signature(last.chain, last.number + 1, title, digest)
-        else:
-            call = Signature(0 if chain is None else next(self._chains), 0, title, digest)
-        as_made = call
-        if repeated := self._repeated_by(call):
+        The task's own code numbers its calls from `first`.
+        """
+        self._task = task
+        self._by_place: dict[tuple[int, int], set[CallId]] = defaultdict(set)
+        self._by_arguments: dict[tuple[str, str], set[CallId]] = defaultdict(set)
+        self._expected: set[CallId] = set()  # those with work done, until they are repeated
+        for slot, has_progress in saved.items():
+            if found := _SLOT.match(slot):
+                call = CallId(int(found[1]), int(found[2]), found[3], found[4])
+                self._by_place[call[:2]].add(call)
+                self._by_arguments[call[2:]].add(call)
+                if has_progress:
+                    self._expected.add(call)
+        self._made: set[CallId] = set()  # in this attempt
+        self._new_names: set[str] = set()  # of the calls that repeat none
+        self._callers: dict[tuple[str, str], set[Hashable]] = defaultdict(set)  # if opaque
+        self._next_place: dict[Hashable, tuple[int, int]] = {None: (0, first)}  # by caller
+        self._new_coroutines = count(1 + max((each for each, _ in self._by_place), default=0))
+
+    def slot_for(self, caller: Hashable, name: str, arguments: Any, older: tuple[str, Any]) -> str:
+        """`caller` is a coroutine or thread, or None for the task's own code.
+
+        `older` is the name and the arguments by which an older journal knows this call.
+        """
+        place = self._next_place.get(caller) or (next(self._new_coroutines), 0)
+        digest = Digest(arguments)
+        call = CallId(*place, _as_word(name), digest.text)
+        equal = self._by_arguments.get(call[2:], set())
+        if self._by_arguments and not equal:
+            digest = Digest(older[1], into_objects=False)
+            equal = self._by_arguments.get((_as_word(older[0]), digest.text), set())
+        if equal and not digest.is_exact:
+            equal = self._settled_by_order(call, caller, equal)
+
+        if repeated := self._repeated_by(call, equal):
             call = repeated
-        elif call in self._taken or (call.chain and (call.chain, call.number) in self._by_place):
-            call = call._replace(chain=next(self._unused_chains))  # its place is another call's
-        self._taken.add(call)
-        # A chain goes on from the call that it repeats. The caller's own code just counts.
-        self._last[chain] = as_made if chain is None else call
+        else:
+            self._check_place(call)
+            self._new_names.add(call.name)
+            if call in self._made or call in self._by_place.get(place, ()):
+                call = call._replace(coroutine=next(self._new_coroutines))
+        self._made.add(call)
+        self._expected.discard(call)
+        # A coroutine goes on from the call that it repeats. The task's own code just counts.
+        coroutine, number = place if caller is None else call[:2]
+        self._next_place[caller] = coroutine, number + 1
         return call.slot
 
-    def _repeated_by(self, call: Signature) -> Signature | None:
-        """The earlier call with the same arguments, or else perhaps the one in the same place."""
-        in_place = self._by_place.get((call.chain, call.number), [])
-        if call in in_place and call not in self._taken:
-            return call
-        # Calls with no arguments are all alike, so only their place tells them apart.
-        if (in_place or call.chain) and call.digest != NO_ARGUMENTS:
-            alike = self._by_arguments.get((call.title, call.digest), [])
-            if same := self._first_free(alike):
-                return same
-        if (call.title, call.digest) in self._guessed:
-            raise RuntimeError(
-                f"The calls of the task {call.title!r} come in another order than before, so their "
-                "saved results cannot be told apart. Make the calls in a fixed order, or move "
-                "each chain of calls into a task of its own."
-            )
-        other = self._first_free(each for each in in_place if each.title == call.title)
-        if other is None or other not in self._with_progress:
-            return None
-        is_new = call.chain > 0  # only the caller's own code keeps its order for certain
-        warn(
-            f"The task {call.title!r} has other arguments than before, and "
-            f"{'runs as a new call' if is_new else 'takes over the earlier call'}. "
-            "Put randomness and the clock in tasks, so that they stay the same."
-        )
-        if is_new:
-            return None
-        self._guessed.add((other.title, other.digest))
-        return other
+    def _repeated_by(self, call: CallId, equal: set[CallId]) -> CallId | None:
+        """Of the equal calls, the one in the same place, or else the first that is left."""
+        in_place = self._by_place.get(call[:2], set())
+        left = (equal & in_place) - self._made or equal - self._made
+        if not call.coroutine and not in_place:  # it was cut off, and later calls keep their own
+            left = {each for each in left if each.coroutine or each.number < call.number}
+        if call.coroutine and call.digest == _NO_ARGUMENTS:  # only what it follows tells it apart
+            left = {each for each in left if each in in_place or each.number == call.number == 0}
+        return min(left, default=None)
 
-    def _first_free(self, calls: Iterable[Signature]) -> Signature | None:
-        return min((call for call in calls if call not in self._taken), default=None)
+    def _settled_by_order(self, call: CallId, caller: Hashable, equal: set[CallId]) -> set[CallId]:
+        """Calls with opaque arguments may only look equal. Order tells, if one caller made all."""
+        task, callers = self._task, self._callers[call[2:]]
+        problem = f"The concurrent calls of {call.name!r} in {task.name!r} cannot be told apart"
+        if task.earlier and problem in (task.earlier.error or ""):
+            return set()  # the user has been told, and has chosen to go on
+        callers.add(caller)
+        if len(callers) == len({each.coroutine for each in equal}) == 1:
+            return {each for each in equal if each.number == call.number or len(equal) == 1}
+        raise ReplayError(
+            f"{problem}, because an object in their arguments counts only by its class. Also pass "
+            "what identifies each, such as an id. To run them all again, use invoke(None, config)."
+        )
+
+    def _check_place(self, call: CallId) -> None:
+        """Refuse a new call that the task's own code makes in the place of a saved one."""
+        in_place = self._by_place.get(call[:2], set())
+        if call.coroutine or self._task.is_retry or in_place & self._made:
+            return
+        if replaced := in_place & self._expected:
+            raise ReplayError(self._difference(call.name, min(replaced).name))
+
+    def check_coroutines(self, has_paused: bool) -> None:
+        """The same for coroutines. They keep no order, so it shows only when the task has ended."""
+        left = [each for each in self._expected if each.coroutine and each.name in self._new_names]
+        if left and not self._task.is_retry:
+            difference = self._difference(left[0].name, left[0].name)
+            if not has_paused:
+                raise ReplayError(difference)
+            warn(f"Unless a coroutine is only late: {difference}")
+
+    def _difference(self, new: str, saved: str) -> str:
+        how = " with other arguments" if new == saved else ""
+        return (
+            f"On resuming, {self._task.name!r} called {new!r}{how} in the place of its saved call "
+            f"of {saved!r}. {_FIX}"
+        )
+
+
+def _as_word(name: str) -> str:
+    return re.sub(r"\W", "_", name) or "_"

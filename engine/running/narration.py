@@ -31,7 +31,7 @@ class Narrator(Watcher):
         if position.resumed:
             fork = f", a fork of {saved['parent']}" if saved["source"] == "fork" else ""
             _say(run, f"Resuming at checkpoint {position.checkpoint}{fork}.")
-            for answer in (*position.resumed.answers.values(), *position.resumed.early_answer):
+            for answer in (position.resumed.answers | position.resumed.early_answers).values():
                 _say(run, f"  It has the answer {_brief(answer)}.")
         elif saved.get("parent"):
             _say(run, f"Starting from the state at checkpoint {saved['parent']}.")

@@ -2,7 +2,7 @@
 
 No node is ever suspended, since a call stack cannot be saved. It is run again, and gets further:
 
-1. The node calls `interrupt` (context.py), which is `Task.ask` of the task that is running.
+1. The node calls `interrupt` (context.py), which is `ask` (questions.py) for the running task.
    That gives the question an id, finds no answer under it, and raises GraphInterrupt.
 2. `Task.perform` catches it, and saves the task as paused, with the id. Its siblings run on, and
    each saves its own result. Nothing is folded and no checkpoint is made: the step stays open.
@@ -10,7 +10,8 @@ No node is ever suspended, since a call stack cannot be saved. It is run again, 
 4. A later call, with `Command(resume=…)`, restores the checkpoint and the saved tasks, and files
    the answer under the id that waits (resuming.py). All this is in `position.resumed`.
 5. The loop plans the same step again. In `Task.recall`, a task that had finished takes its result,
-   and the paused one its ids. Its node runs from the start, and now `ask` finds the answer.
+   and the paused one its ids. Its node runs from the start, asks the same question, and
+   now `ask` finds the answer.
 
 A breakpoint is simpler. It lies at a checkpoint, so the next call just goes on from there.
 """
@@ -41,10 +42,10 @@ async def pause(run: Run, position: Position, tasks: Sequence[TaskResult] = ()) 
     questions = [each for task in in_start_order(run.blueprint, tasks) for each in task.interrupts]
     if run.parent:
         raise GraphInterrupt(questions)  # which pauses the task that called this subgraph
+    shown = with_finished(run, position, tasks) or position
     if not questions:
-        return run.output(position)
-    shown = with_finished(run, position, tasks) or replace(position, has_output=True)
-    return with_interrupts(run.output(shown), questions)
+        return run.output(shown)
+    return with_interrupts(run.output(replace(shown, has_output=True)), questions)
 
 
 def with_finished(run: Run, position: Position, tasks: Sequence[TaskResult]) -> Position | None:

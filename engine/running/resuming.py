@@ -2,7 +2,7 @@
 
 None or a Command as input resumes that step. Its finished tasks keep their results, and the others
 run again from their start. A Command's answer is filed under the id of the question that waits,
-where `Task.ask` will find it. Any other input drops the open step, and keeps only the state.
+where `interrupt` will find it. Any other input drops the open step, and keeps only the state.
 """
 
 import re
@@ -13,10 +13,12 @@ from ..checkpoint.forks import rewind
 from ..checkpoint.history import locate
 from ..checkpoint.index import ThreadIndex
 from ..checkpoint.recorder import Recorder
+from ..checkpoint.records import Record
 from ..checkpoint.subgraphs import earlier_calls, was_written_by
 from ..control import MISSING, Command, node_of
 from ..errors import EmptyInputError, JournalError, warn
 from ..structure.routing import Agenda, arrange, check_targets, open_joins
+from .questions import ID_PATTERN, UNASKED
 from .run import CallingTask, Position, Progress, Run
 
 
@@ -65,7 +67,7 @@ def find_checkpoint(run: Run, thread: ThreadIndex) -> int | None:
 def restore(recorder: Recorder, checkpoint: int) -> Position:
     """The position at a checkpoint, with all that has been done of its step."""
     saved = recorder.restore(checkpoint)
-    progress = Progress(saved.results, saved.answers, early_answer=[])
+    progress = Progress(saved.results, saved.questions, saved.answers)
     values, step = saved.current_values(), saved.record["step"]
     return Position(
         values, saved.agenda, step, has_output=True, checkpoint=checkpoint, resumed=progress
@@ -94,18 +96,13 @@ def _restore_step(run: Run, recorder: Recorder, checkpoint: int) -> Position:
 
 
 def _enter_subgraph(run: Run, recorder: Recorder, caller: CallingTask) -> Position | None:
-    """A subgraph that an earlier run started goes on where it stopped, whatever its input.
-
-    A retry starts it afresh: otherwise every attempt would get the first one's result.
-    """
+    """Where a subgraph starts: where the call that it repeats stopped, or from its memory."""
     thread = recorder.journal.thread
 
     def is_ours(checkpoint: int) -> bool:  # the node may have called another graph last time
         return was_written_by(thread, checkpoint, run.blueprint, caller.run.blueprint)
 
-    is_retry = run.namespace in caller.entered
-    caller.entered.add(run.namespace)
-    if not is_retry and (head := thread.heads.get(run.namespace)) and is_ours(head):
+    if run.goes_on and (head := thread.heads.get(run.namespace)) and is_ours(head):
         return _restore_step(run, recorder, head)
     if run.remembers and (last := next(filter(is_ours, earlier_calls(thread, run.namespace)), 0)):
         return _restore_state(run, recorder, last)
@@ -128,21 +125,24 @@ def _apply_command(run: Run, recorder: Recorder, position: Position, command: Co
     check_targets(run.blueprint, "The input", goto)
     position.values = rules.fold(position.values, writes)
     position.agenda = position.agenda._replace(due=arrange([*position.agenda.due, *goto]))
-    thread = recorder.journal.thread
-    answers = _file_answers(thread, position, command.resume) if is_answer(command) else {}
+    answers = _file_answers(run, position, command.resume) if is_answer(command) else {}
     if writes or goto or answers:
         recorder.command(writes, goto, answers)
 
 
-def _file_answers(thread: ThreadIndex, position: Position, resume: Any) -> dict[str, Any]:
+def _file_answers(run: Run, position: Position, resume: Any) -> dict[str, Any]:
     """Match `resume` to the questions that wait, and return the answers by id.
 
-    If none waits, it is kept as an early answer, for the first question that this step asks.
+    If the step has shown none, or is being replayed, it is kept for the first that it asks.
     """
-    progress = position.resumed
-    assert progress and position.checkpoint
-    asked = {each.id for task in progress.results.values() for each in task.interrupts}
-    waiting = asked - progress.answers.keys()
+    progress, recorder = position.resumed, run.recorder
+    assert progress and recorder and position.checkpoint
+    tasks = [task for task in progress.results.values() if not task.is_subtask]
+    waiting = {each.id for task in tasks for each in task.interrupts} - progress.answers.keys()
+    if not progress.questions:
+        progress.questions = _waiting_before_edits(recorder, position)
+        waiting = set(progress.questions)
+
     if isinstance(resume, dict) and resume and all(map(_is_interrupt_id, resume)):
         if stale := resume.keys() - waiting:
             warn(f"No question waits under the ids {sorted(stale)}.")
@@ -154,17 +154,37 @@ def _file_answers(thread: ThreadIndex, position: Position, resume: Any) -> dict[
         )
     else:
         answers = dict.fromkeys(waiting, resume)
-        if not waiting:
-            progress.early_answer = [resume]
+        is_replay = run.config["configurable"].get("checkpoint_id")
         if not position.agenda.due and position.agenda.input is MISSING:
             warn("The thread has ended, so the answer goes unused.")
+        elif not waiting and (is_replay or not progress.questions):
+            progress.early_answers[UNASKED] = resume
+        elif not waiting:  # such as one that is sent again after a crash
+            warn("Every question has been answered already, so this answer goes unused.")
 
-    # After update_state in a subgraph, its question will be asked again under a new id.
-    standing = set(_standing_questions(thread, position.checkpoint))
-    if outdated := [key for key in answers if key not in standing]:
-        progress.early_answer = [answers[outdated[0]]]
+    # After update_state, a question will be asked anew, under another id.
+    standing = set(_standing_questions(recorder.journal.thread, position.checkpoint))
+    progress.early_answers |= {id: answers[id] for id in answers if id not in standing}
     progress.answers |= answers
     return answers
+
+
+def _waiting_before_edits(recorder: Recorder, position: Position) -> dict[str, Any]:
+    """The questions that waited when update_state replaced their step, if their node is due."""
+    thread, due = recorder.journal.thread, set(map(node_of, position.agenda.due))
+    records: list[Record] = []
+    for checkpoint in thread.lineage(position.checkpoint):
+        records = thread.progress.get(checkpoint["id"], [])
+        if checkpoint["source"] != "update" or any(r.get("interrupts") for r in records):
+            break
+    last = {(r["node"], r.get("slot", "")): r for r in records if r["node"] in due}
+    answered = {id for record in records for id in record.get("answers", ())}
+    return {
+        each["id"]: recorder.codec.decode(each["value"])
+        for record in last.values()
+        for each in record.get("interrupts", ())
+        if each["id"] not in answered
+    }
 
 
 def _standing_questions(thread: ThreadIndex, checkpoint: int) -> Iterator[str]:
@@ -176,6 +196,4 @@ def _standing_questions(thread: ThreadIndex, checkpoint: int) -> Iterator[str]:
 
 
 def _is_interrupt_id(key: Any) -> bool:
-    return (
-        isinstance(key, str) and re.fullmatch("[0-9a-f]{32}(-[0-9a-f-]{17,33})?", key) is not None
-    )
+    return isinstance(key, str) and re.fullmatch(ID_PATTERN, key, re.DOTALL) is not None

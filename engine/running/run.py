@@ -36,10 +36,12 @@ class Position:
 class Progress:
     """What earlier runs did of the step that is due, and the answers that it has been given."""
 
-    results: dict[TaskKey, TaskResult]
-    answers: dict[str, Any]  # by the id of their question
-    # Given before its question was asked. It is a list of one, so that only one task can `pop` it.
-    early_answer: list[Any]
+    results: dict[TaskKey, TaskResult] = field(default_factory=dict)
+    # These go by the id of a question (questions.py).
+    questions: dict[str, Any] = field(default_factory=dict)  # as they were shown
+    answers: dict[str, Any] = field(default_factory=dict)
+    # Answers whose question is yet to be asked, or to be asked anew after update_state.
+    early_answers: dict[str, Any] = field(default_factory=dict)
 
 
 class Lifetime:
@@ -72,6 +74,7 @@ class Run:
     parent: "CallingTask | None" = None
     namespace: str = ""
     remembers: bool = False  # compiled with checkpointer=True: it keeps its state between calls
+    goes_on: bool = False  # it repeats a call that an earlier run made, and takes that one up
 
     # Streams and narration (watching.py)
     audience: Audience | None = None
@@ -143,17 +146,16 @@ class Run:
 
 
 class CallingTask(Protocol):
-    """What a subgraph needs of the task that called it."""
+    """What a subgraph, or `interrupt`, needs of the task that called it."""
 
     name: str
     run: Run
+    position: Position
+    asked: Sequence[str]
+    reached: Sequence[str]
 
     @property
-    def entered(self) -> set[str]: ...
-    @property
-    def claimed(self) -> dict[str, str]: ...
-    def ask(self, question: Any, digest: str = "") -> Any: ...
-    def answer_to(self, question_id: str) -> Any: ...
+    def is_retry(self) -> bool: ...
 
 
 class Watcher:

@@ -65,7 +65,8 @@ class StateStream(Watcher):
 def _update_chunk(run: Run, position: Position, task: TaskResult) -> Any:
     """A task's writes as the `updates` stream shows them."""
     if isinstance(run.output_keys, str):
-        return next((v for key, v in as_returned(run, task) if key == run.output_keys), None)
+        values = [value for key, value in as_returned(run, task) if key == run.output_keys]
+        return values if len(values) > 1 else next(iter(values), None)
     writes = [write for write in as_returned(run, task) if write[0] in run.output_keys]
     update = dict(writes)
     if len(update) == len(writes):

@@ -14,6 +14,7 @@ from ..checkpoint.namespaces import inside
 from ..checkpoint.recorder import Recorder
 from ..checkpoint.restoring import results_of
 from ..checkpoint.savers.base import BaseCheckpointSaver
+from ..checkpoint.subgraphs import was_written_by
 from ..config import RunnableConfig, merge
 from ..context import current
 from ..control import START, Command, Overwrite, Write
@@ -21,11 +22,14 @@ from ..messages import add_messages, messages_in
 from ..structure.blueprint import Blueprint
 from ..structure.nesting import label_of
 from ..structure.result import TaskResult
-from ..structure.state import PURE_REDUCERS, Values, pick
-from .chains import subgraph_namespace
+from ..structure.schemas import has_fields
+from ..structure.state import PURE_REDUCERS, Values, pairs, pick
+from .digests import Digest
 from .driver import Driver, SyncDriver, run_blocking
 from .loop import super_steps
+from .matching import CallMatcher
 from .run import Position, Run, Watcher
+from .subtasks import calls_of
 from .task import Task
 
 Checkpointer = BaseCheckpointSaver | bool | None
@@ -51,47 +55,83 @@ def as_subgraph(
     configs: Sequence[Mapping[str, Any] | None],
 ) -> Run:
     """The run inside its caller's, from which it takes whatever it does not set itself."""
-    outer = caller.run
-    namespace = first = inside(outer.namespace, outer.id_of(caller.position, caller))
-    if calls_so_far := next(caller.children):
-        namespace += f"+{calls_so_far}"
-    recorder = None
-    if outer.recorder and checkpointer is not False:
-        label = label_of(run.blueprint, outer.blueprint, caller.name)
-        if digest := caller.driver.digest_in_chain((label, input)):
-            inputs = _saved_inputs(caller, first)
-            namespace = subgraph_namespace(inputs, caller.claimed, namespace, digest)
-        codec = outer.recorder.codec.including(run.blueprint.classes)
-        stamp = {"ns": namespace, "graph": label, "digest": digest}
-        recorder = Recorder(outer.recorder.journal, run.blueprint, codec, stamp)
-    else:  # its caller will ask its questions for it, under this digest
-        digest = caller.driver.digest_in_chain(input) if outer.recorder or outer.parent else ""
-    caller.claimed[namespace] = digest
+    outer, calls = caller.run, calls_of(caller)
+    run = replace(run, remembers=checkpointer is True)
+    with calls.lock:
+        namespace = _namespace_of(caller, calls.next_number())
+        if outer.recorder and checkpointer is not False:
+            label = label_of(run.blueprint, outer.blueprint, caller.name)
+            namespace, slot, goes_on = _match(run, input, caller, label, namespace)
+            codec = outer.recorder.codec.including(run.blueprint.classes)
+            stamp = {"ns": namespace, "graph": label, "digest": slot}
+            recorder = Recorder(outer.recorder.journal, run.blueprint, codec, stamp)
+            run = replace(
+                run, recorder=recorder, goes_on=goes_on and namespace not in calls.entered
+            )
+            calls.entered.add(namespace)  # a retry starts it afresh, or it would end as before
+        calls.namespaces.add(namespace)
     return replace(
         run,
         config=merge(caller.config, *(each for each in configs if each is not caller.config)),
         context=outer.context if run.context is None else run.context,
         store=outer.store if run.store is None else run.store,
         lifetime=outer.lifetime,
-        recorder=recorder,
         parent=caller,
         namespace=namespace,
-        remembers=checkpointer is True,
     )
 
 
-def _saved_inputs(caller: Task, first: str) -> dict[str, str]:
-    """The digest of each saved call's input, by namespace. `first` is that of the first call."""
-    assert caller.run.recorder
-    records = caller.run.recorder.journal.thread.calls.get(caller.position.checkpoint or 0, ())
-    restarted = caller.entered if caller.retries else ()  # a retry starts these afresh
-    return {
-        record["ns"]: record.get("digest", "")
-        for record in records
-        if record["source"] in ("input", "fork")
-        and f"{record['ns']}+".startswith(f"{first}+")
-        and record["ns"] not in restarted
+def _namespace_of(caller: Task, number: int) -> str:
+    """The namespace of a task's first call, second call and so on."""
+    first = inside(caller.run.namespace, caller.run.id_of(caller.position, caller))
+    return f"{first}+{number}" if number else first
+
+
+def _match(run: Run, input: Any, caller: Task, label: str, by_order: str) -> tuple[str, str, bool]:
+    """A call's namespace and slot (matching.py), and whether it repeats a saved call."""
+    calls, outer, first = calls_of(caller), caller.run, _namespace_of(caller, 0)
+    if by_order == first and outer.blueprint.subgraphs.get(caller.name) is run.blueprint:
+        return first, "", True  # the graph is the node itself, so there is no other call
+    assert outer.recorder
+    thread = outer.recorder.journal.thread
+    starts = {
+        record["ns"]: record
+        for record in calls.subgraph_records()
+        if record["source"] in ("input", "fork") and f"{record['ns']}+".startswith(f"{first}+")
     }
+    saved = {
+        namespace: record.get("digest", "")
+        for namespace, record in starts.items()
+        if namespace not in calls.namespaces
+        and was_written_by(thread, record["id"], run.blueprint, outer.blueprint)
+    }
+    if label not in calls.matchers:
+        slots = {slot: True for namespace, slot in saved.items() if namespace not in calls.entered}
+        calls.matchers[label] = CallMatcher(caller, slots, calls.first_number)
+    arguments = [_saved_part(input, run.blueprint, outer.blueprint)]
+    slot = calls.matchers[label].slot_for(calls.caller(), "subgraph", arguments, ("", ()))
+
+    # An older journal has a bare digest for a coroutine's call, and for any other only its order.
+    older = saved and Digest([((label, input),), {}], into_objects=False).text
+    for namespace, known_by in saved.items():
+        if known_by in (slot, older) or (namespace == by_order and not known_by):
+            return namespace, slot, True
+    # A graph that remembers finds its earlier calls by their order, so it takes that place.
+    kept = set() if run.remembers else starts.keys() - calls.entered
+    while by_order in calls.namespaces or by_order in kept:
+        by_order += "+1"
+    return by_order, slot, False
+
+
+def _saved_part(input: Any, inner: Blueprint, outer: Blueprint) -> Any:
+    """The input without the keys that the graph drops, and those that no resumed run has."""
+    if inner.state.is_root or isinstance(input, Command):
+        return input
+    if not (isinstance(input, Mapping) or has_fields(type(input))):
+        return input
+    keys = (*inner.state.keys.items(), *outer.state.keys.items())
+    wanted = inner.input.keys.keys() - {name for name, key in keys if key.scratch}
+    return {name: value for name, value in pairs(input, "The input") if name in wanted}
 
 
 class SubgraphNode:

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, partial
-from itertools import count
 from time import perf_counter
 from typing import Any, Protocol
 
@@ -13,24 +12,27 @@ from ..control import MISSING, Abandoned, Command, GraphInterrupt, Interrupt, Pa
 from ..errors import InvalidUpdateError
 from ..messages import BaseMessage
 from ..structure.node import Attempt, Function, Wrapper
-from ..structure.result import TaskKey, TaskResult
+from ..structure.result import TaskResult
 from ..structure.routing import check_targets
 from ..structure.state import shallow_copy
-from .chains import question_id
+from .questions import ask, explain_change
 from .run import Position, Run
 
 
 class Unfinished(Protocol):
-    """Work that a task's code has started, and may have left running (futures.py)."""
+    """Work that a task's code has started, and may have left running (subtasks.py)."""
 
-    async def settle(self) -> None: ...
+    async def settle(self) -> None:
+        """Wait for it. This is called at the end of every attempt."""
 
 
 class Task(TaskResult):
     """A node that is due. `perform` runs it, and fills in the result that the task also is."""
 
     wrappers: Sequence[Wrapper] = ()  # around each attempt, such as the one that retries
-    started_calls: Unfinished | None = None  # of `@task` functions
+    calls: Unfinished | None = None  # of tools, `@task` functions and subgraphs
+    earlier: TaskResult | None = None  # what the last run of this step made of it
+    reached: Sequence[str] = ()  # the ids of the questions that this attempt has come to
 
     def __init__(
         self, run: Run, position: Position, name: str, slot: str = "", arg: Any = MISSING
@@ -38,7 +40,6 @@ class Task(TaskResult):
         # The result's other fields keep their defaults, which saves setting them at every step.
         self.name, self.slot, self.arg, self.events = name, slot, arg, []
         self.run, self.position, self.driver = run, position, run.driver
-        self.children = count()  # numbers the subgraphs and parts that this attempt starts
         if name in run.blueprint.nodes:
             self.node = run.blueprint.nodes[name]
             self.wrappers = (*self.node.wrappers, *run.wrappers)
@@ -59,7 +60,7 @@ class Task(TaskResult):
             await attempt()
             self.status = "done"
         except GraphInterrupt as pause:
-            self.status, self.interrupts = "paused", pause.interrupts
+            self.pause(pause.interrupts)
         except BaseException as error:
             self.fail(error)
         finally:
@@ -70,23 +71,23 @@ class Task(TaskResult):
 
     async def attempt(self, handler: Function | None = None) -> None:
         """Call the node with its view of the state, then its routers. Or call its error handler."""
-        node, function = self.node, handler or self.node.function
+        node, function, blueprint = self.node, handler or self.node.function, self.run.blueprint
         if self.arg is MISSING:
             state = node.schema.view(self.position.values)
         else:
             state = shallow_copy(self.arg)
         try:
-            returned = await self.driver.call(function.call, function.acall, state)
-        except ParentCommand as from_subgraph:
-            returned = from_subgraph.command
+            try:
+                returned = await self.driver.call(function.call, function.acall, state)
+            except ParentCommand as from_subgraph:
+                returned = from_subgraph.command
+            self.accept(returned)
+            # Only a handler's Command leads on, and not the routers of the node that failed.
+            if not handler and (self.name in blueprint.branches or blueprint.state.validates):
+                await self.ask_routers()
         finally:
-            if self.started_calls:
-                await self.started_calls.settle()
-        self.accept(returned)
-        if handler:  # only its Command leads on, and not the routers of the node that failed
-            return
-        if self.name in self.run.blueprint.branches or self.run.blueprint.state.validates:
-            await self.ask_routers()
+            if self.calls:
+                await self.calls.settle()
 
     def accept(self, returned: Any) -> None:
         """Turn what the node returned into `writes` and `goto`."""
@@ -126,42 +127,26 @@ class Task(TaskResult):
             raise InvalidUpdateError(f"{self.name!r} used Command.PARENT outside a subgraph.")
         raise ParentCommand(replace(item, graph=None))
 
+    def pause(self, questions: Sequence[Interrupt]) -> None:
+        try:
+            explain_change(self, questions)
+            self.status, self.interrupts = "paused", questions
+        except Exception as error:
+            self.fail(error)
+
     def fail(self, error: BaseException) -> None:
         self.status, self.failure, self.error = "failed", error, describe(error)
 
     # Pausing and resuming. pausing.py tells how these fit together.
 
-    def ask(self, question: Any, digest: str = "") -> Any:
-        """What `interrupt` does: return the answer if it has been given, or unwind the node."""
-        digest = digest or self.driver.digest_in_chain(question)  # "" in the node's own code
-        if (caller := self.run.parent) and not self.run.recorder:  # an unsaved subgraph
-            return caller.ask(question, digest or caller.claimed.get(self.run.namespace, ""))
-        origin = self.driver.origin_of_chain() if digest else ""
-        id = question_id(self.asked, self.claimed, digest, origin)
-        self.claimed[id] = digest
-        if id not in self.asked:  # no earlier run got this far
-            self.asked = [*self.asked, id]
-        answer = self.answer_to(id)
-        if answer is MISSING:
-            raise GraphInterrupt([Interrupt(question, id)])
-        return answer
+    def ask(self, question: Any, key: str | None) -> Any:
+        return ask(self, question, key)
 
-    @cached_property
-    def claimed(self) -> dict[str, str]:
-        """The questions and subgraph calls that this attempt has made (chains.py)."""
-        return {}
-
-    def answer_to(self, question_id: str) -> Any:
-        """The answer, or MISSING. Answers are given to the outermost graph, which keeps them."""
-        if self.run.parent:
-            return self.run.parent.answer_to(question_id)
-        progress, recorder = self.position.resumed, self.run.recorder
-        if not (progress and recorder):
-            return MISSING
-        if question_id not in progress.answers and progress.early_answer:
-            progress.answers[question_id] = progress.early_answer.pop()
-            recorder.command([], [], {question_id: progress.answers[question_id]})
-        return progress.answers.get(question_id, MISSING)
+    @property
+    def is_retry(self) -> bool:
+        """Whether it, or a task around it, runs again after an error. It may then go a new way."""
+        failed_before = self.earlier is not None and self.earlier.status == "failed"
+        return bool(self.retries or failed_before or (self.run.parent and self.run.parent.is_retry))
 
     async def save(self) -> None:
         """Record the task ahead of its step. Ctrl-C or a cancellation is no failure of its own."""
@@ -172,7 +157,7 @@ class Task(TaskResult):
     def recall(self, earlier: TaskResult | None) -> None:
         """Take over from an earlier run of this step: its questions, and its result if any."""
         if earlier:
-            self.asked = earlier.asked
+            self.earlier, self.asked = earlier, earlier.asked
             if earlier.status == "done":
                 self.status, self.record_id, self.recalled = "done", earlier.record_id, True
                 self.writes, self.goto, self.routes = earlier.writes, earlier.goto, earlier.routes
@@ -208,17 +193,6 @@ class Task(TaskResult):
         if self.run.audience:
             self.run.audience.streamed_ids.add(message.id)
             self.run.audience.post("messages", (message, self.config["metadata"] | metadata))
-
-    # What it keeps from one attempt to the next
-
-    @cached_property
-    def entered(self) -> set[str]:
-        """The namespaces of the saved subgraphs that it has called."""
-        return set()
-
-    @cached_property
-    def finished_parts(self) -> dict[TaskKey, TaskResult]:
-        return {}
 
 
 class RoutersTask(Task):

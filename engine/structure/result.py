@@ -15,7 +15,7 @@ class TaskResult:
     """What one task did: its writes, where they lead, and its status.
 
     A task is one run of one node. `slot` tells apart the tasks of one node in one step: it is a
-    Send's number, to which a part (running/parts.py) adds its own, as in "3p0.1".
+    Send's number, to which a subtask (running/subtasks.py) adds its own, which begins with "p".
     """
 
     name: str
@@ -49,5 +49,6 @@ class TaskResult:
         return self.name, self.slot
 
     @property
-    def is_part(self) -> bool:
+    def is_subtask(self) -> bool:
+        """Whether it is a call that a node made, of a tool or a `@task`."""
         return "p" in self.slot

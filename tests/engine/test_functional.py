@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 from dataclasses import dataclass
+from functools import partial
 from http import HTTPStatus
 from typing import Annotated, TypedDict
 
@@ -323,16 +324,9 @@ def test_a_result_that_cannot_be_saved_names_its_task():
         flow.invoke(0, THREAD)
 
 
-def test_another_task_in_the_same_place_does_not_get_the_old_result():
-    names = ["first", "second"]
-
-    @entrypoint(checkpointer=InMemorySaver())
-    def flow(_):
-        name = names.pop(0)
-        return task(name=name)(lambda: name)().result(), interrupt("?")
-
-    flow.invoke(0, THREAD)
-    assert flow.invoke(Command(resume=0), THREAD) == ("second", 0)
+def test_a_task_made_from_a_partial_has_its_functions_name():
+    flow = entrypoint()(lambda n: task(partial(pow, 2))(n).result())
+    assert next(flow.stream(3)) == {"pow": 8}
 
 
 def test_leaving_a_stream_stops_the_workflow_at_its_next_task():

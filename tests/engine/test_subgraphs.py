@@ -7,7 +7,15 @@ from typing import Annotated, TypedDict
 
 import pytest
 
-from steploop.engine import START, AIMessage, Command, MessagesState, RetryPolicy, interrupt
+from steploop.engine import (
+    START,
+    AIMessage,
+    Command,
+    CompiledStateGraph,
+    MessagesState,
+    RetryPolicy,
+    interrupt,
+)
 from steploop.tools import ToolNode, tool
 from support.graphs import THREAD, graph, questions, saved
 
@@ -216,3 +224,33 @@ def test_a_graph_built_in_a_node_is_known_by_its_name_or_else_by_its_shape(name,
     app.invoke({"n": 0}, THREAD)
     result = app.invoke(Command(resume="yes"), THREAD)
     assert ("yes" in result["log"], "__interrupt__" in result) == (resumes, not resumes)
+
+
+def test_the_call_that_paused_is_the_one_that_a_snapshot_shows():
+    done = graph("^>x").compile()
+    app = saved(graph("^>a", a=lambda s: done.invoke({"n": 1}) and TEA.invoke({"n": 2})))
+    app.invoke({}, THREAD)
+    app.update_state(app.get_state(THREAD).tasks[0].state, {"n": 3})
+    assert app.invoke(Command(resume="yes"), THREAD)["value"] == ["tea", 3, "yes"]
+
+
+def test_a_subgraphs_breakpoint_returns_what_a_sibling_wrote():
+    app = saved(graph("^>sub ^>b", sub=graph("^>x").compile(interrupt_before=["x"])))
+    assert app.invoke({"n": 0}, THREAD) == app.get_state(THREAD).values == {"n": 0, "log": ["b"]}
+
+
+def test_a_subgraph_that_remembers_streams_under_its_bare_name():
+    middle = graph("^>inner", inner=graph("^>x").compile()).compile(checkpointer=True)
+    chunks = saved(graph("^>sub", sub=middle)).stream({}, THREAD, subgraphs=True)
+    (outer, inner), own, root = (path for path, _ in chunks)
+    assert (outer, own, root) == ("sub", ("sub",), ()) and inner.startswith("inner:")
+
+
+def test_a_compiled_graph_takes_type_arguments():
+    assert isinstance(TEA, CompiledStateGraph[MessagesState, None])
+
+
+def test_the_updates_of_a_state_that_is_one_value_show_every_write():
+    writes = [Command(update=[1]), Command(update=[2])]
+    app = graph("^>a", Annotated[list, operator.add], a=lambda state: writes).compile()
+    assert list(app.stream([])) == [{"a": [[1], [2]]}]

@@ -2,11 +2,17 @@
 
 import asyncio
 import random
+import threading
+from array import array
 from collections import deque
-from contextlib import nullcontext, suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from contextvars import copy_context
 from dataclasses import dataclass
 from datetime import date
+from functools import partial
 from itertools import count
+from types import SimpleNamespace
 
 import pytest
 from pydantic import BaseModel
@@ -15,22 +21,24 @@ from steploop.engine import (
     Command,
     HumanMessage,
     InMemorySaver,
+    NodeTimeoutError,
+    ReplayError,
     RetryPolicy,
     entrypoint,
     interrupt,
     task,
 )
-from steploop.engine.running.digests import digest_of
-from steploop.engine.running.matching import CallMatcher
+from steploop.engine.running.digests import Digest
 
 THREAD = {"configurable": {"thread_id": "1"}}
+AT_ONCE = RetryPolicy(initial_interval=0, jitter=False, retry_on=Exception)
 
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("how", ["pause", "retry"])
-@pytest.mark.parametrize("shape", ["chains", "workers"])
+@pytest.mark.parametrize("shape", ["pipelines", "workers"])
 @pytest.mark.parametrize("seed", range(10))
-def test_concurrent_chains_keep_their_own_results(seed, shape, how):
+def test_concurrent_coroutines_keep_their_own_results(seed, shape, how):
     rng, ran, tickets, seen = random.Random(seed), [], count(), []
 
     async def dawdle():
@@ -58,7 +66,7 @@ def test_concurrent_chains_keep_their_own_results(seed, shape, how):
     @entrypoint(checkpointer=InMemorySaver(), retry_policy=retries)
     async def flow(names):
         results = {}
-        queues = [[name] for name in names] if shape == "chains" else [list(names)] * 2
+        queues = [[name] for name in names] if shape == "pipelines" else [list(names)] * 2
         await asyncio.gather(*(work(items, results) for items in queues))
         seen.append(results)
         if how == "retry" and len(seen) == 1:
@@ -72,29 +80,27 @@ def test_concurrent_chains_keep_their_own_results(seed, shape, how):
     assert len(ran) == 8
 
 
-def test_a_chain_that_had_not_begun_does_not_get_anothers_answer():
+def test_a_coroutine_that_had_not_begun_does_not_get_anothers_answer():
     orders = [["b"], ["a", "b"]]
 
     @task
     async def ask(name):
         return interrupt(name) if name == "b+" else name + "+"
 
-    async def chain(name):
+    async def pipeline(name):
         return name, await ask(await ask(name))
 
     @entrypoint(checkpointer=InMemorySaver())
     async def flow(_):
-        return dict(await asyncio.gather(*map(chain, orders.pop(0))))
+        return dict(await asyncio.gather(*map(pipeline, orders.pop(0))))
 
     asyncio.run(flow.ainvoke(0, THREAD))
-    with pytest.warns(UserWarning, match="runs as a new call"):
-        result = asyncio.run(flow.ainvoke(Command(resume="yes"), THREAD))
+    result = asyncio.run(flow.ainvoke(Command(resume="yes"), THREAD))
     assert result == {"a": "a++", "b": "yes"}
 
 
-@pytest.mark.filterwarnings("ignore:.*other arguments")
 @pytest.mark.parametrize("seed", range(20))
-def test_chains_that_fail_midway_finish_each_call_once(seed):
+def test_coroutines_that_fail_midway_finish_each_call_once(seed):
     rng, ran = random.Random(seed), []
 
     async def dawdle():
@@ -109,7 +115,7 @@ def test_chains_that_fail_midway_finish_each_call_once(seed):
         ran.append(text)
         return text + "+"
 
-    async def chain(text):
+    async def pipeline(text):
         for _ in range(3):
             await dawdle()
             text = await step(text)
@@ -117,7 +123,7 @@ def test_chains_that_fail_midway_finish_each_call_once(seed):
 
     @entrypoint(checkpointer=InMemorySaver())
     async def flow(names):
-        return await asyncio.gather(*map(chain, names))
+        return await asyncio.gather(*map(pipeline, names))
 
     result = None
     for input in ["abcd", *[None] * 30]:
@@ -126,58 +132,173 @@ def test_chains_that_fail_midway_finish_each_call_once(seed):
     assert result == ["a+++", "b+++", "c+++", "d+++"] and len(ran) == 12
 
 
-def calling_in_order(before, after):
-    """Call a task for each of `before`, pause, and on resuming call it for each of `after`."""
-    orders, ran = [before, after], []
+def calling(*orders, wrap=str, **options):
+    """A workflow that calls a task for each letter of the next order, and then pauses."""
+    orders, ran = list(orders), []
 
     @task
-    def upper(text):
-        ran.append(text)
-        return text.upper()
+    def upper(item):
+        ran.append(getattr(item, "text", item))
+        return ran[-1].upper()
 
-    @entrypoint(checkpointer=InMemorySaver())
+    @entrypoint(checkpointer=InMemorySaver(), **options)
     def flow(_):
-        return "".join(upper(text).result() for text in orders.pop(0)) + interrupt("?")
+        return "".join(upper(wrap(text)).result() for text in orders.pop(0)) + interrupt("?")
 
     flow.invoke(0, THREAD)
-    return flow.invoke(Command(resume=""), THREAD), "".join(ran)
+    return flow, ran
 
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(
-    "before, after, result, ran, warns",
+    "before, after", [("abc", "cab"), ("aa", "aaa"), ("ab", "abx"), ("ab", "b")]
+)
+def test_a_call_is_known_by_its_arguments_and_by_which_of_the_equal_calls_it_is(before, after):
+    flow, ran = calling(before, after)
+    assert flow.invoke(Command(resume=""), THREAD) == after.upper()
+    assert "".join(ran) == before + after[len(before) :]
+
+
+@pytest.mark.parametrize("wrap", [str, lambda text: SimpleNamespace(text=text)])
+@pytest.mark.parametrize("before, after", [("ab", "ax"), ("b", "xb")])
+def test_another_call_in_the_place_of_a_saved_one_is_refused_until_the_user_goes_on(
+    before, after, wrap
+):
+    flow, ran = calling(before, after, after, wrap=wrap, retry_policy=AT_ONCE)
+    with pytest.raises(ReplayError, match=r"'upper' with other arguments .* invoke\(None"):
+        flow.invoke(Command(resume=""), THREAD)
+    assert "".join(ran) == before
+    assert (flow.invoke(None, THREAD), "".join(ran)) == (after.upper(), before + "x")
+
+
+@pytest.mark.parametrize(
+    "first, second, named",
     [
-        ("abc", "cab", "CAB", "abc", False),  # as with as_completed
-        ("aa", "aaa", "AAA", "aaa", False),
-        ("ab", "ax", "AB", "ab", True),  # an argument from the clock repeats no side effect
+        (task(name="pay")(abs), task(name="refund")(abs), "'refund' in the place .* 'pay'"),
+        (task(partial(pow, 2)), task(partial(pow, 3)), "'pow' with other arguments"),
     ],
 )
-def test_the_callers_own_calls_go_by_arguments_and_then_by_order(before, after, result, ran, warns):
-    with pytest.warns(UserWarning, match="other arguments") if warns else nullcontext():
-        assert calling_in_order(before, after) == (result, ran)
+def test_another_task_in_the_place_of_a_saved_one_is_refused(first, second, named):
+    tasks = [second, first]
+    flow = entrypoint(InMemorySaver())(lambda n: (tasks.pop()(n).result(), interrupt("?")))
+    flow.invoke(1, THREAD)
+    with pytest.raises(ReplayError, match=named):
+        flow.invoke(Command(resume=0), THREAD)
 
 
-def test_a_result_that_went_to_the_wrong_call_stops_the_run():
-    with (
-        pytest.warns(UserWarning),
-        pytest.raises(RuntimeError, match="'upper' come in another order"),
-    ):
-        calling_in_order("b", "ab")
+def test_after_a_retry_new_arguments_are_a_new_call():
+    drafts, judge = ["good", "bad"], task(str.upper)
+
+    @entrypoint(checkpointer=InMemorySaver(), retry_policy=AT_ONCE)
+    def flow(_):
+        if (verdict := judge(drafts.pop() if drafts else "good").result()) == "BAD":
+            raise ValueError
+        return verdict, interrupt("?"), judge("more").result()
+
+    flow.invoke(0, THREAD)
+    assert flow.invoke(Command(resume=0), THREAD) == ("GOOD", 0, "MORE")
 
 
-def test_a_journal_without_digests_resumes_by_order(monkeypatch):
-    ran = []
-    inner = task(name="inner")(lambda n: ran.append(n) or n)
-    outer = task(name="p1")(lambda n: inner(n).result() + interrupt("?"))
+def test_a_coroutines_changed_call_gets_no_old_result_and_is_reported():
+    queues, pay = [["bob"], ["bob"], ["ada"]], task(str.upper)
+
+    async def serve(name):
+        return await pay(name)
 
     @entrypoint(checkpointer=InMemorySaver())
-    def flow(_):
-        return inner(1).result(), outer(2).result()
+    async def flow(_):
+        return await asyncio.gather(*map(serve, queues.pop())), interrupt("?")
 
-    with monkeypatch.context() as old:
-        old.setattr(CallMatcher, "slot_for", lambda _, chain, n, title, digest: f"p{n}-{title}")
-        flow.invoke(0, THREAD)
-    assert flow.invoke(Command(resume=10), THREAD) == (1, 12) and ran == [1, 2]
+    asyncio.run(flow.ainvoke(0, THREAD))
+    with pytest.raises(ReplayError, match="other arguments"):
+        asyncio.run(flow.ainvoke(Command(resume=0), THREAD))
+    assert asyncio.run(flow.ainvoke(None, THREAD)) == (["BOB"], 0)
+
+
+class Row:
+    """An opaque object."""
+
+    def __init__(self, text):
+        self.text = text
+
+
+def test_order_settles_opaque_arguments_in_the_tasks_own_code():
+    flow, ran = calling("abc", "abc", wrap=Row)
+    assert (flow.invoke(Command(resume=""), THREAD), ran) == ("ABC", ["a", "b", "c"])
+
+
+@pytest.mark.parametrize("saved", ["ab", "a"])
+@pytest.mark.parametrize("in_threads", [False, True])
+def test_concurrent_opaque_arguments_are_refused_until_the_user_goes_on(saved, in_threads):
+    orders, upper = ["ba", "ba", saved], task(name="upper")(lambda row: row.text.upper())
+
+    async def serve(text):
+        return await upper(Row(text))
+
+    def in_own_thread(text, together):
+        together.wait()
+        return upper(Row(text)).result()
+
+    @entrypoint(checkpointer=InMemorySaver())
+    async def flow(_):
+        texts = orders.pop()
+        if not in_threads:
+            return await asyncio.gather(*map(serve, texts)), interrupt("?")
+        together = threading.Barrier(len(texts), timeout=60)
+        with ThreadPoolExecutor() as pool:
+            jobs = [pool.submit(copy_context().run, in_own_thread, x, together) for x in texts]
+        return [job.result() for job in jobs], interrupt("?")
+
+    asyncio.run(flow.ainvoke(0, THREAD))
+    with pytest.raises(ReplayError, match=r"'upper' .* cannot be told apart.* such as an id"):
+        asyncio.run(flow.ainvoke(Command(resume=0), THREAD))
+    assert asyncio.run(flow.ainvoke(None, THREAD)) == (["B", "A"], 0)
+
+
+def test_a_call_that_was_cut_off_does_not_take_the_result_of_a_later_one():
+    stops = [KeyboardInterrupt()]
+
+    @task
+    def upper(row):
+        if row.text == "b" and stops:
+            raise stops.pop()  # which leaves no record, as a crash does not
+        return row.text.upper()
+
+    @entrypoint(checkpointer=InMemorySaver())
+    def flow(texts):
+        futures = [upper(Row(text)) for text in texts]
+        futures[-1].result()
+        return [future.result() for future in futures]
+
+    with pytest.raises(KeyboardInterrupt):
+        flow.invoke("abc", THREAD)
+    assert flow.invoke(None, THREAD) == ["A", "B", "C"]
+
+
+@pytest.mark.parametrize("how", ["retry", "retry without a saver", "resume"])
+def test_a_task_that_outlasts_its_callers_timeout_is_not_started_again(how):
+    charges, attempts, called_again = [], count(), threading.Event()
+
+    @task
+    def charge(amount):
+        charges.append(amount)
+        return called_again.wait(60)
+
+    saver = None if "without" in how else InMemorySaver()
+
+    @entrypoint(saver, timeout=0.5, retry_policy=None if how == "resume" else AT_ONCE)
+    async def order(amount):
+        future = charge(amount)
+        if next(attempts):
+            await asyncio.sleep(0.02)
+            called_again.set()
+        return await future
+
+    if how == "resume":
+        with pytest.raises(NodeTimeoutError):
+            asyncio.run(order.ainvoke(30, THREAD))
+    assert asyncio.run(order.ainvoke(None if how == "resume" else 30, THREAD)) is True
+    assert charges == [30]
 
 
 @dataclass
@@ -197,7 +318,14 @@ def test_a_digest_depends_on_the_data_alone():
         values += [date(2020, 1, 1), date(2020, 1, 2), {"a": 1}, {"a": 2}, {1, 2}, object(), Order]
         values += [deque([1]), deque([2]), range(1), range(2), 1j, 2j, bytearray(1), bytearray(2)]
         values += [HumanMessage("a", id=message_id), HumanMessage("b", id=message_id)]
-        return [digest_of((value,), {}) for value in values]
+        values += [
+            SimpleNamespace(a=1),
+            SimpleNamespace(a=2),
+            array("i", [1]),
+            array("i", [2]),
+            Point,
+        ]
+        return [Digest([value]).text for value in values]
 
     assert digests("one") == digests("another")
     assert len(set(digests("one"))) == len(digests("one"))
@@ -214,10 +342,16 @@ def test_a_digest_looks_into_each_object_once():
     towns = [Town(name=n, roads=[]) for n in range(6)]
     for town in towns:
         town["roads"] += towns
-    digest_of((towns,), {})
+    Digest(towns)
     assert sorted(looks) == list(range(6))
 
 
 def test_a_digest_is_the_same_for_shared_parts_and_for_their_copies():
     part = {"a": [1], "b": 2}
-    assert digest_of((part, part), {}) == digest_of(({"b": 2, "a": [1]}, dict(part)), {})
+    assert Digest([part, part]).text == Digest([{"b": 2, "a": [1]}, dict(part)]).text
+
+
+def test_an_array_counts_by_its_numbers():
+    numpy = pytest.importorskip("numpy")
+    one, same, other = (Digest([numpy.arange(n, n + 2000)]) for n in (0, 0, 1))
+    assert one.is_exact and one.text == same.text != other.text

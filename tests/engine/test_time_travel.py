@@ -62,7 +62,8 @@ def make_a_move(app, model, rng, mark):
 def test_any_journey_ends_as_one_that_made_no_detour(seed):
     rng = random.Random(seed)
     root = random_chain(rng, most_choices=2)
-    app, model = build(engine, root, engine.InMemorySaver()), Model(root)
+    # With a key, an answer holds although an edit has changed the question.
+    app, model = build(engine, root, engine.InMemorySaver(), key="trail"), Model(root)
     for mark in range(16):
         if outcome := make_a_move(app, model, rng, mark):
             result, expected = outcome

@@ -214,3 +214,25 @@ def test_a_node_that_catches_its_cancellation_has_still_timed_out(api):
     app.step_timeout = 0.02
     with pytest.raises(TimeoutError):
         run(app)
+
+
+@pytest.mark.parametrize("crash", [OSError, KeyboardInterrupt])
+def test_a_failed_node_is_not_run_again_because_its_handler_crashed(crash):
+    ran = []
+
+    def work(state):
+        ran.append("work")
+        fail(state)
+
+    def handler(state, error):
+        ran.append("handler")
+        if len(ran) < 4:
+            raise crash
+        return {"log": [str(error.error)]}
+
+    app = one_node(engine, work, error_handler=handler).compile(engine.InMemorySaver())
+    for input in ({"log": []}, None):
+        with pytest.raises(crash):
+            app.invoke(input, THREAD)
+    assert app.invoke(None, THREAD) == {"log": ["ValueError: broken"]}
+    assert ran == ["work", "handler", "handler", "handler"]

@@ -41,23 +41,23 @@ def extended(trail, chain, index, memory):
     return f"{trail} {chain.name}{index}({','.join(memory)})"
 
 
-def build(api, chain, saver=None):
+def build(api, chain, saver=None, **asking):
     memory = f"memory of {chain.name}"
     schema = TypedDict("Trip", {"trail": str, memory: Annotated[list, operator.add]})
 
     def step(index, asks):
         def run(state):
             trail = extended(state["trail"], chain, index, state[memory])
-            answer = api.interrupt(trail) if asks else ""
+            answer = api.interrupt(trail, **asking) if asks else ""
             return {"trail": trail + answer, memory: trail.split()[:1]}
 
         return run
 
     def caller(chains):
-        first = build(api, chains[0])
+        first = build(api, chains[0], **asking)
         if len(chains) == 1 and chains[0].is_node:
             return first
-        second = build(api, chains[1]) if chains[1:] else None
+        second = build(api, chains[1], **asking) if chains[1:] else None
 
         def call(state):
             graph = first if chosen(chains, state["trail"]) is chains[0] else second

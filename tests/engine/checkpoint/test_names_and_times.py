@@ -10,7 +10,7 @@ import pytest
 from steploop.engine import Command, InMemorySaver, JournalError, Scratch, Send, interrupt
 from steploop.engine.checkpoint import writer
 from steploop.engine.checkpoint.codec import Codec
-from steploop.engine.running.parts import run_parts
+from steploop.engine.running.subtasks import run_subtasks
 from support.graphs import THREAD, counter, graph, saved
 
 
@@ -47,9 +47,13 @@ def test_namesakes_that_the_first_release_stored_still_open():
 
 
 @pytest.mark.parametrize("annotation", [Annotated[Any, Scratch], list])
-def test_a_key_called_result_has_nothing_to_do_with_the_results_of_parts(annotation):
+def test_a_key_called_result_has_nothing_to_do_with_the_results_of_subtasks(annotation):
     def node(state):
-        return {"value": run_parts([lambda _: ["quick"], lambda _: interrupt("?")])}
+        return {
+            "value": run_subtasks(
+                [("a", 1, lambda _: ["quick"]), ("b", 2, lambda _: interrupt("?"))]
+            )
+        }
 
     app = saved(graph("^>a", TypedDict("Odd", {"result": annotation, "value": list}), a=node))
     app.invoke({"result": ["quick"]}, THREAD)
