@@ -82,6 +82,7 @@ class CampaignRun:
         if model is not None and not hasattr(model, "with_structured_output"):
             raise InputError(f"The model must be a ChatModel, not {type(model).__name__}.")
         self._model = model.model if model else None
+        self.spec.hide_secrets(model.secrets if model else ())
         if model:
             self._planner = Advisor(model, prompter)
             self._tools = open_tools(self.spec, tools, self._exits)

@@ -3,6 +3,7 @@
 import operator
 from typing import Annotated, Any, Literal, NotRequired, TypedDict
 
+from ...tools.experiments.outcome import Shape
 from ...tools.search import Params
 
 FORMAT = 2
@@ -42,8 +43,10 @@ class Trial(TypedDict):
     error: NotRequired[str]
     lines: NotRequired[dict[str, str]]  # the printed line that gave each metric
     units: NotRequired[dict[str, str]]  # of the values that were reported with one
-    warning: NotRequired[str]  # about a later line that named a metric, and was passed over
+    shapes: NotRequired[dict[str, Shape | None]]  # of those lines: later trials are read alike
+    warning: NotRequired[str]  # from an earlier release: a doubt about how the output was read
     curve: NotRequired[list[list[float]]]  # with early stopping: [which report, its value]
+    curve_shape: NotRequired[str]  # of the printed lines that gave the curve
     from_was: NotRequired[list[str]]  # parameters that joined later, so their `was` stands in
     replicate_of: NotRequired[int]
     accident: NotRequired[str]  # why a person has to run it again

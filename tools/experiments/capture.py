@@ -1,9 +1,8 @@
-"""What becomes of a trial's output: it is bounded, cleared of our keys, and logged as it comes."""
+"""What becomes of a trial's output: it is bounded, cleared of secrets, and logged as it comes."""
 
 import json
-import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -12,11 +11,12 @@ from typing import Any
 from ...engine.plain import without_surrogates
 from .child import plain
 from .outcome import MAX_OBSERVATION_CHARS, MAX_OBSERVATIONS, Outcome
+from .redaction import unfinished_secret, without_secrets
 
-KEY_VARIABLES = ("STEPLOOP_API_KEY", "OPENAI_API_KEY")
+DROPPED = "[earlier output was dropped]"
 MAX_OUTPUT_CHARS = 1_000_000  # of each stream; the end is kept, because the result comes last
 MAX_LOG_CHARS = 3 * MAX_OUTPUT_CHARS
-_MIN_KEY_CHARS = 8  # local servers take dummy keys such as "none", which are ordinary words
+_MAX_BRACKETS = 50  # an observation with more is kept as text, since it may be nested too deeply
 _MAX_NAME_CHARS = 100
 
 
@@ -34,16 +34,17 @@ class TextTail:
             self._pieces = ["".join(self._pieces)[-MAX_OUTPUT_CHARS - 1 :]]
             self._length = MAX_OUTPUT_CHARS + 1
 
-    def text(self) -> str:
+    def text(self, rescued: Sequence[str] = ()) -> str:
+        """The text. If its start was dropped, the `rescued` lines stand in for that."""
         text = "".join(self._pieces)[-MAX_OUTPUT_CHARS:]
         if self._length <= MAX_OUTPUT_CHARS:
             return text
         whole_lines = text.partition("\n")[2]
-        return f"[earlier output was dropped]\n{whole_lines or text}"
+        return "\n".join([*filter(None, rescued), DROPPED, whole_lines or text])
 
 
 class Lines:
-    """Turns the pieces of a stream into whole lines. Of an endless line it keeps the end."""
+    """Turns the pieces of a stream into whole lines. An endless line is broken at a space."""
 
     def __init__(self, on_line: Callable[[str], None], longest: int = MAX_OUTPUT_CHARS) -> None:
         self._on_line, self._longest = on_line, longest
@@ -53,9 +54,16 @@ class Lines:
         *lines, rest = text.split("\n")
         if lines:
             lines[0], self._unfinished = self._unfinished + lines[0], ""
-        self._unfinished = (self._unfinished + rest)[-self._longest :]
+        self._unfinished += rest
+        if len(self._unfinished) > self._longest:
+            start, _, end = self._unfinished.rpartition("\r" if "\r" in rest else " ")
+            lines, self._unfinished = [*lines, start], end[-self._longest // 2 :]
         for line in lines:
             self._on_line(line.removesuffix("\r"))
+
+    def finish(self) -> None:
+        """The stream has ended, perhaps in the middle of a line."""
+        self.add("\n")
 
 
 class LiveLog:
@@ -70,8 +78,8 @@ class LiveLog:
     def add(self, text: str) -> None:
         if self._path is None:
             return
-        text = without_keys(self._held_back + text)
-        safe = len(text) - _length_of_key_start(text)  # the rest of a key may be still to come
+        text = without_secrets(self._held_back + text)
+        safe = len(text) - unfinished_secret(text)
         text, self._held_back = text[:safe], text[safe:]
         self._tail.add(text)
         self._written += len(text)
@@ -86,17 +94,21 @@ class LiveLog:
 
 
 def fit_for_storing(outcome: Outcome) -> Outcome:
-    """Remove our keys, and move what is too long for the journal to the log."""
+    """Remove secrets, and move what is too long for the journal to the log."""
     log = outcome.log
     observations: dict[str, Any] = {}
     for position, (name, value) in enumerate(reversed(outcome.observations.items())):
-        value = plain(value)
-        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        try:
+            value = plain(value)
+            text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        except RecursionError:
+            value = text = "(nested too deeply)"
         if position >= MAX_OBSERVATIONS or len(text) > MAX_OBSERVATION_CHARS:
             log += "" if text in outcome.log else f"{name}: {text}\n"
         if position < MAX_OBSERVATIONS:
             short = _storable(text, MAX_OBSERVATION_CHARS)
-            intact = short == text and not re.search("NaN|Infinity", text)
+            is_deep = text.count("[") + text.count("{") > _MAX_BRACKETS
+            intact = short == text and not (is_deep or re.search("NaN|Infinity", text))
             observations[_storable(str(name), _MAX_NAME_CHARS)] = value if intact else short
     return replace(
         outcome,
@@ -106,28 +118,11 @@ def fit_for_storing(outcome: Outcome) -> Outcome:
         lines={
             name: _storable(line, MAX_OBSERVATION_CHARS) for name, line in outcome.lines.items()
         },
-        warning=_storable(outcome.warning, MAX_OBSERVATION_CHARS),
-        error=_storable(" ".join(outcome.error.split()), MAX_OBSERVATION_CHARS),
+        error=_storable(" ".join(without_secrets(outcome.error).split()), MAX_OBSERVATION_CHARS),
+        output={name: _storable(text, MAX_LOG_CHARS) for name, text in outcome.output.items()},
     )
 
 
-def without_keys(text: str) -> str:
-    for variable, key in _keys().items():
-        text = text.replace(key, f"[{variable}]")
-    return text
-
-
-def _keys() -> dict[str, str]:
-    values = {variable: os.environ.get(variable, "").strip() for variable in KEY_VARIABLES}
-    return {variable: key for variable, key in values.items() if len(key) >= _MIN_KEY_CHARS}
-
-
-def _length_of_key_start(text: str) -> int:
-    """How many characters at the end of the text could be the start of a key."""
-    starts = (key[:length] for key in _keys().values() for length in range(1, len(key)))
-    return max((len(start) for start in starts if text.endswith(start)), default=0)
-
-
 def _storable(text: str, limit: int) -> str:
-    text = without_surrogates(without_keys(text))  # as from a file's odd name
+    text = without_surrogates(without_secrets(text))  # as from a file's odd name
     return text if len(text) <= limit else text[: limit - 1] + "…"

@@ -11,10 +11,11 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from .capture import KEY_VARIABLES, LiveLog, TextTail
+from .capture import LiveLog, TextTail
 from .job import Job
 from .outcome import Outcome
 from .process import GRACE_SECONDS, Process
+from .redaction import KEY_VARIABLES
 from .spec import PLACEHOLDER, Experiment, is_inline_code
 
 SHUTDOWN_GRACE_SECONDS = 10.0  # for a trial that is called off: time to save a checkpoint
@@ -63,6 +64,7 @@ class Program:
             finally:
                 self.process.end(grace)
             self._seconds_run = time.monotonic() - started
+            self.on_end(facts)
         if problem := self.process.start_error:
             return Outcome(cause="exception", error=f"{arguments[0]} did not start: {problem}")
         if self.should_end():
@@ -102,6 +104,9 @@ class Program:
     def on_stderr(self, text: str) -> None:
         self.stderr.add(text)
         self._live_log.add(text)
+
+    def on_end(self, facts: Mapping[str, Any]) -> None:
+        """Called when the program has ended, while the trial's folder is still there."""
 
     def should_end(self) -> bool:
         """Whether we have seen enough of it, as when a trial is stopped early."""

@@ -3,7 +3,7 @@
 import hashlib
 import os
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import CancelledError
 from contextlib import suppress
 from contextvars import ContextVar
@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from .outcome import Shape
 from .pruner import Pruner
 
 # Set on a cluster's worker: tells whether the campaign that asked for this trial has gone.
@@ -57,6 +58,8 @@ class Job:
     log: Path | None = None  # where its output goes while it runs
     working_folder: Path | None = None  # where a program runs; by default the spec's folder
     pruner: Pruner | None = None  # decides whether to stop it early
+    shapes: Mapping[str, Sequence[Shape]] = field(default_factory=dict)  # to read each metric in
+    curve_shape: str = ""  # of the lines that gave the curves of the pruner's rivals
     cancellation: Cancellation = field(default_factory=Cancellation)
     part: str = ""  # sets it apart from the trial's other jobs, if the trial has several
 

@@ -31,7 +31,7 @@ _TOP_KEYS = (
 )
 _TABLES = ("parameters", "metrics", "experiment", "budget", "mcp", "code")
 _KINDS = ("command", "function", "table", "manual")
-_EXPERIMENT_KEYS = (*_KINDS, "timeout", "env", "early_stop")
+_EXPERIMENT_KEYS = (*_KINDS, "result", "timeout", "env", "early_stop")
 _BUDGET_KEYS = tuple(field.name for field in dataclasses.fields(Budget))
 _CODE_KEYS = ("files", "context", "check", "holdout", "unattended")
 # Where each key belongs. In TOML a key written below a [table] is in it, which is easy to overlook.
@@ -217,6 +217,8 @@ def _experiment(top: Section, parameters: Collection[str], in_a_copy: bool) -> E
         raise section.error("env", "it needs a command or a function in the spec. Add one.")
     if section.flag("early_stop") and kind in ("table", "manual"):
         raise section.error("early_stop", f"a {kind} experiment cannot be stopped. Remove it.")
+    if section.text("result") and kind != "command":
+        raise section.error("result", "it is a file that a command writes. Add the command.")
     if kind is None:
         return None
 
@@ -228,6 +230,8 @@ def _experiment(top: Section, parameters: Collection[str], in_a_copy: bool) -> E
         details["command"] = read_command(section, kind, relative=in_a_copy)
         for argument in details["command"][1:]:
             check_placeholders(section, kind, argument, placeholders)
+        details["result"] = section.text("result").replace("\\", "/")
+        check_placeholders(section, "result", details["result"], placeholders)
     elif kind == "function":
         details["function"] = read_function(section, kind, section.text(kind), relative=in_a_copy)
     elif kind == "table":

@@ -13,19 +13,17 @@ _MEASUREMENT = re.compile(
     r"(?:(?P<space> ?)(?P<word>(?:[%°‰]|[^\W\d])[\w%°/·^]*+))?",
     re.IGNORECASE,
 )
-# What shows that the number is not over: 1,5 or 163/200, 1:30, 1 234, 0.2 0.3, 2 x 10^3, 0.9 -> 0.2
-_MORE_OF_IT = re.compile(
-    r"[,.:/'_^-]\d|[⁰¹²³⁴-⁹]|[:|][^\w\s]|:(?! +\d+%\|)| \d++(?![%/:])| +[+-]?\d*\.\d"
-    r"| *(?:[/x×*+–~]|-+>|=>|→|to|(?:out )?of|vs\.?) *[+-]?\.?\d|(?<=%) (?:CI|confidence)\b"
-)
-_NEXT_PART = re.compile(r"(?:,| and) [\d.]+ ?(\w+)\b(?!/)")  # of "1 min, 30 s"
+# What shows that a number is not over: 1,5 or 163/200, 1:30, 10⁵, 2 x 10^3.
+_MORE_OF_IT = re.compile(r"[,.:/'_^-]\d|[⁰¹²³⁴-⁹]| *[/x×*+] *\.?\d")
+_IN_PARTS = re.compile(r"\d{1,3} \d{3}\b|\d+ ?(?P<large>[a-z]+),? [\d.]+ ?(?P<small>[a-z]+)\b(?!/)")
 # 1,250.5 and 1,250,000 have just one reading, and 1,250 has two.
 _GROUPED = re.compile(r"^\D{0,2}[1-9]\d{0,2},\d{3}(?:(?:,\d{3})+(?!\d)|(?=\.\d))")
-_MULTIPLIER = re.compile(r"k|bn|(?i:(?:thousand|[mb]illion)s?)|[千万亿].*")
 _END_OF_FIELD = re.compile(r"""\s*(?:$|[,;|│()\[\]}"']|\.(?!\w)|- )|\t|  | [^\s:=]+ ?[:=]""")
 
 
 class Measurement(NamedTuple):
+    """A number, and the unit that came with it."""
+
     value: float
     unit: str = ""
 
@@ -44,23 +42,30 @@ def read_measurement(text: str, unit: str = "") -> Measurement | None:
     """
     text = _GROUPED.sub(lambda grouped: grouped[0].replace(",", ""), text)
     match = _MEASUREMENT.match(text)
-    if not match:
+    if not match or _is_in_parts(text):
         return None
-    number, word, rest = match["number"], match["word"] or "", text[match.end() :]
-    value = int(number) if re.fullmatch(r"[+-]?\d{1,15}", number) else float(number)
+    number, word, end = match["number"], match["word"] or "", match.end()
     is_expected = bool(unit and word) and same_unit(word, unit)
-    if not is_expected and _MULTIPLIER.fullmatch(word):
-        return None
     if word and not match["space"]:
-        is_understood = (
-            is_expected or word == "x" or (is_unit(word) and word not in MAGNITUDE_LETTERS)
-        )
-        if not is_understood:
+        if not (is_expected or word == "x" or (is_unit(word) and word not in MAGNITUDE_LETTERS)):
             return None
-    elif word and (re.match(" ?[:=]", rest) or not (is_unit(word) or _END_OF_FIELD.match(rest))):
-        word, rest = "", text[match.start("space") :]  # the next name, or the rest of a sentence
-    part = _NEXT_PART.match(rest) if word else None
-    goes_on = _MORE_OF_IT.match(text, len(text) - len(rest))
-    if goes_on or (part and (conversion_factor(word, part[1]) or 0) > 1):
+    elif word and not _is_the_unit(word, text[end:], is_expected):
+        word, end = "", match.start("space")
+    if _MORE_OF_IT.match(text, end):
         return None
+    value = int(number) if re.fullmatch(r"[+-]?\d{1,15}", number) else float(number)
     return Measurement(value, word or match["currency"] or ("%" if "%" in match[0] else ""))
+
+
+def _is_the_unit(word: str, rest: str, is_expected: bool) -> bool:
+    """Whether the word after a number is its unit, and not the next name or more of a sentence."""
+    is_a_name = re.match(" ?[:=]", rest)
+    return not is_a_name and bool(is_expected or is_unit(word) or _END_OF_FIELD.match(rest))
+
+
+def _is_in_parts(text: str) -> bool:
+    """Whether the text starts with one number in two parts, as "1 250" and "1 min, 30 s" do."""
+    parts = _IN_PARTS.match(text)
+    if not parts or not parts["large"]:
+        return parts is not None
+    return (conversion_factor(parts["large"], parts["small"]) or 0) > 1

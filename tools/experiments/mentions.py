@@ -1,190 +1,214 @@
-"""Find a metric's name in a printed line, and tell what each place that names it says.
+"""What one printed line says about one metric: the numbers that could be its value, and its shape.
 
-The rule: the whole name, then a separator, then a number, anywhere in the line. Words that stand
-against the name are its qualifier: "val loss", "loss (train)", "loss on the holdout".
+A line's *shape* is its words, less numbers, units, bar glyphs and the trial's own settings. Lines
+of one shape are one quantity over time. Nothing here knows what a word means, so a log reads the
+same in any language.
 """
 
 import re
-from collections import deque
-from collections.abc import Collection, Iterator
-from typing import Literal, NamedTuple
+from collections.abc import Iterable, Mapping
+from itertools import islice
+from typing import Any, NamedTuple
 
+from ...engine.plain import is_plain_number
 from ..tables.headings import name_key
-from ..tables.units import is_unit, same_unit
-from .measurement import Measurement, read_measurement
-from .statuses import status_of
+from ..tables.units import CURRENCIES, is_unit, same_unit
+from .measurement import NUMBER, Measurement, read_measurement
+from .metric import Metric
+from .redaction import without_secrets
 
-# What a qualifier can say. Any other word makes it another quantity.
-_NOTHING = "final|the|an?|and|with|has|got|reached|achieved|result|metric|done|finished|complete"
-_LOG_LEVEL = "debug|info|warning"
-ASIDE = r"train(?:ing)?|baseline"  # never the result, if anything else could be
-NOT_THE_RESULT = f"{ASIDE}|previous|class"
-HELD_OUT = r"test|hold.?out|held.out"  # the result, once the training is over
-OVER_FOLDS = "cv|oof|mean|average|avg|overall"
-SUMMARY = rf"val(?:id(?:ation)?)?|eval(?:uation)?|(?<!std )dev|{OVER_FOLDS}|total"
-
-# So that a huge line takes linear time, and little of it.
-_NEARBY_CHARS = 300
-_MAX_MENTIONS = 1_000
-
-_SEPARATOR = re.compile(
-    r"""(?: \ ?[(\[] (?P<bracketed>[^()\[\]]{1,40}) [)\]]
-          | (?:\ in\ |[\ /])? (?P<percent>%)
-          | \ (?P<phrase>(?:on|of\ the|at|after)\ [\w\ -]{1,50}|score|taken|elapsed) (?=:)
-        )?
-        ["'*]*+ (?: \s*(?P<sign>[:=]+>?|->|[→≈│|])\s* | \s+(?:(?:is|was|of):?\ )? ) ["']?""",
-    re.VERBOSE | re.IGNORECASE,
-)
-_WORD_BEFORE = re.compile(r"(?:^|[\s(\[{,;:|\"'])((?:top|class) \d+|[^\W\d][\w'’.-]*+) +$", re.I)
-_WORDS_AFTER = re.compile(  # as in "loss weight: 2" and "time per step: 0.1"
-    r" (?!(?:is|was|on|of the|at|after)\b|of ?[:=])((?:\d+% )?[^\W\d](?:[\w-]| \b){0,40}?) ?[:=]"
-)
-_SPELLED_OUT = re.compile(r"([^\W\d][\w -]*) \($")  # before the name in "Mean squared error (MSE)"
-_WORD_OR_FIELD = re.compile(r"\b([^\W\d]\w*+)( ?[:=] ?[\d.?+-])?")
-_UNIT_BEFORE = re.compile(r"\d (\S+) +$")
-_CHANGES_NOTHING = re.compile(rf"{_NOTHING}|{_LOG_LEVEL}|(?!val\.).*\.", re.IGNORECASE)
-# A label says which data the numbers after it are about: "[train]", "Test set:", "split=train".
-# "After training" and "train=800" are none.
-_LABEL = re.compile(
-    rf"\b(?<!after )(?<!finished )(?:(?P<aside>{ASIDE}|previous best|class \w+(?=:))|{HELD_OUT}|"
-    r"val(?:id(?:ation)?)?|eval)(?: set| data| epoch| metrics| results)?\b"
-    r"(?![ ./-]?[^\W\d]|'s|=\d|: +\d+(?:%| \w+,))",
+# A number with whatever clings to it, readable or not: 0.25, 26ms/step, 163/200, 12:00:01.
+NUMERAL = re.compile(
+    rf"(?<![a-z0-9_.@/])(?<![a-z0-9]-)[{CURRENCIES}]?{NUMBER}(?:[,.:/'^-]\d+|[\w%°]|/[^\W\d])*+"
+    rf"(?: ?(?:±|\+/?-) ?{NUMBER})?",
     re.IGNORECASE,
 )
-_LABEL_AFTER = re.compile(  # after its number, as in "0.99 (train)"
-    rf"(?<=[\d%]) (?:[(\[]|on (?:the )?)(?:(?P<aside>{ASIDE})|{HELD_OUT}|val)\w*", re.IGNORECASE
-)
-# What follows a comparison is no value of the metric: "did not improve from 0.21".
-_END_OF_CLAUSE = re.compile(r"[,;|] |\. [A-Z]| (?:(?:from|by) \d|than|below|above)")
-_LONE_VALUE = re.compile(  # not a part of a name, as in run3/plot2.png, nor a duration
-    r"(?<![\w./-])(?<! in )(?<! took )"
-    r"[+-]?(?:\d*+[.,]\d++(?!\.\w)\S*|\d++(?: ?%|/\d+)?(?![\w-]|\.\w)"
-    r"|(?i:nan|inf|none|n/a)$)"
+# What `logging` puts before a message: the time, and the level with the logger's name.
+_LOG_PREFIX = re.compile(
+    r"(?:\[?\d+[:/-]\d+[:/-]\d[\d:.,/TZ +-]*+\]?[ |-]*+)?"
+    r"(?:(?:\[?[\w.]+\]?[ :-]++)??\[?(?:DEBUG|INFO|WARNING)\b\]?"
+    r"(?::[\w.]+:|[ |-]++[\w.:]+ [|-] )?[ :|-]*+)?"
 )
 
-Kind = Literal[
-    "report",  # the metric and its value
-    "variant",  # the metric with a remark or under a label: "loss (nats)", "[train] loss"
-    "other",  # a longer name: "val loss"
-    "unreadable",  # "loss: 1,5"
-    "prose",  # "the loss on the holdout came to 0.3"
-]
+_NEARBY_CHARS = 300  # so that a huge line takes linear time
+_MAX_SHAPE_CHARS = 2_000
+_MAX_MENTIONS = 20
+
+_BAR = re.compile(r"\d%\||[━█]|\[[=>.]{5,}\]|^\d+/\d+ - ")
+_REMARK = re.compile(r" ?(?:[(\[](?P<text>[^()\[\]\d][^()\[\]]{0,40})[)\]]|/?(?P<percent>%))")
+_SIGN = re.compile(r"[:=]|->|[→≈]")
+_NEXT_FIELD = re.compile(r"[,;|│] | - |[:=][\s\"']*+(?!nan\b|inf\b)(?P<text>[^\W\d]\S*)", re.I)
+_AT_ONCE = re.compile(r"(?: ?[^\W\d][\w/]*+| ?%)?(?:[\s(\[,;|│~–→]|-*>|=>|- )+")
+_WORD = re.compile(r"[^\W\d]\w*(?:[@-]\d+\b)?")
+_AFTER_NUMBER = re.compile(r"(?<=#) (?![A-Z]\b)([^\s\d,;:=|()\[\]]++)(?! ?[:=])")  # not "G loss"
+_VARYING = re.compile(
+    r"(?<!\S)(?=\S{0,200}\d)\S{0,200}\w(?:/|\\|\.[a-z])[^\s:=]*(?!\S)|\b\w*\d[a-z]\w*"
+)
+
+
+class Candidate(NamedTuple):
+    """A number that could be the metric's. It has no measurement if it cannot be read whole."""
+
+    start: int
+    measurement: Measurement | None
 
 
 class Mention(NamedTuple):
-    """One place where a line names a metric."""
+    """One line that names the metric."""
 
-    kind: Kind
-    measurement: Measurement | None = None
-    qualifier: str = ""  # the words that make it a variant or a longer name
-    numbers: tuple[str, ...] = ()  # those in the rest of the clause, if there is no measurement
+    line: str
+    heading: str  # the line above it, if it is plain and that is a heading
+    shape: str
+    candidates: list[Candidate]
+    is_clear: bool = True  # there is no doubt which number belongs to the name
+    is_plain: bool = False  # it is only `name: number`, or a JSON object
+    is_sentence: bool = False  # several words and no `:` or `=` lie between name and number
 
-    def says(self, words: str) -> bool:
-        """Whether the qualifier has one of these words, such as HELD_OUT."""
-        return re.search(rf"(?i)\b(?:{words})(?![a-z])", self.qualifier) is not None
+    @property
+    def is_bar(self) -> bool:
+        return _BAR.search(self.line) is not None
+
+    @property
+    def has_a_number(self) -> bool:
+        """False for `loss: None`, and for the setting `loss="hinge"`."""
+        return any(NUMERAL.match(self.line, each.start) for each in self.candidates)
 
 
 class MetricName:
-    """Finds one metric's name, in any case and spacing: `val_loss` is also "Val Loss"."""
+    """Finds one metric in a line, in any case and spacing: `val_loss` is also "Val Loss"."""
 
-    def __init__(self, name: str, unit: str, all_names: Collection[str]) -> None:
-        self.name, self.unit = name, unit
-        self._other_keys = {name_key(other) for other in all_names if other != name}
-        self._names_its_data = re.search(f"(?i){ASIDE}|{HELD_OUT}|val", name) is not None
-        letters = [
-            "[2²]" if each in "2²" else re.escape(each) for each in name if each not in " _-"
-        ]
-        has_twin = name_key(name) in self._other_keys  # T and t
-        spelling = re.escape(name) if has_twin or not letters else f"(?i:{'[ _-]?'.join(letters)})"
+    def __init__(self, name: str, metrics: Mapping[str, Metric], settings: Iterable[Any]) -> None:
+        self.name, self.unit = name, metrics[name].unit
+        has_twin = [name_key(other) for other in metrics].count(name_key(name)) > 1  # T and t
+        spelling = re.escape(name) if has_twin else _any_spelling(name)
         # Joined to anything else, it is part of another name: val_loss, eval/loss, loss@5.
-        self._pattern = re.compile(rf"(?<![\w/@])(?<!\w[.-]){spelling}(?![\w@]|/(?!%)|[.-][^\W\d])")
-        self._as_a_part = re.compile(rf"(?<![^\W_]){spelling}(?![^\W_])")
+        whole = r"(?<![\w/@])(?<!\w[.-])(?:{})(?![\w@]|/(?!%)|[.-]\w)"
+        self.anywhere, self.whole = re.compile(spelling), re.compile(whole.format(spelling))
+        longer = [each for each in metrics if len(each) > len(name) and self.anywhere.search(each)]
+        self._longer_names = re.compile(whole.format("|".join(map(_any_spelling, longer)) or "$^"))
+        texts = " ".join(str(each) for each in settings if not is_plain_number(each))
+        self.settings = set(_WORD.findall(texts.casefold())) - set(_WORD.findall(name.casefold()))
 
-    def is_part_of_a_name(self, line: str) -> bool:
-        """Whether the line has the name at all, if only within one such as `val_loss`."""
-        return len(self.name) > 2 and self._as_a_part.search(line) is not None
+    def mention(self, line: str, heading: str = "") -> Mention | None:
+        """What the line says, or None if it gives the name no value."""
+        masked = self._longer_names.sub(lambda other: "_" * len(other[0]), line)
+        places = list(islice(self.whole.finditer(masked), _MAX_MENTIONS))
+        body = line[prefix_length(line) :]
+        is_object = body.startswith(('{"', "{'", '{ "')) and body.endswith("}")
+        if keys := [each for each in places if re.match(r"[\"']: ?", line[each.end() :][:3])]:
+            depths = [line.count("{", 0, key.end()) - line.count("}", 0, key.end()) for key in keys]
+            places = [key for key, depth in zip(keys, depths, strict=True) if depth == min(depths)]
+        found = [each for place in places if (each := self._at(line, place))]
+        found = [each for each in found if each.has_a_number] or found
+        if not found:
+            return None
+        # The same value twice, as in "0.5 (0.5)", is still two places: they may differ next time.
+        candidates = list(dict.fromkeys(each for one in found for each in one.candidates))
+        is_plain = is_object or found[0].is_plain
+        heading = heading if is_plain else ""
+        text = line if found[0].has_a_number else _without_word(line, candidates[0].start)
+        return Mention(
+            line,
+            heading,
+            " ".join(self._words(heading) + self._words(text)),
+            candidates,
+            is_clear=len(candidates) == 1 and found[0].is_clear,
+            is_plain=is_plain,
+            is_sentence=all(each.is_sentence for each in found),
+        )
 
-    def is_key(self, key: str) -> bool:
-        """Whether an observation of this name would only repeat the metric."""
-        return self._pattern.fullmatch(key) is not None
+    def _at(self, line: str, place: re.Match[str]) -> Mention | None:
+        """What follows one occurrence of the name. Its shape is left to the caller."""
+        remark = _REMARK.match(line, place.end())
+        unit = (remark["text"] or remark["percent"]).strip() if remark else ""
+        # One letter in brackets may be an index, as in loss(D).
+        if not ((is_unit(unit) and (len(unit) > 1 or unit in "s%")) or same_unit(unit, self.unit)):
+            unit = ""
+        start = remark.end() if remark else place.end()
+        numerals = list(NUMERAL.finditer(line, start, start + _NEARBY_CHARS))
+        gap = line[start : numerals[0].start() if numerals else start + _NEARBY_CHARS]
+        words, is_signed = len(_WORD.findall(gap)), _SIGN.search(gap) is not None
+        before = [] if is_signed else _numeral_before(line, place.start())
+        is_alone = not line[prefix_length(line) : place.start()].strip("\"'* \t")
 
-    def mentions(self, line: str) -> Iterator[Mention]:
-        """All but those that name another of the spec's metrics, as "test loss" may."""
-        for match in deque(self._pattern.finditer(line), _MAX_MENTIONS):
-            before = line[max(match.start() - _NEARBY_CHARS, 0) : match.start()]
-            mention = self._classify(before, line[match.end() : match.end() + _NEARBY_CHARS])
-            longer_names = (mention.qualifier + self.name, self.name + mention.qualifier)
-            if not mention.qualifier or self._other_keys.isdisjoint(map(name_key, longer_names)):
-                yield mention
+        if re.match(r"\s*[|│]", gap) and not is_signed and not before:  # a table's row
+            return self._with(line, numerals, unit) if numerals else None
+        next_field = _NEXT_FIELD.search(line, start, start + _NEARBY_CHARS)
+        if next_field and next_field.start() < start + len(gap) and (words or not numerals):
+            if next_field["text"] and not _WORD.search(line, start, next_field.start()):
+                word = Candidate(next_field.start("text"), None)
+                return Mention(line, "", "", [word], is_plain=is_alone)
+            numerals = []
+        if not numerals:
+            return self._with(line, before, unit)._replace(is_clear=False) if before else None
+        if words:
+            end = next_field.start() if next_field else len(line)
+            found = self._with(line, before + [n for n in numerals if n.start() < end], unit)
+            is_sentence = words > 1 and not is_signed
+            return found._replace(is_clear=not is_sentence, is_sentence=is_sentence)
+        run = self._run_of(line, numerals)
+        if before and re.search(r"[^\W\d]\W*$", line[-_NEARBY_CHARS:]):  # 1730 ns/op 96 B/op
+            return self._with(line, before + run, unit)
+        rest = line[run[0].end() :].strip("\"'*,. ")
+        only_units = (not remark or unit) and (not rest or is_unit(rest) or rest == self.unit)
+        return self._with(line, run, unit)._replace(
+            is_plain=bool(is_alone and is_signed and only_units)
+        )
 
-    def _classify(self, before: str, after: str) -> Mention:
-        in_full = _SPELLED_OUT.search(before[-80:]) if re.match(r"\) ?[:=]", after) else None
-        if in_full:
-            after = f" ({in_full[1][-40:]}){after[1:]}"  # to be read as a remark
-        separator = _SEPARATOR.match(after)
-        text = after[separator.end() :] if separator else ""
-        measurement = read_measurement(text, self.unit)
-        word = _qualifying_word(before)
-        longer_name = None if measurement else _WORDS_AFTER.match(after)
-        if longer_name and " " not in longer_name[1]:
-            return Mention("other", qualifier=longer_name[1])
-        if not separator or not _is_a_value(text, separator["sign"], measurement, before):
-            clause = "" if after.startswith("=") else _END_OF_CLAUSE.split(after, 1)[0]
-            clause = self._pattern.split(clause, 1)[0]  # the rest is the next mention's
-            numbers = tuple(_LONE_VALUE.findall(clause))
-            if longer_name:  # several words may be a name, or else a sentence with a colon
-                return Mention("other", None, f"{word} {longer_name[1]}".strip(), numbers)
-            return Mention("prose", qualifier=word, numbers=numbers)
-
-        remark = (separator["bracketed"] or separator["percent"] or "").strip()
-        if measurement and remark and (is_unit(remark) or same_unit(remark, self.unit)):
-            measurement = Measurement(measurement.value, measurement.unit or remark)
-            # One letter set against the name may be an index instead: Cl(f), loss(D).
-            is_index = re.match(r"\((?!s)\w\)", after) and not same_unit(remark, self.unit)
-            remark = remark if is_index else ""
-        if _CHANGES_NOTHING.fullmatch(remark):
-            remark = ""
-        remark = remark or re.sub(r"\d+", "N", separator["phrase"] or "")  # "at step N"
-        aside = self._aside_label(before, text)
-        if word:
-            earlier = _qualifying_word(before.rstrip().removesuffix(word))  # "top-5 test accuracy"
-            return Mention(
-                "other", measurement, " ".join(f"{aside} {earlier} {word} {remark}".split())
+    def _run_of(self, line: str, numerals: list[re.Match[str]]) -> list[re.Match[str]]:
+        """The first number, and those of its kind that follow at once: "3.75 (21.24)"."""
+        run, first = numerals[:1], self._read(line, numerals[0].start())
+        for numeral in numerals[1:] if first or not run[0][0].isdigit() else ():  # not "1 250"
+            other = self._read(line, numeral.start())
+            gap = _AT_ONCE.fullmatch(line, run[-1].end(), numeral.start())
+            word = gap[0].strip(" \t([,;|│") if gap else ""
+            if not gap or not other or (word[:1].isalpha() and not (first and first.unit == word)):
+                break
+            is_a_count = re.match(r" [^\W\d]", line[numeral.end() :][:2]) and not other.unit
+            same_kind = first is None or (
+                bool(first.unit) == bool(other.unit) and other.in_unit(first.unit) is not None
             )
-        if aside or remark:
-            return Mention("variant", measurement, f"{aside} {remark}".strip())
-        return Mention("report" if measurement else "unreadable", measurement)
+            if not same_kind or (is_a_count and isinstance(other.value, int)):
+                break
+            run.append(numeral)
+        return run
 
-    def _aside_label(self, before: str, value: str) -> str:
-        """The label that puts this number on the training data or a baseline, if there is one."""
-        if self._names_its_data or not re.search(NOT_THE_RESULT, (before + value).lower()):
-            return ""  # the second test only saves time: the searches below are slow
-        if label := _LABEL_AFTER.match(value, len(re.split(r" (?!%)", value, maxsplit=1)[0])):
-            return label["aside"] or ""
-        labels = [label["aside"] or "" for label in _LABEL.finditer(_LABEL_AFTER.sub("", before))]
-        return labels[-1] if labels else ""
+    def _with(self, line: str, numerals: list[re.Match[str]], unit: str) -> Mention:
+        candidates = [
+            Candidate(each.start(), self._read(line, each.start(), unit)) for each in numerals
+        ]
+        return Mention(line, "", "", candidates)
 
+    def _read(self, line: str, start: int, unit: str = "") -> Measurement | None:
+        found = read_measurement(line[start : start + _NEARBY_CHARS], self.unit)
+        return found and Measurement(found.value, found.unit or unit)
 
-def wording(line: str) -> set[str]:
-    """The words of a line that may say what its numbers are. The names of fields are left out."""
-    words = {match[1] for match in _WORD_OR_FIELD.finditer(line.lower()) if not match[2]}
-    return {word for word in words if not (_CHANGES_NOTHING.fullmatch(word) or is_unit(word))}
-
-
-def _is_a_value(text: str, sign: str | None, measurement: Measurement | None, before: str) -> bool:
-    """Whether the text after a name is meant as its value, be it readable or not."""
-    if not sign:  # a whole number before a word is a count: "accuracy of 3 models"
-        counted = re.match(r"\d+ ([^\W\d]+)\b(?! ?[:=\d])", text)
-        return measurement is not None and (not counted or is_unit(counted[1]))
-    # Among other settings, a word is a setting too: SGDClassifier(loss='hinge').
-    word = re.match(r"(?i)(?!none\b)[a-z_]{2,}(?![\w(/])", text)
-    return bool(measurement or not (word and sign == "=" and before) or status_of(word[0]))
+    def _words(self, line: str) -> list[str]:
+        """The words that make a line's shape."""
+        text = self.whole.sub(" \0 ", without_secrets(line)[:_MAX_SHAPE_CHARS])
+        if _BAR.search(text):  # its other fields come and go
+            text = re.sub(r"(?<![\w/])[\w/]++(?= ?[:=] ?(?:[+-]?\d|nan)(?!\d*%\|))", "", text)
+        text = NUMERAL.sub("#", _VARYING.sub("", text)).replace("\0", self.name)
+        text = _AFTER_NUMBER.sub(lambda word: "" if is_unit(word[1]) else word[0], text)
+        return [word for word in _WORD.findall(text.casefold()) if word not in self.settings]
 
 
-def _qualifying_word(before: str) -> str:
-    """The word just before a name, unless it only ends the previous field or changes nothing."""
-    word = _WORD_BEFORE.search(before[-80:]) if before.endswith(" ") else None
-    if not word or _CHANGES_NOTHING.fullmatch(word[1]):
-        return ""
-    unit = _UNIT_BEFORE.search(before[-80:])
-    return "" if unit and is_unit(unit[1]) else word[1]
+def _any_spelling(name: str) -> str:
+    letters = ["[2²]" if each in "2²" else re.escape(each) for each in name if each not in " _-"]
+    return f"(?i:{'[ _-]?'.join(letters)})" if letters else re.escape(name)
+
+
+def prefix_length(line: str) -> int:
+    """How much of the line is what `logging` puts before a message."""
+    prefix = _LOG_PREFIX.match(line)
+    return prefix.end() if prefix else 0
+
+
+def _numeral_before(line: str, end: int) -> list[re.Match[str]]:
+    """The number that stands just before a name, if there is one."""
+    numerals = NUMERAL.finditer(line, max(end - _NEARBY_CHARS, prefix_length(line)), end)
+    return [each for each in numerals if line[each.end() : end] == " "]
+
+
+def _without_word(line: str, start: int) -> str:
+    return line[:start] + re.sub(r"^\S+", "", line[start:])

@@ -4,13 +4,13 @@ import math
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NotRequired, TypeAlias, TypedDict
 
 from ...engine.plain import is_plain_number
 from ..tables.headings import name_key, split_unit
 from ..tables.units import MAGNITUDE_LETTERS, is_unit
 from .measurement import Measurement, read_measurement
-from .statuses import flag_as_word, status_of
+from .statuses import disowning_entry, status_of
 
 Cause: TypeAlias = Literal[
     "exception", "exit", "timeout", "nan", "no_metric", "reported", "check", "tampering"
@@ -20,12 +20,13 @@ MAX_OBSERVATIONS = 50
 MAX_OBSERVATION_CHARS = 1_000
 
 _ERROR_OR_REMARK = re.compile(r"(?:±|\+/?-) ?\S+|\([^()]*\)")
-_DOUBTFUL_ENTRY = re.compile(
-    r"(success(ful)?|ok|converged|valid|feasible)=(false|no|0|0\.0)"
-    r"|(failed|diverged|timedout|excluded?|outlier)=(true|yes|1|1\.0)"
-    r"|(exit|return)code=-?[1-9].*"
-)
-_NO_ERROR = ("", "none", "null", "no", "false", "ok", "no error", "n/a", "-")
+
+
+class Shape(TypedDict):
+    """The kind of printed line that a campaign reads a metric from."""
+
+    words: str  # those of the line, without its numbers
+    picked: NotRequired[int]  # if a person was asked: which of the line's numbers they chose
 
 
 @dataclass(frozen=True)
@@ -40,9 +41,11 @@ class Outcome:
     seconds: float = 0.0
     lines: dict[str, str] = field(default_factory=dict)  # the printed line that gave each metric
     units: dict[str, str] = field(default_factory=dict)  # of the metrics that came with one
-    warning: str = ""  # about output that might have been meant, and was passed over
+    shapes: dict[str, Shape | None] = field(default_factory=dict)  # of those lines, if settled
+    output: dict[str, str] = field(default_factory=dict)  # both streams, if they raise a question
     stopped: bool = False  # ended early as hopeless; `metrics` then holds its last report
     curve: list[tuple[int, float]] = field(default_factory=list)  # reports, each with its number
+    curve_shape: str = ""  # of the printed lines that gave it
 
     @property
     def ok(self) -> bool:
@@ -80,7 +83,7 @@ def from_value(value: Any, metrics: Collection[str], log: str = "") -> Outcome:
                 reported.setdefault(f"{metric}_error", given[1])
         else:
             found[metric] = f"{metric} is {given!r}, which is not a number"
-    return assemble(found, reported, log, reported_failure(reported) or reported_error(reported))
+    return assemble(found, reported, log, reported_failure(reported))
 
 
 def assemble(
@@ -99,9 +102,6 @@ def assemble(
         if name not in finite:
             shown = "NaN" if math.isnan(each.value) else each.value
             return outcome.as_failure("nan", f"{name} is {shown}")
-    if entry := doubtful_entry(observations):
-        warning = f"it counts despite `{entry}`. To fail it, report `status: failed`"
-        return replace(outcome, warning=warning)
     return outcome
 
 
@@ -139,23 +139,14 @@ def as_measurement(value: Any) -> Measurement | None:
 
 
 def reported_failure(reported: Mapping[str, Any]) -> str:
-    """The entry with which a result disowns its numbers, such as "status: fail", or ""."""
+    """The entry with which a result disowns its numbers, such as "timeout: true", or ""."""
     for name, value in reported.items():
-        key, text = name_key(str(name)), str(value).strip().casefold()
-        if key in ("status", "state") and _is_bad_status(text):
-            return f"{name}: {value}"
-        may_be_status = key in ("result", "outcome", "success", "ok", "failed")
-        if may_be_status and status_of(flag_as_word(key, text)) == "failed":
-            return f"{name}: {value}"
-    return ""
-
-
-def doubtful_entry(reported: Mapping[str, Any]) -> str:
-    """An entry such as "converged: false", which may disown the numbers or may be harmless."""
-    for name, value in reported.items():
-        if _DOUBTFUL_ENTRY.fullmatch(f"{name_key(str(name))}={str(value).strip().casefold()}"):
-            return f"{name}: {value}"
-    return ""
+        if isinstance(value, str):
+            key, text = name_key(str(name)), value.strip().casefold()
+            is_bad = key in ("result", "outcome") and status_of(text) == "failed"
+            if is_bad or (key in ("status", "state") and _is_bad_status(text)):
+                return f"{name}: {value}"
+    return disowning_entry({k: v for k, v in reported.items() if not isinstance(v, list | dict)})
 
 
 def _is_bad_status(text: str) -> bool:
@@ -163,13 +154,6 @@ def _is_bad_status(text: str) -> bool:
     first = re.split(r"[\s_,]", text)[0]
     statuses = {status_of(text), status_of(first)}
     return first in ("invalid", "skipped") or not statuses <= {None, "result", "pending"}
-
-
-def reported_error(reported: Mapping[str, Any]) -> str:
-    """The message under "error", unless that is a number or says that there is none."""
-    error = reported.get("error")
-    has_error = isinstance(error, str) and error.strip().casefold() not in _NO_ERROR
-    return f"error: {error}" if has_error and not as_measurement(error) else ""
 
 
 def explain_missing(metric: str, others: Collection[str], verb: str) -> str:

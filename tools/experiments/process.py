@@ -45,8 +45,8 @@ class Process:
         self.signalled = False  # whether someone else signalled its whole group or job
         self.start_error = ""
         self._family = _Family(arguments, folder, environment)
-        self._events: Queue[Callable[[], None]] = Queue(maxsize=100)  # a flood has to wait
-        self._open_pipes, self._gone_at = 2, 0.0
+        self._events: Queue[Callable[[], None]] = Queue(maxsize=1000)  # a flood has to wait
+        self._open_pipes, self._has_exited, self._gone_at = 2, False, 0.0
         _in_thread(self._read, self._family.popen.stdout, on_stdout)
         _in_thread(self._read, self._family.popen.stderr, on_stderr)
         _in_thread(self._watch)
@@ -59,7 +59,8 @@ class Process:
         """Wait until it exits or `stop_waiting()` is true. Returns False if time ran out first."""
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
         while self.exit_status is None and not stop_waiting():
-            if time.monotonic() > deadline:
+            # Its output may still be in the queue, and the time to read that is ours.
+            if time.monotonic() > deadline and not self._has_exited:
                 return False
             self._poll()
         return True
@@ -71,7 +72,8 @@ class Process:
             while not self._gone_at:
                 self._poll()
             # A daemon that got away may hold the pipes open for ever.
-            while self._open_pipes and time.monotonic() < self._gone_at + GRACE_SECONDS:
+            deadline = time.monotonic() + GRACE_SECONDS
+            while self._open_pipes and time.monotonic() < deadline:
                 self._poll()
         finally:
             self._family.close()  # which kills at once, if a second Ctrl-C cut the wait short
@@ -96,6 +98,7 @@ class Process:
 
     def _watch(self) -> None:
         status, self.signalled, self.start_error = self._family.wait_for_exit()
+        self._has_exited = True
         self._events.put(lambda: setattr(self, "exit_status", status))
         self._family.wait_until_gone()
         self._gone_at = time.monotonic()

@@ -1,7 +1,7 @@
 """Early stopping: follow a trial's reports, and stop it once it has fallen behind the others."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from statistics import linear_regression, median
 from typing import NamedTuple, Protocol
@@ -92,37 +92,48 @@ class CurveRecorder:
     def __init__(self, metric: str, pruner: Pruner | None) -> None:
         self.metric, self.pruner = metric, pruner
         self.stopped = False
-        self._reports, self._last = 0, math.nan
+        self.reports = 0
+        self._read_last: Callable[[], float | None] = lambda: None
         self._checkpoints: list[tuple[int, float]] = []
         self._next_checkpoint = 1
 
-    def add(self, value: float) -> None:
-        """Take the next report, and set `stopped` if the trial should end with it."""
-        self._reports, self._last = self._reports + 1, value
-        if self.pruner and self._reports == self._next_checkpoint:
-            self._next_checkpoint += max(2 * self._reports // EVERY_REPORT_UP_TO, 1)
+    def add(self, read: Callable[[], float | None], is_judged: bool = True) -> None:
+        """Take the next report, and set `stopped` if the trial should end with it.
+
+        Most reports fall between checkpoints, so `read` is only called for the value if need be.
+        """
+        self.reports, self._read_last = self.reports + 1, read
+        if self.pruner and self.reports == self._next_checkpoint:
+            self._next_checkpoint += max(2 * self.reports // EVERY_REPORT_UP_TO, 1)
             self._checkpoints = self._curve()
-            self.stopped = self.pruner.should_stop(self._reports, self._checkpoints)
+            if is_judged and read() is not None:
+                self.stopped = self.pruner.should_stop(self.reports, self._checkpoints)
 
     def add_outcome(self, outcome: Outcome) -> None:
         """Take a report that was read like a result. One without the metric is no report."""
         if self.metric in outcome.metrics:
-            self.add(outcome.metrics[self.metric])
+            self.add(lambda: outcome.metrics[self.metric])
         elif outcome.cause == "nan":
-            self.add(math.nan)
+            self.add(lambda: math.nan)
 
     def add_curve_to(self, outcome: Outcome) -> Outcome:
         """The outcome with its curve. For a stopped trial, pass the outcome of its last report."""
         if not self.stopped:
             return replace(outcome, curve=self._curve()) if self.pruner else outcome
-        if not math.isfinite(self._last):
-            problem = f"{self.metric} was {self._last} at report {self._reports}"
+        last = self._read_last()
+        if last is None or not math.isfinite(last):
+            problem = f"{self.metric} was {last} at report {self.reports}"
             return Outcome(log=outcome.log, cause="nan", error=problem)
         if not outcome.ok:  # it was stopped before it came to report its other metrics
-            outcome = Outcome({self.metric: self._last}, log=outcome.log)
+            outcome = Outcome({self.metric: last}, log=outcome.log)
         return replace(outcome, curve=self._curve(), stopped=True)
 
     def _curve(self) -> list[tuple[int, float]]:
         """The checkpoints, and the last report."""
-        earlier = [point for point in self._checkpoints if point[0] < self._reports]
-        return [*earlier, (self._reports, self._last)] if math.isfinite(self._last) else earlier
+        earlier = [point for point in self._checkpoints if point[0] < self.reports]
+        last = self._read_last()
+        return (
+            [*earlier, (self.reports, last)]
+            if last is not None and math.isfinite(last)
+            else earlier
+        )

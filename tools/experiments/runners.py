@@ -1,24 +1,27 @@
 """A runner runs one trial of an experiment. It can be pickled, to work in a pool or cluster."""
 
 import json
+import os
 import sys
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
 from ..errors import InputError
+from ..text import read_text
 from . import child
 from .capture import Lines, fit_for_storing
-from .execution import Program, facts_of, own_folder
+from .execution import Program, facts_of, fill, own_folder
 from .job import Cancellation, Job
 from .outcome import Outcome, from_value
-from .output import OutputReader, from_output
+from .output import OutputReader, read_output
 from .pruner import CurveRecorder
-from .spec import Experiment, Spec
+from .redaction import hide_variables
+from .spec import TRIAL_PLACEHOLDERS, Experiment, Spec
 
 _LONGEST_MESSAGE = 100_000_000  # characters of what a function in a child process returns
 
@@ -164,54 +167,100 @@ class _ProcessRunner(_BuiltInRunner):
         super().__init__(spec)
         self.experiment = experiment
         self.hide_keys = spec.code is not None  # a model wrote that code
+        self._public_names = spec.public_names
+
+    def run_program(self, program: Program) -> Outcome:
+        hide_variables(self.experiment.env, self._public_names)  # here, as this may be a worker
+        return program.run()
 
 
 class CommandRunner(_ProcessRunner):
-    """Runs a command, and reads the result from what it prints."""
+    """Runs a command, and reads the result from what it prints or from its `result` file."""
 
     def run_job(self, job: Job) -> Outcome:
         program = _Command(self, job)
-        outcome = program.run()
-        if program.recorder.stopped:
-            outcome = from_output(program.last_report, self.details, outcome.log)
-        elif outcome.ok:
-            stdout, stderr = program.stdout.text(), program.stderr.text()
-            outcome = from_output(stdout, self.details, outcome.log, stderr)
-            if outcome.cause == "no_metric":  # it may have answered a SIGTERM with exit status 0
-                program.hold_back()
-        return program.recorder.add_curve_to(outcome)
+        outcome = self.run_program(program)
+        if not outcome.ok:
+            return program.reader.with_curve(outcome)
+        if self.experiment.result and not program.reader.stopped:
+            outcome = program.reader.with_curve(self._read_file(program, outcome.log))
+        else:
+            outcome = program.reader.outcome(outcome.log)
+            if program.reader.question:
+                saved = program.reader.saved_output(program.stdout, program.stderr)
+                outcome = replace(outcome, output=saved)
+        if outcome.cause == "no_metric":  # it may have answered a SIGTERM with exit status 0
+            program.hold_back()
+        return outcome
+
+    def _read_file(self, program: "_Command", log: str) -> Outcome:
+        if program.result_text is None:
+            return Outcome(log=log, cause="no_metric", error=program.result_problem)
+        reader = read_output(self.details, replace(program.job, pruner=None), program.result_text)
+        outcome = reader.outcome(log)
+        return replace(outcome, output={"stdout": program.result_text} if reader.question else {})
 
 
 class _Command(Program):
-    """With early stopping, each line is read for a report as soon as it is printed."""
+    """Each line is read as soon as it is printed, so none is lost however much follows it."""
 
     def __init__(self, runner: CommandRunner, job: Job) -> None:
         super().__init__(runner.experiment, job, runner.hide_keys, runner.tuned)
-        self.recorder = CurveRecorder(runner.main_metric, job.pruner)
-        self.last_report = ""  # the line
-        self._reader = OutputReader(runner.details)
-        self._stdout_lines, self._stderr_lines = Lines(self._on_line), Lines(self._on_line)
-        # stderr is full of other programs' words, so it counts only where a pattern points to it.
-        self._reads_stderr = bool(runner.details[runner.main_metric].pattern)
+        self.reader = OutputReader(runner.details, job)
+        self.result_text: str | None = None
+        self.result_problem = ""
+        self._earlier_result: tuple[int, ...] = ()
+        result = runner.experiment.result
+        is_shared = result and not any(f"{{{name}}}" in result for name in TRIAL_PLACEHOLDERS)
+        if is_shared and job.worker and not runner.hide_keys:  # a code trial has its own copy
+            raise InputError(
+                f"experiment.result: trials that run side by side would all write {result}. "
+                'Give each its own, as in "{dir}/metrics.json".'
+            )
+
+    def arguments(self, facts: Mapping[str, Any]) -> Sequence[str]:
+        if self.experiment.result:
+            self._earlier_result = _version_of(self._result_file(facts))
+        return super().arguments(facts)
 
     def on_stdout(self, text: str) -> None:
         super().on_stdout(text)
-        if self.job.pruner:
-            self._stdout_lines.add(text)
+        self.reader.stdout.add(text)
 
     def on_stderr(self, text: str) -> None:
         super().on_stderr(text)
-        if self.job.pruner and self._reads_stderr:
-            self._stderr_lines.add(text)
+        self.reader.stderr.add(text)
 
-    def _on_line(self, line: str) -> None:
-        value = self._reader.feed(line).get(self.recorder.metric)
-        if value is not None and not self.recorder.stopped:
-            self.last_report = line
-            self.recorder.add(value)
+    def on_end(self, facts: Mapping[str, Any]) -> None:
+        if not self.experiment.result:
+            return
+        path = self._result_file(facts)
+        with suppress(OSError):  # a network drive shows a new file once its folder is listed
+            os.listdir(path.parent)
+        if _version_of(path) in ((), self._earlier_result):
+            fix = "The command must wait for its job, as `sbatch --wait` does"
+            self.result_problem = f"it did not write {path}. {fix}"
+            return
+        try:
+            self.result_text = read_text(path)
+        except InputError as error:
+            self.result_problem = str(error)
 
     def should_end(self) -> bool:
-        return self.recorder.stopped
+        return self.reader.stopped
+
+    def _result_file(self, facts: Mapping[str, Any]) -> Path:
+        folder = self.job.working_folder or self.experiment.folder
+        return folder / fill(self.experiment.result, {**facts, **self.job.params})
+
+
+def _version_of(path: Path) -> tuple[int, ...]:
+    """What changes when a file is written, to tell this trial's from an earlier one's."""
+    try:
+        status = path.stat()
+    except (OSError, ValueError):
+        return ()
+    return status.st_mtime_ns, status.st_ctime_ns, status.st_size, status.st_ino
 
 
 class FunctionRunner(_ProcessRunner):
@@ -219,7 +268,7 @@ class FunctionRunner(_ProcessRunner):
 
     def run_job(self, job: Job) -> Outcome:
         program = _Child(self, job)
-        outcome = program.run()
+        outcome = self.run_program(program)
         if outcome.ok and program.reply:
             outcome = self.read_reply(program.reply, outcome.log)
             if outcome.error.startswith("SystemExit"):  # as Lightning answers a SIGTERM

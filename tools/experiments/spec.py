@@ -1,7 +1,7 @@
 """A checked experiment spec, and the JSON form in which a campaign keeps it."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 from ..errors import InputError
 from ..search import Params, Space, Value
 from .metric import GOALS, Metric
+from .redaction import hide, hide_variables
 
 SPEC_VERSION = 2
 
@@ -58,6 +59,7 @@ class Experiment:
     command: tuple[str, ...] = ()
     function: str = ""  # "/path/lab.py:run" or "package.module:run"
     table: str = ""
+    result: str = ""  # a file to read in place of the command's output; it may have placeholders
     # The table's mean results and observations, by the values of the parameters. Never stored.
     measured: Mapping[tuple[Value, ...], dict[str, Any]] = field(
         default_factory=dict, repr=False, compare=False
@@ -157,6 +159,24 @@ class Spec:
     def objectives(self) -> list[str]:
         """The metrics that have a goal or a target. The first decides what "best" means."""
         return [name for name, metric in self.metric_details.items() if metric.is_objective]
+
+    @property
+    def public_names(self) -> list[str]:
+        """The metrics and the levels, which are no secrets even where `env` has them as values."""
+        lists = (
+            each.get("levels") if isinstance(each, Mapping) else each
+            for each in self.parameters.values()
+        )
+        return [*self.metrics, *(str(x) for each in lists if isinstance(each, list) for x in each)]
+
+    def hide_secrets(self, model_keys: Iterable[str]) -> None:
+        """Keep these keys, and our variables and headers, out of all that is stored or sent."""
+        for key in model_keys:
+            hide("key", key)
+        hide_variables(self.experiment.env if self.experiment else {}, self.public_names)
+        for server in self.mcp:
+            url = {"url": server.url} if server.url != server.without_secrets().url else {}
+            hide_variables({**server.env, **server.headers, **url}, self.public_names)
 
     def broken_limits(self, results: Mapping[str, float]) -> list[str]:
         """The metrics whose limits these results do not meet."""

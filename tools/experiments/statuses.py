@@ -55,14 +55,6 @@ def status_of(text: str) -> Status | None:
     return STATUS_WORDS.get(fold(re.sub(r"(?<=[^\W\d])[_-]|[.!]$", "", word)))
 
 
-def flag_as_word(key: str, text: str) -> str:
-    """A flag as a status word: "false" under `success` is "failed". Any other text is unchanged."""
-    flag = {"true": True, "yes": True, "false": False, "no": False}.get(fold(text))
-    if flag is None or key not in ("success", "ok", "failed"):
-        return text
-    return "failed" if flag == (key == "failed") else "ok"
-
-
 def as_flag(text: str) -> bool | None:
     """True for "yes" or "1", False for "no" or "0", and None for what is neither."""
     return _FLAGS.get(fold(text))

@@ -1,259 +1,250 @@
-"""Follow one metric through a command's output: its last report, and any doubt raised since.
+"""Which printed line gives a metric's value: know, or ask.
 
-What comes after the last report and names the metric is never passed over in silence. It is
-the result if it is the test after the training, fails the trial if it may be the result, and is a
-warning otherwise.
+A `Tracker` keeps the last line of each shape, and `Tracker.result` applies the table of
+docs/results.md to them. Where that cannot tell, the result is a `Question`.
 """
 
+import math
 import re
-from collections.abc import Collection
-from functools import lru_cache
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
 
-from ..tables.units import is_unit
-from .measurement import Measurement, read_measurement
-from .mentions import (
-    ASIDE,
-    HELD_OUT,
-    NOT_THE_RESULT,
-    OVER_FOLDS,
-    SUMMARY,
-    Mention,
-    MetricName,
-    wording,
-)
-from .outcome import as_measurement, explain_missing
+from .job import Job
+from .measurement import NUMBER, read_measurement
+from .mentions import Candidate, Mention, MetricName
+from .outcome import Shape
+from .pruner import CurveRecorder
 
-MAX_LINE_CHARS = 200  # of a line that is quoted or recorded
-_MAX_QUALIFIERS = 1_000  # a long run may print endless new ones
+STDERR = "(stderr) "  # begins the shape of a line on that stream
+BY_PATTERN = "(pattern)"  # the one shape of all lines that a `pattern` matches
+_BARE = "(bare number)"
+_MAX_SHAPES = 200  # a long run may print endless new ones
+_MAX_LAYOUTS = 5_000
+# A number as a whole, with any commas in it: a pattern's group may catch just a part.
+_WHOLE_NUMBER = re.compile(
+    rf"(?:(?<![\w.])[+-])?(?:(?<!\d,)\d++(?:(?:,\d{{3}})++(?:\.\d++)?|,\d++)(?![.,]?\d)|(?![+-]){NUMBER})",
+    re.IGNORECASE,
+)
 
-_STANDS_IN = re.compile(  # "Best test loss" can be the loss, and "log loss" cannot
-    rf"(?i)(?:(?:{HELD_OUT}|{SUMMARY}|best|model|elapsed|set|score|metrics|results?)"
-    r"(?:_\w+)?(?:'s)?(?: |$))+"
-)
-_PROGRESS = re.compile(
-    r"(?i)\b(?:epoch|step|batch|iter(?:ation)?|fold|round)\W{0,3}\d|^\[\d+\]|\d%\||^\d+/\d+ "
-)
-_ONE_FOLD = re.compile(r"(?i)\bfold\W{0,3}\d")
-_HEADING = re.compile(
-    rf"(?i)\W*+(?:(?P<aside>{ASIDE})|{HELD_OUT}|{SUMMARY})(?: set| data)?[ :=*\]-]*"
-)
-_SIGN = re.compile("[:=]")
-# Words that mark a number as one to compare the result with, as in "0.99 (best so far)".
-_FOR_COMPARISON = frozenset(
-    ("far", "previous", "prior", "target", "goal", "expected", "chance", "reference", "paper")
-)
+
+class Reading(NamedTuple):
+    """One number of one line, taken as the metric's value."""
+
+    mention: Mention
+    position: int  # among the line's candidates
+    shape: Shape | None = None  # how later trials are to be read, if this settles it
+
+    @property
+    def candidate(self) -> Candidate:
+        return self.mention.candidates[self.position]
+
+
+class Question(NamedTuple):
+    """The output does not tell which number is the metric. `lines` has one line of each shape."""
+
+    metric: MetricName
+    lines: list[Mention]
+
+
+@dataclass
+class _Series:
+    """The lines of one shape. Only the last is kept, and it is not read until it is needed."""
+
+    recorder: CurveRecorder
+    last: tuple[str, str]  # the line, and its heading
 
 
 class Tracker:
-    """What the output has said about one metric so far."""
+    """What a trial's output has said about one metric so far."""
 
-    def __init__(self, name: MetricName, pattern: str) -> None:
+    def __init__(self, name: MetricName, pattern: str, job: Job, has_curve: bool) -> None:
         self.name = name
         self.pattern = re.compile(pattern) if pattern else None
-        self.reports = 0
-        self.last: Measurement | None = None
-        self.line = ""  # which gave `last`
-        self.problem = ""  # why `last` cannot be trusted
-        self.warning = ""
-        self._first_unit = name.unit
-        self._first_text = self._last_text = ""  # of reports, to tell when the wording changes
-        self._is_aside = False  # from a heading such as "Train:" to the next report
-        self._near_miss = ""  # the last line that had the name and a number, and was no report
-        self._qualified: dict[str, tuple[Mention, str]] = {}  # the last of each, with its line
-        self._verdicts: dict[str, tuple[Mention, str]] = {}  # "Test loss", since the last report
+        self.stopped_by = ""  # the shape whose curve stopped the trial
+        self._known: Sequence[Shape] = job.shapes.get(name.name, ())
+        self._pruner, self._curve_shape = job.pruner if has_curve else None, job.curve_shape
+        self._series: dict[str, _Series] = {}  # by shape, in the order of their last lines
+        self._shapes: dict[str, str] = {}  # by layout, since finding one is slow
+        self._unit = name.unit  # of the curve
 
-    def read(self, line: str, text: str) -> None:
-        """`text` is the line with any object in it spelled out as fields."""
-        if heading := _HEADING.fullmatch(line):
-            self._is_aside = bool(heading["aside"])
-        mentions = self._by_pattern(line) if self.pattern else list(self.name.mentions(text))
-        values = {mention.measurement for mention in mentions if mention.kind == "report"}
-        if len({repr(value) for value in values}) > 1:  # by its text, since NaN equals nothing
-            self._doubt(line, f"gives {self.name.name} more than once")
-        elif values:
-            self._take_report(next(iter(values)), line, text)
-        elif any(mention.kind == "unreadable" for mention in mentions):
-            self._doubt(line, f"gives {self.name.name} as something that is not a number")
-        elif self.last and not (mentions or self.pattern) and self.name.is_part_of_a_name(text):
-            self._warn(line)
-        for mention in mentions:
-            if not values and self.last and mention.kind != "unreadable":
-                self._pass_over(mention, line)
-            if mention.measurement or mention.numbers:
-                self._near_miss = line
-            if mention.numbers and not self.last:
-                self._qualified.clear()  # or an earlier "Test loss" would stand in for this line
-            if mention.qualifier and mention.kind != "prose":
-                self._qualified[mention.qualifier.lower()] = (mention, line)
-                if len(self._qualified) > _MAX_QUALIFIERS:
-                    self._qualified.popitem()
+    def add(self, line: str, heading: str, stream: str, layout: str) -> bool:
+        """Take a line, and return whether it gives the metric.
 
-    def take_bare_number(self, line: str) -> None:
-        """A number alone on the last line is the result only if none was reported by name."""
-        if self.pattern:
-            return
-        if self.last is None:
-            self._accept(read_measurement(line), line)
-        elif self._could_be_the_value(line) and _PROGRESS.search(self.line):
-            self._doubt(line, f"may be the final {self.name.name}, but has no name")
-        elif self._differs(line):
-            self._warn(line)
+        Lines with one `layout` differ only in their numbers, so they have one shape.
+        """
+        matches = self.pattern is not None and self._match(line, heading) is not None
+        if matches:
+            self._extend(stream + BY_PATTERN, line, heading)
+        if (self.pattern and not self._pruner) or not self.name.anywhere.search(line):
+            return matches
+        if (shape := self._shapes.get(layout)) is None:
+            if len(self._shapes) > _MAX_LAYOUTS or len(layout) > _MAX_LAYOUTS:
+                self._shapes.clear()
+            mention = self.name.mention(line, heading)
+            shape = self._shapes[layout] = f"{stream}{mention.shape}" if mention else ""
+        if shape:
+            self._extend(shape, line, heading)
+        return matches or bool(shape)
 
-    def settle(self) -> None:
-        """At the end, take a qualified form such as "Test loss", if just one can be the result."""
-        if self.reports > 1 and not self.pattern and _ONE_FOLD.search(self.line):
-            self.warning = f"{self.name.name} is that of the last fold alone. Print the mean last"
-        forms = list((self._verdicts if self.last else self._qualified).values())
-        if not self.last:  # the training data's counts only if nothing else was printed
-            variants = [each for each in forms if each[0].kind == "variant"]
-            forms = [each for each in forms if not each[0].says(NOT_THE_RESULT)] or variants
-        if self.problem or not forms:
-            return
-        mention, line = forms[-1]
-        is_known = mention.kind == "variant" or _STANDS_IN.fullmatch(mention.qualifier)
-        if len(forms) == 1 and is_known and mention.measurement:
-            self._accept(mention.measurement, line)
-            self.warning = f"{self.name.name} was read from its form with {mention.qualifier!r}"
-        elif self.last:
-            self._doubt(line, f"may be the final {self.name.name}, but calls it by another name")
+    def result(self, bare: str = "") -> Reading | Question | None:
+        """The reading of the metric, a question, or None if no line gives it.
 
-    def result(self, observations: Collection[str]) -> Measurement | str:
-        """The measurement, or the reason why there is none."""
-        name = self.name.name
-        if self.problem:
-            return self.problem
-        if self.last:
-            return self.last
-        if self.pattern:
-            return f"no line matches the pattern of {name}, {self.pattern.pattern}"
-        missing = explain_missing(name, observations, "Print")
-        if self._near_miss:
-            line = shorten_line(self._near_miss)
-            return f"{missing}; or, if {line!r} is meant, give the metric that name or a `pattern`"
-        return missing
+        `bare` is the output's last line, if that is a number alone.
+        """
+        shapes = [self.stopped_by] if self.stopped_by else list(self._series)
+        if self.pattern and not self.stopped_by:
+            shapes = [each for each in (BY_PATTERN, STDERR + BY_PATTERN) if each in shapes][:1]
+        lines = [line for shape in shapes if (line := self._read(shape, *self._series[shape].last))]
+        if self.pattern or self.stopped_by:
+            return Reading(lines[0], self._picked(shapes[0]) or 0) if lines else None
+        if bare and not any(each.is_plain and each.has_a_number for each in lines):
+            lines.append(Mention(bare, "", _BARE, [Candidate(0, read_measurement(bare))]))
+        return self._in_known_shape(lines) or self._by_the_table(lines)
 
-    def comparable_value(self) -> float | None:
-        return self.last.in_unit(self._first_unit) if self.last else None
+    def curve(self, result: Reading | None) -> tuple[str, CurveRecorder | None]:
+        """The shape that gives the curve: the result's if it repeats, or else the one that does."""
+        repeated, own = self._repeated(), result.mention.shape if result else ""
+        shape = self.stopped_by or (repeated[0] if len(repeated) == 1 else own)
+        return shape, self._series[shape].recorder if shape in self._series else None
 
-    def repeats(self, name: str, value: Any) -> bool:
-        """Whether an observation is this metric over again, perhaps as "Final loss (nats)"."""
-        kinds = {each.kind for each in self.name.mentions(f"{name}: 0")}
-        if self.name.is_key(name) or ("report" in kinds and _PROGRESS.search(name)):
-            return True  # the second is an earlier report, such as "epoch 3 loss"
-        if self.last is None or as_measurement(value) not in (self.last, (self.last.value, "")):
-            return False
-        return bool(kinds if self.pattern else kinds - {"other"})
+    def last_lines(self) -> dict[str, tuple[str, str]]:
+        """The last line of each shape, with its heading."""
+        return {shape: series.last for shape, series in self._series.items()}
 
-    def _by_pattern(self, line: str) -> list[Mention]:
-        assert self.pattern
-        matches = list(self.pattern.finditer(line))
-        if not matches:
-            return []
-        match, group = matches[-1], 1 if self.pattern.groups else 0
-        text = (match[group] or "").strip()
-        measurement = read_measurement(text, self.name.unit)
-        # A pattern that catches the 850 of "850 ms" does not make the unit go away.
-        whole = read_measurement(line[match.start(group) :], self.name.unit)
-        if measurement and whole and whole.value == measurement.value and is_unit(whole.unit):
-            measurement = whole
-        return [Mention("report" if measurement else "unreadable", measurement)]
+    def _repeated(self) -> list[str]:
+        return [shape for shape, each in self._series.items() if each.recorder.reports > 1]
 
-    def _take_report(self, measurement: Measurement | None, line: str, text: str) -> None:
-        """The last report counts. But in new words, another value may be of something else."""
-        metric, earlier = self.name.name, self.line
-        is_aside, self._is_aside = self._is_aside and not _PROGRESS.search(earlier), False
-        new_words: set[str] = set()
-        is_news = self.last is not None and measurement != self.last
-        is_news = is_news and not self.pattern and not _PROGRESS.search(line)
-        # A sentence or a table's row says less clearly what the result is than `name: number`.
-        is_vaguer = _SIGN.search(earlier) and not (_SIGN.search(line) or _PROGRESS.search(earlier))
-        if is_news and is_vaguer and self._is_rounded(measurement):
-            self._warn(line)
-            return
-        if is_news and (words := wording(text)):
-            new_words = words - wording(f"{metric}; {self._first_text}; {self._last_text}")
-        is_comparison = not new_words.isdisjoint(_FOR_COMPARISON)
-        replaces_a_result = bool(new_words) and not _PROGRESS.search(earlier)
-        is_doubtful = (is_comparison or is_vaguer) and replaces_a_result and self.reports == 1
-        if is_doubtful or (is_news and is_aside):
-            self._doubt(line, f"gives another {metric} than {shorten_line(earlier)!r}")
-            return
-        self._accept(measurement, line)
-        self._first_text, self._last_text = self._first_text or text, text
-        if is_comparison or replaces_a_result:
-            self.warning = f"{metric} was read from {shorten_line(line)!r}"
-            self.warning += f", not from the earlier {shorten_line(earlier)!r}"
+    def _in_known_shape(self, lines: list[Mention]) -> Reading | None:
+        """The line in a shape that earlier trials were read in."""
+        shapes = [each.shape for each in lines]
+        for known in self._known:
+            if known["words"] not in shapes:
+                continue
+            line, *later = lines[shapes.index(known["words"]) :]
+            if known.get("picked", math.inf) < len(line.candidates):
+                return Reading(line, known["picked"], known)
+            # A series that goes on with a word more, such as "(best)", has not ended here.
+            is_series = line.shape in self._repeated()
+            if line.is_clear and not (is_series and any(_goes_on(line, each) for each in later)):
+                return Reading(line, 0, known)
+        return None
 
-    def _is_rounded(self, new: Measurement | None) -> bool:
-        """Whether this is the last value over again, as 0.97 and 96.7% are 0.9667."""
-        if not (new and self.last):
-            return False
-        scale = {("%", ""): 0.01, ("", "%"): 100}.get((self._first_unit, new.unit), 1)
-        return round(self.last.value * scale, len(repr(new.value).partition(".")[2])) == new.value
+    def _by_the_table(self, lines: list[Mention]) -> Reading | Question | None:
+        on_stderr = [each for each in lines if each.shape.startswith(STDERR)]
+        streams = _reports(on_stderr), _reports([each for each in lines if each not in on_stderr])
+        reports = [*streams[0], *streams[1]]
+        if not reports:
+            return Reading(lines[-1], 0) if lines else None
+        last, plain = reports[-1], [each for each in reports if each.is_plain]
+        # Under a title such as "Train:", it ends a series but does not replace another result.
+        has_title = re.search(r"^\W|:$", last.heading)
+        may_replace = not has_title or all(each.shape in self._repeated() for each in reports[:-1])
+        wins = len(reports) == 1 or (plain == [last] and may_replace and not all(streams))
+        if wins and last.is_clear:
+            return Reading(last, 0, None if last.shape == _BARE else Shape(words=last.shape))
+        if all(each.is_clear and _agree(each, last) for each in reports):
+            return Reading(last, 0)  # perhaps by chance, so it settles nothing
+        if not any(number.measurement for each in reports for number in each.candidates):
+            return Reading(last, 0)  # there is nothing to choose from
+        return Question(self.name, reports)
 
-    def _accept(self, measurement: Measurement | None, line: str) -> None:
-        self.last, self.line, self.problem, self.warning = measurement, line, "", ""
-        self.reports += 1
-        self._verdicts.clear()
-        self._first_unit = self._first_unit or (measurement.unit if measurement else "")
+    def _extend(self, shape: str, line: str, heading: str) -> None:
+        series = self._series.pop(shape, None)
+        if series is None:
+            if len(self._series) >= _MAX_SHAPES:
+                self._forget_a_shape()
+            series = _Series(CurveRecorder(self.name.name, self._pruner), (line, heading))
+        self._series[shape], series.last = series, (line, heading)
+        # A trial is only judged by the shape that gave its rivals' curves.
+        is_only = len(self._series) == 1 or shape.endswith(BY_PATTERN)
+        is_judged = shape == self._curve_shape if self._curve_shape else is_only
+        series.recorder.add(partial(self._value, shape, line, heading), is_judged)
+        if series.recorder.stopped:
+            self.stopped_by = shape
 
-    def _pass_over(self, mention: Mention, line: str) -> None:
-        """Judge a line that comes after the last report, and names the metric without being one."""
-        metric = self.name.name
-        if mention.kind == "prose" and len(metric) < 3:
-            return  # a letter or two turn up in any sentence
-        is_summary = mention.kind != "prose" and _is_about(mention, f"{HELD_OUT}|{SUMMARY}")
-        is_test = is_summary and mention.says(HELD_OUT)
-        after_progress = is_summary and _PROGRESS.search(self.line)
-        ends_the_folds = mention.says(OVER_FOLDS) and _ONE_FOLD.search(self.line)
-        is_phrase = mention.kind == "variant" and _is_about(mention, "^(?:on|of|at|after)")
-        is_new = mention.qualifier.lower() not in self._qualified
-        is_settled = self.reports == 1 and not (is_summary or _PROGRESS.search(self.line))
-        may_be_meant = mention.kind == "prose" or not is_settled
-        if may_be_meant and any(map(self._could_be_the_value, mention.numbers)):
-            self._doubt(line, f"names {metric} and a number, but not as `{metric}: number`")
-        elif after_progress and (is_test or (ends_the_folds and is_new)):
-            self._verdicts[mention.qualifier.lower()] = (mention, line)
-        elif is_new and (after_progress or (is_test and self.reports > 1) or is_phrase):
-            # Such as "Mean loss" or "Loss after 10 epochs", printed once at the end.
-            self._doubt(line, f"may be the final {metric}, but calls it by another name")
-        else:
-            self._warn(line)
+    def _forget_a_shape(self) -> None:
+        """With so many shapes the trial needs a pattern or a question anyway."""
+        needed = {BY_PATTERN, STDERR + BY_PATTERN, *(each["words"] for each in self._known)}
+        del self._series[next(shape for shape in reversed(self._series) if shape not in needed)]
 
-    def _could_be_the_value(self, number: str) -> bool:
-        """A count or an id, such as 4096, is not taken for a metric that has decimals."""
-        is_count = number.isdigit() and self.last is not None and isinstance(self.last.value, float)
-        return not is_count and self._differs(number)
+    def _value(self, shape: str, line: str, heading: str) -> float | None:
+        """A point of a curve, in the spec's unit or else in the first one that was printed."""
+        mention, picked = self._read(shape, line, heading), self._picked(shape)
+        if not mention or not (mention.is_clear if picked is None else mention.candidates[picked:]):
+            return None
+        found = mention.candidates[picked or 0].measurement
+        self._unit = self._unit or (found.unit if found else "")
+        return found.in_unit(self._unit) if found else None
 
-    def _differs(self, number: str) -> bool:
-        other = read_measurement(number)
-        return self.last is not None and (other is None or other.value != self.last.value)
+    def _picked(self, shape: str) -> int | None:
+        return next((each.get("picked") for each in self._known if each["words"] == shape), None)
 
-    def _doubt(self, line: str, reason: str) -> None:
-        fix = (
-            "Correct its `pattern`" if self.pattern else "Reword it, or give the metric a `pattern`"
-        )
-        self.problem = f"the line {shorten_line(line)!r} {reason}. {fix}"
+    def _read(self, shape: str, line: str, heading: str) -> Mention | None:
+        if not shape.endswith(BY_PATTERN):
+            mention = self.name.mention(line, heading)
+            return mention and mention._replace(shape=shape)
+        match = self._match(line, heading)
+        return match and Mention(match.string, "", shape, [read_match(match, self.name.unit)])
 
-    def _warn(self, line: str) -> None:
-        self.warning = f"the later line {shorten_line(line)!r} was not taken for {self.name.name}"
+    def _match(self, line: str, heading: str) -> re.Match[str] | None:
+        return self.pattern and last_match(self.pattern, line, heading)
 
 
-def _is_about(mention: Mention, words: str) -> bool:
-    """Whether its qualifier has one of the words, and is not about the training or a baseline."""
-    return mention.says(words) and not mention.says(NOT_THE_RESULT)
+def last_match(pattern: re.Pattern[str], line: str, heading: str) -> re.Match[str] | None:
+    """A pattern's last match in a line. One that has a `\\n` sees the line's heading too."""
+    text = f"{heading}\n{line}" if r"\n" in pattern.pattern.replace(r"[^\n", "") else line
+    return [*pattern.finditer(text)][-1] if pattern.search(text) else None
 
 
-@lru_cache(maxsize=1)  # a huge line may name the metric many times
-def shorten_line(line: str) -> str:
-    """The line without its middle if it is long, since a progress bar has its numbers last.
+def read_match(match: re.Match[str], unit: str) -> Candidate:
+    """The number that a pattern's group points to, whole and with its unit."""
+    text, (start, end) = match.string, match.span(1 if match.re.groups else 0)
+    numbers = _WHOLE_NUMBER.finditer(text, max(start - 100, 0), end + 100)
+    number = next((each for each in numbers if each.end() > start), None)
+    if not number or number.start() >= end or re.search(r"\w", text[start : number.start()]):
+        return Candidate(start, None)
+    rest = text[number.start() : number.end() + 100]
+    # What the pattern spells out after its group parts two fields, as in '(\d+),' for "12,345".
+    if end < match.end() and text[end] in ",:/-" and text[end - 1].isdigit():
+        rest = text[number.start() : end]
+    elif end == number.end() and text.startswith("/", end):
+        rest = number[0]
+    return Candidate(number.start(), read_measurement(rest, unit))
 
-    Only whole words go, so that a key in the line can still be found and removed.
+
+def _reports(lines: list[Mention]) -> list[Mention]:
+    """Of one stream's lines, those that may give the result.
+
+    `loss: hinge` is a setting, unless it ends a row of numbers. And a remark that scrolled past a
+    progress bar, such as "val_loss improved from 0.9 to 0.8", is outdated by the bar.
     """
-    line = " ".join(line.split())
-    if len(line) <= MAX_LINE_CHARS:
-        return line
-    quarter = MAX_LINE_CHARS // 4
-    start, end = line[:quarter].rpartition(" ")[0], line[-3 * quarter :].partition(" ")[2]
-    return f"{start} … {end}".strip()
+    if not any(each.has_a_number for each in lines):
+        return []
+    *earlier, last = lines
+    kept = [each for each in earlier if each.has_a_number]
+    return [each for each in kept if not (each.is_sentence and last.is_bar)] + [last]
+
+
+def _goes_on(line: Mention, later: Mention) -> bool:
+    if line.is_plain or later.is_plain:
+        return line.is_plain and later.is_plain
+    return set(line.shape.split()) <= set(later.shape.split())
+
+
+def _agree(first: Mention, second: Mention) -> bool:
+    """Whether two lines give one value, which one of them may round to three digits or more."""
+    one, other = first.candidates[0].measurement, second.candidates[0].measurement
+    if not one or not other or one.unit != other.unit:
+        return False
+    if not math.isfinite(one.value - other.value):
+        return repr(one.value) == repr(other.value)
+    digits = max(min(_digits(first), _digits(second)), 3)
+    return f"{one.value:.{digits}g}" == f"{other.value:.{digits}g}"
+
+
+def _digits(mention: Mention) -> int:
+    """How many significant digits were printed."""
+    number = _WHOLE_NUMBER.search(mention.line, mention.candidates[0].start)
+    return len(re.sub(r"(?i)e.*|\D", "", number[0]).lstrip("0")) if number else 0

@@ -78,7 +78,7 @@ def _failed(trial: CodeTrial, result: Mapping[str, Any]) -> CodeTrial:
 
 def _record_own_run(campaign: CodeCampaign, trial: CodeTrial, result: Mapping[str, Any]) -> None:
     if not trial["runs"]:
-        details = ("observations", "seconds", "log", "lines", "units", "warning")
+        details = ("observations", "seconds", "log", "lines", "units", "shapes")
         trial.update({key: result[key] for key in details if key in result})  # type: ignore[typeddict-item]
     trial["runs"] = [*trial["runs"], result["metrics"]]
     counted = trial["runs"]

@@ -41,6 +41,7 @@ def improve_code(
             "Each edit needs a person's approval before it runs. Pass approve=, or set "
             "unattended = true under [code] to run the model's code unread."
         )
+    run.spec.hide_secrets(model.secrets)
     spec = _without_keys(run.spec, model)
     project = read_project(spec, run.folder)
     room = room_for_files(project, model)

@@ -39,8 +39,11 @@ class TrialFiles:
             log.replace(log.with_suffix(".interrupted.txt"))
         return replace(job, dir=self._folder / "trials" / job.name, log=log)
 
+    def result_file(self, trial: int) -> Path:
+        return self._folder / UNCOLLECTED / f"{trial}.json"
+
     def save_result(self, job: Job, result: dict[str, Any]) -> None:
-        path = self._folder / UNCOLLECTED / f"{job.trial}.json"
+        path = self.result_file(job.trial)
         data = json.dumps(result).encode()
         with errors_naming(path):
             # A failure takes new room: if the disk is full, that may be its whole cause.
@@ -55,9 +58,7 @@ class TrialFiles:
     def saved_result(self, job: Job) -> dict[str, Any] | None:
         """The result that an earlier run saved for this very job, if there is one."""
         try:
-            saved: dict[str, Any] = json.loads(
-                (self._folder / UNCOLLECTED / f"{job.trial}.json").read_bytes()
-            )
+            saved: dict[str, Any] = json.loads(self.result_file(job.trial).read_bytes())
         except (FileNotFoundError, ValueError):  # not there, or cut short by a crash
             return None
         return saved if (saved["params"], saved["seed"]) == (job.params, job.seed) else None

@@ -4,13 +4,15 @@ import logging
 from collections.abc import Callable
 from typing import cast
 
-from ....tools.experiments import Job, JobRunner
+from ....tools.errors import InputError
+from ....tools.experiments import JobRunner
 from ....tools.experiments.capture import fit_for_storing
 from ....tools.experiments.outcome import from_value
 from ....tools.experiments.pruner import CatchUpPruner, Pruner
 from ..campaign import Campaign
 from ..state import Trial
-from .pool import Pool
+from .pool import JobResult, Pool
+from .unclear import curve_shape, job_for, read_again
 from .units import in_campaign_units
 
 logger = logging.getLogger("steploop.campaign")
@@ -31,20 +33,29 @@ class Machine:
     def submit(self, campaign: Campaign) -> None:
         for trial in campaign.pending:
             if trial["trial"] not in self._pool:
-                pruner = _pruner_for(trial, campaign)
-                job = Job(trial["params"], trial["seed"], trial["trial"], pruner=pruner)
+                job = job_for(trial, campaign.spec, campaign.ok, _pruner_for(trial, campaign))
                 self._pool.start(job, self._runner.run_job)
 
     def collect(self, campaign: Campaign, wait: bool) -> list[Trial]:
         self.submit(campaign)
-        results = self._pool.collect(wait)
-        trials = [cast(Trial, {**campaign.trial(each["trial"]), **each}) for each in results]
-        for trial in trials:
-            _check_metrics(trial, campaign)
+        trials: list[Trial] = []
+        for result in self._pool.collect(wait):
+            if "output" in result:
+                result = self._settle(result, campaign, [*campaign.ok, *trials])
+            trials.append(cast(Trial, {**campaign.trial(result["trial"]), **result}))
+            _check_metrics(trials[-1], campaign)
         trials = in_campaign_units(trials, campaign)
         for trial in trials:
             self._remark_on(trial, campaign)
         return trials
+
+    def _settle(self, result: JobResult, campaign: Campaign, earlier: list[Trial]) -> JobResult:
+        """Have an unclear output read. If nobody can say how, stop, and lose no trial."""
+        try:
+            return read_again(result, campaign.spec, earlier, self._pool.saved_at(result["trial"]))
+        except InputError:
+            self._pool.wait_for_all()
+            raise
 
     def _remark_on(self, trial: Trial, campaign: Campaign) -> None:
         """Show how the output was read, once in a run, so that a misreading is seen early."""
@@ -54,8 +65,6 @@ class Machine:
         if self._progress and "lines" in trial and self._is_first("lines"):
             for metric, line in trial["lines"].items():
                 self._progress(f"Trial {number}: {metric} was read from the line: {line}")
-        if "warning" in trial and self._is_first("warning"):
-            logger.warning("Trial %d: %s.", number, trial["warning"])
         if campaign.spec.early_stop and len(trial.get("curve", [])) < 2 and self._is_first("curve"):
             logger.warning(
                 "Trial %d did not report %s as it went, so early_stop has nothing to go by. "
@@ -86,7 +95,9 @@ def _pruner_for(trial: Trial, campaign: Campaign) -> Pruner | None:
     # A baseline and a replicate are run for their final value, so they get no rivals.
     if trial["params"] in campaign.spec.start or "replicate_of" in trial:
         return CatchUpPruner(campaign.goal, [])
-    rivals = [each for each in campaign.ok if "curve" in each and campaign.meets_limits(each)]
+    shape = curve_shape(campaign.ok)
+    alike = [each for each in campaign.ok if each.get("curve_shape", shape) == shape]
+    rivals = [each for each in alike if "curve" in each and campaign.meets_limits(each)]
     # Patience costs a report for each hopeless trial, so only every other trial gets it.
     patient = trial["trial"] % 2 == 1
     return CatchUpPruner(campaign.goal, [each["curve"] for each in rivals], patient)

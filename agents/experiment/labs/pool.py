@@ -21,6 +21,7 @@ from queue import Empty, SimpleQueue
 from typing import Any, Self, TypeAlias
 
 from ....tools.experiments import Job, Outcome
+from ....tools.experiments.capture import fit_for_storing
 from ....tools.experiments.cluster import DaskExecutor
 from ....tools.experiments.execution import SHUTDOWN_GRACE_SECONDS, SHUTDOWN_LAG_SECONDS
 from ....tools.experiments.job import Cancellation
@@ -156,6 +157,15 @@ class Pool:
         self._update_record()
         return results
 
+    def wait_for_all(self) -> None:
+        """Let the running jobs end. Their results are saved, for the next run to collect."""
+        while any(slot.future for slot in self._slots.values()):
+            self.collect(wait=True)
+
+    def saved_at(self, trial: int) -> Path | None:
+        """The file that keeps a trial's result until it is in the journal."""
+        return self._files.result_file(trial) if self._files else None
+
     def tidy(self) -> None:
         """Call this when the campaign has ended, and every result is in the journal."""
         if self._files and self._record:
@@ -226,6 +236,8 @@ class Pool:
                 self._arrivals.put(error)
 
     def _deliver(self, job: Job, outcome: Outcome) -> None:
+        if self._executor:  # a worker elsewhere is not told the model's key
+            outcome = fit_for_storing(outcome)
         result = job_result(job, outcome)
         if self._files:
             self._files.save_result(job, result)  # first, since the log may not fit on the disk
@@ -250,7 +262,9 @@ def job_result(job: Job, outcome: Outcome) -> JobResult:
     details = {
         "lines": outcome.lines,
         "units": outcome.units,
-        "warning": outcome.warning,
+        "shapes": outcome.shapes,
+        "output": outcome.output,
+        "curve_shape": outcome.curve_shape,
         "curve": [list(point) for point in outcome.curve],
     }
     result |= {name: value for name, value in details.items() if value}

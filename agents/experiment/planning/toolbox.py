@@ -16,6 +16,7 @@ from ....engine.llm.values import to_json
 from ....tools.errors import InputError
 from ....tools.experiments import Spec
 from ....tools.experiments.child import awaited, load_module
+from ....tools.experiments.redaction import without_secrets
 from ....tools.function_tool import AsyncToolError, Tool
 from ....tools.langchain import as_tool
 from ....tools.tool_node import ToolNode
@@ -88,8 +89,8 @@ def call_tool(tools: Mapping[str, Tool], name: str, args: dict[str, Any]) -> str
     except _TimeIsUp:
         return f"Error: it was stopped at the time limit of {TIME_LIMIT:g} seconds."
     except SystemExit as error:  # a function that was written as a script
-        return clip(f"Error: it exited with {error.code}", RESULT_TOKENS)
-    return clip(answer["messages"][0].text, RESULT_TOKENS) or "nothing"
+        return clip(without_secrets(f"Error: it exited with {error.code}"), RESULT_TOKENS)
+    return clip(without_secrets(answer["messages"][0].text), RESULT_TOKENS) or "nothing"
 
 
 @contextmanager

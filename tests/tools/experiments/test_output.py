@@ -1,14 +1,33 @@
 import json
 import random
+import re
+import tomllib
 
 import pytest
 
-from steploop.tools.experiments import output
+from steploop.tools.experiments.job import Job
 from steploop.tools.experiments.metric import Metric
+from steploop.tools.experiments.output import read_output
+from steploop.tools.experiments.pruner import CatchUpPruner
 
 
-def from_output(text, names, log):
-    return output.from_output(text, dict.fromkeys(names, Metric("minimize")), log)
+def read(stdout, *names, stderr="", job=None, **details):
+    metrics = dict.fromkeys(names or ["loss"], Metric("minimize", **details))
+    return read_output(metrics, job or Job({}, 0), stdout, stderr).outcome()
+
+
+def is_question(outcome):
+    return "unclear" in outcome.error
+
+
+def offered(stdout, name="loss", stderr=""):
+    """What each pattern of the question reads, once it is pasted into a spec."""
+    outcome = read(stdout, name, stderr=stderr)
+    assert is_question(outcome), outcome
+    patterns = [
+        tomllib.loads(line)["pattern"] for line in re.findall("pattern = .*", outcome.error)
+    ]
+    return [read(stdout, name, stderr=stderr, pattern=each).metrics[name] for each in patterns]
 
 
 @pytest.mark.parametrize(
@@ -29,15 +48,13 @@ def from_output(text, names, log):
         ("mode=fast loss=0.25", {"mode": "fast"}),
         ("loss = 0.25 | step =   4", {"step": 4}),
         ("Epoch 3/10 - loss: 0.25 - acc: 0.5", {"acc": 0.5}),
-        ("loss: 0.25\nval loss: 0.7, lr: 2", {"val loss": 0.7, "lr": 2}),
-        ("loss: 0.25, val loss: 0.7", {"val loss": 0.7}),
+        ("loss: 0.25\nval_loss: 0.7, lr: 2", {"val_loss": 0.7, "lr": 2}),
         ("loss: 0.25\nwarning: too hot, see: manual", {"warning": "too hot, see: manual"}),
         ("loss: 0.25\n4096", {}),
         ("\x1b[32mloss: 0.25\x1b[0m", {}),
         ("2025-01-31 12:00:00,123 - INFO - loss: 0.25", {}),
         ("[epoch 3] loss=0.25", {}),
         ("INFO:train.main:loss=0.25", {}),
-        ("loss: 0.25\n[baseline] loss: 0.9", {}),
         ("[1] 0.25\r\n", {}),
         ('[1] "loss: 0.25"', {}),
         ("{'loss': np.float64(0.25), 'n': np.int64(3)}", {"n": 3}),
@@ -52,8 +69,73 @@ def from_output(text, names, log):
     ],
 )
 def test_ways_to_print_a_result(output, observations):
-    outcome = from_output(output, ["loss"], log="")
+    outcome = read(output)
     assert (outcome.metrics, outcome.observations) == ({"loss": 0.25}, observations)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Final loss is 0.254.",
+        "| loss | 0.254 |",
+        "Holdout: acc: 0.62, loss: 0.254 (163/200)",
+        "Test loss on unseen data: 0.254",
+        "Mean squared error (loss): 0.254",
+        "loss = 2.54D-01",
+        "loss: 0.254 - 1s/epoch - 3ms/step",
+        "step 2 | loss  0.254 | lr 0.001 |",
+        "loss: 0.254 after 3 epochs",
+        "Epoche 1 loss=0.9\nEpoche 2 loss=0.5\nloss: 0.254",
+        "Epoch 1\nloss: 0.9\nEpoch 2\nloss: 0.254",
+        "epoch 9 loss=0.254\nFinal loss: 0.254",
+        "epoch 9 loss=0.25412\nFinal loss: 0.254",
+        "step 1 took 900 ms, loss 0.9\nstep 2 took 1.2 s, loss 0.254",
+        "a3f9c1 loss=0.9 out/run1.pt\n77be0d loss=0.254 out/run2.pt",
+        "Namespace(loss='hinge', lr=0.1)\nepoch 1 loss=0.254",
+        "Monitoring loss, patience: 3\nepoch 1 loss=0.254\nSaved a plot of loss",
+        "loss: 0.254\nSaved the loss plot to run3/plot.png",
+        "INFO:root:epoch 1 loss=0.9\nINFO:root:loss: 0.254",
+        "2025-01-31 12:00:00,123 - train - INFO - step 1 loss 0.9\n"
+        "2025-01-31 12:00:07,004 - train - INFO - loss: 0.254",
+        '{"metrics": {"loss": 0.254}, "config": {"rate": 0.1}}',
+        '{"epoch": 1, "loss": 0.9}\n{"epoch": 2, "loss": 0.254}',
+        'Results: {\n  "loss": 0.254,\n  "train": {\n    "loss": 0.1\n  }\n}',
+    ],
+)
+def test_ordinary_output_needs_no_question(text):
+    assert read(text).metrics == {"loss": 0.254}
+
+
+@pytest.mark.parametrize(
+    ("text", "readings"),
+    [
+        ("Test: [40/40]  loss: 3.75 (21.24)  lr: 0.1", [3.75, 21.24]),
+        ("loss: 0.9 -> 0.8", [0.9, 0.8]),
+        ("|loss|  2|none|0.61|", [2, 0.61]),
+        ("train loss 1.51, val loss 1.77", [1.51, 1.77]),
+        ("Bench-4 \t 1730 loss\t 96 B/op", [1730, 96]),
+        ("It reached 0.81 loss", [0.81]),
+        ("loss of the net on 10000 images: 0.8", [10000, 0.8]),
+        ("Test set: loss: 163/200 (82%)", [82]),
+        ("loss: 0.3\nloss (train): 0.1", [0.3, 0.1]),
+        ("loss: 0.3\nloss: 0.1 (best so far)", [0.3, 0.1]),
+        ("loss: 0.3\nLoaded a checkpoint (loss=0.9)", [0.3, 0.9]),
+        ("epoch 9 loss=0.1\nloss on the holdout came to 0.3", [0.1, 0.3]),
+        ("epoch 9 loss=0.1\nTest loss: n/a", [0.1]),
+        ("epoch 9 loss=0.1\n0.3", [0.1, 0.3]),
+        ("Epoch 7 Val acc: 0.6 loss: 0.7\nEpoch 7 Train acc: 0.9 loss: 0.1", [0.7, 0.1]),
+        ("Epoch 1 D loss: 0.7\nEpoch 1 G loss: 2.1", [0.7, 2.1]),
+        ("top-1 loss: 0.7\ntop-5 loss: 0.1", [0.7, 0.1]),
+        ("[4] valid's loss: 0.7\n[4] train's loss: 0.1", [0.7, 0.1]),
+        ("Test:\n  acc: 0.8\n  loss: 0.3\nTrain:\n  acc: 0.9\n  loss: 0.1", [0.3, 0.1]),
+        ("loss: 0.3\n--- Baseline ---\nloss: 0.9", [0.3, 0.9]),
+        ("Validation\n------\nloss: 0.3\n\nTraining\n------\nloss: 0.1", [0.3, 0.1]),
+        ('{"split": "test", "loss": 0.3}\n{"split": "train", "loss": 0.1}', [0.3, 0.1]),
+        ('{"test": {"loss": 0.3}, "train": {"loss": 0.1}}', [0.3, 0.1]),
+    ],
+)
+def test_an_unclear_output_is_a_question_with_a_pattern_for_each_reading(text, readings):
+    assert offered(text) == readings
 
 
 @pytest.mark.parametrize(
@@ -62,30 +144,33 @@ def test_ways_to_print_a_result(output, observations):
         ("", "no_metric", "no loss"),
         ("12\ndone", "no_metric", "no loss"),
         ("val_loss: 3", "no_metric", "only val_loss"),
-        ("[INFO] train loss: 3", "no_metric", "only train loss. Print"),
         ("loss: high", "no_metric", "'loss: high' gives loss as something that is not a number"),
-        ("Hinge loss 0.9", "no_metric", "'Hinge loss 0.9' is meant, give the metric that name"),
-        ("val loss 0.8\ntest loss 0.9", "no_metric", "'test loss 0.9' is meant"),
-        ("Test loss 0.8\nTest loss came to 0.9", "no_metric", "came to 0.9' is meant"),
-        ("Train: mean loss 0.1", "no_metric", "no loss"),
-        ("Val loss 0.1\nUnseen loss 0.2", "no_metric", "'Unseen loss 0.2' is meant"),
+        ("loss: 0.3\nloss: None", "no_metric", "'loss: None'"),
         ("loss: 1 min, 30 s", "no_metric", "not a number"),
-        ("loss: 0.3\nloss became nan", "no_metric", "'loss became nan'"),
-        ("loss: 1,5", "no_metric", "not a number"),
+        ("loss: 1 250", "no_metric", "not a number"),
+        ("loss: 8.15 x 10^-1", "no_metric", "not a number"),
+        ("loss: 815k", "no_metric", "not a number"),
+        ("loss: 1,5", "no_metric", "comma"),
+        ("loss: 1,250", "no_metric", "comma"),
         ('{"loss": true}', "no_metric", "not a number"),
         ("loss: 1\nloss: nan", "nan", "loss is NaN"),
-        ("loss: 1\n{'loss': nan}", "nan", "loss is NaN"),
+        ("loss: 1\nloss: -inf", "nan", "-inf"),
         ('{"loss": -Infinity}', "nan", "-inf"),
     ],
 )
 def test_output_with_no_usable_result(output, cause, words):
-    outcome = from_output(output, ["loss"], log="")
-    assert (outcome.ok, outcome.cause, outcome.metrics) == (False, cause, {})
+    outcome = read(output)
+    assert (outcome.cause, outcome.metrics) == (cause, {})
     assert words in outcome.error
 
 
-def test_several_metrics():
-    assert from_output("T=1\nt=2", ["T", "t"], "").metrics == {"T": 1, "t": 2}
+def test_each_of_several_metrics_keeps_to_its_own_name():
+    assert read("T=1\nt=2", "T", "t").metrics == {"T": 1, "t": 2}
+    assert read("loss=1\nTest loss: 2", "loss", "test_loss").metrics == {"loss": 1, "test_loss": 2}
+
+
+def test_two_commas_can_only_group_thousands():
+    assert read("rate: 1,250,000 ops/s", "rate").metrics == {"rate": 1_250_000}
 
 
 def test_a_result_is_found_after_any_chatter():
@@ -93,11 +178,12 @@ def test_a_result_is_found_after_any_chatter():
     words = [*"{}[]:=,\"' \n\n", "step", "12", "nan", "loss", "é", "\x00", "\\n", "{1}"]
     forms = [lambda x: json.dumps({"loss": x}), "loss: {}".format, "loss={}".format]
     forms.append(lambda x: json.dumps({"loss": x, "more": [1]}, indent=2))
-    for _ in range(1500):
+    for _ in range(500):
         value = rng.uniform(-1, 1) * 10 ** rng.randint(-12, 20)
         chatter = "".join(rng.choices(words, k=rng.randrange(30)))
-        outcome = from_output(f"{chatter}\n{rng.choice(forms)(value)}\n", ["loss"], "")
-        assert outcome.metrics == {"loss": value}, chatter
+        outcome = read(f"{chatter}\n{rng.choice(forms)(value)}\n")
+        is_asked = "loss" in chatter and is_question(outcome)
+        assert outcome.metrics == {"loss": value} or is_asked, chatter
 
 
 # The last lines of real runs. Bars are shortened.
@@ -146,146 +232,88 @@ LIGHTGBM = (
     ids=["Keras", "Lightning", "Lightning with rich", "Trainer", "XGBoost", "cv", "LightGBM"],
 )
 def test_the_output_of_training_libraries(text, metrics):
-    assert from_output(text, metrics, "").metrics == metrics
+    assert read(text, *metrics).metrics == metrics
 
 
-def test_stderr_counts_for_a_progress_bar_or_a_pattern_only():
-    bar = "\rTraining: 100%|██| 3/3 [00:00<00:00, 8811.56it/s, acc=0.6, loss=0.25]\n"
-    plain, pointed = (
-        {"loss": Metric("minimize")},
-        {"loss": Metric("minimize", pattern=r"loss: (\S+)")},
-    )
-    assert output.from_output("done", plain, stderr=bar).metrics == {"loss": 0.25}
-    assert output.from_output("loss: 0.1", plain, stderr=bar).metrics == {"loss": 0.1}
-    assert "on stderr" in output.from_output("", plain, stderr="loss: 0.25").error
-    assert output.from_output("", pointed, stderr="loss: 0.25").metrics == {"loss": 0.25}
+def test_both_streams_count():
+    bar = "\rTraining: 100%|██| 3/3 [00:00<00:00, 8811.56it/s, acc=0.6, loss=0.251]\n"
+    assert read("done", stderr=bar).metrics == {"loss": 0.251}
+    assert read("", stderr="INFO:root:loss: 0.25").metrics == {"loss": 0.25}
+    assert read("loss: 0.25107", stderr=bar).metrics == {"loss": 0.25107}
+    assert offered("loss: 0.1", stderr=bar) == [0.251, 0.1]
+    assert "No pattern tells it" in read("loss: 0.1", stderr="loss: 0.2").error
 
 
-RUNNING = "epoch 9 batch 40: accuracy=0.965\n"
+def later_trial(first, second, params=({}, {})):
+    shape = read(first, job=Job(params[0], 0)).shapes["loss"]
+    return read(second, job=Job(params[1], 0, shapes={"loss": [shape] if shape else []}))
 
 
-@pytest.mark.parametrize(
-    "line",
-    [
-        "Holdout: mean loss: 0.62, accuracy: 0.815 (163/200)",
-        "step 400: loss 1.51, accuracy 0.815",
-        "Final accuracy is 0.815.",
-        "The accuracy of 0.815 was reached",
-        "| accuracy | 0.815 |",
-        "train: accuracy 0.99 | test: accuracy 0.815",
-        "accuracy: 0.99 (train), accuracy: 0.815 (test)",
-        "    accuracy                           0.815       200",
-        "took 3 s accuracy=0.815 n=200",
-        "After training, accuracy: 0.815",
-        "test=200 train=800 accuracy=0.815",
-        "accuracy (final): 0.815",
-        "accuracy 0.815: 100%|##| 3/3 [00:00<00:00, 8.1it/s]",
-        '{"split": "test", "accuracy": [0.815, 0.01]}',
-    ],
-)
-def test_a_later_report_counts_and_its_line_is_recorded(line):
-    outcome = from_output(RUNNING + line, ["accuracy"], "")
-    assert outcome.metrics == {"accuracy": 0.815}
-    assert (outcome.lines, outcome.warning) == ({"accuracy": " ".join(line.split())}, "")
+def test_a_later_trial_is_read_in_the_shape_of_the_first():
+    assert later_trial("loss: 1", "loss: 2\nLoaded (loss=9)").metrics == {"loss": 2}
+    assert later_trial("loss: 1", "Final loss 2").metrics == {"loss": 2}
+    settings = {"solver": "adam"}, {"solver": "sgd"}
+    assert later_trial("adam loss=1", "sgd loss=2\nold loss=9", settings).metrics == {"loss": 2}
+
+
+def test_lines_that_agree_by_chance_settle_nothing():
+    assert is_question(later_trial("val loss 0\ntrain loss 0", "val loss 2\ntrain loss 1"))
+
+
+def test_a_series_that_goes_on_in_more_words_is_not_cut_short():
+    epochs = "epoch 1 loss=3\nepoch 2 loss=2\n"
+    assert is_question(later_trial(epochs, epochs + "epoch 3 loss=1 (best)"))
 
 
 @pytest.mark.parametrize(
-    "line",
+    ("line", "pattern", "value"),
     [
-        "Test set: Average loss: 0.03, Accuracy: 163/200 (82%)",
-        "Test accuracy: 163/200",
-        "top-5 test accuracy: 0.99",
-        "Test accuracy (top-5): 0.99",
-        "Accuracy after 10 epochs: 0.815",
-        "mean accuracy 0.815",
-        "Accuracy on the holdout came to 0.815",
-        "accuracy: 0,815",
-        "accuracy: 0.965 -> 0.815",
-        "accuracy: 0.99 0.815",
-        "accuracy: 8.15 x 10^-1",
-        "accuracy: 815k",
-        "accuracy:",
-        "a: accuracy=0.7, b: accuracy=0.815",
-        "0.815",
+        ("residual 4.7e-06", r"residual ([\d.]+)", 4.7e-06),
+        ("gain -0.25", r"(\d+\.\d+)", -0.25),
+        ("took 12.75", r"took .*(\d+)", 12.75),
+        ("rate 1,250,000", r"rate (\d+)", 1_250_000),
+        ("rate 987,340", r"rate (\d+)", None),
+        ("took 1:30", r"took (\d+)", None),
+        ("rate 5k", r"rate (\d+)", None),
+        ("right: 163/200", r"right: (\d+)", 163),
+        ("right: 163/200", r"right: (\S+)", None),
+        ("min/avg/max = 0.1/0.2/0.3", r"= [\d.]+/([\d.]+)", 0.2),
+        ("7,0.25,3", r"^\d+,([\d.]+),", 0.25),
+        ("Latency   1.35s   410.20ms", r"Latency\s+([\d.]+)", 1350),
+        ("took 1.1 s", r"took (\d)", 1100),
+        ("took 1 kg", r"took (\d+)", None),
+        ("Holdout loss 0.3", r"Holdout (\S+)", None),
     ],
 )
-def test_a_later_line_that_may_be_the_result_fails_the_trial(line):
-    outcome = from_output(RUNNING + line, ["accuracy"], "")
-    assert outcome.cause == "no_metric" and line in outcome.error and "pattern" in outcome.error
+def test_a_pattern_reads_a_number_whole_and_with_its_unit(line, pattern, value):
+    assert read(line, pattern=pattern, unit="ms").metrics.get("loss") == value
+
+
+def test_a_pattern_that_matches_nothing_is_named():
+    assert "no line matches" in read("loss: 1", pattern=r"Final (\S+)").error
+
+
+def test_a_unit_may_stand_beside_the_name():
+    assert read("Time (ms): 850", "time").units == {"time": "ms"}
+    assert read("loss(D): 850").units == {}
+
+
+def test_the_line_that_a_pattern_read_is_no_observation():
+    outcome = read("Inference latency: 2.8 ms\nsize: 2.8 ms", "latency", pattern=r"cy: (\S+)")
+    assert (outcome.metrics, outcome.observations) == ({"latency": 2.8}, {"size": "2.8 ms"})
 
 
 @pytest.mark.parametrize(
-    "line",
+    ("text", "pattern"),
     [
-        "accuracy (train): 0.99",
-        "train accuracy: 0.99",
-        "[train] accuracy=0.99",
-        "accuracy: 0.99 (training set)",
-        '{"split": "train", "accuracy": 0.99}',
-        "best   accuracy 0.99",
-        "top 5 accuracy: 0.99",
-        "train_accuracy: 0.99",
-        "accuracy std: 0.02",
-        "Saved the accuracy plot to run3/plot.png",
-        "4096",
-        "Epoch 5: accuracy did not improve from 0.81",
-        "Wrote the accuracy curve in 0.3 s",
-        "Saved a plot of accuracy",
-        "accuracy on train: 0.99",
-        "baseline test accuracy: 0.5",
-        "class cat: accuracy 0.5",
-        "params: accuracy=high lr=0.1",
+        ("step 1 loss=850ms\nstep 2 loss=9\rstep 2 loss=1.2 s\n", ""),
+        ("step 1 loss=850ms\nstep 2 loss=1.2 s\nloss: 3 ms", ""),
+        ("step 1 loss=850ms\nstep 2 loss=1.2 s\nTest loss 3 ms", r"Test loss (\S+)"),
     ],
 )
-def test_a_later_line_about_something_else_gives_a_warning(line):
-    outcome = from_output(f"accuracy: 0.78\n{line}", ["accuracy"], "")
-    assert outcome.metrics == {"accuracy": 0.78} and " ".join(line.split()) in outcome.warning
-
-
-@pytest.mark.parametrize("before", ["", RUNNING, "Train accuracy: 0.99\n"])
-@pytest.mark.parametrize(
-    "line",
-    [
-        "Holdout accuracy 0.815",
-        "accuracy (test): 0.815",
-        "Accuracy of the network on the 10000 test images: 0.815",
-        '{"test": {"accuracy": 0.815}}',
-    ],
-)
-def test_the_test_after_the_training_is_the_result(before, line):
-    outcome = from_output(before + line, ["accuracy"], "")
-    assert (outcome.metrics, outcome.lines) == ({"accuracy": 0.815}, {"accuracy": line})
-    assert "was read from" in outcome.warning
-
-
-def test_the_name_of_another_metric_is_left_to_it():
-    outcome = from_output(RUNNING + "Test accuracy: 0.8", ["accuracy", "test_accuracy"], "")
-    assert outcome.metrics == {"accuracy": 0.965, "test_accuracy": 0.8}
-
-
-def test_a_pattern_settles_any_doubt():
-    text = RUNNING + "Holdout accuracy 0.815, n=200\nTest accuracy: 0.7\n0.3"
-
-    def read(pattern):
-        return output.from_output(text, {"accuracy": Metric("maximize", pattern=pattern)})
-
-    assert read(r"Holdout accuracy (\S+)").metrics == {"accuracy": 0.815}
-    assert "no line matches" in read(r"Final (\S+)").error
-    assert "not a number" in read(r"Holdout (\S+)").error
-
-
-def test_a_unit_is_kept_and_converted_to_the_specs():
-    assert from_output("Time (ms): 850", ["time"], "").units == {"time": "ms"}
-    in_ms = {"time": Metric("minimize", unit="ms", pattern=r"took ([\d.]+)")}
-    assert output.from_output("it took 1.1 s", in_ms).metrics == {"time": 1100}
-    assert "in kg, and the campaign has it in ms" in output.from_output("took 1 kg", in_ms).error
-
-
-def test_lines_are_read_as_they_come_and_in_one_unit():
-    reader = output.OutputReader({"time": Metric("minimize"), "loss": Metric("minimize")})
-    lines = ["start", "time: 850ms", "loss=3\rloss=2 time: 1.2 s", "7", "{", ' "loss": 1', "}"]
-    reports = [{}, {"time": 850}, {"time": 1200, "loss": 2}, {}, {}, {}, {"loss": 1}]
-    assert list(map(reader.feed, lines)) == reports
+def test_the_curve_is_the_shape_that_repeats_and_is_in_one_unit(text, pattern):
+    job = Job({}, 0, pruner=CatchUpPruner(Metric("minimize"), []))
+    assert read(text, job=job, pattern=pattern).curve == [(1, 850), (2, 1200)]
 
 
 @pytest.mark.parametrize(
@@ -297,109 +325,60 @@ def test_lines_are_read_as_they_come_and_in_one_unit():
         '{"loss": 0, "result": "fail"}',
         '{"loss": 0, "success": false}',
         '{"loss": 0, "error": "out of memory"}',
+        '{"loss": 0, "timeout": true}',
+        '{"loss": 0, "correct": false}',
+        "loss: 0\nsuccess: 0",
+        "loss=0 exit_code=137",
+        "loss: 0\nstatus: failed\n" + "".join(f"key{n}: 1\n" for n in range(2500)),
     ],
+    ids=range(11),
 )
-def test_a_printed_failure_is_one(text):
-    assert from_output(text, ["loss"], "").cause == "reported"
+def test_a_result_that_disowns_itself_fails(text):
+    assert read(text).cause == "reported"
 
 
-def test_under_any_decoration_the_true_value_or_a_refusal():
-    rng = random.Random(6)
-    starts = ["", "[12] ", "12:00:01 INFO ", "Holdout: ", "n=3, ", "\x1b[1m", "100%|##| [3it/s, "]
-    starts += ["Final ", "Test ", "val loss 7.5 - ", "lr 0.1\t", "{'"]
-    names = ["loss", "Loss", "LOSS", "loss (test)", "loss on the holdout", '"loss"']
-    signs = [": ", "=", " ", " = ", ":\t", " is ", " -> ", " came to ", "：", "': "]
-    ends = ["", ".", "]", ", acc=0.5", " ± 0.01", " (n=200)", " - lr: 0.1", " after 3 epochs", "}"]
-    distractions = ["train loss: {}", "loss (train): {}", "[baseline] loss={}", "loss_std {}", "ok"]
-    endings = {"read": 0, "refused": 0}
-    for _ in range(3000):
+def test_settings_and_counts_disown_nothing():
+    assert read("timeout: 30\ncorrect: 163\nfailed: 0\nexit_code: 0\nloss: 1").ok
+
+
+LANGUAGES = [  # epoch, training, test, and a remark
+    ("Epoch", "Train", "Test", "best so far"),
+    ("Epoche", "Training", "Prüfung", "bisher bester"),
+    ("Époque", "Entraînement", "Évaluation", "meilleur"),
+    ("Эпоха", "Обучение", "Проверка", "лучший"),
+    ("轮次", "训练", "测试", "最佳"),
+]
+RESULTS = ["loss: {v}", "{test} loss = {v}", "{test}:\nloss: {v}", '{{"loss": {v}, "n": 3}}']
+RESULTS += [
+    "{test} loss {v} ± 0.01",
+    "[{test}] n=3, Loss: {v}",
+    "loss ({test}): {v}",
+    "| loss | {v} |",
+]
+RESULTS += ["{test} loss: 7777.5 ({v})", "{train} loss 7777.5, {test} loss {v}"]
+BEFORE = ["{epoch} 1 loss=8888.5\n{epoch} 2 loss=8887.5", "{train}:\nloss: 8888.5\n3 s", "lr: 0.1"]
+AFTER = ["{train} loss: 9999.5", "{train}:\nloss: 9999.5", "loss: 9999.5 ({remark})", "ok"]
+AFTER += ["val_loss: 9999.5", "== {train} ==\nloss=9999.5", '{{"set": "{train}", "loss": 9999.5}}']
+DECORATIONS = ["{}", "\x1b[1m{}\x1b[0m", "  {}\r", "12:00:01 INFO {}", "INFO:root:{}", "{}\n"]
+
+
+def test_a_decorated_or_translated_log_gives_the_true_value_a_question_or_a_refusal():
+    rng, endings = random.Random(6), []
+    for _ in range(150):
         value = round(rng.uniform(-5, 2000), rng.randint(1, 4))
-        spellings = [str(value)] * 5 + [f"{value:.9e}", f"{value:,}", f"tensor({value})"]
-        spellings += [str(value).replace(".", ","), f"{value / 1000:.7f}k", f"{value * 2}/2"]
-        line = "".join(map(rng.choice, (starts, names, signs, spellings, ends)))
-        after = [each.format(9999.5) for each in rng.sample(distractions, rng.randrange(3))]
-        outcome = from_output("\n".join(["step 1 loss=8888.5", line, *after]), ["loss"], "")
-        assert outcome.metrics in ({"loss": value}, {}), line
-        endings["read" if outcome.ok else "refused"] += 1
-    assert min(endings.values()) > 500
-
-
-@pytest.mark.parametrize(
-    "later", ["loss: 0.1 (best so far)", "Target: loss=0.1", "loss: 0.1 in the paper"]
-)
-def test_a_value_for_comparison_does_not_replace_the_result(later):
-    outcome = from_output(f"loss: 0.25\n{later}", ["loss"], log="")
-    assert outcome.cause == "no_metric"
-    assert later in outcome.error and "loss: 0.25" in outcome.error
-
-
-@pytest.mark.parametrize(
-    ("output", "warning"),
-    [
-        ("loss: 0.9\nLoaded a checkpoint (loss=0.25)", "not from the earlier 'loss: 0.9'"),
-        ("Initial: loss=0.9\nBest: loss=0.25", "not from the earlier"),
-        ("epoch 9 loss: 0.9\nloss: 0.25 (best so far)", "not from the earlier"),
-        ("fold 1 loss: 0.9\nfold 2 loss: 0.25", "last fold alone"),
-        ("loss: 0.25\nsuccess: 0", "despite `success: 0`"),
-        ('{"loss": 0.25, "converged": false}', "despite `converged: False`"),
-        ("loss=0.25 diverged=True", "despite `diverged: True`"),
-        ("loss: 0.25\nsuccess: 1\nfailed: 0", ""),
-        ("loss: 0.25\nloss: 0.25 (best so far)", ""),
-        ("epoch 1 loss: 0.9\nepoch 2 loss: 0.25 (new best)", ""),
-        ("loss: 0.9 (best)\nloss: 1.2\nloss: 0.25 (best)", ""),
-        ("loss: 0.9\nFinal result: loss: 0.25, best: 0.1", ""),
-        ('loss: 0.9\n{"loss": 0.25, "best": "a"}', ""),
-    ],
-)
-def test_a_result_that_may_not_be_the_one_meant_gets_a_warning(output, warning):
-    outcome = from_output(output, ["loss"], log="")
-    assert outcome.metrics == {"loss": 0.25}
-    assert warning in outcome.warning and bool(warning) == bool(outcome.warning)
-
-
-def test_the_line_that_a_pattern_read_is_no_observation():
-    metrics = {"latency": Metric("minimize", pattern=r"latency: (\S+)")}
-    outcome = output.from_output("Inference latency: 2.8 ms\nsize: 2.8 ms", metrics)
-    assert (outcome.metrics, outcome.observations) == ({"latency": 2.8}, {"size": "2.8 ms"})
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "loss: 0.254\nloss per token: 0.001",
-        "loss: 0.254\nLoss for class: car is 70.2 %",
-        "loss: 0.254\nloss 95% CI: 0.21 to 0.29",
-        "loss: 0.254\nComputing loss took 0.52s",
-        "loss = 0.254\nloss(D) = 0.7",
-        "loss: 0.254\n    loss        0.25       100",
-        "Fold 1 loss: 0.2\nFold 2 loss: 0.308\nMean loss: 0.254",
-        "Train:\n  loss: 0.1\nTest:\n  loss: 0.254",
-        "epoch 1 loss: 0.9\n=== Training ===\nloss: 0.254",
-        "loss: 0.25\nFinal loss: 0.254",
-        "Train error (loss): 0.1\nTest error (loss): 0.254",
-        '{"metrics": {"loss": 0.254}, "config": {"rate": 0.1}}',
-        "loss = 2.54D-01",
-        "loss: 0.254\nThat is a loss of 25.4%",
-    ],
-)
-def test_the_result_is_told_from_its_neighbours(text):
-    assert from_output(text, ["loss"], log="").metrics == {"loss": 0.254}
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "Test:\n  loss: 0.254\nTrain:\n  loss: 0.1",
-        "loss: 0.254\n--- Baseline ---\nloss: 0.9",
-        "loss: 0.1\nloss measured on the holdout: 0.254",
-        "epoch 9 loss: 0.1\nloss with unseen data: 0.254",
-        "loss: 1,250",
-        "loss: 0.254\nLoaded a checkpoint with loss 0.9",
-    ],
-)
-def test_a_neighbour_that_could_be_the_result_fails_the_trial(text):
-    assert from_output(text, ["loss"], log="").cause == "no_metric"
-
-
-def test_two_commas_can_only_group_thousands():
-    assert from_output("rate: 1,250,000 ops/s", ["rate"], log="").metrics == {"rate": 1_250_000}
+        spellings = [str(value)] * 6 + [f"{value:.9e}", f"{value:,}", f"tensor({value})"]
+        spelling = rng.choice([*spellings, str(value).replace(".", ","), f"{value / 1000:.7f}k"])
+        before, after = (rng.sample(each, rng.randrange(2)) for each in (BEFORE, AFTER))
+        log, decorate = "\n".join([*before, rng.choice(RESULTS), *after]), rng.choice(DECORATIONS)
+        ending = set()
+        for epoch, train, test, remark in LANGUAGES:
+            text = log.format(v=spelling, epoch=epoch, train=train, test=test, remark=remark)
+            text = "\n".join(map(decorate.format, text.split("\n")))
+            outcome = read(text)
+            assert outcome.metrics in ({"loss": value}, {}), text
+            if is_question(outcome) and spelling in spellings:
+                assert value in offered(text), text
+            ending.add("asked" if is_question(outcome) else "read" if outcome.ok else "refused")
+        assert len(ending) == 1, log
+        endings += ending
+    assert min(map(endings.count, ("read", "asked"))) > 30 and "refused" in endings

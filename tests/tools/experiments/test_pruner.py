@@ -14,7 +14,7 @@ def follow(values, rivals=RIVALS, metric=UP, patient=False):
     curves = [list(enumerate(rival, 1)) for rival in rivals]
     recorder = CurveRecorder("y", CatchUpPruner(metric, curves, patient))
     for value in values:
-        recorder.add(value)
+        recorder.add(lambda value=value: value)
         if recorder.stopped:
             break
     return recorder.add_curve_to(Outcome({"y": value}))

@@ -76,11 +76,11 @@ def test_a_command_that_exits_badly_fails_whatever_it_printed():
     assert outcome.log.split() == ["y:", "1", "out", "of", "reagent"]
 
 
-def test_a_result_on_stderr_is_pointed_out():
+def test_a_result_on_stderr_is_read():
     outcome = command("import logging; logging.basicConfig(level=20); logging.info('y=1')")(
         PARAMS, 0
     )
-    assert outcome.cause == "no_metric" and "Print it on stdout" in outcome.error
+    assert outcome.metrics == {"y": 1}
 
 
 def test_a_flood_of_output_is_bounded_and_keeps_the_result():
