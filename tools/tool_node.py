@@ -5,9 +5,11 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal, get_args
 
 from ..engine import AIMessage, Command, Send, ToolMessage
+from ..engine.context import current
 from ..engine.hints import hints_of
 from ..engine.messages import ToolCall, to_message, to_messages
 from ..engine.running.subtasks import Wanted, arun_subtasks, run_subtasks
+from ..engine.running.task import Task
 from .arguments import ToolArgumentError, read_key
 from .function_tool import AsyncToolError, RemoteToolError, Tool
 from .langchain import as_tool
@@ -47,7 +49,9 @@ class ToolNode:
 
     def _subtasks(self, state: Any, config: Any) -> Wanted:
         """One for each call. A subtask that has finished is never run again, even on resuming."""
-        calls = self._calls(state)
+        calls, task = self._calls(state), current.get()
+        if _is_list_of_calls(state) and isinstance(task, Task):  # they came in a Send
+            state = dict(task.position.values)
         return [(str(call["name"]), call, self._part(call, state, config)) for call in calls]
 
     def _calls(self, state: Any) -> list[ToolCall]:

@@ -1,6 +1,8 @@
-"""A tool-using agent with guards, approval and a context of bounded size."""
+"""A tool-using agent with guards, approval and a context of bounded size.
 
-from .approval import review
+Read graph.py, then its two nodes, turn.py and tool_step.py. context.py cuts a request to size.
+"""
+
 from .graph import create_react_agent, react_graph
 from .langchain import ProviderStrategy, ToolStrategy, create_agent
 from .state import AgentState
@@ -12,5 +14,4 @@ __all__ = [
     "create_agent",
     "create_react_agent",
     "react_graph",
-    "review",
 ]

@@ -1,9 +1,8 @@
 """Fit a history of any length into a token budget.
 
-1. The current task and its newest tool results always stay, cut if they must be.
-2. The other rounds are added newest first. Each message is whole while there is room, and then
-   only a reference: its opening words, and how to read the rest back.
-3. Any room still left goes to the messages that were cut, newest first.
+The current task and the newest round always stay. If the rest does not fit, it is added newest
+first, with each round's results capped at a third of the room that is left. What no longer fits
+then is dropped whole. A message that is cut ends with a pointer for `read_back` (own_tools.py).
 """
 
 import re
@@ -14,11 +13,13 @@ from typing import Any
 
 from ...engine import AIMessage, BaseMessage, HumanMessage
 from ...engine.llm.tokens import LONGEST_TOKEN, clip_tokens, count_tokens
+from ...tools.errors import InputError
 from .history import Round, as_json, calls_of, task_start, text_of
 
 DEFAULT_BUDGET = 8000
 LEAST_ROOM = 300  # for a task, a call and its result, each cut short
-_REFERENCE_TOKENS = 60  # for the opening words of a result, and the pointer to its rest
+_LEAST_ROUND = 150  # for a call and its result, each cut short
+_LEAST_MESSAGE = 40  # for the pointer to its rest
 _FRAME_TOKENS, _CALL_TOKENS = 8, 56  # what chat templates add: roles, and the ids of calls
 _GAP = HumanMessage("[Earlier messages are left out.]")
 _STATED_LIMIT = re.compile(r"context (?:length|size|window)(?: is| of)? \(?(\d{3,})")
@@ -65,106 +66,73 @@ class HistoryView:
 
     def fit(self, room: int | None, window: int | None = None) -> tuple[list[BaseMessage], int]:
         """The messages to send, and the number of old rounds that are out of sight."""
-        first = self._window_start(window)
         task = task_start(self.history)
-        if room is None:
-            kept = {at: e for at, e in enumerate(self.history) if at >= first or at == task}
-        else:
+        # The last `window` turns of the model begin with the question that led to them.
+        turns = [at for at, round_ in enumerate(self.history) if isinstance(round_[0], AIMessage)]
+        first = turns[-window - 1] + 1 if window and len(turns) > window else 0
+        kept = {at: round_ for at, round_ in enumerate(self.history) if at >= first or at == task}
+        if room is not None:
             room -= size_of([_GAP])
-            kept = self._pinned(task, room)
-            others = [at for at in range(first, len(self.history)) if at not in kept]
-            kept |= self._older(others, room - sum(map(size_of, kept.values())))
-            self._fill(kept, room)
+            totals = accumulate(size_of(round_, room) for round_ in kept.values())
+            if any(total > room for total in totals):
+                kept = self._newest_that_fit(list(kept), task, room)
         messages = [message for at in sorted(kept) for message in kept[at]]
         hidden = max((at + 1 for at in range(len(self.history)) if at not in kept), default=0)
         if hidden and messages and not isinstance(messages[0], HumanMessage):
             messages.insert(0, _GAP)  # some servers want the user to speak first
         return messages, hidden
 
-    def _window_start(self, window: int | None) -> int:
-        """Where the last `window` turns of the model begin, with the question that led to them."""
-        turns = [at for at, e in enumerate(self.history) if isinstance(e[0], AIMessage)]
-        return turns[-window - 1] + 1 if window and len(turns) > window else 0
-
-    def _pinned(self, task: int, room: int) -> dict[int, Round]:
-        """The task and its newest tool results, by position, cut to fit if need be."""
-        with_results = [
-            at for at in range(task + 1, len(self.history)) if len(self.history[at]) > 1
-        ]
-        kept = {}
+    def _newest_that_fit(self, positions: list[int], task: int, room: int) -> dict[int, Round]:
+        """The task and the newest rounds at `positions`, by position, in `room` tokens."""
+        kept, newest = {}, positions[-1]
         if task >= 0:
-            reserved = max(room // 8, LEAST_ROOM // 2) if with_results else 0
-            kept[task] = self._squeeze(self.history[task], room - reserved)
+            reserved = 0 if task == newest else max(room // 8, _LEAST_ROUND)
+            kept[task] = [self._fit_task(self.history[task][0], room - reserved)]
             room -= size_of(kept[task])
-        if with_results:
-            at = with_results[-1]
-            # A result that must be cut anyway leaves some room for the turns before it.
-            whole = size_of(self.history[at], room) <= room
-            share = room if whole or room < 4 * LEAST_ROOM else room * 3 // 4
-            kept[at] = self._squeeze(self.history[at], share)
+        for at in reversed([at for at in positions if at != task]):
+            round_ = self.history[at]
+            if (at == newest or len(round_) == 1) and size_of(round_, room) <= room:
+                fitted = round_
+            elif at == newest:  # it must be cut anyway, so it leaves some room for the others
+                fitted = self._newest_calls(round_, max(room * 3 // 4, min(room, 4 * LEAST_ROOM)))
+            else:
+                fitted = self._shrink(round_, max(room // 3, _LEAST_ROUND * (len(round_) - 1)))
+            room -= size_of(fitted)
+            if room < 0:
+                break
+            kept[at] = fitted
         return kept
 
-    def _older(self, positions: list[int], room: int) -> dict[int, Round]:
-        """The rounds at `positions` that fit, by position: the newest whole, the next shrunk."""
-        totals = accumulate(size_of(self.history[at], room) for at in positions)
-        if all(total <= room for total in totals):
-            return {at: self.history[at] for at in positions}
-        kept, left = {}, room
-        kept_for_references = room // 3
-        for at in reversed(positions):
-            first, *results = self.history[at]
-            shrunk = [self._cut(first, max(left // 4, 2 * _REFERENCE_TOKENS))]
-            shrunk += [self._cut(result, _REFERENCE_TOKENS) for result in results]
-            if (size := size_of(shrunk)) > left:
-                break
-            kept[at] = _restore(shrunk, self.history[at], left - size - kept_for_references)
-            left -= size_of(kept[at])
-        return kept
+    def _fit_task(self, task: BaseMessage, room: int) -> BaseMessage:
+        """An answer to half of a task would pass for the real one, so the rest must be in reach."""
+        if task.id not in self.refs and size_of([task], room) > room:
+            raise InputError(
+                f"The message is too long: a request has room for {room:,} tokens of it. "
+                "Shorten it, or raise context_tokens (--context-tokens) if the model allows."
+            )
+        return self._cut(task, room)
 
-    def _fill(self, kept: dict[int, Round], room: int) -> None:
-        """Give the room that is still free to the messages that were cut, newest first."""
-        shrunk = [at for at in sorted(kept, reverse=True) if kept[at] != self.history[at]]
-        free = room - sum(map(size_of, kept.values())) if shrunk else 0
-        for at in shrunk:
-            if free < _REFERENCE_TOKENS:
-                break
-            if len(kept[at]) == len(self.history[at]):  # otherwise some of its calls were dropped
-                before = size_of(kept[at])
-                kept[at] = self._grow(kept[at], self.history[at], free)
-                free -= size_of(kept[at]) - before
+    def _newest_calls(self, round_: Round, room: int) -> Round:
+        """A round in `room` tokens. If its calls are too many for that, the earlier ones go."""
+        reply, *results = round_
+        calls = calls_of(reply)
+        while size_of(fitted := self._shrink([reply, *results], room)) > room and len(results) > 1:
+            half = len(results) // 2
+            calls, results = calls[half:], results[half:]
+            note = f"[{len(round_) - 1 - len(results)} more calls were made, and are not shown.]"
+            reply = AIMessage(note, tool_calls=calls)
+        return fitted
 
-    def _grow(self, shrunk: Round, whole: Round, free: int) -> Round:
-        """Use `free` more tokens: restore what fits whole, and share the rest among the cut."""
-        grown = _restore(shrunk, whole, free)
-        free -= size_of(grown) - size_of(shrunk)
-        cut = [at for at in range(len(whole)) if grown[at] is not whole[at]]
-        for at in cut:
-            grown[at] = self._cut(whole[at], size_of([grown[at]]) + free // len(cut))
-        return grown
-
-    def _squeeze(self, whole: Round, room: int) -> Round:
-        """A round in `room` tokens, with as many of its results whole as will fit."""
-        first, *results = whole
-        if size_of(whole, room) <= room:
-            return whole
-        if not isinstance(first, AIMessage):
-            return [self._cut(first, room)]
-        reply = self._cut(first, max(room - size_of(results, room), room // 2))
-        sizes = [size_of([result], room) for result in results]
-        least = min(fair_share(sizes, room - size_of([reply])), _REFERENCE_TOKENS)
-        shrunk = [self._cut(result, least) for result in results]
-        if (free := room - size_of([reply, *shrunk])) >= 0:
-            return [reply, *self._grow(shrunk, results, free)]
-        if len(results) == 1:
-            return []
-        # There are so many calls that not even references fit. The earlier half goes.
-        half = len(results) // 2
-        calls = calls_of(first)[half:]
-        fewer = replace(reply, tool_calls=calls, invalid_tool_calls=[])  # type: ignore[call-arg]
-        return self._squeeze([fewer, *results[half:]], room)
+    def _shrink(self, round_: Round, room: int) -> Round:
+        """A round in about `room` tokens. Short results stay whole; long ones share the rest."""
+        first, *results = round_
+        first = self._cut(first, max(room - size_of(results, room), room // 2))
+        cap = fair_share([size_of([each], room) for each in results], room - size_of([first]))
+        return [first, *(self._cut(each, cap) for each in results)]
 
     def _cut(self, message: BaseMessage, tokens: int) -> BaseMessage:
         """The start of a message, and a pointer to the rest."""
+        tokens = max(tokens, _LEAST_MESSAGE)
         if size_of([message], tokens) <= tokens:
             return message
         bare = replace(message, content="", additional_kwargs={})
@@ -183,17 +151,6 @@ class HistoryView:
         return (
             f"\n[Cut from {length} chars: read_back(ref={self.refs[message.id]}, offset={offset})]"
         )
-
-
-def _restore(shrunk: Round, whole: Round, free: int) -> Round:
-    """Make cut messages whole again, one at a time from the last, within `free` more tokens."""
-    restored = list(shrunk)
-    for at in reversed(range(len(whole))):
-        if free > 0 and shrunk[at] is not whole[at]:
-            allowed = size_of([shrunk[at]]) + free
-            if (size := size_of([whole[at]], allowed)) <= allowed:
-                restored[at], free = whole[at], allowed - size
-    return restored
 
 
 def _short_call(call: dict[str, Any], tokens: int) -> dict[str, Any]:

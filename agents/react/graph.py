@@ -9,24 +9,23 @@ import inspect
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from copy import copy
 from functools import partial
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal
 
-from ...engine import END, START, CompiledStateGraph, HumanMessage, StateGraph
-from ...engine.hints import hints_of
+from ...engine import END, START, CompiledStateGraph, StateGraph
 from ...engine.plain import is_whole
 from ...tools import Tool, ToolNode
 from ...tools.errors import InputError
-from .context import DEFAULT_BUDGET, budget_for, size_of
-from .guards import Guards
+from ...tools.tool_node import ErrorRule
+from .context import DEFAULT_BUDGET, budget_for
 from .history import calls_of, last_reply
-from .models import FixedModel, ModelChooser, as_chat_model, bind, schema_tokens
+from .models import FixedModel, ModelChooser, as_chat_model, bind
 from .own_tools import make_own_tools
-from .state import AgentState
-from .summary import summarize as summarize_history
+from .state import state_schemas
 from .tool_step import RETURN_DIRECT, ReviewedTools
-from .turn import ModelNode, ModelTurn, SideCall
+from .turn import Guards, ModelNode, SideCall, extend_summary, structure_answer
 
 _STEPS_PER_TURN = 10  # room for the user's own nodes
+_MOST_STEPS = 9_999  # with no limit on turns, as in LangChain
 
 
 def create_react_agent(
@@ -63,7 +62,7 @@ def react_graph(
     tools: Sequence[Any] | ToolNode = (),
     *,
     prompt: Any = None,
-    max_turns: int = 25,
+    max_turns: int | None = 25,
     max_total_tokens: int | None = None,
     max_repeats: int | None = 3,
     approve: Collection[str] = (),
@@ -81,6 +80,7 @@ def react_graph(
     share_own_keys: bool = True,
     return_direct: Literal["any", "all"] = "any",
     model_node: str = "agent",
+    handle_tool_errors: ErrorRule = True,
 ) -> StateGraph:
     """The agent's graph, uncompiled. docs/agents.md describes each option.
 
@@ -98,7 +98,7 @@ def react_graph(
 
     is_chosen_each_turn = callable(model) and not hasattr(model, "invoke")
     model = model if is_chosen_each_turn else as_chat_model(model)
-    tool_node, providers_tools = _split_tools(tools)
+    tool_node, providers_tools = _split_tools(tools, handle_tool_errors)
     budget = budget_for(model, context_tokens) if context_tokens else DEFAULT_BUDGET
     added = _add_own_tools(tool_node, budget, max_turns) if own_tools else []
     offered = [*tool_node.tools_by_name.values(), *providers_tools]
@@ -113,21 +113,22 @@ def react_graph(
         can_read_back="read_back" in tool_node.tools_by_name,
         window=window,
         summarizes=summarize,
+        structures=bool(response_format),
         name=name,
     )
 
-    state = _state(state_schema, summarize, response_format and response_format[1])
-    shared = state if share_own_keys else _without_own_keys(state, summarize)
+    response = response_format and response_format[1]
+    state, shared = state_schemas(state_schema, response, summarize, share_own_keys)
     graph = StateGraph(
         state,
         context_schema,
         input_schema=shared,
         output_schema=shared,
-        recursion_limit=_STEPS_PER_TURN * (max_turns + 2),
+        recursion_limit=_STEPS_PER_TURN * (max_turns + 2) if max_turns else _MOST_STEPS,
     )
     chain = {
         "pre_model_hook": pre_model_hook,
-        "summarize": SideCall(agent, summarize_history) if summarize else None,
+        "summarize": SideCall(agent, extend_summary) if summarize else None,
         model_node: agent,
         "post_model_hook": post_model_hook,
     }
@@ -145,7 +146,7 @@ def react_graph(
     else:
         graph.add_edge("tools", paths["agent"])
     if response_format:
-        structure = SideCall(agent, partial(_structure, *response_format))
+        structure = SideCall(agent, partial(structure_answer, *response_format))
         graph.add_node("generate_structured_response", structure)
         graph.add_edge("generate_structured_response", paths[END])
         paths[END] = "generate_structured_response"
@@ -184,22 +185,25 @@ def _paths(first: str, model_node: str, detours: Mapping[str, str]) -> dict[str,
 
 def _check_limits(**limits: int | None) -> None:
     for name, value in limits.items():
-        optional = value is None and name != "max_turns"
-        if not optional and not is_whole(value, at_least=1):
+        if value is not None and not is_whole(value, at_least=1):
             raise InputError(f"{name} must be a whole number of 1 or more, not {value!r}.")
 
 
-def _split_tools(tools: Sequence[Any] | ToolNode) -> tuple[ToolNode, list[Any]]:
+def _split_tools(
+    tools: Sequence[Any] | ToolNode, on_error: ErrorRule
+) -> tuple[ToolNode, list[Any]]:
     """A node for the tools that we run, and those given as dicts, which the provider runs."""
     if isinstance(tools, ToolNode):
         return copy(tools), []
     if not isinstance(tools, Iterable) or hasattr(tools, "invoke"):
         raise InputError("tools must be a list. Put a single tool in brackets.")
+    tools = list(tools)
     ours = [tool for tool in tools if not isinstance(tool, Mapping)]
-    return ToolNode(ours), [tool for tool in tools if isinstance(tool, Mapping)]
+    theirs = [tool for tool in tools if isinstance(tool, Mapping)]
+    return ToolNode(ours, handle_tool_errors=on_error), theirs
 
 
-def _add_own_tools(node: ToolNode, budget: int, max_turns: int) -> list[Tool]:
+def _add_own_tools(node: ToolNode, budget: int, max_turns: int | None) -> list[Tool]:
     """Add the agent's own tools to the user's, and return them. A plain chat gets none."""
     if not node.tools_by_name:
         return []
@@ -215,40 +219,3 @@ def _to_approve(node: ToolNode, approve: Collection[str]) -> set[str]:
             f"approve names {unknown.pop()!r}. Choose from {list(node.tools_by_name)}."
         )
     return names
-
-
-def _state(schema: Any, summarize: bool, response: Any) -> Any:
-    """AgentState, with the user's keys and the type of the structured response."""
-    if schema is not None and not (isinstance(schema, type) and issubclass(schema, dict)):
-        raise InputError("state_schema must be a TypedDict, such as a subclass of MessagesState.")
-    keys = hints_of(schema or AgentState)
-    ours = _own_keys(summarize)
-    extends_ours = keys.keys() >= hints_of(AgentState).keys()
-    for key in sorted(keys.keys() & ours.keys() - {"messages", "llm_input_messages"}):
-        if not extends_ours or keys[key] != ours[key]:
-            raise InputError(f"The agent keeps its own {key!r}. Rename that key in state_schema.")
-    if response:
-        keys["structured_response"] = response if isinstance(response, type) else Any
-    return TypedDict("State", keys | ours, total=False)  # type: ignore[operator]
-
-
-def _own_keys(summarize: bool) -> dict[str, Any]:
-    """The keys of AgentState that this agent uses, with their types."""
-    unused = () if summarize else ("summary", "summarized")
-    return {key: hint for key, hint in hints_of(AgentState).items() if key not in unused}
-
-
-def _without_own_keys(state: Any, summarize: bool) -> Any:
-    """The messages and the user's keys, so that an outer graph may have a `task_id` of its own."""
-    hidden = _own_keys(summarize).keys() - {"messages"}
-    shared = {key: hint for key, hint in hints_of(state).items() if key not in hidden}
-    return TypedDict("Shared", shared, total=False)  # type: ignore[operator]
-
-
-def _structure(request: str, schema: Any, turn: ModelTurn) -> dict[str, Any]:
-    """Ask for the answer once more, in the form of `schema`."""
-    ask = HumanMessage(request)
-    # No guard applies here, and the schema takes the place of the tools.
-    turn.stop_reason, turn.tool_tokens = None, schema_tokens(schema) + size_of([ask])
-    structured = turn.bound.without_tools.with_structured_output(schema)
-    return {"structured_response": structured.invoke([*turn.request(), ask])}

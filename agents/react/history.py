@@ -61,13 +61,5 @@ def last_reply(messages: Sequence[BaseMessage]) -> tuple[AIMessage, set[str]]:
 
 def task_start(history: Sequence[Round]) -> int:
     """The position of the newest human message, or -1."""
-    humans = (
-        at for at in reversed(range(len(history))) if isinstance(history[at][0], HumanMessage)
-    )
-    return next(humans, -1)
-
-
-def task_replies(history: Sequence[Round]) -> list[AIMessage]:
-    """The model's turns on the current task."""
-    since = history[task_start(history) + 1 :]
-    return [message for message, *_ in since if isinstance(message, AIMessage)]
+    asked = [at for at, (first, *_) in enumerate(history) if isinstance(first, HumanMessage)]
+    return max(asked, default=-1)

@@ -8,8 +8,13 @@ from ...engine import CompiledStateGraph
 from ...engine.llm import init_chat_model
 from ...engine.llm.providers import PROVIDERS
 from ...tools import ToolNode
+from ...tools.arguments import ToolArgumentError
 from ...tools.errors import InputError
+from ...tools.function_tool import RemoteToolError
 from .graph import create_react_agent
+
+# What the model can put right, or should hear of. Our own tools refuse a call with an InputError.
+_TOLD_TO_THE_MODEL = (ToolArgumentError, InputError, RemoteToolError)
 
 
 @dataclass
@@ -43,8 +48,8 @@ def create_agent(
 ) -> CompiledStateGraph:
     """An agent with the nodes "model" and "tools". `options` are those of `create_react_agent`.
 
-    As in LangChain, it sends the whole history and only your tools. Give `context_tokens` to
-    bound its requests.
+    As in LangChain, it sends the whole history and only your tools, counts no turns, and lets a
+    tool's exception through. Give `context_tokens` to bound its requests.
     """
     if middleware:
         raise InputError(
@@ -58,6 +63,8 @@ def create_agent(
         response_format = response_format.schema
     defaults = {
         "prompt": system_prompt,
+        "max_turns": None,
+        "handle_tool_errors": _TOLD_TO_THE_MODEL,
         "model_node": "model",
         "own_tools": context_tokens is not None,
         "share_own_keys": False,

@@ -1,16 +1,35 @@
 """The `tools` node: pause for a person where a tool needs approval, then run the open calls."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ...engine import BaseMessage, RunnableConfig, ToolMessage
+from ...engine import BaseMessage, RunnableConfig, ToolMessage, interrupt
 from ...tools import ToolNode
 from ...tools.tool_node import error_result
-from .approval import review
 from .history import last_reply
 
 RETURN_DIRECT = "return_direct"  # the stop_reason when a tool's result ends the task
+_HOW_TO_ANSWER = (
+    'Resume with "accept", "reject", {"action": "reject", "reason": "…"} '
+    'or {"action": "edit", "args": {…}}.'
+)
+
+
+def review(name: str, args: dict[str, Any]) -> tuple[dict[str, Any], str | None]:
+    """Pause for a person's verdict on a call. Returns the arguments to use, and any refusal."""
+    question = {"tool": name, "args": args}
+    while True:
+        match interrupt(question):
+            case "accept" | True | {"action": "accept"}:
+                return args, None
+            case {"action": "edit", "args": Mapping() as changes}:
+                return {**args, **changes}, None
+            case {"action": "reject", "reason": reason} if reason:
+                return args, f"The user rejected this call: {reason}"
+            case "reject" | False | {"action": "reject"}:
+                return args, "The user rejected this call."
+        question = {**question, "error": f"That answer was not understood. {_HOW_TO_ANSWER}"}
 
 
 @dataclass(frozen=True)

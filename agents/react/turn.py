@@ -1,4 +1,7 @@
-"""The model's node: check the guards, fit the request into its budget, ask the model."""
+"""The model's node: check the guards, fit the request into its budget, ask the model.
+
+Two optional nodes beside it ask for something that is no turn: a summary, and a structured answer.
+"""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -11,6 +14,7 @@ from ...engine import (
     REMOVE_ALL_MESSAGES,
     AIMessage,
     BaseMessage,
+    HumanMessage,
     RemoveMessage,
     SystemMessage,
 )
@@ -19,12 +23,18 @@ from ...engine.llm.tokens import clip_tokens
 from ...engine.messages import to_messages
 from ...engine.structure.node import Function
 from ...tools.errors import InputError
-from .context import LEAST_ROOM, HistoryView, budget_after, size_of
-from .guards import REASONS, Guards
-from .history import rounds_of, task_replies, task_start
-from .models import BoundModel, FixedModel, ModelChooser
-from .own_tools import NOTES_SHARE, render_notes
+from .context import DEFAULT_BUDGET, LEAST_ROOM, HistoryView, budget_after, fair_share, size_of
+from .history import Round, as_json, calls_of, rounds_of, task_start, text_of
+from .models import BoundModel, FixedModel, ModelChooser, schema_tokens
+from .own_tools import LOOK_UPS, NOTES_SHARE, render_notes
 
+_REASONS = {
+    "max_turns": "the limit on turns is reached",
+    "turn_limit": "the model's own limit on turns is reached",
+    "max_total_tokens": "the limit on tokens is reached",
+    "repeated_call": "the same tool call keeps giving the same result",
+}
+_LONGEST_CYCLE = 3
 _NEW_TASK: dict[str, Any] = {
     "turns": 0,
     "tokens": 0,
@@ -34,6 +44,52 @@ _NEW_TASK: dict[str, Any] = {
     "sent_back": False,
 }
 _TITLE_TOKENS = 20
+_SUMMARY_PROMPT = (
+    "Update the summary of a conversation with its new messages. Keep facts, figures, decisions "
+    "and open questions. Reply with the summary alone, in at most {} words."
+)
+_SUMMARIZED_ROUND = 150  # the fewest tokens of a round that are worth summarizing
+
+
+@dataclass(frozen=True)
+class Guards:
+    """The limits on one task."""
+
+    max_turns: int | None
+    max_total_tokens: int | None
+    max_repeats: int | None
+
+    def stop_reason(self, counters: dict[str, Any], task: list[Round]) -> str | None:
+        """The key in _REASONS of the limit that has been reached, if any."""
+        if self.max_turns and counters["turns"] >= self.max_turns:
+            return "max_turns"
+        if self.max_total_tokens and counters["tokens"] >= self.max_total_tokens:
+            return "max_total_tokens"
+        if counters["turn_limit"] and counters["turns"] >= counters["turn_limit"]:
+            return "turn_limit"
+        if self.max_repeats and _is_looping(task, self.max_repeats):
+            return "repeated_call"
+        return None
+
+
+def _is_looping(task: list[Round], times: int) -> bool:
+    """Whether the last turn, or a short cycle of them, has gone the same way `times` running."""
+    rounds = [round_ for round_ in task if isinstance(round_[0], AIMessage)]
+    turns = [_calls_and_results(round_) for round_ in rounds[-_LONGEST_CYCLE * times :]]
+    return any(
+        turns[-cycle * times :] == turns[-cycle:] * times and any(turns[-cycle:])
+        for cycle in range(1, _LONGEST_CYCLE + 1)
+    )
+
+
+def _calls_and_results(round_: Round) -> list[tuple[Any, ...]]:
+    """A call repeats only if its result does too: the next page of a list is progress."""
+    reply, *results = round_
+    made = [
+        (call["name"], call.get("args"), result.content, repr(getattr(result, "artifact", None)))
+        for call, result in zip(calls_of(reply), results, strict=True)
+    ]
+    return sorted(made, key=as_json)
 
 
 @dataclass(frozen=True)
@@ -46,6 +102,7 @@ class ModelNode:
     can_read_back: bool
     window: int | None
     summarizes: bool
+    structures: bool
     name: str | None
 
     def invoke(self, state: dict[str, Any]) -> dict[str, Any]:
@@ -91,12 +148,14 @@ class ModelTurn:
         so_far = state if state.get("task_id") == task_id else {}
         self.counters = {key: so_far.get(key, zero) for key, zero in _NEW_TASK.items()}
         self.counters["task_id"] = task_id
-        self.gave_last_answer = self.counters["stop_reason"] in REASONS
-        self.stop_reason = agent.guards.stop_reason(self.counters, task_replies(self.history))
+        self.gave_last_answer = self.counters["stop_reason"] in _REASONS
+        self.stop_reason = agent.guards.stop_reason(self.counters, self.history[start + 1 :])
         self.model = bound.without_tools if self.stop_reason else bound.with_tools
         self.tool_tokens = 0 if self.stop_reason else bound.tool_tokens
-        self.instructions, shown = _apply_prompt(agent.prompt, state)
-        self.view = HistoryView(rounds_of(shown), state["messages"] if agent.can_read_back else ())
+        self.instructions, self.shown = _apply_prompt(agent.prompt, state)
+        self.view = HistoryView(
+            rounds_of(self.shown), state["messages"] if agent.can_read_back else ()
+        )
         self.reply: AIMessage | None = None
         self.hidden = 0  # how many old rounds the last request left out
         self.sent: list[BaseMessage] = []
@@ -138,7 +197,7 @@ class ModelTurn:
         parts = [self.instructions]
         parts += [f"{title}:\n{text}" for title, text in remembered.items() if text]
         if self.stop_reason:
-            parts.append(f"Use no more tools: {REASONS[self.stop_reason]}. Give your answer now.")
+            parts.append(f"Use no more tools: {_REASONS[self.stop_reason]}. Give your answer now.")
         text = "\n\n".join(filter(None, parts))
         return [SystemMessage(text)] if text else []
 
@@ -164,7 +223,7 @@ class ModelTurn:
         if (reply := self.reply) is None:
             return {"sent_back": True}
         if self.stop_reason:
-            content = reply.content or f"Stopped without an answer: {REASONS[self.stop_reason]}."
+            content = reply.content or f"Stopped without an answer: {_REASONS[self.stop_reason]}."
             reply = replace(reply, content=content, tool_calls=[], invalid_tool_calls=[])
         if self.agent.name:
             reply = replace(reply, name=self.agent.name)
@@ -172,21 +231,74 @@ class ModelTurn:
         # A result that closes an open call is new, and belongs before the messages that followed.
         closed_calls = any(message.id is None for message in paired)
         rewritten = [RemoveMessage(id=REMOVE_ALL_MESSAGES), *paired] if closed_calls else []
-        clear_hook_input = (
-            {"llm_input_messages": None} if self.state.get("llm_input_messages") else {}
-        )
-        answered = not (reply.tool_calls or reply.invalid_tool_calls)
+        answered = not calls_of(reply)
         return {
             **self.counters,
-            **clear_hook_input,
+            **self._what_was_shown(reply),
             "messages": [*rewritten, reply],
             "turns": self.counters["turns"] + 1,
-            "tokens": self.counters["tokens"] + tokens_used(self.sent, reply),
+            "tokens": self.counters["tokens"] + _tokens_used(self.sent, reply),
             "stop_reason": self.stop_reason or ("answered" if answered else None),
         }
 
+    def _what_was_shown(self, reply: AIMessage) -> dict[str, Any]:
+        """A hook or a prompt function may have hidden something. No later call must reveal it."""
+        update: dict[str, Any] = {}
+        is_structured_next = self.agent.structures and not calls_of(reply)
+        if self.state.get("llm_input_messages") and not is_structured_next:
+            update["llm_input_messages"] = None
+        if any(call["name"] in LOOK_UPS for call in calls_of(reply)):
+            shown = {message.id: text_of(message) for message in self.shown}
+            stored = {message.id: text_of(message) for message in self.state["messages"]}
+            withheld = {key: shown.get(key, "") for key in stored if shown.get(key) != stored[key]}
+            if withheld != self.state.get("withheld", {}):
+                update["withheld"] = withheld
+        return update
 
-def tokens_used(request: list[BaseMessage], reply: AIMessage) -> int:
+
+def extend_summary(turn: ModelTurn) -> dict[str, Any] | None:
+    """Extend the summary, if the coming turn would leave out rounds that it does not cover."""
+    state = turn.state
+    turn.request()  # only to learn how many rounds it leaves out
+    history, done = turn.view.history, state.get("summarized", 0)
+    if turn.gave_last_answer or turn.hidden <= done:
+        return None
+    budget = turn.budget or DEFAULT_BUDGET
+    # Folding half of what is still in view as well spares the next turns this call.
+    end = min((turn.hidden + len(history)) // 2, done + budget // _SUMMARIZED_ROUND)
+    messages = [message for round_ in history[done:end] for message in round_]
+    room = budget * 3 // 4 - 100
+    share = fair_share([size_of([message], room) for message in messages], room)
+    new = "\n".join(
+        clip_tokens(f"{message.type}: {text_of(message)}", share) for message in messages
+    )
+    old = clip_tokens(state.get("summary", "(none)"), budget // NOTES_SHARE)
+    request = [
+        SystemMessage(_SUMMARY_PROMPT.format(budget // NOTES_SHARE // 2)),
+        HumanMessage(f"Summary:\n{old}\n\nNew messages:\n{clip_tokens(new, room)}"),
+    ]
+    try:
+        reply = turn.bound.without_tools.invoke(request)
+    except (ReplyError, ContextOverflowError):
+        return None  # the turn can do without, and the next one tries again
+    tokens = turn.counters["tokens"] + _tokens_used(request, reply)
+    return {**turn.counters, "tokens": tokens, "summary": reply.text, "summarized": end}
+
+
+def structure_answer(request: str, schema: Any, turn: ModelTurn) -> dict[str, Any]:
+    """Ask for the answer once more, in the form of `schema`."""
+    state, ask, update = turn.state, HumanMessage(request), dict[str, Any]()
+    if from_hook := state.get("llm_input_messages"):  # the answer was made from these
+        with_answer = [*to_messages(from_hook), state["messages"][-1]]
+        turn = ModelTurn(turn.agent, turn.bound, {**state, "llm_input_messages": with_answer})
+        update["llm_input_messages"] = None
+    # No guard applies here, and the schema takes the place of the tools.
+    turn.stop_reason, turn.tool_tokens = None, schema_tokens(schema) + size_of([ask])
+    structured = turn.bound.without_tools.with_structured_output(schema)
+    return {**update, "structured_response": structured.invoke([*turn.request(), ask])}
+
+
+def _tokens_used(request: list[BaseMessage], reply: AIMessage) -> int:
     return (reply.usage_metadata or {}).get("total_tokens") or count_tokens([*request, reply])
 
 

@@ -27,7 +27,6 @@ from ...tools.errors import InputError
 from ...tools.memory import Memory
 from ...tools.memory.tools import user_of
 from ...tools.python_tests import run_tests
-from ..react import review
 from ..react.context import (
     DEFAULT_BUDGET,
     LEAST_ROOM,
@@ -37,6 +36,7 @@ from ..react.context import (
     size_of,
 )
 from ..react.history import rounds_of
+from ..react.tool_step import review
 
 MAX_PREFERENCES = 20  # in one prompt
 MAX_NEW_PREFERENCES = 5  # from one message
@@ -230,8 +230,10 @@ def _new_preferences(analysis: Analysis) -> list[str]:
 
 
 def _request(system: str, state: CoderState, budget: int) -> list[BaseMessage]:
-    """The messages to send. `system` is cut from its end, to three fifths of the budget."""
-    opening = SystemMessage(clip_tokens(system, max(budget * 3 // 5, LEAST_ROOM)))
+    """The messages to send. `system` is cut from its end, and gives way to a long task."""
+    beside_task = budget - _SCHEMA_TOKENS - size_of(state["messages"][-1:], budget) - LEAST_ROOM
+    share = max(min(budget * 3 // 5, beside_task), budget // 3)
+    opening = SystemMessage(clip_tokens(system, share))
     room = max(budget - _SCHEMA_TOKENS - size_of([opening]), LEAST_ROOM)
     history, _ = HistoryView(rounds_of(state["messages"])).fit(room)
     return [opening, *history]

@@ -218,10 +218,13 @@ def test_it_uses_the_tools_of_mcp_servers_and_asks_for_approval(run, monkeypatch
     server = shlex.join(
         [sys.executable, "-P", str(Path(__file__).parents[1] / "support/mcp_server.py")]
     )
-    asked = [call("variable", {"name": "LAB"}), call("variable_2", {"name": "OTHER"}, id="b")]
-    flags = ["--mcp", server, "--mcp", server, "--mcp-env", "LAB", "--approve", "variable"]
+    asked = [call("variable", {"name": "LAB"}), call("variable_2", {"name": "LAB"}, id="b")]
+    flags = ["--mcp", server, "--mcp-env", "LAB", "--mcp", server, "--approve", "variable"]
     with Endpoint([Reply("", asked), "Done."]) as endpoint:
-        output = run(*chat(endpoint, *flags, "Where?"), typed="y\n")
+        output = run(*chat(endpoint, *flags, "Where?"), typed="y\ny\n")
         assert "variable needs approval" in output.err and output.out == "Done.\n"
+        assert "variable_2 needs approval" in output.err
         assert [m["content"] for m in endpoint.requests[1]["messages"][-2:]] == ["north", "unset"]
+        unclear = chat(endpoint, "--mcp-env", "LAB", "--mcp", "a", "--mcp", "b", "Hi")
+        assert "after the --mcp" in run(*unclear, status=2).err
         assert "Cannot find" in run(*chat(endpoint, "--mcp", "no-such-server", "Hi"), status=2).err

@@ -98,6 +98,7 @@ SCRIPTS = {
     "other classes": [
         [("shout", {"text": "a"}), ("shout", {"text": ""}), ("title", {"__arg1": "a"})]
     ],
+    "bad calls": [[("double", {"x": "two"}), ("triple", {})]],
     "direct": [[("double", {"x": 1})], [("finish", {"text": "bye"})]],
     "direct beside another": [[("finish", {"text": "bye"}), ("double", {"x": 1})]],
     "direct with bad arguments": [[("finish", {})]],
@@ -156,6 +157,23 @@ def test_the_model_is_shown_the_same_tool(tool):
         for field in fields.values():
             field.pop("title", None)
         assert ours["parameters"]["properties"] == fields
+
+
+@pytest.mark.parametrize("error", [KeyError, their_tools.ToolException, our_tools.ToolException])
+def test_create_agent_counts_no_turns_and_lets_a_tools_exception_through(error):
+    @their_tools.tool
+    def count(n: int):
+        """Count."""
+        if n == 30:
+            raise error("thirty")
+
+    script = [[("count", {"n": n})] for n in range(31)]
+    ours = agents.create_agent(ScriptedModel(replies(script, AIMessage)), [count])
+    model = TheirModel(messages=iter(replies(script, their_messages.AIMessage)))
+    theirs = their_agents.create_agent(model, [count])
+    for agent in (ours, theirs):
+        with pytest.raises(error, match="thirty"):
+            agent.invoke(QUESTION)
 
 
 def test_a_model_chosen_from_the_state_runs_the_same():

@@ -20,7 +20,7 @@ from steploop.engine import (
     ToolMessage,
 )
 from steploop.engine.llm import ChatModel, EmptyReplyError, ScriptedModel
-from steploop.tools import InputError, Memory, ToolNode, memory_tools, tool
+from steploop.tools import InputError, Memory, ToolNode, file_tools, memory_tools, tool
 from support.endpoint import Endpoint, Reply, call
 
 THREAD = {"configurable": {"thread_id": "t"}}
@@ -114,6 +114,21 @@ def test_repeating_calls_are_stopped(numbers, ran, why):
     model = ScriptedModel(map(doubling, itertools.cycle(numbers)))
     state = create_react_agent(model, [double], max_turns=12).invoke(HELLO)
     assert (len(results(state)), state["stop_reason"]) == (ran, why)
+
+
+@pytest.mark.parametrize("create", [create_react_agent, create_agent])
+@pytest.mark.parametrize("changes", ["content", "artifact"])
+def test_a_call_repeats_only_once_its_result_does(create, changes):
+    pages = []
+
+    @tool(response_format="content_and_artifact")
+    def turn_page():
+        """Read on."""
+        pages.append(min(len(pages), 9))
+        return (pages[-1], None) if changes == "content" else ("Loaded.", pages[-1])
+
+    create(ScriptedModel(lambda _: calls(("turn_page", {}))), [turn_page]).invoke(HELLO)
+    assert pages == [*range(10), 9, 9]
 
 
 @pytest.mark.parametrize("cause", ["crash", "pause"])
@@ -236,7 +251,8 @@ def test_langgraph_hooks_prompt_function_and_response_format(tmp_path):
     agent.invoke(HELLO, THREAD)
     assert [message.text for message in model.prompts[0]] == ["t", "Redacted"] and seen == [1, 2]
     assert agent.get_state(THREAD).values["structured_response"] == Answer(value=4)
-    assert model.prompts[-1][-2].text == "Four"
+    assert [message.text for message in model.prompts[-1][:-1]] == ["t", "Redacted", "Four"]
+    assert agent.get_state(THREAD).values["llm_input_messages"] is None
 
 
 def test_memory_tools_follow_the_user_of_the_run(tmp_path):
@@ -256,7 +272,6 @@ def test_memory_tools_follow_the_user_of_the_run(tmp_path):
     "options",
     [
         {"max_turns": 0},
-        {"max_turns": None},
         {"window": "3"},
         {"approve": ["dubble"]},
         {"detours": {"tool": "x"}},
@@ -352,8 +367,8 @@ def test_a_function_chooses_the_model_and_its_tools_for_each_turn(sync):
 
 def test_a_chosen_model_keeps_to_its_own_context_size():
     model = ScriptedModel("Ok", context_size=1000)
-    create_react_agent(lambda state: model).invoke({"messages": "word " * 5000})
-    assert 300 < model.prompts[0][0].text.count("word") < 750
+    create_react_agent(lambda state: model).invoke({"messages": ["word " * 5000, "Well?"]})
+    assert 100 < model.prompts[0][0].text.count("word") < 750
 
 
 def test_a_direct_result_ends_one_task_and_not_the_next():
@@ -383,6 +398,12 @@ def test_create_agent_sends_the_whole_history_and_only_the_given_tools():
         create_agent(model, middleware=[object()])
 
 
+def test_create_agent_tells_the_model_what_our_own_tools_refuse(tmp_path):
+    model = ScriptedModel([calls(("read_file", {"path": "no"}), ("read_back", {"ref": 9})), "Ok"])
+    state = create_agent(model, file_tools(tmp_path), context_tokens=4000).invoke(HELLO)
+    assert [message.status for message in state["messages"][2:4]] == ["error", "error"]
+
+
 def test_create_agent_as_a_node_leaves_the_outer_graphs_keys_alone():
     class Ticket(MessagesState):
         task_id: str
@@ -396,6 +417,17 @@ def test_create_agent_as_a_node_leaves_the_outer_graphs_keys_alone():
     assert result.pop("messages")[-1].text == "Four"
     assert result == {"task_id": "T-1", "notes": ["urgent"]}
     assert list(agent.invoke(HELLO)) == ["messages"]
+
+
+def test_an_agent_that_shares_its_counters_leaves_an_outer_task_id_alone():
+    class Ticket(MessagesState):
+        task_id: str
+        turns: int
+
+    agent = create_react_agent(ScriptedModel([doubling(2), "Four"]), [double])
+    app = StateGraph(Ticket).add_node("agent", agent).set_entry_point("agent").compile()
+    result = app.invoke({**HELLO, "task_id": "T-1"})
+    assert (result["task_id"], result["turns"]) == ("T-1", 2)
 
 
 def test_a_models_name_leads_to_our_endpoint_or_else_to_its_provider(monkeypatch):

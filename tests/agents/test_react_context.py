@@ -1,6 +1,7 @@
 import json
 import random
 import re
+from dataclasses import replace
 
 import pytest
 
@@ -9,7 +10,7 @@ from steploop.agents.react.context import HistoryView, size_of
 from steploop.agents.react.history import rounds_of
 from steploop.engine import AIMessage, HumanMessage, JsonFileSaver, ToolMessage, add_messages
 from steploop.engine.llm import ChatModel, ContextOverflowError, ScriptedModel, count_tokens
-from steploop.tools import tool
+from steploop.tools import InputError, tool
 from support.endpoint import Endpoint, Error, Reply, call
 
 TASK = {"messages": [("user", "Find the code.")]}
@@ -243,30 +244,51 @@ def reading(*turns):
     return add_messages([], messages)
 
 
-@pytest.mark.parametrize("later_turns", [[], [[5]], [[5], [100]]])
-def test_a_turns_results_shrink_one_at_a_time(later_turns):
-    messages = reading([150] * 5, *later_turns)
-    room = int(4.5 * size_of([messages[2]]))  # in files, so that counts may be exact or estimated
-    view, _ = HistoryView(rounds_of(messages), messages).fit(room)
-    files = view[2:7]
-    whole = [file for file in files if file in messages]
-    assert len(view) == len(messages) and whole == files[-len(whole) :] and len(whole) >= 3
-    assert all("read_back(ref=" in file.text for file in files if file not in whole)
+def test_older_results_shrink_with_age_and_the_oldest_go_whole():
+    messages = reading(*[[150]] * 30)
+    view, hidden = HistoryView(rounds_of(messages), messages).fit(7000)
+    lengths = [len(message.text) for message in view if message.type == "tool"]
+    assert view[0] == messages[0] and view[-2:] == messages[-2:] and len(lengths) >= 8
+    assert lengths[0] < lengths[-4] < lengths[-3] <= lengths[-1]
+    assert [m.id for m in view[1:]] == [m.id for m in messages[2 * hidden - 1 :]]
+    assert all(m in messages or "read_back(ref=" in m.text for m in view)
 
 
-def test_a_history_that_is_cut_fills_the_budget():
-    rng = random.Random(1)
-    for _ in range(40):
-        turns = [
-            rng.choices([1, 20, 150, 900], k=rng.randint(1, 6)) for _ in range(rng.randint(1, 9))
-        ]
-        messages, room = reading(*turns), rng.choice([3000, 8000])
-        view, _ = HistoryView(rounds_of(messages), messages).fit(room)
-        free = room - size_of(view)
-        if any(message not in messages for message in view):
-            assert 0 <= free < 0.05 * room
-        elif view != messages:  # a turn is left out only if not even its references fit
-            assert 0 <= free < 6 * 130
+def test_short_results_stay_whole_beside_one_that_is_cut():
+    messages = reading([5, 2000, 6], [3, 2000])
+    view, _ = HistoryView(rounds_of(messages), messages).fit(4000)
+    assert [m in messages for m in view if m.type == "tool"] == [True, False, True, True, False]
+
+
+def test_calls_that_cannot_all_be_shown_are_said_to_have_been_made():
+    messages = reading([1] * 40)
+    view, _ = HistoryView(rounds_of(messages), messages).fit(1000)
+    assert f"{40 - len(view[2:])} more calls were made" in view[1].text
+
+
+def test_a_task_is_cut_only_if_the_model_can_read_the_rest():
+    model, task = ScriptedModel("Ok"), {"messages": document(1) * 2}
+    with pytest.raises(InputError, match="too long"):
+        create_react_agent(model).invoke(task)
+    create_react_agent(model, [fetch]).invoke(task)
+    [[shown]] = model.prompts
+    assert "read_back(ref=0" in shown.text
+
+
+@pytest.mark.parametrize("keeps_ids", [True, False])
+@pytest.mark.parametrize("option", ["prompt", "pre_model_hook"])
+def test_the_model_cannot_look_up_what_the_users_code_hides(option, keeps_ids):
+    def redact(state):
+        task, *rest = state["messages"]
+        text = task.text.replace("4111", "****")
+        shown = [replace(task, content=text) if keeps_ids else ("user", text), *rest]
+        return shown if option == "prompt" else {"llm_input_messages": shown}
+
+    script = [calling("read_back", ref=0), calling("search_history", query="card"), "Ok"]
+    model = ScriptedModel(script)
+    state = create_react_agent(model, [fetch], **{option: redact}).invoke({"messages": "Card 4111"})
+    assert not any("Card 4111" in message.text for sent in model.prompts for message in sent)
+    assert ["Card ****" in state["messages"][at].text for at in (2, 4)] == [keeps_ids] * 2
 
 
 def test_a_cut_does_not_point_to_a_tool_that_the_model_lacks():

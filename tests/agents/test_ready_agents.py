@@ -5,7 +5,7 @@ import pytest
 from steploop.agents import create_code_agent, create_repo_agent, create_research_agent
 from steploop.engine import Command, InMemorySaver
 from steploop.engine.llm import ChatModel, count_tokens
-from steploop.tools import Memory, WebLimits
+from steploop.tools import InputError, Memory, WebLimits
 from support.endpoint import Endpoint, Error, Raw, Reply, call
 
 THREAD = {"configurable": {"thread_id": "t"}}
@@ -145,7 +145,7 @@ def test_with_many_preferences_the_relevant_are_recalled_within_the_budget(tmp_p
     memory.add_many(rules, user="default", type="preference")
     with Endpoint([analysis(plan="Think. " * 3000), WRONG]) as endpoint:
         agent = coder(endpoint, memory, context_tokens=2000)
-        ask(agent, "Export a CSV file. " * 2000)
+        ask(agent, "Export a CSV file. " * 120)
         agent.invoke(Command(resume="accept"), THREAD)
     for body in endpoint.requests:
         assert "semicolons" in body["messages"][0]["content"]
@@ -161,7 +161,10 @@ def test_the_code_agent_fits_a_smaller_model(context_size, refused):
 
     with Endpoint(script) as endpoint:
         model = ChatModel("m", base_url=endpoint.url, context_size=context_size)
-        state = ask(create_code_agent(model), "Add two numbers. " * 3000)
+        agent, earlier = create_code_agent(model), ["Add two numbers. " * 100] * 30
+        state = agent.invoke({"messages": [*earlier, "Add three."]})
+        with pytest.raises(InputError, match="too long"):
+            ask(agent, "Add two numbers. " * 3000)
     assert state["code"] == WRONG["code"] and len(endpoint.requests) == 2 + refused
 
 

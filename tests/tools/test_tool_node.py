@@ -333,3 +333,16 @@ def test_a_type_that_the_run_fills_is_filled_although_it_is_marked_as_the_caller
     with pytest.warns(match="dropped"):
         update = ToolNode([where]).invoke(asked, {"configurable": {"site": "lab"}})
     assert update["messages"][0].text == "lab c0"
+
+
+def test_calls_that_come_in_a_send_are_given_the_graphs_state():
+    def count(said: Annotated[list, InjectedState("messages")]):
+        """Count."""
+        return said[0].tool_calls[0]["id"]
+
+    def fan_out(state):
+        return [Send("tools", [call]) for call in state["messages"][-1].tool_calls]
+
+    builder = StateGraph(MessagesState).add_node(ToolNode([count]))
+    state = builder.add_conditional_edges(START, fan_out).compile().invoke(calling(("count", {})))
+    assert state["messages"][-1].text == "c0"

@@ -28,7 +28,7 @@ from ..errors import InputError
 from ..function_tool import RemoteToolError
 from .location import LocalServer, Server, without_secrets
 
-_GUARD = str(Path(__file__).with_name("guard.py"))
+_WATCHDOG = str(Path(__file__).with_name("watchdog.py"))
 _LOG_BYTES, _LOG_LINES = 8000, 5  # how much of a server's stderr is read, and how much is quoted
 _QUIET = logging.NullHandler()
 
@@ -134,8 +134,8 @@ class Connection:
         server = self.server
         if isinstance(server, LocalServer):
             command = server.command
-            if sys.platform != "win32":  # there the SDK's job object does the guard's work
-                command = [sys.executable, "-I", "-S", _GUARD, str(os.getpid()), *command]
+            if sys.platform != "win32":  # there the SDK's job object does the watchdog's work
+                command = [sys.executable, "-I", "-S", _WATCHDOG, str(os.getpid()), *command]
             # To `env` the SDK adds only a few harmless variables of ours, such as PATH and HOME.
             start = mcp.StdioServerParameters(
                 command=command[0], args=command[1:], env=server.env, cwd=server.cwd

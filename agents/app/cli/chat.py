@@ -14,6 +14,16 @@ if TYPE_CHECKING:
     from ....engine import CompiledStateGraph
     from ....tools import Tool
 
+# An MCP tool cannot have one of these names.
+_AGENTS_TOOLS = {"repo": {"read_file", "search_files"}, "research": {"search_web", "scrape_web"}}
+
+
+class _KeepOrder(argparse.Action):
+    """Lets several flags fill one list, with (flag, value) in the order of the command line."""
+
+    def __call__(self, parser: Any, args: Any, value: Any, flag: str | None = None) -> None:
+        setattr(args, self.dest, [*getattr(args, self.dest), (self.option_strings[0], value)])
+
 
 def register(commands: Commands) -> None:
     example = 'steploop chat --agent repo --thread tour "Where is the main loop?"'
@@ -35,9 +45,9 @@ def register(commands: Commands) -> None:
     seconds = "seconds for an MCP call, or for a test run of the code agent; default: 30"
     add("--timeout", type=positive_int, default=30, metavar="S", help=seconds)
     server = "use the tools of an MCP server: its command, in quotes, or its URL; can be repeated"
-    add("--mcp", action="append", default=[], metavar="SERVER", help=server)
-    variable = "a variable, such as a key, to pass on to the --mcp commands; can be repeated"
-    add("--mcp-env", action="append", default=[], metavar="NAME", help=variable)
+    add("--mcp", action=_KeepOrder, dest="mcp", default=[], metavar="SERVER", help=server)
+    variable = "a variable, such as a key, to pass on to the --mcp before it; can be repeated"
+    add("--mcp-env", action=_KeepOrder, dest="mcp", default=[], metavar="NAME", help=variable)
     approval = "ask before each call of this tool; can be repeated"
     add("--approve", action="append", default=[], metavar="TOOL", help=approval)
     add_memory_flags(parser)
@@ -59,19 +69,35 @@ def chat(args: argparse.Namespace) -> None:
             terminal.send(args.message)
 
 
+def _servers(flags: list[tuple[str, str]]) -> list[tuple[str, list[str]]]:
+    """Each --mcp server, with its own --mcp-env variables: one's key is no business of another."""
+    servers: list[tuple[str, list[str]]] = [(value, []) for flag, value in flags if flag == "--mcp"]
+    passed = 0
+    for flag, value in flags:
+        if flag == "--mcp":
+            passed += 1
+        elif passed or len(servers) == 1:
+            servers[passed - 1][1].append(value)
+        else:
+            raise InputError("Put each --mcp-env after the --mcp command that it is for.")
+    return servers
+
+
 def _connect(args: argparse.Namespace, connections: ExitStack) -> "list[Tool]":
     """The tools of every --mcp server. One whose name is taken gets its server's number."""
     from ....tools import mcp_tools
 
     tools: dict[str, Tool] = {}
-    for number, server in enumerate(args.mcp, start=1):
-        if server.lower().startswith(("http://", "https://")):
-            connection = mcp_tools(url=server, timeout=args.timeout)
-        else:
-            connection = mcp_tools(server, env=args.mcp_env, timeout=args.timeout)
+    for number, (server, variables) in enumerate(_servers(args.mcp), start=1):
+        is_url = server.lower().startswith(("http://", "https://"))
+        command, url = (None, server) if is_url else (server, None)
+        connection = mcp_tools(command, url=url, env=variables, timeout=args.timeout)
         for tool in connections.enter_context(connection):
-            if tool.name in tools:
+            needs_approval = tool.name in args.approve
+            while tool.name in tools or tool.name in _AGENTS_TOOLS.get(args.agent, ()):
                 tool.name += f"_{number}"
+            if needs_approval:  # a new name must not let it slip past
+                args.approve.append(tool.name)
             tools[tool.name] = tool
     if tools:
         say(printable(f"MCP tools: {', '.join(tools)}"))

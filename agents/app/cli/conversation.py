@@ -9,6 +9,7 @@ from typing import Any
 
 from ....engine import AIMessage, BaseMessage, Command, CompiledStateGraph, ToolMessage
 from ....engine.llm import ModelError
+from ....tools.errors import InputError
 from ...react.history import as_json, calls_of
 from .common import printable, say
 from .layout import cut
@@ -37,7 +38,7 @@ class TerminalChat:
             try:
                 if line:
                     self.send(line)
-            except (KeyboardInterrupt, ModelError) as error:
+            except (KeyboardInterrupt, ModelError, InputError) as error:
                 if not sys.stdin.isatty():  # a script's next line would build on a missing answer
                     raise
                 say(f"{str(error) or 'Interrupted.'}\n{_COMMANDS}")

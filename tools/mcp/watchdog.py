@@ -1,6 +1,6 @@
 """A script that runs an MCP server, and ends it and its children when steploop ends.
 
-    python guard.py STEPLOOP_PID COMMAND…
+    python watchdog.py STEPLOOP_PID COMMAND…
 
 The SDK stops a server when we leave the `with` block, but can do nothing after a `kill -9`. It
 starts this script as the leader of a new process group, which the server then joins.
