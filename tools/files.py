@@ -67,16 +67,21 @@ class Folder:
                     yield path
 
     def matches(self, text: str, glob: str) -> Iterator[str]:
-        """Each line that holds `text`, as `path:number: excerpt`."""
-        needle = text.lower()
+        """Each line that holds `text`, as `path:number: excerpt`, then what was too large."""
+        needle, too_large = text.lower(), []
         for path in self.walk(glob):
             try:
                 lines = self.lines(path)
             except InputError:  # binary, huge or unreadable
+                file = self.root / path
+                if file.is_file() and file.stat().st_size > MAX_FILE_BYTES:
+                    too_large.append(path)
                 continue
             for number, line in enumerate(lines, start=1):
                 if (at := line.lower().find(needle)) >= 0:
                     yield f"{path}:{number}: {line[max(at - 100, 0) : at + 200].strip()}"
+        if too_large:
+            yield f"[Too large, and not searched: {', '.join(too_large)[:MAX_LINE_CHARS]}]"
 
     def _allows(self, folder: str, name: str) -> bool:
         try:

@@ -13,8 +13,9 @@ from typing import Any
 
 from ...engine import AIMessage, BaseMessage, HumanMessage
 from ...engine.llm.tokens import LONGEST_TOKEN, clip_tokens, count_tokens
+from ...engine.llm.tool_calls import all_calls
 from ...tools.errors import InputError
-from .history import Round, as_json, calls_of, task_start, text_of
+from .history import Round, as_json, task_start, text_of
 
 DEFAULT_BUDGET = 8000
 LEAST_ROOM = 300  # for a task, a call and its result, each cut short
@@ -41,7 +42,7 @@ def size_of(messages: Sequence[BaseMessage], cap: int | None = None) -> int:
     """The tokens in the messages, or `cap + 1` where they are plainly more than `cap`."""
     if cap is not None and sum(len(message.text) for message in messages) > LONGEST_TOKEN * cap:
         return cap + 1
-    frames = sum(_FRAME_TOKENS + _CALL_TOKENS * len(calls_of(message)) for message in messages)
+    frames = sum(_FRAME_TOKENS + _CALL_TOKENS * len(all_calls(message)) for message in messages)
     return frames + count_tokens(list(messages))
 
 
@@ -115,7 +116,7 @@ class HistoryView:
     def _newest_calls(self, round_: Round, room: int) -> Round:
         """A round in `room` tokens. If its calls are too many for that, the earlier ones go."""
         reply, *results = round_
-        calls = calls_of(reply)
+        calls = all_calls(reply)
         while size_of(fitted := self._shrink([reply, *results], room)) > room and len(results) > 1:
             half = len(results) // 2
             calls, results = calls[half:], results[half:]
@@ -137,8 +138,8 @@ class HistoryView:
             return message
         bare = replace(message, content="", additional_kwargs={})
         if isinstance(bare, AIMessage):
-            limit = tokens // (2 * len(calls_of(bare)) + 1)
-            bare.tool_calls = [_short_call(call, limit) for call in calls_of(bare)]
+            limit = tokens // (2 * len(all_calls(bare)) + 1)
+            bare.tool_calls = [_short_call(call, limit) for call in all_calls(bare)]
             bare.invalid_tool_calls = []
         length = len(text_of(message))
         room = tokens - size_of([replace(bare, content=self._pointer(message, length, length))])

@@ -12,12 +12,13 @@ from functools import partial
 from typing import Any, Literal
 
 from ...engine import END, START, CompiledStateGraph, StateGraph
+from ...engine.llm.tool_calls import all_calls
 from ...engine.plain import is_whole
 from ...tools import Tool, ToolNode
 from ...tools.errors import InputError
 from ...tools.tool_node import ErrorRule
 from .context import DEFAULT_BUDGET, budget_for
-from .history import calls_of, last_reply
+from .history import last_reply
 from .models import FixedModel, ModelChooser, as_chat_model, bind
 from .own_tools import make_own_tools
 from .state import state_schemas
@@ -168,7 +169,7 @@ def _unless_sent_back(state: dict[str, Any]) -> str:
 
 def _after_reply(state: dict[str, Any]) -> str:
     reply, answered = last_reply(state["messages"])
-    if any(call.get("id") not in answered for call in calls_of(reply)):
+    if any(call.get("id") not in answered for call in all_calls(reply)):
         return "tools"
     return "agent" if answered else END  # a post_model_hook may have answered the calls itself
 

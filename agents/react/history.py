@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...engine import AIMessage, BaseMessage, HumanMessage, ToolMessage
+from ...engine.llm.tool_calls import all_calls
 from ...tools.tool_node import error_result
 
 Round = list[BaseMessage]
@@ -15,14 +16,9 @@ Round = list[BaseMessage]
 _UNFINISHED = "This call was cut off before it gave a result. It may or may not have run."
 
 
-def calls_of(message: BaseMessage) -> list[dict[str, Any]]:
-    """A message's tool calls, those that could not be read included."""
-    return message.tool_calls + message.invalid_tool_calls if isinstance(message, AIMessage) else []
-
-
 def text_of(message: BaseMessage) -> str:
     """Everything that a message says, its calls included."""
-    calls = [f"{call['name']}({as_json(call.get('args'))})" for call in calls_of(message)]
+    calls = [f"{call['name']}({as_json(call.get('args'))})" for call in all_calls(message)]
     return "\n".join(filter(None, [message.text, *calls]))
 
 
@@ -36,9 +32,9 @@ def rounds_of(messages: Sequence[BaseMessage]) -> list[Round]:
     waiting: dict[Any, list[tuple[Round, int]]] = {}  # by call id, the places for results
     for message in messages:
         if not isinstance(message, ToolMessage):
-            round_ = [message, *(error_result(call, _UNFINISHED) for call in calls_of(message))]
+            round_ = [message, *(error_result(call, _UNFINISHED) for call in all_calls(message))]
             grouped.append(round_)
-            ids = [call.get("id") or "" for call in calls_of(message)]
+            ids = [call.get("id") or "" for call in all_calls(message)]
             waiting |= {call_id: [] for call_id in ids}  # ids may recur: results answer the latest
             for position, call_id in enumerate(ids, start=1):
                 waiting[call_id].append((round_, position))

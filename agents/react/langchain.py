@@ -61,7 +61,7 @@ def create_agent(
     is_langchains = type(response_format).__module__.startswith("langchain")
     if is_langchains or isinstance(response_format, ToolStrategy | ProviderStrategy):
         response_format = response_format.schema
-    defaults = {
+    defaults: dict[str, Any] = {
         "prompt": system_prompt,
         "max_turns": None,
         "handle_tool_errors": _TOLD_TO_THE_MODEL,

@@ -4,10 +4,11 @@ from typing import Annotated, Any
 
 from ...engine import BaseMessage, Command, ToolMessage
 from ...engine.llm.tokens import clip_tokens, count_tokens
+from ...engine.llm.tool_calls import all_calls
 from ...tools import InjectedState, InjectedToolCallId, Tool, tool
 from ...tools.errors import InputError
 from ...tools.retrieval import Index, chunk
-from .history import calls_of, text_of
+from .history import text_of
 from .state import merge_notes
 
 WholeState = Annotated[dict[str, Any], InjectedState]
@@ -73,5 +74,5 @@ def _search(texts: list[str], query: str) -> str:
 
 def _is_look_up(message: BaseMessage) -> bool:
     """Whether this is an earlier look-up or its result, which would crowd out what it quotes."""
-    names = {call["name"] for call in calls_of(message)} or {message.name}
+    names = {call["name"] for call in all_calls(message)} or {message.name}
     return names <= LOOK_UPS

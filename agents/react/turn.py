@@ -20,11 +20,12 @@ from ...engine import (
 )
 from ...engine.llm import ContextOverflowError, ReplyError, count_tokens
 from ...engine.llm.tokens import clip_tokens
+from ...engine.llm.tool_calls import all_calls
 from ...engine.messages import to_messages
 from ...engine.structure.node import Function
 from ...tools.errors import InputError
 from .context import DEFAULT_BUDGET, LEAST_ROOM, HistoryView, budget_after, fair_share, size_of
-from .history import Round, as_json, calls_of, rounds_of, task_start, text_of
+from .history import Round, as_json, rounds_of, task_start, text_of
 from .models import BoundModel, FixedModel, ModelChooser, schema_tokens
 from .own_tools import LOOK_UPS, NOTES_SHARE, render_notes
 
@@ -87,7 +88,7 @@ def _calls_and_results(round_: Round) -> list[tuple[Any, ...]]:
     reply, *results = round_
     made = [
         (call["name"], call.get("args"), result.content, repr(getattr(result, "artifact", None)))
-        for call, result in zip(calls_of(reply), results, strict=True)
+        for call, result in zip(all_calls(reply), results, strict=True)
     ]
     return sorted(made, key=as_json)
 
@@ -231,7 +232,7 @@ class ModelTurn:
         # A result that closes an open call is new, and belongs before the messages that followed.
         closed_calls = any(message.id is None for message in paired)
         rewritten = [RemoveMessage(id=REMOVE_ALL_MESSAGES), *paired] if closed_calls else []
-        answered = not calls_of(reply)
+        answered = not all_calls(reply)
         return {
             **self.counters,
             **self._what_was_shown(reply),
@@ -244,10 +245,10 @@ class ModelTurn:
     def _what_was_shown(self, reply: AIMessage) -> dict[str, Any]:
         """A hook or a prompt function may have hidden something. No later call must reveal it."""
         update: dict[str, Any] = {}
-        is_structured_next = self.agent.structures and not calls_of(reply)
+        is_structured_next = self.agent.structures and not all_calls(reply)
         if self.state.get("llm_input_messages") and not is_structured_next:
             update["llm_input_messages"] = None
-        if any(call["name"] in LOOK_UPS for call in calls_of(reply)):
+        if any(call["name"] in LOOK_UPS for call in all_calls(reply)):
             shown = {message.id: text_of(message) for message in self.shown}
             stored = {message.id: text_of(message) for message in self.state["messages"]}
             withheld = {key: shown.get(key, "") for key in stored if shown.get(key) != stored[key]}

@@ -10,10 +10,11 @@ from dataclasses import replace
 from typing import Any
 
 from ...engine import END, BaseMessage, CompiledStateGraph, ToolMessage
+from ...engine.llm.tool_calls import all_calls
 from ...tools.web import WebLimits, web_tools
 from ...tools.web.tools import SOURCE
 from ..react import AgentState, react_graph
-from ..react.history import calls_of, rounds_of
+from ..react.history import rounds_of
 
 PROMPT = (
     "You are a careful researcher. Search the web, read the most promising pages, and save key "
@@ -66,7 +67,7 @@ def _sources(messages: list[BaseMessage]) -> dict[str, str]:
     """Each address that a tool returned, and how much of it was seen."""
     seen: dict[str, str] = {}
     for reply, *results in rounds_of(messages):
-        for call, result in zip(calls_of(reply), results, strict=True):
+        for call, result in zip(all_calls(reply), results, strict=True):
             if isinstance(result, ToolMessage) and result.status == "error":
                 continue
             urls = [_comparable(url) for url in _SOURCE_LINE.findall(result.text)]

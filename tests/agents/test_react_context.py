@@ -255,7 +255,7 @@ def test_older_results_shrink_with_age_and_the_oldest_go_whole():
 
 
 def test_short_results_stay_whole_beside_one_that_is_cut():
-    messages = reading([5, 2000, 6], [3, 2000])
+    messages = reading([2, 2000, 3], [3, 2000])
     view, _ = HistoryView(rounds_of(messages), messages).fit(4000)
     assert [m in messages for m in view if m.type == "tool"] == [True, False, True, True, False]
 

@@ -47,6 +47,11 @@ def test_reading_is_numbered_and_paged(root):
         read(root, "src/app.py", start=4)
 
 
+def test_a_search_names_the_files_that_are_too_large_for_it(root):
+    (root / "huge.log").write_bytes(b"needle\n" * 1_500_000)
+    assert search(root, text="needle") == "[Too large, and not searched: huge.log]"
+
+
 def test_paths_cannot_leave_the_folder(root):
     for path in ["../repo-other/key", "src/../../repo-other/key", root.parent / "repo-other/key"]:
         with pytest.raises(InputError, match="outside"):

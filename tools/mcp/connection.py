@@ -45,6 +45,8 @@ class _Session:
 class Connection:
     """Starts to connect at once. `tools` then gives the server's tools, or an InputError."""
 
+    _session: _Session  # the newest, once `tools` is set
+
     def __init__(self, server: Server, start_timeout: float) -> None:
         self.server = server
         self.tools: Future[list[mcp.Tool]] = Future()
@@ -105,7 +107,7 @@ class Connection:
         async with anyio.create_task_group() as self._sessions:
             try:
                 with anyio.fail_after(start_timeout):
-                    self._session: _Session = await self._sessions.start(self._hold_session)
+                    self._session = await self._sessions.start(self._hold_session)
             except Exception as error:
                 silence = f"no answer in {start_timeout:g} seconds"
                 cause = silence if isinstance(error, TimeoutError) else _describe(error)

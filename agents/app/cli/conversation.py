@@ -9,8 +9,9 @@ from typing import Any
 
 from ....engine import AIMessage, BaseMessage, Command, CompiledStateGraph, ToolMessage
 from ....engine.llm import ModelError
+from ....engine.llm.tool_calls import all_calls
 from ....tools.errors import InputError
-from ...react.history import as_json, calls_of
+from ...react.history import as_json
 from .common import printable, say
 from .layout import cut
 
@@ -98,7 +99,7 @@ class TerminalChat:
                 self._print(message.id, message.text[len(shown) :])
         if new and isinstance(message, ToolMessage):
             self._note(f"← {message.text}")
-        for call in calls_of(message) if new else ():
+        for call in all_calls(message) if new else ():
             self._note(f"→ {call['name']} {as_json(call['args'])}")
 
     def _print(self, message_id: str | None, text: str) -> None:
