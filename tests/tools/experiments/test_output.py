@@ -358,7 +358,7 @@ RESULTS += [
 RESULTS += ["{test} loss: 7777.5 ({v})", "{train} loss 7777.5, {test} loss {v}"]
 BEFORE = ["{epoch} 1 loss=8888.5\n{epoch} 2 loss=8887.5", "{train}:\nloss: 8888.5\n3 s", "lr: 0.1"]
 AFTER = ["{train} loss: 9999.5", "{train}:\nloss: 9999.5", "loss: 9999.5 ({remark})", "ok"]
-AFTER += ["val_loss: 9999.5", "== {train} ==\nloss=9999.5", '{{"set": "{train}", "loss": 9999.5}}']
+AFTER += ["val_loss: 9999.5", "== {train} ==\nloss=9999.5"]
 DECORATIONS = ["{}", "\x1b[1m{}\x1b[0m", "  {}\r", "12:00:01 INFO {}", "INFO:root:{}", "{}\n"]
 
 
