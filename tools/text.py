@@ -68,13 +68,16 @@ def decode(data: bytes, name: str, encoding: str | None = None) -> Decoded:
     if not encoding and guessed not in _UNICODE:
         encoding = _legacy_encoding.get()
     fix = "Give the right --encoding, or save the file as UTF-8 text."
-    try:
-        text = data.decode(_checked(encoding or guessed)) if encoding or guessed else None
-    except UnicodeDecodeError as error:
-        problem = f"is not valid {encoding or guessed} at byte {error.start}, and may be binary"
-        raise InputError(f"{name}: {problem}. {fix}") from None
-    if text is None or "\x00" in text:
+    if not (codec := encoding or guessed):
         raise InputError(f"{name}: holds binary data, not text. {fix}")
+    try:
+        text = data.decode(_checked(codec))
+    except UnicodeDecodeError as error:
+        problem = f"is not valid {codec} at byte {error.start}, and may be binary"
+        raise InputError(f"{name}: {problem}. {fix}") from None
+    if "\x00" in text:
+        line = text.count("\n", 0, text.index("\x00")) + 1
+        raise InputError(f"{name}: has a NUL character in line {line}, and may be binary. {fix}")
     text = text.lstrip("\ufeff").removesuffix("\x1a").replace("\r\n", "\n").replace("\r", "\n")
     return Decoded(text, "" if encoding or text.isascii() else guessed)
 

@@ -64,14 +64,16 @@ class NumberColumn:
         self.stated_unit = column_unit or _cells_unit(suffixes)
         self.unit = unit or self.stated_unit
 
-    def read(self, line: Line) -> float:
+    def read(self, line: Line, other_entries: str = "") -> float:
+        """`other_entries` is added to the advice for a cell that has no digit."""
         cell = line.cells[self.index]
         try:
             number = parse_number(cell, self.style, self.table.delimiter, self.unit)
         except ValueError as error:
             refuse_ditto(self.table, line, self.index)
             unsaved = "is a formula with no saved value. Open the file in a spreadsheet and save it"
-            problem = unsaved if cell.startswith("=") else error
+            problem = unsaved if cell.startswith("=") else str(error)
+            problem += "" if re.search(r"\d", cell) else other_entries
             raise self.table.error(line, self.index, f"{cell[:60]!r} {problem}") from None
         if self._has_percent_signs and 0 < abs(number) < 1 and not suffix_of(cell):
             problem = f"{cell} is among percentages. Write {number:g}% or {number * 100:g}%"

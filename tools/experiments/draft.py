@@ -149,8 +149,10 @@ def _repeating_or_asked(table: Table, columns: Sequence[int], ask: Ask | None) -
     )
     if not ask:
         flag = shlex.quote(format_csv([table.headings[i] for i in clear], []).strip())
-        start = f", as in --parameters {flag} with any of those added" if clear else ""
-        raise InputError(f"{problem}. Name all that were set with --parameters A,B{start}.")
+        advice = (
+            f"{flag} and add any of those that was set" if clear else "A,B for all that were set"
+        )
+        raise InputError(f"{problem}. Give --parameters {advice}.")
     names = split_names(ask(f"{problem}.\nWhich were set? (Enter for none) "))
     found = table.find_columns(names)
     require_columns(table, names, found)

@@ -20,9 +20,9 @@ _BOOKKEEPING = {
 
 
 def adapt_export(
-    table: Table, parameters: Collection[str], others: Collection[str], objectives: Sequence[str]
+    table: Table, inputs: Collection[str], metrics: Collection[str], objectives: Sequence[str]
 ) -> None:
-    """Give the columns the names that the spec uses. `others` are its metrics and ignored names."""
+    """Give the columns the spec's names. `inputs` are its parameters and the names it ignores."""
     for signs, pattern in _BOOKKEEPING.items():
         if set(signs) <= set(table.headings):
             table.bookkeeping = [
@@ -30,9 +30,9 @@ def adapt_export(
             ]
     _translate_cells(table)
     is_optuna = any(heading.startswith("params_") for heading in table.headings)
-    _drop_prefixes(table, set(map(name_key, parameters)), set(map(name_key, others)))
+    _drop_prefixes(table, set(map(name_key, inputs)), set(map(name_key, metrics)))
     if is_optuna:
-        _name_values(table, set(map(name_key, [*parameters, *others])), objectives)
+        _name_values(table, set(map(name_key, [*inputs, *metrics])), objectives)
 
 
 def _translate_cells(table: Table) -> None:
@@ -52,19 +52,17 @@ def _translate_cells(table: Table) -> None:
                     line.cells[index] = "None"
 
 
-def _drop_prefixes(table: Table, parameters: Collection[str], others: Collection[str]) -> None:
+def _drop_prefixes(table: Table, inputs: Collection[str], metrics: Collection[str]) -> None:
     """`param_lr` and `config/lr` become `lr`. So does `config/model/lr`, if the spec has `lr`."""
     is_export = any(map(_HAS_PREFIXES.fullmatch, table.headings))
     keys = [name_key(heading) for heading in table.headings]
     for index, heading in enumerate(list(table.headings)):
         prefix = SETTING_PREFIX.match(heading)
-        if not prefix or keys[index] in parameters or keys[index] in others:
+        if not prefix or keys[index] in inputs or keys[index] in metrics:
             continue
         whole = heading[prefix.end() :]
         names = [
-            name
-            for name in (whole, re.split(r"[/.]|__", whole)[-1])
-            if name_key(name) in parameters
+            name for name in (whole, re.split(r"[/.]|__", whole)[-1]) if name_key(name) in inputs
         ]
         if is_export:
             table.settings.append(index)
@@ -73,7 +71,7 @@ def _drop_prefixes(table: Table, parameters: Collection[str], others: Collection
         elif names and is_export:  # the trial also reported a number by that name
             table.headings[keys.index(name_key(names[0]))] += " (reported)"
             table.headings[index] = names[0]
-        elif is_export and name_key(whole) not in (*keys, *others):
+        elif is_export and name_key(whole) not in (*keys, *metrics):
             table.headings[index] = whole
 
 

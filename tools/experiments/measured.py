@@ -35,7 +35,7 @@ def read_measured(
     table = open_table(path, space, metrics)
     names = [*parameters, *metrics, *ignore]
     objectives = [name for name, metric in metrics.items() if metric.is_objective]
-    adapt_export(table, parameters, [*metrics, *ignore], objectives)
+    adapt_export(table, [*parameters, *ignore], metrics, objectives)
     for note in table.notes:
         logging.getLogger("steploop").warning(note)
     units = {name: each.unit for name, each in space.parameters.items()} if space else {}
@@ -90,7 +90,7 @@ def levels_by_column(table: Table, columns: Iterable[int]) -> dict[str, list[Any
             refuse_ditto(table, line, index)
         if _holds_numbers(lines):
             column = NumberColumn(table, index, style)
-            numbers = {_without_dust(column.read(line)) for line in lines.values()}
+            numbers = {_without_float_noise(column.read(line)) for line in lines.values()}
             levels[heading] = sorted(numbers)
         else:
             _refuse_damaged_numbers(table, index, lines)
@@ -123,7 +123,7 @@ def _refuse_damaged_numbers(table: Table, index: int, lines: Mapping[str, Line])
             raise table.error(lines[cell], index, f"{cell[:60]!r} is among numbers. {fix}")
 
 
-def _without_dust(number: float) -> float:
+def _without_float_noise(number: float) -> float:
     """0.30000000000000004 becomes 0.3, and 2.0 becomes 2. Digits that were really measured stay."""
     if number % 1 == 0 and abs(number) < 1e15:
         return int(number)
@@ -145,4 +145,4 @@ def _merge(replicates: Sequence[Row]) -> dict[str, Any]:
 
 
 def _mean(metric: str, rows: Sequence[Row]) -> float:
-    return _without_dust(statistics.mean(row.metrics[metric] for row in rows))
+    return _without_float_noise(statistics.mean(row.metrics[metric] for row in rows))

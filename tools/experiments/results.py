@@ -66,7 +66,7 @@ def open_table(
 
 
 def _results(table: Table, spec: Spec) -> Results:
-    adapt_export(table, spec.space.parameters, [*spec.metrics, *spec.ignore], spec.objectives)
+    adapt_export(table, [*spec.space.parameters, *spec.ignore], spec.metrics, spec.objectives)
     reader = RowReader(table, spec.space, spec.metric_details, spec.ignore)
     rows = reader.read()
     remarks = [f"{table.source}, row {row}: {remark}." for remark, row in reader.remarks.items()]

@@ -111,7 +111,8 @@ class StatusColumns:
             if flag is excluding:
                 return "withdrawn", f"{self.table.headings[index]}: {cell}"
         entries = {self.table.headings[index]: line.cells[index] for index in self._failures}
-        if self.stated(line)[0]:  # whoever corrects a status leaves the old message beside it
+        # Whoever corrects a status in our own list of trials leaves the old message beside it.
+        if "trial" in self.table.headings and self.stated(line)[0]:
             entries.pop("error", None)
         entry = disowning_entry(entries)
         return "failed" if entry else None, entry

@@ -55,7 +55,7 @@ def split_lines(text: str, delimiter: str, source: str, width: int | None = None
             if not any(row):
                 continue
             cells = [cell.strip() for cell in row]
-            if width and has_quotes and (column := _runaway_cell(row, delimiter, width)):
+            if width and has_quotes and (column := _stray_quote_column(row, delimiter, width)):
                 raise InputError(
                     f'{source}, row {number}, column {column}: a " there takes in the cells that '
                     "follow it. If it is a ditto mark, write the value out; otherwise remove it."
@@ -70,7 +70,7 @@ def split_lines(text: str, delimiter: str, source: str, width: int | None = None
             ) from None
 
 
-def _runaway_cell(row: list[str], delimiter: str, width: int) -> int | None:
+def _stray_quote_column(row: list[str], delimiter: str, width: int) -> int | None:
     """The column, from 1, in which two stray quotes have made one cell of several."""
     if not any("\n" in cell or cell.startswith(delimiter) for cell in row):
         return None

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from functools import lru_cache
 
-from .units import is_unit, same_unit
+from .units import conversion_factor, is_unit
 
 _UNIT_PATTERNS = (
     re.compile(r"(?P<name>.+?)[(\[](?P<unit>.*)[)\]]"),  # time (min), time [min]
@@ -38,7 +38,7 @@ def means(heading: str, name: str, unit: str = "") -> bool:
     """
     return any(
         name_key(bare) == name_key(name)
-        and (not beside.strip("-–—") or is_unit(beside) or same_unit(beside, unit))
+        and (not beside.strip("-–—") or is_unit(beside) or conversion_factor(beside, unit) == 1)
         for bare, beside in [(heading, ""), *split_unit(heading)]
     )
 

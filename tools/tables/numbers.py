@@ -19,13 +19,13 @@ _ERROR = re.compile(
     rf"(?P<before>.*?) ?\(?(?:±|\+/?-) ?{_DIGITS}(?:{_EXPONENT})?\)? ?(?P<after>.*)"
 )
 _FORMAT_SIGNS = ("", "%", *CURRENCIES)  # what a spreadsheet's number formats add
-_EITHER_WAY = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}")  # 1,234: about one, or a thousand?
+_AMBIGUOUS = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}")  # 1,234: about one, or a thousand?
 _SHAPES = {
     ".": re.compile(r"(?:[0-9]*|[1-9][0-9]{0,2}(?:[, '’][0-9]{3})+)(?:\.[0-9]*)?"),
     ",": re.compile(r"(?:[0-9]*|[1-9][0-9]{0,2}(?:[. '’][0-9]{3})+)(?:,[0-9]+)?"),
 }
 # Most cells are like this, and need none of the slower work.
-_PLAIN = re.compile(rf"-?(?!{_EITHER_WAY.pattern}$)[0-9]{{1,20}}(\.[0-9]{{1,30}})?")
+_PLAIN = re.compile(rf"-?(?!{_AMBIGUOUS.pattern}$)[0-9]{{1,20}}(\.[0-9]{{1,30}})?")
 _MAX_NUMBER_CHARS = 400
 
 
@@ -43,7 +43,7 @@ class NumberStyle:
         for cell in set(cells):
             if plain := _PLAIN.fullmatch(cell):
                 marks.update("." if plain[1] else "")
-            elif _EITHER_WAY.fullmatch(cell):
+            elif _AMBIGUOUS.fullmatch(cell):
                 continue
             elif (match := _match(cell)) and (mark := _evident_mark(match)):
                 marks.add(mark)
@@ -67,12 +67,12 @@ def suffix_of(cell: str) -> str:
 
 def unambiguous(number: str) -> str:
     """A number that has a decimal point, written so that "1.250" cannot pass for 1250."""
-    return number + "0" if _EITHER_WAY.fullmatch(number.lstrip("-")) else number
+    return number + "0" if _AMBIGUOUS.fullmatch(number.lstrip("-")) else number
 
 
 def may_be_thousands(cell: str, style: NumberStyle, delimiter: str) -> bool:
     """Whether "1.250" is read as about one only for want of any sign to the contrary."""
-    return delimiter != "," and not style.decimal_marks and bool(_EITHER_WAY.fullmatch(cell))
+    return delimiter != "," and not style.decimal_marks and bool(_AMBIGUOUS.fullmatch(cell))
 
 
 def parse_number(cell: str, style: NumberStyle, delimiter: str, unit: str = "") -> int | float:
@@ -82,16 +82,16 @@ def parse_number(cell: str, style: NumberStyle, delimiter: str, unit: str = "") 
     match = _match(cell)
     if not match:
         raise ValueError(
-            "is not a number. Enter the number that you would stand by (for a bound, such as 0 or "
-            "half the detection limit), and keep any words in another column"
+            "is not a number. Write only the number, as in -1.5; for a bound, the one that you "
+            "would stand by, such as half the detection limit"
         )
     suffix = _suffix(match)
     if suffix and not (unit and same_unit(suffix, unit)):
         if unit and is_unit(suffix):
             raise ValueError(f"is in {suffix}, and the column is in {unit}. Convert it to {unit}")
         raise ValueError(
-            f"is not a number, because of its {suffix[:20]!r}. Write the number in full and in "
-            "the same unit as the other cells, and put that unit in the heading"
+            f"is not a number, because of its {suffix[:20]!r}. Write it in full, as in -1500, "
+            "in the same unit as the other cells, and put that unit in the heading"
         )
     mark = _evident_mark(match) or _likely_mark(match["digits"], style, delimiter)
     digits = re.sub(f"[^0-9{mark}]", "", match["digits"]).replace(mark, ".")
@@ -127,7 +127,7 @@ def _suffix(match: re.Match[str]) -> str:
 def _evident_mark(match: re.Match[str]) -> str | None:
     """The decimal mark, if this number can be read in only one way."""
     digits = match["digits"]
-    if match["exponent"] and _EITHER_WAY.fullmatch(digits):
+    if match["exponent"] and _AMBIGUOUS.fullmatch(digits):
         return digits[-4]
     marks = [mark for mark, shape in _SHAPES.items() if shape.fullmatch(digits)]
     return marks[0] if len(marks) == 1 else None
@@ -135,7 +135,7 @@ def _evident_mark(match: re.Match[str]) -> str | None:
 
 def _likely_mark(digits: str, style: NumberStyle, delimiter: str) -> str:
     """The decimal mark of a number that could be read in either way, by its neighbours."""
-    if not _EITHER_WAY.fullmatch(digits):
+    if not _AMBIGUOUS.fullmatch(digits):
         return "."  # a whole number
     mark = digits[-4]
     other = "," if mark == "." else "."

@@ -73,7 +73,7 @@ class Table:
             for name in [name for name in names if name not in found]:
                 wanted, unit = key(name), units.get(name, "")
                 fitting = [index for index, keys in enumerate(readings) if wanted in keys]
-                fitting = [index for index in fitting if means(self.headings[index], name, unit)]
+                fitting = [index for index in fitting if self._means(index, name, unit)]
                 free = [index for index in fitting if index not in found.values()]
                 if len(free) > 1:
                     first, second = (f"{i + 1} ({self.headings[i]!r})" for i in free[:2])
@@ -84,6 +84,13 @@ class Table:
                 if free:
                     found[name] = free[0]
         return found
+
+    def _means(self, index: int, name: str, unit: str) -> bool:
+        """Beside a "Yield (max)", the "min" of "Yield (min)" is no minute."""
+        heading = self.headings[index]
+        twin = re.sub(r"min(?=\W*$)", "max", heading.casefold())
+        is_minimum = twin != heading.casefold() and twin in map(str.casefold, self.headings)
+        return name_key(heading) == name_key(name) if is_minimum else means(heading, name, unit)
 
 
 def read_table(

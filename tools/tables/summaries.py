@@ -13,8 +13,9 @@ from .headings import fold
 from .numbers import NumberStyle, parse_number, suffix_of
 
 _KNOWN_LABEL = re.compile(
-    r"(totals?|sum|mean|average|avg|median|sd|std|stdev|stddev|sem|min|max|合计|总计|平均值?)[.:]?"
+    r"totals?|sum|mean|average|avg|median|sd|std|stdd?ev|sem|min|max|合计|总计|平均值?"
 )
+_DIGIT = re.compile(r"\d")
 _LAST_ROWS = 10  # only these are checked by their numbers, which takes a pass over the table
 
 
@@ -23,44 +24,54 @@ def find_summaries(
 ) -> Iterator[tuple[Line, int, bool]]:
     """Each row that may be a summary, the column of its label, and whether it certainly is one.
 
-    A label is a row's first cell, if that has no digit and is no level. A label that we know is
-    certain with one more sign: the rows above are numbered there, or the row follows a summary,
-    or its numbers are a statistic of theirs. In any other language, the numbers raise the doubt.
+    A label is a cell that has no digit and is no level. It stands out if it starts its row, under
+    rows that are numbered. A word such as "Mean" that stands out settles it. Otherwise the row's
+    numbers, or a summary just above it, must agree, and that works in any language.
     """
     data: list[Line] = []
-    worded: Counter[int] = Counter()  # how many rows of data start with a word, by its column
-    first_cells = Counter(next(filter(None, line.cells)) for line in lines)
+    worded: set[int] = set()  # the columns in which a row of data starts with a word
     follows_summary = False
     for position, line in enumerate(lines):
-        index, label = next((i, cell) for i, cell in enumerate(line.cells) if cell)
-        is_word = not re.search(r"\d", label)
-        if data and is_word and fold(label) not in levels:
-            stands_out, is_known = not worded[index], bool(_KNOWN_LABEL.fullmatch(fold(label)))
-            is_candidate = first_cells[label] == 1 and len(lines) - position <= _LAST_ROWS
-            if (stands_out and is_known) or (
-                is_candidate
-                and (
-                    (follows_summary and (stands_out or is_known))
-                    or _is_statistic(line, data, delimiter, stands_out or is_known)
-                )
-            ):
-                follows_summary = True
-                yield line, index, is_known
-                continue
-        follows_summary = False
-        worded[index] += is_word
+        is_late = len(lines) - position <= _LAST_ROWS
+        first = next(index for index, cell in enumerate(line.cells) if cell)
+        known = [i for i, cell in enumerate(line.cells if is_late else ()) if _is_known(cell)]
+        index = known[0] if known else first
+        label = line.cells[index]
+        stands_out = index == first and first not in worded
+        is_likely = stands_out or bool(known)
+        if not data or _DIGIT.search(label) or fold(label) in levels:
+            is_summary = False
+        elif stands_out and _is_known(label) and fold(label) not in ("min", "max"):
+            is_summary = True  # but "max" may be a setting among numbers
+        elif is_late and [each.cells[index] for each in lines].count(label) == 1:
+            cells = line.cells if index == first else ["", *line.cells[1:]]  # without a row number
+            is_summary = (follows_summary and is_likely) or _is_statistic(
+                cells, data, delimiter, is_likely
+            )
+        else:
+            is_summary = False
+        follows_summary = is_summary
+        if is_summary:
+            yield line, index, index == first and _is_known(label)
+            continue
         data.append(line)
+        if not _DIGIT.search(line.cells[first]):
+            worded.add(first)
 
 
-def _is_statistic(line: Line, above: Sequence[Line], delimiter: str, is_likely: bool) -> bool:
+def _is_known(label: str) -> bool:
+    return bool(_KNOWN_LABEL.fullmatch(re.sub("[.:]", "", fold(label))))
+
+
+def _is_statistic(cells: list[str], above: Sequence[Line], delimiter: str, is_likely: bool) -> bool:
     """Whether each number of the row is one statistic of those above it, or a copy of one.
 
     Ordinary rows can match by chance. So unless a summary `is_likely`, it takes two means.
     """
-    style = NumberStyle.of(line.cells + above[0].cells + above[-1].cells)
+    style = NumberStyle.of(cells + above[0].cells + above[-1].cells)
     possible = {"mean", "sum", "sd", "sem", "median", "min", "max"} if is_likely else {"mean"}
     matches: Counter[str] = Counter()
-    for index, cell in enumerate(line.cells):
+    for index, cell in enumerate(cells):
         for value in _numbers([cell], style, delimiter):
             column = _numbers([each.cells[index] for each in above], style, delimiter)
             if len(set(column)) < 2:

@@ -132,6 +132,7 @@ def _symbols() -> tuple[dict[str, tuple[float, str]], dict[str, tuple[float, str
     any_case: dict[str, tuple[float, str]] = {}
     for symbol, meaning in exact.items():
         any_case.setdefault(symbol.casefold(), meaning)
+    del any_case["n"]  # a count, and no newton
     exact["mPa"] = (1e-3, "Pa")  # only as written: "mpa" is a careless MPa
     exact["Mg"] = (1e6, "g")  # a tonne, as in crop yields
     return exact, any_case

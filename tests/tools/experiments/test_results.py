@@ -137,6 +137,8 @@ def test_neighbours_settle_how_a_number_is_read(save, cells, numbers):
         (HEADER.replace("yield", "yeild"), "no column is named 'yield'.*'yeild'"),
         (HEADER.replace("yield", "Yield (%),Yield / g"), "columns 4 .* and 5 .* both"),
         (HEADER + "None,20,1,35\nNone,20,1,52a", "row 3, column 'yield': '52a'"),
+        (HEADER.replace("yield", "yield_min,yield_max"), "no column is named 'yield'"),
+        (HEADER + "None,20,1,spilled", "'spilled' is not a number.*write failed, retry"),
         (HEADER + "None,20,1,¹52", "row 2, column 'yield'"),
         (HEADER + "None,20,1,5①", "row 2, column 'yield'"),
         ("\n\n", "is empty"),
@@ -292,6 +294,7 @@ def test_a_status_column_of_a_table_picks_its_rows_unless_it_is_a_parameter(save
 def test_a_last_row_named_mean_is_a_level_among_words_only(save):
     assert table_spec(save("pool,y\nmax,1\nmean,2\n")).parameters == {"pool": ["max", "mean"]}
     assert table_spec(save("x,y\n1,1\n3,3\nmean,2\n")).parameters == {"x": [1, 3]}
+    assert table_spec(save("x,y\n1,1\n3,3\nmax,9\n")).parameters == {"x": ["1", "3", "max"]}
 
 
 def test_numbers_with_one_unit_are_numbers_and_labels_are_not(save):
@@ -423,10 +426,11 @@ def test_any_spelling_of_a_switch_is_one_of_its_levels(save, levels):
 
 
 @pytest.mark.parametrize(
-    "beside", ["(SD)", "(predicted)", "[SD, %]", "(SD, mg/L)", "(24 h)", "(day2)", "/ NMR", "(n=3)"]
+    "beside", ["(SD)", "(predicted)", "[SD, %]", "(SD, mg/L)", "(24 h)", "(day2)", "/ NMR", "(n)"]
 )
 def test_what_is_no_unit_beside_a_name_makes_another_quantity(save, beside):
-    spec = load_spec({"parameters": {"x": [1]}, "metrics": SPEC.metrics})
+    metrics = {"yield": {"goal": "maximize", "unit": "%"}}
+    spec = load_spec({"parameters": {"x": [1]}, "metrics": metrics})
     [row] = read_results(save(f"x;Yield {beside};Yield (%)\n1;2;50\n"), spec).rows
     assert row.metrics == {"yield": 50}
     with pytest.raises(InputError, match="no column is named 'yield'") as refusal:
@@ -461,9 +465,16 @@ def test_summaries_are_left_out_and_experiments_are_not(save, text, results):
     assert [row.metrics["y"] for row in read_results(save(text), XY).rows] == results
 
 
-@pytest.mark.parametrize("text", [VIALS + "Écart-type,7.2,21.7", NAMES + "Mittelwert,8,55"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        VIALS + "Écart-type,7.2,21.7",
+        ",x,y,note\n0,2,35,\n1,6,52,\n2,4,43.5,mean",
+        NAMES + "Mittelwert,8,55",
+    ],
+)
 def test_a_summary_in_another_language_is_told_by_its_numbers(save, text):
-    with pytest.raises(InputError, match=r"row 5, column .* seems to sum up"):
+    with pytest.raises(InputError, match=r"row [45], column .* seems to sum up"):
         read_results(save(text), XY)
 
 

@@ -125,10 +125,10 @@ def test_a_dash_among_numbers_is_a_gap_and_an_exclusion_stays_in_force():
     ["mean_fit_time,param_lr,mean_test_score,rank", "pid,config/lr,mean_test_score,done"],
 )
 def test_an_exports_prefix_marks_the_parameters(header):
-    Path("old.csv").write_text(f"{header}\n7,0.1,0.8,1\n7,0.2,0.7,1\n")
+    Path("old.csv").write_text(f"{header},param_rare\n7,0.1,0.8,1,\n7,0.2,0.7,1,5\n")
     assert main(["init", "old.csv", "--maximize", "mean_test_score"]) == 0
     spec = load_spec("spec.toml")
-    assert list(spec.parameters) == ["lr"] and spec.space.size == 2
+    assert list(spec.parameters) == ["lr"] and spec.space.size == 2 and "rare" in spec.ignore
 
 
 def test_an_optuna_export_is_drafted_without_its_bookkeeping_or_unfinished_rows():
