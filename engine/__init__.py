@@ -7,8 +7,6 @@ from .checkpoint.reader import JournalReader
 from .checkpoint.savers.base import BaseCheckpointSaver
 from .checkpoint.savers.json_file import JsonFileSaver
 from .checkpoint.savers.memory import InMemorySaver
-from .checkpoint.savers.postgres import AsyncPostgresSaver, PostgresSaver
-from .checkpoint.savers.sqlite import AsyncSqliteSaver, SqliteSaver
 from .checkpoint.snapshots import PregelTask, StateSnapshot
 from .compiled import CompiledStateGraph
 from .config import TAG_NOSTREAM, Durability, RunnableConfig
@@ -49,6 +47,8 @@ from .messages import (
 from .running.audience import StreamMode
 from .running.error_handlers import NodeError
 from .running.timeouts import TimeoutPolicy
+from .sql.postgres_saver import AsyncPostgresSaver, PostgresSaver
+from .sql.sqlite_saver import AsyncSqliteSaver, SqliteSaver
 from .structure.schemas import IsLastStep, RemainingSteps, Scratch
 from .transcripts import convert_to_openai_messages, get_buffer_string
 from .trimming import count_tokens_approximately, trim_messages

@@ -13,9 +13,9 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, Self
 
 from ..checkpoint.codec import Codec
-from ..databases.postgres import PostgresDatabase
-from ..databases.sqlite import SqliteDatabase
 from ..errors import JournalError, UnstorableValueError, warn
+from ..sql.postgres import PostgresDatabase
+from ..sql.sqlite import SqliteDatabase
 from ..structure.schemas import classes_in
 from .base import TICK, BaseStore, IndexedItem
 from .items import Item, Namespace, StoreError

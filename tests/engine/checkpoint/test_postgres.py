@@ -15,7 +15,7 @@ import pytest
 
 from steploop.agents.app.cli.main import main
 from steploop.engine import AsyncPostgresSaver, JournalError, PostgresSaver, ThreadBusyError
-from steploop.engine.checkpoint.savers import leases
+from steploop.engine.sql import leases
 from support.graphs import THREAD, counter, graph, saved, thread
 from support.processes import wait_until
 
@@ -139,7 +139,7 @@ def test_a_run_that_has_lost_its_lease_writes_nothing(address, admin, meanwhile)
 FROZEN = """
 import os, signal, sys
 from steploop import engine
-from steploop.engine.checkpoint.savers import leases
+from steploop.engine.sql import leases
 
 leases.LEASE_SECONDS = 1
 graph = engine.StateGraph(dict).add_node("a", lambda s: os.kill(os.getpid(), signal.SIGSTOP))

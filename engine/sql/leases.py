@@ -15,9 +15,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from ...databases.postgres import PostgresDatabase
-from ...errors import ThreadBusyError
-from .locks import kept_from_forks
+from ..checkpoint.savers.locks import kept_from_forks
+from ..errors import ThreadBusyError
+from .postgres import PostgresDatabase
 
 LEASE_SECONDS = 45.0
 _RENEWALS_PER_LEASE = 4

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING, Self
 
-from ...databases.sqlite import SqliteDatabase
-from ...errors import JournalError
-from .base import Append, BaseCheckpointSaver
-from .locks import NameLocks, file_lock
+from ..checkpoint.savers.base import Append, BaseCheckpointSaver
+from ..checkpoint.savers.locks import NameLocks, file_lock
+from ..errors import JournalError
+from .sqlite import SqliteDatabase
 
 if TYPE_CHECKING:
     from sqlite3 import Connection

@@ -5,11 +5,11 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any, Self
 
-from ...databases.postgres import PostgresDatabase
-from ...errors import JournalError
-from ...per_process import PerProcess
+from ..checkpoint.savers.base import Append, BaseCheckpointSaver
+from ..errors import JournalError
+from ..per_process import PerProcess
 from . import leases
-from .base import Append, BaseCheckpointSaver
+from .postgres import PostgresDatabase
 
 # The lock keeps two instances that start together from both making a table. The leases go in the
 # schema of the records, which may have been made earlier and lie further along the search_path.

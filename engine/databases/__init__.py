@@ -1,1 +1,0 @@
-"""Connections to SQLite and PostgreSQL, for savers and stores. Nothing here knows their tables."""
