@@ -5,12 +5,17 @@ that has lost its lease, for whatever reason, can write nothing more. Another ru
 
 - when it has expired. A background thread renews all of this process's leases, so that happens only
   if the host has crashed, frozen or been cut off.
-- at once, when its process has died. A process shows its presence by an advisory lock, on one
-  connection for all of its leases. Behind a pooler no session is ours, so only expiry is left.
+- when its process has died. A process shows its presence by an advisory lock, on one connection for
+  all of its leases. Behind a pooler no session is ours, so only expiry is left.
+
+A living process can lose that connection too. So it keeps checking, and connects again, and whoever
+finds a lease abandoned gives it a moment to do so. A restart of the server ends every session, so
+a missing lock says nothing about a lease that was last renewed before it.
 """
 
 import os
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -21,18 +26,24 @@ from .postgres import PostgresDatabase
 
 LEASE_SECONDS = 45.0
 _RENEWALS_PER_LEASE = 4
+_CHECK_SECONDS = 0.2  # between two checks of our presence
+_GRACE_SECONDS = 1.0  # for an owner who seems gone to come back
 
 # `lines` is the length of the thread as its owner knows it.
 COLUMNS = """thread text PRIMARY KEY, owner text NOT NULL, presence bigint,
     expires timestamptz NOT NULL, lines bigint"""
 _EXPIRY = "clock_timestamp() + make_interval(secs => %(seconds)s)"
+_ABANDONED = """(held.expires < clock_timestamp()
+    OR held.expires - make_interval(secs => %(seconds)s) > pg_postmaster_start_time()
+        AND pg_try_advisory_xact_lock_shared(held.presence))"""
+_FIND_ABANDONED = f"""SELECT coalesce(presence::text, owner) FROM steploop_leases AS held
+    WHERE thread = %(thread)s AND {_ABANDONED}"""
 # The count is a statement of its own, so that it sees the last owner's last append.
 _TAKE = f"""
     INSERT INTO steploop_leases AS held VALUES (%(thread)s, %(owner)s, %(presence)s, {_EXPIRY})
     ON CONFLICT (thread) DO UPDATE
     SET owner = excluded.owner, presence = excluded.presence, expires = excluded.expires
-    WHERE held.owner = excluded.owner OR held.expires < clock_timestamp()
-        OR pg_try_advisory_xact_lock_shared(held.presence);
+    WHERE held.owner = excluded.owner OR %(has_waited)s AND {_ABANDONED};
     UPDATE steploop_leases
     SET lines = (SELECT coalesce(max(line), 0) FROM steploop_records WHERE thread = %(thread)s)
     WHERE thread = %(thread)s AND owner = %(owner)s RETURNING lines"""
@@ -52,6 +63,7 @@ class Leases:
         self._presence = _Presence(database)
         self._owners: set[str] = set()
         self._renewing = False
+        self._last_gone: list[Any] = []  # the process whose lease we last took over
         self._mutex = threading.Lock()
         self._closed = threading.Event()
 
@@ -59,8 +71,8 @@ class Leases:
     def hold(self, name: str) -> Iterator[tuple[str, int]]:
         """Hold a thread. Gives the owner's token, and the number of lines that the thread has."""
         owner = os.urandom(16).hex()
-        lease = {"thread": name, "owner": owner}
-        rows = self._database.execute(_TAKE, lease | self._terms(), sync=False)
+        lease = {"thread": name, "owner": owner} | self._terms()
+        rows = self._take(lease)
         if not rows:
             raise ThreadBusyError(name)
         try:
@@ -76,6 +88,18 @@ class Leases:
         self._closed.set()
         self._presence.close()
 
+    def _take(self, lease: dict[str, Any]) -> list[Any]:
+        """Take a lease that is free, or abandoned. There is no row if the thread is busy."""
+        execute = self._database.execute
+        if rows := execute(_TAKE, lease | {"has_waited": False}):
+            return rows
+        if holder := execute(_FIND_ABANDONED, lease):
+            if holder != self._last_gone:  # a dead process may have left a thousand leases
+                time.sleep(_GRACE_SECONDS)
+            if rows := execute(_TAKE, lease | {"has_waited": True}):
+                self._last_gone = holder
+        return rows
+
     def _terms(self) -> dict[str, Any]:
         return {"seconds": LEASE_SECONDS, "presence": self._presence.key()}
 
@@ -87,14 +111,18 @@ class Leases:
                 self._renewing = True
 
     def _renew(self) -> None:
-        while not self._closed.wait(LEASE_SECONDS / _RENEWALS_PER_LEASE):
+        renewed = time.monotonic()
+        while not self._closed.wait(_CHECK_SECONDS):
             with self._mutex:
                 owners = list(self._owners)
                 self._renewing = bool(owners)
             if not owners:
                 return
-            with suppress(*self._database.errors):  # the next renewal may be in time
-                self._database.execute(_RENEW, {"owners": owners} | self._terms(), sync=False)
+            terms = self._terms()  # which shows our presence again, if it was lost
+            if time.monotonic() - renewed > LEASE_SECONDS / _RENEWALS_PER_LEASE:
+                with suppress(*self._database.errors):  # the next try may be in time
+                    self._database.execute(_RENEW, {"owners": owners} | terms, sync=False)
+                    renewed = time.monotonic()
 
 
 class _Presence:

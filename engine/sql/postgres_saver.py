@@ -13,6 +13,8 @@ from .postgres import PostgresDatabase
 
 # The lock keeps two instances that start together from both making a table. The leases go in the
 # schema of the records, which may have been made earlier and lie further along the search_path.
+# The check refuses a line that is not numbered for its place, which is what a second writer sends,
+# whatever lock it holds. Only the table's owner can add it, and others go on without.
 _MAKE_TABLES = f"""DO $$ DECLARE home text; BEGIN
     PERFORM pg_advisory_xact_lock(hashtext('steploop_records'));
     IF to_regclass('steploop_records') IS NULL THEN
@@ -23,6 +25,15 @@ _MAKE_TABLES = f"""DO $$ DECLARE home text; BEGIN
         WHERE oid = to_regclass('steploop_records');
     IF to_regclass(home || '.steploop_leases') IS NULL THEN
         EXECUTE 'CREATE TABLE IF NOT EXISTS ' || home || '.steploop_leases ({leases.COLUMNS})';
+    END IF;
+    IF NOT EXISTS (SELECT FROM pg_constraint
+            WHERE conrelid = to_regclass('steploop_records') AND conname = 'one_writer') THEN
+        BEGIN
+            SET LOCAL lock_timeout = '2s';  -- all others would queue behind us, as during a backup
+            ALTER TABLE steploop_records ADD CONSTRAINT one_writer CHECK (
+                record NOT LIKE '{{"id":%' OR record LIKE '{{"id":' || line || ',%') NOT VALID;
+        EXCEPTION WHEN insufficient_privilege OR lock_not_available THEN NULL;
+        END;
     END IF;
 END $$"""
 # Lines go in only if the lease is still ours and the thread is as long as we think. The last

@@ -1,11 +1,13 @@
 """SqliteDatabase: one SQLite connection that threads take turns with, and no fork inherits."""
 
 import os
+import re
 import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
+from pathlib import Path
 from threading import RLock
 from typing import TYPE_CHECKING, Any
 from weakref import WeakSet, WeakValueDictionary
@@ -14,6 +16,9 @@ if TYPE_CHECKING:
     from sqlite3 import Connection
 
 _BUSY_SECONDS = 30  # how long to wait for another process's write
+_READER_SECONDS = 2  # and for its read, before deleted text is cleared from the log
+_MOUNTS = Path("/proc/self/mounts")
+_LOCAL_DISKS = {"ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "f2fs", "tmpfs", "overlay"}
 # A saver and a store may be given one connection, and must then take turns with each other too.
 _turns_of_given: "WeakValueDictionary[int, RLock]" = WeakValueDictionary()
 
@@ -34,6 +39,7 @@ class SqliteDatabase:
             source if isinstance(source, sqlite3.Connection) else _connect(source)
         )
         self._inherited: Connection | None = None
+        self._was_logging = False  # at the last fork. If so, the connection held a file lock
         self.path: str = self.execute("PRAGMA database_list")[0][2]  # empty when it is in memory
         _guarded_from_forks().add(self)
 
@@ -41,6 +47,11 @@ class SqliteDatabase:
     def connection(self) -> "Connection":
         """The connection, which is opened again after a fork or `close`."""
         with self._turn:
+            if self._inherited and self._was_logging:
+                raise OSError(
+                    "its connection was open when this process forked, so writes could be lost. "
+                    "Give a path in place of the connection, or connect after the fork"
+                )
             self._connection = self._connection or _connect(self.path)
             return self._connection
 
@@ -57,6 +68,23 @@ class SqliteDatabase:
             cursor.row_factory = None
             return cursor.execute(query, values).fetchall()
 
+    def erase(self, query: str, values: Sequence[Any]) -> None:
+        """Run a DELETE, and overwrite what it deleted, in the file and in its log."""
+        with self._setting("secure_delete", 1):
+            self.execute(query, values)
+        with self._setting("busy_timeout", 1000 * _READER_SECONDS):
+            self.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    @contextmanager
+    def _setting(self, name: str, value: int) -> Iterator[None]:
+        with self._turn:
+            [(before,)] = self.execute(f"PRAGMA {name}")
+            self.execute(f"PRAGMA {name} = {value}")
+            try:
+                yield
+            finally:
+                self.execute(f"PRAGMA {name} = {before}")
+
     def close(self) -> None:
         with self._turn:
             if self.owned and self._connection:
@@ -71,6 +99,7 @@ class SqliteDatabase:
         self._turn.acquire()
         if self.path:
             self.close()
+            self._was_logging |= not self.owned and os.path.exists(f"{self.path}-wal")
 
     def _after_fork(self, in_child: bool) -> None:
         if in_child and self.path and not self.owned:
@@ -102,19 +131,52 @@ def _guarded_from_forks() -> WeakSet[SqliteDatabase]:
     return databases
 
 
-def _connect(path: str | os.PathLike[str]) -> "Connection":
-    """Connect with a write-ahead log, so that readers never wait for a writer."""
+def connect_privately(path: str | os.PathLike[str], **options: Any) -> "Connection":
+    """Connect to a file that, if new, is its owner's alone, and that keeps no deleted text."""
     import sqlite3
 
-    connection = sqlite3.connect(path, timeout=_BUSY_SECONDS, check_same_thread=False)
+    if not re.match(r"$|:memory:$|file:", os.fspath(path)):  # those name no file
+        with suppress(OSError):  # it is there already, or SQLite will say what is wrong
+            Path(path).resolve().touch(mode=0o600, exist_ok=False)
+    connection: Connection = sqlite3.connect(path, **{"timeout": _BUSY_SECONDS, **options})
+    connection.execute("PRAGMA secure_delete = ON")
+    connection.execute("PRAGMA fullfsync = ON")  # macOS's plain sync stops at a cache
+    return connection
+
+
+def _connect(path: str | os.PathLike[str]) -> "Connection":
+    """Connect, and give a new file a write-ahead log, so that readers never wait for a writer.
+
+    The log needs memory that all its users share. So a file that other machines may reach has none.
+    """
+    import sqlite3
+
+    connection = connect_privately(path, check_same_thread=False)
     deadline = time.monotonic() + _BUSY_SECONDS
     while True:
         try:
-            connection.execute("PRAGMA fullfsync = ON")  # macOS's plain sync stops at a cache
-            connection.execute("PRAGMA journal_mode = WAL")
+            if not _is_on_a_local_disk(path):
+                with suppress(sqlite3.OperationalError):  # it has a log, and another user of it
+                    connection.execute("PRAGMA journal_mode = DELETE")
+            elif connection.execute("PRAGMA page_count").fetchone() == (0,):
+                connection.execute("PRAGMA journal_mode = WAL")
             return connection
         except sqlite3.Error as error:  # the switch does not queue for a busy file, so we retry
             if error.sqlite_errorname != "SQLITE_BUSY" or time.monotonic() > deadline:
                 connection.close()
                 raise
             time.sleep(0.05)
+
+
+def _is_on_a_local_disk(path: str | os.PathLike[str]) -> bool:
+    """Whether that is certain. Only Linux says, so elsewhere it must be the temporary folder's."""
+    place = Path(path).resolve()
+    try:
+        mounts = [line.split() for line in os.fsdecode(_MOUNTS.read_bytes()).splitlines()]
+    except OSError:
+        from tempfile import gettempdir
+
+        return place.parent.stat().st_dev == os.stat(gettempdir()).st_dev
+    kinds = {Path(folder.replace(r"\040", " ")): kind for _, folder, kind, *_ in mounts}
+    nearest_first = (kinds[each] for each in (place, *place.parents) if each in kinds)
+    return next(nearest_first, "") in _LOCAL_DISKS

@@ -16,6 +16,10 @@ if TYPE_CHECKING:
 _TABLE = """CREATE TABLE IF NOT EXISTS steploop_records (
     thread TEXT NOT NULL, line INTEGER NOT NULL, record TEXT NOT NULL,
     PRIMARY KEY (thread, line))"""
+# It refuses a line that is not numbered for its place, which is what a second writer sends.
+_GUARD = """CREATE TRIGGER IF NOT EXISTS steploop_one_writer BEFORE INSERT ON steploop_records
+    WHEN NEW.record LIKE '{"id":%' AND NEW.record NOT LIKE '{"id":' || NEW.line || ',%'
+    BEGIN SELECT RAISE(ABORT, 'another run has written to it'); END"""
 _APPEND = """INSERT INTO steploop_records
     SELECT :thread, coalesce(max(line), 0) + 1, :record
     FROM steploop_records WHERE thread = :thread"""
@@ -69,11 +73,12 @@ class SqliteSaver(BaseCheckpointSaver):
                 if sync and not lines:  # with nothing to commit, earlier lines would stay unsynced
                     conn.execute("PRAGMA wal_checkpoint").fetchall()
 
+        self._database.execute(_GUARD)  # not on opening, since a reader may not write
         with self._exclusive(name):
             yield append
 
     def remove(self, name: str) -> None:
-        self._database.execute("DELETE FROM steploop_records WHERE thread = ?", [name])
+        self._database.erase("DELETE FROM steploop_records WHERE thread = ?", [name])
 
     def first_lines(self) -> list[bytes]:
         return self._lines(f"{_SELECT} WHERE line = 1")

@@ -22,17 +22,19 @@ from .items import (
     checked_namespace,
 )
 from .ops import Op, calls_in
-from .vectors import DocumentEmbedder, Fields, IndexConfig, Vector, similarity
+from .vectors import DocumentEmbedder, Fields, IndexConfig, ModelMark, Vector, similarity
 
 Returned = TypeVar("Returned")
 TICK = timedelta(microseconds=1)
+MAX_ADDRESS = 2600  # bytes in a namespace and key. PostgreSQL can index little more
 
 
 class IndexedItem(NamedTuple):
-    """An item with the vectors of its texts."""
+    """An item with the vectors of its texts, and the model that made them if that is known."""
 
     item: Item
     vectors: Sequence[Vector]
+    model: ModelMark | None = None
 
 
 class BaseStore(ABC):
@@ -42,9 +44,11 @@ class BaseStore(ABC):
     Items never expire, so `refresh_ttl` has no effect and a `ttl` is refused.
     """
 
+    _outlasts_process = True
+
     def __init__(self, *, index: IndexConfig | None = None, ttl: None = None) -> None:
         _refuse_ttl(ttl)
-        self._embedder = DocumentEmbedder(index) if index else None
+        self._embedder = DocumentEmbedder(index, self._outlasts_process) if index else None
         self._clock = datetime.min.replace(tzinfo=UTC)  # the last time given to an item
 
     def put(
@@ -221,6 +225,11 @@ class BaseStore(ABC):
         if not isinstance(value, Mapping):
             raise TypeError(f"A store keeps dicts. Put the {type(value).__name__} inside one.")
         _refuse_ttl(ttl)
+        if (size := len(".".join([*labels, checked_key(key)]).encode())) > MAX_ADDRESS:
+            raise ValueError(
+                f"A namespace and key may have {MAX_ADDRESS:,} bytes, and these have {size:,}. "
+                "Use a hash as the key, and keep the long text in the document."
+            )
         self._clock = now = max(datetime.now(UTC), self._clock + TICK)  # so that order is kept
         return Item(labels, checked_key(key), dict(value), now, now)
 
@@ -234,12 +243,29 @@ class BaseStore(ABC):
             passes = compile_filter(filter or {})
             entries = self._entries(prefix, None, with_vectors=query is not None)
             entries = [each for each in entries if passes(each.item.value)]
-            found = [(each.item, _score(each, query)) for each in entries]
+            found = [(each.item, self._score(each, query)) for each in entries]
             found.sort(key=lambda pair: (pair[1] is None, -(pair[1] or 0)))  # unscored ones last
             found = found[page]
         else:
             found = [(each.item, None) for each in self._entries(prefix, page, with_vectors=False)]
         return [self._search_item(item, score) for item, score in found]
+
+    def _score(self, entry: IndexedItem, query: Vector | None) -> float | None:
+        """How near the nearest of an item's texts is to the query."""
+        if not (query and entry.vectors):
+            return None
+        score = max(similarity(query, vector) for vector in entry.vectors)
+        if entry.model and self._mark and not entry.model.matches(self._mark):
+            raise ValueError(
+                f"The item {entry.item.key!r} was embedded by another model "
+                f"({entry.model.name or 'unnamed'}), so its distance from the query means nothing. "
+                "Switch back, or put the items again."
+            )
+        return score
+
+    @property
+    def _mark(self) -> ModelMark | None:
+        return self._embedder.mark if self._embedder else None
 
     def _search_item(self, item: Item, score: float | None) -> SearchItem:
         value = self._own_copy(item.value)
@@ -251,13 +277,6 @@ def _refuse_ttl(ttl: Any) -> None:
         raise NotImplementedError(
             "Items do not expire, so leave out `ttl`. Delete old ones by their updated_at."
         )
-
-
-def _score(entry: IndexedItem, query: Vector | None) -> float | None:
-    """How near the nearest of an item's texts is to the query."""
-    if not (query and entry.vectors):
-        return None
-    return max(similarity(query, vector) for vector in entry.vectors)
 
 
 def _page(limit: int, offset: int) -> slice:

@@ -2,6 +2,8 @@
 
 import operator
 from collections.abc import Callable, Mapping
+from contextlib import suppress
+from decimal import Decimal
 from functools import partial
 from typing import Any
 
@@ -12,13 +14,11 @@ Test = Callable[[Any], bool]
 
 def _ordered(compare: Callable[[Any, Any], bool], value: Any, bound: Any) -> bool:
     """Compare as numbers if both are, and else as they stand. A missing value never passes."""
-    try:
-        return compare(float(value), float(bound))
-    except (TypeError, ValueError, OverflowError):
-        try:
-            return compare(value, bound)
-        except TypeError:
-            return False
+    with suppress(ArithmeticError, ValueError):  # a float would round a 64-bit id
+        return compare(Decimal(str(value)), Decimal(str(bound)))
+    with suppress(ArithmeticError, TypeError):
+        return compare(value, bound)
+    return False
 
 
 _OPERATORS: dict[str, Callable[[Any, Any], bool]] = {

@@ -17,11 +17,11 @@ class InMemoryStore(BaseStore):
     A search lists one namespace after another, and in each the item that was added first.
     """
 
+    _outlasts_process = False
+
     def __init__(self, *, index: IndexConfig | None = None) -> None:
         super().__init__(index=index)
-        self._folders: dict[
-            Namespace, dict[str, IndexedItem]
-        ] = {}  # each namespace's entries by key
+        self._folders: dict[Namespace, dict[str, IndexedItem]] = {}  # and in each, by key
         self._lock = PerProcess(Lock)
 
     def _write(self, entry: IndexedItem) -> None:

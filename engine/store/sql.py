@@ -8,7 +8,8 @@ import json
 import os
 import struct
 from abc import abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, Self
 
@@ -19,26 +20,34 @@ from ..sql.sqlite import SqliteDatabase
 from ..structure.schemas import classes_in
 from .base import TICK, BaseStore, IndexedItem
 from .items import Item, Namespace, StoreError
-from .vectors import IndexConfig, Vector
+from .vectors import IndexConfig, ModelMark, Vector
 
 if TYPE_CHECKING:
     from sqlite3 import Connection
 
-VERSION = 1
+VERSION = 2
 _EPOCH = datetime.fromtimestamp(0, UTC)
+_NOT_PERMITTED = "42501"  # as PostgreSQL says it
 _MOST_ROWS = 2**63 - 1  # the largest LIMIT or OFFSET that the databases take
 
+# The tables of version 1, and what makes them version 2. A new store goes the same way.
 _TABLES = """
     CREATE TABLE IF NOT EXISTS steploop_store_format (version integer PRIMARY KEY);
-    INSERT INTO steploop_store_format VALUES ({version}) ON CONFLICT DO NOTHING;
+    INSERT INTO steploop_store_format VALUES (1) ON CONFLICT DO NOTHING;
     CREATE TABLE IF NOT EXISTS steploop_store (
         namespace {name} NOT NULL, key {name} NOT NULL, value text NOT NULL,
         created_at bigint NOT NULL, updated_at bigint NOT NULL,
         dimensions integer NOT NULL, vectors {bytes} NOT NULL, PRIMARY KEY (namespace, key))"""
-_WRITE = """INSERT INTO steploop_store VALUES (?, ?, ?, ?, ?, ?, ?)
+_UPGRADE = """
+    ALTER TABLE steploop_store ADD COLUMN model text;
+    ALTER TABLE steploop_store ADD COLUMN probe {bytes};
+    INSERT INTO steploop_store_format VALUES (2)"""
+_VERSION = "SELECT coalesce(max(version), 1) FROM steploop_store_format"
+_WRITE = """INSERT INTO steploop_store VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)
     ON CONFLICT (namespace, key) DO UPDATE SET value = excluded.value,
-    updated_at = excluded.updated_at,
+    updated_at = excluded.updated_at, model = excluded.model, probe = excluded.probe,
     dimensions = excluded.dimensions, vectors = excluded.vectors"""
+_REMOVE = "DELETE FROM steploop_store WHERE namespace = ? AND key = ?"
 _ITEM = "namespace, key, value, created_at, updated_at"
 
 
@@ -73,20 +82,29 @@ class SqlStore(BaseStore):
 
     @abstractmethod
     def _make_tables(self) -> None:
-        """Make the tables, unless they are there. Several processes may do so at once."""
+        """Make the tables, or bring them up to date. Several processes may do so at once."""
 
     def _execute(self, statement: str, *values: Any) -> list[Any]:
+        with self._ready():
+            return self._database.execute(statement.replace("?", self._placeholder), values)
+
+    @contextmanager
+    def _ready(self) -> Iterator[None]:
+        """See that the tables are there, and report a fault of the database as a StoreError."""
         try:
             if not self._is_ready:
                 self._make_tables()
                 self._check_version()
-            return self._database.execute(statement.replace("?", self._placeholder), values)
+            yield
         except self._database.errors as error:
-            raise StoreError(f"The store's database failed: {error}") from error
+            problem = f"The store's database failed: {error}"
+            if not self._is_ready and getattr(error, "sqlstate", "") == _NOT_PERMITTED:
+                problem += ". Call setup() once with a role that owns the tables, or may make them."
+            raise StoreError(problem) from error
 
     def _check_version(self) -> None:
-        [(version,)] = self._database.execute("SELECT max(version) FROM steploop_store_format")
-        if (version or VERSION) > VERSION:
+        [(version,)] = self._database.execute(_VERSION)
+        if version > VERSION:
             raise StoreError(
                 f"The store has format version {version}, and this steploop reads up to version "
                 f"{VERSION}. Upgrade steploop to open it."
@@ -107,7 +125,8 @@ class SqlStore(BaseStore):
         now = (item.updated_at - _EPOCH) // TICK
         dimensions = len(entry.vectors[0]) if numbers else 0
         packed = struct.pack(f"<{len(numbers)}f", *numbers)
-        self._execute(_WRITE, _path(item.namespace), item.key, text, now, now, dimensions, packed)
+        row = (_path(item.namespace), item.key, text, now, now, dimensions, packed)
+        self._execute(_WRITE, *row, *(self._mark if numbers and self._mark else (None, None)))
 
     def _read(self, namespace: Namespace, key: str) -> Item | None:
         query = f"SELECT {_ITEM} FROM steploop_store WHERE namespace = ? AND key = ?"
@@ -115,13 +134,12 @@ class SqlStore(BaseStore):
         return self._item(*rows[0]) if rows else None
 
     def _remove(self, namespace: Namespace, key: str) -> None:
-        statement = "DELETE FROM steploop_store WHERE namespace = ? AND key = ?"
-        self._execute(statement, _path(namespace), key)
+        self._execute(_REMOVE, _path(namespace), key)
 
     def _entries(
         self, prefix: Namespace, page: slice | None, with_vectors: bool
     ) -> list[IndexedItem]:
-        vectors = "dimensions, vectors" if with_vectors else "0, NULL"
+        vectors = "dimensions, vectors, model, probe" if with_vectors else "0, NULL, NULL, NULL"
         condition, bounds = _under(prefix)
         start, stop = (page.start, page.stop) if page else (0, _MOST_ROWS)
         rows = self._execute(
@@ -129,7 +147,10 @@ class SqlStore(BaseStore):
             "ORDER BY updated_at DESC, namespace, key LIMIT ? OFFSET ?",
             *(*bounds, min(stop - start, _MOST_ROWS), min(start, _MOST_ROWS)),
         )
-        return [IndexedItem(self._item(*row), _unpack(size, packed)) for size, packed, *row in rows]
+        return [
+            IndexedItem(self._item(*row), _unpack(size, packed), probe and ModelMark(model, probe))
+            for size, packed, model, probe, *row in rows
+        ]
 
     def _namespaces(self, prefix: Namespace) -> list[Namespace]:
         condition, bounds = _under(prefix)
@@ -150,6 +171,8 @@ class SqlStore(BaseStore):
 class SqliteStore(SqlStore):
     """Takes a path, or a connection opened with `check_same_thread=False`. A saver may share it."""
 
+    _database: SqliteDatabase
+
     def __init__(
         self,
         conn: "str | os.PathLike[str] | Connection",
@@ -169,9 +192,21 @@ class SqliteStore(SqlStore):
             ) from None
 
     def _make_tables(self) -> None:
-        if not self._database.execute("SELECT 1 FROM sqlite_master WHERE name = 'steploop_store'"):
-            for statement in _TABLES.format(version=VERSION, name="text", bytes="blob").split(";"):
-                self._database.execute(statement)
+        execute = self._database.execute
+        if not execute("SELECT 1 FROM sqlite_master WHERE name = 'steploop_store'"):
+            for statement in _TABLES.format(name="text", bytes="blob").split(";"):
+                execute(statement)
+        if execute(_VERSION) == [(1,)]:
+            with self._database.transaction() as connection:
+                connection.execute("BEGIN IMMEDIATE")
+                # Another process may have been quicker.
+                if not connection.execute(f"SELECT 1 WHERE ({_VERSION}) > 1").fetchall():
+                    for statement in _UPGRADE.format(bytes="blob").split(";"):
+                        connection.execute(statement)
+
+    def _remove(self, namespace: Namespace, key: str) -> None:
+        with self._ready():
+            self._database.erase(_REMOVE, [_path(namespace), key])
 
 
 class PostgresStore(SqlStore):
@@ -192,11 +227,12 @@ class PostgresStore(SqlStore):
 
     def _make_tables(self) -> None:
         # "C" sorts by bytes, whatever the database's language, which a prefix's range relies on.
-        tables = _TABLES.format(version=VERSION, name='text COLLATE "C"', bytes="bytea")
+        tables = _TABLES.format(name='text COLLATE "C"', bytes="bytea")
         self._database.execute(
             f"""DO $$ BEGIN
                 PERFORM pg_advisory_xact_lock(hashtext('steploop_store'));
                 IF to_regclass('steploop_store') IS NULL THEN {tables}; END IF;
+                IF ({_VERSION}) = 1 THEN {_UPGRADE.format(bytes="bytea")}; END IF;
             END $$"""
         )
 

@@ -6,8 +6,9 @@ import json
 import math
 import operator
 import re
+import struct
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Literal, Required, TypedDict
+from typing import Any, Literal, NamedTuple, Required, TypedDict
 
 from .items import Document
 
@@ -15,6 +16,10 @@ Vector = Sequence[float]
 Fields = Sequence[str] | Literal[False] | None
 
 WHOLE_DOCUMENT = "$"
+# Local servers answer to any model name, so a model is also known by how it embeds this text.
+PROBE = "The yield rose with temperature. 产率随温度上升。"
+_SAME_MODEL = 0.2  # the distance at a cosine of 0.98: room for rounding, not for another model
+_SKETCH = 32  # the dimensions to which the probe's vector is folded, to be kept with each item
 _PATH_STEP = re.compile(r"\{[^}]*\}|\[[^\]]*\]|[^.\[{]+")
 
 
@@ -27,10 +32,36 @@ class IndexConfig(TypedDict, total=False):
     dims: int  # accepted, and not needed: a vector's own length counts
 
 
-class DocumentEmbedder:
-    """Turns documents and queries into vectors, as an IndexConfig says."""
+class ModelMark(NamedTuple):
+    """What an embedding model is known by: its name, and its packed vector for the probe."""
 
-    def __init__(self, config: IndexConfig) -> None:
+    name: str
+    probe: bytes
+
+    def matches(self, other: "ModelMark") -> bool:
+        is_alike = self.name == other.name and len(self.probe) == len(other.probe)
+        return is_alike and math.dist(unpack(self.probe), unpack(other.probe)) < _SAME_MODEL
+
+
+def pack(vector: Vector) -> bytes:
+    """A vector as bytes, at length 1, so that the nearest by distance is the nearest by cosine."""
+    length = math.hypot(*vector) or 1.0
+    return struct.pack(f"<{len(vector)}f", *(value / length for value in vector))
+
+
+def unpack(blob: bytes) -> Vector:
+    return struct.unpack(f"<{len(blob) // 4}f", blob)
+
+
+class DocumentEmbedder:
+    """Turns documents and queries into vectors, as an IndexConfig says.
+
+    If the vectors will `outlast` the process, its first use also finds the model's `mark`.
+    """
+
+    def __init__(self, config: IndexConfig, outlast: bool) -> None:
+        self.mark: ModelMark | None = None
+        self._needs_mark = outlast
         self._fields = config.get("fields") or config.get("text_fields") or [WHOLE_DOCUMENT]
         self._model = config.get("embed")
         if isinstance(self._model, str):
@@ -53,6 +84,22 @@ class DocumentEmbedder:
         return list(dict.fromkeys(_as_text(value) for value in found if value is not None))
 
     def embed(self, texts: list[str], is_query: bool = False) -> list[Vector]:
+        if self._needs_mark:
+            self._keep_mark(*self._call([PROBE], False))
+        return self._call(texts, is_query)
+
+    async def aembed(self, texts: list[str], is_query: bool = False) -> list[Vector]:
+        if self._needs_mark:
+            self._keep_mark(*await self._acall([PROBE], False))
+        return await self._acall(texts, is_query)
+
+    def _keep_mark(self, probe: Vector) -> None:
+        sketch = [sum(probe[start::_SKETCH]) for start in range(_SKETCH)]
+        name = getattr(self._model, "model", "")  # some keep the network itself there
+        self.mark = ModelMark(name if isinstance(name, str) else "", pack(sketch))
+        self._needs_mark = False
+
+    def _call(self, texts: list[str], is_query: bool) -> list[Vector]:
         model: Any = self._model
         if is_query and hasattr(model, "embed_query"):  # some models embed a query differently
             return _checked([model.embed_query(texts[0])], texts)
@@ -61,14 +108,14 @@ class DocumentEmbedder:
             raise TypeError("This store's `embed` is async. Use aput and asearch.")
         return _checked(function(texts), texts)
 
-    async def aembed(self, texts: list[str], is_query: bool = False) -> list[Vector]:
+    async def _acall(self, texts: list[str], is_query: bool) -> list[Vector]:
         model: Any = self._model
         if is_query and hasattr(model, "aembed_query"):
             return _checked([await model.aembed_query(texts[0])], texts)
         function = getattr(model, "aembed_documents", model)
         if inspect.iscoroutinefunction(function):
             return _checked(await function(texts), texts)
-        return await asyncio.to_thread(self.embed, texts, is_query)
+        return await asyncio.to_thread(self._call, texts, is_query)
 
 
 def similarity(query: Vector, vector: Vector) -> float:

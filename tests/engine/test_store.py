@@ -308,6 +308,48 @@ def test_another_embedding_model_is_refused(open_store):
         open_store(index={"embed": lambda texts: [[1]]}).search(ADA, query="tea")
 
 
+class Model:
+    def __init__(self, model, turn=1):
+        self.model, self.turn = model, turn
+
+    def embed_documents(self, texts):
+        return [[len(text), text.count("t"), 1][:: self.turn] for text in texts]
+
+
+@only_databases
+@pytest.mark.parametrize("new", [Model("new"), Model("old", -1), Model("", -1).embed_documents])
+def test_a_model_of_the_same_size_is_refused_until_the_items_are_put_again(open_store, new):
+    open_store(index={"embed": Model("old")}).put(ADA, "k", {"text": "tea"})
+    assert keys(open_store(index={"embed": Model("old")}).search(ADA, query="tea")) == ["k"]
+    store = open_store(index={"embed": new})
+    with pytest.raises(ValueError, match="'k' was embedded by another model"):
+        asyncio.run(store.asearch(ADA, query="tea"))
+    store.put(("elsewhere",), "its own", {"text": "tea"})
+    assert keys(store.search(("elsewhere",), query="tea")) == ["its own"]
+    for item in store.search(ADA):
+        store.put(ADA, item.key, item.value)
+    assert keys(store.search(ADA, query="tea")) == ["k"]
+
+
+@only_ours
+@pytest.mark.parametrize("kind", [int, str])
+def test_long_numbers_are_compared_exactly(store, kind):
+    for n in range(3):
+        store.put(ADA, n, {"id": kind(2**63 + n), "share": n / 10})
+    assert keys(store.search(ADA, filter={"id": {"$gt": 2**63 + 1}})) == ["2"]
+    assert keys(store.search(ADA, filter={"id": {"$lte": str(2**63)}})) == ["0"]
+    assert keys(store.search(ADA, filter={"share": {"$gte": "0.1", "$lte": "0.1"}})) == ["1"]
+
+
+@only_ours
+def test_every_store_takes_the_same_longest_key(store):
+    key = random.Random(0).randbytes(1299).hex()
+    store.put(("a",), key, {})
+    assert keys(store.search(("a",))) == [key]
+    with pytest.raises(ValueError, match="2,600 bytes"):
+        store.put(("ab",), key, {})
+
+
 @only_databases
 def test_stores_that_start_together_lose_nothing(open_store):
     stores = [open_store() for _ in range(4)]
@@ -354,9 +396,9 @@ def test_format_1_opens_and_a_later_one_is_left_untouched(tmp_path):
     assert (other.key, other.created_at.year) == ("drink", 2026)
 
     with closing(sqlite3.connect(file)) as connection, connection:
-        connection.execute("UPDATE steploop_store_format SET version = 2")
+        connection.execute("UPDATE steploop_store_format SET version = 3 WHERE version = 2")
     before = Path(file).read_bytes()
-    with SqliteStore(file) as store, pytest.raises(StoreError, match="version 2"):
+    with SqliteStore(file) as store, pytest.raises(StoreError, match="version 3"):
         store.delete(ADA, "drink")
     assert Path(file).read_bytes() == before
 

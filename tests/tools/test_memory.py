@@ -8,14 +8,17 @@ import sys
 from contextlib import closing
 from datetime import UTC, date, datetime
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from steploop.engine.llm import Embeddings
+from steploop.tools import memory_tools
 from steploop.tools.errors import InputError
 from steploop.tools.memory import EmbeddingChangedError, Memory
 from steploop.tools.retrieval import Index
 from support.endpoint import Endpoint, Error, word_vector
+from support.graphs import graph
 
 
 @pytest.fixture
@@ -53,11 +56,29 @@ def test_filters_apply_before_the_best_are_chosen(memory):
 
 def test_duplicates_merge_and_different_facts_do_not(memory):
     first = memory.add("Use pathlib.", user="a", source="one", time=year(2020))
-    assert memory.add(" use  PATHLIB ", user="a", source="two", time=year(2021)) == first
+    assert memory.add(" Use  pathlib ", user="a", source="two", time=year(2021)) == first
     [entry] = memory.entries(user="a", source="one")
     assert (entry.sources, entry.time) == (("one", "two"), year(2021))
     facts = ["Set it to 5", "Set it to -5", "Set it to 10²", "Set it to 102"]
-    assert len(set(memory.add_many(facts, user="a"))) == 4
+    facts += ["5 mW", "5 MW", "Co", "CO", "n", "n!", "if a:\n b\nc", "if a:\n b\n c"]
+    assert len(set(memory.add_many(facts, user="a"))) == len(facts)
+
+
+def test_the_tools_act_only_for_a_user_who_was_named(memory):
+    def use(name, text, user=None, **call):
+        tools = {each.name: each for each in memory_tools(memory, user)}
+        args = {"fact" if name == "remember" else "query": text}
+        builder = graph("^>a", a=lambda s, config: {"value": tools[name].invoke(args, config)})
+        return builder.compile().invoke({}, **call)["value"]
+
+    use("remember", "Likes tea", context=SimpleNamespace(user_id="ada"))
+    as_ada = {"config": {"configurable": {"user_id": "ada"}}}
+    for call in (as_ada, {"context": {"user_id": "ada"}}, {"user": "ada"}):
+        assert "Likes tea" in use("recall", "tea", **call)
+    assert use("recall", "tea", context={"user_id": "bob"}) == "Nothing."
+    for call in ({}, as_ada | {"user": "bob"}, as_ada | {"context": {"user_id": "bob"}}):
+        with pytest.raises(InputError, match="user_id"):
+            use("recall", "tea", **call)
 
 
 def test_users_share_nothing_not_even_scores(memory):
@@ -122,7 +143,9 @@ def test_the_version_1_fixture_opens(tmp_path):
     memory = Memory(shutil.copy(fixture, tmp_path))
     assert found(memory, "温度", "b") == ["催化剂可以降低最佳温度。"]
     assert "220 °C" in found(memory, "decomposing", type="conclusion")[0]
-    assert memory.add("use pathlib for file paths", user="a", type="preference") == 1
+    assert memory.add("Use pathlib for file paths", user="a", type="preference") == 1
+    other = memory.add("use pathlib for file paths", user="a", type="preference")
+    assert other != 1 and memory.forget(other, user="a")
 
     class Embedder:
         model = "fixture-3d"
@@ -135,7 +158,7 @@ def test_the_version_1_fixture_opens(tmp_path):
 
 @pytest.mark.parametrize(
     ("change", "complaint"),
-    [("user_version = 2", "format 2.*Upgrade"), ("application_id = 7", "not a steploop memory")],
+    [("user_version = 3", "format 3.*Upgrade"), ("application_id = 7", "not a steploop memory")],
 )
 def test_a_newer_or_foreign_database_is_refused_untouched(memory, change, complaint):
     with closing(sqlite3.connect(memory.path)) as db:

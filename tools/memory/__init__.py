@@ -1,6 +1,5 @@
 """Long-term memory, shared across threads and processes, in one SQLite file."""
 
-from .store import Entry, Hit, Memory
-from .vectors import EmbeddingChangedError
+from .store import EmbeddingChangedError, Entry, Hit, Memory
 
 __all__ = ["EmbeddingChangedError", "Entry", "Hit", "Memory"]

@@ -1,14 +1,18 @@
 """The memory file: its tables, its version, and how it is opened."""
 
+import hashlib
+import re
 import sqlite3
+import unicodedata
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+from ...engine.sql.sqlite import connect_privately
 from ..errors import InputError
 
 APPLICATION_ID = 0x534C4D4D  # "SLMM"
-VERSION = 1  # covers the tokeniser too, because its terms are stored
+VERSION = 2  # covers `digest` and the tokeniser too, because what they give is stored
 
 # Postings and statistics are kept by user, so not even a score depends on anyone else's texts.
 _SCHEMA = """
@@ -32,8 +36,7 @@ CREATE TABLE embedder (model TEXT NOT NULL, probe BLOB NOT NULL)
 def transaction(path: Path, *, write: bool = False) -> Iterator[sqlite3.Connection]:
     """One transaction on a connection of its own, so none is shared by threads or across a fork."""
     try:
-        with closing(sqlite3.connect(path, timeout=60, isolation_level=None)) as db:
-            db.execute("PRAGMA secure_delete = ON")  # what is forgotten leaves the file
+        with closing(connect_privately(path, timeout=60, isolation_level=None)) as db:
             db.execute("PRAGMA cache_size = -32000")
             db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
             yield db
@@ -50,7 +53,6 @@ def prepare(path: Path) -> None:
     if not path.exists():
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            path.touch(mode=0o600)
         except OSError as error:
             raise InputError(f"Cannot create {path}: {error.strerror}. Try another path.") from None
     with transaction(path) as db:
@@ -62,6 +64,23 @@ def prepare(path: Path) -> None:
                 db.execute(statement)
             db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
             db.execute(f"PRAGMA user_version = {VERSION}")
+
+
+def digest(text: str) -> bytes:
+    """What a text shares with its duplicates, which differ only in spaces or a last full stop.
+
+    Case counts, as in "5 mW" and "5 MW", and so do line breaks and indentation.
+    """
+    wording = re.sub(r"(?<=\S) +", " ", unicodedata.normalize("NFC", text))
+    return hashlib.sha256(re.sub(r"[.。]\Z", "", wording).encode("utf-8")).digest()[:16]
+
+
+def upgrade(db: sqlite3.Connection) -> None:
+    """Renew the digests of version 1, which ignored case. Only adding a text needs them."""
+    if db.execute("PRAGMA user_version").fetchone()[0] == 1:
+        db.create_function("digest_of", 1, digest)
+        db.execute("UPDATE OR IGNORE entries SET digest = digest_of(text)")
+        db.execute("PRAGMA user_version = 2")
 
 
 def _is_ready(db: sqlite3.Connection, path: Path) -> bool:

@@ -1,21 +1,22 @@
 """Add, search, list and forget memories. Every call names its user and sees no one else's."""
 
-import hashlib
+import heapq
+import math
 import os
 import sqlite3
-import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from pathlib import Path
-from typing import Any, TypedDict, Unpack
+from typing import Any, Protocol, TypedDict, Unpack
 
 from ...engine.errors import warn
 from ...engine.plain import without_surrogates
+from ...engine.store.vectors import PROBE, ModelMark, pack, unpack
 from .. import retrieval
 from ..errors import InputError
-from . import keywords, vectors
-from .database import prepare, transaction
+from . import keywords
+from .database import digest, prepare, transaction, upgrade
 
 MAX_TEXT = 5_000_000  # characters in one entry
 _BATCH = 64  # passages embedded between two writes
@@ -30,6 +31,15 @@ _CHUNKS = "chunks c JOIN entries e ON e.id = c.entry"
 
 
 Moment = datetime | date | str  # text as in "2026-01-31"; local time unless it says otherwise
+
+
+class Embedder(Protocol):
+    def embed_documents(self, texts: list[str]) -> list[list[float]]: ...
+    def embed_query(self, text: str) -> list[float]: ...
+
+
+class EmbeddingChangedError(InputError):
+    """The stored vectors come from another model, so distances to them would mean nothing."""
 
 
 class Filters(TypedDict, total=False):
@@ -65,9 +75,7 @@ class Hit:
 class Memory:
     """A searchable store of texts in one file: by keyword, and by meaning given `embeddings`."""
 
-    def __init__(
-        self, path: str | os.PathLike[str], embeddings: vectors.Embedder | None = None
-    ) -> None:
+    def __init__(self, path: str | os.PathLike[str], embeddings: Embedder | None = None) -> None:
         if path == ":memory:":
             raise InputError(
                 "A memory is a file. For one that is not kept, use a temporary folder."
@@ -104,6 +112,7 @@ class Memory:
         checked = [_storable(text) for text in texts]
         stamp = _timestamp(time or datetime.now(UTC))
         with transaction(self.path, write=True) as db:
+            upgrade(db)
             db.execute("INSERT OR IGNORE INTO users (name) VALUES (?)", [user])
             owner = _owner(db, user)
             ids = [_insert(db, owner, type, stamp, text) for text in checked]
@@ -148,7 +157,7 @@ class Memory:
         """Replace every user's vectors with those of the present embedding model."""
         if self.embeddings is None:
             raise InputError("There is no embedding model to embed with. Name one.")
-        model = vectors.identify(self.embeddings)  # fails before anything is deleted
+        model = _identify(self.embeddings)  # fails before anything is deleted
         with transaction(self.path, write=True) as db:
             db.execute("DELETE FROM vectors")
             db.execute("DELETE FROM embedder")
@@ -160,27 +169,26 @@ class Memory:
         if self.embeddings is None:
             return []
         try:
-            model = vectors.identify(self.embeddings)
+            model = _identify(self.embeddings)
             self._embed_missing(self.embeddings, model, user)
-            target = vectors.pack(
-                self.embeddings.embed_query(retrieval.chunk(query.strip()[:800])[0])
-            )
+            opening = retrieval.chunk(query.strip()[:800])[0]
+            target = unpack(pack(self.embeddings.embed_query(opening)))
         except InputError:
             raise
         except Exception as error:  # each embedder has errors of its own
             warn(f"Searching by keyword only. Embedding failed: {error}")
             return []
         with transaction(self.path) as db:
-            vectors.check_model(db, *model)
+            _check_model(db, model)
             where, values = _where(_owner(db, user), filters)
             sql = f"SELECT c.id, vector FROM {_CHUNKS} JOIN vectors ON chunk = c.id WHERE {where}"
-            return vectors.nearest(target, db.execute(sql, values), k)
+            rows = db.execute(sql, values)
+            distances = ((math.dist(target, unpack(blob)), chunk) for chunk, blob in rows)
+            return [chunk for _, chunk in heapq.nsmallest(k, distances)]
 
-    def _embed_missing(
-        self, embeddings: vectors.Embedder, model: tuple[str, bytes], user: str
-    ) -> None:
+    def _embed_missing(self, embeddings: Embedder, model: ModelMark, user: str) -> None:
         with transaction(self.path) as db:
-            vectors.check_model(db, *model)
+            _check_model(db, model)
             missing = db.execute(
                 f"SELECT c.id, c.text FROM {_CHUNKS} WHERE e.user = ? "
                 "AND c.id NOT IN (SELECT chunk FROM vectors)",
@@ -188,14 +196,30 @@ class Memory:
             ).fetchall()
         for start in range(0, len(missing), _BATCH):
             ids, texts = zip(*missing[start : start + _BATCH], strict=True)
-            blobs = [vectors.pack(vector) for vector in embeddings.embed_documents(list(texts))]
+            blobs = [pack(vector) for vector in embeddings.embed_documents(list(texts))]
             # No lock was held during that request: the model or the passages may have gone.
             with transaction(self.path, write=True) as db:
-                vectors.check_model(db, *model)
+                _check_model(db, model)
                 if not db.execute("SELECT 1 FROM embedder").fetchone():
                     db.execute("INSERT INTO embedder VALUES (?, ?)", model)
                 sql = "INSERT OR IGNORE INTO vectors SELECT id, ? FROM chunks WHERE id = ?"
                 db.executemany(sql, zip(blobs, ids, strict=True))
+
+
+def _identify(embeddings: Embedder) -> ModelMark:
+    name = getattr(embeddings, "model", type(embeddings).__name__)
+    return ModelMark(str(name), pack(embeddings.embed_query(PROBE)))
+
+
+def _check_model(db: sqlite3.Connection, model: ModelMark) -> None:
+    """Raise if the file's vectors were made by another model than this one."""
+    for old in map(ModelMark._make, db.execute("SELECT model, probe FROM embedder").fetchall()):
+        if not old.matches(model):
+            raise EmbeddingChangedError(
+                f"This memory was embedded by {old.name!r}, but the model is now a different one, "
+                f"{model.name!r}. Switch back, or embed it again with `steploop memory reembed` "
+                "or Memory.reembed()."
+            )
 
 
 def _check_labels(**labels: object) -> None:
@@ -245,9 +269,7 @@ def _entry(db: sqlite3.Connection, entry: int, user: str) -> Entry:
 
 def _insert(db: sqlite3.Connection, owner: int, kind: str, stamp: float, text: str) -> int:
     """Store a text with its passages, unless it is a duplicate. Returns the entry's id."""
-    # Only case, spacing and a last full stop may differ: "200 °C" and "250 °C" are two facts.
-    wording = " ".join(unicodedata.normalize("NFC", text).casefold().split()).rstrip(".!。！")
-    key = [owner, kind, hashlib.sha256(wording.encode("utf-8")).digest()[:16]]
+    key = [owner, kind, digest(text)]
     sql = "SELECT id FROM entries WHERE user = ? AND type = ? AND digest = ?"
     if known := db.execute(sql, key).fetchone():
         db.execute("UPDATE entries SET time = max(time, ?) WHERE id = ?", [stamp, known[0]])
