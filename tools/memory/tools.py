@@ -24,7 +24,7 @@ def user_of(config: RunnableConfig, default: str | None = None) -> str:
     if not users:
         raise InputError(
             "The run names no user. Give a user_id in the context or the config of every call, "
-            "a resume included. If there is only one user, pass memory_tools(memory, user=…)."
+            "a resume included. For a single user, give user=… where the tools or agent are made."
         )
     return users.pop()
 
