@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 from ..tools.lazy import find_export
 
 if TYPE_CHECKING:
-    from .experiment import ask, optimize, predict, steer, tell
+    from .api import ask, optimize, predict, steer, tell
     from .react import (
         AgentState,
         ProviderStrategy,
@@ -37,7 +37,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    modules = ["experiment", "react", "ready.repo", "ready.research", "ready.coder"]
+    modules = ["api", "react", "ready.repo", "ready.research", "ready.coder"]
     return find_export(__name__, name, modules)
 
 

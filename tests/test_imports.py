@@ -98,6 +98,16 @@ def test_the_runtime_imports_the_client_only_for_an_embedding_model_given_by_nam
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
+def test_the_two_campaign_graphs_stand_side_by_side_on_a_ground_that_knows_neither():
+    def reached_from(part):
+        inside = (module for module in IMPORTS if module.startswith(f"steploop.agents.{part}."))
+        names = (other.split(".") for module in inside for other in IMPORTS[module])
+        return {name[2] for name in names if name[1] == "agents"} - {part, "layout"}
+
+    assert reached_from("campaign") == set()
+    assert reached_from("experiment") == reached_from("code") == {"campaign"}
+
+
 def test_a_class_name_has_one_meaning():
     statements = (node for file in FILES.values() for node in ast.parse(file.read_bytes()).body)
     names = Counter(node.name for node in statements if isinstance(node, ast.ClassDef))

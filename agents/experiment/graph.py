@@ -15,27 +15,24 @@ A run always enters at START. All that is unfinished is in the state, so that al
 """
 
 from ...engine import END, START, StateGraph
+from ..campaign.news import has_news, receive
+from ..campaign.session import graph_of, in_session
+from ..campaign.state import DESIGN_RUN, CampaignState
 from . import nodes
 from .actions import ACTIONS
-from .campaign import Campaign
-from .deciding import decide
-from .session import Session, in_session
-from .state import DESIGN_RUN, CampaignState
-from .steering import has_news, receive
+from .session import Session
+from .view import Campaign
+from .who_decides import decide
 from .wording.summary import summary_is_stale
 
 NOT_YET = "not yet"  # in place of an action
 
 
 def build_graph() -> StateGraph:
-    # The guards end a campaign, so the runtime's limit on steps must not.
-    graph = StateGraph(CampaignState, context_schema=Session, recursion_limit=10**9)
-    for node in (
-        *(nodes.guard, receive, nodes.summarize, decide),
-        *(action.node for action in ACTIONS.values()),
-        *(nodes.submit, nodes.collect, nodes.recover, nodes.conclude),
-    ):
-        graph.add_node(node.__name__, in_session(node))
+    acting = [action.node for action in ACTIONS.values()]
+    deciding = [nodes.guard, receive, nodes.summarize, decide]
+    running = [nodes.submit, nodes.collect, nodes.recover, nodes.conclude]
+    graph = graph_of(CampaignState, Session, [*deciding, *acting, *running])
     node_of = {name: action.node.__name__ for name, action in ACTIONS.items()}
 
     graph.add_edge(START, "guard")
@@ -57,7 +54,7 @@ def after_guard(campaign: Campaign, session: Session) -> str:
     if has_news(campaign, session):
         return "receive"
     if not nodes.must_wait(campaign, session):
-        return "summarize" if session.model and summary_is_stale(campaign) else "decide"
+        return "summarize" if session.advisor and summary_is_stale(campaign) else "decide"
     if campaign.pending or not campaign.state["stop_reason"]:
         return "submit"
     return "conclude"

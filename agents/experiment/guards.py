@@ -1,85 +1,37 @@
-"""The rules that code enforces, whatever the model says. Each is a pure function of the state.
-
-In planning/, trust.py says how far the model is trusted, and consulting.py when it is asked.
-"""
+"""The rules that code enforces, whatever the model says. Each is a pure function of the state."""
 
 from collections.abc import Mapping
-from itertools import pairwise, takewhile
+from itertools import takewhile
 from typing import Any
 
 from ...tools.errors import InputError
 from ...tools.search import Params, more_to_gain
-from .campaign import Campaign
-from .spending import cap_reached
-from .state import ANALYZE, DESIGN_RUN, Decider, Decision, PlannedRun
-from .wording.phrases import assignments, outcome
+from ..campaign.phrases import assignments, outcome
+from ..campaign.state import DESIGN_RUN
+from .view import Campaign
 
 MAX_OPENING_FAILURES = 5
 MAX_IDLE_STEPS = 3
 MAX_REJECTIONS = 20
 MAX_OVERRULED = 3  # trials in a row, after which a model is no longer re-asked
-DROP = 0.1  # of the result before
 # FINISH needs this share of the budget spent, or this many trials for each parameter.
 FINISH_SHARE = 0.75
 FINISH_TRIALS_PER_PARAMETER = 10
 
-STOP_REASONS = {
-    "trials": "the trial budget is spent",
-    "target": "the target is reached",
-    "patience": "the results stopped improving",
-    "finished": "the model asked to finish, and little was left to gain",
-    "exhausted": "every allowed setting has been tried",
-    "iterations": "the cap on iterations is reached",
-    "tokens": "the token budget is spent",
-    "cost": "the cost budget is spent",
-    "seconds": "the time budget is spent",
-    "failures": "the first trials all failed",
-    "rejected": "the proposals were rejected",
-    "baseline": "the baseline failed",
-    "stuck": "too many replies in a row were unusable, already tried or rejected",
-    "model_error": "the model could not be used",
-}
 _DECLARED = ("finished", "exhausted", "rejected", "model_error")  # by a node, for this run
 _SEARCH_OVER = ("trials", "target", "patience", "finished", "exhausted")
 
 
-def stop_reason(campaign: Campaign, seconds: float, with_model: bool) -> str | None:
-    """Why the search must end now, if it must."""
-    state, budget = campaign.state, campaign.spec.budget
-    if state["stop_reason"] in _DECLARED:
-        return state["stop_reason"]
-    if campaign.reached(budget.target):
-        return "target"
-    if _opening_failed(campaign):
-        return "failures"
-    if len(campaign.budgeted) >= budget.trials:
-        return "trials"
-    if budget.patience and campaign.trials_since_progress >= budget.patience:
-        return "patience"
-    return cap_reached(budget, state["usage"], len(state["steps"]), seconds, with_model)
+def stop_reason(campaign: Campaign) -> str | None:
+    """Why the search must end now whatever its budget, if it must."""
+    if campaign.state["stop_reason"] in _DECLARED:
+        return campaign.state["stop_reason"]
+    return "failures" if _opening_failed(campaign) else None
 
 
 def wants_trials(campaign: Campaign) -> bool:
     """Whether there is more to plan: the search goes on, or its winner needs confirming."""
-    return not campaign.state["stop_reason"] or _replicate_due(campaign)
-
-
-def forced_decision(campaign: Campaign) -> Decision | None:
-    """A decision that no planner is asked about."""
-    if _replicate_due(campaign) and (winner := campaign.winner):
-        source = winner["source"] if winner["source"] != "imported" else "surrogate"
-        replicate = PlannedRun(params=winner["params"], source=source, replicate_of=winner["trial"])
-        return _run(replicate, f"confirm trial {winner['trial']}", by="guard")
-    for params in campaign.start_due:
-        return _run(
-            PlannedRun(params=params, source="person"), "the spec starts with it", by="person"
-        )
-    for index, params in _settings_to_try(campaign).items():
-        reason = campaign.state["steering"][index]["text"] or "a person asked to try it"
-        return _run(PlannedRun(params=params, source="person", steering=index), reason, by="person")
-    if _dropped_twice(campaign) and not campaign.analysis_is_current:
-        return Decision(action=ANALYZE, reason="two drops in a row of over 10%", by="guard")
-    return None
+    return not campaign.state["stop_reason"] or replicate_due(campaign)
 
 
 def check_proposal(campaign: Campaign, proposal: Mapping[str, Any]) -> Params:
@@ -141,18 +93,6 @@ def _too_early(campaign: Campaign) -> bool:
     return len(campaign.budgeted) < min(by_budget, by_size)
 
 
-def _run(run: PlannedRun, reason: str, by: Decider) -> Decision:
-    return Decision(action=DESIGN_RUN, reason=reason, by=by, runs=[run])
-
-
-def _settings_to_try(campaign: Campaign) -> dict[int, Params]:
-    """The settings that steering asked for and that are yet to be run, by the steering's index."""
-    asked = {i: each["params"] for i, each in enumerate(campaign.state["steering"])}
-    done = {step.get("steering") for step in campaign.state["steps"]} if asked else set()
-    space = campaign.spec.space
-    return {i: p for i, p in asked.items() if p and i not in done and space.contains(p)}
-
-
 def _opening_failed(campaign: Campaign) -> bool:
     """Whether nothing has worked so far. A person who reports failures already knows why."""
     statuses = [trial["status"] for trial in campaign.budgeted]
@@ -160,14 +100,10 @@ def _opening_failed(campaign: Campaign) -> bool:
     return not campaign.spec.manual and "ok" not in statuses and failures >= MAX_OPENING_FAILURES
 
 
-def _replicate_due(campaign: Campaign) -> bool:
+def replicate_due(campaign: Campaign) -> bool:
+    """Whether the search is over, and its winner has fewer replicates than `confirm` asks."""
     wanted = campaign.spec.budget.confirm
     if not wanted or campaign.state["stop_reason"] not in _SEARCH_OVER or not campaign.winner:
         return False
     undecided = any("replicate_of" not in trial for trial in campaign.pending)
     return not undecided and len(campaign.replicates) < wanted
-
-
-def _dropped_twice(campaign: Campaign) -> bool:
-    scores = [campaign.score(t) for t in campaign.budgeted if t["status"] == "ok"][-3:]
-    return sum(before - after > DROP * abs(before) for before, after in pairwise(scores)) == 2

@@ -1,37 +1,114 @@
-"""The agent's short nodes. Each reads the campaign and returns the keys that it changes.
+"""The agent's nodes. Each reads the campaign and returns the keys that it changes.
 
-The longer ones have files of their own: deciding.py, design.py and steering.py.
+Two are elsewhere: `decide` in who_decides.py, and `receive` in campaign/news.py.
 """
 
+from collections.abc import Mapping
 from typing import cast
 
+from ...tools.errors import InputError
+from ...tools.experiments import trial_seed
+from ..campaign.budget import STOP_REASONS, check_budget
+from ..campaign.news import MAX_ANNOUNCED, announcement, record_results
+from ..campaign.phrases import assignments
+from ..campaign.session import Approver
+from ..campaign.state import (
+    SEARCH,
+    CompletedDecision,
+    Decision,
+    Hypothesis,
+    PlannedRun,
+    Trial,
+    Update,
+)
 from . import guards
-from .campaign import Campaign
 from .planning.notes import NOTHING_FOUND
 from .planning.toolbox import call_text, call_tool
 from .session import Session
-from .state import SEARCH, CompletedDecision, Hypothesis, Trial, Update
-from .telling import results_update
-from .waiting import waiting_for
+from .view import Campaign
 from .wording.conclusion import write_conclusion
 from .wording.effects import analysis_text, effects_sentence
-from .wording.phrases import assignments, outcome
 from .wording.summary import write_summary
 
 PASSAGES = 3  # that one search finds
 MAX_FINDINGS = 12  # passages that are kept
-MAX_ANNOUNCED = 64  # results at once; a long file of earlier data is not echoed
 
 
 def guard(campaign: Campaign, session: Session) -> Update:
     """Every path passes through here, so no decision escapes the stop rules."""
-    seconds = campaign.state["seconds"] + session.lap()
-    reason = guards.stop_reason(campaign, seconds, with_model=session.model is not None)
-    return {"seconds": seconds, "stop_reason": reason}
+    return check_budget(campaign, session, guards.stop_reason(campaign))
 
 
 def summarize(campaign: Campaign, session: Session) -> Update:
     return {"summary": write_summary(campaign)}
+
+
+def design(campaign: Campaign, session: Session) -> Update:
+    """Turn a decision's runs into pending trials, if any approver agrees.
+
+    Each run is a step of its own. The calls that planned them are recorded with the first.
+    """
+    decision = campaign.decision.copy()
+    # The spec may have changed since a crash left this decision undone.
+    runs = [run for run in decision.pop("runs") if campaign.spec.space.contains(run["params"])]
+    trials: list[Trial] = []
+    steps: list[CompletedDecision] = []
+    for run in runs:
+        now = campaign.after({"trials": trials, "steps": steps})
+        trial = _new_trial(now, decision, run)
+        approved = _review(now, session.approve, trial) if session.approve else trial
+        if approved:
+            number = approved["trial"]
+            trials.append(approved)
+            outcome = {"result": f"trial {number}", "trial": number}
+        else:
+            outcome = {"result": "rejected", "note": "a person rejected those settings"}
+        steps.append(cast(CompletedDecision, {**decision, **run, **outcome}))
+        decision.pop("calls", None)
+        rejections = 0 if approved else guards.rejections_in_a_row(now) + 1
+        if rejections and (rejections % guards.MAX_REJECTIONS == 0 or "replicate_of" in run):
+            return {"decision": None, "trials": trials, "steps": steps, "stop_reason": "rejected"}
+    return {"decision": None, "trials": trials, "steps": steps}
+
+
+def _new_trial(campaign: Campaign, decision: Decision, run: PlannedRun) -> Trial:
+    number = len(campaign.state["trials"]) + 1
+    trial = Trial(
+        trial=number,
+        status="pending",
+        params=campaign.spec.space.clean(run["params"]),
+        metrics={},
+        observations={},
+        source=run["source"],
+        chosen_by=decision["by"],
+        reason=run.get("reason", decision["reason"]),
+        seed=trial_seed(campaign.state["seed"], number),
+    )
+    if "note" in decision:
+        trial["note"] = decision["note"]
+    if "replicate_of" in run:
+        trial["replicate_of"] = run["replicate_of"]
+    return trial
+
+
+def _review(campaign: Campaign, approve: Approver, trial: Trial) -> Trial | None:
+    """The trial as a person accepts it, or None. An edit is checked like any other proposal."""
+    while isinstance(answer := approve({**trial, "params": dict(trial["params"])}), Mapping):
+        try:
+            edited = {**trial["params"], **answer}
+            if edited == trial["params"]:
+                return trial
+            params = guards.check_proposal(campaign, edited)
+        except InputError as error:
+            problem = f"the edit was refused: {error}"
+            if trial.get("note") == problem:  # the same edit again, so asking on would never end
+                raise InputError(f"Trial {trial['trial']}: {problem}.") from None
+            trial = {**trial, "note": problem}
+            continue
+        trial.pop("replicate_of", None)
+        note = f"edited from {assignments(trial['params'])}"
+        return {**trial, "params": params, "source": "person", "chosen_by": "person", "note": note}
+    return trial if answer else None
 
 
 def search(campaign: Campaign, session: Session) -> Update:
@@ -45,7 +122,7 @@ def search(campaign: Campaign, session: Session) -> Update:
 
 def use_tool(campaign: Campaign, session: Session) -> Update:
     decision = campaign.decision
-    with waiting_for(f"the tool {decision['tool']}", session.progress):
+    with session.waiting_for(f"the tool {decision['tool']}"):
         result = call_tool(session.tools, decision["tool"], decision["args"])
     session.report(campaign, f"{call_text(decision)} gave: {result}", upcoming=True)
     return _done(campaign, result)
@@ -72,7 +149,7 @@ def analyze(campaign: Campaign, session: Session) -> Update:
 def finish(campaign: Campaign, session: Session) -> Update:
     """End the search. The conclusion waits for running trials and for any replicates."""
     reason = campaign.decision.get("stop_reason", "finished")
-    return {"stop_reason": reason, **_done(campaign, guards.STOP_REASONS[reason])}
+    return {"stop_reason": reason, **_done(campaign, STOP_REASONS[reason])}
 
 
 def submit(campaign: Campaign, session: Session) -> Update:
@@ -93,7 +170,7 @@ def recover(campaign: Campaign, session: Session) -> Update:
     for trial in map(campaign.trial, campaign.state["failures"][:MAX_ANNOUNCED]):
         file = trial["log"]["file"] if "log" in trial else None
         log = f"see {session.folder / file}" if session.folder and file else ""
-        session.report(campaign, _announcement(trial), note=log, whole=True)
+        session.report(campaign, announcement(trial), note=log, whole=True)
     return {"failures": []}
 
 
@@ -110,23 +187,9 @@ def must_wait(campaign: Campaign, session: Session) -> bool:
     return not (guards.wants_trials(campaign) and session.lab.room(campaign))
 
 
-def record_results(campaign: Campaign, session: Session, arrived: list[Trial]) -> Update:
-    """The update for results, each of which gets a line of progress."""
-    update = results_update(campaign, arrived)
-    after = campaign.after(update)
-    for trial in arrived[:MAX_ANNOUNCED]:
-        if trial["status"] in ("ok", "stopped"):
-            session.report(after, _announcement(trial), whole=True)
-    return update
-
-
 def _done(campaign: Campaign, result: str) -> Update:
     """Move the decision to the record of steps."""
     return {
         "decision": None,
         "steps": [cast(CompletedDecision, {**campaign.decision, "result": result})],
     }
-
-
-def _announcement(trial: Trial) -> str:
-    return f"trial {trial['trial']}: {assignments(trial['params'])} → {outcome(trial)}"

@@ -7,25 +7,12 @@ from ...tools.errors import InputError
 from ...tools.experiments.fields import suggestion
 from ...tools.experiments.spec import with_earlier_values
 from ...tools.search import Categorical, Ordered, Params, Range, Space
-from .campaign import Campaign
-from .folder import PathLike, load_campaign
-from .watching import with_saved_spec
-from .wording.phrases import plural
-
-
-def predict(dir: PathLike, params: Mapping[str, Any]) -> dict[str, dict[str, float]]:
-    """Each metric's expected true value at these settings, as {"mean": …, "sd": …}.
-
-    `sd` is the doubt about that value. One measurement also has its noise on top.
-    """
-    return predict_from(with_saved_spec(load_campaign(dir)), params)
+from ..campaign.phrases import plural
+from .view import Campaign
 
 
 def predict_from(campaign: Campaign, params: Mapping[str, Any]) -> dict[str, dict[str, float]]:
-    if campaign.spec.code:
-        raise InputError(
-            "A code experiment has no settings to predict from. Try `steploop status`."
-        )
+    """Each metric's expected true value at these settings, and the doubt about it."""
     settings = check_settings(campaign.spec.space, params)
     if campaign.estimates is None:
         results = plural(len(campaign.ok), "result")

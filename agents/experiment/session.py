@@ -1,112 +1,117 @@
-"""What one run of a campaign works with. It reaches the nodes as context, and is never saved."""
+"""What one run of the search works with, beyond what any run has."""
 
-import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
-from pathlib import Path
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Protocol
 
-from ...engine import Runtime
-from ...engine.llm import ModelError
-from ...tools.experiments import Spec
+from ...engine import BaseMessage, interrupt
 from ...tools.function_tool import Tool
-from ...tools.search import Candidate
-from .campaign import Campaign
-from .labs.lab import Lab
-from .labs.outage import Outage
-from .planning.builtin import plan_by_rules
+from ...tools.search import Candidate, Observation, Params, suggest
+from ..campaign.session import BaseSession
+from ..campaign.state import Call, Decision, Trial
 from .planning.notes import Notes
-from .planning.planner import Planner, Sampler
-from .planning.sampler import sample_with_surrogate
-from .state import Trial
-from .watching import SpecWatcher
-from .wording.phrases import number, shorten
-
-MAX_LINE = 200  # characters of progress
-
-# Given the next trial, return True to run it, False to reject it, or the settings to change.
-Approver = Callable[[Trial], bool | Mapping[str, Any]]
-Progress = Callable[[str], None]
+from .view import Campaign
 
 
-@dataclass
-class BaseSession:
-    """What a run of any kind of campaign has."""
+@dataclass(frozen=True)
+class Situation:
+    """What one decision is made from."""
 
-    spec: Spec
-    _: KW_ONLY
-    folder: Path | None = None
-    progress: Progress | None = None
-    approve: Approver | None = None
-    model_error: ModelError | None = None
-    _clock: float = field(default_factory=time.monotonic)
-
-    def lap(self) -> float:
-        """The seconds since the last call."""
-        before, self._clock = self._clock, time.monotonic()
-        return self._clock - before
-
-    def report(
-        self,
-        campaign: Campaign,
-        text: str,
-        *,
-        note: str = "",
-        upcoming: bool = False,
-        whole: bool = False,
-    ) -> None:
-        """One line of progress: trial n of N, what is happening, the best so far and the tokens.
-
-        An `upcoming` line is about the next trial. Unless `whole`, a long text is cut short.
-        """
-        if self.progress is None:
-            return
-        total, best = self.spec.budget.trials, campaign.best
-        position = len(campaign.budgeted)
-        if upcoming and position < total:
-            position += 1
-        text = text if whole else shorten(text, MAX_LINE)
-        parts = [f"[{position}/{total}] {text}" + (f" ({note})" if note else "")]
-        if best:
-            parts.append(f"best {number(best['metrics'][campaign.metric], campaign.spread)}")
-        if campaign.tokens:
-            estimated = " (estimated)" if campaign.state["usage"]["estimated"] else ""
-            parts.append(f"{campaign.tokens:,} tokens{estimated}")
-        self.progress(" | ".join(parts))
-
-
-@dataclass
-class Session(BaseSession):
-    """The parts that the nodes use. `lab`, `planner` and `sampler` can each be exchanged."""
-
-    lab: Lab
-    notes: Notes
-    planner: Planner = plan_by_rules
-    sampler: Sampler = sample_with_surrogate
-    model: str | None = None  # the name of the model that the planner asks
+    campaign: Campaign
+    candidates: Sequence[Candidate]  # the surrogate's, best first
+    wanted: int = 1  # how many trials to plan
+    own_allowed: int = 1  # how many of them may have settings of the model's own
+    notes: str = ""  # the user's notes, if they are short enough to be shown whole
     tools: Mapping[str, Tool] = field(default_factory=dict)
-    watcher: SpecWatcher | None = None
-    outage: Outage = field(default_factory=Outage)
+
+
+# Turns a situation into the messages of one call to the model.
+Prompter = Callable[[Situation], list[BaseMessage]]
+# Chooses the next action. It adds each call to a model to the list, to count even on an error.
+Planner = Callable[[Situation, list[Call]], Decision]
+
+
+class Lab(Protocol):
+    """Where trials run. Pending ones are in the state, so a lab can lose all else and carry on."""
+
+    def room(self, campaign: Campaign) -> int:
+        """How many more trials to plan before waiting for results."""
+
+    def submit(self, campaign: Campaign) -> None:
+        """Start the pending trials that are not running yet."""
+
+    def collect(self, campaign: Campaign, wait: bool) -> list[Trial]:
+        """The trials that have finished since the last call.
+
+        With `wait` there is at least one, unless it is time to try the model again in an outage.
+        """
+
+
+class Bench:
+    """The lab where a person runs the trials, so the graph pauses until they `tell`.
+
+    It takes `wanted` trials after the last one `handed_out`. Trials that an accident spoiled come
+    first, and count among those.
+    """
+
+    def __init__(self, wanted: int = 0, handed_out: int = 0) -> None:
+        self._wanted, self._handed_out = wanted, handed_out
+
+    def batch(self, campaign: Campaign) -> list[Trial]:
+        again = [trial for trial in campaign.pending if trial.get("ask_again")][: self._wanted]
+        new = [trial for trial in campaign.pending if trial["trial"] > self._handed_out]
+        return again + [trial for trial in new if trial not in again]
+
+    def room(self, campaign: Campaign) -> int:
+        return max(self._wanted - len(self.batch(campaign)), 0)
+
+    def submit(self, campaign: Campaign) -> None:
+        """There is nothing to start: `ask` hands the batch over."""
+
+    def collect(self, campaign: Campaign, wait: bool) -> list[Trial]:
+        return interrupt({"pending": len(campaign.pending)}) if wait else []
+
+
+@dataclass(kw_only=True)
+class Session(BaseSession):
+    """The parts that the nodes use."""
+
+    notes: Notes
+    lab: Lab = field(default_factory=Bench)
+    advisor: Planner | None = None  # the planner that asks the model
+    tools: Mapping[str, Tool] = field(default_factory=dict)
     _candidates: Sequence[Candidate] = ()
     _sampled_for: object = None
 
-    def use_spec(self, spec: Spec) -> None:
-        self.spec, self._sampled_for = spec, None
-
     def candidates(self, campaign: Campaign, count: int) -> Sequence[Candidate]:
-        """The sampler's suggestions, which are kept while nothing that they rest on changes."""
+        """The surrogate's suggestions, which are kept while nothing that they rest on changes."""
         state = campaign.state
-        basis = (count, state["trials"].copy(), len(campaign.rejected), len(state["hypotheses"]))
-        if basis != self._sampled_for:
-            self._candidates, self._sampled_for = self.sampler(campaign, count), basis
+        counts = (count, len(campaign.rejected), len(state["hypotheses"]))
+        if (basis := (state["spec"], state["trials"].copy(), counts)) != self._sampled_for:
+            self._candidates, self._sampled_for = suggestions(campaign, count), basis
         return self._candidates
 
 
-def in_session(function: Callable[..., Any], view: type[Campaign] = Campaign) -> Callable[..., Any]:
-    """Call a node or a router with a view of the campaign and the session, not the bare state."""
+def suggestions(campaign: Campaign, count: int) -> list[Candidate]:
+    """Up to `count` untried settings, best first. There are none once the space is used up."""
+    spec = campaign.spec
+    # Settings that a person rejected are passed as failures, so that the search keeps away.
+    rejected = [Observation(params, None) for params in campaign.rejected]
+    return suggest(
+        spec.space,
+        campaign.observations + rejected,
+        pending=[trial["params"] for trial in campaign.pending],
+        n=count,
+        seed=campaign.state["seed"],
+        goals=spec.metric_details,
+        favoured=_favoured(campaign),
+    )
 
-    def adapted(state: Any, runtime: Runtime[BaseSession]) -> Any:
-        return function(view(runtime.context.spec, state), runtime.context)
 
-    adapted.__name__ = function.__name__
-    return adapted
+def _favoured(campaign: Campaign) -> list[Params]:
+    """The settings that the model's latest hypothesis names, for the candidates to lean toward.
+
+    The built-in planner's hypotheses only repeat what the surrogate already believes.
+    """
+    stated = [each for each in campaign.state["hypotheses"] if each["by"] == "model"]
+    return [each["params"] for each in stated[-1:] if each["params"]]

@@ -28,7 +28,7 @@ from .common import (
 )
 
 if TYPE_CHECKING:
-    from ...experiment import Campaign
+    from ...campaign.view import BaseCampaign
 
 MAX_NOTES = 20
 
@@ -57,18 +57,18 @@ def register(commands: Commands) -> None:
 
 def ask(args: argparse.Namespace) -> None:
     from ....tools.experiments import load_spec
-    from ... import experiment
+    from ... import api
 
     folder, spec = folder_for(args), load_spec(args.spec)
     if args.output:
         _check_output(args.output)
     say(f"Campaign folder: {folder}")
     if args.pending:
-        batch = experiment.load_campaign(folder).pending
+        batch = api.load_campaign(folder).pending
     else:
         options = {"trials": args.trials, "confirm": args.confirm, "progress": say}
         with explained(folder):
-            batch = experiment.ask(spec, folder, args.n, model_from(args), args.seed, **options)
+            batch = api.ask(spec, folder, args.n, model_from(args), args.seed, **options)
     columns = ["trial", *spec.space.parameters, *spec.metrics]
     rows = [{"trial": trial["trial"], **trial["params"]} for trial in batch]
     if args.output:
@@ -77,7 +77,7 @@ def ask(args: argparse.Namespace) -> None:
         print_json(batch)
     elif not args.output:
         print_csv(columns, rows)
-    campaign = experiment.load_campaign(folder)
+    campaign = api.load_campaign(folder)
     if not args.pending and len(batch) < args.n:
         say(f"Planned {len(batch)} of {args.n}, as {_why_no_more(campaign)}.")
     if earlier := len(campaign.pending) - len(batch):
@@ -85,12 +85,11 @@ def ask(args: argparse.Namespace) -> None:
 
 
 def tell(args: argparse.Namespace) -> None:
-    from ... import experiment
-    from ...experiment.folder import find_campaign
+    from ... import api
 
     folder = folder_for(args)
     say(f"Campaign folder: {folder}")
-    told = experiment.tell(args.spec, args.file, folder, args.seed, encoding=args.encoding)
+    told = api.tell(args.spec, args.file, folder, args.seed, encoding=args.encoding)
     for note in told.notes[:MAX_NOTES]:
         say(note)
     if args.json:
@@ -106,7 +105,7 @@ def tell(args: argparse.Namespace) -> None:
         "skipped as pending": told.skipped,
     }
     print(f"Rows: {', '.join(f'{n} {what}' for what, n in counts.items() if n) or 'none'}.")
-    if campaign := find_campaign(folder):
+    if campaign := api.find_campaign(folder):
         print(f"Trials that wait for results: {len(campaign.pending)}.\n")
         print_outcome(campaign)
 
@@ -128,7 +127,7 @@ def _check_output(path: Path) -> None:
 def _write_batch(path: Path, columns: list[str], rows: list[dict[str, Any]]) -> None:
     from ....tools.tables import format_csv
     from ....tools.tables.workbook import format_workbook
-    from ...experiment.labs.files import write_whole
+    from ...campaign.folder import write_whole
 
     if path.suffix.lower() == ".xlsx":
         data = format_workbook(columns, rows)
@@ -143,8 +142,8 @@ def _write_batch(path: Path, columns: list[str], rows: list[dict[str, Any]]) -> 
     say(f"Wrote {path}.")
 
 
-def _why_no_more(campaign: "Campaign") -> str:
-    from ...experiment.guards import STOP_REASONS
+def _why_no_more(campaign: "BaseCampaign") -> str:
+    from ...campaign.budget import STOP_REASONS
 
     reason = campaign.state["stop_reason"] or ""
     return STOP_REASONS[reason] + (". A larger --trials extends it" if reason == "trials" else "")

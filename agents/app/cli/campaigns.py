@@ -12,13 +12,9 @@ from typing import TYPE_CHECKING, Any
 
 from ....tools.errors import InputError
 from .common import positive_int, printable, say, user_path
-from .layout import columns
 
 if TYPE_CHECKING:
-    from ...experiment import Campaign
-    from ...experiment.code.campaign import CodeCampaign
-
-MAX_FRONT_LINES = 20
+    from ...campaign.view import BaseCampaign
 
 
 def add_folder_flags(parser: argparse.ArgumentParser) -> None:
@@ -64,9 +60,8 @@ def _default_folder(spec: Path) -> Path:
 def explained(folder: Path) -> Iterator[None]:
     """When a campaign is cut short, say what it has found and how to go on."""
     from ....engine.llm import ModelError
-    from ...experiment.folder import find_campaign
-    from ...experiment.wording.conclusion import describe
-    from ...experiment.wording.phrases import plural
+    from ...api import find_campaign
+    from ...campaign.phrases import describe, plural
 
     try:
         yield
@@ -99,62 +94,19 @@ def _stdout_is_empty_file() -> bool:
     return stat.S_ISREG(status.st_mode) and status.st_size == 0
 
 
-def print_outcome(campaign: "Campaign") -> None:
-    from ...experiment.code.campaign import CodeCampaign
-    from ...experiment.wording.conclusion import describe, verdict
+def print_outcome(campaign: "BaseCampaign") -> None:
+    from ...api import kind_of
 
-    if isinstance(campaign, CodeCampaign):
-        _print_code_outcome(campaign)
-        return
-    lines = campaign.state["conclusion"].splitlines() or verdict(campaign)
-    front = sorted(campaign.front, key=campaign.score, reverse=True)
-    if front:
-        lines += ["", "Pareto front:", *(f"  {describe(t)}" for t in front[:MAX_FRONT_LINES])]
-    if len(front) > MAX_FRONT_LINES:
-        lines.append(f"  and {len(front) - MAX_FRONT_LINES} more, which --json lists")
-    lines += ["", *_sources(campaign), *_planner(campaign)]
-    experiment = campaign.spec.experiment
-    unconfirmed = campaign.state["conclusion"] and campaign.best and not campaign.replicates
-    advised = "--confirm" in campaign.state["conclusion"]
-    if unconfirmed and not advised and not (experiment and experiment.kind == "table"):
-        again = "ask with -n 3" if campaign.spec.manual else "run again with"
-        lines.append(f"If results are noisy, {again} --confirm 3 to repeat the best trial.")
-    print(printable("\n".join(lines)))
-
-
-def _print_code_outcome(campaign: "CodeCampaign") -> None:
-    from ...experiment.code.conclusion import standing
-
-    lines = campaign.state["conclusion"].splitlines() or standing(campaign)
-    lines += ["", *_planner(campaign)]
-    if len(campaign.kept) > 1:
-        lines.append("`steploop diff` shows the best version, and `steploop apply` takes it.")
-    print(printable("\n".join(lines)))
-
-
-def _sources(campaign: "Campaign") -> list[str]:
-    from ...experiment.result import sources
-    from ...experiment.wording.phrases import number
-
-    rows = [["proposed by", "trials", "failed", "best", "median"]]
-    for source, record in sources(campaign).items():
-        values = (record["best"], record["median"])
-        shown = ["" if value is None else number(value, campaign.spread) for value in values]
-        rows.append([source, str(record["trials"]), str(record["failed"]), *shown])
-    return [*columns(rows), ""] if len(rows) > 1 else []
-
-
-def _planner(campaign: "Campaign") -> list[str]:
-    state, usage = campaign.state, campaign.state["usage"]
-    lines = [f"Planner: the model {state['model']}" if state["model"] else "Planner: built-in"]
+    kind, state, usage = kind_of(campaign.spec), campaign.state, campaign.state["usage"]
+    lines = [
+        *(state["conclusion"].splitlines() or kind.standing(campaign)),
+        *kind.details(campaign),
+    ]
+    lines.append(f"Planner: the model {state['model']}" if state["model"] else "Planner: built-in")
     if usage["calls"]:
-        notes = [step.get("note", "").partition(":")[0] for step in state["steps"]]
         estimated = " (estimated)" if usage["estimated"] else ""
         cost = "" if campaign.cost is None else f", costing {campaign.cost:.4g}"
         lines.append(
             f"Model calls: {usage['calls']:,}, with {campaign.tokens:,} tokens{estimated}{cost}."
         )
-        if not campaign.spec.code:
-            reasked, replaced = notes.count("re-asked"), notes.count("replaced")
-            lines[-1] += f" Replies re-asked: {reasked}; replaced: {replaced}."
-    return lines
+    print(printable("\n".join(lines)))

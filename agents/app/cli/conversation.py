@@ -11,9 +11,9 @@ from ....engine import AIMessage, BaseMessage, Command, CompiledStateGraph, Tool
 from ....engine.llm import ModelError
 from ....engine.llm.tool_calls import all_calls
 from ....tools.errors import InputError
+from ...layout import cut
 from ...react.history import as_json
 from .common import printable, say
-from .layout import cut
 
 _CHOICES = 'Run it? y, n [reason], or edit {"name": "new value"}: '
 _COMMANDS = "/resume finishes a turn that was cut off, and /quit leaves."

@@ -44,8 +44,8 @@ def _built_in(name: str) -> Any:
     from .... import agents
     from ....engine.llm import ScriptedModel
     from ....tools import tool
-    from ...experiment import build_graph
-    from ...experiment.code.graph import build_code_graph
+    from ...code.graph import build_code_graph
+    from ...experiment.graph import build_graph
 
     def stand_in() -> None:
         """An agent has its tools node only if it has a tool."""

@@ -7,8 +7,8 @@ import sys
 from typing import TYPE_CHECKING
 
 from ....tools.errors import InputError
+from ...layout import columns, cut
 from .common import Commands, add_command, add_json_flag, print_json, printable, say
-from .layout import columns, cut
 from .report import add_thread_arguments
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ def history(args: argparse.Namespace) -> None:
 
 
 def _list_steps(thread: "JournalReader", as_json: bool) -> None:
-    from ...experiment.wording.phrases import duration, one_line
+    from ...campaign.phrases import duration, one_line
     from ..report.activity import standing
     from ..report.gist import gist_of, remarks_on
 

@@ -5,8 +5,8 @@ import os
 from typing import TYPE_CHECKING, Any
 
 from ....tools.errors import InputError
+from ...layout import cut
 from .common import Commands, add_command, add_json_flag, positive_int, print_json, printable, say
-from .layout import cut
 
 if TYPE_CHECKING:
     from ....tools.memory import Entry, Memory

@@ -9,7 +9,7 @@ from .campaigns import campaign_path
 from .common import Commands, add_command, add_json_flag, print_json, printable, say
 
 if TYPE_CHECKING:
-    from ...experiment import Campaign
+    from ...experiment.view import Campaign
 
 
 def register(commands: Commands) -> None:
@@ -23,12 +23,11 @@ def register(commands: Commands) -> None:
 
 
 def predict(args: argparse.Namespace) -> None:
-    from ...experiment import load_campaign
+    from ...api import for_predicting
+    from ...campaign.phrases import estimate, with_unit
     from ...experiment.prediction import predict_from
-    from ...experiment.watching import with_saved_spec
-    from ...experiment.wording.phrases import estimate, with_unit
 
-    campaign, params = with_saved_spec(load_campaign(args.dir)), _parse(args.settings)
+    campaign, params = for_predicting(args.dir), _parse(args.settings)
     predicted = predict_from(campaign, params)
     for caution in _cautions(campaign, params):
         say(caution)

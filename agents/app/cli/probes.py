@@ -11,10 +11,10 @@ from ....engine.llm.reply import TRUNCATED
 from ....engine.messages import AIMessage, HumanMessage, ToolMessage
 from ....tools.experiments import load_spec
 from ....tools.search import Candidate
-from ...experiment.campaign import Campaign
+from ...campaign.state import new_state
 from ...experiment.planning.advisor import for_decisions
-from ...experiment.planning.planner import Situation
-from ...experiment.state import new_state
+from ...experiment.session import Situation
+from ...experiment.view import Campaign
 
 _GREETING = "Reply with the one word: ready"
 _ANSWER = {

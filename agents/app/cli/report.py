@@ -47,8 +47,7 @@ def report(args: argparse.Namespace) -> None:
 def write_report(
     source: Path | str, thread_id: str | None = None, path: Path | None = None
 ) -> Path:
-    from ...experiment.folder import THREAD
-    from ...experiment.labs.files import write_whole
+    from ...campaign.folder import THREAD, write_whole
     from ..report.page import render
     from ..report.source import holds_threads, open_thread
 

@@ -26,7 +26,7 @@ from .common import (
 from .report import write_report
 
 if TYPE_CHECKING:
-    from ...experiment.state import Trial
+    from ...campaign.state import Trial
 
 DEMO_SPEC = Path(__file__).parents[2] / "experiment" / "demo" / "spec.toml"
 
@@ -63,15 +63,14 @@ def demo(args: argparse.Namespace) -> int:
 def run(args: argparse.Namespace) -> int:
     from ....tools.experiments import dask_executor, load_spec, make_runner
     from ....tools.experiments.programs import without_placeholder
-    from ...experiment import load_campaign, optimize
-    from ...experiment.labs.signals import orderly_shutdown
+    from ...api import load_campaign, needs_approval, optimize
+    from ...campaign.labs.signals import orderly_shutdown
 
     folder, spec, model = folder_for(args), load_spec(args.spec), model_from(args)
     make_runner(spec)  # so that a manual spec is refused before anything is announced
     say(f"Campaign folder: {folder}")
     if forgotten := ", ".join(without_placeholder(spec)):
         say(f"The command has no placeholder for {forgotten}. Add one, unless it reads stdin.")
-    needs_review = spec.code and not spec.code.unattended
     cluster = dask_executor(args.dask) if args.dask else nullcontext()
     with orderly_shutdown(), explained(folder), cluster as executor:
         result = optimize(
@@ -83,7 +82,7 @@ def run(args: argparse.Namespace) -> int:
             confirm=args.confirm,
             parallel=args.parallel,
             executor=executor,
-            approve=approve_in_terminal if args.approve or needs_review else None,
+            approve=approve_in_terminal if args.approve or needs_approval(spec) else None,
             progress=say,
         )
     campaign = load_campaign(folder)
@@ -112,7 +111,7 @@ def terminal_may_be_closed() -> Iterator[None]:
 
 
 def approve_in_terminal(trial: "Trial") -> bool | dict[str, Any]:
-    from ...experiment.wording.phrases import assignments
+    from ...campaign.phrases import assignments
 
     if diff := trial.get("diff"):
         say(f"Trial {trial['trial']}: {trial['reason']}\n{diff}")
@@ -147,7 +146,7 @@ def read_assignments(line: str) -> dict[str, Any]:
 
 def _demo_folder(seed: int) -> Path:
     """The folder of a demo that was cut short, or else a new one."""
-    from ...experiment.folder import find_campaign
+    from ...api import find_campaign
 
     folders = (Path("steploop-demo" + (f"-{n}" if n > 1 else "")) for n in count(1))
     while (folder := next(folders)).exists():

@@ -5,12 +5,12 @@ from collections import Counter
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
+from ...layout import columns
 from .campaigns import campaign_path, print_csv, print_outcome
 from .common import Commands, add_command, add_json_flag, print_json, printable
-from .layout import columns
 
 if TYPE_CHECKING:
-    from ...experiment import Campaign
+    from ...campaign.view import BaseCampaign
 
 MAX_OBSERVATION_COLUMNS = 100
 
@@ -32,11 +32,10 @@ def register(commands: Commands) -> None:
 
 
 def status(args: argparse.Namespace) -> None:
-    from ...experiment import load_campaign, result_of
-    from ...experiment.labs.liveness import describe_run, liveness_of
-    from ...experiment.watching import with_saved_spec
+    from ...api import result_of, under_saved_spec
+    from ...campaign.labs.liveness import describe_run, liveness_of
 
-    campaign = with_saved_spec(load_campaign(args.dir))
+    campaign = under_saved_spec(args.dir)
     ended = bool(campaign.state["conclusion"])
     if args.json:
         run = liveness_of(args.dir)
@@ -53,26 +52,22 @@ def status(args: argparse.Namespace) -> None:
 
 
 def trials(args: argparse.Namespace) -> None:
-    from ...experiment import load_campaign
+    from ...api import kind_of, load_campaign
 
     campaign = load_campaign(args.dir)
+    origin = list(kind_of(campaign.spec).trial_fields)
     if args.json:
         print_json(campaign.trials)
     elif args.csv:
         seen = Counter(name for trial in campaign.trials for name in trial["observations"])
         observed = [name for name, _ in seen.most_common(MAX_OBSERVATION_COLUMNS)]
-        print_csv(*_table(campaign, observed, [*_origin(campaign), "reason", "note", "error"]))
+        print_csv(*_table(campaign, observed, [*origin, "reason", "note", "error"]))
     else:
-        _print_table(campaign)
-
-
-def _origin(campaign: "Campaign") -> list[str]:
-    """The fields that say where a trial came from."""
-    return ["verdict", "parent", "source"] if campaign.spec.code else ["source"]
+        _print_table(campaign, origin)
 
 
 def _table(
-    campaign: "Campaign", observed: list[str], fields: list[str]
+    campaign: "BaseCampaign", observed: list[str], fields: list[str]
 ) -> tuple[list[str], list[dict[str, Any]]]:
     """Headings and rows. A field gives way to a user's column of its name, such as `source`."""
     own = ["trial", *campaign.spec.space.parameters, *campaign.spec.metrics, "status", *observed]
@@ -88,10 +83,10 @@ def _table(
     return list(dict.fromkeys([*own, *headings.values()])), rows
 
 
-def _print_table(campaign: "Campaign") -> None:
-    from ...experiment.wording.phrases import shorten
+def _print_table(campaign: "BaseCampaign", origin: list[str]) -> None:
+    from ...campaign.phrases import shorten
 
-    names, rows = _table(campaign, [], _origin(campaign))
+    names, rows = _table(campaign, [], origin)
     table = [[*names, "why"]]
     for trial, row in zip(campaign.trials, rows, strict=True):
         cells = [f"{v:.8g}" if isinstance(v := row.get(n, ""), float) else str(v) for n in names]

@@ -22,9 +22,8 @@ def register(commands: Commands) -> None:
 
 
 def steer(args: argparse.Namespace) -> None:
-    from ...experiment import load_campaign, steer
-    from ...experiment.letters import whole_settings
-    from ...experiment.wording.phrases import assignments
+    from ...api import load_campaign, steer, whole_settings
+    from ...campaign.phrases import assignments
 
     campaign = load_campaign(args.dir)
     params = whole_settings(campaign, read_assignments(args.settings)) if args.settings else None

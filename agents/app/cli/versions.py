@@ -2,15 +2,9 @@
 
 import argparse
 import sys
-from pathlib import Path
-from typing import TYPE_CHECKING
 
-from ....tools.errors import InputError
 from .campaigns import campaign_path
 from .common import Commands, add_command, positive_int, printable, say
-
-if TYPE_CHECKING:
-    from ...experiment.code.campaign import CodeCampaign
 
 
 def register(commands: Commands) -> None:
@@ -27,9 +21,10 @@ def register(commands: Commands) -> None:
 
 
 def diff(args: argparse.Namespace) -> None:
-    from ...experiment.code.patch import chosen_version, patch_between
+    from ...api import with_versions
+    from ...code.patch import chosen_version, patch_between
 
-    campaign = _load(args.dir)
+    campaign = with_versions(args.dir)
     baseline, trial = campaign.baseline, chosen_version(campaign, args.trial)
     patch = patch_between(campaign.files_of(baseline), campaign.files_of(trial))
     if not patch:
@@ -41,9 +36,10 @@ def diff(args: argparse.Namespace) -> None:
 
 
 def apply(args: argparse.Namespace) -> None:
-    from ...experiment.code.patch import apply_version, chosen_version, project_folder
+    from ...api import with_versions
+    from ...code.patch import apply_version, chosen_version, project_folder
 
-    campaign = _load(args.dir)
+    campaign = with_versions(args.dir)
     trial = chosen_version(campaign, args.trial)
     written = apply_version(campaign, trial, project_folder(campaign, args.dir))
     for path in written:
@@ -51,15 +47,3 @@ def apply(args: argparse.Namespace) -> None:
     if trial["verdict"] not in ("baseline", "kept"):
         say(f"Note that trial {trial['trial']} was not kept.")
     say(f"Your files are {'now' if written else 'already'} those of trial {trial['trial']}.")
-
-
-def _load(folder: Path) -> "CodeCampaign":
-    from ...experiment import load_campaign
-    from ...experiment.code.campaign import CodeCampaign
-
-    campaign = load_campaign(folder)
-    if not isinstance(campaign, CodeCampaign):
-        raise InputError(
-            f"{folder}: this campaign has no [code]. `steploop status` shows its best."
-        )
-    return campaign

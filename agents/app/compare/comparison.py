@@ -5,8 +5,8 @@ from itertools import cycle
 from typing import Any
 
 from ....tools.experiments import Spec
-from ...experiment.guards import STOP_REASONS
-from ...experiment.wording.phrases import measurements
+from ...campaign.budget import STOP_REASONS
+from ...campaign.phrases import measurements
 from ..report.plot import Point, Series, plot
 from ..report.scale import PlotAxis
 from .measure import OVERFLOW, Side, schema_tokens

@@ -11,10 +11,12 @@ from typing import Any
 from ....engine import AIMessage, BaseMessage, HumanMessage, SystemMessage
 from ....engine.llm.values import to_json
 from ....tools.search import Candidate
-from ...experiment import Campaign, Situation
+from ...campaign.state import DESIGN_RUN, FORMULATE_HYPOTHESIS, CompletedDecision
+from ...campaign.view import BaseCampaign
 from ...experiment.planning.briefing import from_the_user, instructions, question
 from ...experiment.planning.evidence import trial_row
-from ...experiment.state import DESIGN_RUN, FORMULATE_HYPOTHESIS, CompletedDecision
+from ...experiment.session import Situation
+from ...experiment.view import Campaign
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ class Conversation:
             kept = [replace(oldest, reply=None), *rest]  # its result opens the conversation
         return _messages(situation, kept)
 
-    def calls_without_best(self, campaign: Campaign) -> int:
+    def calls_without_best(self, campaign: BaseCampaign) -> int:
         """How many calls were made after the best trial so far had slid out of the window."""
         calls, best, found_at = 0, None, 0
         for index, step in enumerate(campaign.state["steps"]):

@@ -19,16 +19,17 @@ from ....engine.llm.values import to_json
 from ....tools.errors import InputError
 from ....tools.experiments import Spec
 from ....tools.search import Params
-from ...experiment import Campaign, Situation, load_campaign, optimize
-from ...experiment.folder import find_campaign
+from ...api import find_campaign, load_campaign, optimize
+from ...campaign.phrases import outcome
+from ...campaign.session import Progress
+from ...campaign.state import Trial, new_state
+from ...campaign.view import BaseCampaign
 from ...experiment.planning.advisor import for_decisions
 from ...experiment.planning.briefing import brief
 from ...experiment.planning.builtin import plan_by_rules
 from ...experiment.planning.notes import Notes
-from ...experiment.planning.planner import Prompter
-from ...experiment.session import Progress
-from ...experiment.state import Trial, new_state
-from ...experiment.wording.phrases import outcome
+from ...experiment.session import Prompter, Situation
+from ...experiment.view import Campaign
 from .conversation import Conversation, as_reply
 
 BRIEFING = "briefing"
@@ -63,7 +64,7 @@ class Setup:
     trials: int | None
     progress: Progress
 
-    def run(self, name: str, model: ChatModel, prompter: Prompter) -> Campaign:
+    def run(self, name: str, model: ChatModel, prompter: Prompter) -> BaseCampaign:
         folder = self.folder / name.replace(" ", "-")
         if (kept := find_campaign(folder)) and kept.state["model"] != model.model:
             raise InputError(f"{folder} was not run with {model.model}. Give another --dir.")
@@ -83,8 +84,7 @@ class Setup:
             )
         except ContextOverflowError as error:
             self.progress(f"{name}: {error}")
-            stopped = load_campaign(folder)
-            return Campaign(stopped.spec, {**stopped.state, "stop_reason": OVERFLOW})
+            return load_campaign(folder).after({"stop_reason": OVERFLOW})
         return load_campaign(folder)
 
 
@@ -175,7 +175,7 @@ def _as_if_builtin(situation: Situation) -> Situation:
     return replace(situation, campaign=Campaign(situation.campaign.spec, state))
 
 
-def _side(name: str, prompter: Prompter, campaign: Campaign, spent: Mapping[int, int]) -> Side:
+def _side(name: str, prompter: Prompter, campaign: BaseCampaign, spent: Mapping[int, int]) -> Side:
     steps, usage = campaign.state["steps"], campaign.state["usage"]
     total, cumulative = 0, []
     for index, step in enumerate(steps):

@@ -4,7 +4,7 @@ from typing import Any
 
 from ....engine import START
 from ....engine.checkpoint.reader import JournalReader, Step, as_text
-from ...experiment.wording.phrases import duration, plural, shorten
+from ...campaign.phrases import duration, plural, shorten
 from .markup import Markup, tag
 from .widgets import cell, table, tile
 

@@ -6,10 +6,10 @@ from itertools import combinations, pairwise
 from typing import Any
 
 from ....tools.search import Categorical, Parameter, Range
-from ...experiment import Campaign
-from ...experiment.state import Trial
-from ...experiment.wording.conclusion import describe, recommended
-from ...experiment.wording.phrases import shorten
+from ...campaign.phrases import describe, shorten
+from ...campaign.state import Trial
+from ...experiment.view import Campaign
+from ...experiment.wording.conclusion import recommended
 from . import estimates
 from .markup import Markup
 from .plot import Color, Heat, Mark, Point, Series, plot

@@ -8,9 +8,9 @@ from itertools import product
 from typing import Any
 
 from ....tools.search import Categorical, Parameter, Params, Value
-from ...experiment import Campaign
+from ...campaign.phrases import number
+from ...experiment.view import Campaign
 from ...experiment.wording.certainty import SURE
-from ...experiment.wording.phrases import number
 from .plot import Heat, Point
 
 COLUMNS, ROWS = 56, 40  # of the map; a curve has as many points as there are columns

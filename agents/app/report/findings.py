@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Iterator
 
 from ....engine.checkpoint.reader import Step, as_text
-from ...experiment import Campaign
-from ...experiment.hypotheses import assess
-from ...experiment.result import sources
-from ...experiment.state import Trial
+from ...campaign.hypotheses import assess
+from ...campaign.phrases import assignments, duration, number, outcome, shorten
+from ...campaign.result import sources
+from ...campaign.state import Trial
+from ...experiment.view import Campaign
 from ...experiment.wording.conclusion import recommended
-from ...experiment.wording.phrases import assignments, duration, number, outcome, shorten
 from .charts import SOURCE_COLORS
 from .markup import Child, Markup, tag
 from .widgets import badge, cell, heading_with_unit, table

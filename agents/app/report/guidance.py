@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ....engine.checkpoint.reader import as_text
-from ...experiment import Campaign
-from ...experiment.state import SEARCH, USE_TOOL
-from ...experiment.wording.phrases import assignments
+from ...campaign.phrases import assignments
+from ...campaign.state import SEARCH, USE_TOOL
+from ...experiment.view import Campaign
 from .findings import DECIDERS, after_trial
 from .markup import Markup, tag
 

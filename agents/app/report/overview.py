@@ -3,15 +3,14 @@
 import time
 from collections.abc import Iterator
 
-from ...experiment import Campaign
-from ...experiment.code import conclusion as code
-from ...experiment.code.campaign import CodeCampaign
-from ...experiment.guards import STOP_REASONS
-from ...experiment.labs.liveness import Liveness
-from ...experiment.result import confirmation
+from ...campaign.budget import STOP_REASONS
+from ...campaign.labs.liveness import Liveness
+from ...campaign.phrases import duration, number, plural, with_unit
+from ...code import conclusion as code
+from ...code.view import CodeCampaign
+from ...experiment.view import Campaign
 from ...experiment.wording.certainty import true_value
-from ...experiment.wording.conclusion import recommended, verdict
-from ...experiment.wording.phrases import duration, number, plural, with_unit
+from ...experiment.wording.conclusion import confirmation, recommended, verdict
 from .markup import Markup, tag
 from .timeline import moment
 from .widgets import badge, card, tile

@@ -6,11 +6,12 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from ....engine.checkpoint.reader import JournalReader, Step
-from ...experiment import Campaign
-from ...experiment.code.campaign import CodeCampaign
-from ...experiment.folder import THREAD, campaign_from, with_waiting
-from ...experiment.inbox import peek
-from ...experiment.labs.liveness import liveness_of
+from ...api import campaign_from
+from ...campaign.folder import THREAD
+from ...campaign.inbox import peek
+from ...campaign.labs.liveness import liveness_of
+from ...code.view import CodeCampaign
+from ...experiment.view import Campaign
 from . import activity, findings, versions
 from .charts import Charts, tokens_chart
 from .diagram import diagram
@@ -27,9 +28,8 @@ Sections = dict[str, Child]  # by heading
 def render(thread: JournalReader, folder: Path | None = None) -> str:
     """The page. A campaign's `folder` tells whether its run is alive."""
     steps, transcript = thread.steps(), Transcript()
-    if campaign := campaign_in(thread):
+    if campaign := campaign_in(thread, folder):
         _hide_folders(steps)
-        campaign = with_waiting(campaign, peek(folder) if folder else [])
     history = timeline(thread, steps, transcript)
     tokens = tokens_chart(transcript.usages) if transcript.usages else None
     if campaign:
@@ -45,14 +45,14 @@ def render(thread: JournalReader, folder: Path | None = None) -> str:
     return _document(title, f"steploop report{saved}", overview, sections | {"Steps": history})
 
 
-def campaign_in(thread: JournalReader) -> Campaign | None:
+def campaign_in(thread: JournalReader, folder: Path | None = None) -> Any:
     """The campaign that a thread holds, or None if it is a thread of another graph."""
     if thread.id != THREAD or thread.head is None:
         return None
     state = thread.state(thread.head)
     if not {"format", "spec", "spec_budget"} <= state.keys():
         return None
-    return campaign_from(state, "The journal")
+    return campaign_from(state, peek(folder) if folder else [], "The journal")
 
 
 def _hide_folders(steps: list[Step]) -> None:

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from ....engine.checkpoint.reader import JournalReader, Step, as_text, plain
-from ...experiment.wording.phrases import duration, shorten
+from ...campaign.phrases import duration, shorten
 from .gist import gist_of, remarks_on
 from .markup import Child, Markup, tag
 from .transcript import Transcript, is_model_call

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from ....engine.checkpoint.reader import as_text, plain
 from ....engine.messages import to_message
-from ...experiment.wording.phrases import duration, plural
+from ...campaign.phrases import duration, plural
 from .markup import Markup, tag
 
 ROLES = {"human": "user", "ai": "assistant"}

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ...experiment.code.campaign import CodeCampaign
-from ...experiment.code.conclusion import holdout_warning
-from ...experiment.code.patch import own_patch
-from ...experiment.code.state import CodeTrial
-from ...experiment.wording.phrases import measurements, number, plural
+from ...campaign.phrases import measurements, number, plural
+from ...code.conclusion import holdout_warning
+from ...code.patch import own_patch
+from ...code.state import CodeTrial
+from ...code.view import CodeCampaign
 from .charts import Charts
 from .markup import Child, Markup, tag
 from .plot import Point, Series, plot

@@ -12,21 +12,14 @@ from typing import Any
 from ....tools.errors import InputError
 from ....tools.experiments import Spec, load_spec
 from ....tools.experiments.fields import read_toml
-from ... import experiment
-from ...experiment import Campaign, Situation
-from ...experiment.code.campaign import CodeCampaign
-from ...experiment.code.conclusion import standing
-from ...experiment.driver import CampaignRun
-from ...experiment.labs.bench import Bench
-from ...experiment.planning.briefing import candidate_lines, instructions, what_is_known
-from ...experiment.planning.sampler import sample_with_surrogate
-from ...experiment.prediction import predict_from
-from ...experiment.state import Trial
-from ...experiment.wording.conclusion import verdict
-from ...experiment.wording.summary import write_summary
+from ... import api
+from ...campaign.run import CampaignRun
+from ...campaign.state import Trial
+from ...campaign.view import BaseCampaign
+from ...experiment.bench import settle
+from ...experiment.run import PARAMETERS
 from ..cli.report import write_report
 
-CANDIDATES = 3
 MAX_BATCH = 384
 
 _NAME = re.compile(r"\w[\w-]{0,63}")
@@ -68,8 +61,8 @@ class CampaignTools:
             raise InputError(f"There is already a campaign or a file named {name}. Pick another.")
         path.write_text(_as_manual_spec(spec), encoding="utf-8")
         try:
-            with CampaignRun(load_spec(path), folder, seed=None) as run:
-                run.advance(Bench())
+            with CampaignRun(PARAMETERS, load_spec(path), folder, seed=None) as run:
+                settle(run)
         except InputError:
             path.unlink()  # so that a corrected spec can take the same name
             raise
@@ -98,9 +91,9 @@ class CampaignTools:
                 "Set a larger total with `trials`."
             )
         for params in [spec.space.clean(each) for each in own]:
-            experiment.steer(folder, params=params)
-        batch = experiment.ask(spec, folder, n, trials=trials)
-        stop_reason = experiment.load_campaign(folder).state["stop_reason"]
+            api.steer(folder, params=params)
+        batch = api.ask(spec, folder, n, trials=trials)
+        stop_reason = api.load_campaign(folder).state["stop_reason"]
         return {"trials": [_outline(trial) for trial in batch], "stop_reason": stop_reason}
 
     def tell(self, name: str, results: list[dict[str, Any]]) -> dict[str, Any]:
@@ -110,7 +103,7 @@ class CampaignTools:
         number, "failed: why" rules the settings out, and "retry: why" offers them again. For
         earlier data, give the parameters and no "trial".
         """
-        told = experiment.tell(self._spec(name), results, self._folder(name))
+        told = api.tell(self._spec(name), results, self._folder(name))
         return asdict(told) | self.status(name)
 
     def status(self, name: str | None = None) -> dict[str, Any]:
@@ -126,22 +119,23 @@ class CampaignTools:
             "best": campaign.best and _outline(campaign.best),
             "pending": [_outline(trial) for trial in campaign.pending],
             "trials_left": _trials_left(campaign),
-            "briefing": "\n".join(_briefing(campaign)),
+            "briefing": "\n".join(api.kind_of(campaign.spec).briefing(campaign)),
         }
 
     def predict(self, name: str, params: dict[str, Any]) -> dict[str, Any]:
         """Each metric's expected true value at some settings, with its standard deviation."""
-        return predict_from(self._campaign(name), params)
+        self._campaign(name)
+        return api.predict(self._folder(name), params)
 
     def report(self, name: str) -> dict[str, Any]:
         """Write the campaign as one HTML page, with plots and every trial, and give its path."""
         self._campaign(name)
         return {"path": str(write_report(self._folder(name)))}
 
-    def _campaign(self, name: str) -> Campaign:
+    def _campaign(self, name: str) -> BaseCampaign:
         if not self._folder(name).is_dir():
             raise InputError(f"There is no campaign named {name}. `status` lists them.")
-        return experiment.load_campaign(self._folder(name))
+        return api.load_campaign(self._folder(name))
 
     def _spec(self, name: str) -> Spec:
         """A spec to ask or tell. The user may have written or edited it."""
@@ -193,19 +187,7 @@ def _as_manual_spec(text: str) -> str:
     return text if "experiment" in written else f"{text}\n\n[experiment]\nmanual = true\n"
 
 
-def _briefing(campaign: Campaign) -> list[str]:
-    """What a campaign's own model would be shown, less the form of its reply."""
-    if isinstance(campaign, CodeCampaign):
-        return standing(campaign)
-    campaign = Campaign(campaign.spec, {**campaign.state, "summary": write_summary(campaign)})
-    situation = Situation(
-        campaign, sample_with_surrogate(campaign, CANDIDATES) if _trials_left(campaign) else []
-    )
-    candidates = candidate_lines(situation) if situation.candidates else []
-    return [instructions(situation), *what_is_known(campaign), *verdict(campaign), *candidates]
-
-
-def _trials_left(campaign: Campaign, total: int | None = None) -> int:
+def _trials_left(campaign: BaseCampaign, total: int | None = None) -> int:
     """Of the campaign's budget, or of a new `total`."""
     total = campaign.spec.budget.trials if total is None else total
     return max(total - len(campaign.budgeted), 0)

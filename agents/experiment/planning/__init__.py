@@ -1,1 +1,1 @@
-"""Who decides the next action: the built-in planner, or a model and all that it is told."""
+"""The two planners: the built-in one, and a model with all that it is told."""

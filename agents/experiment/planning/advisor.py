@@ -1,4 +1,9 @@
-"""The planner that asks a model. The model advises: code checks its reply, and may overrule it."""
+"""The planner that asks a model. The model advises: code checks its reply, and may overrule it.
+
+The reply has two schemas. The lean one names only the fields, since the prompt already lists the
+levels and bounds. The full one repeats those, so that a server can hold a weak model to them.
+Whichever is sent, any JSON object is taken, and actions.py judges it.
+"""
 
 from typing import Any, cast
 
@@ -6,14 +11,18 @@ from ....engine import BaseMessage, HumanMessage
 from ....engine.llm import ChatModel, ModelError, ReplyError
 from ....engine.llm.validate import SchemaValidator
 from ....tools.errors import InputError
+from ....tools.search import Categorical, Ordered, Parameter, Range, Space
+from ...campaign.budget import call_of
+from ...campaign.phrases import shorten
+from ...campaign.state import USE_TOOL, Call, Decision
 from .. import guards
-from ..actions import ACTIONS, offered
-from ..spending import call_of
-from ..state import USE_TOOL, Call, Decision
-from ..wording.phrases import shorten
+from ..actions import ACTIONS, TEXT, Refused, Reply, offered, text_of
+from ..session import Prompter, Situation
 from .builtin import follow_surrogate
-from .planner import Prompter, Situation
-from .reading import Refused, Reply, text_of
+
+MAX_ENUM = 200  # servers refuse a schema with many more levels
+
+Schema = dict[str, Any]
 
 
 class Advisor:
@@ -63,8 +72,6 @@ class Advisor:
 
 def for_decisions(model: ChatModel, situation: Situation, full: bool = False) -> Any:
     """The model, set to answer in the lean or the full schema of this situation."""
-    from .reply import full_schema, lean_schema, reply_type  # pydantic is slow to import
-
     if full:
         shape = reply_type(full_schema(situation), "full_decision")
     else:
@@ -91,8 +98,6 @@ def _with_memo(decision: Decision, reply: Reply) -> Decision:
 
 
 def _fits_full_schema(reply: Reply, situation: Situation) -> bool:
-    from .reply import full_schema
-
     needed = ["action", "tool"] if reply.get("action") == USE_TOOL else ["action"]
     schema = {**full_schema(situation), "required": needed}
     validator = SchemaValidator(schema)
@@ -101,3 +106,63 @@ def _fits_full_schema(reply: Reply, situation: Situation) -> bool:
     except ValueError:
         return False
     return True
+
+
+def lean_schema(situation: Situation) -> Schema:
+    actions = offered(situation)
+    # The reason comes first, so that the model thinks before it chooses.
+    fields: Schema = {"reason": TEXT, "action": {"type": "string", "enum": list(actions)}}
+    for action in actions.values():
+        fields |= action.fields
+    if situation.wanted == 1:
+        del fields["runs"]
+    return _object(fields | {"note": TEXT}, required=["reason", "action"])
+
+
+def full_schema(situation: Situation) -> Schema:
+    exact: Schema = {
+        "params": _settings_schema(situation.campaign.spec.space),
+        "candidate": {"type": "integer", "minimum": 1, "maximum": len(situation.candidates)},
+        "tool": {"type": "string", "enum": list(situation.tools)},
+        "args": {"type": "string"},  # as JSON text, since a strict schema allows no free object
+    }
+    one_run = _object({name: exact[name] for name in ("candidate", "params")}, required=[])
+    exact["runs"] = {"type": "array", "items": one_run, "maxItems": situation.wanted}
+    lean = lean_schema(situation)
+    fields = {name: exact.get(name, schema) for name, schema in lean["properties"].items()}
+    # A weak model would choose USE_TOOL and name none. With other actions, the name is ignored.
+    return _object(fields, [*lean["required"], *(["tool"] if "tool" in fields else [])])
+
+
+def reply_type(schema: Schema, name: str) -> type:
+    """A type that shows a server this schema, and accepts any JSON object."""
+
+    from pydantic import RootModel  # it is slow to import, and only a model needs it
+
+    class AnyReply(RootModel[dict[str, Any]]):
+        @classmethod
+        def __get_pydantic_json_schema__(cls, *_: Any) -> Schema:
+            return dict(schema)
+
+    AnyReply.__name__ = name
+    return AnyReply
+
+
+def _settings_schema(space: Space) -> Schema:
+    fields = {name: _value_schema(parameter) for name, parameter in space.parameters.items()}
+    always_active = [name for name, parameter in space.parameters.items() if not parameter.when]
+    return {**_object(fields, always_active), "additionalProperties": False}
+
+
+def _value_schema(parameter: Parameter) -> Schema:
+    if isinstance(parameter, Range):
+        return {"type": "number", "minimum": parameter.low, "maximum": parameter.high}
+    assert isinstance(parameter, Ordered | Categorical)
+    numeric = isinstance(parameter, Ordered)
+    levels = [level if numeric else str(level) for level in parameter.levels]
+    kind = {"type": "number" if numeric else "string"}
+    return {**kind, "enum": levels} if len(levels) <= MAX_ENUM else kind
+
+
+def _object(fields: Schema, required: list[str]) -> Schema:
+    return {"type": "object", "properties": fields, "required": required}

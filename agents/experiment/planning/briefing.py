@@ -9,16 +9,16 @@ from ....engine import BaseMessage, HumanMessage, SystemMessage
 from ....engine.llm import estimate_tokens
 from ....tools.experiments import Spec
 from ....tools.search import Categorical, Ordered, Parameter
+from ...campaign.hypotheses import assess
+from ...campaign.phrases import clip, estimate, one_line
+from ...campaign.state import SEARCH
 from ..actions import offered
-from ..campaign import Campaign
 from ..guards import must_experiment
-from ..hypotheses import assess
-from ..state import SEARCH
+from ..session import Situation
+from ..view import Campaign
 from ..wording.effects import trends
-from ..wording.phrases import clip, estimate, one_line
 from .evidence import asked_for_analysis, evidence, is_digest, row, shows_analysis
 from .notes import NOTHING_FOUND
-from .planner import Situation
 from .toolbox import call_text, tool_line
 
 MAX_LEVELS = 200  # of one parameter

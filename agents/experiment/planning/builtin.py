@@ -1,10 +1,18 @@
 """The planners that need no model. They decide from rules and the surrogate."""
 
 from ....tools.search import Candidate
-from ..campaign import Campaign
-from ..state import ANALYZE, DESIGN_RUN, FORMULATE_HYPOTHESIS, SEARCH, Call, Decision, PlannedRun
-from ..wording.phrases import estimate, setting
-from .planner import Situation
+from ...campaign.phrases import estimate, setting
+from ...campaign.state import (
+    ANALYZE,
+    DESIGN_RUN,
+    FORMULATE_HYPOTHESIS,
+    SEARCH,
+    Call,
+    Decision,
+    PlannedRun,
+)
+from ..session import Situation
+from ..view import Campaign
 
 FIRST_REVIEW = 8  # results; after that it reviews whenever their number has doubled
 IMPORTANT = 0.1  # the share of the variation from which a parameter is named in a hypothesis

@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from ....tools.search import Categorical, Ordered, Params, Value
-from ..campaign import Campaign
-from ..state import ANALYZE, Trial
-from ..wording.phrases import clip, number, setting, shorten
+from ...campaign.phrases import clip, number, setting, shorten
+from ...campaign.state import ANALYZE, Trial
+from ..view import Campaign
 
 MAX_ROWS = 20  # finished trials that are all shown
 BEST = 3  # rows of the digest

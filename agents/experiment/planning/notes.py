@@ -9,8 +9,8 @@ from ....tools.experiments import Spec
 from ....tools.memory import Memory
 from ....tools.retrieval import Index, chunk
 from ....tools.text import read_text
-from ..state import SEARCH
-from ..wording.phrases import one_line, shorten
+from ...campaign.phrases import one_line, shorten
+from ...campaign.state import SEARCH
 
 SHORT_NOTES_TOKENS = 800
 PASSAGE_BYTES = 300

@@ -20,8 +20,8 @@ from ....tools.experiments.redaction import without_secrets
 from ....tools.function_tool import AsyncToolError, Tool
 from ....tools.langchain import as_tool
 from ....tools.tool_node import ToolNode
-from ..state import Decision
-from ..wording.phrases import assignments, clip
+from ...campaign.phrases import assignments, clip
+from ...campaign.state import Decision
 
 DESCRIPTION_TOKENS = 200
 CALL_TOKENS = 150

@@ -1,9 +1,9 @@
 """How far a trial's result can be trusted, in words that claim no more than is known."""
 
 from ....tools.search import Estimate
-from ..campaign import Campaign
-from ..state import Trial
-from .phrases import assignments, estimate, number, outcome, plural, with_unit
+from ...campaign.phrases import assignments, estimate, number, outcome, plural, with_unit
+from ...campaign.state import Trial
+from ..view import Campaign
 
 SURE = 2  # standard deviations, within which the truth lies about 19 times in 20
 TOO_WIDE = 0.5  # an interval that covers this share of the range of results says little

@@ -1,17 +1,31 @@
-"""The words that end a campaign. The figures that they rest on are in result.py."""
+"""The words that end a search, and the figures that they rest on."""
 
-from ..campaign import Campaign
-from ..guards import STOP_REASONS
-from ..hypotheses import assess
-from ..result import confirmation, gain
-from ..state import FINISH, Trial
+from math import sqrt
+from statistics import mean, stdev
+from typing import Any
+
+from ...campaign.budget import STOP_REASONS
+from ...campaign.hypotheses import assess
+from ...campaign.phrases import (
+    describe,
+    estimate,
+    number,
+    outcome,
+    plural,
+    shorten,
+    with_unit,
+)
+from ...campaign.result import gain, sources
+from ...campaign.state import FINISH, Trial
+from ...layout import columns
+from ..view import Campaign
 from . import certainty
 from .effects import effects_sentence
-from .phrases import assignments, estimate, number, outcome, plural, shorten, with_unit
 from .summary import side_findings
 
 MAX_CAUSES = 5  # of failure, where no trial has given a result
 MAX_SIDE_FINDINGS = 400  # characters
+MAX_FRONT_LINES = 20
 
 
 def write_conclusion(campaign: Campaign) -> str:
@@ -59,10 +73,61 @@ def recommended(campaign: Campaign) -> Trial | None:
     return best
 
 
-def describe(trial: Trial) -> str:
-    """A trial's result, settings and number."""
-    settings = f" at {assignments(trial['params'])}" if trial["params"] else ""  # code has none
-    return f"{outcome(trial)}{settings} (trial {trial['trial']})"
+def details(campaign: Campaign) -> list[str]:
+    """For a terminal: the Pareto front, how each proposer fared, and what to do next."""
+    front, lines = sorted(campaign.front, key=campaign.score, reverse=True), []
+    if front:
+        lines += ["", "Pareto front:", *(f"  {describe(t)}" for t in front[:MAX_FRONT_LINES])]
+    if len(front) > MAX_FRONT_LINES:
+        lines.append(f"  and {len(front) - MAX_FRONT_LINES} more, which --json lists")
+    lines += _proposers(campaign)
+    state, experiment = campaign.state, campaign.spec.experiment
+    if state["usage"]["calls"]:
+        notes = [step.get("note", "").partition(":")[0] for step in state["steps"]]
+        reasked, replaced = notes.count("re-asked"), notes.count("replaced")
+        lines.append(f"Replies re-asked: {reasked}; replaced: {replaced}.")
+    unconfirmed = state["conclusion"] and campaign.best and not campaign.replicates
+    advised = "--confirm" in state["conclusion"]
+    if unconfirmed and not advised and not (experiment and experiment.kind == "table"):
+        again = "ask with -n 3" if campaign.spec.manual else "run again with"
+        lines.append(f"If results are noisy, {again} --confirm 3 to repeat the best trial.")
+    return lines
+
+
+def _proposers(campaign: Campaign) -> list[str]:
+    rows = [["proposed by", "trials", "failed", "best", "median"]]
+    for source, record in sources(campaign).items():
+        values = (record["best"], record["median"])
+        shown = ["" if value is None else number(value, campaign.spread) for value in values]
+        rows.append([source, str(record["trials"]), str(record["failed"]), *shown])
+    return ["", *columns(rows), ""] if len(rows) > 1 else []
+
+
+def best_estimate(campaign: Campaign) -> dict[str, Any] | None:
+    analysis = campaign.estimates
+    if not (analysis and campaign.best):
+        return None
+    return {
+        "metric": campaign.metric,
+        "mean": analysis["best"]["mean"],
+        "sd": analysis["best"]["sd"],
+        "noise": analysis["noise"],
+        "noise_range": analysis["noise_range"],
+        "most_promising": analysis["estimated_best"],
+    }
+
+
+def confirmation(campaign: Campaign) -> dict[str, Any] | None:
+    """The winner's replicates. Its own result is left out, since luck helped to pick it."""
+    values = [t["metrics"][campaign.metric] for t in campaign.replicates if t["status"] == "ok"]
+    if not values:
+        return None
+    return {
+        "trial": campaign.replicates[0]["replicate_of"],
+        "replicates": len(values),
+        "mean": mean(values),
+        "standard_error": stdev(v / sqrt(len(values)) for v in values) if values[1:] else None,
+    }
 
 
 def _limits(campaign: Campaign) -> str:

@@ -5,7 +5,7 @@ from typing import Any
 
 from ....tools.experiments import Spec
 from ....tools.search import Value
-from .phrases import assignments, estimate, number, plural, setting, shorten
+from ...campaign.phrases import assignments, estimate, number, plural, setting, shorten
 
 MAX_EFFECTS = 5  # that are put into words for people
 FAR = 0.25  # of a parameter's range

@@ -3,9 +3,9 @@
 from collections import defaultdict
 
 from ....tools.search import Categorical
-from ..campaign import Campaign
-from ..state import Summary, Trial
-from .phrases import number, plural, setting, shorten
+from ...campaign.phrases import number, plural, setting, shorten
+from ...campaign.state import Summary, Trial
+from ..view import Campaign
 
 MAX_VALUES = 4  # of one observation
 

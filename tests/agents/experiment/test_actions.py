@@ -7,17 +7,13 @@ from dataclasses import replace
 import pytest
 
 from steploop.agents import optimize
-from steploop.agents.experiment import build_graph, load_campaign
+from steploop.agents.api import load_campaign
 from steploop.agents.experiment.actions import ACTIONS, Action
-from steploop.agents.experiment.labs.bench import Bench
-from steploop.agents.experiment.planning.notes import Notes
-from steploop.agents.experiment.session import Session
-from steploop.agents.experiment.state import new_state
+from steploop.agents.experiment.graph import build_graph
 from steploop.engine import HumanMessage
 from steploop.engine.llm import ChatModel, count_tokens, estimate_tokens
 from steploop.tools.experiments import load_spec
 from steploop.tools.memory import Memory
-from steploop.tools.search import Candidate
 from support.campaigns import (
     DEMO_SPEC,
     FIRST,
@@ -83,20 +79,6 @@ def test_a_new_action_is_one_entry_in_the_table(monkeypatch):
     optimize(line_spec(1), hill, model)
     assert rung == [2] and "RING: ring the bell" in briefing(model)
     assert '"times"' in json.dumps(model.requests[0]["response_format"])
-
-
-def test_the_planner_and_the_sampler_can_be_exchanged():
-    def counting_up(campaign, count):
-        return [Candidate({"x": len(campaign.trials) + n}, "initial") for n in range(count)]
-
-    def backwards(situation, calls):
-        runs = [{"params": each.params, "source": each.source} for each in situation.candidates]
-        return {"action": "DESIGN_RUN", "reason": "", "by": "builtin", "runs": runs[::-1]}
-
-    spec = load_spec(line_spec())
-    session = Session(spec, Bench(3), Notes(spec), planner=backwards, sampler=counting_up)
-    state = build_graph().compile().invoke(new_state(), context=session)
-    assert [trial["params"]["x"] for trial in state["trials"]] == [2, 1, 0]
 
 
 def test_a_passage_that_search_found_stays_in_the_briefing():

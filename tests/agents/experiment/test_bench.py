@@ -6,7 +6,8 @@ from random import Random
 import pytest
 
 from steploop.agents import ask, optimize, tell
-from steploop.agents.experiment import build_graph, load_campaign, result_of
+from steploop.agents.api import load_campaign, result_of
+from steploop.agents.experiment.graph import build_graph
 from steploop.engine import JsonFileSaver
 from steploop.engine.llm import AuthenticationError
 from steploop.tools.errors import InputError

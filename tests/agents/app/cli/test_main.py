@@ -9,9 +9,9 @@ import subprocess
 
 import pytest
 
-from steploop.agents.app.cli.layout import columns, cut
 from steploop.agents.app.cli.main import build_parser, main
 from steploop.agents.experiment import load_campaign
+from steploop.agents.layout import columns, cut
 from support.campaigns import STEPLOOP, environment
 from support.endpoint import Endpoint, Reply
 

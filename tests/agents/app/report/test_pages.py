@@ -14,6 +14,7 @@ from xml.etree import ElementTree
 import pytest
 
 from steploop.agents import optimize
+from steploop.agents.api import ask, tell
 from steploop.agents.app.report.activity import standing
 from steploop.agents.app.report.diagram import diagram
 from steploop.agents.app.report.gist import gist_of, remarks_on
@@ -21,7 +22,6 @@ from steploop.agents.app.report.page import render
 from steploop.agents.app.report.plot import Point, Series, fitted, plot, text_width
 from steploop.agents.app.report.scale import PlotAxis, Scale
 from steploop.agents.app.report.source import open_thread
-from steploop.agents.experiment import ask, tell
 from steploop.engine import START, Command, InMemorySaver, JournalReader, StateGraph
 from steploop.engine.checkpoint.reader import plain
 from steploop.engine.context import record_event

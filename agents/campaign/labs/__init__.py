@@ -1,0 +1,1 @@
+"""Where trials run by themselves: on this machine, or on a cluster."""

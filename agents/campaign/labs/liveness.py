@@ -1,0 +1,138 @@
+"""Whether a run is alive, and what it is doing. The run keeps a record, which anyone may read.
+
+A run holds a lock for as long as it lives. The system drops the lock however the run ends, so a
+record that a crash left behind, or a process id that was reused, fools nobody.
+"""
+
+import json
+import os
+import socket
+import sys
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO, Any
+
+from ..folder import write_whole
+from ..phrases import duration
+
+RUNNING = "running"  # the folder, inside a campaign's, of what only a live run needs
+RECORD_FORMAT = 1
+_RECORD, _LOCK = f"{RUNNING}/run.json", f"{RUNNING}/alive"
+
+# A process does not see its own locks, and would drop one just by opening and closing its file.
+_alive_here: set[Path] = set()
+
+
+@dataclass(frozen=True)
+class Liveness:
+    """How a campaign's run stands. Times are seconds since the epoch."""
+
+    alive: bool
+    last_active: float  # when the journal, the record or a running trial's log last changed
+    running: dict[int, float] = field(default_factory=dict)  # when each running trial started
+    logs: dict[int, str] = field(default_factory=dict)  # theirs, within the campaign's folder
+    waiting: str = ""  # for what, if that is not a trial
+    process: str = ""  # such as "process 4242 on node7"
+    resume: str = ""  # how to go on, if the run is known
+
+
+class RunRecord:
+    """The record that a run keeps. It is only a courtesy, so a full disk does not stop the run."""
+
+    def __init__(self, folder: Path, resume: str) -> None:
+        self._folder = folder.resolve()
+        process = f"process {os.getpid()} on {socket.gethostname()}"
+        self._fields: dict[str, Any] = {"format": RECORD_FORMAT, "process": process}
+        (folder / RUNNING).mkdir(exist_ok=True)
+        self._lock = open(folder / _LOCK, "ab")  # noqa: SIM115 (held until `close`)
+        _alive_here.add(self._folder)
+        _hold(self._lock)
+        self.update(resume=resume, running={}, logs={}, waiting="")
+
+    def update(self, **changes: Any) -> None:
+        if (fields := self._fields | changes) == self._fields:
+            return
+        self._fields = fields
+        with suppress(OSError):
+            write_whole(self._folder / _RECORD, json.dumps(fields).encode())
+
+    def close(self) -> None:
+        self._lock.close()
+        _alive_here.discard(self._folder)
+
+
+def liveness_of(folder: Path) -> Liveness:
+    """Look at a campaign's folder, without changing it or getting in a run's way."""
+    try:
+        record = json.loads((folder / _RECORD).read_bytes())
+    except (OSError, ValueError):
+        record = {}
+    if record.get("format") != RECORD_FORMAT:
+        record = {"running": {}, "logs": {}, "waiting": "", "process": "", "resume": ""}
+    logs = {int(number): name for number, name in record["logs"].items()}
+    watched = [*folder.glob("*.jsonl"), *(folder / name for name in (_RECORD, *logs.values()))]
+    last_active = max(map(_changed_at, watched))
+    if folder.resolve() not in _alive_here and not _is_held(folder / _LOCK):
+        return Liveness(False, last_active, resume=record["resume"])
+    running = {int(number): started for number, started in record["running"].items()}
+    return Liveness(True, last_active, running, logs, record["waiting"], record["process"])
+
+
+def describe_run(folder: Path, ended: bool, manual: bool = False) -> list[str]:
+    """Sentences for `status` and the report. `ended` is whether the campaign has a conclusion."""
+    run, now = liveness_of(folder), time.time()
+    when = time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(run.last_active))
+    active = f"Last activity: {when}, {duration(now - run.last_active)} ago."
+    if run.alive:
+        lines = [f"The run is alive{run.process and ', as '}{run.process}. {active}"]
+        for number, started in sorted(run.running.items()):
+            log = folder / run.logs[number]
+            where = f" Its log: {log}" if log.exists() else ""
+            lines.append(f"Trial {number} has been running for {duration(now - started)}.{where}")
+        return [*lines, run.waiting] if run.waiting else lines
+    if (ended or manual) and not run.resume:  # a run that ends well removes its record
+        return [active]
+    resume = run.resume or "run the same command again"
+    return [f"It is not running. {active}", f"To resume, {resume}"]
+
+
+def log_name(job_name: str) -> str:
+    """Where a job's log lies, within the campaign's folder."""
+    return f"logs/{job_name}.txt"
+
+
+def _changed_at(path: Path) -> float:
+    try:
+        return path.stat().st_mtime
+    except OSError:
+        return 0.0
+
+
+if sys.platform != "win32":
+    import fcntl
+
+    # lockf, not flock: a forked worker must not inherit the lock and seem to keep the run alive.
+    def _hold(file: IO[bytes]) -> None:
+        fcntl.lockf(file, fcntl.LOCK_EX)  # it waits for a reader, who only tries the lock
+
+    def _is_held(path: Path) -> bool:
+        with suppress(OSError), open(path, "rb") as file:
+            try:
+                fcntl.lockf(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except (BlockingIOError, PermissionError):
+                return True
+        return False
+
+else:
+
+    def _hold(file: IO[bytes]) -> None:
+        """Having it open is enough, since Windows will not rename an open file."""
+
+    def _is_held(path: Path) -> bool:
+        try:
+            os.rename(path, path)
+        except OSError as error:
+            return isinstance(error, PermissionError)
+        return False

@@ -1,0 +1,103 @@
+"""The lab where trials run by themselves: it turns pending trials into a pool's jobs."""
+
+import logging
+from collections.abc import Callable
+from typing import cast
+
+from ....tools.errors import InputError
+from ....tools.experiments import JobRunner
+from ....tools.experiments.capture import fit_for_storing
+from ....tools.experiments.outcome import from_value
+from ....tools.experiments.pruner import CatchUpPruner, Pruner
+from ..state import Trial
+from ..view import BaseCampaign
+from .pool import JobResult, Pool
+from .unclear import curve_shape, job_for, read_again
+from .units import in_campaign_units
+
+logger = logging.getLogger("steploop.campaign")
+
+
+class Machine:
+    """Runs a campaign's trials with a runner."""
+
+    def __init__(
+        self, runner: JobRunner, pool: Pool, progress: Callable[[str], None] | None = None
+    ) -> None:
+        self._runner, self._pool, self._progress = runner, pool, progress
+        self._remarks_made: set[str] = set()
+
+    def room(self, campaign: BaseCampaign) -> int:
+        return self._pool.room(len(campaign.pending))
+
+    def submit(self, campaign: BaseCampaign) -> None:
+        for trial in campaign.pending:
+            if trial["trial"] not in self._pool:
+                job = job_for(trial, campaign.spec, campaign.ok, _pruner_for(trial, campaign))
+                self._pool.start(job, self._runner.run_job)
+
+    def collect(self, campaign: BaseCampaign, wait: bool) -> list[Trial]:
+        self.submit(campaign)
+        trials: list[Trial] = []
+        for result in self._pool.collect(wait):
+            if "output" in result:
+                result = self._settle(result, campaign, [*campaign.ok, *trials])
+            trials.append(cast(Trial, {**campaign.trial(result["trial"]), **result}))
+            _check_metrics(trials[-1], campaign)
+        trials = in_campaign_units(trials, campaign)
+        for trial in trials:
+            self._remark_on(trial, campaign)
+        return trials
+
+    def _settle(self, result: JobResult, campaign: BaseCampaign, earlier: list[Trial]) -> JobResult:
+        """Have an unclear output read. If nobody can say how, stop, and lose no trial."""
+        try:
+            return read_again(result, campaign.spec, earlier, self._pool.saved_at(result["trial"]))
+        except InputError:
+            self._pool.wait_for_all()
+            raise
+
+    def _remark_on(self, trial: Trial, campaign: BaseCampaign) -> None:
+        """Show how the output was read, once in a run, so that a misreading is seen early."""
+        number = trial["trial"]
+        if trial["status"] != "ok":
+            return
+        if self._progress and "lines" in trial and self._is_first("lines"):
+            for metric, line in trial["lines"].items():
+                self._progress(f"Trial {number}: {metric} was read from the line: {line}")
+        if campaign.spec.early_stop and len(trial.get("curve", [])) < 2 and self._is_first("curve"):
+            logger.warning(
+                "Trial %d did not report %s as it went, so early_stop has nothing to go by. "
+                "Print it, or yield it, after each epoch.",
+                *(number, campaign.metric),
+            )
+
+    def _is_first(self, remark: str) -> bool:
+        is_first = remark not in self._remarks_made
+        self._remarks_made.add(remark)
+        return is_first
+
+
+def _check_metrics(trial: Trial, campaign: BaseCampaign) -> None:
+    """A user's own runner may call a trial a success that lacks a metric, or has NaN for one."""
+    if trial["status"] == "ok":
+        outcome = from_value(trial["metrics"], campaign.spec.metrics)
+        trial["metrics"] = outcome.metrics
+        trial["observations"] = {**trial["observations"], **fit_for_storing(outcome).observations}
+        if outcome.cause:
+            trial["status"], trial["cause"], trial["error"] = "failed", outcome.cause, outcome.error
+
+
+def _pruner_for(trial: Trial, campaign: BaseCampaign) -> Pruner | None:
+    """A trial takes its rivals' curves with it, so it is judged alike wherever it runs."""
+    if not campaign.spec.early_stop:
+        return None
+    # A baseline and a replicate are run for their final value, so they get no rivals.
+    if trial["params"] in campaign.spec.start or "replicate_of" in trial:
+        return CatchUpPruner(campaign.goal, [])
+    shape = curve_shape(campaign.ok)
+    alike = [each for each in campaign.ok if each.get("curve_shape", shape) == shape]
+    rivals = [each for each in alike if "curve" in each and campaign.meets_limits(each)]
+    # Patience costs a report for each hopeless trial, so only every other trial gets it.
+    patient = trial["trial"] % 2 == 1
+    return CatchUpPruner(campaign.goal, [each["curve"] for each in rivals], patient)

@@ -1,0 +1,52 @@
+"""Keep each quantity in one unit throughout a campaign: the spec's, or else the first reported."""
+
+from collections.abc import Iterable
+
+from ....tools.experiments import Outcome, Spec
+from ....tools.experiments.outcome import in_units
+from ....tools.tables.units import MAGNITUDE_LETTERS
+from ..state import Trial
+from ..view import BaseCampaign
+
+
+def units_so_far(spec: Spec, trials: Iterable[Trial]) -> dict[str, str]:
+    """Each quantity's unit, by name. It is "" for a metric that has only been printed bare."""
+    units = {name: each.unit for name, each in spec.space.parameters.items() if each.unit}
+    units |= {name: each.unit for name, each in spec.metric_details.items() if each.unit}
+    for trial in trials:
+        if trial["status"] in ("ok", "stopped"):
+            for name, unit in (dict.fromkeys(trial.get("lines", ()), "") | _units(trial)).items():
+                units[name] = units.get(name) or unit
+    return units
+
+
+def in_campaign_units(finished: list[Trial], campaign: BaseCampaign) -> list[Trial]:
+    """Convert the metrics of trials that have just run. One that cannot be converted fails."""
+    converted: list[Trial] = []
+    for trial in finished:
+        if "units" in trial or "lines" in trial:
+            trial = _converted(trial, campaign.spec, [*campaign.trials, *converted])
+        converted.append(trial)
+    return converted
+
+
+def _converted(trial: Trial, spec: Spec, earlier: list[Trial]) -> Trial:
+    wanted = units_so_far(spec, earlier)
+    outcome = Outcome(trial["metrics"], trial["observations"], units=_units(trial))
+    outcome = in_units(outcome, wanted)
+    for name in outcome.metrics.keys() - outcome.units.keys():
+        # After "1.2 M", a bare 850 may be under a thousandth of it. The spec's `unit` settles that.
+        if wanted.get(name) in MAGNITUDE_LETTERS and not spec.metric_details[name].unit:
+            problem = f"{name} has no unit, and the campaign has it in {wanted[name]}"
+            outcome = outcome.as_failure("no_metric", f"{problem}. Report it in one unit")
+    trial = trial.copy()
+    trial["metrics"], trial["observations"] = outcome.metrics, outcome.observations
+    if "units" in trial:
+        trial["units"] = outcome.units
+    if outcome.cause:
+        trial["status"], trial["cause"], trial["error"] = "failed", outcome.cause, outcome.error
+    return trial
+
+
+def _units(trial: Trial) -> dict[str, str]:
+    return trial.get("units", {})

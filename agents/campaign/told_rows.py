@@ -1,0 +1,291 @@
+"""Match the rows that a person tells to the trials that they answer, correct or add."""
+
+import hashlib
+import json
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+from ...tools.errors import InputError
+from ...tools.experiments import Row
+from ...tools.search import Params
+from ...tools.tables.units import same_unit
+from .labs.units import units_so_far
+from .phrases import assignments, outcome, plural
+from .state import Trial
+from .view import BaseCampaign
+
+_TRIAL_STATUS: dict[str, Literal["ok", "pending", "stopped", "failed", "withdrawn"]] = {
+    "result": "ok",
+    "retry": "pending",
+    "stopped": "stopped",
+    "failed": "failed",
+    "withdrawn": "withdrawn",
+}
+
+
+@dataclass
+class Told:
+    """What `tell` did with the rows. The lists hold trial numbers."""
+
+    answered: list[int] = field(default_factory=list)
+    imported: list[int] = field(default_factory=list)
+    corrected: list[int] = field(default_factory=list)
+    withdrawn: list[int] = field(default_factory=list)
+    known: int = 0  # rows that were told before
+    skipped: int = 0  # rows with no result yet
+    notes: list[str] = field(default_factory=list)
+    retried: list[int] = field(default_factory=list)  # accidents, which `ask` will offer again
+
+
+class Matcher:
+    """Works out which trials some rows add or change. It raises before anything is recorded."""
+
+    def __init__(self, campaign: BaseCampaign, source: str, file: str | None = None) -> None:
+        """`source` names the rows in messages. `file` tells their file from any other, if known."""
+        self._campaign, self._source, self._file = campaign, source, file
+        self.told = Told()
+        self.changed: dict[int, Trial] = {}
+
+    def match(self, rows: Sequence[Row]) -> None:
+        reported = [self._numbered(row) for row in rows if row.status != "pending"]
+        reported = [row for row in reported if row.trial or row.status != "retry"]
+        self.told.skipped = len(rows) - len(reported)
+        self._check_units(reported)
+        answers: dict[int, Row] = {}
+        for row in reported:
+            if row.trial is None:
+                continue
+            first = answers.setdefault(row.trial, row)
+            if first is row:
+                self._answer(row, row.trial)
+            elif (first.status, first.metrics) == (row.status, row.metrics):
+                self.told.known += 1
+            else:
+                problem = f"row {first.number} gives trial {row.trial} another result"
+                raise self._error(row, f"{problem}. For a replicate, leave the trial empty")
+        self._import([row for row in reported if row.trial is None])
+
+    def _numbered(self, row: Row) -> Row:
+        """Take a number under a heading such as "Trial No." for ours if the settings agree."""
+        trials = self._campaign.state["trials"]
+        for heading, number in row.numbering.items() if row.trial is None else ():
+            if number > len(trials) or trials[number - 1]["source"] == "imported":
+                continue
+            if trials[number - 1]["params"] == row.params:
+                others = {name: each for name, each in row.observations.items() if name != heading}
+                return replace(row, trial=number, observations=others)
+            if heading.lower().startswith("trial") and trials[number - 1]["status"] == "pending":
+                raise self._error(
+                    row,
+                    f"trial {number} waits for a result, but has other settings. If these are its "
+                    "results, head the column `trial`; for earlier data, list it in `ignore`",
+                    heading,
+                )
+        return row
+
+    def _check_units(self, rows: Sequence[Row]) -> None:
+        """Refuse a column in g after one in mg. Trials that the rows tell anew do not count."""
+        told_anew = {row.trial for row in rows}
+        others = [trial for trial in self._campaign.trials if trial["trial"] not in told_anew]
+        earlier = units_so_far(self._campaign.spec, others)
+        for name, unit in rows[0].units.items() if rows else ():  # all rows have the same
+            if (wanted := earlier.get(name)) and not same_unit(unit, wanted):
+                problem = f"it is in {unit}, and the earlier results are in {wanted}"
+                fix = f"Convert the column to {wanted}, and head it so"
+                raise self._error(rows[0], f"{problem}. {fix}", name)
+
+    def _answer(self, row: Row, number: int) -> None:
+        if number > len(self._campaign.state["trials"]):
+            problem = f"this campaign has no trial {number}. Check the number and the folder"
+            raise self._error(row, f"{problem}; for earlier data, leave it empty or rename it")
+        old = self._campaign.trial(number)
+        new = _filled(old, row, self._settings_run(row, old["params"]))
+        is_other_result = (new["status"], new["metrics"]) != (old["status"], old["metrics"])
+        is_elsewhere = _rounded(new["params"]) != _rounded(old["params"])
+        if old["status"] != "pending" and is_other_result and is_elsewhere:
+            raise self._error(
+                row,
+                f"trial {number} is {outcome(old)} at {assignments(old['params'])}, and this row "
+                "has other settings and another result. If it is from another campaign, remove the "
+                "column, and it counts as earlier data. To correct both, tell one at a time",
+            )
+        if row.status == "retry":
+            self._retry(row, old)
+            return
+        if {**new, "units": None} == {**old, "units": None}:
+            self.told.known += 1
+            return
+        if new["params"] != old["params"]:
+            self.told.notes.append(f"Trial {number} is recorded at {assignments(new['params'])}.")
+            new["note"] = f"run at other settings than {assignments(old['params'])}"
+        if old["source"] == "imported":
+            new.setdefault("first_told", _settings_and_result(old))
+        self.changed[number] = new
+        if row.status == "withdrawn":
+            self.told.withdrawn.append(number)
+        elif old["status"] == "pending":
+            self.told.answered.append(number)
+        else:
+            self.told.corrected.append(number)
+            self.told.notes.append(f"Trial {number} was {outcome(old)}, and is {outcome(new)}.")
+
+    def _settings_run(self, row: Row, planned: Params) -> Params:
+        """The planned settings with the row's changes, which may switch others on or off."""
+        if row.params.items() <= planned.items():
+            return planned
+        space = self._campaign.spec.space
+        params = space.backfill(planned | row.params)
+        for name in space.parameters:
+            if name not in params and space.is_active(name, params):
+                raise self._error(row, "it applies at the settings that were run. Fill it in", name)
+        return params
+
+    def _retry(self, row: Row, old: Trial) -> None:
+        """An accident says nothing of the settings, so the trial waits for a result once more."""
+        if old["source"] == "imported":
+            raise self._error(row, "earlier data cannot be run again. Write withdrawn")
+        # The same words are the old news again, unless the trial is out for its next attempt.
+        is_out = old["status"] == "pending" and not old.get("ask_again")
+        if old.get("accident") == row.error and not is_out:
+            self.told.known += 1
+            return
+        trial = _filled(old, row, old["params"])
+        trial["observations"] = {}  # they were of the spoiled attempt
+        trial["accident"], trial["ask_again"] = row.error, True
+        self.changed[trial["trial"]] = trial
+        self.told.retried.append(trial["trial"])
+        if old["status"] != "pending":
+            self.told.notes.append(f"Trial {old['trial']} was {outcome(old)}, and waits again.")
+
+    def _import(self, rows: list[Row]) -> None:
+        """Add the rows that no imported trial accounts for. A trial accounts for one row at most.
+
+        A row is known if a trial has its settings, its result and its other columns. In a file
+        that is told again notes get edited, so there the settings and the result are enough.
+        """
+        trials = [self.changed.get(t["trial"], t) for t in self._campaign.state["trials"]]
+        unclaimed = {trial["trial"]: trial for trial in trials if trial["source"] == "imported"}
+        new = [self._as_earlier_data(row) for row in rows if row.status != "withdrawn"]
+        unlike = self._unknown(new, unclaimed, _other_columns)
+        new = self._unknown(unlike, unclaimed, self._is_from_this_file) if self._file else unlike
+        if edited := len(unlike) - len(new):
+            self.told.notes.append(
+                f"Known from {self._source} by settings and result, though other columns differ: "
+                f"{plural(edited, 'row')}. Tell any new measurement among them in a new file."
+            )
+        for number, trial in enumerate(new, len(trials) + 1):
+            self.changed[number] = {**trial, "trial": number}
+            self.told.imported.append(number)
+        for row in rows:
+            if row.status == "withdrawn":
+                self._withdraw(row, unclaimed)
+
+    def _as_earlier_data(self, row: Row) -> Trial:
+        """A row as a trial that has no number yet."""
+        blank = Trial(
+            trial=0,
+            status="pending",
+            params={},
+            metrics={},
+            observations={},
+            source="imported",
+            chosen_by="person",
+            reason=f"earlier data from {self._source}",
+            told_in=[self._file] if self._file else [],
+            other_columns=_digest(row.cells | row.observations),
+        )
+        return _filled(blank, row, row.params)
+
+    def _unknown(
+        self, rows: list[Trial], unclaimed: dict[int, Trial], mark: Callable[[Trial], object]
+    ) -> list[Trial]:
+        """The rows left once each has claimed any trial with its settings, result and `mark`."""
+        alike: defaultdict[object, list[int]] = defaultdict(list)
+        for number, trial in reversed(unclaimed.items()):
+            for text in {_settings_and_result(trial), trial.get("first_told", "[]")}:
+                alike[_rounded(json.loads(text)), mark(trial)].append(number)
+        left = []
+        for row in rows:
+            twins = alike[_rounded(json.loads(_settings_and_result(row))), mark(row)]
+            while twins and twins[-1] not in unclaimed:
+                twins.pop()
+            if not twins:
+                left.append(row)
+                continue
+            twin = unclaimed.pop(twins.pop())
+            self.told.known += 1
+            if self._file and not self._is_from_this_file(twin):  # a copy, which may grow too
+                files = [*twin.get("told_in", []), self._file]
+                self.changed[twin["trial"]] = {**twin, "told_in": files}
+        return left
+
+    def _is_from_this_file(self, trial: Trial) -> bool:
+        # Where a campaign has not recorded the file, only its name is known.
+        by_name = "other_columns" not in trial and trial["reason"].endswith(f" from {self._source}")
+        return by_name or self._file in trial.get("told_in", [])
+
+    def _withdraw(self, row: Row, unclaimed: dict[int, Trial]) -> None:
+        """Withdraw earlier data by its settings. A row that says more must be that trial's own."""
+        same = [trial for trial in unclaimed.values() if trial["params"] == row.params]
+        if row.cells:
+            columns = _other_columns(self._as_earlier_data(row))
+            same = [t for t in same if self._is_from_this_file(t) or _other_columns(t) == columns]
+        gone = [trial for trial in same if trial["status"] == "withdrawn"]
+        if not gone and len(same) > 1:
+            numbers = ", ".join(str(trial["trial"]) for trial in same[:10])
+            raise self._error(row, f"it could withdraw any of trials {numbers}. Give the number")
+        if same:
+            self._answer(row, unclaimed.pop((gone or same)[0]["trial"])["trial"])
+        else:
+            self.told.skipped += 1
+
+    def _error(self, row: Row, problem: str, column: str = "trial") -> InputError:
+        return InputError(f"{self._source}, row {row.number}, column {column!r}: {problem}.")
+
+
+def _settings_and_result(trial: Trial) -> str:
+    """A text that is equal for trials with the same status, settings and results."""
+    values = sorted({**trial["params"], **trial["metrics"]}.items())
+    plain = [value + 0.0 if isinstance(value, int) else value for _, value in values]
+    return json.dumps([trial["status"], *plain])
+
+
+def _other_columns(trial: Trial) -> str:
+    return trial.get("other_columns") or _digest(trial["observations"])
+
+
+def _digest(cells: Mapping[str, Any]) -> str:
+    return hashlib.sha256(_rounded(cells).encode()).hexdigest()[:16]
+
+
+def _rounded(values: object) -> str:
+    """Values as text, with fewer digits than a workbook keeps, so that it matches a CSV file."""
+
+    def rounded(number: str) -> float:
+        value = float(f"{float(number):.12g}")
+        return int(value) if value.is_integer() else value
+
+    return json.dumps(json.loads(json.dumps(values), parse_float=rounded), sort_keys=True)
+
+
+def _filled(old: Trial, row: Row, params: Params) -> Trial:
+    """The trial with the row's result. Columns that only echo `steploop trials` are left out."""
+    own = {**old, **{f"trial_{key}": value for key, value in old.items()}, **old["observations"]}
+    news = {k: v for k, v in row.observations.items() if k not in own or str(own[k]) != str(v)}
+    trial = old.copy()
+    trial["status"] = _TRIAL_STATUS[row.status]
+    trial["params"], trial["metrics"] = params, row.metrics
+    trial["observations"] = old["observations"] | news
+    trial.pop("ask_again", None)
+    if row.units and row.metrics:
+        trial["units"] = row.units
+    if row.metrics != old["metrics"]:
+        trial.pop("lines", None)  # they gave the old result
+    if row.status != "failed":
+        trial.pop("cause", None)
+        trial.pop("error", None)
+    elif old["status"] != "failed":
+        trial["cause"], trial["error"] = "reported", row.error
+    return trial

@@ -1,0 +1,12 @@
+"""Code experiments: a model edits a program, and only measured gains are kept.
+
+It stands on campaign/. Read in this order:
+
+    graph, nodes, state, view    the loop, and what it remembers
+    judging                      what counts as a gain
+    lineage, briefing            which version the model edits, and what it is told
+    reply, edits, proposals      from its answer to a new version
+    project, workspace           where a version runs
+    run                          how a run begins
+    conclusion, patch            what the user gets
+"""

@@ -1,0 +1,76 @@
+"""Hand a version to the user: as a patch, or by writing it into the project."""
+
+from difflib import unified_diff
+from pathlib import Path
+
+from ...tools.errors import InputError
+from ..campaign.folder import write_whole
+from .state import CodeTrial, Files, digest
+from .view import CodeCampaign
+
+
+def patch_between(old: Files, new: Files) -> str:
+    """A unified diff, which `git apply` and `patch -p1` take in the project's folder."""
+    lines = []
+    for path in old:
+        name = f"{path}\t" if " " in path else path  # a tab tells git where such a name ends
+        for line in unified_diff(
+            _git_lines(old[path]), _git_lines(new[path]), f"a/{name}", f"b/{name}"
+        ):
+            lines.append(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n")
+    return "".join(lines)
+
+
+def own_patch(campaign: CodeCampaign, trial: CodeTrial) -> str:
+    """What a trial changed in its parent's files."""
+    parent = campaign.version(trial["parent"] or trial["trial"])
+    return patch_between(campaign.files_of(parent), campaign.files_of(trial))
+
+
+def chosen_version(campaign: CodeCampaign, number: int | None) -> CodeTrial:
+    """The trial of that number, or else the version now kept."""
+    if number is None:
+        return campaign.kept[-1] if campaign.kept else campaign.baseline
+    if not 1 <= number <= len(campaign.versions):
+        raise InputError(
+            f"There is no trial {number}. Give one from 1 to {len(campaign.versions)}."
+        )
+    return campaign.version(number)
+
+
+def project_folder(campaign: CodeCampaign, campaign_folder: Path) -> Path:
+    """Where the project is now. A campaign's folder may have been moved or copied with it."""
+    beside = campaign_folder.resolve().parent
+    has_moved = (
+        campaign.state["inside_project"] and (beside / Path(campaign.spec.source).name).exists()
+    )
+    return beside if has_moved else campaign.code.folder
+
+
+def apply_version(campaign: CodeCampaign, trial: CodeTrial, project: Path) -> list[Path]:
+    """Write a version into the project, and return the files that changed.
+
+    Only a file that is as some trial had it is replaced, so no work of the user's can be lost.
+    """
+    due = {}
+    for path, text in campaign.files_of(trial).items():
+        file = project / path
+        if not file.is_file():
+            raise InputError(f"{file} is missing. Put it back, or use `steploop diff` instead.")
+        present = digest(file.read_bytes().decode("utf-8", "replace"))
+        if present not in {version["files"][path] for version in campaign.versions}:
+            raise InputError(
+                f"{file} has changed since the campaign began, so nothing was written. "
+                "Undo that change, or merge the patch from `steploop diff` yourself."
+            )
+        if present != digest(text):
+            due[file] = text
+    for file, text in due.items():
+        write_whole(file, text.encode("utf-8"))
+    return list(due)
+
+
+def _git_lines(text: str) -> list[str]:
+    """For git only a line feed ends a line."""
+    *lines, last = text.split("\n")
+    return [f"{line}\n" for line in lines] + ([last] if last else [])

@@ -1,0 +1,118 @@
+"""The user's project: which files belong to it, and which of them the model sees or edits."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from math import inf
+from pathlib import Path, PurePosixPath
+
+from ...tools.errors import InputError
+from ...tools.experiments import Spec
+from .state import Files
+
+MAX_FILE_BYTES = 1_000_000  # of a file that is shown to the model
+
+_VERSION_CONTROL = {".git", ".hg", ".svn", ".jj", ".bzr"}
+_CACHES = {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis"}
+# A folder that holds one of these is a campaign or a virtual environment.
+_MARKERS = {"campaign.jsonl", "pyvenv.cfg", "conda-meta"}
+
+
+@dataclass(frozen=True)
+class Project:
+    """The spec's folder, less campaign folders, version control and virtual environments."""
+
+    root: Path
+    folders: list[str]  # relative paths with /, each after its parent
+    paths: list[str]  # of the files
+    editable: Files
+    context: Files
+    modes: dict[str, int]  # the editable files' permissions, as a script must stay executable
+
+    def size(self) -> int:
+        return sum((self.root / path).stat().st_size for path in self.paths)
+
+    def import_roots(self) -> list[str]:
+        """The folders that hold the editable files' Python packages, such as src."""
+        roots = []
+        for path in self.editable:
+            folders = PurePosixPath(path).parents[:-1]  # from the innermost, without the project
+            if packages := [each for each in folders if f"{each}/__init__.py" in self.paths]:
+                roots.append(str(packages[-1].parent))
+        return list(dict.fromkeys(roots))
+
+
+def read_project(spec: Spec, campaign_folder: Path | None) -> Project:
+    """List the project, and read the files that the model will see."""
+    assert spec.code
+    root = spec.code.folder.resolve()
+    if campaign_folder and campaign_folder.resolve() == root:
+        raise InputError(
+            f"{campaign_folder}: the campaign's folder cannot be the project itself. Give another."
+        )
+    entries = list(_walk(root, {root, (campaign_folder or root).resolve()}))
+    folders = [path.relative_to(root).as_posix() for path in entries if path.is_dir()]
+    paths = [path.relative_to(root).as_posix() for path in entries if path.is_file()]
+    as_file = _matching(spec, "files", spec.code.files, set(paths))
+    as_context = _matching(spec, "context", spec.code.context, set(paths))
+    editable: Files = {}
+    context: Files = {}
+    for path in as_file | as_context:
+        # Where both lists match a file, the narrower pattern says what it is.
+        is_editable = as_file.get(path, inf) <= as_context.get(path, inf)
+        (editable if is_editable else context)[path] = _read_source(root, path)
+    if not editable:
+        raise InputError("code.context claims every file of code.files. Leave one to edit.")
+    for path in editable:
+        if not (root / path).resolve().is_relative_to(root):
+            raise InputError(f"code.files: {path} is a link out of the project. Copy the file in.")
+    modes = {path: (root / path).stat().st_mode for path in editable}
+    return Project(root, folders, paths, editable, context, modes)
+
+
+def _walk(folder: Path, closed: set[Path]) -> Iterator[Path]:
+    """Links are followed, so that a copy has none to write through. `closed` stops a loop."""
+    for name in sorted(set(os.listdir(folder)) - _VERSION_CONTROL - _CACHES):
+        path = folder / name
+        if path.is_file():
+            yield path
+        elif path.is_dir() and not any((path / marker).exists() for marker in _MARKERS):
+            real = path.resolve()
+            if real not in closed:
+                yield path
+                yield from _walk(path, closed | {real})
+
+
+def _matching(spec: Spec, key: str, patterns: tuple[str, ...], paths: set[str]) -> dict[str, int]:
+    """The files that the patterns match, each with how many its narrowest pattern does."""
+    assert spec.code
+    root = spec.code.folder
+    files: dict[str, int] = {}
+    for pattern in patterns:
+        matches = {each.relative_to(root).as_posix() for each in root.glob(pattern)}
+        matches.discard(Path(spec.source).name)  # it gives away the holdout
+        if not _is_hidden(pattern):  # as in a shell, so that * does not send .env to the model
+            matches = {path for path in matches if not _is_hidden(path)}
+        found = [pattern] if pattern in paths else sorted(matches & paths)
+        if not found:
+            raise InputError(
+                f"code.{key}: {pattern} matches no file of the project, which leaves out campaign "
+                "folders, version control and virtual environments. A * also skips hidden files "
+                "and the spec. Name a file of your own."
+            )
+        files |= {path: min(len(found), files.get(path, len(found))) for path in found}
+    return files
+
+
+def _is_hidden(path: str) -> bool:
+    return any(part.startswith(".") for part in path.split("/"))
+
+
+def _read_source(root: Path, path: str) -> str:
+    """A file's text with nothing translated, so that writing it back gives the same bytes."""
+    if (root / path).stat().st_size > MAX_FILE_BYTES:
+        raise InputError(f"{path} is too large for a model's context. Name smaller files.")
+    try:
+        return (root / path).read_bytes().decode("utf-8")
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8, or leave it out.") from None

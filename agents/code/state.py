@@ -1,0 +1,67 @@
+"""What a code experiment remembers, beyond what any campaign does. All of it is plain JSON."""
+
+import hashlib
+import operator
+from typing import Annotated, Literal, NotRequired, TypeAlias, TypedDict
+
+from ...tools.search import Params
+from ..campaign.state import CampaignState, Trial
+
+Files: TypeAlias = dict[str, str]  # each editable file's text, by its path in the project
+Verdict = Literal["baseline", "kept", "discarded"]
+
+
+class Confirmation(TypedDict):
+    """Fresh runs, in turns, of a version that seems better and of the best one."""
+
+    rival: int  # the best version's trial
+    own_scores: list[float]
+    rival_scores: list[float]
+
+
+class CodeTrial(Trial):
+    """One version of the files. Its `metrics` are means, and its `params` any tuned constants."""
+
+    idea: str
+    parent: int | None  # the trial whose files were edited
+    verdict: Verdict | None  # None until it is judged
+    files: dict[str, str]  # each file's digest; the state's `texts` has the text
+    approved: bool
+    runs: list[dict[str, float]]  # the metrics of each run
+    jobs_done: int  # checks and all kinds of run; each has a seed and a log of its own
+    abandoned: NotRequired[bool]  # a crash for which the model gave no usable repair
+    longest_job: NotRequired[float]  # in seconds; of the baseline only
+    checked: NotRequired[bool]
+    confirmation: NotRequired[Confirmation]
+    why: NotRequired[str]  # the reason for the verdict
+    output_tail: NotRequired[str]  # of a failure
+    holdout: NotRequired[dict[str, float]]  # empty if that command failed
+    holdout_error: NotRequired[str]
+    diff: NotRequired[str]  # only as an approver sees the trial
+
+
+class Tuning(TypedDict):
+    """A TUNE that is under way."""
+
+    idea: str
+    parent: int
+    ranges: dict[str, Params]  # as in a spec's [parameters], by "FILE:NAME"
+    trials_left: int
+
+
+class CodeState(CampaignState):
+    texts: Annotated[dict[str, str], operator.or_]  # by digest, so that each is stored once
+    kept: list[int]  # the baseline, and then each version that beat the one before
+    judges: dict[str, str]  # digests of the evaluator's files, to notice a change
+    inside_project: bool  # whether the campaign's folder lies beside the spec
+    tuning: Tuning | None
+    problem: str  # why the last reply came to nothing, for the next call
+    wasted_replies: int  # in a row
+
+
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode("utf-8")).hexdigest()[:20]
+
+
+def digests(files: Files) -> dict[str, str]:
+    return {path: digest(text) for path, text in files.items()}

@@ -1,0 +1,130 @@
+"""A code experiment's state beside its spec, and the facts that follow from the two."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from math import ceil, isclose
+from statistics import stdev
+from typing import Self, cast
+
+from ...tools.experiments.spec import Code
+from ..campaign.phrases import number
+from ..campaign.state import Trial, Update
+from ..campaign.view import BaseCampaign
+from .state import CodeState, CodeTrial, Files, digests
+
+ROUNDING = 1e-12  # scores that differ by a smaller share than this are the same
+# With no timeout in the spec, an endless loop must still end.
+MIN_TIME_LIMIT = 600.0  # seconds
+MAX_SLOWDOWN = 10  # times the baseline's longest job
+
+
+@dataclass(frozen=True)
+class CodeCampaign(BaseCampaign):
+    """A read-only view of one moment. Its best trial is the version now kept."""
+
+    state: CodeState
+
+    @property
+    def code(self) -> Code:
+        assert self.spec.code
+        return self.spec.code
+
+    @property
+    def versions(self) -> list[CodeTrial]:
+        """Every trial, even one that a person rejected. The first is the baseline."""
+        return cast(list[CodeTrial], self.state["trials"])
+
+    def version(self, number: int) -> CodeTrial:
+        return self.versions[number - 1]
+
+    @cached_property
+    def unfinished(self) -> list[CodeTrial]:
+        """The same as `pending`, typed as versions."""
+        return [trial for trial in self.versions if trial["status"] == "pending"]
+
+    @cached_property
+    def kept(self) -> list[CodeTrial]:
+        """The line from the baseline to the best version. Empty until the baseline is measured."""
+        return [self.version(number) for number in self.state["kept"]]
+
+    @cached_property
+    def since_last_gain(self) -> list[CodeTrial]:
+        newest: int = max(self.state["kept"], default=1)
+        return self.versions[newest:]
+
+    def files_of(self, trial: CodeTrial) -> Files:
+        return {path: self.state["texts"][digest] for path, digest in trial["files"].items()}
+
+    def trial_with(self, files: Files) -> CodeTrial | None:
+        """The trial that had these very bytes, if there was one."""
+        wanted = digests(files)
+        return next((trial for trial in self.versions if trial["files"] == wanted), None)
+
+    def scores_of(self, trial: CodeTrial) -> list[float]:
+        """Each run's main metric, turned so that higher is better."""
+        return [self.goal.merit(run[self.metric]) for run in trial["runs"]]
+
+    def noise_of(self, trial: CodeTrial) -> float:
+        """The standard deviation of a version's runs. It is 0 if there is only one."""
+        values = [run[self.metric] for run in trial["runs"]]
+        alike = not values or isclose(min(values), max(values), rel_tol=ROUNDING)
+        return 0.0 if alike else stdev(values)
+
+    def score_in_words(self, trial: CodeTrial) -> str:
+        """The main metric, with enough digits to tell it from the last two kept versions'."""
+        value = trial["metrics"][self.metric]
+        gaps = [
+            max(abs(value - each["metrics"][self.metric]), self.noise_of(each))
+            for each in self.kept[-2:]
+        ]
+        smallest = min((gap for gap in gaps if gap > 0), default=0)
+        return number(value, spread=100 * smallest)  # the last digit is about a tenth of the gap
+
+    @property
+    def is_noisy(self) -> bool:
+        return self.noise_of(self.baseline) > 0
+
+    @property
+    def time_limit(self) -> float | None:
+        """The seconds that one job may take. Unless the spec says, the baseline's have no limit."""
+        assert self.spec.experiment
+        if self.spec.experiment.timeout or self.baseline["status"] == "pending":
+            return self.spec.experiment.timeout
+        longest = self.baseline.get("longest_job", self.baseline["seconds"])
+        return max(MIN_TIME_LIMIT, ceil(MAX_SLOWDOWN * longest))
+
+    @property
+    def baseline_problem(self) -> str:
+        """What went wrong when the untouched project ran, if anything did."""
+        baseline = self.baseline
+        if "holdout_error" in baseline:
+            return f"Its holdout failed: {baseline['holdout_error']}"
+        return f"The baseline failed: {baseline['error']}" if "error" in baseline else ""
+
+    def after(self, update: Update) -> Self:
+        return super().after(update | {"texts": self.state["texts"] | update.get("texts", {})})
+
+    @property
+    def decisions(self) -> int:
+        """Each reply of the model, and each trial of a TUNE."""
+        tuned = sum(trial["source"] == "surrogate" for trial in self.versions)
+        return self.state["usage"]["calls"] + tuned
+
+    @cached_property
+    def budgeted(self) -> list[Trial]:
+        """The versions that use up the budget. The baseline is free."""
+        return self.trials[1:]
+
+    @cached_property
+    def baseline(self) -> CodeTrial:
+        return self.versions[0]
+
+    @cached_property
+    def best(self) -> CodeTrial | None:
+        """The version now kept, unless it is a baseline that breaks a limit."""
+        within = self.kept and not self.spec.broken_limits(self.kept[-1]["metrics"])
+        return self.kept[-1] if within else None
+
+    @property
+    def trials_since_progress(self) -> int:
+        return sum(trial["verdict"] is not None for trial in self.since_last_gain)

@@ -1,1 +1,0 @@
-"""Where trials are run: on this machine or a cluster, or by a person at the bench."""

@@ -1,0 +1,201 @@
+"""The facts of a campaign over parameters: what has been tried, what leads, and the estimates."""
+
+from collections import Counter
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from ...tools.experiments.pruner import project
+from ...tools.search import Observation, Params, Surrogate, analyze, pareto_front
+from ..campaign.state import DESIGN_RUN, Decision, Trial
+from ..campaign.view import BaseCampaign
+
+
+class Campaign(BaseCampaign):
+    """A read-only view of one moment of a search for the best settings."""
+
+    @property
+    def decisions(self) -> int:
+        return len(self.state["steps"])
+
+    @property
+    def decision(self) -> Decision:
+        """The decision that is being carried out."""
+        assert self.state["decision"]
+        return self.state["decision"]
+
+    @cached_property
+    def budgeted(self) -> list[Trial]:
+        """The trials that use up the budget. Earlier data and confirming replicates are free."""
+        return [t for t in self.trials if t["source"] != "imported" and "replicate_of" not in t]
+
+    @cached_property
+    def rejected(self) -> list[Params]:
+        """The settings that a person would not let run."""
+        runs = (step for step in self.state["steps"] if step["action"] == DESIGN_RUN)
+        return [step["params"] for step in runs if "trial" not in step]
+
+    @cached_property
+    def excused(self) -> list[int]:
+        """The numbers of the failures after which a person was told to fix the experiment."""
+        failures = [trial["trial"] for trial in self.budgeted if trial["status"] == "failed"]
+        return failures[: self.state["failures_excused"]]
+
+    @cached_property
+    def tried(self) -> list[Trial]:
+        """All trials but the failures of an experiment that has since been fixed.
+
+        Those say nothing of their settings. It counts as fixed if the very next trial worked.
+        """
+        later = [trial for trial in self.budgeted if trial["trial"] not in self.excused]
+        is_fixed = bool(later) and later[0]["status"] == "ok"
+        return [t for t in self.trials if not (is_fixed and t["trial"] in self.excused)]
+
+    @cached_property
+    def observations(self) -> list[Observation]:
+        """The finished trials, as the search takes them.
+
+        A stopped trial counts as its projected result, with no error. Given an error, the search
+        would spend trials there to reduce it.
+        """
+        finished = (trial for trial in self.tried if trial["status"] != "pending")
+        return [replace(self._observation(trial), errors=None) for trial in finished]
+
+    @cached_property
+    def evidence(self) -> list[Observation]:
+        """The observations on which estimates rest.
+
+        A stopped trial with no curve, such as an imported one, tells the search what to avoid, but
+        not where it would have ended. Taken as a result, it would pass for enormous noise.
+        """
+        known = (t for t in self.finished if t["status"] != "stopped" or "curve" in t)
+        return [self._observation(trial) for trial in known]
+
+    def _observation(self, trial: Trial) -> Observation:
+        metrics, stopped = trial["metrics"], trial["status"] == "stopped"
+        errors = None
+        if stopped and "curve" in trial:  # an early value would make its settings look worse
+            whole = [each["curve"] for each in self.ok if "curve" in each]
+            value, error = project(trial["curve"], whole)
+            metrics, errors = {**metrics, self.metric: value}, {self.metric: error}
+        return Observation(trial["params"], metrics or None, stopped, errors)
+
+    @cached_property
+    def start_due(self) -> list[Params]:
+        """The settings in the spec's `start` that have yet to be run, and are still allowed."""
+        if not self.spec.start:
+            return []
+        tried = [t["params"] for t in self.state["trials"] if t["trial"] not in self.excused]
+        runs = Counter(map(self.spec.space.key, tried + self.rejected))
+        due = []
+        for params in self.spec.start:  # settings that are listed twice run twice
+            runs[key := self.spec.space.key(params)] -= 1
+            if runs[key] < 0 and self.spec.space.contains(params):
+                due.append(params)
+        return due
+
+    @cached_property
+    def baseline(self) -> Trial | None:
+        """The trial of the first settings in `start`: the earliest that gave a result, if any."""
+        if not self.spec.start:
+            return None
+        key = self.spec.space.key
+        runs = [t for t in self.finished if key(t["params"]) == key(self.spec.start[0])]
+        return min(runs, key=lambda trial: trial["status"] != "ok", default=None)
+
+    @cached_property
+    def best(self) -> Trial | None:
+        return self.best_of(self.ok)
+
+    @cached_property
+    def ranked(self) -> list[Trial]:
+        """The results, best first. Those beyond a limit come last, the nearest miss first."""
+        return sorted(self.ok, key=lambda trial: (self._miss(trial), -self.score(trial)))
+
+    def _miss(self, trial: Trial) -> float:
+        """How far a trial is beyond the limits, each in proportion to its metric's worst miss."""
+        details, results = self.spec.metric_details, trial["metrics"]
+        broken = self.spec.broken_limits(results)
+        return sum(
+            details[name].shortfall(results[name]) / self._worst_miss[name] for name in broken
+        )
+
+    @cached_property
+    def _worst_miss(self) -> dict[str, float]:
+        details = self.spec.metric_details.items()
+        return {name: max(m.shortfall(t["metrics"][name]) for t in self.ok) for name, m in details}
+
+    @cached_property
+    def winner(self) -> Trial | None:
+        """The best trial that today's spec still allows, leaving its replicates aside."""
+        originals = (t for t in self.ranked if "replicate_of" not in t and self.meets_limits(t))
+        return next((t for t in originals if self.spec.space.contains(t["params"])), None)
+
+    @property
+    def steered(self) -> bool:
+        """Whether a person has steered with a sentence, and not only with settings."""
+        return any(each["text"] for each in self.state["steering"])
+
+    @cached_property
+    def replicates(self) -> list[Trial]:
+        """The trials that were run to confirm the winner."""
+        number = self.winner["trial"] if self.winner else 0
+        return [trial for trial in self.trials if trial.get("replicate_of") == number]
+
+    @cached_property
+    def front(self) -> list[Trial]:
+        """The Pareto front, with one trial for each setting. One objective makes no front."""
+        if len(self.spec.objectives) == 1:
+            return []
+        originals = [trial for trial in self.ok if "replicate_of" not in trial]
+        results = [self._observation(trial) for trial in originals]
+        by_setting: dict[object, Trial] = {}
+        for index in pareto_front(results, self.spec.metric_details):
+            by_setting.setdefault(self.spec.space.key(originals[index]["params"]), originals[index])
+        return list(by_setting.values())
+
+    @property
+    def analysis_is_current(self) -> bool:
+        counts = [(each["results"], each["failures"]) for each in self.state["analysis"][:1]]
+        projected = sum("curve" in trial for trial in self.stopped)
+        return counts == [(len(self.ok) + projected, len(self.failed))]
+
+    @cached_property
+    def analysis(self) -> list[dict[str, Any]]:
+        """An analysis of all trials for each metric, the main one first. It is always current."""
+        if self.analysis_is_current:
+            return self.state["analysis"]
+        goals = self.spec.metric_details
+        return [
+            analyze(self.spec.space, self.evidence, name, goals[name], limits=goals)
+            for name in dict.fromkeys([self.metric, *goals])
+        ]
+
+    @property
+    def estimates(self) -> dict[str, Any] | None:
+        """The main metric's analysis, if there are enough results to estimate anything."""
+        return self.analysis[0] if self.ok and self.analysis[0]["noise"] is not None else None
+
+    @property
+    def effects(self) -> list[dict[str, Any]]:
+        """Each parameter's effect on the main metric. That takes more results than an estimate."""
+        return self.estimates["parameters"] if self.estimates else []
+
+    def surrogate(self, metric: str) -> Surrogate:
+        """The model of one metric. It needs at least one result."""
+        if metric not in self._surrogates:
+            goal = self.spec.metric_details[metric]
+            self._surrogates[metric] = Surrogate(self.spec.space, self.evidence, metric, goal)
+        return self._surrogates[metric]
+
+    @cached_property
+    def _surrogates(self) -> dict[str, Surrogate]:
+        return {}
+
+    @property
+    def trials_since_progress(self) -> int:
+        """How many trials have finished since the best one, or since the Pareto front moved."""
+        leaders = self.front or ([self.winner] if self.winner else [])
+        firsts = {tuple(t["metrics"].values()): t["trial"] for t in reversed(leaders)}
+        last = max(firsts.values(), default=len(self.state["trials"]))  # a tie is no progress
+        return sum(t["trial"] > last and t["status"] != "pending" for t in self.budgeted)
