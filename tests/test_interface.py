@@ -10,7 +10,7 @@ from support import interface
 RECORDS = sorted((Path(__file__).parent / "fixtures").glob("interface-*.json"))
 
 # Breaks that were made on purpose, as the test words them. Each has an upgrade step in the manual.
-ON_PURPOSE = set()
+ON_PURPOSE = {"steploop.agents.create_code_agent: user is now ''"}
 
 
 @pytest.fixture(params=RECORDS, ids=lambda path: path.stem)

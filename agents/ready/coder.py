@@ -82,7 +82,7 @@ def create_code_agent(
     model: Any,
     memory: Memory | None = None,
     *,
-    user: str = "default",
+    user: str = "",
     max_repairs: int = 3,
     timeout: float = 30,
     context_tokens: int = DEFAULT_BUDGET,
@@ -91,7 +91,8 @@ def create_code_agent(
     """An agent that writes a Python module with tests, and repairs it until they pass.
 
     Every run of code waits for approval, so resuming needs a `checkpointer`.
-    Preferences belong to `user`, or to the `user_id` in a run's `configurable`.
+    Preferences belong to the `user_id` that a run names, or else to `user`. With a `memory`, one of
+    the two is needed.
     """
     if max_repairs < 0 or not timeout > 0:
         raise InputError("max_repairs must be 0 or more, and timeout more than 0.")
@@ -141,9 +142,10 @@ class Coder:
 
     def remember(self, state: CoderState, config: RunnableConfig) -> dict[str, Any]:
         """Store the analysis's preferences. Code and its output can never become one."""
-        analysis, user = state["analysis"], user_of(config, self.user)
+        analysis = state["analysis"]
         if self.memory is None:
             return {"preferences": _new_preferences(analysis)}
+        user = user_of(config, self.user)
         outdated = {text.casefold().strip(" -.") for text in analysis.outdated}
         known = self.memory.entries(user=user, type="preference")
         gone = [entry.id for entry in known if entry.text.casefold().strip(" -.") in outdated]

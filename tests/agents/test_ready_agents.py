@@ -26,9 +26,9 @@ def analysis(**fields):
     return {"needs_code": True, "plan": "Add them.", **fields}
 
 
-def coder(endpoint, memory=None, **options):
+def coder(endpoint, memory=None, user="default", **options):
     model = ChatModel("m", base_url=endpoint.url)
-    return create_code_agent(model, memory, checkpointer=InMemorySaver(), **options)
+    return create_code_agent(model, memory, user=user, checkpointer=InMemorySaver(), **options)
 
 
 @pytest.mark.parametrize("cites", [True, False])
@@ -166,6 +166,13 @@ def test_the_code_agent_fits_a_smaller_model(context_size, refused):
         with pytest.raises(InputError, match="too long"):
             ask(agent, "Add two numbers. " * 3000)
     assert state["code"] == WRONG["code"] and len(endpoint.requests) == 2 + refused
+
+
+def test_the_code_agent_keeps_no_preferences_for_a_run_with_no_user(tmp_path):
+    with Endpoint([]) as endpoint, pytest.raises(InputError, match="user"):
+        model = ChatModel("m", base_url=endpoint.url)
+        ask(create_code_agent(model, Memory(tmp_path / "memory")), "Always use pathlib.")
+    assert endpoint.requests == []
 
 
 def test_repo_accepts_a_path_with_spaces_or_without_its_folder(tmp_path):
