@@ -19,7 +19,7 @@ from ...tools.errors import InputError
 from ...tools.tool_node import ErrorRule
 from .context import DEFAULT_BUDGET, budget_for
 from .history import last_reply
-from .models import FixedModel, ModelChooser, as_chat_model, bind
+from .models import ModelChooser, as_chat_model, bind
 from .own_tools import make_own_tools
 from .state import state_schemas
 from .tool_step import RETURN_DIRECT, ReviewedTools
@@ -107,7 +107,7 @@ def react_graph(
         models=(
             ModelChooser(model, added, context_tokens)
             if is_chosen_each_turn
-            else FixedModel(bind(model, offered, context_tokens))
+            else bind(model, offered, context_tokens)
         ),
         prompt=prompt,
         guards=Guards(max_turns, max_total_tokens, max_repeats),

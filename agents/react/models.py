@@ -24,6 +24,13 @@ class BoundModel:
     tool_tokens: int  # what the tools' schemas take of each request
     context_tokens: int | None
 
+    def choose(self, state: dict[str, Any]) -> "BoundModel":
+        """A fixed model stands where a ModelChooser would, and always chooses itself."""
+        return self
+
+    async def achoose(self, state: dict[str, Any]) -> "BoundModel":
+        return self
+
 
 def bind(model: Any, tools: Sequence[Any], context_tokens: int | None) -> BoundModel:
     """A model that is offered exactly these tools."""
@@ -90,16 +97,3 @@ class ModelChooser:
             tools = [*model.bound_tools, *self.own_tools]
             return _measured(model, model.bind(tools=tools), tools, self.context_tokens)
         return _measured(model, None, [], self.context_tokens)
-
-
-@dataclass(frozen=True)
-class FixedModel:
-    """Stands where a ModelChooser would, and always gives the same model."""
-
-    model: BoundModel
-
-    def choose(self, state: dict[str, Any]) -> BoundModel:
-        return self.model
-
-    async def achoose(self, state: dict[str, Any]) -> BoundModel:
-        return self.model

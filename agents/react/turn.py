@@ -26,7 +26,7 @@ from ...engine.structure.node import Function
 from ...tools.errors import InputError
 from .context import DEFAULT_BUDGET, LEAST_ROOM, HistoryView, budget_after, fair_share, size_of
 from .history import Round, as_json, rounds_of, task_start, text_of
-from .models import BoundModel, FixedModel, ModelChooser, schema_tokens
+from .models import BoundModel, ModelChooser, schema_tokens
 from .own_tools import LOOK_UPS, NOTES_SHARE, render_notes
 
 _REASONS = {
@@ -97,7 +97,7 @@ def _calls_and_results(round_: Round) -> list[tuple[Any, ...]]:
 class ModelNode:
     """The node that takes one turn. It holds the agent's settings, for other nodes to use too."""
 
-    models: FixedModel | ModelChooser
+    models: BoundModel | ModelChooser
     prompt: Any
     guards: Guards
     can_read_back: bool

@@ -82,7 +82,7 @@ def create_code_agent(
     model: Any,
     memory: Memory | None = None,
     *,
-    user: str = "",
+    user: str | None = None,
     max_repairs: int = 3,
     timeout: float = 30,
     context_tokens: int = DEFAULT_BUDGET,
@@ -122,7 +122,7 @@ class Coder:
 
     model: Any
     memory: Memory | None
-    user: str
+    user: str | None
     max_repairs: int
     timeout: float
     context_tokens: int
