@@ -11,6 +11,7 @@ RECORDS = sorted((Path(__file__).parent / "fixtures").glob("interface-*.json"))
 
 # Breaks that were made on purpose, as the test words them. Each has an upgrade step in the manual.
 ON_PURPOSE = {
+    "steploop.tools.memory_tools: user is now None",
     "steploop.agents.create_code_agent: user is now None",
     "steploop.tools.experiments.Outcome: warning is gone",  # shown only as a field of a trial
 }
