@@ -60,3 +60,14 @@ def test_a_code_experiment_goes_on_with_the_edit_that_it_had(tmp_path, name, tri
     assert result.trials[1]["metrics"]["score"] == pytest.approx(30, abs=2)
     assert len(result.trials) == trials + 1 and not model.prompts
     assert main(["report", str(folder)]) == 0
+
+
+def test_a_message_that_format_2_had_read_is_not_applied_again(tmp_path):
+    folder = copy_of("campaign-v2", tmp_path)
+    (read,) = load_campaign(folder).state["messages_read"]
+    body = '{"source": "a.csv", "trials": [{"trial": {"trial": 1}, "import": null}]}'
+    (folder / "inbox").mkdir()
+    (folder / "inbox" / f"{read}.json").write_text(
+        f'{{"version": 2, "kind": "tell", "body": {body}}}'
+    )
+    assert load_campaign(folder).trials[0]["status"] == "ok"

@@ -1,5 +1,7 @@
 """What `tell` accepts is recorded, in the order told, and is seen by the next command."""
 
+import os
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -112,3 +114,15 @@ def test_many_tells_at_once_are_all_recorded(tmp_path):
     found = values(tmp_path)
     assert found[:6] == [1, 2, 3, 4, 5, 6] and not list((tmp_path / "inbox").iterdir())
     assert [found[each.imported[0] - 1] for each in told] == [10, 20, 30, 40, 50, 60]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no umask")
+def test_a_campaigns_folder_keeps_the_umask_because_labs_share_it(tmp_path):
+    earlier = os.umask(0o002)
+    try:
+        cut_short_in_trial_2(tmp_path / "c", lambda: tell(SPEC, {"x": 1, "y": 1}, tmp_path / "c"))
+    finally:
+        os.umask(earlier)
+    modes = {path.name: path.stat().st_mode & 0o777 for path in tmp_path.rglob("*")}
+    assert {"c", "campaign.jsonl", "inbox", "run.json"} <= modes.keys()
+    assert set(modes.values()) == {0o775, 0o664}

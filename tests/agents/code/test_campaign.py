@@ -436,3 +436,32 @@ def test_a_file_that_the_user_moves_during_the_run_fails_no_trial(project):
 
 def test_half_a_surrogate_pair_in_a_reply_is_no_crash(project):
     assert verdicts(project.run([set_score(11, "  # \ud83d")])) == ["baseline", "kept"]
+
+
+def saving(project, reply, **spec):
+    """A reply that comes just after the spec has been saved with these changes."""
+
+    def answer(prompt):
+        project.configure(**spec)
+        return reply(prompt)
+
+    return answer
+
+
+def test_a_spec_that_is_saved_during_a_run_holds_from_the_next_decision(project):
+    replies = [saving(project, set_score(12), budget="trials = 2"), set_score(13), set_score(14)]
+    result = project.run(replies, trials=None)
+    assert (verdicts(result), result.stop_reason) == (["baseline", "kept", "kept"], "trials")
+
+
+def test_a_saved_limit_that_would_undo_a_verdict_is_ignored(project, caplog):
+    project.configure(metrics="memory = { max = 5 }")
+    tighter = saving(project, set_score(13), metrics="memory = { max = 0 }")
+    assert project.run([set_score(12), tighter]).best["metrics"]["score"] == 13
+    assert "The change to the spec is ignored" in caplog.text and "would not hold" in caplog.text
+
+
+def test_iterations_count_each_reply_and_each_trial_of_a_tune(project):
+    project.configure(budget="trials = 30\niterations = 4")
+    result = project.run(["no edit", "IDEA: tune\nTUNE program.py SCORE 20 90"], trials=None)
+    assert (result.stop_reason, len(result.trials)) == ("iterations", 1 + 2)

@@ -40,6 +40,32 @@ def test_a_poor_model_gets_one_trial_to_every_eight():
     assert pattern(optimize(line_spec(21), hill, near(0)).trials) == "mmm" + "ssssssssm" * 2
 
 
+def test_a_model_is_held_to_the_surrogates_usual_results_and_not_to_its_luckiest():
+    def experiment(params, trial):
+        is_own = 60 <= params["x"] < 61
+        return 83 - trial / 100 if is_own else next(of_the_surrogate)
+
+    of_the_surrogate = iter([60, 65, 99, 70, 66, 98, *[67] * 30])
+    assert pattern(optimize(line_spec(29), experiment, near(60)).trials) == "mmms" + "mmmms" * 5
+
+
+@pytest.mark.parametrize(
+    ("model", "why"),
+    [
+        (lambda: near(60), "the surrogate gets a trial to compare it with"),
+        (lambda: near(0), "its last 3 results did not match the surrogate's"),
+        (scripted, "it took the surrogate's first choice 3 times in a row"),
+    ],
+)
+def test_progress_says_when_the_model_is_left_out_and_why(model, why):
+    lines = []
+    result = optimize(
+        line_spec(5), steady({}) if model is scripted else hill, model(), progress=lines.append
+    )
+    left_out = [line for line in lines if "the model is left out" in line]
+    assert len(left_out) == 5 - len(asked(result)) and any(why in line for line in left_out)
+
+
 def test_a_model_that_is_always_asked_is_told_when_it_is_the_surrogates_turn():
     model = near(0)
     result = optimize({**line_spec(5), "consult": "always"}, hill, model)
