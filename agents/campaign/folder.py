@@ -62,7 +62,7 @@ def saver_for(folder: Path) -> JsonFileSaver:
 
 
 def _remove_if_empty(folder: Path) -> None:
-    """So that a refused command leaves nothing behind."""
+    """Remove a new folder, so that a refused command leaves nothing behind."""
     with suppress(OSError):
         folder.rmdir()
 

@@ -114,9 +114,12 @@ def _trials_in(campaign: BaseCampaign, message: Message) -> list[Trial]:
     trials = []
     for entry in message.body["trials"]:
         trial, place = entry["trial"], entry["import"]
-        if place == len(imports):
-            imports.append(last := last + 1)
-        number = trial["trial"] if place is None else imports[place]
+        if place is None:
+            number = trial["trial"]
+        elif place < len(imports):
+            number = imports[place]
+        else:
+            number = last = last + 1
         trials.append(with_was(campaign.spec, trial | {"trial": number}))
     return trials
 
@@ -148,7 +151,7 @@ def _imports(campaign: BaseCampaign) -> list[int]:
 
 
 def _matched_now(campaign: BaseCampaign, body: dict[str, Any]) -> list[Trial]:
-    """A message of version 1 holds the rows themselves."""
+    """The trials of a message of version 1, which holds the rows themselves."""
     matcher = Matcher(campaign, body["source"])
     try:
         matcher.match([Row(**row) for row in body["rows"]])

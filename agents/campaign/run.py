@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from typing import Any, Generic, Self
 
 from ...engine.plain import check_whole, is_whole
@@ -10,7 +10,7 @@ from ...tools.errors import InputError
 from ...tools.experiments import Spec
 from .folder import CONFIG, PathLike, as_folder, held, saver_for, stored_state
 from .kind import C, Kind
-from .session import BaseSession, Progress
+from .session import BaseSession, Progress, unfailing
 from .spec_changes import SpecWatcher, cautions, current_spec, opening_state, under_spec
 from .state import FORMAT, Update, by_number, new_state, upgrade
 
@@ -35,7 +35,7 @@ class CampaignRun(Generic[C]):
         if seed is not None and not is_whole(seed):
             raise InputError(f"The seed must be a whole number, not {seed!r}.")
         self.kind, self.folder = kind, None if dir is None else as_folder(dir)
-        self.progress = progress and _unfailing(progress)
+        self.progress = progress and unfailing(progress)
         self._declared, self._seed = spec, None if seed is None else int(seed)
         self._trials = None if trials is None else check_count("trials", trials)
         self._confirm = None if confirm is None else check_count("confirm", confirm, least=0)
@@ -106,13 +106,3 @@ def check_count(name: str, value: object, least: int = 1) -> int:
         return check_whole(name, value, least)
     except ValueError as error:
         raise InputError(str(error)) from None
-
-
-def _unfailing(progress: Progress) -> Progress:
-    """`progress`, made safe from a terminal that has closed: the run does not need a reader."""
-
-    def report(line: str) -> None:
-        with suppress(OSError):
-            progress(line)
-
-    return report

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -75,6 +75,11 @@ class BaseSession:
             parts.append(f"{campaign.tokens:,} tokens{estimated}")
         self.progress(" | ".join(parts))
 
+    def model_failed(self, error: ModelError) -> None:
+        """Begin a pause before the next try or, if there is no hope, have the run end."""
+        if not self.outage.wait_out(error):
+            self.model_error = error  # running trials are collected before the caller sees it
+
     @contextmanager
     def waiting_for(self, what: str) -> Iterator[None]:
         """While the block runs, say now and then: "Waiting for the model (8 s so far)"."""
@@ -113,3 +118,13 @@ def graph_of(state: type, session: type, nodes: Iterable[Callable[..., Update]])
     for node in nodes:
         graph.add_node(node.__name__, in_session(node))
     return graph
+
+
+def unfailing(progress: Progress) -> Progress:
+    """`progress`, made safe from a terminal that has closed: the run does not need a reader."""
+
+    def report(line: str) -> None:
+        with suppress(OSError):
+            progress(line)
+
+    return report

@@ -143,7 +143,7 @@ class Matcher:
         return params
 
     def _retry(self, row: Row, old: Trial) -> None:
-        """An accident says nothing of the settings, so the trial waits for a result once more."""
+        """Make a trial pending again, since an accident says nothing of its settings."""
         if old["source"] == "imported":
             raise self._error(row, "earlier data cannot be run again. Write withdrawn")
         # The same words are the old news again, unless the trial is out for its next attempt.

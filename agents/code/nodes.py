@@ -48,14 +48,14 @@ def guard(campaign: CodeCampaign, session: CodeSession) -> Update:
 
 def propose(campaign: CodeCampaign, session: CodeSession) -> Update:
     """Ask the model for one idea. If nothing comes of the reply, the next call is told why."""
-    start, outage = starting_point(campaign), session.outage
+    start = starting_point(campaign)
     messages = Briefing(campaign, start, session.context).messages()
     update: Update = {}
     reply = Reply()
     try:
         with session.waiting_for("the model"):
             answer = session.model.invoke(messages)
-        outage.answered()
+        session.outage.answered()
         update = _spent(campaign, answer.usage_metadata or {})
         if answer.response_metadata.get("finish_reason") == "length":
             raise InputError("it was cut off. Make a smaller edit")
@@ -72,8 +72,7 @@ def propose(campaign: CodeCampaign, session: CodeSession) -> Update:
     except ReplyError as error:
         return _spent(campaign, error.usage) | _wasted(campaign, session, error.cause)
     except ModelError as error:
-        if not outage.wait_out(error):
-            session.model_error = error  # running trials are collected before the caller sees it
+        session.model_failed(error)
         return _spent(campaign, error.usage) if error.usage["total_tokens"] else {}
     session.report(campaign.after(update), f"Idea: {reply.idea}")
     return update | {"problem": ""}

@@ -71,6 +71,6 @@ def apply_version(campaign: CodeCampaign, trial: CodeTrial, project: Path) -> li
 
 
 def _git_lines(text: str) -> list[str]:
-    """For git only a line feed ends a line."""
+    """A text's lines as git sees them: only a line feed ends one."""
     *lines, last = text.split("\n")
     return [f"{line}\n" for line in lines] + ([last] if last else [])

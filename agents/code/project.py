@@ -71,7 +71,7 @@ def read_project(spec: Spec, campaign_folder: Path | None) -> Project:
 
 
 def _walk(folder: Path, closed: set[Path]) -> Iterator[Path]:
-    """Links are followed, so that a copy has none to write through. `closed` stops a loop."""
+    """Each file and folder outside `closed`. Links are followed, so that a copy has none."""
     for name in sorted(set(os.listdir(folder)) - _VERSION_CONTROL - _CACHES):
         path = folder / name
         if path.is_file():

@@ -55,7 +55,7 @@ class CodeKind:
         return ["", advice] if len(campaign.kept) > 1 else []
 
     def check_spec(self, campaign: CodeCampaign, spec: Spec) -> None:
-        """Each verdict rests on those before it, so none can be revised under other goals."""
+        """Refuse goals or limits that would change a verdict, since later ones rest on it."""
         if len(campaign.versions) == 1:
             return
         new = CodeCampaign(spec, campaign.state)

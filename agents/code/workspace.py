@@ -152,9 +152,10 @@ class CodeLab:
         )
 
     def _path_in(self, copy: Path, argument: str) -> str:
-        """A path into the project must lead into the copy, or every version would score alike.
+        """An argument, with a path into the project turned into one into the copy.
 
-        What the copy leaves out, such as .venv/bin/python or ../data, is found where it is.
+        Otherwise every version would score alike. What the copy leaves out, such as
+        .venv/bin/python or ../data, is found where it is.
         """
         root = self._project.root
         if not argument or not os.path.exists(original := os.path.abspath(root / argument)):
@@ -168,7 +169,7 @@ class CodeLab:
 
 
 def _job(trial: CodeTrial, kind: RunKind) -> Job:
-    """A version's first measurement has the trial's plain number for its log and its folder."""
+    """A version's next job. Its first measurement is named by the trial's number alone."""
     is_first = kind == "measure" and not trial["runs"]
     part = "" if is_first else f"{trial['jobs_done'] + 1}-{kind}"
     return Job({}, trial_seed(trial["seed"], trial["jobs_done"]), trial["trial"], part=part)

@@ -74,7 +74,7 @@ def read_query(reply: Reply, situation: Situation) -> Fields:
 
 
 def read_hypothesis(reply: Reply, situation: Situation) -> Fields:
-    """A hypothesis may name only some parameters, and may look beyond the bounds."""
+    """A hypothesis and its settings, which may be only some, and may lie beyond the bounds."""
     if not (hypothesis := text_of(reply, "hypothesis") or text_of(reply, "reason")):
         raise InputError("give a hypothesis")
     parameters, named = situation.campaign.spec.space.parameters, _params_of(reply)

@@ -11,7 +11,7 @@ from ...tools.errors import InputError
 from ...tools.experiments import Row, Spec
 from ..campaign.folder import held, stored_state
 from ..campaign.inbox import TELL, peek
-from ..campaign.labs.liveness import liveness_of
+from ..campaign.labs.run_files import liveness_of
 from ..campaign.news import post_trials, with_told
 from ..campaign.run import CampaignRun, opened
 from ..campaign.state import Trial

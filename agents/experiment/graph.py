@@ -68,7 +68,7 @@ def after_decide(campaign: Campaign, session: Session) -> str:
 
 
 def after_design(state: CampaignState) -> str:
-    """A person may have rejected every run, and then there may be nothing to submit."""
+    """Submit, unless a person has rejected every run and nothing is pending."""
     return "submit" if any(trial["status"] == "pending" for trial in state["trials"]) else "guard"
 
 

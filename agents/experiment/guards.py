@@ -47,7 +47,7 @@ def check_proposal(campaign: Campaign, proposal: Mapping[str, Any]) -> Params:
 
 
 def must_experiment(campaign: Campaign) -> bool:
-    """Whether the talk has gone on long enough. A model that was just overruled gets less."""
+    """Whether too many actions in a row have run no trial. An overruled model gets only one."""
     overruled = any(trial["chosen_by"] == "guard" for trial in campaign.budgeted[-1:])
     allowed = 1 if overruled else MAX_IDLE_STEPS
     recent = campaign.state["steps"][-allowed:]

@@ -67,7 +67,7 @@ def session_for(
     prompter: Prompter = brief,
     tools: Iterable[ToolLike] = (),
 ) -> Session:
-    """A session that plans with this model, or with none. Its lab is an empty bench so far."""
+    """A session that plans with this model, or with none. The caller gives it its lab."""
     if model is not None and not hasattr(model, "with_structured_output"):
         raise InputError(f"The model must be a ChatModel, not {type(model).__name__}.")
     run.spec.hide_secrets(model.secrets if model else ())

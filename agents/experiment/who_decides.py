@@ -98,7 +98,7 @@ def ask_a_model_that_must_be_asked(campaign: Campaign, session: Session) -> Turn
 
 
 def skip_a_model_that_agrees(campaign: Campaign, session: Session) -> Turns | None:
-    """It is left out for 1, 2, 4, then 8 trials, unless something happens."""
+    """Leave the model out for 1, 2, 4, then 8 trials, unless something happens."""
     asked, agreements = campaign.state["asked"], _agreements(campaign)
     if not (session.advisor and asked) or agreements < AGREEMENTS:
         return None
@@ -152,11 +152,10 @@ def decide(campaign: Campaign, session: Session) -> Update:
         session.report(campaign, f"{ruling['action']}: {ruling['reason']}", upcoming=True)
         return {"decision": ruling}
     calls: list[Call] = []
-    decision = _plan(campaign, session, ruling, calls)
-    update: Update = {
-        "model": session.model_name,
-        "usage": add_calls(campaign.state["usage"], calls),
-    }
+    decision = _ask_planner(campaign, session, ruling, calls)
+    update: Update = {"usage": add_calls(campaign.state["usage"], calls)} if calls else {}
+    if session.model_name != campaign.state["model"]:
+        update["model"] = session.model_name
     if decision is None:
         return update
     if calls:  # by this record, later results are known to be new to the model
@@ -171,7 +170,9 @@ def decide(campaign: Campaign, session: Session) -> Update:
     return {**update, "decision": decision}
 
 
-def _plan(campaign: Campaign, session: Session, turns: Turns, calls: list[Call]) -> Decision | None:
+def _ask_planner(
+    campaign: Campaign, session: Session, turns: Turns, calls: list[Call]
+) -> Decision | None:
     """A planner's decision, or None if the model has to be tried again after a pause."""
     asks_model = turns.planner is session.advisor
     candidates = session.candidates(campaign, turns.trials + SPARE_CANDIDATES * asks_model)
@@ -188,10 +189,8 @@ def _plan(campaign: Campaign, session: Session, turns: Turns, calls: list[Call])
         with session.waiting_for("the model"):
             decision = turns.planner(situation, calls)
     except ModelError as error:
-        if session.outage.wait_out(error):
-            return None
-        session.model_error = error  # running trials are collected before the caller sees it
-        return _stop("model_error")
+        session.model_failed(error)
+        return _stop("model_error") if session.model_error else None
     session.outage.answered()
     return decision
 
@@ -266,6 +265,7 @@ def _agreements(campaign: Campaign) -> int:
 
 
 def _something_happened(campaign: Campaign, asked: Asked) -> bool:
+    """Whether the results since the last call hold news that the model should hear."""
     seen: list[Trial] = []
     new: list[Trial] = []
     for trial in campaign.finished:
@@ -288,7 +288,7 @@ def _clear_new_best(campaign: Campaign, old: Trial | None) -> bool:
 
 
 def _new_kind_of_observation(seen: list[Trial], new: list[Trial]) -> bool:
-    """A name that was never reported, or a new remark under a name that has only a few."""
+    """Whether a new trial reports a new name, or a new remark under a name that has few."""
     remarks: dict[str, set[str]] = {}
     for trial in seen:
         for name, value in trial["observations"].items():

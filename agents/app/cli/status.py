@@ -33,7 +33,7 @@ def register(commands: Commands) -> None:
 
 def status(args: argparse.Namespace) -> None:
     from ...api import result_of, under_saved_spec
-    from ...campaign.labs.liveness import describe_run, liveness_of
+    from ...campaign.labs.run_files import describe_run, liveness_of
 
     campaign = under_saved_spec(args.dir)
     ended = bool(campaign.state["conclusion"])

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 
 from ...campaign.budget import STOP_REASONS
-from ...campaign.labs.liveness import Liveness
+from ...campaign.labs.run_files import Liveness
 from ...campaign.phrases import duration, number, plural, with_unit
 from ...code import conclusion as code
 from ...code.view import CodeCampaign

@@ -9,7 +9,7 @@ from ....engine.checkpoint.reader import JournalReader, Step
 from ...api import campaign_from
 from ...campaign.folder import THREAD
 from ...campaign.inbox import peek
-from ...campaign.labs.liveness import liveness_of
+from ...campaign.labs.run_files import liveness_of
 from ...code.view import CodeCampaign
 from ...experiment.view import Campaign
 from . import activity, findings, versions

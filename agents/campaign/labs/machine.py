@@ -79,7 +79,7 @@ class Machine:
 
 
 def _check_metrics(trial: Trial, campaign: BaseCampaign) -> None:
-    """A user's own runner may call a trial a success that lacks a metric, or has NaN for one."""
+    """Fail a trial that lacks a metric or has NaN for one, as a user's own runner may allow."""
     if trial["status"] == "ok":
         outcome = from_value(trial["metrics"], campaign.spec.metrics)
         trial["metrics"] = outcome.metrics
@@ -89,7 +89,7 @@ def _check_metrics(trial: Trial, campaign: BaseCampaign) -> None:
 
 
 def _pruner_for(trial: Trial, campaign: BaseCampaign) -> Pruner | None:
-    """A trial takes its rivals' curves with it, so it is judged alike wherever it runs."""
+    """A trial's pruner. It carries the rivals' curves, so it judges alike wherever it runs."""
     if not campaign.spec.early_stop:
         return None
     # A baseline and a replicate are run for their final value, so they get no rivals.

@@ -68,6 +68,6 @@ class Outage:
         return None if self._next_try is None else max(self._next_try - time.monotonic(), 0)
 
     def end_pause_if_due(self) -> None:
-        """A pause ends only here, so that it cannot run out between a router and its node."""
+        """End a pause that is over. Only this does, so none ends between a router and its node."""
         if self.pause_left == 0:
             self._next_try = None

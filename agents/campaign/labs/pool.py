@@ -27,9 +27,8 @@ from ....tools.experiments.execution import SHUTDOWN_GRACE_SECONDS, SHUTDOWN_LAG
 from ....tools.experiments.job import Cancellation
 from ....tools.experiments.runners import run_and_time
 from ..phrases import shorten
-from .files import TrialFiles
-from .liveness import RunRecord, log_name
 from .outage import Outage
+from .run_files import RunRecord, TrialFiles, log_name
 from .signals import check_for_shutdown, orderly_shutdown
 
 ASSUMED_WORKERS = 4
@@ -188,7 +187,7 @@ class Pool:
         return taken
 
     def _look_for_hold_up(self) -> None:
-        """An executor may know why nothing happens, as Dask's does when it has no workers."""
+        """Say why nothing happens, if the executor knows, as Dask's does with no workers."""
         hold_up = self._executor.hold_up() if isinstance(self._executor, DaskExecutor) else ""
         if hold_up and hold_up != self._hold_up:
             logger.warning("%s", hold_up)
@@ -221,7 +220,7 @@ class Pool:
                     self._cancellation.file.unlink()
 
     def _arrive(self, job: Job, future: Future[Outcome]) -> None:
-        """Runs in one of the executor's threads, where an exception would be lost."""
+        """Queue a job's result or error. In the executor's thread, an exception would be lost."""
         try:
             self._deliver(job, future.result())
         except CancelledError:

@@ -56,7 +56,7 @@ def check_for_shutdown() -> None:
 
 
 def _die_of(number: int) -> None:
-    """So that whoever started us sees the signal as the cause."""
+    """End the process by this signal, so that its parent sees the cause."""
     signal.signal(number, signal.SIG_DFL)
     signal.raise_signal(number)
     raise SystemExit(128 + number)  # the first process of a container is immune to its own signals

@@ -80,7 +80,7 @@ def for_decisions(model: ChatModel, situation: Situation, full: bool = False) ->
 
 
 def read_decision(reply: Reply, situation: Situation) -> Decision:
-    """Any action of the table is taken, offered or not, unless a guard forbids it."""
+    """A reply as a decision. Any action is taken, offered or not, unless a guard forbids it."""
     name = text_of(reply, "action").upper()
     if name not in ACTIONS:
         raise InputError(f"action must be one of {', '.join(offered(situation))}")

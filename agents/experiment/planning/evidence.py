@@ -32,7 +32,7 @@ def asked_for_analysis(campaign: Campaign) -> bool:
 
 
 def shows_analysis(campaign: Campaign) -> bool:
-    """It stays, up to date, once the model has asked for it or no longer sees every trial."""
+    """Whether the briefing has the analysis: once asked for, or once trials are left out."""
     return campaign.analysis_is_current or is_digest(campaign) or asked_for_analysis(campaign)
 
 

@@ -100,7 +100,7 @@ def _trend(spec: Spec, analysis: Analysis, effect: Effect) -> str:
 
 
 def _exception_to_slope(spec: Spec, analysis: Analysis, effect: Effect) -> str:
-    """A slope is an average. Where the best trial is far from its good end, say so."""
+    """A remark, if the best trial lies far from the end that is better on average."""
     name, goal = effect["name"], spec.metric_details[analysis["metric"]]
     of_best_trial = analysis["best"] and analysis["best"]["params"].get(name)
     if of_best_trial is None or not goal.direction:
@@ -112,7 +112,7 @@ def _exception_to_slope(spec: Spec, analysis: Analysis, effect: Effect) -> str:
 
 
 def _levels(spec: Spec, analysis: Analysis, effect: Effect) -> str:
-    """A level can win on average and yet hold none of the best trials. Then say both."""
+    """Which level does best, and which the best trial has if that is another."""
     name = effect["name"]
     if not spec.metric_details[analysis["metric"]].direction:
         lowest, highest = (_value(spec, effect, level) for level in _extremes(effect))

@@ -16,7 +16,7 @@ import pytest
 from steploop.agents import optimize
 from steploop.agents.app.cli.main import main
 from steploop.agents.campaign.folder import write_whole
-from steploop.agents.campaign.labs.liveness import describe_run, liveness_of
+from steploop.agents.campaign.labs.run_files import describe_run, liveness_of
 from steploop.agents.campaign.phrases import duration
 from steploop.agents.experiment import load_campaign
 from steploop.engine.llm import (

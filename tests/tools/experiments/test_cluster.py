@@ -10,8 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from steploop.agents import optimize
-from steploop.agents.campaign.labs.liveness import liveness_of
 from steploop.agents.campaign.labs.pool import default_slots
+from steploop.agents.campaign.labs.run_files import liveness_of
 from steploop.tools.experiments import dask_executor, load_spec, make_runner
 from support.processes import SLEEPING_FAMILY, is_running, started_pids, wait_until
 
