@@ -16,7 +16,7 @@ from .view import BaseCampaign
 
 # A run has built its runner, notes and tools from these, so a change to one waits for the next.
 FIXED_FOR_A_RUN = ("experiment", "code", "notes", "memory", "tools", "mcp")
-CHANGES_THE_FINDINGS = ("parameters", "constraints", "metric_details", "start", "budget")
+CHANGES_THE_FINDINGS = ("parameters", "constraints", "metrics", "start", "budget")
 
 logger = logging.getLogger("steploop.campaign")
 
@@ -96,7 +96,7 @@ def _reopen(spec: Spec, stored: BaseCampaign) -> dict[str, Any]:
     state = stored.state
     update: dict[str, Any] = {"conclusion": ""}
     old, new = stored.spec.to_json(), spec.to_json()
-    moved = any(old[key] != new[key] for key in ("parameters", "constraints", "metric_details"))
+    moved = any(old[key] != new[key] for key in ("parameters", "constraints", "metrics"))
     resized = stored.spec.budget.trials != spec.budget.trials
     if moved or resized or state["stop_reason"] != "finished":  # a granted FINISH stands
         update["stop_reason"] = None
@@ -116,7 +116,7 @@ def _may_have_been_fixed(spec: Spec, stored: BaseCampaign) -> bool:
     if spec.manual or any(trial["status"] == "ok" for trial in stored.budgeted):
         return False
     old, new = stored.spec.to_json(), spec.to_json()
-    is_edited = any(old[key] != new[key] for key in ("experiment", "metric_details"))
+    is_edited = any(old[key] != new[key] for key in ("experiment", "metrics"))
     has_ended = stored.state["conclusion"] and stored.state["stop_reason"] in ("failures", "trials")
     return bool(stored.failed and (is_edited or has_ended))
 

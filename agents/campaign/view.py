@@ -99,7 +99,7 @@ class BaseCampaign(ABC):
     @cached_property
     def goal(self) -> Metric:
         """What is wanted of the main metric."""
-        return self.spec.metric_details[self.metric]
+        return self.spec.metrics[self.metric]
 
     def score(self, trial: Trial) -> float:
         """A trial's main result, turned so that higher is better. Limits play no part."""

@@ -54,7 +54,7 @@ class Briefing:
 
     def messages(self) -> list[BaseMessage]:
         spec = self.campaign.spec
-        aims = "; ".join(each.aim_in_words(name) for name, each in spec.metric_details.items())
+        aims = "; ".join(each.aim_in_words(name) for name, each in spec.metrics.items())
         rules = f"{INSTRUCTIONS}\nAim: {aims}."
         files = [_shown(f"{path} (read-only)", text) for path, text in self.context.items()]
         files += [_shown(*each) for each in self.campaign.files_of(self.start.trial).items()]

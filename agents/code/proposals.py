@@ -116,7 +116,7 @@ def next_values(campaign: CodeCampaign, tuning: Tuning) -> Params | None:
             pending.append(values)
         elif values is not None:
             observations.append(Observation(values, trial["metrics"] or None))
-    seed, goals = campaign.state["seed"], campaign.spec.metric_details
+    seed, goals = campaign.state["seed"], campaign.spec.metrics
     candidates = suggest(space, observations, pending=pending, n=1, seed=seed, goals=goals)
     return candidates[0].params if candidates else None
 

@@ -79,9 +79,7 @@ def finish_objection(campaign: Campaign) -> str | None:
         return "trials are still pending"
     if _too_early(campaign):
         return "too little of the budget is spent"
-    if more_to_gain(
-        spec.space, campaign.observations, campaign.state["seed"], goals=spec.metric_details
-    ):
+    if more_to_gain(spec.space, campaign.observations, campaign.state["seed"], goals=spec.metrics):
         return "the surrogate expects more gain"
     return None
 

@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ...tools.errors import InputError
-from ...tools.experiments.fields import suggestion
+from ...tools.errors import InputError, suggestion
 from ...tools.experiments.spec import with_earlier_values
 from ...tools.search import Categorical, Ordered, Params, Range, Space
 from ..campaign.phrases import plural

@@ -103,7 +103,7 @@ def suggestions(campaign: Campaign, count: int) -> list[Candidate]:
         pending=[trial["params"] for trial in campaign.pending],
         n=count,
         seed=campaign.state["seed"],
-        goals=spec.metric_details,
+        goals=spec.metrics,
         favoured=_favoured(campaign),
     )
 

@@ -114,7 +114,7 @@ class Campaign(BaseCampaign):
 
     def _miss(self, trial: Trial) -> float:
         """How far a trial is beyond the limits, each in proportion to its metric's worst miss."""
-        details, results = self.spec.metric_details, trial["metrics"]
+        details, results = self.spec.metrics, trial["metrics"]
         broken = self.spec.broken_limits(results)
         return sum(
             details[name].shortfall(results[name]) / self._worst_miss[name] for name in broken
@@ -122,7 +122,7 @@ class Campaign(BaseCampaign):
 
     @cached_property
     def _worst_miss(self) -> dict[str, float]:
-        details = self.spec.metric_details.items()
+        details = self.spec.metrics.items()
         return {name: max(m.shortfall(t["metrics"][name]) for t in self.ok) for name, m in details}
 
     @cached_property
@@ -150,7 +150,7 @@ class Campaign(BaseCampaign):
         originals = [trial for trial in self.ok if "replicate_of" not in trial]
         results = [self._observation(trial) for trial in originals]
         by_setting: dict[object, Trial] = {}
-        for index in pareto_front(results, self.spec.metric_details):
+        for index in pareto_front(results, self.spec.metrics):
             by_setting.setdefault(self.spec.space.key(originals[index]["params"]), originals[index])
         return list(by_setting.values())
 
@@ -165,7 +165,7 @@ class Campaign(BaseCampaign):
         """An analysis of all trials for each metric, the main one first. It is always current."""
         if self.analysis_is_current:
             return self.state["analysis"]
-        goals = self.spec.metric_details
+        goals = self.spec.metrics
         return [
             analyze(self.spec.space, self.evidence, name, goals[name], limits=goals)
             for name in dict.fromkeys([self.metric, *goals])
@@ -184,7 +184,7 @@ class Campaign(BaseCampaign):
     def surrogate(self, metric: str) -> Surrogate:
         """The model of one metric. It needs at least one result."""
         if metric not in self._surrogates:
-            goal = self.spec.metric_details[metric]
+            goal = self.spec.metrics[metric]
             self._surrogates[metric] = Surrogate(self.spec.space, self.evidence, metric, goal)
         return self._surrogates[metric]
 

@@ -4,14 +4,13 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ..errors import InputError
+from ..errors import InputError, suggestion
 from ..search import Categorical, Value
 from ..tables.delimited import Line, cell_text
 from ..tables.headings import fold, name_key, split_unit, tidy
 from ..tables.numbers import NumberStyle, is_number, parse_number, suffix_of
 from ..tables.reader import Table
 from ..tables.units import CURRENCIES, MAGNITUDE_LETTERS, is_unit, same_unit
-from .fields import suggestion
 from .statuses import as_flag
 
 _DITTO = re.compile(

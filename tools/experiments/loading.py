@@ -1,19 +1,24 @@
-"""Check a spec, and every file that it names, before anything runs."""
+"""Turn a spec's file into a `Spec`, and check every file that it names, before anything runs.
 
-import dataclasses
+`schema.py` checks the keys and their values, and `programs.py` what they point to.
+"""
+
 import os
-from collections.abc import Collection, Mapping
-from pathlib import Path, PureWindowsPath
-from typing import Any
-from urllib.parse import urlsplit
+import re
+import tomllib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from ..errors import InputError
+from ..errors import InputError, suggestion
 from ..search import Params, Space
+from ..text import read_text
 from .child import plain
-from .fields import Section, read_toml
 from .measured import read_measured
-from .metric import GOALS, Metric, read_metric
-from .programs import check_placeholders, read_command, read_function
+from .metric import Metric
+from .programs import Folder, check_placeholders
 from .spec import (
     TRIAL_PLACEHOLDERS,
     Budget,
@@ -25,78 +30,183 @@ from .spec import (
     with_earlier_values,
 )
 
-_TOP_KEYS = (
-    *("objective", "hypothesis", "notes", "memory", "constraints", "ignore"),
-    *("start", "tools", "consult"),
-)
-_TABLES = ("parameters", "metrics", "experiment", "budget", "mcp", "code")
-_KINDS = ("command", "function", "table", "manual")
-_EXPERIMENT_KEYS = (*_KINDS, "result", "timeout", "env", "early_stop")
-_BUDGET_KEYS = tuple(field.name for field in dataclasses.fields(Budget))
-_CODE_KEYS = ("files", "context", "check", "holdout", "unattended")
-# Where each key belongs. In TOML a key written below a [table] is in it, which is easy to overlook.
-_HOMES = {
-    **dict.fromkeys(_TOP_KEYS, "to the top of the file, above the first [table]"),
-    **dict.fromkeys(_EXPERIMENT_KEYS, "under [experiment]"),
-    **dict.fromkeys(_BUDGET_KEYS, "under [budget]"),
-    **dict.fromkeys(_CODE_KEYS, "under [code]"),
-}
+if TYPE_CHECKING:
+    from .schema import MetricTable, SpecFile
+
 _MAX_LEVELS_COPIED = 100_000  # a longer range is left as it is, for Space to refuse
+MAX_SPEC_BYTES = 1_000_000
+MAX_KEY_PARTS = 16  # tomllib's time and memory grow with the square of the parts in a.b.c
+
+_KEY_PART = r"""(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')"""
+_LONG_DOTTED_KEY = re.compile(rf"(?:\.[ \t]*+{_KEY_PART}[ \t]*+){{{MAX_KEY_PARTS}}}")
+_MAY_HOLD_A_SECRET = re.compile(r"env|header|url|key|token|secret|passw|auth|://", re.IGNORECASE)
+_BARE_KEY = re.compile(r"^([ \t]*)([\w-]+)(?=[ \t]*=)", re.MULTILINE)
+# What a line that does not parse may contain, and the advice for it. The first match counts.
+_SYNTAX_FIXES = (
+    (r"[“”‘’＝，：［］｛｝\xa0\u3000]", "Retype its quotes, spaces and punctuation in ASCII"),
+    (r"^```", "Remove the lines of backticks"),
+    (r"\\", "Write paths with / in place of \\"),
+    (r"\b(True|False)\b", "Write true and false in lower case"),
+    (r"^[^=\"']*\S +[^=\s][^=]*=", 'Put quotes around a name with spaces: "flow rate" = ...'),
+    (r"", 'Write each key once, as key = value, with text in "quotes" and brackets closed'),
+)
 
 
 def load_spec(spec: str | os.PathLike[str] | Mapping[str, Any]) -> Spec:
     """Read a TOML file, or a dict of the same form whose paths start from the current folder."""
+    from .schema import check_spec  # pydantic is slow to import, and a worker has no need of it
+
     if isinstance(spec, Mapping):
-        top = Section(spec, "spec", Path.cwd())
-    elif isinstance(spec, str | os.PathLike):
-        top = Section(read_toml(spec), os.fspath(spec), Path(os.path.abspath(spec)).parent)
-    else:
+        return _Loader(check_spec(spec, "spec"), "spec", Path.cwd()).spec()
+    if not isinstance(spec, str | os.PathLike):
         raise InputError(f"A spec is the path of a TOML file or a dict, not {type(spec).__name__}.")
-    top.allow_only((*_TOP_KEYS, *_TABLES), _HOMES)
+    source = os.fspath(spec)
+    return _Loader(
+        check_spec(read_toml(spec), source), source, Path(os.path.abspath(spec)).parent
+    ).spec()
 
-    details = _metrics(top)
-    metrics = {name: metric.nearest_direction for name, metric in details.items()}
-    parameters = _parameters(top, metrics)
-    budget = _budget(top.section("budget"))
-    ignore = top.texts("ignore") + top.section("experiment").texts("ignore")
-    code = _code(top)
-    experiment = _experiment(top, parameters, in_a_copy=code is not None)
-    rows = None
-    if experiment and experiment.kind == "table":
-        declared = _space(top, parameters) if parameters else None
-        parameters, measured = read_measured(
-            experiment.table, parameters, declared, details, ignore
+
+def read_toml(path: str | os.PathLike[str]) -> dict[str, Any]:
+    text = read_text(path, MAX_SPEC_BYTES)
+    if long_key := _LONG_DOTTED_KEY.search(text):
+        number = text.count("\n", 0, long_key.start()) + 1
+        raise InputError(
+            f"{path}: line {number} has more than {MAX_KEY_PARTS} names joined by dots. "
+            "No key of a spec is that deep: shorten it."
         )
-        experiment = dataclasses.replace(experiment, measured=measured)
-        rows = [dict(zip(parameters, key, strict=True)) for key in measured]
-    early_stop = top.section("experiment").flag("early_stop")
-    if early_stop and sum(metric.is_objective for metric in details.values()) > 1:
-        problem = "it follows one metric, and several have a goal. Turn the others into limits."
-        raise top.error("experiment.early_stop", problem)
-    space = NoParameters() if code else _space(top, parameters, rows)
+    try:
+        try:
+            return tomllib.loads(text)
+        except tomllib.TOMLDecodeError:  # TOML wants quotes around a name such as 温度
+            return tomllib.loads(_BARE_KEY.sub(r'\1"\2"', text))
+    except (ValueError, RecursionError) as error:
+        place = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(place[1]) - 1].strip()[:200] if place else ""
+        fix = next(fix for sign, fix in _SYNTAX_FIXES if re.search(sign, line))
+        shown = f"\n  {line}\n" if line and not _MAY_HOLD_A_SECRET.search(line) else " "
+        raise InputError(f"{path}: is not valid TOML: {error}.{shown}{fix}.") from None
 
-    notes, memory = top.text("notes"), top.text("memory")
-    return Spec(
-        source=top.source,
-        objective=top.text("objective") or _default_objective(details, code),
-        hypothesis=top.text("hypothesis"),
-        parameters=parameters,
-        space=space,
-        metrics=metrics,
-        budget=budget,
-        experiment=experiment,
-        notes=top.existing("notes", notes) if notes else None,
-        memory=top.locate("memory", memory) if memory else None,
-        ignore=ignore,
-        metric_details=details,
-        start=tuple(_start(each, space) for each in top.sections("start", "[{ x = 1 }]")),
-        tools=tuple(read_function(top, "tools", text) for text in top.texts("tools")),
-        mcp=tuple(map(_mcp_server, top.sections("mcp", "[[mcp]], with its keys below"))),
-        consult=top.choice("consult", ("auto", "always")) or Spec.consult,
-        early_stop=early_stop,
-        code=code,
-        folder=top.folder,
-    )
+
+class _Loader:
+    """Gives the checked keys their meaning. A code experiment's paths must hold in a copy too."""
+
+    def __init__(self, written: "SpecFile", source: str, folder: Path) -> None:
+        self.written, self.source = written, source
+        self.folder = Folder(folder, keep_relative=written.code is not None)
+
+    def spec(self) -> Spec:
+        written, folder = self.written, self.folder
+        metrics = {name: self._metric(name, table) for name, table in written.metrics.items()}
+        parameters, ignore = (
+            _as_json(written.parameters),
+            written.ignore + written.experiment.ignore,
+        )
+        code, experiment, rows = self._code(), self._experiment(), None
+        if experiment and experiment.table:
+            declared = self._space(parameters) if parameters else None
+            parameters, measured = read_measured(
+                experiment.table, parameters, declared, metrics, ignore
+            )
+            experiment = replace(experiment, measured=measured)
+            rows = [dict(zip(parameters, key, strict=True)) for key in measured]
+        space = NoParameters() if code else self._space(parameters, rows)
+        with self._at("notes"):
+            notes = folder.existing(written.notes) if written.notes else None
+        with self._at("memory"):
+            memory = folder.locate(written.memory) if written.memory else None
+        with self._at("tools"):
+            tools = tuple(map(Folder(folder.path).function, written.tools))
+        return Spec(
+            source=self.source,
+            objective=written.objective or _default_objective(metrics, code),
+            hypothesis=written.hypothesis,
+            parameters=parameters,
+            space=space,
+            metrics=metrics,
+            budget=Budget(**written.budget.model_dump(exclude_none=True, warnings=False)),
+            experiment=experiment,
+            notes=notes,
+            memory=memory,
+            ignore=ignore,
+            start=tuple(self._start(space)),
+            tools=tools,
+            mcp=tuple(self._servers()),
+            consult=written.consult,
+            early_stop=written.experiment.early_stop,
+            code=code,
+            folder=folder.path,
+        )
+
+    @contextmanager
+    def _at(self, key: str = "") -> Iterator[None]:
+        """Put the file and the key before the message of an error."""
+        try:
+            yield
+        except InputError as error:
+            parts = filter(None, (self.source, key, str(error)))
+            raise InputError(": ".join(parts) + "." * (str(error)[-1] not in ".?")) from None
+
+    def _metric(self, name: str, table: "MetricTable") -> Metric:
+        with self._at(f"metrics.{name}"):
+            metric = Metric(table.goal, **{key: each for key, each in table if key != "goal"})
+            metric.check_limits()
+        return metric
+
+    def _space(self, parameters: dict[str, Any], rows: list[dict[str, Any]] | None = None) -> Space:
+        with self._at():
+            return Space(parameters, self.written.constraints, rows)
+
+    def _start(self, space: Space) -> Iterator[Params]:
+        """The trials to run first. `Spec.check_start` says whether they are allowed."""
+        names = f"The keys here are {', '.join(space.parameters)}."
+        for number, settings in enumerate(self.written.start, 1):
+            for name in settings.keys() - space.parameters.keys():
+                with self._at(f"start[{number}].{name}"):
+                    raise InputError(f"unknown key. {suggestion(name, space.parameters, names)}")
+            with self._at(f"start[{number}]"):
+                yield space.read(with_earlier_values(space, _as_json(settings)))
+
+    def _experiment(self) -> Experiment | None:
+        table, folder = self.written.experiment, self.folder
+        if not table.kinds:
+            return None
+        kind, result = table.kinds[0], table.result.replace("\\", "/")
+        readers: dict[str, Any] = {
+            "command": folder.command,
+            "function": folder.function,
+            "table": folder.table,
+        }
+        with self._at(f"experiment.{kind}"):
+            program: dict[str, Any] = (
+                {} if table.manual else {kind: readers[kind](getattr(table, kind))}
+            )
+        experiment = Experiment(
+            kind, folder.path, table.timeout, env=table.env, result=result, **program
+        )
+        templates = [("command", each) for each in experiment.command[1:]] + [("result", result)]
+        for key, text in templates + [(f"env.{name}", each) for name, each in table.env.items()]:
+            with self._at(f"experiment.{key}"):
+                check_placeholders(text, [*self.written.parameters, "seed", *TRIAL_PLACEHOLDERS])
+        return experiment
+
+    def _servers(self) -> Iterator[McpServer]:
+        folder = Folder(self.folder.path)
+        for number, table in enumerate(self.written.mcp, 1):
+            with self._at(f"mcp[{number}].command"):
+                command = () if table.url else folder.command(table.command, may_be_secret=True)
+            yield McpServer(folder.path, command, table.url, table.env, table.headers)
+
+    def _code(self) -> Code | None:
+        if self.written.code is None:
+            return None
+        fields = dict(self.written.code)
+        for key in ("check", "holdout"):
+            with self._at(f"code.{key}"):
+                fields[key] = () if fields[key] is None else self.folder.command(fields[key])
+        for key in ("files", "context"):
+            with self._at(f"code.{key}"):
+                fields[key] = tuple(map(self.folder.project_files, fields[key]))
+        return Code(self.folder.path, **fields)
 
 
 def _default_objective(metrics: Mapping[str, Metric], code: Code | None) -> str:
@@ -109,44 +219,6 @@ def _default_objective(metrics: Mapping[str, Metric], code: Code | None) -> str:
     return f"Change the code to {aims}" if code else f"Find the settings that {aims}"
 
 
-def _check_name(section: Section, name: object) -> None:
-    """Check the name of a parameter or a metric."""
-    if not isinstance(name, str) or not name.strip():
-        raise section.error(repr(name), "a name must be text. Rename it.")
-    if name == "trial":
-        raise section.error(name, "this name is kept for the trial's number. Rename it.")
-    if name in _HOMES and _is_misplaced(name, section.data[name]):
-        raise section.error(name, f"it is in the wrong place. Move it {_HOMES[name]}.")
-
-
-def _is_misplaced(name: str, value: object) -> bool:
-    """Whether this is a key of another table, and not a parameter or metric of the same name."""
-    if isinstance(value, list):
-        return name == "constraints" or any(isinstance(item, Mapping) for item in value)
-    return isinstance(value, str | int | float) and value not in GOALS
-
-
-def _metrics(top: Section) -> dict[str, Metric]:
-    section = top.section("metrics")
-    if not section.data:
-        raise top.error("metrics", 'none is given. Add [metrics], then yield = "maximize".')
-    for name in section.data:
-        _check_name(section, name)
-    metrics = {name: read_metric(section, name) for name in section.data}
-    if not any(metric.is_objective for metric in metrics.values()):
-        raise top.error("metrics", "there are only limits. Give one metric a goal or a target.")
-    return metrics
-
-
-def _parameters(top: Section, metrics: Collection[str]) -> dict[str, Any]:
-    section = top.section("parameters")
-    for name in section.data:
-        _check_name(section, name)
-        if name in metrics:
-            raise section.error(name, "a metric has the same name. Rename one of them.")
-    return {name: _as_json(value) for name, value in section.data.items()}
-
-
 def _as_json(value: Any) -> Any:
     """A copy that can be stored. From Python, levels may come as a tuple, range or array."""
     if isinstance(value, Mapping):
@@ -154,156 +226,3 @@ def _as_json(value: Any) -> Any:
     if isinstance(value, list | tuple | range) and len(value) <= _MAX_LEVELS_COPIED:
         return [_as_json(item) for item in value]
     return plain(value) if hasattr(value, "tolist") else value
-
-
-def _space(
-    top: Section, parameters: Mapping[str, Any], rows: list[dict[str, Any]] | None = None
-) -> Space:
-    constraints = top.texts("constraints")
-    try:
-        return Space(parameters, constraints, rows)
-    except InputError as error:
-        raise InputError(f"{top.source}: {error}.") from None
-
-
-def _start(section: Section, space: Space) -> Params:
-    """One of the trials to run first. `Spec.check_start` says whether it is allowed."""
-    section.allow_only(space.parameters)
-    try:
-        return space.read(with_earlier_values(space, _as_json(section.data)))
-    except InputError as error:
-        raise InputError(f"{section.source}: {section.prefix[:-1]}: {error}.") from None
-
-
-def _budget(section: Section) -> Budget:
-    section.allow_only(_BUDGET_KEYS, _HOMES)
-    given = {
-        "trials": section.number("trials", 1, whole=True),
-        "target": section.number("target"),
-        "patience": section.number("patience", 1, whole=True),
-        "iterations": section.number("iterations", 1, whole=True),
-        "tokens": section.number("tokens", 1, whole=True),
-        "cost": section.number("cost", 0),
-        "seconds": section.number("seconds", 0.001),
-        "input_price": section.number("input_price", 0),
-        "cached_input_price": section.number("cached_input_price", 0),
-        "output_price": section.number("output_price", 0),
-        "confirm": section.number("confirm", 0, whole=True),
-        "outage": section.number("outage", 0),
-    }
-    budget = Budget(**{key: value for key, value in given.items() if value is not None})
-    prices = (budget.input_price, budget.output_price)
-    if None in prices and (budget.cost is not None or any(prices) or budget.cached_input_price):
-        raise section.error(
-            "cost", "it needs both input_price and output_price. Give each for a million tokens."
-        )
-    return budget
-
-
-def _experiment(top: Section, parameters: Collection[str], in_a_copy: bool) -> Experiment | None:
-    """[experiment], or None if it names nothing to run: the caller may have a Python function."""
-    section = top.section("experiment")
-    section.allow_only((*_EXPERIMENT_KEYS, "ignore"), _HOMES)
-    section.flag("manual")
-    kinds = [kind for kind in _KINDS if section.data.get(kind) not in (None, False)]
-    if len(kinds) > 1:
-        raise top.error("experiment", f"it has {' and '.join(kinds)}. Keep exactly one.")
-    kind = kinds[0] if kinds else None
-    timeout, env = section.number("timeout", 0.001), section.secrets("env")
-    starts_a_process = kind in ("command", "function")
-    if in_a_copy and not starts_a_process:
-        raise top.error("experiment", "[code] needs a program to measure it. Add a command.")
-    if env and not starts_a_process:
-        raise section.error("env", "it needs a command or a function in the spec. Add one.")
-    if section.flag("early_stop") and kind in ("table", "manual"):
-        raise section.error("early_stop", f"a {kind} experiment cannot be stopped. Remove it.")
-    if section.text("result") and kind != "command":
-        raise section.error("result", "it is a file that a command writes. Add the command.")
-    if kind is None:
-        return None
-
-    placeholders = [*parameters, "seed", *TRIAL_PLACEHOLDERS]
-    for name, value in env.items():
-        check_placeholders(section, f"env.{name}", value, placeholders)
-    details: dict[str, Any] = {}
-    if kind == "command":
-        details["command"] = read_command(section, kind, relative=in_a_copy)
-        for argument in details["command"][1:]:
-            check_placeholders(section, kind, argument, placeholders)
-        details["result"] = section.text("result").replace("\\", "/")
-        check_placeholders(section, "result", details["result"], placeholders)
-    elif kind == "function":
-        details["function"] = read_function(section, kind, section.text(kind), relative=in_a_copy)
-    elif kind == "table":
-        details["table"] = str(section.existing(kind, section.text(kind)))
-        if os.path.isdir(details["table"]):
-            raise section.wrong(kind, "the path of a CSV file")
-    return Experiment(kind, section.folder, timeout, env=env, **details)
-
-
-def _mcp_server(section: Section) -> McpServer:
-    section.allow_only(("command", "env", "url", "headers"), _HOMES)
-    url, env, headers = section.text("url"), section.secrets("env"), section.secrets("headers")
-    if bool(url) == (section.data.get("command") is not None):
-        raise section.error("command", "a server has a command or a url. Give exactly one.")
-    if not url:
-        if headers:
-            raise section.error("headers", "they go with a url. A command takes env.")
-        return McpServer(
-            section.folder, command=read_command(section, "command", secret=True), env=env
-        )
-    if env:
-        raise section.error("env", "it goes with a command. A url takes headers.")
-    if not _is_web_address(url):
-        raise section.error("url", "it is no web address. Write one such as https://host/mcp.")
-    return McpServer(section.folder, url=url, headers=headers)
-
-
-def _is_web_address(url: str) -> bool:
-    try:
-        parts = urlsplit(url)
-    except ValueError:
-        return False
-    return parts.scheme in ("http", "https") and bool(parts.hostname)
-
-
-def _code(top: Section) -> Code | None:
-    if top.data.get("code") is None:
-        return None
-    section = top.section("code")
-    section.allow_only(_CODE_KEYS, _HOMES)
-    for key in ("parameters", "constraints", "start"):
-        if top.data.get(key):
-            raise top.error(key, "a spec with [code] has no parameters. Remove one of the two.")
-    if not section.texts("files"):
-        raise section.error("files", 'none is given. List what may change: files = ["main.py"].')
-    check, holdout = (
-        () if section.data.get(key) is None else read_command(section, key, relative=True)
-        for key in ("check", "holdout")
-    )
-    files, context = (
-        tuple(_project_files(section, key, text) for text in section.texts(key))
-        for key in ("files", "context")
-    )
-    return Code(section.folder, files, context, check, holdout, section.flag("unattended"))
-
-
-def _project_files(section: Section, key: str, text: str) -> str:
-    """Check that a path or glob names files inside the project, and spell it with / alone."""
-    pattern = PureWindowsPath(text)  # which reads both / and \
-    path = section.locate(key, text)
-    inside = Path(os.path.realpath(path)).is_relative_to(section.folder.resolve())
-    if pattern.anchor or ".." in pattern.parts or not inside:
-        raise section.error(key, f"{text} is outside the project. Move it to the spec's folder.")
-    if os.path.isdir(path):
-        raise section.error(key, f"{text!r} is a folder. Name its files, as in src/*.py.")
-    if not any(sign in text for sign in "*?["):
-        section.existing(key, text)
-    try:
-        if os.path.isfile(path) or any(
-            map(os.path.isfile, section.folder.glob(pattern.as_posix()))
-        ):
-            return pattern.as_posix()
-    except (OSError, ValueError) as error:
-        raise section.error(key, f"{text}: {error}. Correct it.") from None
-    raise section.error(key, f"no file matches {text}. Paths start from the spec's folder.")

@@ -67,7 +67,7 @@ def open_table(
 
 def _results(table: Table, spec: Spec) -> Results:
     adapt_export(table, [*spec.space.parameters, *spec.ignore], spec.metrics, spec.objectives)
-    reader = RowReader(table, spec.space, spec.metric_details, spec.ignore)
+    reader = RowReader(table, spec.space, spec.metrics, spec.ignore)
     rows = reader.read()
     remarks = [f"{table.source}, row {row}: {remark}." for remark, row in reader.remarks.items()]
     if len(remarks) > _MAX_REMARKS:

@@ -16,7 +16,7 @@ from ..text import read_text
 from . import child
 from .capture import Lines, fit_for_storing
 from .execution import Program, facts_of, fill, own_folder
-from .job import Cancellation, Job
+from .job import Job
 from .outcome import Outcome, from_value
 from .output import OutputReader, read_output
 from .pruner import CurveRecorder
@@ -37,10 +37,8 @@ class JobRunner(Protocol):
         """End the trials that are running. It is called from another thread."""
 
 
-def make_runner(spec: Spec, function: Callable[..., Any] | None = None) -> "Runner":
+def make_runner(spec: Spec, function: Callable[..., Any] | None = None) -> JobRunner:
     """The runner of the spec's experiment, or of `function` in this process if one is given."""
-    if isinstance(function, Runner):
-        return function
     if function is not None:
         if not callable(function):
             raise InputError(f"The experiment must be a function, not {type(function).__name__}.")
@@ -60,11 +58,10 @@ def make_runner(spec: Spec, function: Callable[..., Any] | None = None) -> "Runn
 
 
 class Runner(ABC):
-    """A base for runners: write `run`, and then call the runner or pass it to `optimize`."""
+    """A base for runners: write `run`, and pass the runner to `optimize`."""
 
     def __init__(self, spec: Spec) -> None:
         self.metrics = list(spec.metrics)
-        self._cancellation = Cancellation()
 
     @abstractmethod
     def run(self, params: Mapping[str, Any], seed: int) -> Outcome:
@@ -74,12 +71,8 @@ class Runner(ABC):
         """What a campaign calls. Override it to learn the trial's number, folder or worker."""
         return self.run(job.params, job.seed)
 
-    def __call__(self, params: Mapping[str, Any], seed: int) -> Outcome:
-        return run_and_time(lambda job: self.run(params, seed), Job(params, seed))
-
-    def stop(self) -> None:
-        """End this runner's processes, from any thread. Their calls raise CancelledError."""
-        self._cancellation.set()
+    def stop(self) -> None:  # noqa: B027
+        """Called from another thread when the campaign is interrupted."""
 
 
 def run_and_time(run_job: Callable[[Job], Outcome], job: Job) -> Outcome:
@@ -91,20 +84,15 @@ def run_and_time(run_job: Callable[[Job], Outcome], job: Job) -> Outcome:
     return replace(fit_for_storing(outcome), seconds=time.monotonic() - started)
 
 
-class _BuiltInRunner(Runner):
-    """Our own runners need the whole job, so here `run` calls `run_job`, not the other way."""
+class _BuiltInRunner:
+    """What our own runners know of the spec."""
 
     def __init__(self, spec: Spec) -> None:
-        super().__init__(spec)
-        self.tuned = list(spec.space.parameters)
-        self.details = dict(spec.metric_details)
+        self.tuned, self.metrics = list(spec.space.parameters), dict(spec.metrics)
         self.main_metric = spec.objectives[0]
 
-    def run(self, params: Mapping[str, Any], seed: int) -> Outcome:
-        return self.run_job(Job(params, seed, cancellation=self._cancellation))
-
-    @abstractmethod
-    def run_job(self, job: Job) -> Outcome: ...
+    def stop(self) -> None:
+        """There is nothing to do, as each job watches its own cancellation."""
 
     def follow_yield(self, value: Any, recorder: CurveRecorder) -> bool:
         """Take what a generator yields as a report. Returns whether it should go on."""
@@ -196,7 +184,7 @@ class CommandRunner(_ProcessRunner):
     def _read_file(self, program: "_Command", log: str) -> Outcome:
         if program.result_text is None:
             return Outcome(log=log, cause="no_metric", error=program.result_problem)
-        reader = read_output(self.details, replace(program.job, pruner=None), program.result_text)
+        reader = read_output(self.metrics, replace(program.job, pruner=None), program.result_text)
         outcome = reader.outcome(log)
         return replace(outcome, output={"stdout": program.result_text} if reader.question else {})
 
@@ -206,7 +194,7 @@ class _Command(Program):
 
     def __init__(self, runner: CommandRunner, job: Job) -> None:
         super().__init__(runner.experiment, job, runner.hide_keys, runner.tuned)
-        self.reader = OutputReader(runner.details, job)
+        self.reader = OutputReader(runner.metrics, job)
         self.result_text: str | None = None
         self.result_problem = ""
         self._earlier_result: tuple[int, ...] = ()

@@ -2,17 +2,18 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, is_dataclass, replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 from ..errors import InputError
 from ..search import Params, Space, Value
-from .metric import GOALS, Metric
+from .metric import Metric
 from .redaction import hide, hide_variables
 
-SPEC_VERSION = 2
+SPEC_VERSION = 3
+_NOT_STORED = ("space", "measured", "env", "headers")
 
 # {name} in a command's argument or a value of env; {{name}} stands for the text "{name}".
 PLACEHOLDER = re.compile(r"\{(?P<escaped>\{\w+\})\}|\{(?P<name>[^{}]+)\}")
@@ -127,13 +128,12 @@ class Spec:
     hypothesis: str
     parameters: Mapping[str, Any]  # as written; `space` is their meaning
     space: Space = field(repr=False, compare=False)
-    metrics: Mapping[str, str]  # each one's direction; `metric_details` has the rest
+    metrics: Mapping[str, Metric]
     budget: Budget
     experiment: Experiment | None
     notes: Path | None
     memory: Path | None
     ignore: tuple[str, ...]
-    metric_details: Mapping[str, Metric] = field(default_factory=dict)
     start: tuple[Params, ...] = ()  # settings to run first, such as a baseline
     tools: tuple[str, ...] = ()  # functions, named as in `Experiment.function`
     mcp: tuple[McpServer, ...] = field(default=(), compare=False)
@@ -142,15 +142,6 @@ class Spec:
     code: Code | None = None
     folder: Path = field(default_factory=Path, compare=False)  # where the spec's paths start
 
-    def __post_init__(self) -> None:
-        # A Spec may be built, or copied with `replace`, from the directions alone.
-        details = {}
-        for name, direction in self.metrics.items():
-            known = self.metric_details.get(name)
-            agrees = known is not None and known.nearest_direction == direction
-            details[name] = known if agrees else Metric(direction)
-        object.__setattr__(self, "metric_details", details)
-
     @property
     def manual(self) -> bool:
         return self.experiment is not None and self.experiment.kind == "manual"
@@ -158,7 +149,7 @@ class Spec:
     @property
     def objectives(self) -> list[str]:
         """The metrics that have a goal or a target. The first decides what "best" means."""
-        return [name for name, metric in self.metric_details.items() if metric.is_objective]
+        return [name for name, metric in self.metrics.items() if metric.is_objective]
 
     @property
     def public_names(self) -> list[str]:
@@ -180,7 +171,7 @@ class Spec:
 
     def broken_limits(self, results: Mapping[str, float]) -> list[str]:
         """The metrics whose limits these results do not meet."""
-        goals = self.metric_details.items()
+        goals = self.metrics.items()
         return [name for name, goal in goals if name in results and not goal.allows(results[name])]
 
     def check_start(self, old: "Spec | None") -> None:
@@ -209,10 +200,12 @@ class Spec:
         except InputError as error:
             raise InputError(f"{self.source}: {error}.") from None
         for name in {**old.metrics, **self.metrics}:
-            before, now = old.metric_details.get(name), self.metric_details.get(name)
-            if not before or not now or {before.direction, now.direction} == set(GOALS):
-                was, is_now = (spec.metrics.get(name, "not a metric") for spec in (old, self))
-                raise self._changed(f"metrics.{name}", f"it was {was} and is now {is_now}")
+            before, now = old.metrics.get(name), self.metrics.get(name)
+            if not before or not now:
+                raise self._changed(f"metrics.{name}", "it was added" if now else "it was removed")
+            if before.direction and now.direction and before.direction != now.direction:
+                change = f"it was {before.direction} and is now {now.direction}"
+                raise self._changed(f"metrics.{name}", change)
             if before.unit and now.unit and before.unit != now.unit:
                 change = f"its unit changed from {before.unit} to {now.unit}"
                 raise self._changed(f"metrics.{name}", change)
@@ -222,73 +215,50 @@ class Spec:
 
     def to_json(self) -> dict[str, Any]:
         """The stored form. It leaves out a table's rows, and whatever may hold a secret."""
-        return {
-            "version": SPEC_VERSION,
-            "source": self.source,
-            "objective": self.objective,
-            "hypothesis": self.hypothesis,
-            "parameters": dict(self.parameters),
-            "constraints": [constraint.text for constraint in self.space.constraints],
-            "metrics": dict(self.metrics),
-            "budget": asdict(self.budget),
-            "experiment": self.experiment and _to_json(self.experiment, "measured", "env"),
-            "notes": self.notes and str(self.notes),
-            "memory": self.memory and str(self.memory),
-            "ignore": list(self.ignore),
-            "metric_details": {name: asdict(each) for name, each in self.metric_details.items()},
-            "start": [dict(params) for params in self.start],
-            "tools": list(self.tools),
-            "mcp": [_to_json(server.without_secrets(), "env", "headers") for server in self.mcp],
-            "consult": self.consult,
-            "early_stop": self.early_stop,
-            "code": self.code and _to_json(self.code),
-            "folder": str(self.folder),
-        }
+        stored: dict[str, Any] = _to_json(
+            replace(self, mcp=tuple(each.without_secrets() for each in self.mcp))
+        )
+        constraints = [constraint.text for constraint in self.space.constraints]
+        return {"version": SPEC_VERSION, **stored, "constraints": constraints}
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Spec":
-        """A spec for reading a campaign, not for running it: it has only what `to_json` keeps."""
-        if data["version"] > SPEC_VERSION:
+        """A spec for reading a campaign, not for running it: it has only what `to_json` keeps.
+
+        A key that an earlier version lacks has its default.
+        """
+        given = _from_json(data)
+        if (version := given.pop("version")) > SPEC_VERSION:
             raise InputError(
-                f"The campaign's spec has format version {data['version']}, and this steploop "
+                f"The campaign's spec has format version {version}, and this steploop "
                 f"reads up to {SPEC_VERSION}. Upgrade steploop."
             )
-        parameters = data["parameters"]
-        spec = cls(
-            source=data["source"],
-            objective=data["objective"],
-            hypothesis=data["hypothesis"],
-            parameters=parameters,
-            space=Space(parameters, data["constraints"]) if parameters else NoParameters(),
-            metrics=data["metrics"],
-            budget=Budget(**data["budget"]),
-            experiment=data["experiment"] and Experiment(**_from_json(data["experiment"])),
-            notes=data["notes"] and Path(data["notes"]),
-            memory=data["memory"] and Path(data["memory"]),
-            ignore=tuple(data["ignore"]),
-        )
-        if data["version"] == 1:
-            return spec
-        return replace(
-            spec,
-            metric_details={name: Metric(**each) for name, each in data["metric_details"].items()},
-            start=tuple(data["start"]),
-            tools=tuple(data["tools"]),
-            mcp=tuple(McpServer(**_from_json(server)) for server in data["mcp"]),
-            consult=data["consult"],
-            early_stop=data["early_stop"],
-            code=data["code"] and Code(**_from_json(data["code"])),
-            folder=Path(data["folder"]),
-        )
+        # Version 1 had only each metric's direction, and version 2 kept the rest beside it.
+        metrics = given.pop("metric_details", data["metrics"]).items()
+        parameters, constraints = data["parameters"], given.pop("constraints")
+        parts: dict[str, Any] = {
+            "space": Space(parameters, constraints) if parameters else NoParameters(),
+            "metrics": {name: Metric(x) if version == 1 else Metric(**x) for name, x in metrics},
+            "budget": Budget(**data["budget"]),
+            "experiment": data["experiment"] and Experiment(**_from_json(data["experiment"])),
+            "mcp": tuple(McpServer(**_from_json(server)) for server in data.get("mcp", ())),
+            "code": Code(**_from_json(data["code"])) if data.get("code") else None,
+        }
+        return cls(**given | parts)
 
 
-def _to_json(part: Experiment | McpServer | Code, *left_out: str) -> dict[str, Any]:
-    """A part's fields, with its folder as text and its tuples as lists."""
-    kept = {name: value for name, value in vars(part).items() if name not in left_out}
-    lists = {name: list(value) for name, value in kept.items() if isinstance(value, tuple)}
-    return kept | lists | {"folder": str(part.folder)}
+def _to_json(value: Any) -> Any:
+    """A part of a spec as JSON data, with paths as text and tuples as lists."""
+    if is_dataclass(value):
+        return {key: _to_json(each) for key, each in vars(value).items() if key not in _NOT_STORED}
+    if isinstance(value, Mapping):
+        return {key: _to_json(each) for key, each in value.items()}
+    if isinstance(value, tuple):
+        return [_to_json(each) for each in value]
+    return str(value) if isinstance(value, Path) else value
 
 
 def _from_json(stored: Mapping[str, Any]) -> dict[str, Any]:
     tuples = {name: tuple(value) for name, value in stored.items() if isinstance(value, list)}
-    return {**stored, **tuples, "folder": Path(stored["folder"])}
+    paths = {name: Path(stored[name]) for name in ("folder", "notes", "memory") if stored.get(name)}
+    return {**stored, **tuples, **paths}

@@ -35,7 +35,7 @@ def predict(args: argparse.Namespace) -> None:
         print_json(predicted)
         return
     for name, each in predicted.items():
-        goal = campaign.spec.metric_details[name]
+        goal = campaign.spec.metrics[name]
         limit = f" (it must be {goal.limits_in_words()})" if goal.has_limit else ""
         print(printable(f"{name}: {with_unit(estimate(**each), goal.unit)}{limit}"))
     say("± is one standard deviation of the true value. A measurement adds its own noise.")

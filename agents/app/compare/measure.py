@@ -137,7 +137,7 @@ def stand_in(spec: Spec, params: Params, seed: int) -> dict[str, float]:
             gap = parameter.position(value) - parameter.position(parameter.sample(peak))
             distance += min(gap**2, 1)
         height = 100 / (1 + distance) + noise.uniform(-1, 1)
-        results[metric] = round(height if goal == "maximize" else 110 - height, 2)
+        results[metric] = round(height if goal.sign > 0 else 110 - height, 2)
     return results
 
 

@@ -56,7 +56,7 @@ class Charts:
         if campaign.front:
             pairs = combinations(spec.objectives[:MOST_METRICS], 2)
             yield from (self.pareto(*pair) for pair in pairs)
-        limited = [name for name, goal in spec.metric_details.items() if goal.has_limit]
+        limited = [name for name, goal in spec.metrics.items() if goal.has_limit]
         yield from (self.limit(name) for name in limited if campaign.ok and name != self.metric)
         # Where the results are no more than noise, every importance is 0 and a map would mislead.
         if len(campaign.effects) > 1 and any(each["importance"] for each in campaign.effects):
@@ -173,7 +173,7 @@ class Charts:
         """The main metric against one that has a limit, to show what the limit costs."""
         series = [_turned(each) for each in self._levels(name)]
         series += self._trials(self.campaign.ok, lambda t: (t["metrics"][name], self._result(t)))
-        limits = self.campaign.spec.metric_details[name].limits_in_words()
+        limits = self.campaign.spec.metrics[name].limits_in_words()
         caption = f"The best trial must have {name} {limits}."
         title = f"The limit on {name}"
         return _chart(title, caption, self._metric_axis(name), self.result_axis, series)
@@ -199,7 +199,7 @@ class Charts:
 
     def _levels(self, metric: str) -> list[Series]:
         """Horizontal lines at a metric's target and limits."""
-        goal = self.campaign.spec.metric_details[metric]
+        goal = self.campaign.spec.metrics[metric]
         target = [] if goal.target is None else [Point(None, goal.target)]
         limits = [Point(None, limit) for limit in (goal.min, goal.max) if limit is not None]
         return [Series("target", target, "rule", "green"), Series("limit", limits, "rule", "red")]
@@ -219,7 +219,7 @@ class Charts:
         return trial["metrics"].get(self.metric)
 
     def _metric_axis(self, metric: str) -> PlotAxis:
-        goal = self.campaign.spec.metric_details[metric]
+        goal = self.campaign.spec.metrics[metric]
         values = [trial["metrics"][metric] for trial in self.campaign.ok] or [0]
         lower = goal.sign < 0
         log = lower and 0 < WIDE_RESULTS * min(values) < max(values)

@@ -104,7 +104,7 @@ def _moved(campaign: Campaign, centre: Params, change: Params) -> Params | None:
 
 
 def _within_limits(campaign: Campaign, params: Params) -> bool:
-    goals = campaign.spec.metric_details.items()
+    goals = campaign.spec.metrics.items()
     return all(g.allows(campaign.surrogate(name).mean(params)) for name, g in goals if g.has_limit)
 
 

@@ -26,7 +26,7 @@ DECIDERS = {
 
 
 def trials_table(campaign: Campaign, steps: list[Step]) -> Markup:
-    units = {name: each.unit for name, each in campaign.spec.metric_details.items()}
+    units = {name: each.unit for name, each in campaign.spec.metrics.items()}
     units |= {name: each.unit for name, each in campaign.spec.space.parameters.items()}
     headings = [heading_with_unit(name, unit) for name, unit in units.items()]
     headings = ["trial", *headings, "status", "proposed by", "time", "why"]

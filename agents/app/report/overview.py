@@ -57,7 +57,7 @@ def _best(campaign: Campaign) -> Iterator[Markup]:
     values = {
         k: with_unit(str(v), spec.space.parameters[k].unit) for k, v in best["params"].items()
     }
-    values |= {k: with_unit(f"{v:.6g}", spec.metric_details[k].unit) for k, v in results.items()}
+    values |= {k: with_unit(f"{v:.6g}", spec.metrics[k].unit) for k, v in results.items()}
     yield tag("dl", (tag("div", tag("dt", name), tag("dd", text)) for name, text in values.items()))
 
 

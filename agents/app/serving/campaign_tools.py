@@ -11,7 +11,7 @@ from typing import Any
 
 from ....tools.errors import InputError
 from ....tools.experiments import Spec, load_spec
-from ....tools.experiments.fields import read_toml
+from ....tools.experiments.loading import read_toml
 from ... import api
 from ...campaign.run import CampaignRun
 from ...campaign.state import Trial

@@ -30,7 +30,7 @@ def job_for(trial: Trial, spec: Spec, earlier: Sequence[Trial], pruner: Pruner |
 
 def known_shapes(spec: Spec, trials: Sequence[Trial]) -> dict[str, list[Shape]]:
     """For each metric, the shapes that it was read in: a person's choices, and then the oldest."""
-    known: dict[str, list[Shape]] = {name: [] for name in spec.metric_details}
+    known: dict[str, list[Shape]] = {name: [] for name in spec.metrics}
     for trial in trials:
         for name, shapes in known.items():
             shapes += [each for each in _shapes_of(trial, name, spec) if each not in shapes]
@@ -49,10 +49,10 @@ def read_again(
     output, shapes = result["output"], known_shapes(spec, earlier)
     # It has ended, so it has no rivals. A curve is only of use if it starts at the first report.
     has_curve = spec.early_stop and not any(DROPPED in text for text in output.values())
-    pruner = CatchUpPruner(spec.metric_details[spec.objectives[0]], []) if has_curve else None
+    pruner = CatchUpPruner(spec.metrics[spec.objectives[0]], []) if has_curve else None
     job = Job(result["params"], result["seed"], result["trial"], pruner=pruner, shapes=shapes)
     while True:
-        reader = read_output(spec.metric_details, job, **output)
+        reader = read_output(spec.metrics, job, **output)
         outcome = reader.outcome()
         if not reader.question:
             kept = {key: result[key] for key in ("seconds", "log") if key in result}
@@ -71,7 +71,7 @@ def _shapes_of(trial: Trial, metric: str, spec: Spec) -> list[Shape]:
     # An earlier release kept only the line, and not which stream it was on.
     if metric not in trial.get("lines", ()):
         return []
-    name = MetricName(metric, spec.metric_details, trial["params"].values())
+    name = MetricName(metric, spec.metrics, trial["params"].values())
     mention = name.mention(trial["lines"][metric])
     return [Shape(words=stream + mention.shape) for stream in ("", STDERR)] if mention else []
 

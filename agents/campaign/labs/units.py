@@ -12,7 +12,7 @@ from ..view import BaseCampaign
 def units_so_far(spec: Spec, trials: Iterable[Trial]) -> dict[str, str]:
     """Each quantity's unit, by name. It is "" for a metric that has only been printed bare."""
     units = {name: each.unit for name, each in spec.space.parameters.items() if each.unit}
-    units |= {name: each.unit for name, each in spec.metric_details.items() if each.unit}
+    units |= {name: each.unit for name, each in spec.metrics.items() if each.unit}
     for trial in trials:
         if trial["status"] in ("ok", "stopped"):
             for name, unit in (dict.fromkeys(trial.get("lines", ()), "") | _units(trial)).items():
@@ -36,7 +36,7 @@ def _converted(trial: Trial, spec: Spec, earlier: list[Trial]) -> Trial:
     outcome = in_units(outcome, wanted)
     for name in outcome.metrics.keys() - outcome.units.keys():
         # After "1.2 M", a bare 850 may be under a thousandth of it. The spec's `unit` settles that.
-        if wanted.get(name) in MAGNITUDE_LETTERS and not spec.metric_details[name].unit:
+        if wanted.get(name) in MAGNITUDE_LETTERS and not spec.metrics[name].unit:
             problem = f"{name} has no unit, and the campaign has it in {wanted[name]}"
             outcome = outcome.as_failure("no_metric", f"{problem}. Report it in one unit")
     trial = trial.copy()

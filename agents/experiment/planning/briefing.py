@@ -133,7 +133,7 @@ def _parameter_line(parameter: Parameter) -> str:
 
 
 def _aim(spec: Spec, name: str) -> str:
-    metric = spec.metric_details[name]
+    metric = spec.metrics[name]
     details = [metric.unit] if metric.unit and metric.direction else []
     if metric.best_possible is not None:
         details.append(f"best possible {metric.best_possible:g}")

@@ -78,7 +78,7 @@ def limits_in_doubt(campaign: Campaign, trial: Trial) -> list[str]:
     """The limits that a trial may have met only by luck, and a safer trial if there is one."""
     sentences = []
     for name, (mean, sd) in _close_calls(campaign, trial).items() if campaign.estimates else ():
-        goal = campaign.spec.metric_details[name]
+        goal = campaign.spec.metrics[name]
         value = with_unit(estimate(mean, sd), goal.unit)
         verb = "is probably" if goal.shortfall(mean) > sd else "may be"
         sentences.append(f"Its true {name}, about {value}, {verb} beyond the limit.")
@@ -92,7 +92,7 @@ def limits_in_doubt(campaign: Campaign, trial: Trial) -> list[str]:
 def _close_calls(campaign: Campaign, trial: Trial) -> dict[str, Estimate]:
     """The estimates of those metrics whose limits a trial's settings do not clearly meet."""
     calls = {}
-    for name, goal in campaign.spec.metric_details.items():
+    for name, goal in campaign.spec.metrics.items():
         if goal.has_limit:
             found = campaign.surrogate(name).predict(trial["params"])
             if not all(goal.allows(found.mean + side * SURE * found.sd) for side in (-1, 1)):

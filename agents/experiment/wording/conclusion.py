@@ -132,7 +132,7 @@ def confirmation(campaign: Campaign) -> dict[str, Any] | None:
 
 def _limits(campaign: Campaign) -> str:
     """Such as "latency at most 20 ms"."""
-    details = campaign.spec.metric_details.items()
+    details = campaign.spec.metrics.items()
     return ", ".join(f"{name} {each.limits_in_words()}" for name, each in details if each.has_limit)
 
 

@@ -46,7 +46,7 @@ def analysis_text(spec: Spec, analysis: Analysis) -> str:
 
 def _brief_trend(spec: Spec, analysis: Analysis, effect: Effect) -> str:
     name, trend = effect["name"], str(effect["trend"])
-    direction = spec.metric_details[analysis["metric"]].direction
+    direction = spec.metrics[analysis["metric"]].direction
     if trend == "levels" and not direction:
         lowest, highest = (setting(spec.space, name, level) for level in _extremes(effect))
         return f"lowest {lowest}, highest {highest}"
@@ -83,7 +83,7 @@ def effects_sentence(spec: Spec, analysis: Analysis) -> str:
 
 def _trend(spec: Spec, analysis: Analysis, effect: Effect) -> str:
     metric, trend = analysis["metric"], effect["trend"]
-    direction = spec.metric_details[metric].direction
+    direction = spec.metrics[metric].direction
     if trend in ("rising", "falling"):
         verb = "raise" if trend == "rising" else "lower"
         return f"and higher values {verb} {metric}{_exception_to_slope(spec, analysis, effect)}"
@@ -101,7 +101,7 @@ def _trend(spec: Spec, analysis: Analysis, effect: Effect) -> str:
 
 def _exception_to_slope(spec: Spec, analysis: Analysis, effect: Effect) -> str:
     """A remark, if the best trial lies far from the end that is better on average."""
-    name, goal = effect["name"], spec.metric_details[analysis["metric"]]
+    name, goal = effect["name"], spec.metrics[analysis["metric"]]
     of_best_trial = analysis["best"] and analysis["best"]["params"].get(name)
     if of_best_trial is None or not goal.direction:
         return ""
@@ -114,7 +114,7 @@ def _exception_to_slope(spec: Spec, analysis: Analysis, effect: Effect) -> str:
 def _levels(spec: Spec, analysis: Analysis, effect: Effect) -> str:
     """Which level does best, and which the best trial has if that is another."""
     name = effect["name"]
-    if not spec.metric_details[analysis["metric"]].direction:
+    if not spec.metrics[analysis["metric"]].direction:
         lowest, highest = (_value(spec, effect, level) for level in _extremes(effect))
         return f"and {analysis['metric']} is lowest with {lowest} and highest with {highest}"
     on_average = _value(spec, effect, effect["best_on_average"])

@@ -31,6 +31,7 @@ from support.campaigns import FIRST, STEPLOOP, environment, hill, line_spec, scr
 from support.disks import SmallDisk
 from support.endpoint import Endpoint, Error
 from support.processes import is_running, wait_until
+from support.runners import run_trial
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
 FOLDER = Path("steploop-spec")
@@ -369,7 +370,7 @@ def test_a_runner_can_be_the_experiment():
         good = trial["params"]["x"] > 50
         assert trial["metrics"] == ({"y": hill(trial["params"])} if good else {})
         assert trial.get("cause") == (None if good else "nan")
-    assert Mine(spec)({"x": 60}, 0).metrics == {"y": 100}
+    assert run_trial(Mine(spec), {"x": 60}).metrics == {"y": 100}
     assert optimize(spec, ByProtocol()).best["metrics"] == {"y": 6}
     reused = make_runner(spec, hill)
     assert optimize(spec, reused).best["params"] == optimize(spec, reused).best["params"]

@@ -12,7 +12,7 @@ import pytest
 from steploop.agents import optimize
 from steploop.agents.campaign.labs.pool import default_slots
 from steploop.agents.campaign.labs.run_files import liveness_of
-from steploop.tools.experiments import dask_executor, load_spec, make_runner
+from steploop.tools.experiments import Job, dask_executor, load_spec, make_runner
 from support.processes import SLEEPING_FAMILY, is_running, started_pids, wait_until
 
 pytest.importorskip("distributed")
@@ -70,7 +70,7 @@ def test_a_trial_whose_worker_is_killed_runs_again_elsewhere(cluster, tmp_path, 
     )
     runner = make_runner(load_spec(spec_running(code + SLEEPING_FAMILY)))
     with dask_executor(address) as executor:
-        future = executor.submit(runner, {"x": 2}, 0)
+        future = executor.submit(runner.run_job, Job({"x": 2}, 0))
         pids = started_pids(tmp_path)
         victim = int(next(tmp_path.glob("worker-*")).name.removeprefix("worker-"))
         workers[victim].kill()
@@ -87,7 +87,7 @@ def test_a_trial_on_a_worker_ends_when_its_campaign_is_killed(cluster, tmp_path)
         "from steploop.tools.experiments import *\n"
         f"runner = make_runner(load_spec({spec_running(SLEEPING_FAMILY)}))\n"
         f"with dask_executor({cluster[0]!r}) as executor:\n"
-        "    executor.submit(runner, dict(x=1), 0).result()"
+        "    executor.submit(runner.run_job, Job(dict(x=1), 0)).result()"
     )
     with subprocess.Popen([sys.executable, "-c", code], cwd=tmp_path) as campaign:
         try:

@@ -11,6 +11,7 @@ import pytest
 from steploop.tools.errors import InputError
 from steploop.tools.experiments import load_spec, make_runner, parse_results, read_results
 from steploop.tools.tables import format_csv
+from support.runners import run_trial
 
 PARAMETERS = {
     "base": ["None", "KOAc", "2,6-lutidine"],
@@ -283,7 +284,7 @@ def test_a_table_gives_its_parameters_and_averages_replicates(save):
     spec = table_spec(save(TABLE), ignore=["id"])
     assert spec.parameters == {"base": ["None", "KOAc"], "conc": [0.1, 2]}
     assert spec.space.size == 2 and not spec.space.contains({"base": "None", "conc": 2})
-    assert make_runner(spec)({"base": "None", "conc": 0.1}, 0).metrics == {"y": 15}
+    assert run_trial(make_runner(spec), {"base": "None", "conc": 0.1}).metrics == {"y": 15}
 
 
 def test_a_status_column_of_a_table_picks_its_rows_unless_it_is_a_parameter(save):
@@ -305,13 +306,13 @@ def test_numbers_with_one_unit_are_numbers_and_labels_are_not(save):
 def test_levels_differ_by_case_but_not_by_how_a_letter_is_encoded(save):
     spec = table_spec(save("m,y\nCo,1\nCO,2\nNi,3\nＮｉ,5\né,1\ne\u0301,1\n"))
     assert spec.parameters == {"m": ["Co", "CO", "Ni", "é"]}
-    assert make_runner(spec)({"m": "Ni"}, 0).metrics == {"y": 4}
+    assert run_trial(make_runner(spec), {"m": "Ni"}).metrics == {"y": 4}
 
 
 def test_parameters_narrow_a_table_and_other_columns_are_observed(save):
     spec = table_spec(save(TABLE), parameters={"conc": {"low": 1, "high": 5}}, ignore=["id"])
     assert spec.space.size == 1
-    assert make_runner(spec)({"conc": 2.0}, 0).observations == {"base": "KOAc"}
+    assert run_trial(make_runner(spec), {"conc": 2.0}).observations == {"base": "KOAc"}
 
 
 @pytest.mark.parametrize(

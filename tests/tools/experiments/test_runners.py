@@ -11,6 +11,7 @@ import pytest
 
 from steploop.tools.experiments import Job, load_spec, make_runner, trial_seed
 from support.processes import SLEEPING_FAMILY, is_running, started_pids, wait_until
+from support.runners import run_trial
 
 PARAMS = {"x": 1.5, "name": "a b; $(echo c)"}
 posix_only = pytest.mark.skipif(os.name != "posix", reason="uses POSIX signals")
@@ -44,7 +45,7 @@ def test_a_command_gets_placeholders_stdin_and_its_folder_but_no_shell(folder, m
     )
     runner = command(code, "--x={x}", "{name}", "{seed}", "{{x}}", '{"a": {x}}')
     monkeypatch.chdir(folder.parent)
-    assert pickle.loads(pickle.dumps(runner))(PARAMS, 7).observations == {
+    assert run_trial(pickle.loads(pickle.dumps(runner)), PARAMS, 7).observations == {
         "argv": ["--x=1.5", PARAMS["name"], "7", "{x}", '{"a": 1.5}'],
         "stdin": PARAMS,
         "at": str(folder),
@@ -60,25 +61,25 @@ def test_an_inactive_parameter_is_left_out_with_its_option_and_its_variable():
     spec = spec_of(command=[sys.executable, "-c", code, *arguments], env={"DEPTH": "{depth}"})
     spec["parameters"]["depth"] = {"levels": [3, 4], "when": "x > 5"}
     runner = make_runner(load_spec(spec))
-    assert runner(PARAMS, 0).observations == {
+    assert run_trial(runner, PARAMS).observations == {
         "argv": ["--fast", "--out", "1.5_.pt"],
         "env": "unset",
     }
-    assert runner(PARAMS | {"x": 6, "depth": 3}, 0).observations == {
+    assert run_trial(runner, PARAMS | {"x": 6, "depth": 3}).observations == {
         "argv": ["--depth", "3", "--fast", "--max=3", "--out", "6_3.pt"],
         "env": "3",
     }
 
 
 def test_a_command_that_exits_badly_fails_whatever_it_printed():
-    outcome = command("import sys; print('y: 1'); sys.exit('out of reagent')")(PARAMS, 0)
+    outcome = run_trial(command("import sys; print('y: 1'); sys.exit('out of reagent')"), PARAMS)
     assert (outcome.cause, outcome.error) == ("exit", "exit status 1: out of reagent")
     assert outcome.log.split() == ["y:", "1", "out", "of", "reagent"]
 
 
 def test_a_result_on_stderr_is_read():
-    outcome = command("import logging; logging.basicConfig(level=20); logging.info('y=1')")(
-        PARAMS, 0
+    outcome = run_trial(
+        command("import logging; logging.basicConfig(level=20); logging.info('y=1')"), PARAMS
     )
     assert outcome.metrics == {"y": 1}
 
@@ -89,7 +90,7 @@ def test_a_flood_of_output_is_bounded_and_keeps_the_result():
         "for out in sys.stderr, sys.stdout: out.write(('.' * 999 + chr(10)) * 5000)\n"
         "sys.stdout.buffer.write(bytes([255, 10])); print(4)"
     )
-    outcome = command(code)(PARAMS, 0)
+    outcome = run_trial(command(code), PARAMS)
     assert outcome.metrics == {"y": 4}
     assert len(outcome.log) < 2_001_000
 
@@ -99,7 +100,7 @@ def test_keys_reach_no_log_error_or_observation(monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "sk-theirs-123456")
     show = "import os, sys; keys = [v for k, v in os.environ.items() if k.endswith('_API_KEY')]\n"
     good = command(show + "print(dict(y=len([k for k in keys if '123456' in k]), keys=keys))")
-    outcomes = [good(PARAMS, 0), command(show + "sys.exit(str(keys))")(PARAMS, 0)]
+    outcomes = [run_trial(good, PARAMS), run_trial(command(show + "sys.exit(str(keys))"), PARAMS)]
     assert outcomes[0].metrics == {"y": 1}  # the experiment may need OPENAI_API_KEY itself
     assert "123456" not in repr(outcomes) and "[OPENAI_API_KEY]" in outcomes[1].error
 
@@ -114,7 +115,7 @@ def test_a_function_runs_in_a_child_and_imports_its_neighbours(folder):
         "    return dict(y=params['x'] * helper.DOUBLE, seed=seed, pid=os.getpid(), light=light)\n"
     )
     for location in ("lab.py:run", "lab:run"):
-        outcome = function(folder, source, function=location)(PARAMS, 7)
+        outcome = run_trial(function(folder, source, function=location), PARAMS, 7)
         assert (outcome.metrics, outcome.log.strip()) == ({"y": 3}, "y: 99 温度")
         assert outcome.observations.pop("pid") != os.getpid()
         assert outcome.observations == {"seed": 7, "light": True}
@@ -132,7 +133,7 @@ def test_a_function_runs_in_a_child_and_imports_its_neighbours(folder):
     ],
 )
 def test_each_failure_of_a_function_has_its_cause(folder, body, cause, words):
-    outcome = function(folder, f"import os\ndef run(params):\n    {body}\n")(PARAMS, 0)
+    outcome = run_trial(function(folder, f"import os\ndef run(params):\n    {body}\n"), PARAMS)
     assert outcome.cause == cause and words in outcome.error
 
 
@@ -143,11 +144,13 @@ def test_a_callable_runs_here_and_its_result_can_be_stored():
         params.clear()
         return {"y": os.getpid(), "odd": [float("inf")], "set": {1}, "long": "é\ud800" * 5000}
 
-    outcome = make_runner(spec, experiment)(PARAMS, 0)
+    outcome = run_trial(make_runner(spec, experiment), PARAMS)
     assert outcome.metrics == {"y": os.getpid()} and PARAMS
     stored = json.dumps(outcome.observations, allow_nan=False, ensure_ascii=False).encode()
     assert len(stored.decode()) < 2000 and outcome.log.count("é") == 5000
-    assert make_runner(spec, lambda x, name, seed: x + seed)(PARAMS, 2).metrics == {"y": 3.5}
+    assert run_trial(make_runner(spec, lambda x, name, seed: x + seed), PARAMS, 2).metrics == {
+        "y": 3.5
+    }
 
 
 @pytest.mark.parametrize(
@@ -163,7 +166,7 @@ def test_a_callable_runs_here_and_its_result_can_be_stored():
     ],
 )
 def test_ways_to_write_a_function(folder, source):
-    assert function(folder, source)(PARAMS, 0).metrics == {"y": 1.5}
+    assert run_trial(function(folder, source), PARAMS).metrics == {"y": 1.5}
 
 
 def test_an_async_callable_runs_inside_an_event_loop():
@@ -172,7 +175,7 @@ def test_an_async_callable_runs_inside_an_event_loop():
         return params["x"]
 
     async def notebook():
-        return make_runner(load_spec(spec_of()), experiment)(PARAMS, 0)
+        return run_trial(make_runner(load_spec(spec_of()), experiment), PARAMS)
 
     assert asyncio.run(notebook()).metrics == {"y": 1.5}
 
@@ -182,7 +185,7 @@ def test_ctrl_c_in_a_callable_is_not_a_failed_trial():
         raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        make_runner(load_spec(spec_of()), interrupted)(PARAMS, 0)
+        run_trial(make_runner(load_spec(spec_of()), interrupted), PARAMS)
 
 
 def test_trial_seeds_differ_and_never_change():
@@ -195,18 +198,18 @@ def test_trial_seeds_differ_and_never_change():
 def test_a_time_out_ends_the_whole_group_even_if_it_resists(folder, monkeypatch):
     monkeypatch.setattr("steploop.tools.experiments.execution.GRACE_SECONDS", 0.2)
     stubborn = "import signal; signal.signal(signal.SIGTERM, signal.SIG_IGN)\n"
-    outcome = command(stubborn + SLEEPING_FAMILY, timeout=1.5)(PARAMS, 0)
+    outcome = run_trial(command(stubborn + SLEEPING_FAMILY, timeout=1.5), PARAMS)
     assert (outcome.cause, outcome.error) == ("timeout", "timed out after 1.5 s")
     wait_until(lambda: not any(map(is_running, started_pids(folder))))
 
 
 @posix_only
-def test_stop_ends_trials_on_other_threads(folder):
+def test_a_cancellation_ends_trials_on_other_threads(folder):
     runner = command(SLEEPING_FAMILY)
     with ThreadPoolExecutor() as pool:
-        future = pool.submit(runner, PARAMS, 0)
+        future = pool.submit(runner.run_job, job := Job(PARAMS, 0))
         pids = started_pids(folder)
-        runner.stop()
+        job.cancellation.set()
         with pytest.raises(CancelledError):
             future.result(30)
     wait_until(lambda: not any(map(is_running, pids)))
@@ -219,7 +222,7 @@ def test_an_experiment_does_not_outlive_its_campaign(folder, name):
     code = (
         "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
         "from steploop.tools.experiments import *\n"
-        f"make_runner(load_spec({spec}))({PARAMS}, 0)"
+        f"make_runner(load_spec({spec})).run_job(Job({PARAMS}, 0))"
     )
     with subprocess.Popen([sys.executable, "-c", code], stderr=subprocess.DEVNULL) as campaign:
         pids = started_pids(folder)
@@ -250,10 +253,10 @@ def test_descendants_end_with_the_trial_and_nothing_else_does(folder, launcher):
     twin = [sys.executable, "-S", "-c", "import time; time.sleep(120)"]
     with subprocess.Popen(twin) as bystander, ThreadPoolExecutor() as pool:
         try:
-            future = pool.submit(runner, PARAMS, 0)
+            future = pool.submit(runner.run_job, job := Job(PARAMS, 0))
             pids = started_pids(folder)
             if "daemon" not in launcher:
-                runner.stop()
+                job.cancellation.set()
             future.exception(60)
             assert not any(map(is_running, pids)) and bystander.poll() is None
         finally:
@@ -263,7 +266,7 @@ def test_descendants_end_with_the_trial_and_nothing_else_does(folder, launcher):
 def test_a_program_that_cannot_start_fails_its_trial(folder):
     (folder / "run.sh").write_bytes(b"\0")
     (folder / "run.sh").chmod(0o755)
-    outcome = make_runner(load_spec(spec_of(command=["./run.sh"])))(PARAMS, 0)
+    outcome = run_trial(make_runner(load_spec(spec_of(command=["./run.sh"]))), PARAMS)
     assert outcome.cause == "exception" and "did not start" in outcome.error
 
 
@@ -297,7 +300,7 @@ def test_any_number_reaches_argparse(value):
         "import argparse; parser = argparse.ArgumentParser()\n"
         "parser.add_argument('--x', type=float); print('y:', parser.parse_args().x)"
     )
-    assert command(code, "--x", "{x}")(PARAMS | {"x": value}, 0).metrics == {"y": value}
+    assert run_trial(command(code, "--x", "{x}"), PARAMS | {"x": value}).metrics == {"y": value}
 
 
 @pytest.mark.parametrize(
@@ -334,7 +337,7 @@ def test_a_function_gets_what_it_declares(tuned, declared, expected):
 
 def test_a_function_that_took_the_dict_for_its_value_is_told_how_to_get_that():
     spec = load_spec(spec_of() | {"parameters": {"rate": [1, 2]}})
-    assert "(*, rate)" in make_runner(spec, lambda rate: rate * 2)({"rate": 1}, 0).error
+    assert "(*, rate)" in run_trial(make_runner(spec, lambda rate: rate * 2), {"rate": 1}).error
 
 
 def test_a_function_in_a_child_gets_its_folder_and_an_empty_stdin(folder):
@@ -353,7 +356,7 @@ def test_a_name_imported_only_for_type_checking_does_no_harm(folder):
     source = "def run(x: Unknown, name) -> Missing: return x"
     exec(source, scope := {})
     for runner in (function(folder, source), make_runner(load_spec(spec_of()), scope["run"])):
-        assert runner(PARAMS, 0).metrics == {"y": 1.5}
+        assert run_trial(runner, PARAMS).metrics == {"y": 1.5}
 
 
 @pytest.mark.parametrize(
@@ -365,7 +368,7 @@ def test_a_name_imported_only_for_type_checking_does_no_harm(folder):
     ],
 )
 def test_without_early_stopping_a_generator_gives_its_last_value(folder, source):
-    outcome = function(folder, source)(PARAMS, 0)
+    outcome = run_trial(function(folder, source), PARAMS)
     assert (outcome.metrics, outcome.curve) == ({"y": 1.5}, [])
 
 

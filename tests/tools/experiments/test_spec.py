@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from steploop.tools.errors import InputError
-from steploop.tools.experiments import Spec, load_spec, make_runner
+from steploop.tools.experiments import Job, Metric, Spec, load_spec, make_runner
 
 SPEC = """\
 objective = "Find the highest yield"
@@ -54,7 +54,7 @@ def write(tmp_path):
 def test_a_full_spec_saved_on_windows(write, tmp_path, encoding):
     spec = load_spec(write(SPEC.replace("\n", "\r\n"), encoding))
     assert spec.space.parameters["temperature"].unit == "°C"
-    assert spec.metrics == {"yield": "maximize"}
+    assert spec.metrics == {"yield": Metric("maximize")}
     assert (spec.notes, spec.memory) == (tmp_path / "notes", tmp_path / "lab.db")
     assert (spec.budget.trials, spec.budget.cost, spec.budget.confirm) == (40, 2, 3)
     assert (spec.experiment.kind, spec.experiment.timeout) == ("function", 600)
@@ -130,7 +130,9 @@ def test_python_stands_for_this_interpreter_where_there_is_none(write, monkeypat
 
 def test_a_dict_needs_an_experiment_only_when_no_function_is_given():
     spec = load_spec({"parameters": {"n": range(3)}, "metrics": {"y": "minimize"}})
-    assert make_runner(spec, lambda params: params["n"] + 1)({"n": 2}, 0).metrics == {"y": 3}
+    assert make_runner(spec, lambda params: params["n"] + 1).run_job(Job({"n": 2}, 0)).metrics == {
+        "y": 3
+    }
     with pytest.raises(InputError, match=r"\[experiment\] is missing"):
         make_runner(spec)
 
@@ -141,8 +143,8 @@ def test_the_stored_form_opens_without_the_users_files(write, tmp_path):
     (tmp_path / "lab.py").unlink()
     (tmp_path / "notes").rmdir()
     assert Spec.from_json(stored) == spec
-    with pytest.raises(InputError, match="format version 3"):
-        Spec.from_json(stored | {"version": 3})
+    with pytest.raises(InputError, match="format version 4"):
+        Spec.from_json(stored | {"version": 4})
 
 
 def test_a_spec_stored_in_version_1_opens():
@@ -199,3 +201,7 @@ def test_any_value_under_any_key_gives_a_spec_or_an_input_error():
             except InputError:
                 refused += 1
     assert refused > 300
+
+
+def test_a_goal_may_be_typed_in_any_case(write):
+    assert load_spec(write(SPEC.replace("maximize", "Maximize"))) == load_spec(write(SPEC))

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from steploop.tools.errors import InputError
-from steploop.tools.experiments import Spec, load_spec
+from steploop.tools.experiments import Metric, Spec, load_spec
 
 SECRET = "hunter2-0123456789"
 SPEC = f"""\
@@ -71,7 +71,7 @@ def stored(spec):
 
 def test_every_form_is_read_and_stored(load, tmp_path):
     spec = load(SPEC)
-    assert spec.metrics == {"latency": "minimize", "accuracy": "maximize"}
+    assert spec.metrics["latency"] == Metric(max=20, unit="ms")
     assert spec.objectives == ["accuracy"]
     assert spec.objective == "Find the settings that maximize accuracy"
     assert spec.start == ({"family": "svm", "depth": 4},)
@@ -82,10 +82,11 @@ def test_every_form_is_read_and_stored(load, tmp_path):
     assert stored(spec) == spec
 
 
-def test_a_spec_stored_in_version_2_opens(load):
-    path = Path(__file__).parents[2] / "fixtures" / "spec-v2.json"
+@pytest.mark.parametrize("version", [2, 3])
+def test_a_stored_spec_opens(load, version):
+    path = Path(__file__).parents[2] / "fixtures" / f"spec-v{version}.json"
     old, today = Spec.from_json(json.loads(path.read_bytes())), load(SPEC)
-    for field in ("metric_details", "start", "budget", "consult", "early_stop"):
+    for field in ("metrics", "start", "budget", "consult", "early_stop"):
         assert getattr(old, field) == getattr(today, field)
     assert (old.tools, len(old.mcp)) == (("/lab/study/lab.py:stock",), 2)
 
@@ -110,7 +111,7 @@ def test_no_secret_is_stored_or_shown(load):
         ("max = 20", "maximum = 20", ["metrics.latency.maximum", "unknown key"]),
         ("max = 20", 'max = "20 ms"', ["metrics.latency.max", "a number"]),
         ("max = 20", "max = 20, min = 30", ["metrics.latency", "min is above max"]),
-        ("max = 20", "max = 20, target = 30", ["metrics.latency", "its target is not at most 20"]),
+        ('goal = "maximize", best_possible = 1', "max = 2, target = 3", ["its target is not at"]),
         ("max = 20, ", "", ["metrics.latency", "goal"]),
         ("max = 20", "target = 20", ["experiment.early_stop", "one metric"]),
         ("best_possible = 1", "target = 1", ["metrics.accuracy", "goal and a target"]),

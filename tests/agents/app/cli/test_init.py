@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from steploop.agents.app.cli.main import main
-from steploop.tools.experiments import load_spec, make_runner, read_results
+from steploop.tools.experiments import Metric, load_spec, make_runner, read_results
+from support.runners import run_trial
 
 
 @pytest.fixture(autouse=True)
@@ -19,7 +20,7 @@ def in_an_empty_folder(tmp_path, monkeypatch):
 def test_the_stub_runs_as_it_is():
     assert main(["init", "study"]) == 0
     spec = load_spec("study/spec.toml")
-    outcome = make_runner(spec)(spec.space.sample(random.Random(0), 1)[0], 0)
+    outcome = run_trial(make_runner(spec), spec.space.sample(random.Random(0), 1)[0])
     assert 0 < outcome.metrics["yield"] < 100 and "colour" in outcome.observations
 
 
@@ -52,9 +53,9 @@ def test_a_drafted_spec_replays_and_reads_its_file():
         "T (°C)": {"low": 7.5, "high": 140.5},
         "layers": [0, 1, 2],
     }
-    assert (spec.metrics, spec.ignore) == ({"Val loss": "minimize"}, ("run", "comment"))
+    assert (spec.metrics, spec.ignore) == ({"Val loss": Metric("minimize")}, ("run", "comment"))
     first = read_results("old.csv", spec).rows[0]
-    assert make_runner(spec)(first.params, 0).metrics == {"Val loss": 51}
+    assert run_trial(make_runner(spec), first.params).metrics == {"Val loss": 51}
 
 
 def test_a_plan_with_no_results_is_drafted_for_the_bench(capsys):
@@ -64,7 +65,7 @@ def test_a_plan_with_no_results_is_drafted_for_the_bench(capsys):
         == 0
     )
     spec = load_spec("spec.toml")
-    assert spec.manual and spec.metrics == {"ee": "maximize", "waste": "minimize"}
+    assert spec.manual and spec.metrics == {"ee": Metric("maximize"), "waste": Metric("minimize")}
     assert "steploop ask" in capsys.readouterr().err
 
 
@@ -98,7 +99,10 @@ def test_at_a_terminal_it_asks():
         command = [sys.executable, "-m", "steploop", "init", "old.csv"]
         subprocess.run(command, stdin=screen, stderr=screen, check=True, timeout=60)
     spec = load_spec("spec.toml")
-    assert (list(spec.parameters), spec.metrics) == (["depth", "rate"], {"val_acc": "maximize"})
+    assert (list(spec.parameters), spec.metrics) == (
+        ["depth", "rate"],
+        {"val_acc": Metric("maximize")},
+    )
     assert spec.ignore == ("No.", "name", "status")
 
 
@@ -108,7 +112,7 @@ def test_pending_marks_the_metrics_but_a_cost_is_not_maximized_unasked():
     assert main(["init", "old.csv"]) == 2
     Path("old.csv").write_text(text.format("ee"))
     assert main(["init", "old.csv"]) == 0
-    assert load_spec("spec.toml").metrics == {"ee": "maximize"}
+    assert load_spec("spec.toml").metrics == {"ee": Metric("maximize")}
 
 
 def test_a_dash_among_numbers_is_a_gap_and_an_exclusion_stays_in_force():
@@ -117,7 +121,7 @@ def test_a_dash_among_numbers_is_a_gap_and_an_exclusion_stays_in_force():
     assert main(["init", "old.csv", "--maximize", "yield"]) == 0
     spec = load_spec("spec.toml")
     assert (list(spec.metrics), spec.ignore) == (["Yield /%"], ("slot",))
-    assert make_runner(spec)({"base": "a"}, 0).metrics == {"Yield /%": 50}
+    assert run_trial(make_runner(spec), {"base": "a"}).metrics == {"Yield /%": 50}
 
 
 @pytest.mark.parametrize(
@@ -183,4 +187,4 @@ def test_gaps_that_a_category_explains_become_a_when():
     }
     assert spec.ignore == ("stray",)
     settings = {"model (type)": "svm", "kernel": "poly", "degree": 3}
-    assert make_runner(spec)(settings, 0).metrics == {"score": 8}
+    assert run_trial(make_runner(spec), settings).metrics == {"score": 8}

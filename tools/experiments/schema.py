@@ -1,0 +1,337 @@
+"""The keys that a spec may have, as pydantic models, and the words for what is wrong with one.
+
+To add a key, add a field. `wanted` says what to write if its value is refused. A rule that joins
+several keys is a validator of the table that holds them all, and raises `Problem`.
+"""
+
+import os
+import re
+import reprlib
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
+
+import pydantic
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    StrictBool,
+    StrictFloat,
+    StrictInt,
+    StrictStr,
+    ValidationError,
+    WrapValidator,
+    model_validator,
+)
+
+from ...engine.plain import is_plain_number
+from ..errors import InputError, suggestion
+from ..search.goals import DIRECTIONS
+
+KINDS = ("command", "function", "table", "manual")
+
+
+class Problem(ValueError):
+    """What is wrong with one key of a table, and how to put it right."""
+
+    def __init__(self, key: object, problem: str) -> None:
+        super().__init__(problem)
+        self.key = key
+
+
+def wanted(words: str, may_be_secret: bool = False) -> WrapValidator:
+    """Replace pydantic's complaints about a value with one: what it is, and what to write."""
+
+    def check(value: Any, validate: pydantic.ValidatorFunctionWrapHandler) -> Any:
+        try:
+            return validate(value)
+        except ValidationError:
+            found = f"not {words.partition(',')[0]}" if may_be_secret else reprlib.repr(value)
+            raise ValueError(f"it is {found}. Write {words}.") from None
+
+    return WrapValidator(check)
+
+
+def _or_path(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _or_one_table(value: Any) -> Any:
+    return [value] if isinstance(value, Mapping) else value
+
+
+def _check_variables(table: Any) -> Any:
+    """Of variables or headers. A value may be a secret, and so may a mistyped name."""
+    if not isinstance(table, Mapping):
+        raise ValueError('it is not a table. Write { NAME = "value" }.')
+    for name, value in table.items():
+        if not isinstance(name, str) or not re.fullmatch(r"[\w.-]+", name):
+            raise ValueError("a name has more than letters, digits, _ and -. Correct it.")
+        if isinstance(value, str) and "\0" in value:
+            raise Problem(name, "it has a NUL character. Remove it.")
+    return table
+
+
+_Finite = Annotated[StrictInt | StrictFloat, Field(gt=-1e300, lt=1e300)]
+_Whole = Annotated[float, Field(strict=True, ge=0, lt=1e300, multiple_of=1), AfterValidator(int)]
+_Variable = Annotated[
+    StrictStr, BeforeValidator(lambda x: str(x) if is_plain_number(x) else _or_path(x))
+]
+_Goal = Annotated[Literal["maximize", "minimize"], BeforeValidator(lambda x: str(x).lower())]
+
+Number = Annotated[_Finite, wanted("a number, without quotes")]
+Amount = Annotated[_Finite, Field(ge=0), wanted("a number of 0 or more, without quotes")]
+Seconds = Annotated[_Finite, Field(ge=0.001), wanted("a number of 0.001 or more, without quotes")]
+Count = Annotated[_Whole, Field(ge=1), wanted("a whole number of 1 or more, without quotes")]
+Flag = Annotated[StrictBool, wanted("true or false, without quotes")]
+Text = Annotated[
+    StrictStr, BeforeValidator(_or_path), AfterValidator(str.strip), wanted("text in quotes")
+]
+Texts = Annotated[tuple[StrictStr, ...], wanted('a list of texts, such as ["a", "b"]')]
+Variables = Annotated[
+    dict[str, Annotated[_Variable, wanted("text, in quotes", may_be_secret=True)]],
+    BeforeValidator(_check_variables),
+]
+Command = Any  # `programs.Folder.command` knows its forms
+
+
+class Table(pydantic.BaseModel, extra="forbid", hide_input_in_errors=True, defer_build=True):
+    """A table of a spec. In a dict, a key that is None counts as absent."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_known_keys(cls, data: Any) -> Any:
+        if not isinstance(data, Mapping):
+            raise ValueError("it is not a table. Write its [name] on a line, with its keys below.")
+        for key in data:
+            if key not in cls.model_fields:
+                keys = f"The keys here are {', '.join(cls.model_fields)}."
+                fix = _move(key) or suggestion(key, cls.model_fields, keys)
+                raise Problem(key, f"unknown key. {fix}")
+        return {key: value for key, value in data.items() if value is not None}
+
+
+class MetricTable(Table):
+    goal: Annotated[_Goal, wanted('"maximize" or "minimize"')] | None = None
+    target: Number | None = None
+    min: Number | None = None
+    max: Number | None = None
+    best_possible: Number | None = None
+    unit: Text = ""
+    pattern: Annotated[StrictStr, wanted("text in quotes")] = ""  # spaces at its ends count
+
+    @model_validator(mode="before")
+    @classmethod
+    def _may_be_a_goal_alone(cls, data: Any) -> Any:
+        if isinstance(data, Mapping):
+            return data
+        if str(data).lower() in DIRECTIONS:
+            return {"goal": data}
+        fix = '"maximize" or "minimize", or a table such as { max = 20 }'
+        raise ValueError(f"it is {reprlib.repr(data)}. Write {fix}.")
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.goal and self.target is not None:
+            fix = (
+                "Keep the target to come close to that value. To stop at it, move it under [budget]"
+            )
+            raise ValueError(f"it has both a goal and a target. {fix}.")
+        try:
+            groups = re.compile(self.pattern).groups
+        except (re.error, RecursionError, OverflowError) as error:
+            raise Problem(
+                "pattern", f"it is not a regular expression: {error}. Correct it."
+            ) from None
+        if self.pattern and groups != 1:
+            fix = r"one group around the number, as in 'loss (\S+)', and (?:...) for others"
+            raise Problem("pattern", f"it has {groups} groups. Write {fix}.")
+        return self
+
+
+class BudgetTable(Table):
+    trials: Count | None = None
+    target: Number | None = None
+    patience: Count | None = None
+    iterations: Count | None = None
+    tokens: Count | None = None
+    cost: Amount | None = None
+    seconds: Seconds | None = None
+    input_price: Amount | None = None
+    cached_input_price: Amount | None = None
+    output_price: Amount | None = None
+    confirm: Annotated[_Whole, wanted("a whole number of 0 or more, without quotes")] | None = None
+    outage: Amount | None = None
+
+    @model_validator(mode="after")
+    def _has_both_prices(self) -> Self:
+        prices = self.input_price, self.output_price
+        if None in prices and (self.cost is not None or any(prices) or self.cached_input_price):
+            fix = "Give each for a million tokens"
+            raise Problem("cost", f"it needs both input_price and output_price. {fix}.")
+        return self
+
+
+class ExperimentTable(Table):
+    command: Command = None
+    function: Text = ""
+    table: Text = ""
+    manual: Flag = False
+    result: Text = ""
+    timeout: Seconds | None = None
+    env: Variables = {}
+    early_stop: Flag = False
+    ignore: Texts = ()
+
+    @property
+    def kinds(self) -> list[str]:
+        """The keys that say what is run. With none, the caller may have a Python function."""
+        return [
+            key for key in KINDS if key in self.model_fields_set and getattr(self, key) is not False
+        ]
+
+    @model_validator(mode="after")
+    def _fits_its_kind(self) -> Self:
+        if len(self.kinds) > 1:
+            raise ValueError(f"it has {' and '.join(self.kinds)}. Keep exactly one.")
+        if self.env and not (self.command or self.function):
+            raise Problem("env", "it needs a command or a function in the spec. Add one.")
+        if self.early_stop and (self.table or self.manual):
+            raise Problem(
+                "early_stop", f"a {self.kinds[0]} experiment cannot be stopped. Remove it."
+            )
+        if self.result and not self.command:
+            raise Problem("result", "it is a file that a command writes. Add the command.")
+        return self
+
+
+class McpTable(Table):
+    command: Command = None
+    env: Variables = {}
+    url: Annotated[
+        StrictStr, AfterValidator(str.strip), wanted("text, in quotes", may_be_secret=True)
+    ] = ""
+    headers: Variables = {}
+
+    @model_validator(mode="after")
+    def _is_local_or_remote(self) -> Self:
+        if bool(self.url) == (self.command is not None):
+            raise Problem("command", "a server has a command or a url. Give exactly one.")
+        if self.headers and not self.url:
+            raise Problem("headers", "they go with a url. A command takes env.")
+        if self.env and self.url:
+            raise Problem("env", "it goes with a command. A url takes headers.")
+        if self.url and not _is_web_address(self.url):
+            raise Problem("url", "it is no web address. Write one such as https://host/mcp.")
+        return self
+
+
+class CodeTable(Table):
+    files: Texts = ()
+    context: Texts = ()
+    check: Command = None
+    holdout: Command = None
+    unattended: Flag = False
+
+
+class SpecFile(Table):
+    """The whole file. What a parameter may be is for `search.Space` to say."""
+
+    objective: Text = ""
+    hypothesis: Text = ""
+    notes: Text = ""
+    memory: Text = ""
+    constraints: Texts = ()
+    ignore: Texts = ()
+    start: Annotated[
+        list[dict[Any, Any]], BeforeValidator(_or_one_table), wanted("[{ x = 1 }]")
+    ] = []
+    tools: Texts = ()
+    consult: Annotated[Literal["auto", "always"], wanted('"auto" or "always"')] = "auto"
+    parameters: dict[Any, Any] = {}
+    metrics: dict[Any, MetricTable] = {}
+    experiment: ExperimentTable = Field(default_factory=ExperimentTable)
+    budget: BudgetTable = Field(default_factory=BudgetTable)
+    mcp: Annotated[list[McpTable], BeforeValidator(_or_one_table)] = []
+    code: CodeTable | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_usable_names(cls, data: Mapping[str, Any]) -> Any:
+        for table in ("metrics", "parameters"):
+            for name, value in data[table].items() if isinstance(data.get(table), Mapping) else ():
+                if not isinstance(name, str) or not name.strip():
+                    raise Problem(f"{table}.{name!r}", "a name must be text. Rename it.")
+                if name == "trial":
+                    raise Problem(
+                        f"{table}.trial", "this name is kept for the trial's number. Rename it."
+                    )
+                if _move(name) and _is_misplaced(name, value):
+                    raise Problem(f"{table}.{name}", f"it is in the wrong place. {_move(name)}")
+        return data
+
+    @model_validator(mode="after")
+    def _tables_agree(self) -> Self:
+        objectives = sum(bool(x.goal) or x.target is not None for x in self.metrics.values())
+        if not self.metrics:
+            raise Problem("metrics", 'none is given. Add [metrics], then yield = "maximize".')
+        if not objectives:
+            raise Problem("metrics", "there are only limits. Give one metric a goal or a target.")
+        for name in self.parameters.keys() & self.metrics.keys():
+            raise Problem(f"parameters.{name}", "a metric has the same name. Rename one of them.")
+        if self.experiment.early_stop and objectives > 1:
+            problem = "it follows one metric, and several have a goal. Turn the others into limits."
+            raise Problem("experiment.early_stop", problem)
+        if not self.code:
+            return self
+        for key in ("parameters", "constraints", "start"):
+            if getattr(self, key):
+                raise Problem(key, "a spec with [code] has no parameters. Remove one of the two.")
+        if not self.code.files:
+            raise Problem("code.files", 'none is given. List what may change: files = ["main.py"].')
+        if not (self.experiment.command or self.experiment.function):
+            raise Problem("experiment", "[code] needs a program to measure it. Add a command.")
+        return self
+
+
+def check_spec(data: Mapping[str, Any], source: str) -> SpecFile:
+    """The spec's keys, or an InputError about the first fault: the file, the key, cause and fix."""
+    try:
+        return SpecFile.model_validate(data)
+    except ValidationError as errors:
+        error = errors.errors()[0]
+    cause = error.get("ctx", {}).get("error")
+    path = [f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in error["loc"]]
+    key = "".join(path) + (f".{cause.key}" if isinstance(cause, Problem) else "")
+    # Only [parameters], [metrics] and [[mcp]] have no words of their own.
+    form = "[[mcp]]" if key == ".mcp" else f"[{key[1:]}]"
+    problem = cause or f"it is not a table. Write a line {form}, with its keys below."
+    raise InputError(f"{source}: {key[1:]}: {problem}")
+
+
+def _move(key: object) -> str:
+    """Where a key belongs. In TOML a key below a [table] is in it, which is easy to overlook."""
+    if key in SpecFile.model_fields and key not in _TABLES:
+        return "Move it to the top of the file, above the first [table]."
+    homes = (name for name, table in _TABLES.items() if table and key in table.model_fields)
+    return next((f"Move it under [{name}]." for name in homes), "")
+
+
+_TABLES: dict[str, type[Table] | None] = dict.fromkeys(("parameters", "metrics", "mcp"))
+_TABLES |= {"experiment": ExperimentTable, "budget": BudgetTable, "code": CodeTable}
+
+
+def _is_misplaced(name: str, value: object) -> bool:
+    """Whether this is a key of another table, and not a parameter or metric of the same name."""
+    if isinstance(value, list):
+        return name == "constraints" or any(isinstance(item, Mapping) for item in value)
+    return isinstance(value, str | int | float) and str(value).lower() not in DIRECTIONS
+
+
+def _is_web_address(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+    except ValueError:
+        return False
+    return parts.scheme in ("http", "https") and bool(parts.hostname)
