@@ -10,18 +10,30 @@ from ..context import emit_message, record_event
 from ..messages import AIMessage, new_message_id
 from .adaptations import FOR_ONE_CALL, changes_for, worth_remembering
 from .endpoint import Endpoint
-from .errors import MissingToolCallError, ModelError, ModelTimeoutError
+from .errors import ContextOverflowError, MissingToolCallError, ModelError, ModelTimeoutError
 from .exchange import PayloadHandler, with_retries
 from .reply import ReplyBuilder, check_reply
 from .request import ChatRequest
 from .streaming import AIMessageChunk, StreamPreview
-from .tokens import Usage, add_usage, count_tokens, make_usage, read_usage, warning_if_cut
+from .tokens import (
+    Usage,
+    add_usage,
+    count_tokens,
+    make_usage,
+    read_usage,
+    sign_of_cut,
+    was_surely_cut,
+)
 from .tool_calls import all_calls
 from .transport import Steps
 from .values import REASONING, Json
 
 # Sends a request's body before a deadline, and gives each payload of the response to the handler.
 Sender = Callable[[ChatRequest, Json, float, PayloadHandler], Steps[Any]]
+_WINDOW_ADVICE = (
+    "Enlarge its context window (for Ollama, set OLLAMA_CONTEXT_LENGTH), "
+    "or set context_size to match."
+)
 
 
 class ChatCall:
@@ -117,10 +129,19 @@ class ChatCall:
             message = self._account_for(reply, arrived_whole)
         endpoint.lone_closing_tag = reply.lone_closing_tag()
         check_reply(message, endpoint)
+        self._check_prompt_was_read(reply)
         required = self.request.required_tools
         if required and not any(call["name"] in required for call in all_calls(message)):
             raise MissingToolCallError(f"The model did not call {' or '.join(required)}")
         return message
+
+    def _check_prompt_was_read(self, reply: ReplyBuilder) -> None:
+        """An answer to part of a prompt is an error. A mere sign of one gets a warning."""
+        request, usage = self.request, read_usage(reply.metadata.get("token_usage", {}))
+        if usage and (sign := sign_of_cut(request.messages, request.model, usage["input_tokens"])):
+            self.endpoint.warn_once(f"{sign}. {_WINDOW_ADVICE}")
+            if not request.context_size and was_surely_cut(request.messages, usage):
+                raise ContextOverflowError(sign, _WINDOW_ADVICE)
 
     def _receive(self, reply: ReplyBuilder, payload: Json) -> Iterator[AIMessageChunk]:
         """Add a payload to the reply, and give the chunk that it lets us show, if any."""
@@ -152,11 +173,8 @@ class ChatCall:
     def _cost(self, reply: ReplyBuilder, message: AIMessage) -> Usage:
         """What the server reported, with estimates for what it did not."""
         reported = read_usage(reply.metadata.get("token_usage", {}))
-        messages, model = self.request.messages, self.request.model
-        if reported and (warning := warning_if_cut(messages, model, reported["input_tokens"])):
-            self.endpoint.warn_once(warning)
         if not reply.started or (reported and reported["output_tokens"]):
             return reported or make_usage()
         sent = reported or make_usage(self.request.prompt_tokens())
-        received = count_tokens(message, model)
+        received = count_tokens(message, self.request.model)
         return add_usage(sent, make_usage(0, received, estimated=True, requests=0))

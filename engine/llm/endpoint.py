@@ -113,7 +113,7 @@ class Endpoint:
         return "Give api_key, or set OPENAI_BASE_URL to this address: STEPLOOP_API_KEY goes there."
 
     def url(self, path: str) -> str:
-        own_login = self.http_client or self.http_async_client or self.default_headers
+        own_login = self.http_client or self.http_async_client or self.secrets
         is_public = self.address == (self.provider or OPENAI).url and self.provider is not OLLAMA
         if is_public and not (self.key or own_login):
             raise AuthenticationError(

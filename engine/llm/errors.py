@@ -145,6 +145,12 @@ _OVERFLOW = (
 _POLICY_CODE = (
     r"\[(\w*(policy|moderation)\w*|invalid_prompt|data_(residency_mismatch|inspection_failed))\]"
 )
+_POLICY_WORDS = (
+    r"content.(filter|policy|management|moderation|exists risk)|was flagged|usage polic"
+    r"|safety system|guardrail (policy|intervened)|prohibited_content|\[1301\]"
+)
+_BILLING_CODE = r"\[(1113|billing_\w+|exceeded_current_quota_error|usage_not_included)\]"
+_BAD_FORM = r"unsupported|not supported|response_format|grammar|schema conversion"
 _MARKUP = r"(?is)<(style|script)\b.*?(</\1>|$)|<[^<>]*>"
 _ASKS_FOR_RESPONSES = (
     r"\b(use|only|try|call|requires?|needs?|switch)\b.{0,40}(/responses|responses (api|endpoint))"
@@ -174,19 +180,14 @@ _SECONDS_IN = {"ms": 0.001, "milli": 0.001, "s": 1, "m": 60, "h": 3600}
 _RULES: list[tuple[type[ModelError], tuple[int, ...], str, str | None]] = [
     (RefusalError, (), _POLICY_CODE, None),
     (BillingError, (402,), r"insufficient.(quota|balance)|balance is too low|余额不足", None),
-    (
-        BillingError,
-        (),
-        r"\[(1113|billing_\w+|exceeded_current_quota_error|usage_not_included)\]",
-        None,
-    ),
+    (BillingError, (), _BILLING_CODE, None),
     (RateLimitError, (429,), r"rate.limit|resource_exhausted", None),
     (AuthenticationError, (401,), r"(invalid|incorrect).api.key|api key not valid", None),
     (AuthenticationError, (), r"\[authentication_error\]", None),
     (RequestError, (), r"\b(schema|grammar) (is|has) too\b", None),  # not the prompt
     (ContextOverflowError, (), _OVERFLOW, None),
-    (RefusalError, (), r"content_(filter|policy)|was flagged|usage polic|safety system", None),
-    (AuthenticationError, (403,), "", None),
+    (RefusalError, (), _POLICY_WORDS, None),
+    (AuthenticationError, (403,), r"\[(permission_\w+|\w+_deactivated)\]", None),
     (SetupError, (), r"--jinja|--enable-auto-tool|--tool-call-parser", _TOOLS_ADVICE),
     (SetupError, (), r"unsupported param: tools|does not support tools", _TOOLS_ADVICE),
     (SetupError, (), r"does not support embeddings", _EMBEDDINGS_ADVICE),
@@ -195,14 +196,9 @@ _RULES: list[tuple[type[ModelError], tuple[int, ...], str, str | None]] = [
     (RequestError, (), r"support image|items are not persisted", None),
     (SetupError, (404, 405, 501), r"unexpected endpoint|model_not_found", _URL_ADVICE),
     (ServerError, (408, 409), r"tool_use_failed|json_validate_failed", None),  # a bad sample
-    (
-        RequestError,
-        (),
-        r"unsupported|not supported|response_format|grammar|schema conversion",
-        None,
-    ),
+    (RequestError, (), _BAD_FORM, None),
     (RequestError, (), r"tool call arguments|roles must alternate", None),
-    (RequestError, tuple(range(400, 500)), r"\[(invalid_request(_error)?|\w*image\w*)\]", None),
+    (RequestError, tuple(range(400, 500)), r"\[(invalid_\w+|\w*image\w*)\]", None),
     (ServerError, (), ".", None),
 ]
 

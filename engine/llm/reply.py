@@ -7,7 +7,7 @@ from .endpoint import Endpoint
 from .errors import EmptyReplyError, RefusalError, ServerError, TruncatedError
 from .markup import calls_in_text, lone_closing_tag, split_thinking, thinking_tags
 from .request import ChatRequest
-from .tool_calls import CallMerger, all_calls, sort_calls
+from .tool_calls import CallMerger, all_calls, sort_calls, without_repeats
 from .values import REASONING, Json, as_dict, as_list, as_text, bracketed, is_json
 
 # A finish reason is an open string: any that is not listed here counts as success.
@@ -29,6 +29,7 @@ class ReplyBuilder:
         self.metadata: Json = {"endpoint": endpoint.address}
         self.started = False  # the model has begun, so the request has a cost
         self._has_deltas = False
+        self._later_choices: dict[str, ReplyBuilder] = {}
 
     def add(self, payload: Json) -> tuple[str, str]:
         """Take in one payload, and return the reasoning and the text that it brings."""
@@ -38,10 +39,12 @@ class ReplyBuilder:
         for position, choice in enumerate(map(as_dict, as_list(payload.get("choices")))):
             if choice.get("error"):
                 raise self.endpoint.failure({"error": choice["error"]})
-            if not (position or choice.get("index")):
-                reasoning, text = self._add_first_choice(choice)
-            elif self.request.params.get("n", 1) == 1:  # no alternative, but a gateway's calls
-                self._add_calls(as_dict(choice.get("delta") or choice.get("message")), True)
+            number = str(choice.get("index") or position)
+            if number == "0":
+                reasoning, text = self._add_choice(choice)
+            elif self.request.params.get("n", 1) == 1:  # no alternative, but a gateway's split
+                self._later_choices.setdefault(number, ReplyBuilder(self.request, self.endpoint))
+                self._later_choices[number]._add_choice(choice)
             else:
                 continue
             self.started |= bool(choice)
@@ -53,10 +56,12 @@ class ReplyBuilder:
     def _keep_metadata(self, **facts: Any) -> None:
         self.metadata.update({key: value for key, value in facts.items() if value})
 
-    def _add_first_choice(self, choice: Json) -> tuple[str, str]:
+    def _add_choice(self, choice: Json) -> tuple[str, str]:
         """A `delta` adds to the reply. A `message` is all of it, even at the end of a stream."""
         delta, message = as_dict(choice.get("delta")), as_dict(choice.get("message"))
         is_piece = any(delta[key] for key in delta if key != "role")
+        if choice.get("finish_reason") and delta == message:  # the whole, under both names
+            is_piece &= message.get("content") != "".join(self.text)
         self._has_deltas |= is_piece
         if is_piece or not message:
             reasoning, text = self._read_fields(delta, streamed=True)
@@ -72,13 +77,10 @@ class ReplyBuilder:
         self.text.append(text)
         return reasoning, text
 
-    def _add_calls(self, fields: Json, streamed: bool) -> None:
-        for call in filter(as_dict, as_list(fields.get("tool_calls"))):
-            self.merger.add(call, streamed)
-
     def _read_fields(self, fields: Json, streamed: bool) -> tuple[str, str]:
         """Keep the calls and the extras of a delta or a message. Gives its reasoning and text."""
-        self._add_calls(fields, streamed)
+        for call in filter(as_dict, as_list(fields.get("tool_calls"))):
+            self.merger.add(call, streamed)
         for key in ("reasoning_details", "reasoning_items", "output_items", "annotations"):
             if items := as_list(fields.get(key)):
                 self.extras.setdefault(key, []).extend(items)
@@ -100,12 +102,14 @@ class ReplyBuilder:
     def message(self, arrived_whole: bool) -> AIMessage:
         """The reply so far, without the key."""
         truncated = not arrived_whole or self.metadata.get("finish_reason") in TRUNCATED
-        thoughts, content = split_thinking("".join(self.text), self.tags)
+        choices = [self, *self._later_choices.values()]
+        text = next(filter(None, ("".join(choice.text) for choice in choices)), "")
+        thoughts, content = split_thinking(text, self.tags)
         reasoning = "".join(self.reasoning) + thoughts
         if stops := self.request.unsent_stops:
             content = min((content.partition(stop)[0] for stop in stops), key=len)
-        calls, tools = self.merger.without_repeats(), self.request.tool_parameters
-        if tools and not calls:
+        calls = without_repeats([choice.merger for choice in choices])
+        if not calls and (tools := self.request.tool_parameters):
             content, calls = calls_in_text(content, tools, run=self.request.text_tool_calls)
         asked_for_json = self.request.schema or self.request.response_format()
         if asked_for_json and not (content.strip() or calls or truncated):

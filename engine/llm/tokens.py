@@ -69,8 +69,10 @@ def read_usage(raw: Json) -> Usage | None:
     # Some servers count the reasoning only in the total.
     received = max(first("completion_tokens", "output_tokens"), first("total_tokens") - sent)
     usage = make_usage(sent, received)
-    usage["input_token_details"]["cache_read"] = first("cached_tokens", "prompt_cache_hit_tokens")
-    usage["input_token_details"]["cache_creation"] = first("cache_write_tokens")
+    usage["input_token_details"] = {
+        "cache_read": first("cached_tokens", "prompt_cache_hit_tokens", "cache_read_input_tokens"),
+        "cache_creation": first("cache_write_tokens", "cache_creation_input_tokens"),
+    }
     usage["output_token_details"]["reasoning"] = first("reasoning_tokens")
     return usage
 
@@ -125,8 +127,8 @@ def counts_are_estimates(model: str | None = None) -> bool:
     return _encoding(model) is None
 
 
-def warning_if_cut(messages: list[BaseMessage], model: str, tokens_read: int) -> str | None:
-    """A warning if the server read so few tokens that it must have dropped part of the prompt.
+def sign_of_cut(messages: list[BaseMessage], model: str, tokens_read: int) -> str | None:
+    """What to report if the server read so few tokens that it seems to have cut the prompt.
 
     Tokenizers differ, so a low count alone proves little. But a server that cuts a prompt cuts it
     to its window, which by default is a power of two. So the sign is a count within such a window
@@ -135,8 +137,7 @@ def warning_if_cut(messages: list[BaseMessage], model: str, tokens_read: int) ->
     # Only the text is counted, since servers may drop earlier reasoning on purpose.
     text = "\n".join(message.text for message in messages)
     data = text.encode(errors="replace")
-    size = len(data)
-    window = max(_SMALLEST_WINDOW, 2 ** (tokens_read - 1).bit_length())
+    size, window = len(data), _window_for(tokens_read)
     if window // 2 < tokens_read and window <= _LARGEST_DEFAULT_WINDOW:
         suspicious = window * (_LATIN_MARGIN if size < 1.2 * len(text) else _OTHER_MARGIN)
     else:
@@ -148,11 +149,25 @@ def warning_if_cut(messages: list[BaseMessage], model: str, tokens_read: int) ->
         sent = min(sent / 1.25, size / 4)
     if sent <= suspicious:
         return None
-    return (
-        f"The endpoint read at most {window:,} tokens of a longer prompt, so it has probably "
-        "dropped messages. Enlarge its context window (for Ollama, set OLLAMA_CONTEXT_LENGTH), "
-        "or set context_size to match."
-    )
+    return f"The endpoint read at most {window:,} tokens, so it has probably dropped messages"
+
+
+def was_surely_cut(messages: list[BaseMessage], usage: Usage) -> bool:
+    """Whether the server filled a usual window from a prompt with clearly more words than that.
+
+    No tokenizer explains this, since a word takes at least a token. Cached tokens are allowed
+    for, because some gateways leave them out of their count.
+    """
+    read = usage["input_tokens"]
+    if not 0.75 * _window_for(read) <= read <= _LARGEST_DEFAULT_WINDOW:
+        return False
+    most = _window_for(read) * _LATIN_MARGIN + sum(usage["input_token_details"].values())
+    return sum(len(message.text.split()) for message in messages) > most
+
+
+def _window_for(tokens: int) -> int:
+    """The smallest usual context window that holds so many tokens."""
+    return max(_SMALLEST_WINDOW, 1 << (tokens - 1).bit_length())
 
 
 def _generous_count(data: bytes) -> float:

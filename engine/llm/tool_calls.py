@@ -4,6 +4,7 @@ import os
 import re
 import zlib
 from dataclasses import dataclass, field
+from itertools import combinations
 from typing import Any
 
 from ..messages import AIMessage, BaseMessage
@@ -69,10 +70,11 @@ class CallMerger:
 
     def __init__(self) -> None:
         self.calls: list[PartialCall] = []
-        self._by_id: dict[str, PartialCall] = {}
+        self.by_id: dict[str, PartialCall] = {}
         self._by_index: dict[int | None, PartialCall] = {}
 
     def add(self, delta: Json, streamed: bool = True) -> None:
+        """Take in a piece of a call or, if it is not `streamed`, a whole one."""
         function = as_dict(delta.get("function"))
         call_id, name = as_text(delta.get("id")), as_text(function.get("name"))
         arguments = function.get("arguments")
@@ -85,15 +87,9 @@ class CallMerger:
         if text:
             call.pieces.append(text)
         call.extra_content = delta.get("extra_content") or call.extra_content
-        self._by_id[call_id] = call
+        self.by_id[call_id] = call
         if index is not None and (call_id or name or len(self.calls) == 1):
             self._by_index[index] = call
-
-    def without_repeats(self) -> list[PartialCall]:
-        for call in reversed(self.calls):
-            if call.follows and call.is_repeat():
-                call.follows.extra_content = call.follows.extra_content or call.extra_content
-        return [call for call in self.calls if not call.is_repeat()]
 
     def _call_continued_by(self, call_id: str, index: int | None, name: str) -> PartialCall | None:
         """The call that a delta belongs to, or None if it starts one."""
@@ -101,10 +97,22 @@ class CallMerger:
         if call_id:
             if at_index and at_index.id in ("", call_id):
                 return at_index
-            return self._by_id.get(call_id)
+            return self.by_id.get(call_id)
         if at_index or name or not self.calls:
             return at_index
         return self.calls[-1]
+
+
+def without_repeats(choices: list[CallMerger]) -> list[PartialCall]:
+    """The calls of a reply's choices, less those that only say the one before again."""
+    calls = [call for merger in choices for call in merger.calls]
+    for earlier, later in combinations(choices, 2):
+        for call in later.calls:
+            call.follows = call.follows or earlier.by_id.get(call.id)
+    for call in reversed(calls):
+        if call.follows and call.is_repeat():
+            call.follows.extra_content = call.follows.extra_content or call.extra_content
+    return [call for call in calls if not call.is_repeat()]
 
 
 def sort_calls(calls: list[PartialCall], truncated: bool) -> tuple[list[Json], list[Json]]:
@@ -149,5 +157,5 @@ def _as_one_object(text: str) -> str:
     has_nothing_else = "".join("".join(spans).split()) == "".join(text.split())
     if not (spans and has_nothing_else and all(map(is_json, spans))):
         return text
-    distinct = {to_json(from_json(span)) for span in spans} - {"{}"}
-    return text if len(distinct) > 1 else next(iter(distinct), "{}")
+    first, *others = [value for value in map(from_json, spans) if value != {}] or [{}]
+    return to_json(first) if all(other == first for other in others) else text

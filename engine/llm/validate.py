@@ -1,5 +1,6 @@
 """Checking a value against a JSON schema, for callers who give a dict and not a pydantic class."""
 
+import json
 import operator
 import re
 from collections.abc import Callable, Iterator
@@ -20,9 +21,10 @@ _LIMITS: dict[str, tuple[str, Callable[[Any, Any], Any]]] = {
     "minLength": ("string", lambda value, size: len(value) >= size),
     "maxLength": ("string", lambda value, size: len(value) <= size),
     "pattern": ("string", lambda value, pattern: re.search(pattern, value)),
+    "format": ("string", lambda value, name: _has_format(value, name)),
     "minItems": ("array", lambda value, size: len(value) >= size),
     "maxItems": ("array", lambda value, size: len(value) <= size),
-    "uniqueItems": ("array", lambda value, on: not on or len({*map(to_json, value)}) == len(value)),
+    "uniqueItems": ("array", lambda value, on: not on or _are_distinct(value)),
     "minProperties": ("object", lambda value, size: len(value) >= size),
     "maxProperties": ("object", lambda value, size: len(value) <= size),
 }
@@ -36,7 +38,7 @@ class SchemaValidator:
 
     def __init__(self, root: Schema) -> None:
         self.root = root
-        self._found: dict[tuple[object, int, int], tuple[Any, Any]] = {}
+        self._found: dict[tuple[object, int, int], tuple[Any, Any, Any]] = {}
 
     def check(self, value: Any) -> Any:
         """The value itself, or a ValueError that lists what is wrong with it."""
@@ -51,7 +53,7 @@ class SchemaValidator:
         return self._remembered(self._cleaned, value, schema)
 
     def _cleaned(self, value: Any, schema: Schema) -> Any:
-        for part in self._parts(schema):
+        for part in self._parts(value, schema):
             value = self.without_placeholders(value, part)
         for option in (*schema.get("anyOf", ()), *schema.get("oneOf", ())):
             if self._fits(cleaned := self.without_placeholders(value, option), option):
@@ -73,16 +75,19 @@ class SchemaValidator:
             return
         yield from (f" {problem}" for problem in _own_problems(value, schema))
         yield from self._combined_problems(value, schema)
-        contained = schema.get("contains") if isinstance(value, list) else None
-        if contained and not any(self._fits(item, contained) for item in value):
-            yield f" must contain an item that fits {to_json(contained)}"
+        if "contains" in schema and isinstance(value, list):
+            count = sum(self._fits(item, schema["contains"]) for item in value)
+            if not schema.get("minContains", 1) <= count <= schema.get("maxContains", count):
+                yield f" may not have {count} items that fit {to_json(schema['contains'])}"
         for key in as_dict(value) if "propertyNames" in schema else ():
             yield from (f" key {key!r}{p}" for p in self._problems(key, schema["propertyNames"]))
         for key, item, child in _children(value, schema):
+            if (rest := _unevaluated(key)) in schema and not self._describes(schema, value, key):
+                child = schema[rest]
             yield from (f".{key}{problem}" for problem in self._problems(item, child))
 
     def _combined_problems(self, value: Any, schema: Schema) -> Iterator[str]:
-        for part in self._parts(schema):
+        for part in self._parts(value, schema):
             yield from self._problems(value, part)
         for keyword in schema.keys() & {"anyOf", "oneOf"}:
             found = [
@@ -94,18 +99,30 @@ class SchemaValidator:
                 yield " fits more than one of its alternatives"
         if "not" in schema and self._fits(value, schema["not"]):
             yield f" must not fit {to_json(schema['not'])}"
-        for keyword in ("dependentRequired", "dependentSchemas"):
+
+    def _parts(self, value: Any, schema: Schema) -> Iterator[Any]:
+        """The other schemas that `schema` obliges this value to fit."""
+        if "$ref" in schema:
+            yield resolve(schema["$ref"], self.root)
+        yield from schema.get("allOf", ())
+        for keyword in ("dependentRequired", "dependentSchemas", "dependencies"):
             for key in schema.get(keyword, {}).keys() & as_dict(value).keys():
                 needed = schema[keyword][key]
-                is_list = isinstance(needed, list)
-                yield from self._problems(value, {"required": needed} if is_list else needed)
+                yield {"required": needed} if isinstance(needed, list) else needed
         if "if" in schema:
-            branch = "then" if self._fits(value, schema["if"]) else "else"
-            yield from self._problems(value, schema.get(branch, True))
+            yield schema.get("then" if self._fits(value, schema["if"]) else "else", True)
 
-    def _parts(self, schema: Schema) -> list[Any]:
-        referred = [resolve(schema["$ref"], self.root)] if "$ref" in schema else []
-        return [*referred, *schema.get("allOf", ())]
+    def _describes(self, schema: Schema, value: Any, key: str | int) -> bool:
+        """Whether a member is left alone by `unevaluated…`, because some part speaks of it."""
+        is_sought = isinstance(key, int) and self._fits(value[key], schema.get("contains", False))
+        if is_sought or _member_schemas(key, schema):
+            return True
+        options = [*schema.get("anyOf", ()), *schema.get("oneOf", ()), schema.get("if", False)]
+        parts = [*self._parts(value, schema), *(one for one in options if self._fits(value, one))]
+        return any(
+            _unevaluated(key) in part or self._describes(part, value, key)
+            for part in filter(as_dict, parts)
+        )
 
     def _first_problem(self, value: Any, schema: Any) -> str:
         return next(self._problems(value, schema), "")
@@ -116,7 +133,7 @@ class SchemaValidator:
     def _remembered(self, work: Callable[[Any, Any], Any], value: Any, schema: Any) -> Any:
         key = work, id(value), id(schema)
         if key not in self._found:
-            self._found[key] = work(value, schema), value  # kept alive, so its id is not reused
+            self._found[key] = work(value, schema), value, schema  # kept, so no id is reused
         return self._found[key][0]
 
 
@@ -130,8 +147,11 @@ def _own_problems(value: Any, schema: Schema) -> Iterator[str]:
     if not any(value == one and isinstance(one, bool) == (kind == "boolean") for one in allowed):
         yield f"must be one of {to_json(allowed)}"
     for keyword, (constrained, holds) in _LIMITS.items():
-        if keyword in schema and kind == constrained and not holds(value, schema[keyword]):
-            yield f"breaks {keyword} {schema[keyword]}"
+        limit = schema.get(keyword) if kind == constrained else None
+        if keyword.startswith("exclusive") and isinstance(limit, bool):  # as OpenAPI 3.0 writes it
+            limit = schema.get(keyword.removeprefix("exclusive").lower()) if limit else None
+        if limit is not None and not holds(value, limit):
+            yield f"breaks {keyword} {limit}"
     if kind == "object":
         yield from (f"lacks {key!r}" for key in schema.get("required", ()) if key not in value)
 
@@ -142,15 +162,48 @@ def _is_multiple(value: float, step: float) -> bool:
     return Fraction(str(value)) % Fraction(str(step)) == 0
 
 
+def _are_distinct(items: list[Any]) -> bool:
+    return len({json.dumps(item, sort_keys=True) for item in items}) == len(items)
+
+
+def _has_format(text: str, name: str) -> bool:
+    """The usual formats are checked. As the standard has it, any other is only a note."""
+    from datetime import date, datetime, time, timedelta
+    from ipaddress import IPv4Address, IPv6Address
+    from uuid import UUID
+
+    from pydantic import AnyUrl, TypeAdapter, ValidationError
+
+    if name == "email":
+        return bool(re.fullmatch(r"[^@\s]+@[^@\s]+", text))
+    times = {"date": date, "date-time": datetime, "time": time, "duration": timedelta}
+    others = {"uuid": UUID, "uri": AnyUrl, "ipv4": IPv4Address, "ipv6": IPv6Address}
+    try:
+        TypeAdapter((times | others).get(name, str)).validate_json(to_json(text), strict=True)
+    except ValidationError:
+        return False
+    return not (name in times and text.isdigit())  # pydantic takes that for a timestamp
+
+
+def _unevaluated(key: str | int) -> str:
+    return "unevaluatedItems" if isinstance(key, int) else "unevaluatedProperties"
+
+
 def _children(value: Any, schema: Schema) -> Iterator[tuple[Any, Any, Any]]:
     """The key, the value and the schema of each member of a list or an object."""
-    if isinstance(value, list):
-        first = schema.get("prefixItems", ())
-        for index, item in enumerate(value):
-            yield index, item, first[index] if index < len(first) else schema.get("items", True)
-    elif isinstance(value, dict):
-        patterns = schema.get("patternProperties", {})
-        for key, item in value.items():
-            matching = (child for pattern, child in patterns.items() if re.search(pattern, key))
-            other = next(matching, schema.get("additionalProperties", True))
-            yield key, item, schema.get("properties", {}).get(key, other)
+    for key, item in enumerate(value) if isinstance(value, list) else as_dict(value).items():
+        schemas = _member_schemas(key, schema)
+        yield key, item, schemas[0] if len(schemas) == 1 else {"allOf": schemas}
+
+
+def _member_schemas(key: str | int, schema: Schema) -> list[Any]:
+    """What `schema` itself says of a list's item, or of an object's property."""
+    if isinstance(key, int):
+        is_old_tuple = isinstance(schema.get("items"), list)
+        first, rest = ("items", "additionalItems") if is_old_tuple else ("prefixItems", "items")
+        found = schema.get(first, [])[key : key + 1]
+    else:
+        patterns, rest = schema.get("patternProperties", {}), "additionalProperties"
+        found = [child for pattern, child in patterns.items() if re.search(pattern, key)]
+        found += [schema["properties"][key]] if key in schema.get("properties", ()) else []
+    return found or ([schema[rest]] if rest in schema else [])

@@ -51,20 +51,22 @@ def add_model_flags(parser: argparse.ArgumentParser, max_tokens: bool = True) ->
 
 
 def model_place(args: argparse.Namespace) -> dict[str, Any] | None:
-    """The settings that say which model the flags or the environment name, if any, and where.
-
-    An address of the user's own gets the name as it is. Without one, a prefix picks a provider.
-    """
+    """The settings that say which model the flags or the environment name, if any, and where."""
     name = args.model or os.environ.get("STEPLOOP_MODEL")
     if not name:
         if args.base_url:
             raise InputError("--base-url needs a model. Add --model NAME or set STEPLOOP_MODEL.")
         return None
+    return place_of(name, args.base_url)
+
+
+def place_of(name: str, base_url: str | None) -> dict[str, Any]:
+    """An address of the user's own gets the name as it is. Otherwise a prefix picks a provider."""
     from ....engine.llm.providers import OPENAI, split_prefix
 
-    has_address = args.base_url or OPENAI.urls_in_environment()
+    has_address = base_url or OPENAI.urls_in_environment()
     provider, name = (None, name) if has_address else split_prefix(name)
-    return {"model": name, "base_url": args.base_url, "provider": provider}
+    return {"model": name, "base_url": base_url, "provider": provider}
 
 
 def model_from(args: argparse.Namespace) -> "ChatModel | None":

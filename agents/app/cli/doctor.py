@@ -9,6 +9,7 @@ from .common import (
     add_json_flag,
     add_model_flags,
     model_place,
+    place_of,
     positive_int,
     print_json,
     printable,
@@ -34,11 +35,11 @@ def doctor(args: argparse.Namespace) -> int:
 
     if not (place := model_place(args)):
         raise InputError("No model to check. Add --model NAME or set STEPLOOP_MODEL.")
-    name = place.pop("model")
-    settings = {**place, "timeout": args.timeout, "max_retries": 0}
+    name, limits = place["model"], {"timeout": args.timeout, "max_retries": 0}
+    embedder = place_of(args.embedding_model or name, args.base_url)
+    embedder["provider"] = embedder["provider"] or place["provider"]
     try:
-        model = ChatModel(name, **settings)
-        embeddings = Embeddings(args.embedding_model or name, **settings)
+        model, embeddings = ChatModel(**place, **limits), Embeddings(**embedder, **limits)
     except SetupError as error:
         raise InputError(str(error)) from None
 

@@ -6,7 +6,16 @@ from typing import TYPE_CHECKING, Any
 
 from ....tools.errors import InputError
 from ...layout import cut
-from .common import Commands, add_command, add_json_flag, positive_int, print_json, printable, say
+from .common import (
+    Commands,
+    add_command,
+    add_json_flag,
+    place_of,
+    positive_int,
+    print_json,
+    printable,
+    say,
+)
 
 if TYPE_CHECKING:
     from ....tools.memory import Entry, Memory
@@ -65,7 +74,7 @@ def memory_from(args: argparse.Namespace, *, create: bool = False) -> "Memory":
         from ....engine.llm import Embeddings
 
         try:
-            embeddings = Embeddings(args.embedding_model, base_url=args.base_url)
+            embeddings = Embeddings(**place_of(args.embedding_model, args.base_url))
         except ValueError as error:
             raise InputError(str(error)) from None
     return Memory(named or "~/.steploop/memory.sqlite", embeddings)

@@ -8,6 +8,7 @@ import ssl
 import subprocess
 import threading
 import time
+from contextlib import nullcontext
 from email.utils import formatdate
 
 import httpx
@@ -338,5 +339,34 @@ def test_a_prompt_cut_to_a_usual_window_gets_one_warning(
         monkeypatch.setenv("TIKTOKEN_CACHE_DIR", "")
     model, _ = serve(Reply("OK", usage={"prompt_tokens": read, "completion_tokens": 1}))
     for _ in range(2):
-        model.invoke("the cat sat down " * (words // 4))
+        with pytest.raises(llm.ContextOverflowError) if warnings else nullcontext():
+            model.invoke("the cat sat down " * (words // 4))
     assert caplog.text.count("dropped messages") == warnings
+
+
+def test_an_answer_to_a_cut_prompt_is_an_error_unless_the_count_has_another_cause(serve, ask):
+    prompt, usage = "the cat sat down " * 1500, {"prompt_tokens": 4000, "completion_tokens": 1}
+    with pytest.raises(llm.ContextOverflowError, match="context_size") as caught:
+        ask(serve(Reply("OK", usage=usage))[0], prompt)
+    assert caught.value.reply.content == "OK"
+    cached = Reply("OK", usage={**usage, "cache_read_input_tokens": 2000})
+    assert ask(serve(cached)[0], prompt).content == "OK"
+    assert ask(serve(Reply("OK", usage=usage), context_size=50_000)[0], prompt).content == "OK"
+
+
+@pytest.mark.parametrize(
+    "failure, kind",
+    [
+        (Error(400, "Output blocked by content filtering policy"), llm.RefusalError),
+        (Error(400, "Content Exists Risk", "invalid_request_error"), llm.RefusalError),
+        (Error(400, "不安全", "1301"), llm.RefusalError),
+        (Error(500, "blocked: PROHIBITED_CONTENT"), llm.RefusalError),
+        (Error(400, "No.", "organization_deactivated"), llm.AuthenticationError),
+        (Error(200, "No.", "permission_denied"), llm.AuthenticationError),
+    ],
+)
+def test_a_refusal_is_not_asked_again_in_another_form(serve, failure, kind):
+    model, server = serve(failure, max_retries=2)
+    with pytest.raises(kind):
+        model.with_structured_output(list[int]).invoke("Hi")
+    assert len(server.requests) == 1

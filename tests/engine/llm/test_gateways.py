@@ -124,3 +124,39 @@ def test_a_later_choice_does_not_undo_a_filter(serve):
     choices = [{"message": {"content": "So"}, "finish_reason": r} for r in ("safety", "stop")]
     with pytest.raises(llm.RefusalError):
         serve(Raw({"choices": choices}))[0].invoke("Hi")
+
+
+def in_choice(number, **fields):
+    return {"choices": [{"index": number, "delta": fields}]}
+
+
+def test_the_calls_of_later_choices_are_merged_apart(serve, ask):
+    starts = [
+        in_choice(n, tool_calls=[{"index": 0, **call("f", '{"a":', f"c{n}")}]) for n in (1, 2)
+    ]
+    ends = [
+        in_choice(n, tool_calls=[{"index": 0, "function": {"arguments": f"{n}}}"}}]) for n in (1, 2)
+    ]
+    repeat = in_choice(3, tool_calls=[call("f", {"a": 1}, "c1")])
+    reply = ask(serve(events(*starts, *ends, repeat))[0])
+    assert [each["args"] for each in reply.tool_calls] == [{"a": 1}, {"a": 2}]
+
+
+def test_text_in_a_later_choice_counts_if_the_first_has_none(serve, ask):
+    first = in_choice(0, tool_calls=[call("look", TEXT, "1")])
+    reply = ask(serve(events(first, in_choice(1, content="So")))[0])
+    assert (reply.content, reply.tool_calls) == ("So", [LOOK])
+
+
+def test_a_whole_message_that_is_also_the_last_delta_counts_once(serve, ask):
+    whole = {"content": "a b"}
+    last = {"choices": [{"delta": whole, "message": whole, "finish_reason": "stop"}]}
+    assert ask(serve(events(delta(content="a "), delta(content="b"), last))[0]).content == "a b"
+
+
+def test_arguments_sent_twice_may_differ_in_their_order(serve, ask):
+    twice = call("f", '{"a": 1, "b": 2}{"b": 2, "a": 1}')
+    assert ask(serve(events(delta(tool_calls=[twice])))[0]).tool_calls[0]["args"] == {
+        "a": 1,
+        "b": 2,
+    }

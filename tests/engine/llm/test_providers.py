@@ -103,3 +103,22 @@ def test_the_command_line_follows_a_prefix_unless_it_has_an_address(serve, publi
     main(["doctor", "--model", "ollama:qwen3:8b", "--base-url", given.url])
     assert (ollama.requests[0]["model"], keys(ollama)) == ("qwen3:8b", [""])
     assert (given.requests[0]["model"], keys(given)) == ("ollama:qwen3:8b", ["ours"])
+
+
+def test_a_header_that_is_no_login_does_not_open_a_public_address(public):
+    with pytest.raises(llm.AuthenticationError, match="nothing was sent"):
+        llm.init_chat_model("groq:m", default_headers={"X-Title": "app"}).invoke("Hi")
+    assert not public.requests
+    llm.init_chat_model("groq:m", default_headers={"X-Api-Key": "made-up-1234"}).invoke("Hi")
+    assert len(public.requests) == 1
+
+
+@pytest.mark.parametrize("command", [["doctor", "--model", "ollama:m"], ["memory", "reembed"]])
+def test_a_prefix_picks_the_embedding_provider(serve, public, monkeypatch, tmp_path, command):
+    _, server = serve()
+    monkeypatch.setenv("OLLAMA_HOST", server.origin)
+    monkeypatch.setenv("OPENAI_API_KEY", "made-up-1234")
+    monkeypatch.setenv("STEPLOOP_MEMORY", str(tmp_path / "memory.sqlite"))
+    main(["memory", "add", "Hi"])
+    assert main([*command, "--embedding-model", "ollama:e"]) == 0
+    assert {body["model"] for body in server.embedding_requests} == {"e"} and not public.paths
