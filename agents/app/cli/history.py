@@ -28,7 +28,7 @@ def register(commands: Commands) -> None:
 
 
 def history(args: argparse.Namespace) -> None:
-    from ..report.source import open_thread
+    from ..report.threads import open_thread
 
     thread = open_thread(args.source, args.thread)
     if args.step is None and args.checkpoint is None:
@@ -44,8 +44,7 @@ def history(args: argparse.Namespace) -> None:
 
 def _list_steps(thread: "JournalReader", as_json: bool) -> None:
     from ...campaign.phrases import duration, one_line
-    from ..report.activity import standing
-    from ..report.gist import gist_of, remarks_on
+    from ..report.threads import gist_of, remarks_on, standing
 
     steps = thread.steps()
     if as_json:

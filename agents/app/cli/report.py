@@ -49,7 +49,7 @@ def write_report(
 ) -> Path:
     from ...campaign.folder import THREAD, write_whole
     from ..report.page import render
-    from ..report.source import holds_threads, open_thread
+    from ..report.threads import holds_threads, open_thread
 
     thread = open_thread(source, thread_id)
     folder = None

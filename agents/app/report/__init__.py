@@ -1,1 +1,1 @@
-"""The HTML report. Start with page.py; plot.py and markup.py know nothing of journals."""
+"""The HTML report. Start with page.py, which puts its sections together."""

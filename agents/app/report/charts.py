@@ -1,21 +1,24 @@
-"""A campaign's plots, and the plot of tokens that any thread can have."""
+"""A campaign's plots, and the plot of tokens that any thread can have.
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
-from itertools import combinations, pairwise
+Each is a <figure> that needs only plot.css. What the surrogate estimates is a slice through a good
+trial. It is drawn once there are enough results, and never at settings that are ruled out.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import combinations, pairwise, product
 from typing import Any
 
-from ....tools.search import Categorical, Parameter, Range
-from ...campaign.phrases import describe, shorten
+from ....tools.search import Categorical, Parameter, Params, Range, Value
+from ...campaign.phrases import describe, number, shorten
 from ...campaign.state import Trial
+from ...campaign.view import BaseCampaign
 from ...experiment.view import Campaign
+from ...experiment.wording.certainty import SURE
 from ...experiment.wording.conclusion import recommended
-from . import estimates
-from .markup import Markup
-from .plot import Color, Heat, Mark, Point, Series, plot
-from .scale import PlotAxis
-from .widgets import card, heading_with_unit
+from .markup import Markup, card, labelled
+from .plot import Color, Heat, Mark, PlotAxis, Point, Series, plot
 
+TRIAL_AXIS = PlotAxis("trial", whole=True)
 SOURCE_COLORS: dict[str, Color] = {
     "imported": "green",
     "initial": "grey",
@@ -24,7 +27,7 @@ SOURCE_COLORS: dict[str, Color] = {
     "person": "orange",
 }
 # How trials that cannot be the best are drawn, whoever proposed them.
-ALSO_RAN: dict[str, tuple[Mark, Color]] = {
+NOT_BEST: dict[str, tuple[Mark, Color]] = {
     "beyond a limit": ("hollow", "red"),
     "stopped early": ("hollow", "grey"),
     "failed": ("cross", "red"),
@@ -34,19 +37,20 @@ MOST_CURVES = 40
 WIDE_RESULTS = 1000  # a ratio of largest to smallest that calls for a log scale
 WIDE_LEVELS = 100  # the same, for a parameter's ordered levels
 MANY_CALLS = 50  # are drawn as a line, and fewer as dots
-
-Place = Callable[[Trial], tuple[Any, Any]]  # where a trial lies in a plot
+COLUMNS, ROWS = 56, 40  # of the map; a curve has as many points as there are columns
+RESULTS_FOR_A_CURVE = 5  # in which the parameter was active
+BAND_POINTS = 15  # fewer, as an uncertainty costs far more than an estimate
 
 
 class Charts:
-    """The plots of one campaign. Each method but `all` draws one."""
+    """The plots of one campaign. Each public method but `all` draws one."""
 
     def __init__(self, campaign: Campaign) -> None:
         self.campaign, self.space, self.metric = campaign, campaign.spec.space, campaign.metric
         self.best = recommended(campaign)
-        self.result_axis = self._metric_axis(self.metric)
 
     def all(self) -> Iterator[Markup]:
+        """Every plot that has something to show."""
         campaign, spec = self.campaign, self.campaign.spec
         if not campaign.finished:
             return
@@ -60,32 +64,26 @@ class Charts:
         yield from (self.limit(name) for name in limited if campaign.ok and name != self.metric)
         # Where the results are no more than noise, every importance is 0 and a map would mislead.
         if len(campaign.effects) > 1 and any(each["importance"] for each in campaign.effects):
-            if pair := estimates.parameters_to_map(campaign):
-                yield self.surrogate_map(*pair)
+            if len(names := self._most_important()) == 2:
+                yield self.surrogate_map(*names)
             yield self.importance()
-        for parameter in self.space.parameters.values():
-            if trials := self._using(parameter):
-                yield self.against(parameter, trials)
+        yield from (self.against(name) for name in self.space.parameters if self._using(name))
 
     def progress(self) -> Markup:
+        """Each result by its trial's number, and the best so far."""
         campaign = self.campaign
         leaders: list[Trial] = []
         for trial in filter(campaign.meets_limits, campaign.ok):
             if not leaders or campaign.score(trial) > campaign.score(leaders[-1]):
                 leaders.append(trial)
-        stairs: list[Point] = []
-        for leader, successor in pairwise([*leaders, campaign.finished[-1]]):
-            stairs += [Point(each["trial"], self._result(leader)) for each in (leader, successor)]
-        series = self._levels(self.metric)
+        lines = []
         if campaign.baseline and campaign.baseline["status"] == "ok":
-            baseline = Point(None, self._result(campaign.baseline))
-            series.append(Series("baseline", [baseline], "rule", "grey"))
-        series.append(Series("best so far", stairs, color="ink"))
-        series += self._trials(campaign.finished, lambda t: (t["trial"], self._result(t)))
+            baseline = Point(None, campaign.baseline["metrics"][self.metric])
+            lines.append(Series("baseline", [baseline], "rule", "grey"))
+        stairs = staircase(_points(leaders, None, self.metric), campaign.finished[-1]["trial"])
+        lines.append(Series("best so far", stairs, color="ink"))
         caption = "Every result, coloured by who proposed it."
-        return _chart(
-            "Best so far", caption, PlotAxis("trial", whole=True), self.result_axis, series
-        )
+        return self._scatter("Best so far", caption, None, self.metric, campaign.finished, lines)
 
     def curves(self) -> Markup:
         """What each trial reported as it ran, where trials may be stopped early."""
@@ -101,30 +99,45 @@ class Charts:
                 series.append(Series(label, points, "line" if points[1:] else "dot", color))
         many = max(len(trials) for _, trials, _ in kinds) > MOST_CURVES
         caption = f"The latest {MOST_CURVES} of each kind." if many else "A line for each trial."
-        axis = PlotAxis("report", whole=True)
-        return _chart("As the trials ran", caption, axis, self.result_axis, series)
+        x, y = PlotAxis("report", whole=True), self._axis(self.metric)
+        return _chart("As the trials ran", caption, x, y, series)
 
-    def against(self, parameter: Parameter, trials: list[Trial]) -> Markup:
+    def against(self, name: str) -> Markup:
         """The main metric against one parameter."""
-        name = parameter.name
+        parameter, trials = self.space.parameters[name], self._using(name)
         title = f"{self.metric} against {name}"
-        captions = [f"Only where {parameter.when}."] if parameter.when else []
-        series = self._levels(self.metric)
-        dots = self._trials(trials, lambda trial: (trial["params"][name], self._result(trial)))
+        caption = f"Only where {parameter.when}." if parameter.when else ""
         if isinstance(parameter, Categorical):  # names need the room of the upright axis
-            turned = [_turned(each) for each in series + dots]
-            return _chart(
-                title, " ".join(captions), self.result_axis, self._axis(parameter), turned
-            )
-        line, band = estimates.curve(self.campaign, parameter, positive=self.result_axis.log)
-        if line and len(self.space.parameters) > 1:
+            return self._scatter(title, caption, self.metric, name, trials)
+        estimate = self._estimate_along(parameter)
+        if estimate and len(self.space.parameters) > 1:
             best = "best such" if parameter.when else "best"
-            captions.append(f"The line holds the other settings at the {best} trial's.")
-        series += [Series("±2 sd", band, "band", "grey"), Series("estimate", line, color="ink")]
-        axis = self._axis(parameter)
-        return _chart(title, " ".join(captions), axis, self.result_axis, series + dots)
+            caption += f" The line holds the other settings at the {best} trial's."
+        return self._scatter(title, caption.lstrip(), name, self.metric, trials, estimate)
+
+    def limit(self, name: str) -> Markup:
+        """The main metric against one that has a limit, to show what the limit costs."""
+        limits = self.campaign.spec.metrics[name].limits_in_words()
+        caption = f"The best trial must have {name} {limits}."
+        return self._scatter(f"The limit on {name}", caption, name, self.metric, self.campaign.ok)
+
+    def pareto(self, x: str, y: str) -> Markup:
+        """One objective against another, with the trials that no other beats."""
+        campaign = self.campaign
+        within = filter(campaign.meets_limits, campaign.ok)
+        beyond = (trial for trial in campaign.ok if not campaign.meets_limits(trial))
+        front = _points(campaign.front, x, y)
+        series = [
+            Series("", sorted(front) if len(campaign.spec.objectives) == 2 else []),
+            Series("other trials", _points(within, x, y), "dot", "grey"),
+            Series("beyond a limit", _points(beyond, x, y), *NOT_BEST["beyond a limit"]),
+            Series("on the front", front, "dot"),
+        ]
+        caption = "No other trial beats these in every metric."
+        return _chart("Pareto front", caption, self._axis(x), self._axis(y), series)
 
     def importance(self) -> Markup:
+        """A bar for each parameter's share of the variation."""
         shares = {effect["name"]: effect["importance"] for effect in self.campaign.effects}
         bars = [Point(100 * share, name, f"{share:.0%}") for name, share in shares.items()]
         x = PlotAxis("share of the variation (%)", include=[0, 100], margin=0)
@@ -132,64 +145,53 @@ class Charts:
         caption = f"How much each parameter moves {self.metric}, as the surrogate estimates."
         return _chart("Importance", caption, x, y, [Series("", bars, "bar")])
 
-    def surrogate_map(self, x: Parameter, y: Parameter) -> Markup:
-        heat = estimates.heat(self.campaign, x, y)
-        trials = [trial for trial in self._using(x, y) if _on_map(trial, x) and _on_map(trial, y)]
-        series = self._trials(
-            trials, lambda t: (t["params"][x.name], t["params"][y.name]), by_source=False
-        )
+    def surrogate_map(self, x: str, y: str) -> Markup:
+        """The main metric's estimate over two parameters, beneath the trials."""
+        heat = self._estimate_over(x, y)
         held = ", with the rest at the best trial's" if len(self.space.parameters) > 2 else ""
         caption = f"Estimated {self.metric}{held}."
-        for effect in self.campaign.effects:
-            if effect["name"] in (x.name, y.name) and effect["trend"] == "flat":
-                caption += (
-                    f" No clear effect of {effect['name']}: any change along it may be noise."
-                )
+        for name, trend in ((each["name"], each["trend"]) for each in self.campaign.effects):
+            if name in (x, y) and trend == "flat":
+                caption += f" No clear effect of {name}: any change along it may be noise."
         if heat is None or None in heat.cells.values():
             caption += " Blank is ruled out, an untried level, or likely to be beyond a limit."
+        trials = [t for t in self._using(x, y) if self._on_map(t, x) and self._on_map(t, y)]
         axes = self._axis(x, margin=0), self._axis(y, margin=0)
-        return _chart("The surrogate's map", caption, *axes, series, heat)
+        marks = self._marks(trials, x, y, by_source=False)
+        return _chart("The surrogate's map", caption, *axes, marks, heat)
 
-    def pareto(self, x: str, y: str) -> Markup:
-        def points(trials: Iterable[Trial]) -> list[Point]:
-            return [Point(t["metrics"][x], t["metrics"][y], _note(t)) for t in trials]
+    # Axes and trials. An axis is named by its metric or parameter, and None is the trial's number.
 
-        campaign = self.campaign
-        front = points(campaign.front)
-        beyond = points(trial for trial in campaign.ok if not campaign.meets_limits(trial))
-        series = [
-            Series(
-                "other trials", points(filter(campaign.meets_limits, campaign.ok)), "dot", "grey"
-            ),
-            Series("beyond a limit", beyond, *ALSO_RAN["beyond a limit"]),
-            Series("on the front", front, "dot"),
-        ]
-        if len(campaign.spec.objectives) == 2:
-            series.insert(0, Series("", sorted(front)))
-        caption = "No other trial beats these in every metric."
-        return _chart("Pareto front", caption, self._metric_axis(x), self._metric_axis(y), series)
+    def _scatter(
+        self,
+        title: str,
+        caption: str,
+        x: str | None,
+        y: str,
+        trials: list[Trial],
+        lines: Sequence[Series] = (),
+    ) -> Markup:
+        """Trials over some lines, with rules at the target and limits of each axis's metric."""
+        targets, limits = [], []
+        for name, goal in self.campaign.spec.metrics.items():
+            if name in (x, y):
+                targets += _rules([goal.target], upright=name == x)
+                limits += _rules([goal.min, goal.max], upright=name == x)
+        rules = [Series("target", targets, "rule", "green"), Series("limit", limits, "rule", "red")]
+        series = [*rules, *lines, *self._marks(trials, x, y)]
+        return _chart(title, caption, self._axis(x), self._axis(y), series)
 
-    def limit(self, name: str) -> Markup:
-        """The main metric against one that has a limit, to show what the limit costs."""
-        series = [_turned(each) for each in self._levels(name)]
-        series += self._trials(self.campaign.ok, lambda t: (t["metrics"][name], self._result(t)))
-        limits = self.campaign.spec.metrics[name].limits_in_words()
-        caption = f"The best trial must have {name} {limits}."
-        title = f"The limit on {name}"
-        return _chart(title, caption, self._metric_axis(name), self.result_axis, series)
-
-    def _trials(self, trials: list[Trial], place: Place, by_source: bool = True) -> list[Series]:
+    def _marks(
+        self, trials: list[Trial], x: str | None, y: str, by_source: bool = True
+    ) -> list[Series]:
         """A mark for each trial, and a ring around the best."""
         groups: dict[str, list[Point]] = {}
-        best = []
-        for trial in trials:
-            point = Point(*place(trial), _note(trial))
+        for trial, point in zip(trials, _points(trials, x, y), strict=True):
             label = self._why_not_best(trial) or (trial["source"] if by_source else "trials")
             groups.setdefault(label, []).append(point)
-            if trial is self.best:
-                best.append(point)
-        others = [Series(label, groups.pop(label, []), *ALSO_RAN[label]) for label in ALSO_RAN]
+        others = [Series(label, groups.pop(label, []), *NOT_BEST[label]) for label in NOT_BEST]
         dots = [Series(k, each, "dot", SOURCE_COLORS.get(k, "ink")) for k, each in groups.items()]
+        best = _points((trial for trial in trials if trial is self.best), x, y)
         return [*dots, *others, Series("best", best, "ring", "orange")]
 
     def _why_not_best(self, trial: Trial) -> str:
@@ -197,46 +199,33 @@ class Charts:
             return "" if self.campaign.meets_limits(trial) else "beyond a limit"
         return "failed" if trial["status"] == "failed" else "stopped early"
 
-    def _levels(self, metric: str) -> list[Series]:
-        """Horizontal lines at a metric's target and limits."""
-        goal = self.campaign.spec.metrics[metric]
-        target = [] if goal.target is None else [Point(None, goal.target)]
-        limits = [Point(None, limit) for limit in (goal.min, goal.max) if limit is not None]
-        return [Series("target", target, "rule", "green"), Series("limit", limits, "rule", "red")]
-
-    def _using(self, *parameters: Parameter) -> list[Trial]:
+    def _using(self, *names: str) -> list[Trial]:
         """The finished trials in which these parameters are all active."""
-        return [
-            trial
-            for trial in self.campaign.finished
-            if all(
-                each.name in trial["params"] and self.space.is_active(each.name, trial["params"])
-                for each in parameters
-            )
-        ]
+        having = (t for t in self.campaign.finished if t["params"].keys() >= {*names})
+        return [t for t in having if all(self.space.is_active(n, t["params"]) for n in names)]
 
-    def _result(self, trial: Trial) -> float | None:
-        return trial["metrics"].get(self.metric)
+    def _on_map(self, trial: Trial, name: str) -> bool:
+        """Whether a setting is within today's bounds or levels, as earlier data may not be."""
+        parameter = self.space.parameters[name]
+        last = len(self._levels(name)) - 1 if self._levels(name) else 1 + 1e-9
+        return 0 <= parameter.position(trial["params"][name]) <= last
 
-    def _metric_axis(self, metric: str) -> PlotAxis:
-        goal = self.campaign.spec.metrics[metric]
-        values = [trial["metrics"][metric] for trial in self.campaign.ok] or [0]
-        lower = goal.sign < 0
-        log = lower and 0 < WIDE_RESULTS * min(values) < max(values)
-        better = f"{'lower' if lower else 'higher'} is better" if goal.direction else ""
-        label = heading_with_unit(metric, ", ".join(filter(None, (goal.unit, better))))
-        return PlotAxis(label, log=log, missing=1 if lower else 0)  # a failure lies at the bad end
+    def _levels(self, name: str) -> Sequence[Value]:
+        """A category's levels. A number has none."""
+        parameter = self.space.parameters[name]
+        return parameter.levels if isinstance(parameter, Categorical) else ()
 
-    def _axis(self, parameter: Parameter, margin: float = 0.05) -> PlotAxis:
-        label = heading_with_unit(parameter.name, parameter.unit)
-        if isinstance(parameter, Categorical):
-            name, trials = parameter.name, self.campaign.finished
-            levels = {
-                *parameter.levels,
-                *(t["params"][name] for t in trials if name in t["params"]),
-            }
-            banned = [each for each in levels if not self.space.allows(name, each)]
-            return PlotAxis(label, levels=parameter.levels, struck_out=list(map(str, banned)))
+    def _axis(self, name: str | None, margin: float = 0.05) -> PlotAxis:
+        if name is None:
+            return TRIAL_AXIS
+        if name not in self.space.parameters:
+            return metric_axis(self.campaign, name)
+        parameter = self.space.parameters[name]
+        label = labelled(name, parameter.unit)
+        if levels := self._levels(name):
+            tried = [trial["params"][name] for trial in self._using(name)]
+            banned = [str(each) for each in {*levels, *tried} if not self.space.allows(name, each)]
+            return PlotAxis(label, levels=levels, struck_out=banned)
         low, high = float(parameter.at(0)), float(parameter.at(1))
         log = parameter.log if isinstance(parameter, Range) else 0 < WIDE_LEVELS * low <= high
         if parameter.size:  # half a cell, so that those at the ends are as wide as the rest
@@ -244,8 +233,89 @@ class Charts:
         whole = isinstance(parameter.at(0), int) and isinstance(parameter.at(1), int)
         return PlotAxis(label, log=log, include=[low, high], whole=whole, margin=margin)
 
+    # The surrogate's estimates.
+
+    def _centre(self, *names: str) -> Params:
+        """The settings to slice through: the best that are allowed, and have these parameters."""
+        ranked = (self.space.backfill(trial["params"]) for trial in self.campaign.ranked)
+        having = [params for params in ranked if params.keys() >= {*names}]
+        return next(filter(self.space.contains, having), having[0] if having else {})
+
+    def _most_important(self) -> list[str]:
+        """Up to two of the centre's parameters, for a map. None may switch others on."""
+        axes = dict(zip(self.space.parameters, self.space.axes, strict=True))
+        centre, ranked = self._centre(), (effect["name"] for effect in self.campaign.effects)
+        names = [name for name in ranked if name in centre and not axes[name].switch]
+        # The one with more levels goes upright, where their names have room.
+        return sorted(names[:2], key=lambda name: len(self._levels(name)))
+
+    def _estimate_along(self, parameter: Parameter) -> list[Series]:
+        """The line of estimates along one parameter, in its band of doubt, if there is one."""
+        campaign, space, name = self.campaign, self.space, parameter.name
+        results = sum(name in trial["params"] for trial in campaign.ok)
+        if not campaign.effects or results < RESULTS_FOR_A_CURVE:
+            return []
+        centre, surrogate = self._centre(name), campaign.surrogate(self.metric)
+        inactive = space.parameters.keys() - centre.keys()
+
+        def slice_at(count: int) -> Iterator[tuple[Value, Params]]:
+            """Values that are allowed and switch no other parameter on, with their settings."""
+            for x in parameter.spread(count):
+                params = centre | {name: x}
+                if space.allows(name, x) and not any(space.is_active(n, params) for n in inactive):
+                    yield x, params
+
+        def point(x: Value, y: float) -> Point:
+            return Point(x, campaign.goal.within_reason(y))
+
+        line = [point(x, surrogate.mean(params)) for x, params in slice_at(COLUMNS)]
+        if self._axis(self.metric).log:
+            line = [each for each in line if each.y > 0]
+        doubt = {x: surrogate.predict(params) for x, params in slice_at(BAND_POINTS)}
+        upper = [point(x, mean + SURE * sd) for x, (mean, sd) in doubt.items()]
+        lower = [point(x, mean - SURE * sd) for x, (mean, sd) in doubt.items()]
+        band = Series("±2 sd", upper + lower[::-1], "band", "grey")
+        return [band, Series("estimate", line, color="ink")] if line else []
+
+    def _estimate_over(self, x: str, y: str) -> Heat | None:
+        """The map's shades, or None if all of it would be blank."""
+        campaign, centre = self.campaign, self._centre()
+        # Every level has a cell of its own, as it is nothing like its neighbours.
+        columns = self._levels(x) or self.space.parameters[x].spread(COLUMNS)
+        rows = self._levels(y) or self.space.parameters[y].spread(ROWS)
+        tried = {n: {t["params"].get(n) for t in campaign.ok} for n in (x, y) if self._levels(n)}
+        values = {}
+        for place in product(columns, rows):
+            params = centre | {x: place[0], y: place[1]}
+            known = all(params[name] in levels for name, levels in tried.items())
+            if known and self.space.contains(params) and self._likely_within_limits(params):
+                values[place] = campaign.surrogate(self.metric).mean(params)
+        return _shaded(campaign, values, product(columns, rows)) if values else None
+
+    def _likely_within_limits(self, params: Params) -> bool:
+        goals, surrogate = self.campaign.spec.metrics.items(), self.campaign.surrogate
+        return all(g.allows(surrogate(name).mean(params)) for name, g in goals if g.has_limit)
+
+
+def _shaded(campaign: Campaign, values: dict[Any, float], grid: Iterable[Any]) -> Heat:
+    """Estimates as shades, the best deepest. The rest of the grid is blank."""
+    merit = campaign.goal.merit
+    lowest, best = min(values.values(), key=merit), max(values.values(), key=merit)
+    # The scale ends at the worst result. Past it an estimate may be impossible, as a yield below 0.
+    worst_result = min((trial["metrics"][campaign.metric] for trial in campaign.ok), key=merit)
+    worst = worst_result if merit(lowest) < merit(worst_result) < merit(best) else lowest
+    span = merit(best) / 2 - merit(worst) / 2 or 1.0  # halves cannot overflow
+    shades: dict[Any, float | None] = dict.fromkeys(grid)
+    for place, value in values.items():
+        shades[place] = max(merit(value) / 2 - merit(worst) / 2, 0) / span
+    palest, deepest = (number(value, abs(best - worst), digits=3) for value in (worst, best))
+    if campaign.goal.target is not None:  # one shade stands for a value on either side of it
+        palest, deepest = (f"{number(-merit(value), digits=2)} off" for value in (worst, best))
+    return Heat(shades, palest if worst == lowest else f"{palest} or worse", deepest)
+
 
 def tokens_chart(usages: list[dict[str, Any]]) -> Markup:
+    """The tokens of each model call."""
     calls = [(call, usage) for call, usage in enumerate(usages, 1) if usage["input_tokens"]]
     mark: Mark = "line" if len(calls) > MANY_CALLS else "dot"
     series = [
@@ -258,6 +328,37 @@ def tokens_chart(usages: list[dict[str, Any]]) -> Markup:
     return _chart("Tokens per call", caption, *axes, series)
 
 
+def metric_axis(campaign: BaseCampaign, metric: str) -> PlotAxis:
+    """An axis that says which end is better, and is logarithmic for a loss of a wide range."""
+    goal = campaign.spec.metrics[metric]
+    values = [trial["metrics"][metric] for trial in campaign.ok] or [0]
+    lower = goal.sign < 0
+    log = lower and 0 < WIDE_RESULTS * min(values) < max(values)
+    better = f"{'lower' if lower else 'higher'} is better" if goal.direction else ""
+    label = labelled(metric, ", ".join(filter(None, (goal.unit, better))))
+    return PlotAxis(label, log=log, missing=1 if lower else 0)  # a failure lies at the bad end
+
+
+def staircase(gains: list[Point], last_trial: int) -> list[Point]:
+    """A line that holds each gain's height until the next gain, and then to the last trial."""
+    steps = pairwise([*gains, Point(last_trial, None)])
+    return [Point(x, gain.y) for gain, following in steps for x in (gain.x, following.x)]
+
+
+def _points(trials: Iterable[Trial], x: str | None, y: str) -> list[Point]:
+    """Where trials lie, with their settings to show under the pointer."""
+    points = []
+    for trial in trials:
+        values = trial["params"] | trial["metrics"]
+        across = trial["trial"] if x is None else values.get(x)
+        points.append(Point(across, values.get(y), shorten(describe(trial), 160)))
+    return points
+
+
+def _rules(values: list[float | None], upright: bool) -> list[Point]:
+    return [Point(v, None) if upright else Point(None, v) for v in values if v is not None]
+
+
 def _chart(
     title: str,
     caption: str,
@@ -266,20 +367,4 @@ def _chart(
     series: list[Series],
     heat: Heat | None = None,
 ) -> Markup:
-    height = min(max(250, 60 + 16 * len(y.levels)), 700)  # a line of text for each level
-    return card(title, plot(title, x, y, series, heat, height=height), caption=caption)
-
-
-def _turned(series: Series) -> Series:
-    """With x and y swapped."""
-    return replace(series, points=[Point(y, x, note) for x, y, note in series.points])
-
-
-def _on_map(trial: Trial, parameter: Parameter) -> bool:
-    """Earlier data may lie beyond today's bounds or levels."""
-    last = len(parameter.levels) - 1 if isinstance(parameter, Categorical) else 1 + 1e-9
-    return 0 <= parameter.position(trial["params"][parameter.name]) <= last
-
-
-def _note(trial: Trial) -> str:
-    return shorten(describe(trial), 160)
+    return card(title, plot(title, x, y, series, heat), caption)

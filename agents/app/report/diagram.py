@@ -1,19 +1,53 @@
-"""The graph with the path that was taken. Nodes stand in one column, so no edge crosses a node."""
+"""The report's Graph: the path that was taken, and where the time went.
+
+Nodes stand in one column, so no edge crosses a node.
+"""
 
 import math
 from collections import Counter
 from typing import Any
 
 from ....engine import END, START
-from ....engine.checkpoint.reader import Step
-from .markup import Markup, tag
+from ....engine.checkpoint.reader import JournalReader, Step
+from ...campaign.phrases import duration
+from .markup import TROUBLE_COLORS, Markup, card, cell, table, tag
 from .plot import fitted
-from .widgets import TROUBLE_COLORS
 
 WIDTH, BOX_WIDTH, BOX_HEIGHT, ROW = 400, 150, 26, 46
 LEFT, RIGHT = (WIDTH - BOX_WIDTH) // 2, (WIDTH + BOX_WIDTH) // 2
 
 Edge = tuple[str, str]
+
+
+def graph_section(thread: JournalReader, steps: list[Step], tokens: Markup | None = None) -> Markup:
+    """The drawing beside a table of the nodes. A journal with no `graph` gets the table."""
+    visits: dict[str, list[Step]] = {}
+    for step in steps:
+        if step.kind == "node":
+            visits.setdefault(step.name, []).append(step)
+    headings = ["node", "visits", "time", "slowest", "retries", "interrupts", "failures"]
+    nodes = table("Nodes", headings, [_node_row(name, runs) for name, runs in visits.items()])
+    caption = "Taken edges are blue, and conditional ones dashed."
+    drawing = card("The path", diagram(thread.graph, steps), caption) if thread.graph else None
+    return tag("div", drawing, tag("div", nodes, tokens), class_="graph")
+
+
+def _node_row(name: str, runs: list[Step]) -> Markup:
+    slowest = max(runs, key=lambda step: step.seconds)
+    total = sum(step.seconds for step in runs)
+    troubles = (
+        sum(step.retries for step in runs),
+        sum(step.status == "paused" for step in runs),
+        sum(step.status == "failed" for step in runs),
+    )
+    return tag(
+        "tr",
+        cell(name),
+        cell(f"{len(runs):,}", len(runs)),
+        cell(duration(total), total),
+        cell(tag("a", duration(slowest.seconds), href=f"#step-{slowest.id}"), slowest.seconds),
+        (cell(count or "–", count) for count in troubles),
+    )
 
 
 def diagram(shape: dict[str, Any], steps: list[Step]) -> Markup:

@@ -1,18 +1,19 @@
-"""What a campaign found, in detail: its trials, its proposers and its hypotheses."""
+"""A parameter campaign in the report: its best result, plots, trials, hypotheses and guidance."""
 
 from collections import Counter
 from collections.abc import Iterator
 
 from ....engine.checkpoint.reader import Step, as_text
 from ...campaign.hypotheses import assess
-from ...campaign.phrases import assignments, duration, number, outcome, shorten
+from ...campaign.phrases import assignments, duration, number, outcome, plural, shorten, with_unit
 from ...campaign.result import sources
-from ...campaign.state import Trial
+from ...campaign.state import SEARCH, USE_TOOL, Trial
 from ...experiment.view import Campaign
-from ...experiment.wording.conclusion import recommended
-from .charts import SOURCE_COLORS
-from .markup import Child, Markup, tag
-from .widgets import badge, cell, heading_with_unit, table
+from ...experiment.wording.certainty import true_value
+from ...experiment.wording.conclusion import confirmation, recommended
+from .charts import SOURCE_COLORS, Charts
+from .markup import Child, Markup, badge, cell, labelled, table, tag
+from .overview import headline
 
 MAX_OBSERVED = 400  # characters of a trial's observations
 STATUS_COLORS = {"ok": "green", "failed": "red", "pending": "orange", "stopped": "grey"}
@@ -24,12 +25,55 @@ DECIDERS = {
     "person": "a person",
 }
 
+# In a list: the trial that it came after, its heading, its text, and the small print.
+Entry = tuple[int, str, Child, Child]
 
-def trials_table(campaign: Campaign, steps: list[Step]) -> Markup:
+
+def best_card(campaign: Campaign) -> Child:
+    """The best result, how far to trust it, and its settings. None if there is none."""
+    spec, best = campaign.spec, recommended(campaign)
+    if best is None:
+        return None
+    allowed = spec.space.contains(best["params"])
+    warning = None if allowed else [" ", badge("not allowed by today's spec", "red")]
+    among = "" if best is campaign.best else " that the spec allows"
+    trust = true_value(campaign, best)
+    if confirmed := confirmation(campaign):
+        runs = f"{plural(confirmed['replicates'], 'replicate')} of trial {confirmed['trial']}"
+        trust += f" {runs} averaged {number(confirmed['mean'], campaign.spread)}."
+    others = {name: f"{v:.6g}" for name, v in best["metrics"].items() if name != campaign.metric}
+    units = _units(campaign)
+    values = (
+        tag("div", tag("dt", name), tag("dd", with_unit(str(value), units[name])))
+        for name, value in (best["params"] | others).items()
+    )
+    return headline(campaign, best, among, warning), tag("p", trust), tag("dl", values)
+
+
+def sections(campaign: Campaign, steps: list[Step], tokens: Markup | None) -> dict[str, Child]:
+    """The sections that have something to show, by heading."""
+    shown: dict[str, Child] = {}
+    if campaign.finished or tokens:
+        shown["Plots"] = tag("div", Charts(campaign).all(), tokens, class_="plots")
+    if campaign.trials:
+        proposers = _proposers_table(campaign) if campaign.finished else None
+        shown["Trials"] = [_trials_table(campaign, steps), proposers]
+    if hypotheses := list(_hypotheses(campaign)):
+        shown["Hypotheses"] = _entries(hypotheses)
+    if guidance := sorted(_guidance(campaign), key=lambda entry: entry[0]):
+        shown["Guidance"] = _entries(guidance)
+    return shown
+
+
+def _units(campaign: Campaign) -> dict[str, str]:
+    """Of each metric, and then each parameter."""
     units = {name: each.unit for name, each in campaign.spec.metrics.items()}
-    units |= {name: each.unit for name, each in campaign.spec.space.parameters.items()}
-    headings = [heading_with_unit(name, unit) for name, unit in units.items()]
-    headings = ["trial", *headings, "status", "proposed by", "time", "why"]
+    return units | {name: each.unit for name, each in campaign.spec.space.parameters.items()}
+
+
+def _trials_table(campaign: Campaign, steps: list[Step]) -> Markup:
+    columns = [labelled(name, unit) for name, unit in _units(campaign).items()]
+    headings = ["trial", *columns, "status", "proposed by", "time", "why"]
     decisions = _decisions(steps)
     batch_sizes = Counter(decisions.values())
     rows = []
@@ -40,16 +84,13 @@ def trials_table(campaign: Campaign, steps: list[Step]) -> Markup:
 
 
 def _row(campaign: Campaign, trial: Trial, chosen_by: Child) -> Markup:
-    values = [trial["metrics"].get(name, "") for name in campaign.spec.metrics]
-    settings = [trial["params"].get(name, "") for name in campaign.spec.space.parameters]
+    known = trial["params"] | trial["metrics"]
+    values = [known.get(name, "") for name in _units(campaign)]
     seconds = trial.get("seconds")
     return tag(
         "tr",
         cell(trial["trial"], trial["trial"]),
-        (
-            cell(str(value)) if isinstance(value, str | bool) else cell(f"{value:.8g}", value)
-            for value in (*values, *settings)
-        ),
+        (cell(str(v)) if isinstance(v, str | bool) else cell(f"{v:.8g}", v) for v in values),
         cell(Markup(" ".join(_badges(campaign, trial)))),
         cell(badge(trial["source"], SOURCE_COLORS[trial["source"]])),
         cell(None if seconds is None else duration(seconds), seconds),
@@ -101,7 +142,7 @@ def _decisions(steps: list[Step]) -> dict[int, int]:
     return found
 
 
-def proposers_table(campaign: Campaign) -> Markup:
+def _proposers_table(campaign: Campaign) -> Markup:
     rows = []
     for source, record in sources(campaign).items():
         counts = [cell(record[key], record[key]) for key in ("trials", "failed")]
@@ -111,18 +152,43 @@ def proposers_table(campaign: Campaign) -> Markup:
     return table("Proposers", ["proposed by", "trials", "failed", "best", "median"], rows)
 
 
-def hypotheses_list(campaign: Campaign) -> Markup:
+def _entries(entries: list[Entry]) -> Markup:
     items = []
-    for index in range(len(campaign.state["hypotheses"])):
-        each = assess(campaign, index)
-        favours = f"Favours {assignments(each['params'])}; " if each["params"] else ""
-        heading = tag("h3", f"{after_trial(each['after_trial'])}, by {DECIDERS[each['by']]}")
-        mark = badge(each["verdict"], VERDICT_COLORS[each["verdict"]])
-        allowed = all(campaign.spec.space.allows(*pair) for pair in each["params"].items())
-        evidence = tag("small", favours, each["evidence"], "; ruled out since" * (not allowed))
-        items.append(tag("li", heading, tag("p", each["text"], " ", mark), evidence))
+    for trial, heading, text, small_print in entries:
+        when = f"After trial {trial}" if trial else "At the start"
+        parts = tag("h3", f"{when}, {heading}"), tag("p", text), tag("small", small_print)
+        items.append(tag("li", parts))
     return tag("ol", items, class_="card entries")
 
 
-def after_trial(number: int) -> str:
-    return f"After trial {number}" if number else "At the start"
+def _hypotheses(campaign: Campaign) -> Iterator[Entry]:
+    for index in range(len(campaign.state["hypotheses"])):
+        each = assess(campaign, index)
+        text = [each["text"], " ", badge(each["verdict"], VERDICT_COLORS[each["verdict"]])]
+        favours = f"Favours {assignments(each['params'])}; " if each["params"] else ""
+        allowed = all(campaign.spec.space.allows(*pair) for pair in each["params"].items())
+        evidence = favours + each["evidence"] + ("" if allowed else "; ruled out since")
+        yield each["after_trial"], f"by {DECIDERS[each['by']]}", text, evidence
+
+
+def _guidance(campaign: Campaign) -> Iterator[Entry]:
+    """What guided a campaign besides its results: steering, notes, tools and searches."""
+    steps = campaign.state["steps"]
+    outcomes = {step["steering"]: step["result"] for step in steps if "steering" in step}
+    for index, each in enumerate(campaign.state["steering"]):
+        wish = ""
+        if each["params"]:
+            wish = f"Try {assignments(each['params'])}: {outcomes.get(index, 'not run so far')}"
+        yield each["after_trial"], "a person steered", each["text"], wish
+    trial, memo = 0, ""
+    for step in steps:
+        who = DECIDERS[step["by"]]
+        if step.get("memo", memo) != memo:
+            memo = step["memo"]
+            yield trial, f"{who} noted", memo, ""
+        if step["action"] == USE_TOOL:
+            call = f"{step['tool']} {as_text(step['args'])}"
+            yield trial, f"{who} used a tool", call, step["result"]
+        elif step["action"] == SEARCH:
+            yield trial, f"{who} searched", step["query"], step["result"]
+        trial = step.get("trial", trial)

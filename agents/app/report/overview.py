@@ -1,89 +1,86 @@
-"""The top of a campaign's page: its best result, how it stands, what it spent, and why."""
+"""The top of a page: how a thread stands, and a campaign's best result, spending and conclusion."""
 
 import time
 from collections.abc import Iterator
+from typing import Any
 
+from ....engine import START
+from ....engine.checkpoint.reader import Step
+from ...api import kind_of
 from ...campaign.budget import STOP_REASONS
 from ...campaign.labs.run_files import Liveness
 from ...campaign.phrases import duration, number, plural, with_unit
-from ...code import conclusion as code
-from ...code.view import CodeCampaign
-from ...experiment.view import Campaign
-from ...experiment.wording.certainty import true_value
-from ...experiment.wording.conclusion import confirmation, recommended, verdict
-from .markup import Markup, tag
+from ...campaign.state import Trial
+from ...campaign.view import BaseCampaign
+from .markup import Child, Markup, card, tag
 from .timeline import moment
-from .widgets import badge, card, tile
+
+Standing = tuple[str, str]  # of a thread, as a word and a sentence
+
+
+def thread_overview(steps: list[Step], standing: Standing, usages: list[dict[str, Any]]) -> Markup:
+    """The top of the page of a thread that is no campaign."""
+    runs = [step for step in steps if step.kind == "node" and step.node != START]
+    questions = {question for step in steps for question in step.questions}
+    retries = f"retries: {sum(step.retries for step in steps):,}"
+    seconds = sum(step.seconds for step in runs if not step.subgraph)
+    tokens = sum(usage["total_tokens"] for usage in usages)
+    return tag(
+        "div",
+        _tile("Status", *standing),
+        _tile("Node runs", f"{len(runs):,}", f"Interrupts: {len(questions):,}, {retries}"),
+        _tile("Time in nodes", duration(seconds), "Parallel nodes each count in full."),
+        _tile("Model calls", f"{len(usages):,}", plural(tokens, "token")),
+        class_="tiles",
+    )
 
 
 def campaign_overview(
-    campaign: Campaign, standing: tuple[str, str], run: Liveness | None
+    campaign: BaseCampaign, best_card: Child, standing: Standing, run: Liveness | None
 ) -> Markup:
-    """The top of the page. `standing` is that of the campaign's thread."""
+    """The top of a campaign's page. `run` is None for a journal away from its folder."""
+    if not best_card:
+        none = "None within the limits" if campaign.ok else "None yet"
+        best_card = tag("h3", "Best result"), tag("strong", none)
     conclusion = campaign.state["conclusion"].splitlines()
-    lines = tag("ul", (tag("li", line) for line in conclusion or _so_far(campaign)))
+    lines = conclusion or kind_of(campaign.spec).standing(campaign)
+    title = "Conclusion" if conclusion else "So far"
+    status = _tile("Status", *_status(campaign, standing, run))
     return tag(
         "div",
-        tag("div", _best(campaign), class_="card best"),
-        tag("div", _status(campaign, *standing, run), _spending(campaign), class_="tiles"),
-        card("Conclusion" if conclusion else "So far", lines),
+        tag("div", best_card, class_="card best"),
+        tag("div", status, _spending(campaign), class_="tiles"),
+        card(title, tag("ul", (tag("li", line) for line in lines))),
         class_="verdict",
     )
 
 
-def _so_far(campaign: Campaign) -> list[str]:
-    return code.standing(campaign) if isinstance(campaign, CodeCampaign) else verdict(campaign)
+def headline(campaign: BaseCampaign, best: Trial, among: str = "", warning: Child = None) -> Child:
+    """How the card of the best result begins: which trial it is, and its main metric, large."""
+    value = number(best["metrics"][campaign.metric], campaign.spread, digits=6)
+    heading = tag("h3", f"Best {campaign.metric}{among} · trial {best['trial']}", warning)
+    return heading, tag("strong", with_unit(value, campaign.goal.unit))
 
 
-def _best(campaign: Campaign) -> Iterator[Markup]:
-    spec, best = campaign.spec, recommended(campaign)
-    if best is None:
-        yield tag("h3", "Best result")
-        yield tag("strong", "None within the limits" if campaign.ok else "None yet")
-        return
-    results = dict(best["metrics"])
-    headline = number(results.pop(campaign.metric), campaign.spread, digits=6)
-    if isinstance(campaign, CodeCampaign):
-        yield tag("h3", f"Best {campaign.metric} · trial {best['trial']}")
-        yield tag("strong", with_unit(headline, campaign.goal.unit))
-        yield tag("p", best["reason"])
-        return
-    allowed = spec.space.contains(best["params"])
-    warning = None if allowed else [" ", badge("not allowed by today's spec", "red")]
-    among = "" if best is campaign.best else " that the spec allows"
-    yield tag("h3", f"Best {campaign.metric}{among} · trial {best['trial']}", warning)
-    yield tag("strong", with_unit(headline, campaign.goal.unit))
-    yield tag("p", true_value(campaign, best), _replicates(campaign))
-    values = {
-        k: with_unit(str(v), spec.space.parameters[k].unit) for k, v in best["params"].items()
-    }
-    values |= {k: with_unit(f"{v:.6g}", spec.metrics[k].unit) for k, v in results.items()}
-    yield tag("dl", (tag("div", tag("dt", name), tag("dd", text)) for name, text in values.items()))
+def _tile(label: str, value: str, *details: Child) -> Markup:
+    return tag("div", tag("h3", label), tag("strong", value), details, class_="card tile")
 
 
-def _replicates(campaign: Campaign) -> str:
-    if not (confirmed := confirmation(campaign)):
-        return ""
-    runs = f"{plural(confirmed['replicates'], 'replicate')} of trial {confirmed['trial']}"
-    return f" {runs} averaged {number(confirmed['mean'], campaign.spread)}."
-
-
-def _status(campaign: Campaign, word: str, detail: str, run: Liveness | None) -> Markup:
-    """How its thread stands, in a campaign's terms."""
-    if run and run.alive and not campaign.state["conclusion"]:
-        return tile("Status", "Running", " ".join(_activity(run)))
+def _status(campaign: BaseCampaign, standing: Standing, run: Liveness | None) -> Standing:
+    """How a campaign's thread stands, in the campaign's terms."""
     if campaign.state["conclusion"]:
-        reason = STOP_REASONS[campaign.state["stop_reason"] or ""]
-        return tile("Status", "Ended", f"{reason.capitalize()}.")
-    if word == "Failed":
-        return tile("Status", word, detail)
-    if word == "Paused":
+        return "Ended", STOP_REASONS[campaign.state["stop_reason"] or ""].capitalize() + "."
+    if run and run.alive:
+        return "Running", " ".join(_activity(run))
+    if standing[0] == "Failed":
+        return standing
+    if standing[0] == "Paused":
         awaited = plural(len(campaign.pending), "result") if campaign.pending else "the next ask"
-        return tile("Status", "Waiting", f"For {awaited}.")
+        return "Waiting", f"For {awaited}."
     if run is None:
-        return tile("Status", "Not ended", "It is running, or was cut short.")
+        return "Not ended", "It is running, or was cut short."
     how = "To resume, run the same command again."
-    return tile("Status", "Cut short", f"Last activity: {moment(run.last_active)}. {how}")
+    return "Cut short", f"Last activity: {moment(run.last_active)}. {how}"
 
 
 def _activity(run: Liveness) -> Iterator[str]:
@@ -95,14 +92,14 @@ def _activity(run: Liveness) -> Iterator[str]:
     yield run.waiting
 
 
-def _spending(campaign: Campaign) -> Iterator[Markup]:
+def _spending(campaign: BaseCampaign) -> Iterator[Markup]:
     state, budget, usage = campaign.state, campaign.spec.budget, campaign.state["usage"]
     used, free = len(campaign.budgeted), len(campaign.trials) - len(campaign.budgeted)
     counts = {"failed": len(campaign.failed), "stopped early": len(campaign.stopped)}
     counts |= {"pending": len(campaign.pending), "not counted": free}
     tally = ", ".join(f"{count:,} {word}" for word, count in counts.items() if count)
     bar = tag("progress", value=used, max=budget.trials, aria_label="Budget used")
-    yield tile("Trial budget", f"{used:,} of {budget.trials:,}", bar, tally)
+    yield _tile("Trial budget", f"{used:,} of {budget.trials:,}", bar, tally)
 
     if usage["calls"]:
         spent = f"{'About ' * usage['estimated']}{campaign.tokens:,} tokens"
@@ -112,11 +109,8 @@ def _spending(campaign: Campaign) -> Iterator[Markup]:
         spent += f" of {budget.cost:g}" if budget.cost else ""
     else:
         spent = "No tokens were spent"
-    yield tile("Planner", state["model"] or "Built-in", spent + ".")
+    yield _tile("Planner", state["model"] or "Built-in", spent + ".")
 
+    decisions = plural(campaign.decisions, "decision")
     allowed = f" of {duration(budget.seconds)}" if budget.seconds else ""
-    yield tile(
-        "Time",
-        duration(state["seconds"]) + allowed,
-        plural(len(state["steps"]) or usage["calls"], "decision"),
-    )
+    yield _tile("Time", duration(state["seconds"]) + allowed, decisions)

@@ -6,46 +6,48 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from ....engine.checkpoint.reader import JournalReader, Step
-from ...api import campaign_from
+from ...api import campaign_from, kind_of
 from ...campaign.folder import THREAD
 from ...campaign.inbox import peek
 from ...campaign.labs.run_files import liveness_of
-from ...code.view import CodeCampaign
-from ...experiment.view import Campaign
-from . import activity, findings, versions
-from .charts import Charts, tokens_chart
-from .diagram import diagram
-from .guidance import guidance_list
-from .markup import Child, Markup, asset, tag
-from .overview import campaign_overview
-from .timeline import moment, timeline
-from .transcript import Transcript
-from .widgets import card
+from ...campaign.view import BaseCampaign
+from ...code.run import CODE
+from ...experiment.run import PARAMETERS
+from . import code_trials, findings
+from .charts import tokens_chart
+from .diagram import graph_section
+from .markup import Child, asset, tag
+from .overview import campaign_overview, thread_overview
+from .threads import standing
+from .timeline import Transcript, moment, timeline
 
-Sections = dict[str, Child]  # by heading
+# The module that draws each kind of campaign, with its `best_card` and its `sections`.
+DRAWN_BY = {PARAMETERS: findings, CODE: code_trials}
 
 
 def render(thread: JournalReader, folder: Path | None = None) -> str:
     """The page. A campaign's `folder` tells whether its run is alive."""
     steps, transcript = thread.steps(), Transcript()
-    if campaign := campaign_in(thread, folder):
+    if campaign := _campaign_in(thread, folder):
         _hide_folders(steps)
     history = timeline(thread, steps, transcript)
     tokens = tokens_chart(transcript.usages) if transcript.usages else None
+    status = standing(thread, steps)
     if campaign:
-        title = campaign.spec.objective
-        run = liveness_of(folder) if folder else None
-        overview = campaign_overview(campaign, activity.standing(thread, steps), run)
-        sections = _campaign_sections(campaign, steps, tokens) | {"Graph": _graph(thread, steps)}
+        title, run = campaign.spec.objective, liveness_of(folder) if folder else None
+        own = DRAWN_BY[kind_of(campaign.spec)]
+        overview = campaign_overview(campaign, own.best_card(campaign), status, run)
+        sections = own.sections(campaign, steps, tokens)
+        sections["Graph"] = graph_section(thread, steps)
     else:
         title = f"Thread {thread.id}"
-        overview = activity.overview(thread, steps, transcript.usages)
-        sections = {"Graph": _graph(thread, steps, tokens)}
+        overview = thread_overview(steps, status, transcript.usages)
+        sections = {"Graph": graph_section(thread, steps, tokens)}
     saved = f" · last step {moment(steps[-1].at)}" if steps else ""
     return _document(title, f"steploop report{saved}", overview, sections | {"Steps": history})
 
 
-def campaign_in(thread: JournalReader, folder: Path | None = None) -> Any:
+def _campaign_in(thread: JournalReader, folder: Path | None) -> BaseCampaign | None:
     """The campaign that a thread holds, or None if it is a thread of another graph."""
     if thread.id != THREAD or thread.head is None:
         return None
@@ -73,30 +75,7 @@ def _without_folders(value: Any) -> Any:
     return value
 
 
-def _campaign_sections(campaign: Campaign, steps: list[Step], tokens: Markup | None) -> Sections:
-    if isinstance(campaign, CodeCampaign):
-        return versions.sections(campaign, tokens)
-    sections: Sections = {}
-    if campaign.finished or tokens:
-        sections["Plots"] = tag("div", Charts(campaign).all(), tokens, class_="plots")
-    if campaign.trials:
-        proposers = findings.proposers_table(campaign) if campaign.finished else None
-        sections["Trials"] = [findings.trials_table(campaign, steps), proposers]
-    if campaign.state["hypotheses"]:
-        sections["Hypotheses"] = findings.hypotheses_list(campaign)
-    if guidance := guidance_list(campaign):
-        sections["Guidance"] = guidance
-    return sections
-
-
-def _graph(thread: JournalReader, steps: list[Step], tokens: Markup | None = None) -> Markup:
-    caption = "Taken edges are blue, and conditional ones dashed."
-    drawing = thread.graph and card("The path", diagram(thread.graph, steps), caption=caption)
-    beside = tag("div", activity.nodes_table(steps), tokens)
-    return tag("div", drawing or None, beside, class_="graph")
-
-
-def _document(title: str, byline: str, overview: Child, sections: Sections) -> str:
+def _document(title: str, byline: str, overview: Child, sections: dict[str, Child]) -> str:
     """The whole HTML file, with its style and script inside."""
     script = asset("report.js")
     digest = b64encode(sha256(script.encode()).digest()).decode()

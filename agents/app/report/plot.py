@@ -1,6 +1,7 @@
 """Small SVG plots, for a page or as a file of their own."""
 
 import math
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -8,13 +9,14 @@ from typing import Any, Literal, NamedTuple
 from unicodedata import east_asian_width
 
 from .markup import Markup, asset, tag
-from .scale import PlotAxis, Scale
 
 LETTER = 6.6  # about how wide a character is
 LINE = 14  # how high a line of text is
 SHADES = 12
 DOT, SMALL_DOT = 3.8, 2.2  # radii
 CROWD = 200  # dots are drawn smaller from this many on
+MOST_TICKS = 6
+MAX_EXPONENT = 307  # of ten, within which floats neither overflow nor lose digits
 
 # A bar runs from the left edge. A rule runs right across the plot, along the axis on which
 # its point is None. A band fills an outline, and is cut off at the axes, which it does not stretch.
@@ -49,6 +51,20 @@ class Heat:
     deepest: str
 
 
+@dataclass(frozen=True)
+class PlotAxis:
+    """How an axis is to be drawn, before its data is known."""
+
+    label: str
+    log: bool = False  # ignored unless every value is above 0
+    levels: Sequence[Any] = ()  # categories, evenly spaced
+    struck_out: Sequence[str] = ()  # levels that are no longer allowed
+    include: Sequence[float] = ()  # values to show whatever the data, such as 0
+    whole: bool = False  # no ticks between whole numbers
+    margin: float = 0.05  # of the range, left free at each end
+    missing: float = 0.0  # where a value of None lies, from 0 at the start to 1 at the end
+
+
 def plot(
     title: str,
     x: PlotAxis,
@@ -57,13 +73,14 @@ def plot(
     heat: Heat | None = None,
     *,
     width: int = 400,
-    height: int = 250,
+    height: int = 250,  # at least: each level of `y` gets a line of its own
     standalone: bool = False,
 ) -> Markup:
     """An <svg>. A standalone one carries its own style; a page must include plot.css."""
     points = [point[:2] for each in series if each.mark != "band" for point in each.points]
     points += heat.cells if heat else ()
     across, up = Scale(x, (p[0] for p in points)), Scale(y, (p[1] for p in points))
+    height = min(max(height, 60 + 16 * len(y.levels)), 700)
     frame = _Frame(across, up, width, height)
     legend, bottom = _legend(series, heat, width, height + 10)
     return tag(
@@ -101,6 +118,67 @@ def fitted(text: str, room: float, **attributes: str | float | None) -> Markup:
     return tag("text", shown, tag("title", text), **attributes)
 
 
+class Scale:
+    """An axis fitted to its data."""
+
+    def __init__(self, axis: PlotAxis, values: Iterable[Any]) -> None:
+        self.axis = axis
+        shown = [*axis.include, *(value for value in values if value is not None)]
+        names = dict.fromkeys(map(str, [*axis.levels, *shown])) if axis.levels else {}
+        self.levels = {name: index for index, name in enumerate(names)}
+        self.log = axis.log and not self.levels and min(shown, default=0) > 0
+        self.low, self.high = -0.5, len(self.levels) - 0.5
+        if not self.levels:
+            low, high = self._place(min(shown, default=0)), self._place(max(shown, default=1))
+            if math.isclose(low, high, rel_tol=1e-12, abs_tol=1e-300):
+                low, high = low - (abs(low) / 10 + 1), high + (abs(high) / 10 + 1)
+            margin = (high / 2 - low / 2) * axis.margin * 2  # halves cannot overflow
+            self.low = max(low - margin, -sys.float_info.max)
+            self.high = min(high + margin, sys.float_info.max)
+
+    def share(self, value: Any) -> float:
+        """0 at the start of the axis and 1 at its end."""
+        if value is None:
+            return self.axis.missing
+        return (self._place(value) / 2 - self.low / 2) / (self.high / 2 - self.low / 2)
+
+    def ticks(self) -> list[tuple[Any, str]]:
+        """Round values, each with its text."""
+        if self.levels:
+            return [(name, name) for name in self.levels]
+        values = self._log_ticks() if self.log else self._even_ticks(self.low, self.high)
+        return [(value, _short(value)) for value in values]
+
+    def _place(self, value: Any) -> float:
+        if self.levels:
+            return self.levels[str(value)]
+        if self.log:
+            return math.log10(value) if value > 0 else -math.inf
+        return float(value)
+
+    def _log_ticks(self) -> list[float]:
+        low, high = max(self.low, -MAX_EXPONENT), min(self.high, MAX_EXPONENT)
+        if high - low < 1:
+            return self._even_ticks(10**low, 10**high)
+        powers = range(math.floor(low), math.ceil(high) + 1, math.ceil((high - low) / MOST_TICKS))
+        digits = (1, 2, 5) if high - low < 2.2 else (1,)
+        values = (digit * 10.0**power for power in powers for digit in digits)
+        return [value for value in values if low <= math.log10(value) <= high]
+
+    def _even_ticks(self, low: float, high: float) -> list[float]:
+        least = max(high / MOST_TICKS - low / MOST_TICKS, 1 if self.axis.whole else 1e-305)
+        unit = 10.0 ** math.floor(math.log10(least))
+        step = next(unit * digit for digit in (1, 2, 5, 10) if unit * digit >= least)
+        return [n * step for n in range(math.ceil(low / step), math.floor(high / step) + 1)]
+
+
+def _short(value: float) -> str:
+    for size, suffix in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
+        if max(size, 1e4) <= abs(value) < size * 1000:
+            return f"{value / size:.14g}{suffix}"
+    return f"{value:.14g}".replace("e-0", "e-").replace("e+", "e")
+
+
 class _Frame:
     """The rectangle that the data is drawn in."""
 
@@ -114,7 +192,8 @@ class _Frame:
         return self.left + self.across.share(value) * (self.right - self.left)
 
     def y(self, value: Any) -> float:
-        return self.bottom - self.up.share(value) * (self.bottom - self.top)
+        share = min(max(self.up.share(value), 0), 1)  # a band may reach beyond the axis
+        return self.bottom - share * (self.bottom - self.top)
 
     def axes(self) -> Iterator[Markup]:
         left, right, top, bottom = self.left, self.right, self.top, self.bottom
@@ -122,7 +201,7 @@ class _Frame:
         for value, text in ticks[:: math.ceil(len(ticks) * LINE / (bottom - top)) or 1]:
             y = self.y(value)
             yield tag("path", d=f"M{left:.1f} {y:.1f}H{right}", class_="grid")
-            style = self.up.style_of(value)
+            style = "struck" if value in self.up.axis.struck_out else None
             yield fitted(text, left - 29, x=left - 7, y=y + 4, text_anchor="end", class_=style)
         ticks, longest = self.across.ticks(), 44 if self.across.levels else 120
         needed = min(max((text_width(text) + 8 for _, text in ticks), default=0), longest)
@@ -130,7 +209,7 @@ class _Frame:
         for value, text in ticks:
             x, room = self.x(value), (right - left) / len(ticks) - 4
             yield tag("path", d=f"M{x:.1f} {bottom}v4", class_="axis")
-            style = self.across.style_of(value)
+            style = "struck" if value in self.across.axis.struck_out else None
             yield fitted(text, room, x=x, y=bottom + 18, text_anchor="middle", class_=style)
         yield tag("path", d=f"M{left:.1f} {bottom}H{right}", class_="axis")
         under = f"translate({(left + right) / 2:.1f} {bottom + 36})"
@@ -139,13 +218,10 @@ class _Frame:
         yield fitted(self.up.axis.label, bottom, transform=beside, class_="label")
 
     def marks(self, series: Series) -> Iterator[Markup]:
-        if series.mark == "band":
-            outline = ((self.x(x), self.y(self.up.clamp(y))) for x, y, _ in series.points)
-            yield tag("polygon", points=_path(outline))
-            return
         places = [(self.x(x), self.y(y), note) for x, y, note in series.points]
-        if series.mark == "line":
-            yield tag("polyline", points=_path((x, y) for x, y, _ in places))
+        if series.mark in ("line", "band"):
+            shape = "polyline" if series.mark == "line" else "polygon"
+            yield tag(shape, points=_path((x, y) for x, y, _ in places))
         elif series.mark == "rule":
             yield from map(self._rule, series.points)
         elif series.mark == "bar":
@@ -217,8 +293,8 @@ def _legend(
 ) -> tuple[list[Markup], int]:
     """The keys, in as many rows as they need, and where the last row ends."""
     keys: list[tuple[list[Markup], float]] = []
-    labelled = {each.label: each for each in series if each.label and each.points}
-    for each in labelled.values():
+    by_label = {each.label: each for each in series if each.label and each.points}
+    for each in by_label.values():
         group = tag("g", _sample(each.mark), class_=f"{each.mark} {each.color}")
         label = fitted(each.label, width - 40, x=19, y=4)
         keys.append(([group, label], 19 + text_width(each.label)))

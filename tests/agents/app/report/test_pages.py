@@ -15,13 +15,10 @@ import pytest
 
 from steploop.agents import optimize
 from steploop.agents.api import ask, tell
-from steploop.agents.app.report.activity import standing
 from steploop.agents.app.report.diagram import diagram
-from steploop.agents.app.report.gist import gist_of, remarks_on
 from steploop.agents.app.report.page import render
-from steploop.agents.app.report.plot import Point, Series, fitted, plot, text_width
-from steploop.agents.app.report.scale import PlotAxis, Scale
-from steploop.agents.app.report.source import open_thread
+from steploop.agents.app.report.plot import PlotAxis, Point, Scale, Series, fitted, plot, text_width
+from steploop.agents.app.report.threads import gist_of, open_thread, remarks_on, standing
 from steploop.engine import START, Command, InMemorySaver, JournalReader, StateGraph
 from steploop.engine.checkpoint.reader import plain
 from steploop.engine.context import record_event
