@@ -1,45 +1,39 @@
 """Agents: graphs built from the runtime and the tools."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from ..tools.lazy import find_export
+from ..engine.lazy import lazy_exports
 
 if TYPE_CHECKING:
-    from .api import ask, optimize, predict, steer, tell
-    from .react import (
-        AgentState,
-        ProviderStrategy,
-        ToolStrategy,
-        create_agent,
-        create_react_agent,
-        react_graph,
+    from .api import (
+        ask as ask,
+        optimize as optimize,
+        predict as predict,
+        steer as steer,
+        tell as tell,
     )
-    from .ready.coder import create_code_agent
-    from .ready.repo import create_repo_agent
-    from .ready.research import create_research_agent
-
-__all__ = [
-    "AgentState",
-    "ProviderStrategy",
-    "ToolStrategy",
-    "ask",
-    "create_agent",
-    "create_code_agent",
-    "create_react_agent",
-    "create_repo_agent",
-    "create_research_agent",
-    "optimize",
-    "predict",
-    "react_graph",
-    "steer",
-    "tell",
-]
-
-
-def __getattr__(name: str) -> Any:
-    modules = ["api", "react", "ready.repo", "ready.research", "ready.coder"]
-    return find_export(__name__, name, modules)
-
-
-def __dir__() -> list[str]:
-    return __all__
+    from .react import (
+        AgentState as AgentState,
+        ProviderStrategy as ProviderStrategy,
+        ToolStrategy as ToolStrategy,
+        create_agent as create_agent,
+        create_react_agent as create_react_agent,
+        react_graph as react_graph,
+    )
+    from .ready.coder import create_code_agent as create_code_agent
+    from .ready.repo import create_repo_agent as create_repo_agent
+    from .ready.research import create_research_agent as create_research_agent
+else:
+    __all__, __getattr__, __dir__ = lazy_exports(
+        __name__,
+        {
+            ".api": "ask optimize predict steer tell",
+            ".react": (
+                "AgentState ProviderStrategy ToolStrategy create_agent create_react_agent "
+                "react_graph"
+            ),
+            ".ready.coder": "create_code_agent",
+            ".ready.repo": "create_repo_agent",
+            ".ready.research": "create_research_agent",
+        },
+    )

@@ -1,6 +1,7 @@
-"""CompiledStateGraph: the calls that a user makes.
+"""The full CompiledStateGraph: every call that a user makes.
 
-Each one makes a Run with a driver, sync or async, and hands it to the loop in running/loop.py.
+Each one makes a FullRun with a driver, sync or async, and hands it to the kernel's loop. An extra
+is imported where it is first needed, so that a program loads only those that it uses.
 """
 
 import weakref
@@ -8,60 +9,57 @@ from collections.abc import AsyncGenerator, Callable, Generator, Iterator, Mappi
 from contextvars import Context
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, Unpack
 
-from .checkpoint.codec import Codec
-from .checkpoint.recorder import Recorder
-from .checkpoint.savers.base import BaseCheckpointSaver
-from .checkpoint.snapshots import SnapshotReader, StateSnapshot
-from .checkpoint.writer import JournalWriter
-from .config import (
-    DEFAULT_RECURSION_LIMIT,
-    RunnableConfig,
-    RunOptions,
-    check_options,
-    merge,
-    plain_metadata,
-    thread_of,
-)
-from .context import current
-from .control import START
-from .errors import NotOffered, warn
-from .running.audience import Listener
-from .running.batches import Config, Configs, in_asyncio_tasks, in_threads
-from .running.driver import Driver, Returned, SyncDriver, iterate_blocking, run_blocking
-from .running.editing import apply_update
-from .running.loop import super_steps
-from .running.run import Run
-from .running.subgraphs import Checkpointer, as_subgraph, calling_task
-from .running.timeouts import StepTimeout
-from .running.watching import watched
-from .structure.blueprint import Blueprint
-from .structure.drawing import Drawing, draw
-from .structure.node import Node
-from .structure.state import ROOT
+from .context import RunnableConfig, running_task, warn_of_callbacks
+from .extras.long_threads import LongThreadWriter
+from .kernel import graph as kernel_graph
+from .kernel.control import DEFAULT_CONFIG, START, Config, merge, thread_of, warn
+from .kernel.driver import Driver, Returned, SyncDriver, run_blocking
+from .kernel.graph import NodeNames, StateSnapshot, breakpoints
+from .kernel.journal import Durability, Saver
+from .kernel.loop import super_steps
+from .kernel.routing import Node
+from .kernel.state import ROOT
+from .kernel.task import current
+from .plain import NotOffered
+from .run import FullBlueprint, FullRecorder, FullRun, FullTask, plain_metadata
+from .savers import BaseCheckpointSaver, off_loop
 
 if TYPE_CHECKING:
-    from .running.async_driver import AsyncDriver
+    from .extras.async_driver import AsyncDriver
+    from .extras.drawing import Drawing
+    from .extras.streams import Listener
+    from .extras.time_travel import SnapshotReader
 
 Modes = str | Sequence[str] | None
 
 
-@dataclass(eq=False, repr=False)
-class CompiledStateGraph:
-    """A graph that can run: a Blueprint, and the defaults for its calls.
+class RunOptions(TypedDict, total=False):
+    """The keyword arguments of invoke, stream and their async twins."""
+
+    context: Any
+    output_keys: str | Sequence[str] | None
+    interrupt_before: NodeNames
+    interrupt_after: NodeNames
+    durability: Durability | None
+    debug: bool | None
+    print_mode: str | Sequence[str]
+    version: Literal["v1"]
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class CompiledStateGraph(kernel_graph.CompiledStateGraph):
+    """A graph that can run: a blueprint, and the defaults for its calls.
 
     `StateGraph.compile` makes it. It holds nothing of a run, so threads may share it.
     """
 
-    blueprint: Blueprint
+    blueprint: FullBlueprint
     builder: Any  # the StateGraph that made it
     name: str
-    checkpointer: Checkpointer
     store: Any
     config: RunnableConfig
-    interrupt_before: frozenset[str]
-    interrupt_after: frozenset[str]
     debug: bool
     stream_mode: str | Sequence[str] = "updates"  # for streams that name none
     step_timeout: float | None = None  # the seconds that each step may take; set it after compile
@@ -126,10 +124,12 @@ class CompiledStateGraph:
         **options: Unpack[RunOptions],
     ) -> Generator[Any, None, None]:
         """Run, and yield what happens. With a list of modes, a chunk is `(mode, data)`."""
-        driver = SyncDriver()
+        from .extras.streams import Listener, StreamingDriver
+
+        driver = StreamingDriver()
         listener = Listener(stream_mode or self.stream_mode, subgraphs, driver)
         run = new_run(self, config, options, driver, input, listener)
-        return iterate_blocking(lambda: super_steps(run, input))
+        return driver.iterate(lambda: super_steps(run, input))
 
     def astream(
         self,
@@ -140,6 +140,8 @@ class CompiledStateGraph:
         subgraphs: bool = False,
         **options: Unpack[RunOptions],
     ) -> AsyncGenerator[Any, None]:
+        from .extras.streams import Listener
+
         driver = _async_driver()
         listener = Listener(stream_mode or self.stream_mode, subgraphs, driver)
         run = new_run(self, config, options, driver, input, listener)
@@ -151,22 +153,26 @@ class CompiledStateGraph:
     def batch(
         self,
         inputs: Sequence[Any],
-        config: Configs = None,
+        config: Config | Sequence[Config] = None,
         *,
         return_exceptions: bool = False,
         **options: Unpack[RunOptions],
     ) -> list[Any]:
         """Invoke once for each input, side by side, with one config or with one for each."""
+        from .extras.batches import in_threads
+
         return in_threads(partial(self.invoke, **options), inputs, config, return_exceptions)
 
     async def abatch(
         self,
         inputs: Sequence[Any],
-        config: Configs = None,
+        config: Config | Sequence[Config] = None,
         *,
         return_exceptions: bool = False,
         **options: Unpack[RunOptions],
     ) -> list[Any]:
+        from .extras.batches import in_asyncio_tasks
+
         ainvoke = partial(self.ainvoke, **options)
         return await in_asyncio_tasks(ainvoke, inputs, config, return_exceptions)
 
@@ -195,46 +201,47 @@ class CompiledStateGraph:
         self, config: Config, values: Any, as_node: str | None = None
     ) -> RunnableConfig:
         """Write `values` as if `as_node` had returned them; by default, the node that ran last."""
-        return run_blocking(apply_update(self._editing(config, SyncDriver()), values, as_node))
+        return run_blocking(self._edit(config, SyncDriver(), values, as_node))
 
     async def aget_state(self, config: Config, *, subgraphs: bool = False) -> StateSnapshot:
-        from asyncio import to_thread
-
-        return await to_thread(self.get_state, config, subgraphs=subgraphs)
+        return await off_loop(self.get_state, config, subgraphs=subgraphs)
 
     async def aget_state_history(
         self, config: Config, **options: Any
     ) -> AsyncGenerator[StateSnapshot, None]:
-        from asyncio import to_thread
-
-        for snapshot in await to_thread(self.get_state_history, config, **options):
+        for snapshot in await off_loop(self.get_state_history, config, **options):
             yield snapshot
 
     async def aupdate_state(
         self, config: Config, values: Any, as_node: str | None = None
     ) -> RunnableConfig:
         driver = _async_driver()
-        return await driver.run(apply_update(self._editing(config, driver), values, as_node))
+        return await driver.run(self._edit(config, driver, values, as_node))
 
-    def _saver(self) -> BaseCheckpointSaver:
-        if not isinstance(self.checkpointer, BaseCheckpointSaver):
-            raise ValueError("This graph keeps no threads. Use compile(checkpointer=…).")
-        return self.checkpointer
+    def _read(self, config: Config, ask: Callable[["SnapshotReader"], Returned]) -> Returned:
+        from .extras.time_travel import SnapshotReader
 
-    def _read(self, config: Config, ask: Callable[[SnapshotReader], Returned]) -> Returned:
         merged = merge(self.config, config)
-        return self._saver().consult(
+        saver: BaseCheckpointSaver = self._saver()
+        return saver.consult(
             thread_of(merged), lambda thread: ask(SnapshotReader(self.blueprint, thread, merged))
         )
 
-    def _editing(self, config: Config, driver: Driver) -> Run:
+    async def _edit(
+        self, config: Config, driver: Driver, values: Any, as_node: str | None
+    ) -> RunnableConfig:
+        from .extras.time_travel import apply_update
+
         self._saver()
         # In an empty context no node is running, so the edit is never taken for a subgraph.
-        return Context().run(new_run, self, config, {"debug": False}, driver, None)
+        run = Context().run(new_run, self, config, {"debug": False}, driver, None)
+        return await apply_update(run, values, as_node)
 
     # The graph's own shape
 
-    def get_graph(self, config: Config = None, *, xray: int = False) -> Drawing:
+    def get_graph(self, config: Config = None, *, xray: int = False) -> "Drawing":
+        from .extras.drawing import draw
+
         for name in self.blueprint.subgraphs if xray else ():
             warn(f"xray is not offered: {name!r} is drawn as one node.")
         for name, branches in self.blueprint.branches.items():
@@ -245,7 +252,7 @@ class CompiledStateGraph:
                 )
         return draw(self.blueprint)
 
-    async def aget_graph(self, config: Config = None, *, xray: int = False) -> Drawing:
+    async def aget_graph(self, config: Config = None, *, xray: int = False) -> "Drawing":
         return self.get_graph(config, xray=xray)
 
 
@@ -255,64 +262,97 @@ def new_run(
     options: RunOptions,
     driver: Driver,
     input: Any,
-    listener: Listener | None = None,
-) -> Run:
+    listener: "Listener | None" = None,
+) -> FullRun:
     """Settle what is fixed for one call, from its arguments and the graph's defaults."""
     if options:
-        check_options(options)
-    blueprint = graph.blueprint
+        _check_options(options)
+    blueprint, debug = graph.blueprint, options.get("debug")
     # As in LangGraph, the output schema narrows what a call returns, but not what it streams.
     default_keys = blueprint.state.visible if listener else blueprint.output_keys
-    output_keys = options.get("output_keys") or default_keys
     before, after = options.get("interrupt_before"), options.get("interrupt_after")
-    run = Run(
-        blueprint,
-        merge({"recursion_limit": DEFAULT_RECURSION_LIMIT}, graph.config, config),
-        driver,
-        output_keys=ROOT if blueprint.state.is_root else output_keys,
+    run = FullRun(
+        blueprint=blueprint,
+        config=merge(DEFAULT_CONFIG, graph.config, config),
+        driver=driver,
+        task_class=FullTask,
+        output_keys=ROOT if blueprint.state.is_root else options.get("output_keys") or default_keys,
         context=options.get("context"),
         store=graph.store,
         break_before=breakpoints(blueprint, before) if before else graph.interrupt_before,
         break_after=breakpoints(blueprint, after) if after else graph.interrupt_after,
+        wrappers=graph.wrappers,
+        watchers=graph.watchers,
+        is_narrated=graph.debug if debug is None else debug,
     )
-    if current.get() and (caller := calling_task(graph.checkpointer, run.config)):
+    if "callbacks" in run.config:
+        warn_of_callbacks(run.config["callbacks"])
+    if current.get() and (caller := _calling_task(graph, run.config)):
+        from .extras.subgraphs import as_subgraph
+
         run = as_subgraph(run, input, caller, graph.checkpointer, [graph.config, config])
     elif graph.checkpointer:
-        run = _with_saver(run, graph.checkpointer, options)
-    if isinstance(run.context, dict):
-        run = _with_context_object(run, graph.builder.context_schema)
+        run.recorder = _recorder(graph, run.config, options.get("durability") or "sync")
+    schema = graph.builder.context_schema
+    if isinstance(run.context, dict) and isinstance(schema, type) and not issubclass(schema, dict):
+        run.context = schema(**run.context)
     if graph.step_timeout is not None:
-        run = replace(run, wrappers=[StepTimeout(graph.step_timeout)])
-    debug = options.get("debug")
-    debug = graph.debug if debug is None else debug
-    return watched(run, listener, debug) if listener or debug or run.parent else run
+        from .extras.policies import StepTimeout
+
+        run.wrappers = [*run.wrappers, StepTimeout(graph.step_timeout)]
+    if listener or run.is_narrated or run.parent:
+        _add_watchers(run, listener)
+    return run
 
 
-def breakpoints(blueprint: Blueprint, names: str | Sequence[str] | None) -> frozenset[str]:
-    """The nodes that `interrupt_before` or `interrupt_after` names. "*" means all of them."""
-    if names == "*":
-        return frozenset(blueprint.nodes)
-    wanted = frozenset([names] if names and isinstance(names, str) else names or ())
-    if unknown := sorted(wanted - blueprint.nodes.keys()):
-        raise ValueError(f"Cannot break at {unknown}: the nodes are {sorted(blueprint.nodes)}.")
-    return wanted
+def _check_options(options: RunOptions) -> None:
+    known = RunOptions.__annotations__
+    if unknown := options.keys() - known:
+        raise TypeError(f"A run has no option {min(unknown)!r}. Choose from {list(known)}.")
+    if options.get("version", "v1") != "v1":
+        raise ValueError("Only version='v1' is offered: plain results, and chunks as tuples.")
+    if options.get("print_mode"):
+        warn("print_mode prints nothing. Pass debug=True, or watch with stream().")
 
 
-def _with_saver(run: Run, saver: Checkpointer, options: RunOptions) -> Run:
-    if not isinstance(saver, BaseCheckpointSaver):
+def _calling_task(graph: CompiledStateGraph, config: RunnableConfig) -> FullTask | None:
+    """The task whose subgraph this call is. A graph given a thread of its own is no subgraph."""
+    task, ours = running_task(), config["configurable"]
+    if task and isinstance(graph.checkpointer, Saver) and "thread_id" in ours:
+        theirs = task.config["configurable"]
+        if any(ours.get(key) != theirs.get(key) for key in ("thread_id", "checkpoint_ns")):
+            return None
+    return task
+
+
+def _recorder(
+    graph: CompiledStateGraph, config: RunnableConfig, durability: Durability
+) -> FullRecorder:
+    if not isinstance(saver := graph.checkpointer, BaseCheckpointSaver):
         raise RuntimeError("checkpointer=True is for subgraphs. Give this graph a saver.")
-    journal = JournalWriter(saver, thread_of(run.config), options.get("durability") or "sync")
-    codec, stamp = Codec(run.blueprint.classes), {"metadata": plain_metadata(run.config)}
-    return replace(run, recorder=Recorder(journal, run.blueprint, codec, stamp))
+    journal = LongThreadWriter(saver, saver.thread_cache, thread_of(config), durability)
+    stamp = {"metadata": plain_metadata(config)}
+    return FullRecorder(journal, graph.blueprint.state, graph.codec, stamp)
 
 
-def _with_context_object(run: Run, schema: Any) -> Run:
-    """A context that was given as a dict becomes an object, if its schema is a class of its own."""
-    is_class = isinstance(schema, type) and not issubclass(schema, dict)
-    return replace(run, context=schema(**run.context)) if is_class else run
+def _add_watchers(run: FullRun, listener: "Listener | None") -> None:
+    """Give the run its own stream and narration, and those that reach it from its parent."""
+    from .extras.debug_streams import DEBUG_MODES, DebugStream
+    from .extras.narration import Narrator
+    from .extras.streams import Audience, StateStream
+
+    audience, watchers = Audience(run, listener), list(run.watchers)
+    if run.is_narrated:
+        watchers.append(Narrator())
+    if audience.modes:
+        run.audience, run.keeps_loop_free = audience, audience.is_live
+        watchers.append(StateStream(audience))
+    if audience.modes & DEBUG_MODES:
+        watchers.append(DebugStream(audience))
+    run.watchers = watchers
 
 
 def _async_driver() -> "AsyncDriver":
-    from .running.async_driver import AsyncDriver  # only now, since asyncio is slow to import
+    from .extras.async_driver import AsyncDriver
 
     return AsyncDriver()

@@ -2,12 +2,23 @@
 
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+from functools import partial
+from typing import Annotated, Any, Generic, NamedTuple, TypeVar
 
-from .messages import BaseMessage
+from .kernel.control import warn
+from .kernel.task import current
+from .run import Abandoned, FullTask
 
 Context = TypeVar("Context")
 StreamWriter = Callable[[Any], None]
+TAG_NOSTREAM = "nostream"  # keeps a model call out of the `messages` stream
+
+
+class InjectedConfig:
+    """Marks a tool's parameter as the run's config, which the model neither sees nor sets."""
+
+
+RunnableConfig = Annotated[dict[str, Any], InjectedConfig]
 
 
 class Runtime(NamedTuple, Generic[Context]):
@@ -22,40 +33,15 @@ class Runtime(NamedTuple, Generic[Context]):
         note_progress(is_heartbeat=True)
 
 
-class RunningTask(Protocol):
-    """What the functions below need of the task whose code is running (running/task.py)."""
-
-    @property
-    def config(self) -> dict[str, Any]: ...
-    @property
-    def runtime(self) -> Runtime[Any]: ...
-    @property
-    def streams_messages(self) -> bool: ...
-    def ask(self, question: Any, key: str | None) -> Any: ...
-    def add_event(self, event: dict[str, Any]) -> None: ...
-    def write_message(self, message: BaseMessage, metadata: dict[str, Any]) -> None: ...
-
-
-# A context variable follows the code into threads and asyncio tasks, so each sees its own task.
-current: ContextVar[RunningTask | None] = ContextVar("steploop_task", default=None)
 # One for each timeout around the running code. It is told whether the progress was a heartbeat.
 progress_listeners: ContextVar[tuple[Callable[[bool], None], ...]] = ContextVar(
     "steploop_progress", default=()
 )
 
 
-def interrupt(value: Any, *, key: str | None = None) -> Any:
-    """Pause the run with a question. On resuming, the node starts again and this gives the answer.
-
-    The answer is to the question that was shown, so one that has changed is asked again. With a
-    `key`, the answer holds whatever the question says by then. running/pausing.py tells the story.
-    """
-    return _running("interrupt").ask(value, key)
-
-
 def get_stream_writer() -> StreamWriter:
     """A function that sends any value to the `custom` stream at once."""
-    return _running("get_stream_writer").runtime.stream_writer
+    return partial(_write_custom, _running("get_stream_writer"))
 
 
 def get_config() -> dict[str, Any]:
@@ -65,26 +51,39 @@ def get_config() -> dict[str, Any]:
 
 def get_runtime(context_schema: type[Context] | None = None) -> Runtime[Context]:
     """The running node's Runtime. The argument only informs type checkers."""
-    return _running("get_runtime").runtime
+    run = _running("get_runtime").run
+    return Runtime(run.context, run.store, get_stream_writer())
 
 
 def get_store() -> Any:
     """What the graph was given as `compile(store=…)`."""
-    return _running("get_store").runtime.store
+    return _running("get_store").run.store
 
 
-def _running(caller: str) -> RunningTask:
-    if task := current.get():
+def _running(caller: str) -> FullTask:
+    if task := running_task():
         return task
     raise RuntimeError(f"{caller}() works only inside a running node, router or tool.")
+
+
+def _write_custom(task: FullTask, chunk: Any) -> None:
+    note_progress()
+    if task.run.audience:
+        task.run.audience.post("custom", chunk)
 
 
 # The hooks below do nothing outside a node, so a model client can call them anywhere.
 
 
+def running_task() -> FullTask | None:
+    """The task whose code is running. One of the bare kernel has nothing to offer here."""
+    return task if isinstance(task := current.get(), FullTask) else None
+
+
 def record_event(kind: str, **data: Any) -> None:
     """Attach an event to the running task's journal record. Values must be storable as state is."""
-    if task := current.get():
+    if task := running_task():
+        note_progress()
         task.add_event({"kind": kind, **data})
 
 
@@ -96,17 +95,32 @@ def note_progress(is_heartbeat: bool = False) -> None:
 
 def streams_messages() -> bool:
     """Whether someone is listening for model tokens, so that a model call should stream."""
-    task = current.get()
-    return bool(task and task.streams_messages)
+    task = running_task()
+    return bool(task and task.run.audience and "messages" in task.run.audience.modes)
 
 
 def running_tags() -> list[str]:
     """The tags in the running node's config, which a model call inherits."""
-    task = current.get()
+    task = running_task()
     return task.config["tags"] if task else []
 
 
-def emit_message(message: BaseMessage, metadata: dict[str, Any] | None = None) -> None:
+def emit_message(message: Any, metadata: dict[str, Any] | None = None) -> None:
     """Send a chunk or a message to the `messages` stream, with `metadata` added to the node's."""
-    if task := current.get():
-        task.write_message(message, metadata or {})
+    if task := running_task():
+        write_message(task, message, metadata or {})
+
+
+def write_message(task: FullTask, message: Any, metadata: dict[str, Any]) -> None:
+    if task.run.lifetime.abandoned and task.run.lifetime.ended:
+        raise Abandoned
+    note_progress()
+    if audience := task.run.audience:
+        audience.streamed_ids.add(message.id)
+        audience.post("messages", (message, task.config["metadata"] | metadata))
+
+
+def warn_of_callbacks(callbacks: Any) -> None:
+    """LangChain's callbacks are never called. A chain passes a manager, which may hold none."""
+    if getattr(callbacks, "handlers", callbacks):
+        warn("`callbacks` is ignored. Watch a run with stream(), or read its journal.")

@@ -1,31 +1,31 @@
-"""StateGraph: collects nodes and edges, checks them, and compiles them."""
+"""The full StateGraph: the kernel's, with the options that need an extra."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
-from functools import partial
-from typing import Any, Self
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any, Self
 
-from .checkpoint.savers.base import BaseCheckpointSaver
-from .compiled import CompiledStateGraph, breakpoints, new_run
-from .config import RunOptions
-from .control import END, START, RetryPolicy
-from .errors import NotOffered
-from .running.error_handlers import with_handler
-from .running.retries import with_retries
-from .running.subgraphs import SubgraphNode
-from .running.timeouts import AttemptTimeout
-from .structure.blueprint import UNNAMED, Blueprint, Join
-from .structure.node import Branch, Function, Node, Wrapper, name_of
-from .structure.schemas import read_schema
-from .structure.state import Schema, StateRules
+from . import kernel
+from .compiled import CompiledStateGraph, RunOptions, new_run
+from .extras.values import FullCodec
+from .hints import COUNTDOWN, FullFunction, classes_in, is_pydantic, read_any_schema
+from .kernel.control import END, START
+from .kernel.graph import NodeNames, Paths, breakpoints, name_of
+from .kernel.journal import Saver
+from .kernel.routing import Node
+from .kernel.state import Schema, Values
+from .plain import NotOffered
+from .run import UNNAMED, FullBlueprint
+from .savers import BaseCheckpointSaver
 
-Paths = Mapping[Any, str] | Sequence[str] | None
+if TYPE_CHECKING:
+    from .extras.policies import Retries
 
 
-class StateGraph:
+class StateGraph(kernel.StateGraph):
     """A graph whose nodes read one shared state and return the keys that they change.
 
     `recursion_limit` is the default for runs whose config sets none. `config_schema`, `input` and
-    `output` are older names of the three other schemas.
+    `output` are LangGraph's older names of the three other schemas.
     """
 
     invoke = ainvoke = stream = astream = get_graph = NotOffered("Call compile() on it first.")
@@ -42,19 +42,14 @@ class StateGraph:
         input: Any = None,
         output: Any = None,
     ) -> None:
-        self.state_schema = state_schema
+        super().__init__(
+            state_schema, input_schema=input_schema or input, output_schema=output_schema or output
+        )
         self.context_schema = context_schema or config_schema
-        self.input_schema = input_schema or input or state_schema
-        self.output_schema = output_schema or output or state_schema
         self.recursion_limit = recursion_limit
-        self.nodes: dict[str, Node] = {}
-        self.edges: set[tuple[str, str]] = set()
-        self.branches: dict[str, list[Branch]] = {}
-        self._joins: list[Join] = []
-        self._subgraphs: dict[str, Blueprint] = {}
-        self._schemas: dict[Any, Schema] = {}
-        for kind in (self.state_schema, self.input_schema, self.output_schema):
-            self._schema(kind)
+        self._metadata: dict[str, Mapping[str, Any]] = {}
+        self._destinations: dict[str, dict[str, str | None]] = {}
+        self._subgraphs: dict[str, FullBlueprint] = {}
 
     def __class_getitem__(cls, _types: Any) -> type[Self]:
         return cls
@@ -67,42 +62,33 @@ class StateGraph:
         defer: bool = False,
         metadata: Mapping[str, Any] | None = None,
         input_schema: Any = None,
-        retry_policy: RetryPolicy | Sequence[RetryPolicy] | None = None,
+        retry_policy: "Retries" = None,
         destinations: Mapping[str, str] | Sequence[str] | None = None,
         timeout: Any = None,
         error_handler: Any = None,
-        retry: RetryPolicy | Sequence[RetryPolicy] | None = None,
+        retry: "Retries" = None,
     ) -> Self:
         """Add `action` under the name `node`, or the function `node` under its own name.
 
         A deferred node waits until no other node is due. `destinations` lists, for drawings,
         where its Commands may go. `timeout` is seconds or a TimeoutPolicy, for each attempt of an
         async node. `error_handler` runs in the node's place when the last attempt has failed.
-        `retry` is an older name of `retry_policy`.
+        `retry` is LangGraph's older name of `retry_policy`.
         """
-        name, action = (node, action) if isinstance(node, str) else (name_of(node), node)
-        name = str.__str__(name)  # of an enum's member, its value
-        if name in self.nodes:
-            raise ValueError(f"There is already a node named {name!r}. Choose another name.")
-        if name in (START, END) or "|" in name or ":" in name:
-            raise ValueError(f"{name!r} cannot name a node: START, END, '|' and ':' are reserved.")
-        if subgraph := action if type(action) is CompiledStateGraph else None:  # not a Workflow
-            everything: RunOptions = {"output_keys": subgraph.blueprint.state.visible}  # to stream
-            action = SubgraphNode(subgraph.name, partial(new_run, subgraph, None, everything))
-            self._subgraphs[name] = subgraph.blueprint
-        function = Function(action)
-        wrappers = attempt_wrappers(name, function, retry_policy or retry, timeout)
-        if error_handler is not None:
-            wrappers.append(partial(with_handler, Function(error_handler)))
+        name, action = self._name_and_action(node, action)
+        if type(action) is CompiledStateGraph:  # and not a Workflow, which is called as a function
+            action = self._subgraph_node(name, action)
+        function, wrappers = FullFunction(action), []
+        if retry_policy or retry or timeout is not None or error_handler is not None:
+            from .extras.policies import wrappers_for
+
+            wrappers = wrappers_for(name, function, retry_policy or retry, timeout, error_handler)
+        schema = self._schema(input_schema or function.input_class())
+        self.nodes[name] = Node(function, schema, defer, wrappers)
         labels = destinations if isinstance(destinations, Mapping) else {}
-        self.nodes[name] = Node(
-            function,
-            self._schema(input_schema or function.input_class()),
-            wrappers,
-            defer,
-            metadata=metadata or {},
-            destinations={to: labels.get(to) for to in destinations or function.named_targets()},
-        )
+        targets = destinations or function.named_targets()
+        self._destinations[name] = {target: labels.get(target) for target in targets}
+        self._metadata[name] = metadata or {}
         return self
 
     def add_sequence(self, nodes: Iterable[Any]) -> Self:
@@ -118,27 +104,11 @@ class StateGraph:
             raise ValueError("A sequence needs at least one node.")
         return self
 
-    def add_edge(self, start_key: str | Sequence[str], end_key: str) -> Self:
-        """Run `end_key` after `start_key`, or after all of them when it is a list."""
-        sources = [start_key] if isinstance(start_key, str) else list(start_key)
-        if END in sources or end_key == START:
-            raise ValueError("No edge can leave END or enter START.")
-        if isinstance(start_key, str):
-            self.edges.add((start_key, end_key))
-        elif (join := Join(frozenset(sources), end_key)) not in self._joins:
-            self._joins.append(join)
-        return self
-
     def add_conditional_edges(self, source: str, path: Any, path_map: Paths = None) -> Self:
         """After `source`, go where the router `path` says: a node, END, a Send or a list."""
-        router = Function(path)
+        router = FullFunction(path)
         listed = router.named_targets() if path_map is None else path_map
-        paths: dict[Hashable, str] = (
-            dict(listed) if isinstance(listed, Mapping) else {name: name for name in listed}
-        )
-        branch = Branch(router, self._schema(router.input_class()), paths or None)
-        self.branches.setdefault(source, []).append(branch)
-        return self
+        return self._add_branch(source, router, self._schema(router.input_class()), listed)
 
     def set_entry_point(self, key: str) -> Self:
         return self.add_edge(START, key)
@@ -151,11 +121,11 @@ class StateGraph:
 
     def compile(
         self,
-        checkpointer: BaseCheckpointSaver | bool | None = None,
+        checkpointer: Saver | bool | None = None,
         *,
         store: Any = None,
-        interrupt_before: Sequence[str] | str | None = None,
-        interrupt_after: Sequence[str] | str | None = None,
+        interrupt_before: NodeNames = None,
+        interrupt_after: NodeNames = None,
         name: str | None = None,
         types: Iterable[type] = (),
         debug: bool = False,
@@ -171,13 +141,13 @@ class StateGraph:
             )
         if isinstance(store, type):
             raise TypeError(f"The store is a class. Make one, as in {store.__name__}(…).")
-        self._check_edges()
-        blueprint = self._blueprint(name or UNNAMED, tuple(types))
+        blueprint = self._full_blueprint(name or UNNAMED, tuple(types))
         return CompiledStateGraph(
             blueprint=blueprint,
             builder=self,
             name=blueprint.name,
             checkpointer=checkpointer,
+            codec=blueprint.codec,
             store=store,
             config={"recursion_limit": self.recursion_limit} if self.recursion_limit else {},
             interrupt_before=breakpoints(blueprint, interrupt_before),
@@ -185,58 +155,49 @@ class StateGraph:
             debug=debug,
         )
 
-    def _blueprint(self, name: str, types: tuple[type, ...]) -> Blueprint:
-        edges: dict[str, list[str]] = {}
-        for source, target in sorted(self.edges):
-            edges.setdefault(source, []).append(target)
-        state, output = StateRules(list(self._schemas.values())), self._schema(self.output_schema)
-        return Blueprint(
+    def _read_schema(self, kind: Any) -> Schema:
+        return read_any_schema(kind)
+
+    def _subgraph_node(self, name: str, graph: CompiledStateGraph) -> Any:
+        from .extras.subgraphs import SubgraphNode
+
+        self._subgraphs[name] = graph.blueprint
+        everything: RunOptions = {"output_keys": graph.blueprint.state.visible}  # to stream
+        return SubgraphNode(graph.name, partial(new_run, graph, None, everything))
+
+    def _full_blueprint(self, name: str, types: tuple[type, ...]) -> FullBlueprint:
+        plain = self._blueprint()
+        rules = plain.state
+        countdowns = [name for name, key in rules.keys.items() if COUNTDOWN in key.marks]
+        rules.visible = [name for name in rules.keys if name not in countdowns]
+        if is_pydantic(rules.schema.kind):
+            rules.validate = partial(_validate, rules.schema)
+        hints = [key.annotation for key in rules.keys.values()]
+        hints += [*(node.schema.kind for node in plain.nodes.values()), *types]
+        subgraphs = dict(self._subgraphs)
+
+        @cache
+        def find_classes() -> list[type]:
+            inner = [kind for subgraph in subgraphs.values() for kind in subgraph.classes]
+            return classes_in(hints) + inner
+
+        return FullBlueprint(
+            **vars(plain),
             name=name,
-            state=state,
-            input=self._schema(self.input_schema),
-            output=output,
-            output_keys=[key for key in output.keys if key not in state.countdowns],
-            nodes=dict(self.nodes),
-            edges=edges,
-            branches={source: list(branches) for source, branches in self.branches.items()},
-            joins=list(self._joins),
-            deferred=frozenset(name for name, node in self.nodes.items() if node.defer),
-            subgraphs=dict(self._subgraphs),
-            types=types,
+            countdowns=countdowns,
+            metadata=dict(self._metadata),
+            destinations=dict(self._destinations),
+            subgraphs=subgraphs,
+            codec=FullCodec(find_classes),
         )
 
-    def _schema(self, kind: Any) -> Schema:
-        kind = kind or self.state_schema
-        if kind not in self._schemas:
-            self._schemas[kind] = read_schema(kind)
-        return self._schemas[kind]
 
-    def _check_edges(self) -> None:
-        if unknown := sorted(map(repr, self._names_used() - {START, *self.nodes, END})):
-            raise ValueError(
-                f"An edge names {', '.join(unknown)}, but no such node was added. "
-                f"The nodes are {list(self.nodes)}."
-            )
-        if START not in {*self.branches, *(source for source, _ in self.edges)}:
-            raise ValueError("The graph has no entry point. Add one: add_edge(START, 'node').")
+def _validate(schema: Schema, values: Values) -> None:
+    """Let a pydantic state refuse the values. A later node may still supply a required key."""
+    from pydantic import ValidationError
 
-    def _names_used(self) -> set[str]:
-        branches = [branch for listed in self.branches.values() for branch in listed]
-        return {
-            *self.branches,
-            *(name for edge in self.edges for name in edge),
-            *(name for join in self._joins for name in (*join.sources, join.target)),
-            *(name for branch in branches for name in (branch.paths or {}).values()),
-            *(name for node in self.nodes.values() for name in node.destinations),
-        }
-
-
-def attempt_wrappers(
-    name: str, function: Function, retries: RetryPolicy | Sequence[RetryPolicy] | None, timeout: Any
-) -> list[Wrapper]:
-    """The wrappers of a node or a `@task`, innermost first: each attempt gets the whole timeout."""
-    wrappers: list[Wrapper] = [] if timeout is None else [AttemptTimeout(name, function, timeout)]
-    if retries:
-        policies = [retries] if isinstance(retries, RetryPolicy) else retries
-        wrappers.append(partial(with_retries, policies))
-    return wrappers
+    try:
+        schema.view(values)
+    except ValidationError as error:
+        if any(each["type"] != "missing" or len(each["loc"]) > 1 for each in error.errors()):
+            raise

@@ -122,6 +122,7 @@ class RemoveMessage(BaseMessage):
         super().__post_init__()
 
 
+AnyMessage = BaseMessage  # LangGraph's other name for it
 MESSAGE_TYPES: dict[str, type[BaseMessage]] = {
     kind.type: kind for kind in (HumanMessage, SystemMessage, AIMessage, ToolMessage, RemoveMessage)
 }
@@ -260,6 +261,10 @@ def add_messages(left: Any, right: Any) -> list[BaseMessage]:
         else:
             raise ValueError(f"Cannot remove message {message.id!r}: no message has that id.")
     return [message for key, message in merged.items() if key not in removed]
+
+
+# The kernel reads these: each write gets its ids once, so they are the same wherever it is folded.
+vars(add_messages).update(prepare=with_ids, is_pure=True)
 
 
 def _only_appends(left: Any, added: list[BaseMessage]) -> bool:

@@ -1,4 +1,4 @@
-"""Checks and repairs of plain values that every layer needs."""
+"""Small helpers that every layer needs: checks of plain values, and NotOffered."""
 
 from numbers import Integral
 from typing import Any, TypeGuard
@@ -28,3 +28,16 @@ def without_surrogates(text: str) -> str:
     if text.isascii():
         return text
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+class NotOffered:
+    """Stands for an attribute that users may look for, and tells them what to use in its place."""
+
+    def __init__(self, advice: str) -> None:
+        self._advice = advice
+
+    def __get__(self, instance: Any, owner: type) -> Any:
+        if instance is None:
+            return self
+        # With no `name`, Python does not go on to suggest another attribute that is not offered.
+        raise AttributeError(f"{owner.__name__} does not offer this. {self._advice}", name=None)

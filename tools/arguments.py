@@ -5,10 +5,10 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from ..engine import Runtime
-from ..engine.context import current
-from ..engine.errors import warn
+from ..engine.context import get_runtime, running_task
 from ..engine.hints import signature_of
 from ..engine.injection import Injection, ToolRuntime, injections_of
+from ..engine.kernel.control import warn
 from ..engine.llm import signature
 from ..engine.llm.schema import Schema, json_schema, resolve
 
@@ -98,8 +98,8 @@ def _injected_values(
     injections: Mapping[str, Injection], state: Any, call_id: str | None, config: Any
 ) -> dict[str, Any]:
     """What the run has for each marked parameter. A state key that is not set gives nothing."""
-    task = current.get()
-    runtime = task.runtime if task else Runtime(None, None, lambda chunk: None)
+    task = running_task()
+    runtime = get_runtime() if task else Runtime(None, None, lambda chunk: None)
     config = config or (task.config if task else {"configurable": {}})
     by_source = {
         "state": state,

@@ -9,11 +9,11 @@ from functools import cached_property
 from typing import Any, Literal, get_args, overload
 
 from ..engine import Command, ToolMessage
+from ..engine.extras.batches import Configs, in_asyncio_tasks, in_threads
+from ..engine.hints import is_async
 from ..engine.llm import signature
 from ..engine.llm.values import MEDIA_BLOCKS
 from ..engine.messages import messages_in, openai_block
-from ..engine.running.batches import Configs, in_asyncio_tasks, in_threads
-from ..engine.structure.node import is_async
 from .arguments import Arguments, ToolArgumentError
 
 ResponseFormat = Literal["content", "content_and_artifact"]
@@ -123,7 +123,7 @@ class Tool:
         return call.reply
 
     async def ainvoke(self, input: Any, config: Any = None, *, state: Any = None) -> Any:
-        from ..engine.running.async_driver import in_thread
+        from ..engine.extras.async_driver import in_thread
 
         with self._calling(input) as call:
             arguments = self.arguments.keywords(call.args, state, call.id, config)

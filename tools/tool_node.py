@@ -5,11 +5,10 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal, get_args
 
 from ..engine import AIMessage, Command, Send, ToolMessage
-from ..engine.context import current
+from ..engine.extras.subtasks import Wanted, arun_subtasks, run_subtasks
 from ..engine.hints import hints_of
+from ..engine.kernel.task import Task, current
 from ..engine.messages import ToolCall, to_message, to_messages
-from ..engine.running.subtasks import Wanted, arun_subtasks, run_subtasks
-from ..engine.running.task import Task
 from .arguments import ToolArgumentError, read_key
 from .function_tool import AsyncToolError, RemoteToolError, Tool
 from .langchain import as_tool

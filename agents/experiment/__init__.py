@@ -11,16 +11,18 @@ Read in this order:
     wording/, prediction what comes out
 """
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from ...tools.lazy import find_export
+from ...engine.lazy import lazy_exports
 
 if TYPE_CHECKING:
-    from ..api import load_campaign, result_of
-    from .session import Situation
-
-__all__ = ["Situation", "load_campaign", "result_of"]
-
-
-def __getattr__(name: str) -> Any:
-    return find_export(__name__, name, ["session", ".api"])
+    from ..api import load_campaign as load_campaign, result_of as result_of
+    from .session import Situation as Situation
+else:
+    __all__, __getattr__, __dir__ = lazy_exports(
+        __name__,
+        {
+            "..api": "load_campaign result_of",
+            ".session": "Situation",
+        },
+    )

@@ -18,11 +18,11 @@ from ...engine import (
     RemoveMessage,
     SystemMessage,
 )
+from ...engine.hints import FullFunction
 from ...engine.llm import ContextOverflowError, ReplyError, count_tokens
 from ...engine.llm.tokens import clip_tokens
 from ...engine.llm.tool_calls import all_calls
 from ...engine.messages import to_messages
-from ...engine.structure.node import Function
 from ...tools.errors import InputError
 from .context import DEFAULT_BUDGET, LEAST_ROOM, HistoryView, budget_after, fair_share, size_of
 from .history import Round, as_json, rounds_of, task_start, text_of
@@ -307,7 +307,7 @@ def _apply_prompt(prompt: Any, state: dict[str, Any]) -> tuple[str, list[BaseMes
     """The system prompt and the messages after it. A function may give the first, or both."""
     messages = to_messages(state.get("llm_input_messages") or state["messages"])
     if callable(prompt):
-        prompt = Function(prompt).call({**state, "messages": messages})  # as a node is called
+        prompt = FullFunction(prompt).call({**state, "messages": messages})  # as a node is called
         if isinstance(prompt, list):
             prompt, messages = None, to_messages(prompt)
     if prompt:

@@ -12,8 +12,8 @@ from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qsl, unquote, urlencode
 
-from ..per_process import PerProcess
 from ..plain import without_surrogates
+from ..processes import PerProcess
 from .adaptations import Adaptation
 from .errors import (
     AuthenticationError,

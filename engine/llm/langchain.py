@@ -7,7 +7,7 @@ import os
 import re
 from typing import Any
 
-from ..errors import warn
+from ..kernel.control import warn
 from .embeddings import Embeddings
 from .errors import SetupError
 from .models import ChatModel

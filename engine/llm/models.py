@@ -6,8 +6,8 @@ from dataclasses import fields
 from typing import Any, Literal, Self
 
 from ..context import streams_messages
-from ..errors import NotOffered
 from ..messages import AIMessage, to_messages
+from ..plain import NotOffered
 from .call import ChatCall
 from .endpoint import Endpoint
 from .errors import SetupError, check_number

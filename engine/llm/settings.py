@@ -5,8 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..config import TAG_NOSTREAM, warn_of_callbacks
-from ..context import running_tags
+from ..context import TAG_NOSTREAM, running_tags, warn_of_callbacks
 from .errors import SetupError, check_number
 from .schema import tool_definition
 from .values import Json

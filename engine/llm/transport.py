@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
 
-from ..per_process import PerProcess
+from ..processes import PerProcess
 from .endpoint import Endpoint
 from .errors import ModelError, ModelTimeoutError, SetupError, StreamCutError, UnreachableError
 from .streaming import AIMessageChunk

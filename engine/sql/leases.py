@@ -20,8 +20,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from ..checkpoint.savers.locks import kept_from_forks
-from ..errors import ThreadBusyError
+from ..kernel.control import ThreadBusyError
+from ..processes import kept_from_forks
 from .postgres import PostgresDatabase
 
 LEASE_SECONDS = 45.0

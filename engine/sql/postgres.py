@@ -11,7 +11,7 @@ from functools import partial
 from inspect import iscoroutinefunction
 from typing import Any
 
-from ..per_process import PerProcess
+from ..processes import PerProcess
 
 POOL_SIZE = 10
 _WAIT_WHILE_DOWN = 0.5  # seconds. Once one call has waited in vain, the next ones fail quickly

@@ -5,9 +5,10 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any, Self
 
-from ..checkpoint.savers.base import Append, BaseCheckpointSaver
-from ..errors import JournalError
-from ..per_process import PerProcess
+from ..kernel.control import JournalError
+from ..kernel.journal import Append
+from ..processes import PerProcess
+from ..savers import BaseCheckpointSaver
 from . import leases
 from .postgres import PostgresDatabase
 
@@ -109,7 +110,7 @@ class PostgresSaver(BaseCheckpointSaver):
 
     def setup(self) -> None:
         """Make the tables now. Otherwise the first run does."""
-        with self._reporting("set up", "*"):
+        with self.reporting("set up", "*"):
             self._make_tables()
 
     def close(self) -> None:

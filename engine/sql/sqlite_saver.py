@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING, Self
 
-from ..checkpoint.savers.base import Append, BaseCheckpointSaver
-from ..checkpoint.savers.locks import NameLocks, file_lock
-from ..errors import JournalError
+from ..kernel.control import JournalError
+from ..kernel.journal import Append
+from ..processes import NameLocks, shared_file_lock
+from ..savers import BaseCheckpointSaver
 from .sqlite import SqliteDatabase
 
 if TYPE_CHECKING:
@@ -89,7 +90,7 @@ class SqliteSaver(BaseCheckpointSaver):
     def _exclusive(self, name: str) -> AbstractContextManager[None]:
         # SQLite's own locks cover the whole database, and a run must hold only its thread.
         if path := self._database.path:
-            return file_lock(f"{os.path.realpath(path)}-{name}.lock")
+            return shared_file_lock(f"{os.path.realpath(path)}-{name}.lock")
         return self._locks.hold(name)
 
     def _lines(self, query: str, **values: str | int) -> list[bytes]:

@@ -5,7 +5,7 @@ from copy import deepcopy
 from dataclasses import replace
 from threading import Lock
 
-from ..per_process import PerProcess
+from ..processes import PerProcess
 from .base import BaseStore, IndexedItem, Returned
 from .items import Document, Item, Namespace
 from .vectors import IndexConfig

@@ -13,11 +13,11 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, Self
 
-from ..checkpoint.codec import Codec
-from ..errors import JournalError, UnstorableValueError, warn
+from ..extras.values import FullCodec
+from ..hints import classes_in
+from ..kernel.control import JournalError, UnstorableValueError, warn
 from ..sql.postgres import PostgresDatabase
 from ..sql.sqlite import SqliteDatabase
-from ..structure.schemas import classes_in
 from .base import TICK, BaseStore, IndexedItem
 from .items import Item, Namespace, StoreError
 from .vectors import IndexConfig, ModelMark, Vector
@@ -63,7 +63,7 @@ class SqlStore(BaseStore):
 
     def __init__(self, index: IndexConfig | None, types: Iterable[type], ttl: None) -> None:
         super().__init__(index=index, ttl=ttl)
-        self._codec = Codec(classes_in(types))
+        self._codec = FullCodec(classes_in(types).copy)
         self._is_ready = False
 
     @classmethod

@@ -6,16 +6,17 @@ from typing import Annotated
 import pydantic
 import pytest
 
-from steploop import agents
-from steploop import tools as our_tools
+from steploop import agents, tools as our_tools
 from steploop.engine import AIMessage, Command, MessagesState, RunnableConfig, ToolMessage
 from steploop.engine.llm import ScriptedModel
 from steploop.engine.llm.schema import tool_definition
 
 their_agents = pytest.importorskip("langchain.agents")
 
-from langchain_core import messages as their_messages  # noqa: E402
-from langchain_core import tools as their_tools  # noqa: E402
+from langchain_core import (  # noqa: E402
+    messages as their_messages,
+    tools as their_tools,
+)
 from langchain_core.language_models import GenericFakeChatModel  # noqa: E402
 from langchain_core.runnables import RunnableConfig as TheirConfig  # noqa: E402
 from langchain_core.utils.function_calling import convert_to_openai_tool  # noqa: E402

@@ -404,7 +404,8 @@ def test_format_1_opens_and_a_later_one_is_left_untouched(tmp_path):
 
 
 def test_importing_the_runtime_loads_neither_the_store_nor_tasks():
-    program = "import sys, steploop.engine; print(*sys.modules)"
+    program = "import sys; from steploop.engine import StateGraph; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert "steploop.engine.graph" in loaded
-    assert not {"steploop.engine.store", "steploop.engine.functional", "asyncio"} & set(loaded)
+    unwanted = {"steploop.engine.store", "steploop.engine.extras.functional", "asyncio"}
+    assert unwanted.isdisjoint(loaded)

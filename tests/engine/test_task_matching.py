@@ -28,7 +28,7 @@ from steploop.engine import (
     interrupt,
     task,
 )
-from steploop.engine.running.digests import Digest
+from steploop.engine.extras.matching import Digest
 
 THREAD = {"configurable": {"thread_id": "1"}}
 AT_ONCE = RetryPolicy(initial_interval=0, jitter=False, retry_on=Exception)

@@ -10,7 +10,7 @@ from datetime import UTC, date, datetime
 from pathlib import Path
 from typing import Any, Protocol, TypedDict, Unpack
 
-from ...engine.errors import warn
+from ...engine.kernel.control import warn
 from ...engine.plain import without_surrogates
 from ...engine.store.vectors import PROBE, ModelMark, pack, unpack
 from .. import retrieval

@@ -10,8 +10,7 @@ from typing import NamedTuple
 
 from ..errors import InputError
 from ..text import decode, encoding_note, read_bytes
-from .delimited import DELIMITERS, cell_text, split_lines
-from .delimited import Line as Line
+from .delimited import DELIMITERS, Line as Line, cell_text, split_lines
 from .headings import fold, means, name_key, split_unit
 from .numbers import is_number
 from .summaries import find_summaries

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ....engine.checkpoint.reader import Step
+from ....engine.extras.reader import Step
 from ...campaign.phrases import measurements, number, plural
 from ...code.conclusion import holdout_warning
 from ...code.patch import own_patch

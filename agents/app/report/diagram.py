@@ -8,7 +8,7 @@ from collections import Counter
 from typing import Any
 
 from ....engine import END, START
-from ....engine.checkpoint.reader import JournalReader, Step
+from ....engine.extras.reader import JournalReader, Step
 from ...campaign.phrases import duration
 from .markup import TROUBLE_COLORS, Markup, card, cell, table, tag
 from .plot import fitted

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from ....engine.checkpoint.reader import Step, as_text
+from ....engine.extras.reader import Step, as_text
 from ...campaign.hypotheses import assess
 from ...campaign.phrases import assignments, duration, number, outcome, plural, shorten, with_unit
 from ...campaign.result import sources

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ....engine import START
-from ....engine.checkpoint.reader import Step
+from ....engine.extras.reader import Step
 from ...api import kind_of
 from ...campaign.budget import STOP_REASONS
 from ...campaign.labs.run_files import Liveness

@@ -5,7 +5,7 @@ from hashlib import sha256
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from ....engine.checkpoint.reader import JournalReader, Step
+from ....engine.extras.reader import JournalReader, Step
 from ...api import campaign_from, kind_of
 from ...campaign.folder import THREAD
 from ...campaign.inbox import peek

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ....engine import BaseCheckpointSaver, JsonFileSaver, PostgresSaver, SqliteSaver
-from ....engine.checkpoint.reader import JournalReader, Step, as_text, is_journal
+from ....engine.extras.reader import JournalReader, Step, as_text, is_journal
 from ....engine.messages import MESSAGE_TYPES
 from ....tools.errors import InputError
 from ...campaign.phrases import shorten

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from ....engine.checkpoint.reader import JournalReader, Step, as_text, plain
+from ....engine.extras.reader import JournalReader, Step, as_text, plain
 from ....engine.messages import to_message
 from ...campaign.phrases import duration, plural, shorten
 from .markup import TROUBLE_COLORS, Child, Markup, badge, tag

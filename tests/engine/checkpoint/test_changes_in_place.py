@@ -21,7 +21,7 @@ from steploop.engine import (
     interrupt,
     record_event,
 )
-from steploop.engine.checkpoint.codec import Codec
+from steploop.engine.extras.values import FullCodec
 from steploop.engine.messages import BaseMessage
 from support.graphs import THREAD, graph, saved, thread
 
@@ -130,7 +130,7 @@ def test_a_call_returns_what_a_reopened_thread_holds(reopen, seed):
 
 
 def test_an_earlier_encoding_never_changes_the_result():
-    codec, rng = Codec([Box]), random.Random(0)
+    codec, rng = FullCodec([Box].copy), random.Random(0)
     for _ in range(1000):
         value = [message(rng), anything(rng), [message(rng)]]
         value[0].id = "1"

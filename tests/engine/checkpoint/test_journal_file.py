@@ -28,7 +28,7 @@ from steploop.engine import (
     add_messages,
     record_event,
 )
-from steploop.engine.checkpoint.codec import Codec
+from steploop.engine.extras.values import FullCodec
 from steploop.engine.messages import to_message, to_messages
 from support import fixture_thread
 from support.graphs import THREAD, counter, graph, saved
@@ -109,7 +109,7 @@ def test_a_version_1_thread_opens_whole_and_goes_on(tmp_path, name, open_saver):
 
 
 def test_a_step_is_synced_before_the_next_unless_durability_says_otherwise(tmp_path, monkeypatch):
-    from steploop.engine.checkpoint.savers import json_file
+    from steploop.engine.kernel import json_file
 
     events, sync = [], json_file._sync
     monkeypatch.setattr(json_file, "_sync", lambda file: (sync(file), events.append("sync")))
@@ -241,7 +241,7 @@ def test_an_event_points_to_stored_messages_and_reads_back_whole(tmp_path, reduc
     assert grown(tmp_path, Annotated[list, reducer], [], chat) < 1400
     thread = JsonFileSaver(tmp_path).load("t")
     [event] = thread.tasks_of(thread.heads[""])[0]["events"]
-    prompt = [to_message(item).text for item in Codec().decode(event["prompt"])]
+    prompt = [to_message(item).text for item in FullCodec().decode(event["prompt"])]
     assert prompt == ["Be brief.", *(f"{n:500}" for n in range(199))]
 
 

@@ -14,10 +14,10 @@ import pytest
 
 from steploop import engine
 from steploop.engine import END, AIMessage, Command, JournalError, MessagesState, interrupt
-from steploop.engine.checkpoint import cache, keyframes, recent, tail, writer
-from steploop.engine.checkpoint.codec import Codec
-from steploop.engine.checkpoint.index import ThreadIndex
-from steploop.engine.checkpoint.records import to_line
+from steploop.engine.extras import index, long_threads
+from steploop.engine.extras.index import HistoryIndex
+from steploop.engine.extras.values import FullCodec
+from steploop.engine.kernel.journal import to_line
 from support import recorded
 from support.graphs import THREAD, graph, saved, thread
 
@@ -27,12 +27,12 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.fixture
 def tiny_limits(monkeypatch):
     """Keyframes all the time, and next to nothing kept, so that short threads take every path."""
-    monkeypatch.setattr(keyframes, "MIN_BACKLOG", 600)
-    monkeypatch.setattr(keyframes, "_GAIN", 0)
-    monkeypatch.setattr(recent, "_RECORDS_KEPT", 2)
-    monkeypatch.setattr(tail, "_BOOKMARK_BYTES", 1)
-    monkeypatch.setattr(writer, "_MOST_RECORDS_HELD", 3)
-    monkeypatch.setattr(cache, "_FIRST_READ", 2)
+    monkeypatch.setattr(long_threads, "MIN_BACKLOG", 600)
+    monkeypatch.setattr(long_threads, "_GAIN", 0)
+    monkeypatch.setattr(index, "_RECORDS_KEPT", 2)
+    monkeypatch.setattr(index, "_BOOKMARK_BYTES", 1)
+    monkeypatch.setattr(long_threads, "_MOST_RECORDS_HELD", 3)
+    monkeypatch.setattr(long_threads, "_FIRST_READ", 2)
 
 
 class Replaying(engine.InMemorySaver):
@@ -42,7 +42,7 @@ class Replaying(engine.InMemorySaver):
         self.other = other
 
     def load(self, thread_id):
-        return ThreadIndex(self.other.records(thread_id))
+        return HistoryIndex(self.other.records(thread_id))
 
 
 def ticker(saver):
@@ -72,7 +72,7 @@ def lines_read(saver):
 @pytest.mark.parametrize("family", recorded.FAMILIES)
 @pytest.mark.parametrize("threads_cached", [0, 9])
 def test_random_graphs_still_equal_langgraph(tiny_limits, monkeypatch, family, threads_cached):
-    monkeypatch.setattr(cache, "MOST_THREADS", threads_cached)
+    monkeypatch.setattr(long_threads, "MOST_THREADS", threads_cached)
     play, seeds = recorded.FAMILIES[family]
     ours = [recorded.digest(play(engine, seed)) for seed in range(threads_cached, seeds, 10)]
     assert ours == recorded.digests(family)[threads_cached::10]
@@ -226,13 +226,13 @@ def test_changing_what_a_call_gave_changes_nothing_else():
     [{}, {"content": "a", "id": "1"}, {"name": "n", "id": "1"}, {"content": [{}], "id": "1"}],
 )
 def test_a_message_is_restored_with_every_field_that_its_class_gives_it(kind, fields):
-    message, stored = kind(**fields), Codec().encode(kind(**fields))
-    restored = Codec().decode(stored)
+    message, stored = kind(**fields), FullCodec().encode(kind(**fields))
+    restored = FullCodec().decode(stored)
     assert vars(restored) == vars(message)
 
 
 def test_memory_is_bounded_over_many_threads_and_over_a_long_run(tmp_path, monkeypatch):
-    monkeypatch.setattr(cache, "MOST_BYTES", 500_000)
+    monkeypatch.setattr(long_threads, "MOST_BYTES", 500_000)
     app = chat(engine.JsonFileSaver(tmp_path))
     tracemalloc.start()
     try:
@@ -244,9 +244,9 @@ def test_memory_is_bounded_over_many_threads_and_over_a_long_run(tmp_path, monke
     finally:
         tracemalloc.stop()
 
-    held, add = [], recent.RecentIndex.add
+    held, add = [], index.RecentIndex.add
     monkeypatch.setattr(
-        recent.RecentIndex, "add", lambda i, *r: held.append(len(i.records)) or add(i, *r)
+        index.RecentIndex, "add", lambda i, *r: held.append(len(i.records)) or add(i, *r)
     )
     ticker(engine.InMemorySaver()).invoke({"value": 2000})
     assert max(held) < 300
@@ -263,7 +263,7 @@ def test_keyframes_add_at_most_a_third(size):
 
 def test_a_thread_with_no_keyframes_gets_one_at_its_next_turn(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(keyframes, "MIN_BACKLOG", 10**9)
+        patch.setattr(long_threads, "MIN_BACKLOG", 10**9)
         ticker(engine.JsonFileSaver(tmp_path)).invoke({"value": 1000}, durability="exit")
     ticker(engine.JsonFileSaver(tmp_path)).invoke({"value": 1})
     with lines_read(saver := engine.JsonFileSaver(tmp_path)) as counts:

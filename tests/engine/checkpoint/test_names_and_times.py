@@ -8,9 +8,9 @@ from typing import Annotated, Any, TypedDict
 import pytest
 
 from steploop.engine import Command, InMemorySaver, JournalError, Scratch, Send, interrupt
-from steploop.engine.checkpoint import writer
-from steploop.engine.checkpoint.codec import Codec
-from steploop.engine.running.subtasks import run_subtasks
+from steploop.engine.extras.subtasks import run_subtasks
+from steploop.engine.extras.values import FullCodec
+from steploop.engine.kernel import journal
 from support.graphs import THREAD, counter, graph, saved
 
 
@@ -21,29 +21,29 @@ def named(name, module, fields=("size",)):
 
 
 def stored(value, classes):
-    return json.loads(json.dumps(Codec(classes).encode(value)))
+    return json.loads(json.dumps(FullCodec(classes.copy).encode(value)))
 
 
 def test_an_object_keeps_its_class_when_a_namesake_joins_or_the_class_moves():
     training, serving, moved = (named("Config", each) for each in ("train", "serve", "new"))
     data = stored(training(1), [training])
-    assert type(Codec([serving, training]).decode(data)) is training
-    assert type(Codec([moved]).decode(data)) is moved
+    assert type(FullCodec([serving, training].copy).decode(data)) is training
+    assert type(FullCodec([moved].copy).decode(data)) is moved
     with pytest.raises(JournalError, match=r"'Config' from 'train'.*\['serve', 'new'\]"):
-        Codec([serving, moved]).decode(data)
+        FullCodec([serving, moved].copy).decode(data)
 
 
 def test_namesakes_from_one_module_and_namesakes_of_our_own_classes_stay_apart():
     classes = [named("Config", "app"), named("Config", "app"), named("Send", "mail")]
     values = [*(kind(1) for kind in classes), Send("node", 1)]
-    assert Codec(classes).decode(stored(values, classes)) == values
+    assert FullCodec(classes.copy).decode(stored(values, classes)) == values
 
 
 def test_namesakes_that_the_first_release_stored_still_open():
     first, second = named("Config", "train"), named("Config", "serve")
     data = [{"$": "object", "class": c, "fields": {"size": 1}} for c in ("Config", "serve.Config")]
-    assert Codec([first, second]).decode(data) == [first(1), second(1)]
-    assert Codec([named("Config", "other", ["port"]), first]).decode(data[0]) == first(1)
+    assert FullCodec([first, second].copy).decode(data) == [first(1), second(1)]
+    assert FullCodec([named("Config", "other", ["port"]), first].copy).decode(data[0]) == first(1)
 
 
 @pytest.mark.parametrize("annotation", [Annotated[Any, Scratch], list])
@@ -63,7 +63,7 @@ def test_a_key_called_result_has_nothing_to_do_with_the_results_of_subtasks(anno
 def test_checkpoints_are_ever_later_though_the_clock_stands_still_or_goes_back(monkeypatch):
     app = saved(counter(5), InMemorySaver())
     for seconds in (2_000_000_000, 1_000_000_000):
-        monkeypatch.setattr(writer, "time_ns", lambda seconds=seconds: seconds * 10**9)
+        monkeypatch.setattr(journal, "time_ns", lambda seconds=seconds: seconds * 10**9)
         app.invoke({"n": 0}, THREAD)
         app.invoke(None, list(app.get_state_history(THREAD))[2].config)
     times = [each.created_at for each in app.get_state_history(THREAD)]

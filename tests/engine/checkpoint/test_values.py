@@ -12,9 +12,9 @@ import pydantic
 import pytest
 
 from steploop.engine import END, InMemorySaver, JournalError, UnstorableValueError
-from steploop.engine.checkpoint.changes import diff, patch
-from steploop.engine.checkpoint.codec import Codec
-from steploop.engine.structure.schemas import classes_in
+from steploop.engine.extras.values import FullCodec
+from steploop.engine.hints import classes_in
+from steploop.engine.kernel.codec import diff, patch
 from support.fixture_thread import KINDS, Point, Sample
 from support.graphs import THREAD, graph, saved
 
@@ -46,7 +46,7 @@ def mutate(rng, value):
 
 
 def test_random_values_round_trip_and_their_differences_apply():
-    codec, rng = Codec(classes_in([Sample])), random.Random(0)
+    codec, rng = FullCodec(classes_in([Sample]).copy), random.Random(0)
     for _ in range(500):
         value = [random_value(rng), random_value(rng)]
         old = json.loads(text := json.dumps(codec.encode(value), allow_nan=False))

@@ -41,7 +41,7 @@ def test_each_call_is_recorded_with_its_prompt_and_reply(model):
         seen.append(model.invoke([question]))
         with pytest.raises(llm.AuthenticationError):
             model.invoke([question])
-        seen.extend(context.current.get().events)
+        seen.extend(context.running_task().events)
 
     chat_graph(node).invoke({"messages": []})
     reply, good, bad = seen

@@ -20,8 +20,8 @@ from steploop.agents.app.report.page import render
 from steploop.agents.app.report.plot import PlotAxis, Point, Scale, Series, fitted, plot, text_width
 from steploop.agents.app.report.threads import gist_of, open_thread, remarks_on, standing
 from steploop.engine import START, Command, InMemorySaver, JournalReader, StateGraph
-from steploop.engine.checkpoint.reader import plain
 from steploop.engine.context import record_event
+from steploop.engine.extras.reader import plain
 from steploop.engine.llm import ModelError, ScriptedModel
 from support.campaigns import DEMO_SPEC, hill, line_spec, synthesize
 from support.reports import CONFIG, Job, chat_thread, forked_thread, rich_campaign

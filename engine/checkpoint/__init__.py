@@ -1,1 +1,0 @@
-"""Threads on disk: how a run becomes records, and records a thread. Start at recorder.py."""

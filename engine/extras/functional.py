@@ -1,0 +1,272 @@
+"""`@entrypoint` and `@task`: a workflow written as plain functions, with `if` and `for` for edges.
+
+An entrypoint is a graph of one node. Like any node it starts again from its top after a pause or a
+crash. What must not happen twice goes in a task, whose result is saved (futures.py).
+"""
+
+import inspect
+import sys
+from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property, partial, update_wrapper, wraps
+from itertools import islice
+from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, overload
+
+from ..compiled import CompiledStateGraph
+from ..context import RunnableConfig
+from ..graph import StateGraph
+from ..hints import INJECTED, FullFunction, classes_in, hints_of, is_async, signature_of
+from ..kernel.control import END, START, Command, Config
+from ..kernel.graph import StateSnapshot, name_of
+from ..savers import BaseCheckpointSaver
+from .futures import TaskCall, calling_code, is_on_loop, start
+from .policies import Retries, wrappers_for
+from .subtasks import calls_of
+
+Arguments = ParamSpec("Arguments")
+Value = TypeVar("Value")
+Saved = TypeVar("Saved")
+
+
+class TaskFunction(Generic[Arguments]):
+    """What `@task` makes of a function. Calling it starts `func`, and returns a future."""
+
+    def __init__(
+        self, func: Callable[Arguments, Any], name: str | None, retries: Retries, timeout: Any
+    ) -> None:
+        update_wrapper(self, func)
+        bound = func if isinstance(func, partial) else None
+        self.func, self.name = func, name or name_of(bound.func if bound else func)
+        self._bound = [bound.args, bound.keywords] if bound else []  # they count as arguments
+        self._older_name = name or name_of(func)
+        self._wrappers = wrappers_for(self.name, FullFunction(func), retries, timeout)
+        self._signature = signature_of(func)
+
+    def __call__(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Any:
+        caller, given = calling_code(self.name), (args, kwargs)
+        if is_async(self.func) and not is_on_loop(caller):
+            raise TypeError(f"The task {self.name!r} is async. Await it in an async function.")
+
+        def blocking(_: None) -> Any:
+            return self.func(*args, **kwargs, **self._injected(args, kwargs))
+
+        async def awaitable(_: None) -> Any:
+            return await blocking(None)
+
+        source = awaitable if is_async(self.func) else blocking
+        calls = calls_of(caller)
+        calls.next_number()  # it counts in the namespaces of the subgraphs that follow it
+        slot = calls.slot_for(self.name, [*given, *self._bound], (self._older_name, given))
+        call = TaskCall(caller, slot, self.name, source, given, self._wrappers, self._classes)
+        return start(call)
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else partial(self, instance)  # so that it can be a method
+
+    def _injected(self, args: Any, kwargs: Any) -> dict[str, Any]:
+        """`config`, `store` and the like, where the function takes them and the call gave none."""
+        given = self._signature.bind_partial(*args, **kwargs).arguments
+        return {
+            name: INJECTED[name]()
+            for name, parameter in self._signature.parameters.items()
+            if name in INJECTED and name not in given
+            if parameter.default is parameter.empty or parameter.default is None
+        }
+
+    @cached_property
+    def _classes(self) -> list[type]:
+        return _classes_near(self.func)
+
+
+@overload
+def task(func: Callable[Arguments, Any], /) -> TaskFunction[Arguments]: ...
+@overload
+def task(
+    *,
+    name: str | None = None,
+    retry_policy: Retries = None,
+    timeout: Any = None,
+    retry: Retries = None,
+) -> Callable[[Callable[Arguments, Any]], TaskFunction[Arguments]]: ...
+def task(
+    func: Any = None,
+    /,
+    *,
+    name: str | None = None,
+    retry_policy: Retries = None,
+    timeout: Any = None,
+    retry: Retries = None,
+) -> Any:
+    """Make a function a unit of work whose result is saved, so that a resumed run skips it.
+
+    A call returns a future: use `.result()`, or `await` in async code.
+    """
+    decorate = partial(TaskFunction, name=name, retries=retry_policy or retry, timeout=timeout)
+    return decorate if func is None else decorate(func)
+
+
+class _WorkflowState(TypedDict, total=False):
+    input: Any
+    result: Any
+    previous: Any
+
+
+class _Input(dict[str, Any]):
+    """A workflow's argument, already put under its key of the state."""
+
+
+class entrypoint:  # lower case, since it is used as a decorator
+    """Make a function of one argument into a Workflow, with `invoke`, `stream` and the rest.
+
+    It may also take `previous`, which is what its last call on the thread returned, and what any
+    node may take: `config`, `store`, `writer` and `runtime`.
+    """
+
+    @dataclass(frozen=True)
+    class final(Generic[Value, Saved]):
+        """Return `value` to the caller, and give `save` to the next call as `previous`."""
+
+        value: Value
+        save: Saved
+
+    def __init__(
+        self,
+        checkpointer: BaseCheckpointSaver | bool | None = None,
+        store: Any = None,
+        *,
+        context_schema: Any = None,
+        retry_policy: Retries = None,
+        timeout: Any = None,
+        types: Iterable[type] = (),
+        config_schema: Any = None,
+        retry: Retries = None,
+    ) -> None:
+        if inspect.isfunction(checkpointer):
+            raise TypeError("Write @entrypoint() with its brackets.")
+        self._checkpointer, self._store, self._types = checkpointer, store, tuple(types)
+        self._context_schema = context_schema or config_schema
+        self._retries, self._timeout = retry_policy or retry, timeout
+
+    def __call__(self, func: Callable[..., Any]) -> "Workflow":
+        if inspect.isgeneratorfunction(func) or inspect.isasyncgenfunction(func):
+            raise NotImplementedError("An entrypoint cannot yield. Stream with its `writer`.")
+        if not signature_of(func).parameters:
+            raise ValueError("An entrypoint takes its input as its first parameter. Add one.")
+        name = name_of(func)
+        builder = StateGraph(_WorkflowState, self._context_schema).add_edge(START, name)
+        builder.add_node(
+            name,
+            _as_node(func),
+            input_schema=_WorkflowState,
+            retry_policy=self._retries,
+            timeout=self._timeout,
+            destinations=[END],
+        )
+        types = [*self._types, *_classes_near(func)]
+        graph = builder.compile(self._checkpointer, store=self._store, name=name, types=types)
+        graph.blueprint = replace(graph.blueprint, streams_eagerly=True)
+        return Workflow(**vars(graph))
+
+
+class Workflow(CompiledStateGraph):
+    """What `@entrypoint` makes: a graph whose input and output are any values, and not a state."""
+
+    def invoke(self, input: Any, config: Config = None, **options: Any) -> Any:
+        return super().invoke(_as_input(input), config, **_result_only(options))
+
+    async def ainvoke(self, input: Any, config: Config = None, **options: Any) -> Any:
+        return await super().ainvoke(_as_input(input), config, **_result_only(options))
+
+    def stream(
+        self, input: Any, config: Config = None, **options: Any
+    ) -> Generator[Any, None, None]:
+        return super().stream(_as_input(input), config, **_result_only(options))
+
+    def astream(
+        self, input: Any, config: Config = None, **options: Any
+    ) -> AsyncGenerator[Any, None]:
+        return super().astream(_as_input(input), config, **_result_only(options))
+
+    def get_state(self, config: Config, *, subgraphs: bool = False) -> StateSnapshot:
+        return self._with_results(super().get_state(config, subgraphs=subgraphs))
+
+    def get_state_history(
+        self, config: Config, *, limit: int | None = None, **options: Any
+    ) -> Iterator[StateSnapshot]:
+        # The input takes two checkpoints: as received, and as applied. One is enough to show.
+        snapshots = super().get_state_history(config, **options)
+        shown = (self._with_results(each) for each in snapshots if each.next != (START,))
+        return islice(shown, limit)
+
+    def update_state(
+        self, config: Config, values: Any, as_node: str | None = None
+    ) -> RunnableConfig:
+        """Act as if the function had returned `values`."""
+        return super().update_state(config, _as_update(values), as_node or self.name)
+
+    async def aupdate_state(
+        self, config: Config, values: Any, as_node: str | None = None
+    ) -> RunnableConfig:
+        return await super().aupdate_state(config, _as_update(values), as_node or self.name)
+
+    def _with_results(self, snapshot: StateSnapshot) -> StateSnapshot:
+        """The snapshot with the function's result in place of the state that holds it."""
+        if snapshot.metadata is None or snapshot.config["configurable"].get("checkpoint_ns"):
+            return snapshot  # a new thread, or a graph that the function called
+        tasks = [each._replace(result=(each.result or {}).get("result")) for each in snapshot.tasks]
+        return snapshot._replace(values=snapshot.values.get("result"), tasks=tuple(tasks))
+
+
+def _as_node(func: Callable[..., Any]) -> Callable[..., Any]:
+    """The function as a node. `wraps` keeps its signature, so it is given `config` and the rest."""
+    takes_previous = "previous" in list(signature_of(func).parameters)[1:]
+    default = signature_of(func).parameters["previous"].default if takes_previous else None
+
+    def call(state: _WorkflowState, injected: dict[str, Any]) -> Any:
+        if takes_previous:
+            first_time = None if default is inspect.Parameter.empty else default
+            injected["previous"] = state.get("previous", first_time)
+        return func(state["input"], **injected)
+
+    def blocking(state: _WorkflowState, **injected: Any) -> _WorkflowState:
+        return _as_update(call(state, injected))
+
+    async def awaitable(state: _WorkflowState, **injected: Any) -> _WorkflowState:
+        return _as_update(await call(state, injected))
+
+    return wraps(func)(awaitable if is_async(func) else blocking)
+
+
+def _as_input(input: Any) -> Any:
+    return input if input is None or isinstance(input, Command | _Input) else _Input(input=input)
+
+
+def _as_update(returned: Any) -> _WorkflowState:
+    if isinstance(returned, entrypoint.final):
+        return {"result": returned.value, "previous": returned.save}
+    return {"result": returned, "previous": returned}
+
+
+def _result_only(options: dict[str, Any]) -> dict[str, Any]:
+    return options | {"output_keys": "result"}
+
+
+def _classes_near(func: Callable[..., Any]) -> list[type]:
+    """The classes that a function's values may be saved with.
+
+    They are those that its annotations or its code mention, those that its module defines, and
+    LangChain's messages if the program has loaded them.
+    """
+    code = inspect.unwrap(func)
+    in_module = list(getattr(code, "__globals__", {}).values())
+    defined = [kind for kind in _only_classes(in_module) if kind.__module__ == code.__module__]
+    mentioned = [getattr(sys.modules.get("langchain_core.messages"), "BaseMessage", None)]
+    with suppress(TypeError, ValueError):  # it is no plain function, or a name has no value yet
+        names = inspect.getclosurevars(code)
+        mentioned += [*names.globals.values(), *names.nonlocals.values()]
+    return classes_in([*hints_of(func).values(), *defined, *_only_classes(mentioned)])
+
+
+def _only_classes(values: Iterable[Any]) -> list[type]:
+    return [each for each in values if isinstance(each, type)]

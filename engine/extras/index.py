@@ -1,0 +1,395 @@
+"""The full engine's indexes of a thread: one of its whole past, and one of just its end.
+
+A subgraph's checkpoints lie in its parent's thread, under a *namespace*. The root graph's is "". A
+subgraph's names each task on the way down to it, as in `outer:4|inner:9.0+1`. That reads: the node
+`outer`, due at checkpoint 4, called a graph, in which the node `inner`, due at checkpoint 9 by Send
+number 0, made its second call of a graph.
+"""
+
+import re
+import weakref
+from collections.abc import Callable, Iterator
+from math import inf
+from threading import RLock
+from typing import Any, NamedTuple
+
+from ..kernel.codec import Json, patch
+from ..kernel.control import JournalError
+from ..kernel.journal import EncodedState, Record, ThreadIndex, from_lines
+
+KEYFRAME_VERSION = 1
+
+
+def inside(namespace: str, task_id: str) -> str:
+    """The namespace of the graph that a task calls."""
+    return f"{namespace}|{task_id}" if namespace else task_id
+
+
+def calling_checkpoint(namespace: str) -> int:
+    """The checkpoint at which the task was due that called this subgraph: 9 in the example."""
+    return int(re.findall(r":(\d+)", namespace)[-1])
+
+
+def calling_node(namespace: str) -> str:
+    """The node that called this subgraph: `inner` in the example."""
+    return namespace.rpartition("|")[2].partition(":")[0]
+
+
+def calling_slot(namespace: str) -> str:
+    """The slot of the task that called this subgraph: `0` in the example."""
+    return namespace.rpartition(":")[2].partition(".")[2].partition("+")[0]
+
+
+def path_of(namespace: str) -> str:
+    """What all calls from the same place in the graph share: `outer|inner+1` in the example."""
+    return re.sub(r":[^|+]*", "", namespace)
+
+
+def is_keyframe(record: Record) -> bool:
+    """Whether it is a keyframe (long_threads.py) that we can read. Any other is passed over."""
+    return bool(record["type"] == "keyframe" and record["version"] == KEYFRAME_VERSION)
+
+
+def node_names(targets: list[Json]) -> list[str]:
+    """The nodes that stored targets lead to. Each is a name or a Send."""
+    return [each if type(each) is str else each["fields"]["node"] for each in targets]
+
+
+_NEAREST_KEPT_STATE = 4
+
+
+class HistoryIndex(ThreadIndex):
+    """The kernel's index, with what it takes to walk through a thread's past and its subgraphs.
+
+    `forward_only` suits a reader who goes through the thread once, from its start. A state is
+    then changed in place and holds only until the next is asked for, so the walk takes linear time.
+    """
+
+    def __init__(self, records: list[Record], forward_only: bool = False) -> None:
+        self.graph: Record | None = None  # the shape of the graph that last ran
+        # By checkpoint, what came of the step that was due there:
+        self.calls: dict[int, list[Record]] = {}  # the checkpoints of the subgraphs that it called
+        self.successors: dict[int, int] = {}  # the checkpoint that ended it
+
+        self._forward_only = forward_only
+        self._progress_by_id: dict[int, Record] = {}
+        self._kept_states: dict[int, tuple[EncodedState, set[int]]] = {}
+        super().__init__(records)
+
+    def add(self, record: Record) -> None:
+        super().add(record)
+        if record["type"] == "checkpoint":
+            if record["source"] == "loop":
+                self.successors.setdefault(record["parent"], record["id"])
+            if "ns" in record:
+                self.calls.setdefault(calling_checkpoint(record["ns"]), []).append(record)
+        elif record["type"] == "graph":
+            self.graph = record
+        elif "checkpoint" in record:
+            self._progress_by_id[record["id"]] = record
+
+    def absorb(self, longer: "HistoryIndex") -> None:
+        """Take over the entries of an index of the same records and some older ones."""
+        for table in ("checkpoints", "heads", "progress", "calls", "successors", "_progress_by_id"):
+            getattr(self, table).update(getattr(longer, table))
+
+    def parent_of(self, checkpoint: int) -> int | None:
+        parent: int | None = self.checkpoints[checkpoint]["parent"]
+        return parent
+
+    def newest_first(self, before: float, after: int) -> Iterator[Record]:
+        """The checkpoints whose ids lie between these two, of every branch and subgraph."""
+        return (r for r in reversed(self.checkpoints.values()) if after < r["id"] < before)
+
+    def subgraph_heads(self, checkpoint: int, until: float = inf) -> dict[str, int]:
+        """Where each subgraph called at a checkpoint stood before the record `until`."""
+        return {r["ns"]: r["id"] for r in self.calls.get(checkpoint, ()) if r["id"] < until}
+
+    def remember_state(self, checkpoint: int, state: EncodedState) -> None:
+        self._kept_states[checkpoint] = state, set()
+
+    def state_at(self, checkpoint: int) -> EncodedState:
+        """The encoded state, replayed from the nearest one that was kept.
+
+        It shares parts with the records, so do not change it.
+        """
+        path, base = [], checkpoint
+        while base and base not in self._kept_states:
+            path.append(self.checkpoints[base])
+            base = path[-1]["parent"]
+        state: EncodedState = {}
+        copied: set[int] = set()  # the containers that `patch` may change in place
+        if base and self._forward_only:
+            state, copied = self._kept_states.pop(base)
+        elif base:
+            state = self._kept_states[base][0].copy()
+        for count, record in enumerate(reversed(path), 1):
+            for key, change in record.get("changes", {}).items():
+                state[key] = patch(state.get(key), change, copied)
+            # A walk back through the history would replay it again at every step, so keep the
+            # states 4, 8, 16… steps back. They thin out, so that opening a thread stays linear.
+            left = len(path) - count
+            if left >= _NEAREST_KEPT_STATE and left.bit_count() == 1 and not self._forward_only:
+                self.remember_state(record["id"], state.copy())
+                copied = set()
+        if self._forward_only:
+            self._kept_states[checkpoint] = state, copied
+        return state
+
+    def tasks_of(self, checkpoint: int) -> list[Record]:
+        """The tasks whose writes made a checkpoint, in order, with every reference filled in."""
+        record, tasks = self.checkpoints[checkpoint], []
+
+        def spell_out(write: Json) -> Json:
+            if type(write) is not str:
+                return write
+            (payload,) = record["changes"][write].values()  # what the change sets or adds
+            return [write, payload]
+
+        for task in record.get("tasks", ()):
+            if type(task) is int:
+                tasks.append(self.expand(self._progress_by_id[task]))
+            else:
+                filled = self.expand(task, checkpoint)
+                tasks.append(filled | {"writes": list(map(spell_out, filled["writes"]))})
+        return tasks
+
+    def questions_at(self, checkpoint: int) -> set[str]:
+        """Those of its subgraphs count too, where they now stand."""
+        inner = map(self.questions_at, self.subgraph_heads(checkpoint).values())
+        return super().questions_at(checkpoint).union(*inner)
+
+
+# Reading a journal from its end, no further back than is needed
+
+_EVERY_LINE = 2**62
+_LINE_ID = re.compile(rb'\{"id":(\d{1,18}),')
+_BOOKMARK_BYTES = 4096
+
+
+class ThreadReplacedError(JournalError):
+    """A thread was deleted, and perhaps made again, between two reads of it."""
+
+
+class Tail(NamedTuple):
+    """The last `lines` of a journal, the first of which has the id `first`."""
+
+    first: int
+    lines: list[bytes]
+
+    def bookmark(self) -> "Tail":
+        """Its last few lines. They hold times and checksums, so no other journal has the same."""
+        count, size = 0, 0
+        for line in reversed(self.lines):
+            size += len(line)
+            if count and size > _BOOKMARK_BYTES:
+                break
+            count += 1
+        return self.since(self.end - count)
+
+    @property
+    def end(self) -> int:
+        """The id that the next line will have."""
+        return self.first + len(self.lines)
+
+    def since(self, first: int) -> "Tail":
+        return Tail(first, self.lines[first - self.first :])
+
+    def holds(self, other: "Tail") -> bool:
+        """Whether the other's lines are here, in the same place."""
+        return self.lines[other.first - self.first : other.end - self.first] == other.lines
+
+
+class TailReader(NamedTuple):
+    """Reads one journal. `read_ends` is its saver's, and `place` is how errors speak of it."""
+
+    read_ends: Callable[[int], list[bytes]]
+    place: str
+
+    def tails(self, count: int) -> Iterator[Tail]:
+        """Ever longer tails, from `count` lines up to the whole journal. Each is one read."""
+        while True:
+            lines = self.read_ends(count)
+            from_lines(lines[:1], self.place)  # the header says whether we can read the rest
+            second = _LINE_ID.match(lines[1]) if len(lines) > count else None
+            if len(lines) <= count or (second and int(second[1]) == 2):
+                yield Tail(1, lines)
+                return
+            if second:
+                yield Tail(int(second[1]), lines[1:])
+            count = 4 * len(lines)
+
+    def parse(self, tail: Tail) -> list[Record]:
+        try:
+            return from_lines(tail.lines, self.place, tail.first)
+        except JournalError:
+            # Only counting from the start is sure to name the first damaged line.
+            from_lines(self.read_ends(_EVERY_LINE), self.place)
+            raise
+
+    def records(self, first: int, end: int, bookmark: Tail) -> list[Record]:
+        """The records from `first` up to `end`, of the journal in which `bookmark` was made."""
+        start = min(first, bookmark.first)
+        tail = next(each for each in self.tails(bookmark.end - start) if each.first <= start)
+        if not tail.holds(bookmark):
+            self.parse(tail)  # unless it is damage
+            raise ThreadReplacedError(f"{self.place} was deleted while it was being read.")
+        return self.parse(Tail(first, tail.since(first).lines[: end - first]))
+
+
+_RECORDS_KEPT = 32  # enough for the last few turns' history
+
+
+class Excerpt(NamedTuple):
+    """The end of a thread as plain data. Nothing in it is ever changed, so it can be shared."""
+
+    records: list[Record]  # they include the root graph's newest checkpoint
+    states: dict[int, EncodedState]  # those that cannot be replayed from `records` alone
+    graph: Record | None
+    bookmark: Tail  # the journal's last lines
+    keyframed: int = 0  # the root's checkpoint in the last keyframe
+    backlog: int = 0  # the bytes from that keyframe on, which is what a new process must read
+
+
+class RecentIndex(HistoryIndex):
+    """Answers as an index of the whole journal would, but holds only its end until it needs more.
+
+    All that is said about a checkpoint comes after it in the journal. So the records from one on
+    are the whole truth about it and every later one. States are the exception, since each builds
+    on its parent's: keyframes supply those.
+    """
+
+    def __init__(self, journal: TailReader, excerpt: Excerpt) -> None:
+        super().__init__([])
+        self.journal, self.graph, self.bookmark = journal, excerpt.graph, excerpt.bookmark
+        self.keyframed, self.backlog = excerpt.keyframed, excerpt.backlog
+        self.was_cached = False
+        self.records: list[Record] = []
+        self._lock = RLock()  # parallel tasks add records, and may ask for old ones
+
+        index = weakref.proxy(self)  # so that it is freed without the garbage collector
+        self.heads = _Table(lambda namespace: index.reach(_first_mention(namespace)))
+        self.checkpoints = _Checkpoints(lambda checkpoint: index.reach(checkpoint or 1))
+        self.progress, self.calls, self.successors = (
+            _Table(lambda checkpoint: index.reach(checkpoint or 1)) for _ in range(3)
+        )
+        for checkpoint, state in excerpt.states.items():
+            self.remember_state(checkpoint, state)
+        for record in excerpt.records:
+            self.add(record)
+
+    def add(self, record: Record, size: int = 0) -> None:
+        """Add the next record. `size` is that of its line, unless the backlog counts it already."""
+        with self._lock:
+            self.records.append(record)
+            self.backlog += size
+            super().add(record)
+            if is_keyframe(record):
+                self.graph, self.keyframed = record["graph"], record["head"]
+                self.backlog = size or self.backlog
+                self._remember_states_in(record)
+
+    def reach(self, wanted: float) -> None:
+        """Fetch older records, if need be, until the one with this id is here."""
+        if not self.records or self.records[0]["id"] <= wanted:
+            return
+        with self._lock:
+            start = self.records[0]["id"]
+            if start <= max(wanted, 1):  # another task was quicker
+                return
+            # At least doubling, so that a walk back through the thread takes linear time.
+            first = max(1, int(min(wanted, start - len(self.records))))
+            older = self.journal.records(first, start, self.bookmark)
+            for record in filter(is_keyframe, older):
+                self._remember_states_in(record)
+            records = older + self.records
+            self.absorb(HistoryIndex(records))
+            self.records = records
+
+    def newest_first(self, before: float, after: int) -> Iterator[Record]:
+        for id in range(int(min(before - 1, self.last_id)), after, -1):
+            if record := self.checkpoints.get(id):
+                yield record
+
+    def current_states(self) -> dict[int, EncodedState]:
+        """The states that a run goes on from: the root's, and each remembering subgraph's."""
+        calls = [record for record in self.records if "ns" in record]
+        remembering = {record["ns"] for record in calls if _follows_a_call(record)}
+        newest = {path_of(r["ns"]): r["id"] for r in calls if r["ns"] in remembering}
+        return {head: self.state_at(head) for head in (self.heads[""], *newest.values())}
+
+    def excerpt(self) -> Excerpt:
+        """As little as the next turn needs. Every record must be in the journal already."""
+        records, states = self.records, {}
+        if head := self.heads.get(""):
+            first = min(head, max(self.keyframed, self.last_id - _RECORDS_KEPT))
+            records = records[max(0, first - records[0]["id"]) :]
+            for record in records:
+                if record["type"] == "checkpoint" and (record["parent"] or first) < first:
+                    states[record["id"]] = self.state_at(record["id"])
+            states |= self.current_states()
+        return Excerpt(records[:], states, self.graph, self.bookmark, self.keyframed, self.backlog)
+
+    def _remember_states_in(self, keyframe: Record) -> None:
+        for checkpoint, state in keyframe["states"].items():
+            self.remember_state(int(checkpoint), state)
+
+
+class _Table(dict[Any, Any]):
+    """A dict that calls `prepare` with a key before it is looked up, and with None for all keys."""
+
+    def __init__(self, prepare: Callable[[Any], None]) -> None:
+        self._prepare = prepare
+
+    def __getitem__(self, key: Any) -> Any:
+        self._prepare(key)
+        return super().__getitem__(key)
+
+    def __contains__(self, key: Any) -> bool:
+        self._prepare(key)
+        return super().__contains__(key)
+
+    def get(self, key: Any, default: Any = None) -> Any:
+        self._prepare(key)
+        return super().get(key, default)
+
+    def __iter__(self) -> Any:
+        return iter(self.keys())
+
+    def keys(self) -> Any:
+        self._prepare(None)
+        return super().keys()
+
+    def values(self) -> Any:
+        self._prepare(None)
+        return super().values()
+
+    def items(self) -> Any:
+        self._prepare(None)
+        return super().items()
+
+
+class _Checkpoints(_Table):
+    """An entry here is complete as soon as it is present, so replaying runs at a dict's speed."""
+
+    __getitem__ = dict.__getitem__
+
+    def __missing__(self, key: int) -> Any:
+        if record := self.get(key):
+            return record
+        raise KeyError(key)
+
+
+def _first_mention(namespace: str | None) -> float:
+    """How far back to look for a namespace's newest checkpoint. The root's is always at hand."""
+    if namespace is None:
+        return 1
+    try:
+        return calling_checkpoint(namespace) if namespace else float("inf")
+    except IndexError:  # a path, which is never a namespace
+        return float("inf")
+
+
+def _follows_a_call(checkpoint: Record) -> bool:
+    """Whether a subgraph begins here with the state of an earlier call."""
+    return bool(checkpoint["source"] == "input" and checkpoint["parent"])

@@ -1,0 +1,307 @@
+"""What a user holds: a StateGraph to build, and the compiled graph to call and to look into."""
+
+import inspect
+from collections.abc import Hashable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self
+
+from .codec import Codec
+from .control import DEFAULT_CONFIG, END, MISSING, START, Config, Interrupt, merge, thread_of
+from .driver import SyncDriver, run_blocking
+from .journal import JournalWriter, Saver
+from .loop import super_steps
+from .recorder import Recorder, RestoredCheckpoint
+from .routing import (
+    Agenda,
+    Blueprint,
+    Branch,
+    Function,
+    Join,
+    Node,
+    TaskResult,
+    Wrapper,
+    in_start_order,
+    tasks_due,
+)
+from .run import Run, Watcher
+from .state import ROOT, Schema, StateRules, read_schema
+from .task import Task, current
+
+Paths = Mapping[Any, str] | Sequence[str] | None
+NodeNames = Sequence[str] | str | None
+
+
+class StateGraph:
+    """A graph whose nodes read one shared state and return the keys that they change."""
+
+    def __init__(
+        self, state_schema: Any, *, input_schema: Any = None, output_schema: Any = None
+    ) -> None:
+        self.state_schema = state_schema
+        self.input_schema = input_schema or state_schema
+        self.output_schema = output_schema or state_schema
+        self.nodes: dict[str, Node] = {}
+        self.edges: set[tuple[str, str]] = set()
+        self.branches: dict[str, list[Branch]] = {}
+        self._joins: list[Join] = []
+        self._schemas: dict[Any, Schema] = {}
+        for kind in (self.state_schema, self.input_schema, self.output_schema):
+            self._schema(kind)
+
+    def add_node(self, node: Any, action: Any = None, *, defer: bool = False) -> Self:
+        """Add `action` under the name `node`, or the function `node` under its own name.
+
+        A deferred node waits until no other node is due.
+        """
+        name, action = self._name_and_action(node, action)
+        self.nodes[name] = Node(_plain_function(action), self._schema(), defer)
+        return self
+
+    def add_edge(self, start_key: str | Sequence[str], end_key: str) -> Self:
+        """Run `end_key` after `start_key`, or after all of them when it is a list."""
+        sources = [start_key] if isinstance(start_key, str) else list(start_key)
+        if END in sources or end_key == START:
+            raise ValueError("No edge can leave END or enter START.")
+        if isinstance(start_key, str):
+            self.edges.add((start_key, end_key))
+        elif (join := Join(frozenset(sources), end_key)) not in self._joins:
+            self._joins.append(join)
+        return self
+
+    def add_conditional_edges(self, source: str, path: Any, path_map: Paths = None) -> Self:
+        """After `source`, go where the router `path` says: a node, END, a Send or a list."""
+        return self._add_branch(source, _plain_function(path), self._schema(), path_map or ())
+
+    def compile(
+        self,
+        checkpointer: Saver | None = None,
+        *,
+        interrupt_before: NodeNames = None,
+        interrupt_after: NodeNames = None,
+    ) -> "CompiledStateGraph":
+        """Check the graph and make it runnable. Later changes to this builder do not reach it."""
+        blueprint = self._blueprint()
+        return CompiledStateGraph(
+            blueprint=blueprint,
+            checkpointer=checkpointer,
+            interrupt_before=breakpoints(blueprint, interrupt_before),
+            interrupt_after=breakpoints(blueprint, interrupt_after),
+        )
+
+    def _name_and_action(self, node: Any, action: Any) -> tuple[str, Any]:
+        name, action = (node, action) if isinstance(node, str) else (name_of(node), node)
+        name = str.__str__(name)  # of an enum's member, its value
+        if name in self.nodes:
+            raise ValueError(f"There is already a node named {name!r}. Choose another name.")
+        if name in (START, END) or "|" in name or ":" in name:
+            raise ValueError(f"{name!r} cannot name a node: START, END, '|' and ':' are reserved.")
+        return name, action
+
+    def _add_branch(self, source: str, router: Function, schema: Schema, listed: Any) -> Self:
+        paths: dict[Hashable, str] = (
+            dict(listed) if isinstance(listed, Mapping) else {name: name for name in listed}
+        )
+        self.branches.setdefault(source, []).append(Branch(router, schema, paths or None))
+        return self
+
+    def _schema(self, kind: Any = None) -> Schema:
+        """The schema of a state class, by default the graph's. Its keys join the state."""
+        kind = kind or self.state_schema
+        if kind not in self._schemas:
+            self._schemas[kind] = self._read_schema(kind)
+        return self._schemas[kind]
+
+    def _read_schema(self, kind: Any) -> Schema:
+        return read_schema(kind)  # a subclass may understand more kinds of class
+
+    def _blueprint(self) -> Blueprint:
+        self._check_edges()
+        edges: dict[str, list[str]] = {}
+        for source, target in sorted(self.edges):
+            edges.setdefault(source, []).append(target)
+        return Blueprint(
+            state=StateRules(list(self._schemas.values())),
+            input=self._schema(self.input_schema),
+            output=self._schema(self.output_schema),
+            nodes=dict(self.nodes),
+            edges=edges,
+            branches={source: list(branches) for source, branches in self.branches.items()},
+            joins=list(self._joins),
+            deferred=frozenset(name for name, node in self.nodes.items() if node.defer),
+        )
+
+    def _check_edges(self) -> None:
+        branches = [branch for listed in self.branches.values() for branch in listed]
+        used = {
+            *self.branches,
+            *(name for edge in self.edges for name in edge),
+            *(name for join in self._joins for name in (*join.sources, join.target)),
+            *(name for branch in branches for name in (branch.paths or {}).values()),
+        }
+        if unknown := sorted(map(repr, used - {START, *self.nodes, END})):
+            raise ValueError(
+                f"An edge names {', '.join(unknown)}, but no such node was added. "
+                f"The nodes are {list(self.nodes)}."
+            )
+        if START not in {*self.branches, *(source for source, _ in self.edges)}:
+            raise ValueError("The graph has no entry point. Add one: add_edge(START, 'node').")
+
+
+def name_of(source: Any) -> str:
+    name = getattr(source, "name", None)
+    return name if isinstance(name, str) else getattr(source, "__name__", type(source).__name__)
+
+
+def _plain_function(code: Any) -> Function:
+    if not callable(code) or inspect.iscoroutinefunction(code):
+        raise TypeError(
+            f"Expected a plain function of the state, not {code!r}. "
+            "Async functions, and graphs as nodes, need the full engine."
+        )
+    return Function(name_of(code), code)
+
+
+def breakpoints(blueprint: Blueprint, names: NodeNames) -> frozenset[str]:
+    """The nodes that `interrupt_before` or `interrupt_after` names. "*" means all of them."""
+    if names == "*":
+        return frozenset(blueprint.nodes)
+    wanted = frozenset([names] if names and isinstance(names, str) else names or ())
+    if unknown := sorted(wanted - blueprint.nodes.keys()):
+        raise ValueError(f"Cannot break at {unknown}: the nodes are {sorted(blueprint.nodes)}.")
+    return wanted
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class CompiledStateGraph:
+    """A graph that can run. It holds nothing of a run, so any number of callers may share it."""
+
+    blueprint: Blueprint
+    checkpointer: Any  # a Saver, or None
+    interrupt_before: frozenset[str]
+    interrupt_after: frozenset[str]
+    codec: Codec = field(default_factory=Codec)
+    watchers: list[Watcher[Any]] = field(default_factory=list)
+    wrappers: list[Wrapper] = field(default_factory=list)
+
+    def invoke(self, input: Any, config: Config = None) -> Any:
+        """Run until the graph ends or pauses, and return the state.
+
+        An input of None or a Command resumes the thread. A paused call's result has the
+        questions under "__interrupt__".
+        """
+        blueprint, config, recorder = self.blueprint, merge(DEFAULT_CONFIG, config), None
+        if self.checkpointer:
+            journal = JournalWriter(self.checkpointer, _present_thread(config))
+            recorder = Recorder(journal, blueprint.state, self.codec)
+        run = Run(
+            blueprint=blueprint,
+            config=config,
+            driver=SyncDriver(),
+            task_class=Task,
+            output_keys=ROOT if blueprint.state.is_root else list(blueprint.output.keys),
+            recorder=recorder,
+            break_before=self.interrupt_before,
+            break_after=self.interrupt_after,
+            wrappers=self.wrappers,
+            watchers=self.watchers,
+            parent=None if recorder else current.get(),  # so that its pause pauses its caller
+        )
+        return run_blocking(super_steps(run, input))
+
+    def get_state(self, config: Config) -> "StateSnapshot":
+        """The thread as it stands. Reading takes no lock."""
+        config = merge(config)
+        thread = self._saver().load(_present_thread(config))
+        if not (head := thread.heads.get("")):
+            return StateSnapshot({}, (), config)
+        saved = RestoredCheckpoint(thread, head, self.blueprint.state, self.codec)
+        return snapshot_of(self.blueprint, saved, config)
+
+    def _saver(self) -> Any:
+        if not isinstance(self.checkpointer, Saver):
+            raise ValueError("This graph keeps no threads. Use compile(checkpointer=…).")
+        return self.checkpointer
+
+
+def _present_thread(config: Mapping[str, Any]) -> str:
+    if config["configurable"].get("checkpoint_id"):
+        raise ValueError("Going back to a checkpoint_id needs the full engine. Leave it out.")
+    return thread_of(config)
+
+
+# A thread as its user sees it
+
+
+class PregelTask(NamedTuple):
+    """A task that is due at a checkpoint. `state` leads to its subgraph, if it has one."""
+
+    id: str
+    name: str
+    path: tuple[str | int, ...]
+    error: str | None = None
+    interrupts: tuple[Interrupt, ...] = ()
+    state: Any = None
+    result: Any = None
+
+
+class StateSnapshot(NamedTuple):
+    """A thread at one checkpoint. `next` names the nodes still to run.
+
+    Pass `config` to a call to go on from here. The next three fields are the full engine's.
+    """
+
+    values: Any
+    next: tuple[str, ...]
+    config: dict[str, Any]
+    metadata: dict[str, Any] | None = None
+    created_at: str | None = None
+    parent_config: dict[str, Any] | None = None
+    tasks: tuple[PregelTask, ...] = ()
+    interrupts: tuple[Interrupt, ...] = ()
+
+
+def snapshot_of(
+    blueprint: Blueprint, saved: RestoredCheckpoint, config: dict[str, Any], is_open: bool = True
+) -> StateSnapshot:
+    """The snapshot of a checkpoint. That of an open step counts the tasks that are done as past."""
+    rules, values = blueprint.state, saved.current_values()
+    due = listed_tasks(saved.agenda if is_open else saved.saved_agenda)
+    results = waiting = [saved.progress.results.get(task.key, task) for task in due]
+    if is_open:
+        done = [task for task in results if task.status == "done"]
+        waiting = [task for task in results if task.status != "done"] or results
+        with suppress(Exception):  # writes that conflict leave the state as it was
+            values = rules.fold(values, [write for task in done for write in task.writes])
+    answered = saved.progress.answers if is_open else {}
+
+    def shown(task: TaskResult) -> PregelTask:
+        writes = dict(task.writes) if task.status == "done" else None
+        return PregelTask(
+            id=task_id(task, saved.record["id"]),
+            name=task.name,
+            path=("__pregel_push", int(task.slot)) if task.slot else ("__pregel_pull", task.name),
+            error=task.error,
+            interrupts=tuple(each for each in task.interrupts if each.id not in answered),
+            result=(writes or {}).get(ROOT) if rules.is_root else writes,
+        )
+
+    tasks = tuple(map(shown, in_start_order(blueprint, results)))
+    return StateSnapshot(
+        values=rules.visible_part(values),
+        next=tuple(task.name for task in in_start_order(blueprint, waiting)),
+        config=config,
+        tasks=tasks,
+        interrupts=tuple(question for task in tasks for question in task.interrupts),
+    )
+
+
+def listed_tasks(agenda: Agenda) -> list[TaskResult]:
+    """A blank for each task that is due. As in LangGraph, waiting input is listed as START."""
+    tasks = [TaskResult(*due) for due in tasks_due(agenda)]
+    return tasks if agenda.input is MISSING else [TaskResult(START), *tasks]
+
+
+def task_id(task: TaskResult, checkpoint: int) -> str:
+    """The name of a task that is due at `checkpoint`, which no other task of the thread has."""
+    return f"{task.name}:{checkpoint}.{task.slot}".removesuffix(".")
