@@ -15,7 +15,7 @@ from .capture import LiveLog, TextTail
 from .job import Job
 from .outcome import Outcome
 from .process import GRACE_SECONDS, Process
-from .redaction import KEY_VARIABLES
+from .redaction import KEY_VARIABLES, without_secrets
 from .spec import PLACEHOLDER, Experiment, is_inline_code
 
 SHUTDOWN_GRACE_SECONDS = 10.0  # for a trial that is called off: time to save a checkpoint
@@ -114,7 +114,7 @@ class Program:
 
     @property
     def log(self) -> str:
-        streams = (self.stdout.text(), self.stderr.text())
+        streams = (without_secrets(each.text()) for each in (self.stdout, self.stderr))
         return "".join(text.removesuffix("\n") + "\n" for text in streams if text)
 
     def _environment(self, facts: Mapping[str, Any]) -> dict[str, str]:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from ..tables.units import CURRENCIES, MAGNITUDE_LETTERS, conversion_factor, is_unit, same_unit
 
 NUMBER = r"[+-]?(?:(?:\d++(?:\.\d*+)?|\.\d++)(?:e[+-]?\d+)?|(?:nan|inf(?:inity)?)\b)"
+BARE_NUMBER = re.compile(rf"({NUMBER}) ?%?", re.IGNORECASE)
 
 _MEASUREMENT = re.compile(
     rf"(?P<currency>[{CURRENCIES}]?)(?P<number>{NUMBER})"

@@ -26,7 +26,7 @@ NUMERAL = re.compile(
 # What `logging` puts before a message: the time, and the level with the logger's name.
 _LOG_PREFIX = re.compile(
     r"(?:\[?\d+[:/-]\d+[:/-]\d[\d:.,/TZ +-]*+\]?[ |-]*+)?"
-    r"(?:(?:\[?[\w.]+\]?[ :-]++)??\[?(?:DEBUG|INFO|WARNING)\b\]?"
+    r"(?:(?:\[?[\w.]+[\] :-]++)??\[?(?:DEBUG|INFO|WARNING)\b\]?"
     r"(?::[\w.]+:|[ |-]++[\w.:]+ [|-] )?[ :|-]*+)?"
 )
 
@@ -34,16 +34,17 @@ _NEARBY_CHARS = 300  # so that a huge line takes linear time
 _MAX_SHAPE_CHARS = 2_000
 _MAX_MENTIONS = 20
 
-_BAR = re.compile(r"\d%\||[━█]|\[[=>.]{5,}\]|^\d+/\d+ - ")
+_WORD = re.compile(r"[^\W\d]\w*(?:[@-]\d+\b)?")  # digits may belong to it: f1, top-5
+_BAR = re.compile(r"\d%\||[━█]|\[[=>.]{5,}\]|^\d+/\d+ - ")  # as tqdm and Keras draw one
+_BAR_FIELD = re.compile(r"(?<![\w/])[\w/]++(?= ?[:=] ?(?:[+-]?\d|nan)(?!\d*%\|))|\?\S*")
 _REMARK = re.compile(r" ?(?:[(\[](?P<text>[^()\[\]\d][^()\[\]]{0,40})[)\]]|/?(?P<percent>%))")
 _SIGN = re.compile(r"[:=]|->|[→≈]")
-_NEXT_FIELD = re.compile(r"[,;|│] | - |[:=][\s\"']*+(?!nan\b|inf\b)(?P<text>[^\W\d]\S*)", re.I)
-_AT_ONCE = re.compile(r"(?: ?[^\W\d][\w/]*+| ?%)?(?:[\s(\[,;|│~–→]|-*>|=>|- )+")
-_WORD = re.compile(r"[^\W\d]\w*(?:[@-]\d+\b)?")
-_AFTER_NUMBER = re.compile(r"(?<=#) (?![A-Z]\b)([^\s\d,;:=|()\[\]]++)(?! ?[:=])")  # not "G loss"
-_VARYING = re.compile(
-    r"(?<!\S)(?=\S{0,200}\d)\S{0,200}\w(?:/|\\|\.[a-z])[^\s:=]*(?!\S)|\b\w*\d[a-z]\w*"
-)
+# A field ends at punctuation, or at a sign with a word after it.
+_END_OF_FIELD = re.compile(r"[,;|│] | - |[:=][\s\"']*+(?!nan\b|inf\b)(?P<word>[^\W\d])", re.I)
+_ONLY_MARKS = re.compile(r"(?:[\s(\[,;|│~–→]|-*>|=>|- )+")
+_WORD_AFTER_NUMBER = re.compile(r"(?<=#) (?![A-Z]\b)([^\s\d,;:=|()\[\]]++)(?! ?[:=])")  # not "G"
+# A part of a path that has digits, or a hash. These differ from line to line, as numbers do.
+_SERIAL = re.compile(r"(?<=[/\\])[\w-]*\d[\w-]*|\b\w*\d(?:[a-z]\w*|(?=[/\\]|\.[a-z]))")
 
 
 class Candidate(NamedTuple):
@@ -57,9 +58,9 @@ class Mention(NamedTuple):
     """One line that names the metric."""
 
     line: str
-    heading: str  # the line above it, if it is plain and that is a heading
-    shape: str
     candidates: list[Candidate]
+    shape: str = ""
+    heading: str = ""  # of a plain line
     is_clear: bool = True  # there is no doubt which number belongs to the name
     is_plain: bool = False  # it is only `name: number`, or a JSON object
     is_sentence: bool = False  # several words and no `:` or `=` lie between name and number
@@ -91,105 +92,105 @@ class MetricName:
 
     def mention(self, line: str, heading: str = "") -> Mention | None:
         """What the line says, or None if it gives the name no value."""
-        masked = self._longer_names.sub(lambda other: "_" * len(other[0]), line)
-        places = list(islice(self.whole.finditer(masked), _MAX_MENTIONS))
-        body = line[prefix_length(line) :]
-        is_object = body.startswith(('{"', "{'", '{ "')) and body.endswith("}")
-        if keys := [each for each in places if re.match(r"[\"']: ?", line[each.end() :][:3])]:
-            depths = [line.count("{", 0, key.end()) - line.count("}", 0, key.end()) for key in keys]
-            places = [key for key, depth in zip(keys, depths, strict=True) if depth == min(depths)]
-        found = [each for place in places if (each := self._at(line, place))]
+        found = [each for place in self._places(line) if (each := self._at(line, place)).candidates]
         found = [each for each in found if each.has_a_number] or found
         if not found:
             return None
-        # The same value twice, as in "0.5 (0.5)", is still two places: they may differ next time.
+        # The same value twice, as in "0.5 (0.5)", is two candidates: next time they may differ.
         candidates = list(dict.fromkeys(each for one in found for each in one.candidates))
+        message = without_log_prefix(line)
+        is_object = message.startswith(('{"', "{'", '{ "')) and message.endswith("}")
         is_plain = is_object or found[0].is_plain
-        heading = heading if is_plain else ""
-        text = line if found[0].has_a_number else _without_word(line, candidates[0].start)
-        return Mention(
-            line,
-            heading,
-            " ".join(self._words(heading) + self._words(text)),
-            candidates,
-            is_clear=len(candidates) == 1 and found[0].is_clear,
-            is_plain=is_plain,
-            is_sentence=all(each.is_sentence for each in found),
-        )
+        heading, start = heading if is_plain else "", candidates[0].start
+        # `loss: None` has the shape of `loss: 0.3`.
+        text = line if found[0].has_a_number else line[:start] + line[start:].partition(" ")[2]
+        shape = " ".join(self._words(heading) + self._words(text))
+        is_clear = len(candidates) == 1 and found[0].is_clear
+        is_sentence = all(each.is_sentence for each in found)
+        return Mention(line, candidates, shape, heading, is_clear, is_plain, is_sentence)
 
-    def _at(self, line: str, place: re.Match[str]) -> Mention | None:
-        """What follows one occurrence of the name. Its shape is left to the caller."""
-        remark = _REMARK.match(line, place.end())
-        unit = (remark["text"] or remark["percent"]).strip() if remark else ""
-        # One letter in brackets may be an index, as in loss(D).
-        if not ((is_unit(unit) and (len(unit) > 1 or unit in "s%")) or same_unit(unit, self.unit)):
-            unit = ""
-        start = remark.end() if remark else place.end()
-        numerals = list(NUMERAL.finditer(line, start, start + _NEARBY_CHARS))
-        gap = line[start : numerals[0].start() if numerals else start + _NEARBY_CHARS]
-        words, is_signed = len(_WORD.findall(gap)), _SIGN.search(gap) is not None
-        before = [] if is_signed else _numeral_before(line, place.start())
-        is_alone = not line[prefix_length(line) : place.start()].strip("\"'* \t")
+    def _places(self, line: str) -> list[re.Match[str]]:
+        """Where the name stands, outside another metric's. In JSON, the outermost keys count."""
+        masked = self._longer_names.sub(lambda other: "_" * len(other[0]), line)
+        places = list(islice(self.whole.finditer(masked), _MAX_MENTIONS))
+        depths = {
+            place: line.count("{", 0, place.end()) - line.count("}", 0, place.end())
+            for place in places
+            if line.startswith(('":', "':"), place.end())
+        }
+        return [key for key, depth in depths.items() if depth == min(depths.values())] or places
 
-        if re.match(r"\s*[|│]", gap) and not is_signed and not before:  # a table's row
-            return self._with(line, numerals, unit) if numerals else None
-        next_field = _NEXT_FIELD.search(line, start, start + _NEARBY_CHARS)
-        if next_field and next_field.start() < start + len(gap) and (words or not numerals):
-            if next_field["text"] and not _WORD.search(line, start, next_field.start()):
-                word = Candidate(next_field.start("text"), None)
-                return Mention(line, "", "", [word], is_plain=is_alone)
-            numerals = []
-        if not numerals:
-            return self._with(line, before, unit)._replace(is_clear=False) if before else None
-        if words:
-            end = next_field.start() if next_field else len(line)
-            found = self._with(line, before + [n for n in numerals if n.start() < end], unit)
-            is_sentence = words > 1 and not is_signed
-            return found._replace(is_clear=not is_sentence, is_sentence=is_sentence)
-        run = self._run_of(line, numerals)
+    def _at(self, line: str, name: re.Match[str]) -> Mention:
+        """The candidates at one place of the name. It depends on the gap up to the next number."""
+        remark = _REMARK.match(line, name.end())
+        unit, start = self._unit_in(remark), (remark or name).end()
+        after = list(NUMERAL.finditer(line, start, start + _NEARBY_CHARS))
+        gap = line[start : after[0].start() if after else start + _NEARBY_CHARS]
+        words, has_sign = len(_WORD.findall(gap)), _SIGN.search(gap) is not None
+        before = [] if has_sign else _numeral_before(line, name.start())
+        starts_the_line = not without_log_prefix(line[: name.start()]).strip("\"'* \t")
+        end = _END_OF_FIELD.search(line, start, start + _NEARBY_CHARS)
+        in_field = [each for each in after if not end or each.start() < end.start()]
+
+        def among(numerals: list[re.Match[str]], **traits: Any) -> Mention:
+            return Mention(line, [self._read(line, each, unit) for each in numerals], **traits)
+
+        if re.match(r"\s*[|│]", gap) and not (has_sign or before):  # | loss | 2 | 0.61 |
+            return among(after)
+        if end and end["word"] and not in_field and not _WORD.search(line, start, end.start()):
+            return Mention(line, [Candidate(end.start("word"), None)], is_plain=starts_the_line)
+        if not (in_field if words else after):  # reached 0.81 accuracy
+            return among(before, is_clear=False)
+        if words:  # loss on the holdout: 0.3, or loss came down to 0.3
+            is_sentence = words > 1 and not has_sign
+            return among(before + in_field, is_clear=not is_sentence, is_sentence=is_sentence)
         if before and re.search(r"[^\W\d]\W*$", line[-_NEARBY_CHARS:]):  # 1730 ns/op 96 B/op
-            return self._with(line, before + run, unit)
-        rest = line[run[0].end() :].strip("\"'*,. ")
-        only_units = (not remark or unit) and (not rest or is_unit(rest) or rest == self.unit)
-        return self._with(line, run, unit)._replace(
-            is_plain=bool(is_alone and is_signed and only_units)
-        )
+            return among(before + self._in_a_row(line, after))
+        rest = line[after[0].end() :].strip("\"'*,. ")
+        only_units = (unit or not remark) and (rest in ("", self.unit) or is_unit(rest))
+        is_plain = bool(starts_the_line and has_sign and only_units)
+        return among(self._in_a_row(line, after), is_plain=is_plain)
 
-    def _run_of(self, line: str, numerals: list[re.Match[str]]) -> list[re.Match[str]]:
-        """The first number, and those of its kind that follow at once: "3.75 (21.24)"."""
-        run, first = numerals[:1], self._read(line, numerals[0].start())
-        for numeral in numerals[1:] if first or not run[0][0].isdigit() else ():  # not "1 250"
-            other = self._read(line, numeral.start())
-            gap = _AT_ONCE.fullmatch(line, run[-1].end(), numeral.start())
-            word = gap[0].strip(" \t([,;|│") if gap else ""
-            if not gap or not other or (word[:1].isalpha() and not (first and first.unit == word)):
+    def _unit_in(self, remark: re.Match[str] | None) -> str:
+        """The unit in "time (ms)". One letter may be an index instead, as in loss(D)."""
+        text = (remark["text"] or remark["percent"]).strip() if remark else ""
+        is_known = is_unit(text) and (len(text) > 1 or text in "s%")
+        return text if is_known or same_unit(text, self.unit) else ""
+
+    def _in_a_row(self, line: str, numerals: list[re.Match[str]]) -> list[re.Match[str]]:
+        """The first number, and those of its kind that follow it at once: "3.75 (21.24)"."""
+        row, first = numerals[:1], self._read(line, numerals[0]).measurement
+        if first is None and row[0][0].isdigit():  # "1 250" is not two numbers
+            return row
+        unit = first.unit if first else ""
+        for numeral in numerals[1:]:
+            other = self._read(line, numeral).measurement
+            gap = line[row[-1].end() : numeral.start()].removeprefix(f" {unit}" if unit else "")
+            if not other or not _ONLY_MARKS.fullmatch(gap):
                 break
-            is_a_count = re.match(r" [^\W\d]", line[numeral.end() :][:2]) and not other.unit
-            same_kind = first is None or (
-                bool(first.unit) == bool(other.unit) and other.in_unit(first.unit) is not None
-            )
-            if not same_kind or (is_a_count and isinstance(other.value, int)):
+            is_a_count = re.match(r"\d+ [^\W\d]", line[numeral.start() :][:20]) and not other.unit
+            is_alike = bool(unit) == bool(other.unit) and other.in_unit(unit) is not None
+            if is_a_count or (first and not is_alike):  # "0.25 (5 runs, 3 s)"
                 break
-            run.append(numeral)
-        return run
+            row.append(numeral)
+        return row
 
-    def _with(self, line: str, numerals: list[re.Match[str]], unit: str) -> Mention:
-        candidates = [
-            Candidate(each.start(), self._read(line, each.start(), unit)) for each in numerals
-        ]
-        return Mention(line, "", "", candidates)
-
-    def _read(self, line: str, start: int, unit: str = "") -> Measurement | None:
+    def _read(self, line: str, numeral: re.Match[str], unit: str = "") -> Candidate:
+        start = numeral.start()
+        if line[max(start - 2, 0) : start].rstrip().endswith(("<", "≤", "≥")):  # only a bound
+            return Candidate(start, None)
         found = read_measurement(line[start : start + _NEARBY_CHARS], self.unit)
-        return found and Measurement(found.value, found.unit or unit)
+        return Candidate(start, found and Measurement(found.value, found.unit or unit))
 
     def _words(self, line: str) -> list[str]:
         """The words that make a line's shape."""
-        text = self.whole.sub(" \0 ", without_secrets(line)[:_MAX_SHAPE_CHARS])
-        if _BAR.search(text):  # its other fields come and go
-            text = re.sub(r"(?<![\w/])[\w/]++(?= ?[:=] ?(?:[+-]?\d|nan)(?!\d*%\|))", "", text)
-        text = NUMERAL.sub("#", _VARYING.sub("", text)).replace("\0", self.name)
-        text = _AFTER_NUMBER.sub(lambda word: "" if is_unit(word[1]) else word[0], text)
+        text = self.whole.sub(
+            " \0 ", without_secrets(line)[:_MAX_SHAPE_CHARS]
+        )  # sets the name aside
+        if _BAR.search(text):
+            text = _BAR_FIELD.sub("", text)  # a bar's other fields come and go
+        text = _SERIAL.sub("", NUMERAL.sub("#", text)).replace("\0", self.name)
+        text = _WORD_AFTER_NUMBER.sub(lambda word: "" if is_unit(word[1]) else word[0], text)
         return [word for word in _WORD.findall(text.casefold()) if word not in self.settings]
 
 
@@ -198,17 +199,11 @@ def _any_spelling(name: str) -> str:
     return f"(?i:{'[ _-]?'.join(letters)})" if letters else re.escape(name)
 
 
-def prefix_length(line: str) -> int:
-    """How much of the line is what `logging` puts before a message."""
-    prefix = _LOG_PREFIX.match(line)
-    return prefix.end() if prefix else 0
+def without_log_prefix(line: str) -> str:
+    return _LOG_PREFIX.sub("", line, count=1)
 
 
 def _numeral_before(line: str, end: int) -> list[re.Match[str]]:
     """The number that stands just before a name, if there is one."""
-    numerals = NUMERAL.finditer(line, max(end - _NEARBY_CHARS, prefix_length(line)), end)
-    return [each for each in numerals if line[each.end() : end] == " "]
-
-
-def _without_word(line: str, start: int) -> str:
-    return line[:start] + re.sub(r"^\S+", "", line[start:])
+    start = max(end - _NEARBY_CHARS, len(line) - len(without_log_prefix(line)))
+    return [each for each in NUMERAL.finditer(line, start, end) if line[each.end() : end] == " "]

@@ -1,28 +1,26 @@
 """Read a trial's result from what its command prints, as it is printed.
 
-This file cleans the lines, gathers JSON and keeps observations. `mentions.py` finds a metric in a
+This file cleans the lines, gathers JSON and notes headings. `mentions.py` finds a metric in a
 line, `tracker.py` decides which line counts, and `question.py` words the question if it cannot.
 """
 
-import ast
-import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 from typing import Any
 
 from .capture import Lines, TextTail
 from .job import Job
-from .measurement import NUMBER, Measurement, read_measurement
-from .mentions import MetricName, prefix_length
+from .measurement import BARE_NUMBER, NUMBER, Measurement
+from .mentions import MetricName, without_log_prefix
 from .metric import Metric
+from .observations import PAIR, Observations, parse_object
 from .outcome import Outcome, as_measurement, assemble, explain_missing, in_units, reported_failure
 from .question import quoted, word_question
 from .tracker import STDERR, Question, Reading, Tracker
 
-_MAX_NAMES = 1_000  # of observations: a long run may print endless new ones
-_MAX_PAIRS_CHARS = 20_000  # a longer line is a dump, unless it is JSON
+_MAX_HEADING_CHARS = 200
 _MAX_OBJECT_LINES = 50_000
 
 _TERMINAL_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\ufeff")
@@ -31,16 +29,10 @@ _WRAPPED_NUMBER = re.compile(  # how NumPy, PyTorch, TensorFlow and JAX print on
     rf"\b(?:np\.(?:float|u?int)\d+|tensor|tf\.Tensor|[aA]rray)\(\[?({NUMBER})\]?"
     r"(?:, (?:shape=\(\), )?[^\W\d][^()]{0,200})?\)"
 )
-_NEEDS_CLEANING = re.compile(r"[(\[：−D]")
-_DIGITS = re.compile(r"\d(?<![\w@].)(?<![^\W\d]-.)\d*+(?:\.\d++)?")  # but not those of f1 or top-5
-_BARE_NUMBER = re.compile(rf"({NUMBER}) ?%?", re.IGNORECASE)
+_NEEDS_CLEANING = re.compile(r"[(\[：−D$€£¥]")
+# A line's *layout* has a 0 for each of these. The digits of a name, as in f1 or top-5, stay.
+_DIGITS = re.compile(r"\d(?<![\w@].)(?<![^\W\d]-.)\d*+(?:\.\d++)?")
 _HEADING = re.compile(r"[^:=\d]*[^\W\d][^:=\d]*|.*[^\W\d].*:|([=*#-])\1.*[^\W\d][^:]*|\[[^:=]*\]")
-_PAIR = re.compile(r"(\d*[^\W\d][^:=]{0,79}?)\s*[:=]\s*(\S.*)")
-_NEXT_NAME = r"(?=[^\W\d][\w ./'-]{0,79}[:=])"
-_END_OF_PAIR = re.compile(  # punctuation, or the space after a one-word value
-    rf"(?:[,;|\t]| - ) ?{_NEXT_NAME}|(?P<value>=[^\s=,;|]+|[:=] ?[+.\d-][^\s:=,;|]*) {_NEXT_NAME}"
-)
-_TQDM = re.compile(r".*\d%\|.*\[[\d:]+<[^,\]]*,[^,\]]*,? ?(?P<fields>.*)\]")
 
 
 @dataclass
@@ -52,8 +44,10 @@ class _Stream:
     heading_layout: str = ""
     last_line: str = ""
     open_object: list[str] = field(default_factory=list)  # pretty-printed JSON, so far
+    observations: Observations = field(default_factory=Observations)
 
     def offer(self, tracker: Tracker, line: str, layout: str) -> bool:
+        """Hand a line to a tracker, and return whether it gives that metric."""
         key = f"{self.label}{self.heading_layout}\n{layout}"
         return tracker.add(line, self.heading, self.label, key)
 
@@ -75,8 +69,6 @@ class OutputReader:
         self._main = self._trackers[main]
         self._streams = _Stream(""), _Stream(STDERR)
         self.stdout, self.stderr = (Lines(partial(self._take, each)) for each in self._streams)
-        self._unread: dict[str, str] = {}  # the last line of each layout, for observations
-        self._observations: dict[str, Any] = {}
         self.question: Question | None = None  # set by `outcome`
 
     @property
@@ -89,34 +81,21 @@ class OutputReader:
         for lines, stream in zip((self.stdout, self.stderr), self._streams, strict=True):
             lines.finish()
             self._close_object(stream)
-        self._read_observations()
         last = self._streams[0].last_line
-        bare = last if len(self._trackers) == 1 and _BARE_NUMBER.fullmatch(last) else ""
+        bare = last if len(self._trackers) == 1 and BARE_NUMBER.fullmatch(last) else ""
         results = {name: tracker.result(bare) for name, tracker in self._trackers.items()}
         read = {name: each for name, each in results.items() if isinstance(each, Reading)}
-        found = {name: self._explain(name, each) for name, each in results.items()}
-        observations = {
-            name: value
-            for name, value in self._observations.items()
-            if not any(self._repeats(metric, found[metric], name, value) for metric in found)
-        }
-        # An "error" counts only beside a metric. Elsewhere it may be any library's chatter.
-        entries = {name: value for name, value in observations.items() if name.lower() != "error"}
-        for reading in read.values():
-            beside = _parse_object(reading.mention.line)
-            entries |= {name: beside[name] for name in beside.keys() & observations.keys()}
-        outcome = in_units(
-            assemble(found, observations, log, reported_failure(entries)), self._units
-        )
+        observations = self._observations(read)
+        found = {name: self._value(name, read.get(name), observations) for name in results}
+        outcome = assemble(found, observations, log, _failure(observations, read.values()))
+        outcome = in_units(outcome, self._units)
         questions = [each for each in results.values() if isinstance(each, Question)]
         if questions and outcome.cause != "reported" and not self.stopped:
             self.question = questions[0]
             outcome = outcome.as_failure("no_metric", word_question(questions[0]))
-        outcome = replace(
-            outcome,
-            lines={name: quoted(each.mention) for name, each in read.items()},
-            shapes={name: each.shape for name, each in read.items()},
-        )
+        lines_read = {name: quoted(each.mention) for name, each in read.items()}
+        shapes = {name: each.shape for name, each in read.items()}
+        outcome = replace(outcome, lines=lines_read, shapes=shapes)
         return self.with_curve(outcome, read.get(self._main.name.name))
 
     def with_curve(self, outcome: Outcome, result: Reading | None = None) -> Outcome:
@@ -133,27 +112,32 @@ class OutputReader:
                 lost[STDERR if shape.startswith(STDERR) else ""] += [heading, line]
         return {"stdout": stdout.text(lost[""]), "stderr": stderr.text(lost[STDERR])}
 
-    def _explain(self, name: str, result: Reading | Question | None) -> Measurement | str:
-        """The measurement, or the reason why there is none."""
-        if not isinstance(result, Reading):
+    def _value(
+        self, name: str, reading: Reading | None, others: Collection[str]
+    ) -> Measurement | str:
+        """A metric's measurement, or the reason why there is none."""
+        if reading is None:
             pattern = self._trackers[name].pattern
             unmatched = pattern and f"no line matches the pattern of {name}, {pattern.pattern}"
-            return unmatched or explain_missing(name, self._observations, "Print")
-        start, measurement = result.candidate
-        problem = (
-            f"the line {quoted(result.mention)!r} gives {name} as something that is not a number"
-        )
-        if re.match(r"[+-]?\d+,\d", result.mention.line[start:]):
+            return unmatched or explain_missing(name, others, "Print")
+        problem = f"gives {name} as something that is not a number"
+        if re.match(r"[+-]?\d+,\d", reading.mention.line[reading.candidate.start :]):
             problem += ": a comma may mark decimals or thousands. Print it with none"
-        return measurement or problem
+        return reading.candidate.measurement or f"the line {quoted(reading.mention)!r} {problem}"
 
-    def _repeats(self, metric: str, found: Measurement | str, name: str, value: Any) -> bool:
-        """Whether an observation is the metric over again, perhaps as "Final loss (nats)"."""
-        whole = self._trackers[metric].name.whole
-        if not isinstance(found, Measurement) or not whole.search(name):
-            return False
-        same_value = as_measurement(value) in (found, (found.value, ""))
-        return bool(same_value or whole.fullmatch(name) or _DIGITS.search(name))
+    def _observations(self, read: Mapping[str, Reading]) -> dict[str, Any]:
+        """What else was printed. stderr is others' chatter, unless it gave a result."""
+        stdout, stderr = (stream.observations for stream in self._streams)
+        uses_stderr = any(each.mention.shape.startswith(STDERR) for each in read.values())
+        printed = (stderr.values() if uses_stderr else {}) | stdout.values()
+        for metric, reading in read.items():
+            whole, found = self._trackers[metric].name.whole, reading.candidate.measurement
+            for name in filter(whole.search, list(printed)):
+                # The metric over again, perhaps as "Final loss" or "epoch 3 loss".
+                is_same = found and as_measurement(printed[name]) in (found, (found.value, ""))
+                if is_same or whole.fullmatch(name) or _DIGITS.search(name):
+                    del printed[name]
+        return printed
 
     def _take(self, stream: _Stream, line: str) -> None:
         """Take one printed line. Those of pretty-printed JSON wait for its closing brace."""
@@ -176,7 +160,7 @@ class OutputReader:
     def _close_object(self, stream: _Stream) -> None:
         lines, stream.open_object = [line.strip() for line in stream.open_object], []
         whole = " ".join(lines)
-        for line in [whole] if _parse_object(_cleaned(whole)) else lines:
+        for line in [whole] if parse_object(_cleaned(whole)) else lines:
             self._read(stream, line)
 
     def _read(self, stream: _Stream, text: str) -> None:
@@ -185,32 +169,13 @@ class OutputReader:
         if not versions:
             return
         stream.last_line = line = versions.pop()
-        layout, gives_a_metric = _DIGITS.sub("0", line), False
+        layout = _DIGITS.sub("0", line)
         for tracker in self._trackers.values():
-            gives_a_metric |= stream.offer(tracker, line, layout) or any(
-                stream.offer(tracker, each, _DIGITS.sub("0", each)) for each in reversed(versions)
-            )
-        if (is_heading := _is_heading(layout[:_MAX_NAMES])) is not None:
+            if not stream.offer(tracker, line, layout) and versions:
+                any(stream.offer(tracker, old, _DIGITS.sub("0", old)) for old in reversed(versions))
+        if (is_heading := _is_heading(layout[:_MAX_HEADING_CHARS])) is not None:
             stream.heading, stream.heading_layout = (line, layout) if is_heading else ("", "")
-        if gives_a_metric or not stream.label:  # the rest of stderr is other programs' chatter
-            self._unread.pop(layout, None)
-            self._unread[layout] = line
-            if len(self._unread) > _MAX_NAMES or len(line) > _MAX_NAMES:
-                self._read_observations()
-
-    def _read_observations(self) -> None:
-        lines, self._unread = self._unread.values(), {}
-        for line in lines:
-            data = _parse_object(line)
-            # In `loss=0.2 config={...}`, only the numbers before the brace are pairs.
-            pairs = _pairs(line.partition("{")[0] + "{}" if data else line)
-            kept = {name: value for name, value in pairs if not (data and isinstance(value, str))}
-            for name, value in (kept | data).items():
-                self._observations.pop(name, None)  # so that the order is that of the last reports
-                self._observations[name] = value
-        for name in list(self._observations)[:-_MAX_NAMES]:
-            if not reported_failure({name: self._observations[name]}):
-                del self._observations[name]
+        stream.observations.add(line, layout)
 
 
 def read_output(
@@ -223,6 +188,13 @@ def read_output(
     return reader
 
 
+def _failure(observations: Mapping[str, Any], readings: Iterable[Reading]) -> str:
+    """The entry that disowns the result. An "error" away from a metric may be any library's."""
+    beside = {name for each in readings for name in parse_object(each.mention.line)}
+    entries = {k: v for k, v in observations.items() if k.lower() != "error" or k in beside}
+    return reported_failure(entries)
+
+
 def _cleaned(line: str) -> str:
     """The line without the wrapping that R, Fortran, NumPy and PyTorch put around a value."""
     line = line.strip()
@@ -230,6 +202,7 @@ def _cleaned(line: str) -> str:
         return line
     line = _WRAPPED_NUMBER.sub(r"\1", line.replace("：", ": ").replace("−", "-"))
     line = re.sub(r"(\.\d++)D(?=[+-]\d)", r"\1E", line)
+    line = re.sub(r"-([$€£¥])(?=\d)", r"\1-", line)
     if re.match(r"\[\d+\]\t", line):  # the cv() of XGBoost and LightGBM prints mean+deviation
         line = re.sub(r"(?<=\d) ?\+ ?(?=\d)", " ± ", line)
     return match[1] if (match := _R_VALUE.fullmatch(line)) else line
@@ -241,42 +214,7 @@ def _is_heading(line: str) -> bool | None:
 
     A ruler and a line that is only `name: value` do neither, and give None.
     """
-    line = line[prefix_length(line) :]
-    if len(line) < _MAX_NAMES and _HEADING.fullmatch(line):
+    line = without_log_prefix(line)
+    if _HEADING.fullmatch(line):
         return True
-    return None if _PAIR.fullmatch(line.strip("\"'{-* ")) or not re.search(r"\w", line) else False
-
-
-def _parse_object(text: str) -> dict[str, Any]:
-    """The JSON object or Python dict in the text, as in `RESULT {"loss": 0.1} done`, if any."""
-    if "{" not in text:
-        return {}
-    text = text[text.index("{") : text.rfind("}") + 1]
-    try:
-        if text.startswith("{'"):  # from print(some_dict), where NaN is a bare word
-            data = ast.literal_eval(re.sub(r"(?<=': )(nan|-?inf)(?=[,}])", r"'\1'", text))
-        else:
-            data = json.loads(text)
-    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-        return {}
-    return {str(name): value for name, value in data.items()} if isinstance(data, dict) else {}
-
-
-def _pairs(line: str) -> Iterator[tuple[str, Any]]:
-    """Each `name: value` or `name=value` of a line such as "epoch=3 loss=0.25"."""
-    if len(line) > _MAX_PAIRS_CHARS or (":" not in line and "=" not in line):
-        return
-    line = re.sub("  +", " ", line)
-    bar = _TQDM.fullmatch(line[:2000])
-    line = (
-        bar["fields"] if bar else re.sub(r"^\[[^][]*\d[^][]*\] ?", "", line[prefix_length(line) :])
-    )
-    parts = _END_OF_PAIR.sub(r"\g<value>\n", line).split("\n")
-    pairs = [pair for part in parts if (pair := _PAIR.fullmatch(part.strip()))]
-    if not any(_BARE_NUMBER.fullmatch(pair[2]) for pair in pairs):
-        # With no number among them, it is one sentence: "warning: too hot, see: manual".
-        is_bar = "━" in line or "it/s" in line
-        pairs = [pair] if not is_bar and (pair := _PAIR.fullmatch(line)) else []
-    for name, text in (pair.groups() for pair in pairs):
-        number = read_measurement(text) if _BARE_NUMBER.fullmatch(text) else None
-        yield name, number.value if number else text
+    return None if PAIR.fullmatch(line.strip("\"'{-* ")) or not re.search(r"\w", line) else False

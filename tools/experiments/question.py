@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from functools import partial
 
-from .mentions import NUMERAL, Mention, prefix_length
+from .mentions import NUMERAL, Mention, without_log_prefix
 from .outcome import Shape
 from .tracker import Question, Reading, last_match, read_match
 
@@ -80,7 +80,8 @@ def _ever_longer_patterns(reading: Reading, question: Question) -> Iterator[str]
         return
     name = next((each for each in reversed(names) if each.start() < start), names[0])
     first = min(name.start(), start)
-    word = _WORD_START.search(line, max(first - _CONTEXT_CHARS, prefix_length(line)), first + 1)
+    message = len(line) - len(without_log_prefix(line))
+    word = _WORD_START.search(line, max(first - _CONTEXT_CHARS, message), first + 1)
     group = r"\s*(\S+)" + general(line[numeral.end() : name.end()])
     yield rf"\b{general(line[word.start() : start].rstrip())}{group}" if word else group[3:]
     if len(line) <= 5 * MAX_LINE_CHARS:

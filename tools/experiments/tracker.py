@@ -100,7 +100,7 @@ class Tracker:
         if self.pattern or self.stopped_by:
             return Reading(lines[0], self._picked(shapes[0]) or 0) if lines else None
         if bare and not any(each.is_plain and each.has_a_number for each in lines):
-            lines.append(Mention(bare, "", _BARE, [Candidate(0, read_measurement(bare))]))
+            lines.append(Mention(bare, [Candidate(0, read_measurement(bare))], _BARE))
         return self._in_known_shape(lines) or self._by_the_table(lines)
 
     def curve(self, result: Reading | None) -> tuple[str, CurveRecorder | None]:
@@ -186,7 +186,7 @@ class Tracker:
             mention = self.name.mention(line, heading)
             return mention and mention._replace(shape=shape)
         match = self._match(line, heading)
-        return match and Mention(match.string, "", shape, [read_match(match, self.name.unit)])
+        return match and Mention(match.string, [read_match(match, self.name.unit)], shape)
 
     def _match(self, line: str, heading: str) -> re.Match[str] | None:
         return self.pattern and last_match(self.pattern, line, heading)

@@ -82,6 +82,8 @@ def test_ways_to_print_a_result(output, observations):
         "Test loss on unseen data: 0.254",
         "Mean squared error (loss): 0.254",
         "loss = 2.54D-01",
+        "[12:00:00][main][INFO] - epoch 1 loss 0.9\n[12:00:01][main][INFO] - loss: 0.254",
+        "0%|  | 0/2 [00:00<?, ?it/s, loss=0.9]\n100%|██| 2/2 [00:03<00:00, 1.5s/it, loss=0.254]",
         "loss: 0.254 - 1s/epoch - 3ms/step",
         "step 2 | loss  0.254 | lr 0.001 |",
         "loss: 0.254 after 3 epochs",
@@ -125,6 +127,8 @@ def test_ordinary_output_needs_no_question(text):
         ("epoch 9 loss=0.1\n0.3", [0.1, 0.3]),
         ("Epoch 7 Val acc: 0.6 loss: 0.7\nEpoch 7 Train acc: 0.9 loss: 0.1", [0.7, 0.1]),
         ("Epoch 1 D loss: 0.7\nEpoch 1 G loss: 2.1", [0.7, 2.1]),
+        ("[Val][3/10] loss: 0.7\n[Train][3/10] loss: 0.1", [0.7, 0.1]),
+        ("val/epoch1 loss: 0.7\ntrain/epoch1 loss: 0.1", [0.7, 0.1]),
         ("top-1 loss: 0.7\ntop-5 loss: 0.1", [0.7, 0.1]),
         ("[4] valid's loss: 0.7\n[4] train's loss: 0.1", [0.7, 0.1]),
         ("Test:\n  acc: 0.8\n  loss: 0.3\nTrain:\n  acc: 0.9\n  loss: 0.1", [0.3, 0.1]),
@@ -149,6 +153,7 @@ def test_an_unclear_output_is_a_question_with_a_pattern_for_each_reading(text, r
         ("loss: 1 min, 30 s", "no_metric", "not a number"),
         ("loss: 1 250", "no_metric", "not a number"),
         ("loss: 8.15 x 10^-1", "no_metric", "not a number"),
+        ("loss: <0.001", "no_metric", "not a number"),
         ("loss: 815k", "no_metric", "not a number"),
         ("loss: 1,5", "no_metric", "comma"),
         ("loss: 1,250", "no_metric", "comma"),
@@ -167,6 +172,10 @@ def test_output_with_no_usable_result(output, cause, words):
 def test_each_of_several_metrics_keeps_to_its_own_name():
     assert read("T=1\nt=2", "T", "t").metrics == {"T": 1, "t": 2}
     assert read("loss=1\nTest loss: 2", "loss", "test_loss").metrics == {"loss": 1, "test_loss": 2}
+
+
+def test_a_minus_before_a_currency_is_kept():
+    assert read("profit: -$1,250.50", "profit").metrics == {"profit": -1250.5}
 
 
 def test_two_commas_can_only_group_thousands():
@@ -382,3 +391,28 @@ def test_a_decorated_or_translated_log_gives_the_true_value_a_question_or_a_refu
         assert len(ending) == 1, log
         endings += ending
     assert min(map(endings.count, ("read", "asked"))) > 30 and "refused" in endings
+
+
+def test_stderr_can_disown_only_a_result_that_it_gave():
+    assert read("", stderr="INFO:root:loss: 0\nINFO:root:success: false").cause == "reported"
+    assert read("loss: 0", stderr="status: failed").ok
+
+
+def test_any_jumble_is_read_without_a_crash():
+    rng = random.Random(3)
+    pieces = [
+        *"{}[]():=,|\"'%/-+.± \t\n\r",
+        "loss",
+        "loss",
+        " loss ",
+        "1",
+        "0.25",
+        "1e9",
+        "nan",
+        "ms",
+    ]
+    pieces += ["INFO", "val", "50%|█| ", "12:00:01", ": ", "$", "²", "٣", "1,000"]
+    for _ in range(1500):
+        text = "".join(rng.choices(pieces, k=rng.randrange(25)))
+        outcome = read(text, pattern=rng.choice(["", "", r"loss\W*(\S*)"]))
+        assert outcome.ok == bool(outcome.metrics), text
