@@ -403,6 +403,15 @@ def test_format_1_opens_and_a_later_one_is_left_untouched(tmp_path):
     assert Path(file).read_bytes() == before
 
 
+def test_format_2_opens_and_knows_its_model(tmp_path):
+    file = shutil.copy(Path(__file__).parents[1] / "fixtures" / "store-v2.sqlite", tmp_path)
+    with SqliteStore(file, index={"embed": embed}) as store:
+        assert store.search(ADA, query="tea")[0].score == 1
+    changed = SqliteStore(file, index={"embed": Model("new")})
+    with changed, pytest.raises(ValueError, match="another model"):
+        changed.search(ADA, query="tea")
+
+
 def test_importing_the_runtime_loads_neither_the_store_nor_tasks():
     program = "import sys; from steploop.engine import StateGraph; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()

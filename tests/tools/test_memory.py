@@ -138,6 +138,12 @@ def test_processes_create_and_write_one_file_at_once(tmp_path):
     assert len(Memory(path).entries(user="a")) == 46
 
 
+def test_the_version_2_fixture_opens(tmp_path):
+    fixture = Path(__file__).parents[1] / "fixtures" / "memory-v2.sqlite"
+    memory = Memory(shutil.copy(fixture, tmp_path))
+    assert memory.add_many(["Laser: 5 MW.", "Laser: 5 mW."], user="a") == [1, 2]
+
+
 def test_the_version_1_fixture_opens(tmp_path):
     fixture = Path(__file__).parents[1] / "fixtures" / "memory-v1.sqlite"
     memory = Memory(shutil.copy(fixture, tmp_path))
