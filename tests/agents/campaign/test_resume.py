@@ -207,7 +207,7 @@ def test_a_campaign_in_format_1_opens_and_continues(tmp_path):
     assert "too cold" in (folder / failed["log"]["file"]).read_text(encoding="utf-8")
     new = optimize(line_spec(10), hill, scripted(), folder)
     assert new.trials[:-2] == old.trials and new.usage["calls"] == old.usage["calls"] + 2
-    assert load_campaign(folder).state["format"] == 2
+    assert load_campaign(folder).state["format"] == 3
 
 
 def test_a_run_that_a_crash_left_undone_in_format_1_is_carried_out(tmp_path):
