@@ -11,8 +11,7 @@ from typing import Any
 
 from ...engine import END, BaseMessage, CompiledStateGraph, ToolMessage
 from ...engine.llm.tool_calls import all_calls
-from ...tools.web import WebLimits, web_tools
-from ...tools.web.tools import SOURCE
+from ...tools.web import SOURCE, WebLimits, web_tools
 from ..react import AgentState, react_graph
 from ..react.history import rounds_of
 

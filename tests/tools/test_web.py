@@ -15,9 +15,7 @@ import httpx
 import pytest
 
 from steploop.tools.errors import InputError
-from steploop.tools.web import WebLimits, web_tools
-from steploop.tools.web.fetch import is_public
-from steploop.tools.web.readable import html_text
+from steploop.tools.web import WebLimits, html_text, is_public, web_tools
 from support.endpoint import Endpoint, Raw
 
 

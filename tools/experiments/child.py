@@ -172,14 +172,17 @@ def _error_reply(error: BaseException) -> dict[str, Any]:
     }
 
 
-def load_module(location: str, project: str) -> Any:
-    """Import a .py file by its path, or a module by its name, which may lie in `project`."""
+def load_module(location: str, project: str, prefix: str = "") -> Any:
+    """Import a .py file by its path, or a module by its name, which may lie in `project`.
+
+    A `prefix` to its name keeps a file such as code.py from hiding the standard library's module.
+    """
     if not location.endswith(".py"):
         sys.path.insert(0, project)
         return importlib.import_module(location)
     folder, file_name = os.path.split(location)
     sys.path.insert(0, folder)
-    spec = importlib.util.spec_from_file_location(file_name.removesuffix(".py"), location)
+    spec = importlib.util.spec_from_file_location(prefix + file_name.removesuffix(".py"), location)
     assert spec and spec.loader
     module = importlib.util.module_from_spec(spec)
     sys.modules[spec.name] = module  # pickle and dataclasses look for it there

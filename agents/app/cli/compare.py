@@ -74,16 +74,12 @@ def compare(args: argparse.Namespace) -> int:
     experiment = _experiment(spec, args)
     stand_in = bool(args.spec and experiment)
     trials = args.trials or (None if args.spec else DEMO_TRIALS)
-    prompters = measure.prompters(args.window or [WINDOW])
     with TemporaryDirectory(prefix="steploop-compare-") as scratch:
         folder = args.dir or Path(scratch)
         if stand_in:
             folder /= "stand-in"  # so that a later run cannot take its results for real ones
         setup = measure.Setup(spec, experiment, folder, args.seed, trials, say)
-        if model:
-            sides = measure.with_model(setup, prompters, model)
-        else:
-            sides = measure.with_script(setup, prompters)
+        sides = measure.run_sides(setup, args.window or [WINDOW], model)
     comparison = Comparison(spec, model.model if model else None, stand_in, sides)
     if args.json:
         print_json(comparison.to_dict())

@@ -1,14 +1,11 @@
 """`steploop graph`."""
 
 import argparse
+import os
 import sys
 import warnings
 from contextlib import redirect_stdout
 from functools import reduce
-from importlib import import_module
-from importlib.util import module_from_spec, spec_from_file_location
-from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 from ....tools.errors import InputError
@@ -65,14 +62,19 @@ def _built_in(name: str) -> Any:
 def _users_own(target: str) -> Any:
     """A compiled graph, from one, from a StateGraph, or from a function that returns either."""
     from ....engine import CompiledStateGraph, StateGraph
+    from ....tools.experiments.child import load_module
 
     location, _, name = target.rpartition(":")
     if not location or not name:
         raise InputError(
             f"There is no graph {target!r}. Give {', '.join(BUILT_IN)} or MODULE:NAME."
         )
+    if location.endswith(".py"):
+        location = os.path.realpath(location)
+    sys.path.insert(0, os.getcwd())  # a file, too, may import from the current folder
     try:
-        found: Any = reduce(getattr, name.split("."), _import(location))
+        module = load_module(location, os.getcwd(), prefix="_drawn_")
+        found = reduce(getattr, name.split("."), module)
         if callable(found):
             found = found()
         if isinstance(found, StateGraph):
@@ -85,17 +87,3 @@ def _users_own(target: str) -> Any:
             "or a function of no arguments that returns one."
         )
     return found
-
-
-def _import(location: str) -> ModuleType:
-    sys.path.insert(0, str(Path.cwd()))
-    if not location.endswith(".py"):
-        return import_module(location)
-    path = Path(location).resolve()
-    sys.path.insert(0, str(path.parent))
-    # Not by its bare name, which a file such as code.py shares with the standard library.
-    spec = spec_from_file_location(f"_drawn_{path.stem}", path)
-    assert spec and spec.loader
-    sys.modules[spec.name] = module = module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module

@@ -21,7 +21,6 @@ COMMAND_MODULES: list[str] = [
     "versions",
     "predict",
     "report",
-    "history",
     "graph",
     "init",
     "mcp",

@@ -1,7 +1,7 @@
 """`steploop vocabulary`: put tiktoken's vocabulary on disk, from a download or from a file."""
 
 import argparse
-import os
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ....tools.errors import InputError
@@ -45,6 +45,7 @@ def _install(data: bytes) -> None:
     import hashlib
 
     from ....engine.llm.tokens import VOCABULARIES, VOCABULARY_URL, vocabulary_path
+    from ...campaign.folder import write_whole
 
     if not (name := VOCABULARIES.get(hashlib.sha256(data).hexdigest())):
         original = VOCABULARY_URL.format("o200k_base")
@@ -53,12 +54,9 @@ def _install(data: bytes) -> None:
     if not (path := vocabulary_path(name)):
         raise InputError(f"tiktoken's cache is switched off. {advice}")
     try:
-        os.makedirs(os.path.dirname(path), exist_ok=True)
-        with open(partial := f"{path}.{os.getpid()}", "wb") as file:
-            file.write(data)
-        os.replace(partial, path)
+        write_whole(Path(path), data)
     except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}. {advice}") from None
+        raise InputError(f"{error}. {advice}") from None
     say(f"Installed {name}.")
 
 

@@ -12,10 +12,13 @@ from .measure import OVERFLOW, Side, schema_tokens
 
 MILESTONES = (15, 40, 100, 1000)
 POINTS = 100  # on a line of the plot, at most
+ENDINGS = {**STOP_REASONS, OVERFLOW: "its next request overflowed the model's context"}
 
 
 @dataclass(frozen=True)
 class Comparison:
+    """What each side cost on one spec."""
+
     spec: Spec
     model: str | None  # None if the decisions were scripted
     stand_in: bool
@@ -42,7 +45,7 @@ class Comparison:
             "counted_by": self.counted_by,
             "schema_tokens": schema_tokens(self.spec),
             "totals": [
-                {"trials": n, **{side.name: _total(side, n) for side in self.sides}}
+                {"trials": n, **{side.name: side.total(n) for side in self.sides}}
                 for n in self.milestones
             ],
             "sides": [asdict(side) for side in self.sides],
@@ -53,7 +56,7 @@ class Comparison:
         """Markdown, padded so that it also reads well in a terminal."""
         rows = [["prompt tokens", *(side.name for side in self.sides)]]
         for n in self.milestones:
-            ours, *theirs = (_total(side, n) for side in self.sides)
+            ours, *theirs = (side.total(n) for side in self.sides)
             cells = [_count(ours), *(_count(each) + _ratio(ours, each) for each in theirs)]
             rows.append([f"to trial {n:,}", *cells])
         details = [self._details(side) for side in self.sides]
@@ -68,9 +71,7 @@ class Comparison:
         for side, color in zip(self.sides, colors, strict=False):
             last = len(side.cumulative)
             trials = sorted({round(last ** (i / POINTS)) for i in range(1, POINTS + 1)} - {0})
-            lines.append(
-                Series(side.name, [Point(n, _total(side, n)) for n in trials], color=color)
-            )
+            lines.append(Series(side.name, [Point(n, side.total(n)) for n in trials], color=color))
         decider = self.model or "scripted decisions"
         x = PlotAxis(f"trials ({decider})", log=True, whole=True)
         y = PlotAxis("prompt tokens so far", log=True)
@@ -98,15 +99,15 @@ class Comparison:
             remedy = "" if self.spec.manual else " --run-experiment runs the real one."
             method.append(f"A stand-in gave the results, not the experiment.{remedy}")
         endings = [
-            f"{side.name}: stopped after {len(side.cumulative):,} trials, as {_why(side)}."
+            f"{side.name}: stopped after {len(side.cumulative):,} trials, as {why}."
             for side in self.sides
-            if side.stop_reason != "trials"
+            if side.stop_reason != "trials" and (why := ENDINGS[side.stop_reason or ""])
         ]
         caching = "Provider prompt caching narrows the gap in money."
         return [*self._savings(), *endings, *method, caching]
 
     def _savings(self) -> list[str]:
-        pairs = {n: (_total(self.sides[0], n), _total(self.sides[-1], n)) for n in self.milestones}
+        pairs = {n: (self.sides[0].total(n), self.sides[-1].total(n)) for n in self.milestones}
         shares = [
             f"{1 - ours / full:.0%} to trial {n:,}"
             for n, (ours, full) in pairs.items()
@@ -129,18 +130,9 @@ class Comparison:
         return rows
 
 
-def _total(side: Side, trials: int) -> int | None:
-    return side.cumulative[trials - 1] if trials <= len(side.cumulative) else None
-
-
 def _count(number: int | None) -> str:
     return "-" if number is None else f"{number:,}"
 
 
 def _ratio(ours: int | None, theirs: int | None) -> str:
     return f" ({theirs / ours:.2f}×)" if ours and theirs else ""
-
-
-def _why(side: Side) -> str:
-    reasons = {**STOP_REASONS, OVERFLOW: "its next request overflowed the model's context"}
-    return reasons[side.stop_reason or ""]

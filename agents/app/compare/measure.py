@@ -30,7 +30,7 @@ from ...experiment.planning.builtin import plan_by_rules
 from ...experiment.planning.notes import Notes
 from ...experiment.session import Prompter, Situation
 from ...experiment.view import Campaign
-from .conversation import Conversation, as_reply
+from .baselines import Conversation, as_reply
 
 BRIEFING = "briefing"
 OVERFLOW = "context_overflow"
@@ -51,6 +51,10 @@ class Side:
     replies_replaced: int
     calls_without_best: int
     cumulative: list[int]  # the prompt tokens spent to reach each trial
+
+    def total(self, trials: int) -> int | None:
+        """The prompt tokens spent to reach a trial, if this side got that far."""
+        return self.cumulative[trials - 1] if trials <= len(self.cumulative) else None
 
 
 @dataclass(frozen=True)
@@ -88,38 +92,25 @@ class Setup:
         return load_campaign(folder)
 
 
-def prompters(windows: Iterable[int]) -> dict[str, Prompter]:
+def run_sides(setup: Setup, windows: Iterable[int], model: ChatModel | None) -> list[Side]:
+    """Measure the briefing, a sliding window of each size, and the full history."""
     sliding = {f"window {turns}": Conversation(turns) for turns in sorted(windows)}
-    return {BRIEFING: brief, **sliding, "full history": Conversation()}
-
-
-def with_model(setup: Setup, sides: Mapping[str, Prompter], model: ChatModel) -> list[Side]:
-    """Each side is a campaign of its own, and the endpoint says what it cost."""
-    measured = []
-    for name, prompter in sides.items():
-        campaign = setup.run(name, model, prompter)
-        calls = (step.get("calls", []) for step in campaign.state["steps"])
-        spent = {i: sum(call["prompt_tokens"] for call in each) for i, each in enumerate(calls)}
-        measured.append(_side(name, prompter, campaign, spent))
-    return measured
-
-
-def with_script(setup: Setup, sides: Mapping[str, Prompter]) -> list[Side]:
-    """A script ignores its prompt, so one campaign serves, with every side's request counted."""
+    sides: dict[str, Prompter] = {BRIEFING: brief, **sliding, "full history": Conversation()}
+    if model:  # each side is a campaign of its own, and the endpoint says what it cost
+        return [_side(name, each, setup.run(name, model, each)) for name, each in sides.items()]
+    # A script ignores its prompt, so one campaign serves, with every side's request counted.
     script = _Script(sides, setup.progress)
     quiet = replace(setup, progress=lambda _: None)  # its lines would speak of a model
     campaign = quiet.run("scripted", ScriptedModel(lambda _: script.reply), script)
     for trial in campaign.failed[:MAX_FAILURES]:
         setup.progress(f"Trial {trial['trial']} {outcome(trial)}")
-    measured = (_side(name, sides[name], campaign, script.spent[name]) for name in sides)
-    return [replace(side, estimated=counts_are_estimates()) for side in measured]
+    return [_side(name, each, campaign, script.spent[name]) for name, each in sides.items()]
 
 
 def schema_tokens(spec: Spec) -> int:
     """The size of the first request's `response_format`. Later ones offer an action or two more."""
-    return _schema_tokens(
-        Situation(Campaign(spec, new_state()), [], notes=Notes(replace(spec, memory=None)).whole)
-    )
+    notes = Notes(replace(spec, memory=None)).whole
+    return _schema_tokens(Situation(Campaign(spec, new_state()), [], notes=notes))
 
 
 def _schema_tokens(situation: Situation) -> int:
@@ -169,17 +160,20 @@ class _Script:
 
 def _as_if_builtin(situation: Situation) -> Situation:
     """The planner times its reviews by its own hypotheses, which here count as the model's."""
-    state = situation.campaign.state.copy()
-    scripted = (each for each in state["hypotheses"] if each["by"] == "model")
-    state["hypotheses"] = [{**each, "by": "builtin"} for each in scripted]
-    return replace(situation, campaign=Campaign(situation.campaign.spec, state))
+    campaign = situation.campaign
+    own = [{**h, "by": "builtin"} for h in campaign.state["hypotheses"] if h["by"] == "model"]
+    return replace(situation, campaign=campaign.after({"hypotheses": own}))
 
 
-def _side(name: str, prompter: Prompter, campaign: BaseCampaign, spent: Mapping[int, int]) -> Side:
+def _side(
+    name: str, prompter: Prompter, campaign: BaseCampaign, counted: Mapping[int, int] | None = None
+) -> Side:
+    """Add up a side's prompts: as we `counted` them for each step, or else as the endpoint did."""
     steps, usage = campaign.state["steps"], campaign.state["usage"]
     total, cumulative = 0, []
     for index, step in enumerate(steps):
-        total += spent.get(index, 0)
+        reported = sum(call["prompt_tokens"] for call in step.get("calls", []))
+        total += reported if counted is None else counted.get(index, 0)
         if "trial" in step:
             cumulative.append(total)
     forgetful = prompter.calls_without_best(campaign) if isinstance(prompter, Conversation) else 0
@@ -188,7 +182,7 @@ def _side(name: str, prompter: Prompter, campaign: BaseCampaign, spent: Mapping[
         calls=usage["calls"],
         prompt_tokens=total,
         completion_tokens=usage["completion_tokens"],
-        estimated=usage["estimated"],
+        estimated=usage["estimated"] if counted is None else counts_are_estimates(),
         stop_reason=campaign.state["stop_reason"],
         best=campaign.best,
         replies_replaced=sum(step.get("note", "").startswith("replaced") for step in steps),

@@ -21,6 +21,8 @@ from ...experiment.view import Campaign
 
 @dataclass(frozen=True)
 class Turn:
+    """One exchange of the conversation."""
+
     reply: str | None  # None where the model did not decide
     result: str
 

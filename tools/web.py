@@ -1,17 +1,32 @@
-"""Download one page, within limits on size, time, redirects and the addresses it may reach."""
+"""Tools that search the web and read its pages.
+
+The tools come first. They download with `fetch`, within limits on size, time, redirects and the
+addresses that it may reach. `page_text` then gives a page as a person would read it.
+"""
 
 import ipaddress
+import json
+import re
 import socket
 import threading
 import time
 import zlib
 from collections.abc import Collection
 from concurrent.futures import Future
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from html.parser import HTMLParser
+from typing import Any
 
 import httpx
 
-from ..errors import InputError
+from .errors import InputError
+from .function_tool import Tool, tool
+from .text import decode
+
+MAX_RESULTS = 8
+SOURCE = "Source: "  # starts the line that names a result or a page
+_RATE_LIMITED = "Wait, or add this machine to `pass_ip` in SearXNG's limiter.toml."
 
 _GLOBAL_IPV6 = ipaddress.ip_network("2000::/3")
 _NAT64 = ipaddress.ip_network("64:ff9b::/96")
@@ -21,6 +36,10 @@ _INTERNAL = [ipaddress.ip_network("192.0.0.0/24"), ipaddress.ip_network("168.63.
 _HEADERS = {"User-Agent": "steploop", "Accept-Encoding": "gzip", "Accept-Language": "*"}
 # Connections go by address, so a kept one would serve a second host with no check of its name.
 _NO_REUSE = httpx.Limits(max_keepalive_connections=0)
+
+_HIDDEN = {"script", "style", "noscript", "template", "svg", "nav", "footer", "select", "iframe"}
+_BLOCK = re.compile(r"h[1-6r]|p|br|div|li|d[dt]|tr|pre|title|section|article|blockquote|table")
+_META_CHARSET = re.compile(rb"<meta[^>]+charset=[\"']?([\w-]+)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -48,6 +67,70 @@ class WebLimits:
         hosts = {host.lower() for host in ([allowed] if isinstance(allowed, str) else allowed)}
         host = f"[{url.host}]" if ":" in url.host else url.host
         return not hosts.isdisjoint([url.host, host, f"{host}:{_port(url)}"])
+
+
+def web_tools(search_url: str, limits: WebLimits | None = None) -> list[Tool]:
+    """The tools `search_web` and `scrape_web`.
+
+    `search_url` is a SearXNG-style JSON endpoint. The user chose it, so it may be private.
+    """
+    page_limits = limits or WebLimits()
+    endpoint = _endpoint(search_url)
+    search_limits = replace(page_limits, allow_private=[endpoint.host])
+
+    @tool
+    def search_web(query: str) -> str:
+        """Search the web. Gives the address, title and an excerpt of each result."""
+        url = str(endpoint.copy_merge_params({"q": query, "format": "json"}))
+        try:
+            reply = json.loads(fetch(url, search_limits).body)
+            found = [_describe(result) for result in reply["results"] if result.get("url")]
+            failed_engines = [
+                _engine_fault(each) for each in reply.get("unresponsive_engines") or ()
+            ]
+        except InputError as error:  # its text may quote the address, and that may hold a key
+            cause = str(error).replace(url, endpoint.host)
+            advice = _RATE_LIMITED if "status 429" in cause else "Is its JSON format enabled?"
+            raise InputError(f"The search failed: {cause} {advice}") from None
+        except (ValueError, LookupError, TypeError, AttributeError):
+            raise InputError('The search endpoint did not send JSON with "results".') from None
+        if failed_engines and not found:
+            raise InputError(
+                f"The search found nothing, but these engines did not respond: "
+                f"{', '.join(failed_engines)[:400]}. Try again later."
+            )
+        return "\n\n".join(found[:MAX_RESULTS]) or "No results."
+
+    @tool
+    def scrape_web(url: str) -> str:
+        """Read the text of a web page."""
+        page = fetch(url, page_limits)
+        ending = f"\n[Cut at {page_limits.max_bytes:,} bytes.]" if page.cut else ""
+        return f"{SOURCE}{page.url}\n{page_text(page)}{ending}"
+
+    return [search_web, scrape_web]
+
+
+def _endpoint(search_url: str) -> httpx.URL:
+    try:
+        url = httpx.URL(search_url)
+    except httpx.InvalidURL:
+        url = httpx.URL()
+    if url.scheme not in ("http", "https") or not url.host:
+        raise InputError("The search URL must look like http://localhost:8888/search.")
+    return url.copy_with(path="/search") if url.path == "/" else url
+
+
+def _engine_fault(entry: Any) -> str:
+    """SearXNG lists an engine that failed as its name and the reason."""
+    return " ".join((entry if isinstance(entry, str) else ": ".join(map(str, entry))).split())
+
+
+def _describe(result: dict[str, Any]) -> str:
+    url, title, excerpt = (
+        " ".join(str(result.get(key) or "").split()) for key in ("url", "title", "content")
+    )
+    return f"{SOURCE}{url}\nTitle: {title[:200]}\nExcerpt: {excerpt[:400]}"
 
 
 @dataclass(frozen=True)
@@ -168,3 +251,71 @@ def _read(response: httpx.Response, most: int, deadline: float) -> bytes:
         if len(body) >= most or (unpacker and unpacker.eof):
             break
     return bytes(body)
+
+
+class _TextCollector(HTMLParser):
+    """Gathers the visible text of a page in `parts`, with a line break around each block."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.parts: list[str] = []
+        self.hidden_by = ""  # the outermost hidden element; others inside it need not be closed
+        self.depth = 0  # how many of its kind are open
+        self.preformatted = False
+
+    def handle_starttag(self, tag: str, attrs: object) -> None:
+        if tag in _HIDDEN and (not self.depth or tag == self.hidden_by):
+            self.hidden_by, self.depth = tag, self.depth + 1
+        if tag == "sup":  # or 10<sup>5</sup> would read as 105
+            self.handle_data("^")
+        self.preformatted |= tag == "pre"
+        self._separate(tag)
+
+    def handle_endtag(self, tag: str) -> None:
+        if self.depth and tag == self.hidden_by:
+            self.depth -= 1
+        self.preformatted &= tag != "pre"
+        self._separate(tag)
+
+    def handle_data(self, data: str) -> None:
+        if self.depth:
+            return
+        if not self.preformatted:
+            data = re.sub(r"\s+", " ", data)
+            if not self.parts or self.parts[-1][-1] in " \n\t":
+                data = data.lstrip()
+        if data:
+            self.parts.append(data)
+
+    def _separate(self, tag: str) -> None:
+        if _BLOCK.fullmatch(tag):
+            self.parts.append("\n")
+        elif tag in ("td", "th") and self.parts and self.parts[-1][-1] not in "\n\t":
+            self.parts.append("\t")
+
+
+def html_text(html: str) -> str:
+    reader = _TextCollector()
+    # Never close(): it takes quadratic time on unfinished tags. A last tag flushes the text.
+    # "<![" is the one opening that makes the parser raise, and browsers read it as a comment.
+    reader.feed(html.replace("<![", "<! [") + "<br>")
+    lines = "".join(reader.parts).split("\n")
+    return "\n".join(line.rstrip() for line in lines if line.strip())
+
+
+def page_text(page: Page) -> str:
+    kind = page.media_type or "text/html"
+    if not kind.startswith("text/") and not kind.endswith(("json", "xml")):
+        raise InputError(f"{page.url} is {kind}, and only text and HTML can be read.")
+    text = _decode(page)
+    return html_text(text) if "html" in kind else text
+
+
+def _decode(page: Page) -> str:
+    declared = _META_CHARSET.search(page.body[:2048])
+    if charset := page.charset or (declared and declared[1].decode("ascii")):
+        with suppress(LookupError, UnicodeError):  # pages that say GB2312 use its superset
+            return page.body.decode(re.sub("(?i)^gb.*", "gb18030", charset), "replace")
+    if page.cut:  # perhaps inside a character, which would mislead the detection
+        return page.body.decode("utf-8", "replace")
+    return decode(page.body, page.url).text
