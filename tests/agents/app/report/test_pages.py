@@ -117,10 +117,10 @@ def test_values_and_events_read_without_the_users_classes():
 
     graph = StateGraph(Odd).add_node(fill).add_edge(START, "fill").compile(saver := InMemorySaver())
     graph.invoke({"nested": {"a": 1}}, CONFIG)
-    assert replay(saver).steps()[-1].changes == [
+    assert sorted(replay(saver).steps()[-1].changes) == [
         ("by_spot", "set", {'{"x": 1}': "inf"}),
-        ("when", "set", "2030-01-02"),
         ("nested.b", "set", [2]),
+        ("when", "set", "2030-01-02"),
     ]
     assert "not the client" in render(replay(saver))
 
@@ -157,6 +157,14 @@ def test_the_path_follows_joins_jumps_and_undeclared_routes_and_leaves_out_updat
         *("a late", "late __end__"),
     }
     assert (remarks_on(steps[-1]), gist_of(steps[-1])) == (["update"], "approved = by hand")
+
+
+def test_a_thread_that_did_not_record_its_graph_has_the_table_of_nodes_and_no_drawing():
+    forked_thread(saver := InMemorySaver())
+    thread = replay(saver)
+    thread.graph = None
+    page = render(thread)
+    assert 'aria-label="Nodes"' in page and "Ship it?" in page and "<svg" not in page
 
 
 def page_of(folder):

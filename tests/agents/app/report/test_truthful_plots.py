@@ -77,6 +77,14 @@ def test_the_best_so_far_stays_within_the_limit(tmp_path):
     assert page_of(tmp_path).count('badge red">beyond a limit') == 2
 
 
+def test_the_plot_of_a_limit_shows_the_main_metrics_target_too(tmp_path):
+    spec = line_spec() | {"metrics": {"y": {"target": 50}, "cost": {"max": 5}}}
+    tell(spec, [{"x": x, "y": x, "cost": x / 10} for x in (10, 50, 90)], tmp_path)
+    svg = plots_of(tmp_path)["The limit on cost"]
+    target = svg.find("g[@class='rule green']/polyline").get("points").split()
+    assert {float(end.split(",")[1]) for end in target} == {*heights(svg, "ring orange")}
+
+
 def test_a_campaign_says_when_nothing_is_within_the_limits(tmp_path):
     tell(line_spec(goal={"goal": "maximize", "min": 50}), {"x": 1, "y": 2}, tmp_path)
     assert "None within the limits" in page_of(tmp_path)
