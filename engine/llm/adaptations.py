@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from .errors import MissingToolCallError, ModelError, RequestError, ServerError, SetupError
-from .settings import OUTPUT_CAPS, TUNING_FIELDS
 from .values import Json
 
 
@@ -48,7 +47,7 @@ class LeaveOut:
 class StepDown:
     """Ask for a structured answer in a plainer way than `form`, for one schema or for all."""
 
-    form: str  # "json_schema", "json_object" or "tool"
+    form: str  # "json_schema", "json_object", "tool" or, with nothing below it, "prompt"
     schema: str | None = None
 
     def __str__(self) -> str:
@@ -60,6 +59,11 @@ Adaptation = Change | LeaveOut | StepDown
 # One bad image or one stale piece of reasoning says nothing about those of later calls.
 FOR_ONE_CALL = (Change.NO_TOOL_MEDIA, Change.NO_EARLIER_REASONING)
 
+OUTPUT_CAPS = ("max_tokens", "max_completion_tokens")
+TUNING_FIELDS = {
+    *("temperature", "top_p", "seed", "stop", "frequency_penalty", "presence_penalty"),
+    *("logit_bias", "reasoning_effort", "tool_choice", "parallel_tool_calls"),
+}
 _ESSENTIAL_FIELDS = {
     *("model", "messages", "input", "tools", "stream", "response_format", "text"),
     *("role", "content", "tool_calls", "tool_call_id", "max_output_tokens", *OUTPUT_CAPS),

@@ -2,9 +2,10 @@
 
 import time
 from collections.abc import Callable, Iterator
+from copy import copy
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Generic, Self
 
 from ..context import emit_message, record_event
 from ..messages import AIMessage, new_message_id
@@ -25,7 +26,7 @@ from .tokens import (
     was_surely_cut,
 )
 from .tool_calls import all_calls
-from .transport import Steps
+from .transport import Steps, T, Transport
 from .values import REASONING, Json
 
 # Sends a request's body before a deadline, and gives each payload of the response to the handler.
@@ -34,6 +35,36 @@ _WINDOW_ADVICE = (
     "Enlarge its context window (for Ollama, set OLLAMA_CONTEXT_LENGTH), "
     "or set context_size to match."
 )
+
+
+class Invokable(Generic[T]):
+    """The ways to call a model, whether it answers with a message or with a structured value."""
+
+    _transport: Transport
+    _request: ChatRequest  # the settings that every call starts from
+
+    def invoke(self, input: Any, config: Any = None, **params: Any) -> T:
+        """Reply to a string, a message, a list of messages or a prompt value.
+
+        `config` may hold `tags` and `metadata`. `params` are body fields for this call alone.
+        """
+        return self._transport.run(self._call(self._request.asking(input, config, params)))
+
+    def __call__(self, input: Any, config: Any = None) -> T:
+        """As `invoke`. LangChain chains any callable, so `prompt | model` works."""
+        return self.invoke(input, config)
+
+    async def ainvoke(self, input: Any, config: Any = None, **params: Any) -> T:
+        return await self._transport.arun(self._call(self._request.asking(input, config, params)))
+
+    def with_config(self, config: Any = None, **settings: Any) -> Self:
+        """A copy whose calls have these `tags` and `metadata`."""
+        labelled = copy(self)
+        labelled._request = self._request.with_labels(config).with_labels(settings)
+        return labelled
+
+    def _call(self, request: ChatRequest) -> Steps[T]:
+        raise NotImplementedError
 
 
 class ChatCall:
@@ -97,7 +128,7 @@ class ChatCall:
     def _adapt(self, error: ModelError, body: Json) -> bool:
         """Take up the first change that makes a difference, if there is one."""
         request, keeps_failing = self.request, self.tries > self.endpoint.max_retries > 0
-        for change in changes_for(error, body, request.step_down(), keeps_failing):
+        for change in changes_for(error, body, request.form, keeps_failing):
             changed = replace(request, changes={**request.changes, change: error.cause})
             if changed.body() != body:
                 self.request = changed
@@ -156,8 +187,9 @@ class ChatCall:
     def _show(self, chunk: AIMessageChunk) -> AIMessageChunk:
         """Send a chunk to the graph's `messages` stream, on its way to the caller."""
         self.has_shown_chunks = True
-        if not self.request.labels.is_private:
-            emit_message(chunk, self.request.labels.for_stream())
+        if not self.request.is_private:
+            tags = {"tags": list(self.request.tags)} if self.request.tags else {}
+            emit_message(chunk, self.request.metadata | tags)
         return chunk
 
     def _account_for(self, reply: ReplyBuilder, arrived_whole: bool) -> AIMessage:

@@ -18,6 +18,7 @@ _LONGEST_WAIT = 120  # seconds; a server that asks for more is not waited for
 _USAGE_GRACE = 5  # seconds to wait for the usage that follows a finish reason
 _CLOSE_GRACE = 0.05  # seconds to wait for a stream's end, which frees its connection for reuse
 _PADDING = b"\xef\xbb\xbf \t\r\n"  # a byte order mark, and blank lines that keep a request alive
+_EVENT_END = re.compile(rb"(?>\r\n|\r|\n){2}")
 
 
 def with_retries(attempt: Callable[[], Steps[T]], retries: int, deadline: float) -> Steps[T]:
@@ -135,36 +136,25 @@ class EventParser:
     """
 
     def __init__(self) -> None:
-        self._line = bytearray()
-        self._data: list[bytes] = []
-        self._after_cr = self._ping = False
+        self._buffer = bytearray()
 
     def feed(self, piece: bytes) -> list[str]:
         """The data of each event that `piece` completes. An empty piece ends the stream."""
-        if not piece:
-            piece = b"\n\n"
-        elif self._after_cr:
-            piece = piece.removeprefix(b"\n")
-        self._after_cr = piece.endswith(b"\r")
-        events = []
-        for part in piece.splitlines(keepends=True):
-            self._line += part
-            if part.endswith((b"\r", b"\n")) and (event := self._end_line()):
-                events.append(event)
-        return events
+        self._buffer += piece or b"\n\n"
+        if not _EVENT_END.search(self._buffer[-len(piece) - 3 :]):  # not the whole, every time
+            return []
+        *events, rest = _EVENT_END.split(self._buffer)
+        self._buffer = bytearray(rest)
+        return list(filter(None, map(_data_of, events)))
 
-    def _end_line(self) -> str:
-        line, self._line = bytes(self._line).rstrip(b"\r\n"), bytearray()
-        if not line:
-            data = [] if self._ping else self._data
-            self._data, self._ping = [], False
-            return b"\n".join(data).decode("utf-8", "replace").strip()
-        name, _, value = line.partition(b":")
-        if name == b"event":
-            self._ping = value.strip() == b"ping"  # a keep-alive, whose data need not be JSON
-        elif name in (b"data", b"error"):  # llama.cpp has sent failures in an `error` field
-            self._data.append(value.removeprefix(b" "))
+
+def _data_of(event: bytes) -> str:
+    """llama.cpp has sent failures in an `error` field. The data of a ping need not be JSON."""
+    if re.search(rb"(?<![^\r\n])event: ?ping\b", event):
         return ""
+    fields = (line.partition(b":") for line in event.splitlines())
+    data = [value.removeprefix(b" ") for name, _, value in fields if name in (b"data", b"error")]
+    return b"\n".join(data).decode("utf-8", "replace").strip()
 
 
 def _is_failure(payload: Any) -> bool:

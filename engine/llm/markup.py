@@ -10,7 +10,7 @@ from typing import Any
 
 from ..messages import BaseMessage
 from .tool_calls import PartialCall
-from .values import Json, as_dict, as_list, as_text, from_json, is_json, to_json
+from .values import Json, as_dict, as_list, as_text, is_json, json_or, to_json
 
 Tags = Mapping[str, str]  # each opening tag, with its closing tag
 
@@ -152,8 +152,7 @@ def calls_in_text(text: str, tools: Mapping[str, Json], run: bool) -> tuple[str,
 def _whole_text_as_calls(text: str, tools: Mapping[str, Json]) -> list[PartialCall]:
     """Some models use no marker: the reply is JSON with a tool's name and arguments, or several."""
     text = _WRAPPING.sub("", text.strip()).strip()
-    listed = text if is_json(text) else f"[{','.join(filter(None, text.splitlines()))}]"
-    value = from_json(listed) if is_json(listed) else []
+    value = json_or(text, None) or json_or(f"[{','.join(filter(None, text.splitlines()))}]", [])
     value = as_dict(value).get("tool_calls", value)
     calls = []
     for item in map(as_dict, as_list(value) or [value]):
@@ -161,7 +160,7 @@ def _whole_text_as_calls(text: str, tools: Mapping[str, Json]) -> list[PartialCa
         if fields.keys() - {"type", "id"} not in ({"name", "arguments"}, {"name", "parameters"}):
             return []
         call = _read_call(to_json(fields), tools)
-        is_definition = "properties" in _json_object(call.arguments)  # it describes the tool
+        is_definition = "properties" in as_dict(json_or(call.arguments, {}))
         if call.name not in tools or is_definition:
             return []
         calls.append(call)
@@ -190,7 +189,7 @@ def _read_call(written: str, tools: Mapping[str, Json]) -> PartialCall:
         if parameters and all(closed for _, _, closed in parameters):
             schemas = as_dict(tools.get(name, {}).get("properties"))
             arguments = {key: _typed(value, schemas.get(key)) for key, value, _ in parameters}
-    elif fields := _json_object(written):
+    elif fields := as_dict(json_or(written, {})):
         name = as_text(fields.get("name"))
         arguments = fields.get("arguments", fields.get("parameters", {}))
     else:
@@ -203,8 +202,4 @@ def _typed(value: str, schema: Any) -> Any:
     """A value between tags has no quotes, so only the schema tells the text "3" from the number."""
     options = [as_dict(schema), *as_dict(schema).get("anyOf", ())]
     may_be_text = any("string" in as_dict(option).get("type", ()) for option in options)
-    return from_json(value) if is_json(value) and not may_be_text else value
-
-
-def _json_object(text: str) -> Json:
-    return as_dict(from_json(text)) if is_json(text) else {}
+    return value if may_be_text else json_or(value, value)

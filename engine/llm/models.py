@@ -2,20 +2,18 @@
 
 from collections.abc import AsyncGenerator, Generator, Sequence
 from copy import copy
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any, Literal, Self
 
-from ..context import streams_messages
-from ..messages import AIMessage, to_messages
+from ..messages import AIMessage
 from ..plain import NotOffered
-from .call import ChatCall
+from .call import ChatCall, Invokable
 from .endpoint import Endpoint
 from .errors import SetupError, check_number
 from .exchange import Exchange, PayloadHandler
-from .request import ChatRequest
+from .request import ChatRequest, merge_params
 from .responses import UNSUPPORTED_FIELDS, ResponsesExchange
 from .schema import strict_tool
-from .settings import CONFIG_KEYS, Labels, merge_params
 from .streaming import AIMessageChunk
 from .structured import AnswerSchema, Method, StructuredModel
 from .tokens import Usage, count_tokens
@@ -75,7 +73,7 @@ class ModelClient:
         return f"{type(self).__name__}(model={self.model!r}, base_url={self.base_url!r})"
 
 
-class ChatModel(ModelClient):
+class ChatModel(ModelClient, Invokable[AIMessage]):
     """A model behind any OpenAI-compatible endpoint.
 
     `settings` are body fields such as `temperature` and `max_tokens`, the connection settings of
@@ -103,43 +101,34 @@ class ChatModel(ModelClient):
         super().__init__(model, base_url, api_key, settings)
         if context_size is not None:
             check_number("context_size", context_size, least=1)
-        self.context_size, self.text_tool_calls = context_size, text_tool_calls
-        self.use_responses_api, self.disable_streaming = use_responses_api, disable_streaming
         for name in ("streaming", "stream_usage"):  # LangChain's switches; neither is needed here
             settings.pop(name, None)
-        config = {key: settings.pop(key) for key in CONFIG_KEYS if key in settings}
-        self._labels = Labels().adding(config)
-        self._params = merge_params(settings.pop("model_kwargs", None) or {}, settings)
-
-    def invoke(self, input: Any, config: Any = None, **params: Any) -> AIMessage:
-        """Reply to a string, a message, a list of messages or a prompt value.
-
-        `config` may hold `tags` and `metadata`. `params` are body fields for this call alone.
-        """
-        return self._transport.run(self._call(input, config, params))
-
-    def __call__(self, input: Any, config: Any = None) -> AIMessage:
-        """As `invoke`. LangChain chains any callable, so `prompt | model` works."""
-        return self.invoke(input, config)
-
-    async def ainvoke(self, input: Any, config: Any = None, **params: Any) -> AIMessage:
-        return await self._transport.arun(self._call(input, config, params))
+        labels = {key: settings.pop(key, None) for key in ("tags", "metadata", "callbacks")}
+        params = merge_params(settings.pop("model_kwargs", None) or {}, settings)
+        options = context_size, text_tool_calls, use_responses_api, disable_streaming
+        self._request = ChatRequest(model, self.base_url, *options, params).with_labels(labels)
 
     def stream(
         self, input: Any, config: Any = None, **params: Any
     ) -> Generator[AIMessageChunk, None, None]:
         """As `invoke`, but yield the reply in chunks as it is written."""
-        return self._transport.drive(Stepper(self._call(input, config, params, stream=True)))
+        request = self._request.asking(input, config, params, stream=True)
+        return self._transport.drive(Stepper(self._call(request)))
 
     def astream(
         self, input: Any, config: Any = None, **params: Any
     ) -> AsyncGenerator[AIMessageChunk, None]:
-        return self._transport.adrive(Stepper(self._call(input, config, params, stream=True)))
+        request = self._request.asking(input, config, params, stream=True)
+        return self._transport.adrive(Stepper(self._call(request)))
+
+    @property
+    def context_size(self) -> int | None:
+        return self._request.context_size
 
     @property
     def bound_tools(self) -> list[Json]:
         """The tools that this model offers, in OpenAI's form."""
-        return list(self._params.get("tools", ()))
+        return list(self._request.tools)
 
     @property
     def secrets(self) -> list[str]:
@@ -150,16 +139,10 @@ class ChatModel(ModelClient):
         """Whether a text, such as an environment variable's value, holds this model's key."""
         return any(secret in text for secret in self._endpoint.secrets)
 
-    def with_config(self, config: Any = None, **settings: Any) -> Self:
-        """A copy whose calls have these `tags` and `metadata`."""
-        labelled = copy(self)
-        labelled._labels = self._labels.adding(config).adding(settings)
-        return labelled
-
     def bind(self, **params: Any) -> Self:
         """A copy that sends these body fields with every call."""
         bound = copy(self)
-        bound._params = merge_params(self._params, params)
+        bound._request = self._request.with_params(params)
         return bound
 
     def bind_tools(
@@ -186,16 +169,9 @@ class ChatModel(ModelClient):
         """A model that answers with a valid instance of a pydantic class or a JSON schema."""
         check_number("reasks", reasks, least=0)
         answer = AnswerSchema(schema)
-        return StructuredModel(
-            make_request=self._request,
-            send=self._send,
-            transport=self._transport,
-            labels=self._labels,
-            answer=answer,
-            params=answer.params(method, strict is not False),
-            include_raw=include_raw,
-            reasks=int(reasks),
-        )
+        forms = answer.forms(method, strict is not False)
+        request = replace(self._request, schema=answer.schema, forms=forms)
+        return StructuredModel(request, self._transport, self._send, answer, include_raw, reasks)
 
     def get_num_tokens(self, text: str) -> int:
         return count_tokens(text, self.model)
@@ -204,30 +180,9 @@ class ChatModel(ModelClient):
         """What `trim_messages` calls when it is given a model to count with."""
         return count_tokens(list(messages), self.model)
 
-    def _call(
-        self, input: Any, config: Any, params: Json, stream: bool = False
-    ) -> Steps[AIMessage]:
-        request = self._request(input, self._labels.adding(config), params)
-        request.stream |= stream
+    def _call(self, request: ChatRequest) -> Steps[AIMessage]:
         call = ChatCall(request, self._endpoint, self._send, self._endpoint.deadline())
-        return (yield from call.run())
-
-    def _request(self, input: Any, labels: Labels, params: Json) -> ChatRequest:
-        if not (messages := to_messages(input)):
-            raise SetupError("There are no messages to send", "Give at least one.")
-        labels = labels.with_inherited_tags()
-        return ChatRequest(
-            self.model,
-            self.base_url,
-            messages,
-            merge_params(self._params, params),
-            stream=streams_messages() and not labels.is_private,
-            labels=labels,
-            context_size=self.context_size,
-            text_tool_calls=self.text_tool_calls,
-            use_responses_api=self.use_responses_api,
-            disable_streaming=self.disable_streaming,
-        )
+        return (yield from call.run())  # so that a stream's deadline starts when it is first read
 
     def _send(
         self, request: ChatRequest, body: Json, deadline: float, handle: PayloadHandler

@@ -111,7 +111,7 @@ class ReplyBuilder:
         calls = without_repeats([choice.merger for choice in choices])
         if not calls and (tools := self.request.tool_parameters):
             content, calls = calls_in_text(content, tools, run=self.request.text_tool_calls)
-        asked_for_json = self.request.schema or self.request.response_format()
+        asked_for_json = self.request.schema or "response_format" in self.request.fields
         if asked_for_json and not (content.strip() or calls or truncated):
             reasoning, content = _split_final_json(reasoning)
         for call in calls:

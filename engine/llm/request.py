@@ -1,39 +1,91 @@
 """One question to a model, and the body that asks it."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import Any
+import sys
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Self
 
-from ..messages import BaseMessage, SystemMessage
+from ..context import TAG_NOSTREAM, running_tags, streams_messages, warn_of_callbacks
+from ..messages import BaseMessage, SystemMessage, to_messages
 from . import responses
-from .adaptations import Adaptation, Change, LeaveOut, StepDown
-from .errors import ContextOverflowError
-from .settings import OUTPUT_CAPS, Labels, tool_names
+from .adaptations import OUTPUT_CAPS, TUNING_FIELDS, Adaptation, Change, LeaveOut, StepDown
+from .errors import ContextOverflowError, SetupError, check_number
+from .schema import tool_definition
 from .tokens import count_tokens
 from .tool_calls import wire_name
 from .turns import TurnWriter
 from .values import Json, as_dict, as_list, as_text, to_json
 
+_KNOWN = {*TUNING_FIELDS, *OUTPUT_CAPS, "tools", "response_format", "user", "extra_body"}
 _RETURNED_FIELDS = ("reasoning_details", "extra_content")  # of a reply, which go back with it
 
 
-@dataclass
+@dataclass(frozen=True)
 class ChatRequest:
-    """Everything about one question. Its body has only what the user set, less what is refused."""
+    """Everything about one question. Its body has only what the user set, less what is refused.
+
+    A model keeps its settings as a request with no messages. Each call is a changed copy of that.
+    """
 
     model: str
     address: str
-    messages: list[BaseMessage]
-    params: Json
+    context_size: int | None
+    text_tool_calls: bool
+    use_responses_api: bool | None
+    disable_streaming: bool | str
+    params: Json  # the body fields that the user set
+    tags: tuple[str, ...] = ()  # these and the metadata go with the chunks in a graph's stream
+    metadata: Json = field(default_factory=dict)
+    schema: Json | None = None  # of a structured answer
+    forms: Mapping[StepDown, Json] = field(default_factory=dict)  # ways to ask for it, best first
+    messages: list[BaseMessage] = field(default_factory=list)
     stream: bool = False  # the caller wants the reply in chunks
     changes: dict[Adaptation, str] = field(default_factory=dict)  # each with its cause
-    schema: Json | None = None  # of a structured answer: to ask for in words if `params` cannot
-    labels: Labels = field(default_factory=Labels)
-    # The rest are settings of the ChatModel.
-    context_size: int | None = None
-    text_tool_calls: bool = False
-    use_responses_api: bool | None = None
-    disable_streaming: bool | str = False
+
+    def with_params(self, params: Mapping[str, Any]) -> Self:
+        return replace(self, params=merge_params(self.params, params)) if params else self
+
+    def with_labels(self, config: Any) -> Self:
+        """A copy that also has the labels of a config such as {"tags": ["draft"]}."""
+        if not config or not isinstance(config, Mapping):
+            return self
+        warn_of_callbacks(config.get("callbacks"))
+        tags, metadata = config.get("tags") or (), config.get("metadata") or {}
+        tags = dict.fromkeys([*self.tags, *([tags] if isinstance(tags, str) else tags)])
+        return replace(self, tags=tuple(tags), metadata={**self.metadata, **metadata})
+
+    def asking(self, input: Any, config: Any, params: Json, stream: bool = False) -> Self:
+        """The request of one call. It inherits the tags of the node and of any LangChain chain."""
+        if not (messages := to_messages(input)):
+            raise SetupError("There are no messages to send", "Give at least one.")
+        langchain = sys.modules.get("langchain_core.runnables.config")
+        chain = langchain and langchain.var_child_runnable_config.get()
+        inherited = [*running_tags(), *((chain or {}).get("tags") or ())]
+        request = self.with_params(params).with_labels(config).with_labels({"tags": inherited})
+        stream = stream or (streams_messages() and not request.is_private)
+        return replace(request, messages=messages, stream=stream)
+
+    @property
+    def is_private(self) -> bool:
+        """Whether the call must be kept out of a graph's `messages` stream."""
+        return TAG_NOSTREAM in self.tags or "langsmith:nostream" in self.tags
+
+    @property
+    def form(self) -> StepDown:
+        """How a structured answer is asked for, as the change that would give that way up."""
+        for form in self.forms:
+            if form not in self.changes and StepDown(form.form) not in self.changes:
+                return form
+        return StepDown("prompt")
+
+    @cached_property
+    def fields(self) -> Json:
+        """The body fields. A structured answer replaces the tools: many servers cannot do both."""
+        if self.schema is None:
+            return self.params
+        unset = dict.fromkeys(("tools", "tool_choice", "response_format"))
+        return merge_params(self.params, unset | self.forms.get(self.form, {}))
 
     @property
     def uses_responses(self) -> bool:
@@ -46,17 +98,7 @@ class ChatRequest:
 
     @property
     def tools(self) -> list[Json]:
-        """The tools to offer. One that stands for a structured answer goes if it was refused."""
-        tools: list[Json] = self.params.get("tools", [])
-        is_refused = self.schema is not None and any(
-            StepDown("tool", name) in self.changes for name in tool_names(tools)
-        )
-        return [] if is_refused else tools
-
-    @property
-    def answer_tool(self) -> str | None:
-        """The name of the tool whose arguments are the structured answer, if it is asked for so."""
-        return next(iter(self.required_tools), None) if self.schema is not None else None
+        return as_list(self.fields.get("tools"))
 
     @property
     def tool_parameters(self) -> dict[str, Json]:
@@ -67,11 +109,11 @@ class ChatRequest:
     @property
     def required_tools(self) -> list[str]:
         """The tools of which the reply must call one, if any."""
-        choice = self.params.get("tool_choice") if self.tools else None
+        choice = self.fields.get("tool_choice") if self.tools else None
         if name := as_dict(as_dict(choice).get("function")).get("name"):
             return [name]
         may_use_built_in = any(map(responses.is_built_in, self.tools))
-        return tool_names(self.tools) if choice == "required" and not may_use_built_in else []
+        return _tool_names(self.tools) if choice == "required" and not may_use_built_in else []
 
     @property
     def unsent_stops(self) -> list[str]:
@@ -82,30 +124,11 @@ class ChatRequest:
     def real_tool_name(self, sent_name: str) -> str:
         """The name that the program gave to the tool which the model knows as `sent_name`."""
         name = sent_name.partition("<|")[0].strip().removeprefix("functions.")  # gpt-oss's markup
-        return next((real for real in tool_names(self.tools) if wire_name(real) == name), sent_name)
-
-    def response_format(self) -> Json | None:
-        """Step down from a schema to JSON mode to nothing, as far as the server has refused."""
-        wanted: Json | None = self.params.get("response_format")
-        if wanted is None or self.schema is None:  # with no schema here, no answer is checked here
-            return wanted
-        name = wanted.get("json_schema", {}).get("name")
-        refusals = {StepDown("json_schema"), StepDown("json_schema", name)}
-        if name and refusals.isdisjoint(self.changes):
-            return wanted
-        return None if StepDown("json_object") in self.changes else {"type": "json_object"}
-
-    def step_down(self) -> StepDown:
-        """The change that gives up the present way of asking for a structured answer."""
-        if self.answer_tool:
-            return StepDown("tool", self.answer_tool)
-        if schema := as_dict(as_dict(self.response_format()).get("json_schema")):
-            return StepDown("json_schema", schema.get("name"))
-        return StepDown("json_object")
+        return {wire_name(real): real for real in _tool_names(self.tools)}.get(name, sent_name)
 
     def server_enforces_schema(self) -> bool:
         """Whether the server is trusted with the schema, so that the prompt need not hold it."""
-        sent = "json_schema" in as_dict(self.response_format())
+        sent = "json_schema" in as_dict(self.fields.get("response_format"))
         return sent and Change.SCHEMA_IN_PROMPT not in self.changes
 
     def prompt(self) -> list[BaseMessage]:
@@ -113,7 +136,7 @@ class ChatRequest:
         notes = []
         if self.server_enforces_schema():
             notes += self._descriptions_note()
-        elif self.schema is not None and not self.answer_tool:
+        elif self.schema is not None and not self.tools:
             notes.append(schema_instruction(self.schema))
         cannot_force_call = Change.CALL_IN_PROMPT in self.changes or self._omits("tool_choice")
         if self.required_tools and cannot_force_call:
@@ -144,9 +167,10 @@ class ChatRequest:
     def _chat_body(self) -> Json:
         returned = responses.RETURNED_FIELDS if self.uses_responses else _RETURNED_FIELDS
         turns = TurnWriter(self.address, self.changes, returned).write(self.prompt())
-        body = {"model": self.model, "messages": turns, **self.params}
-        body["response_format"] = self.response_format()
-        if self._streams_on_the_wire():
+        body = {"model": self.model, "messages": turns, **self.fields}
+        only_with_tools = self.disable_streaming == "tool_calling"
+        disabled = self.tools if only_with_tools else self.disable_streaming
+        if Change.ALWAYS_STREAM in self.changes or (self.stream and not disabled):
             body |= {"stream": True, "stream_options": {"include_usage": True}}
         if Change.RENAME_CAP in self.changes:
             old, new = OUTPUT_CAPS
@@ -154,21 +178,15 @@ class ChatRequest:
         cannot_forbid_calls = body.get("tool_choice") == "none" and self._omits("tool_choice")
         if not self.tools or cannot_forbid_calls:
             return body | dict.fromkeys(("tools", "tool_choice", "parallel_tool_calls"))
-        body["tools"] = [_with_wire_name(_described(tool)) for tool in body["tools"]]
+        body["tools"] = [_with_wire_name(tool, explained=True) for tool in self.tools]
         body["tool_choice"] = _with_wire_name(body.get("tool_choice"))
         if Change.NO_REASONING_WITH_TOOLS in self.changes:
             body["reasoning_effort"] = "none"
         return body
 
-    def _streams_on_the_wire(self) -> bool:
-        disabled = self.disable_streaming
-        if disabled == "tool_calling":
-            disabled = "tools" in self.params
-        return Change.ALWAYS_STREAM in self.changes or (self.stream and not disabled)
-
     def _descriptions_note(self) -> list[str]:
         """Some servers, such as llama.cpp, enforce a schema without showing it to the model."""
-        sent = as_dict(self.params["response_format"]["json_schema"])
+        sent = as_dict(self.fields["response_format"]["json_schema"])
         described = dict.fromkeys(_descriptions(self.schema or sent.get("schema"), "answer"))
         prompt = "".join(message.text for message in self.messages) if described else ""
         lines = [f"- {name}: {text}" for name, text in described if text not in prompt]
@@ -179,6 +197,38 @@ class ChatRequest:
 
     def _omits(self, name: str) -> bool:
         return LeaveOut(name) in self.changes
+
+
+def merge_params(base: Json, params: Mapping[str, Any]) -> Json:
+    """`base` with the body fields in `params` laid over it. None unsets a field."""
+    if unknown := sorted(params.keys() - _KNOWN):
+        advice = "Other body fields go in extra_body, and headers in default_headers."
+        raise SetupError(f"Unknown setting {unknown[0]!r}", advice)
+    for cap in OUTPUT_CAPS:
+        if params.get(cap) is not None:
+            check_number(cap, params[cap], least=1)
+    new = {**params, **(params.get("extra_body") or {}), "extra_body": None}
+    if params.get("tools"):
+        new["tools"] = [tool_definition(tool) for tool in params["tools"]]
+    if choice := params.get("tool_choice"):
+        new["tool_choice"] = _tool_choice(choice, new.get("tools") or base.get("tools") or [])
+    if any(new.get(cap) for cap in OUTPUT_CAPS):
+        base = {key: value for key, value in base.items() if key not in OUTPUT_CAPS}
+    return {key: value for key, value in {**base, **new}.items() if value not in (None, [])}
+
+
+def _tool_names(tools: list[Json]) -> list[str]:
+    return [tool["function"]["name"] for tool in tools if "function" in tool]
+
+
+def _tool_choice(choice: Any, tools: list[Json]) -> Any:
+    if choice in (True, "any"):
+        return "required"
+    if choice in ("auto", "none", "required") or isinstance(choice, dict):
+        return choice
+    if choice not in _tool_names(tools):
+        raise SetupError(f"tool_choice is {choice!r}", f"Name one of {_tool_names(tools)}.")
+    return {"type": "function", "function": {"name": choice}}
 
 
 def schema_instruction(schema: Json) -> str:
@@ -199,17 +249,14 @@ def _descriptions(schema: Any, name: str) -> Iterator[tuple[str, str]]:
                 yield from _descriptions(child, name)
 
 
-def _described(tool: Json) -> Json:
-    """A name that has to change may lose its meaning, so the description then begins with it."""
-    function = as_dict(tool.get("function"))
-    if "name" not in function or wire_name(function["name"]) == function["name"]:
-        return tool
-    description = f"{function['name']}: {function.get('description', '')}".removesuffix(": ")
-    return {**tool, "function": {**function, "description": description}}
+def _with_wire_name(tool: Any, explained: bool = False) -> Any:
+    """A tool or a choice of tool, under a name that servers accept.
 
-
-def _with_wire_name(tool: Any) -> Any:
-    """A tool or a choice of tool, under a name that servers accept."""
-    if "name" not in (function := as_dict(as_dict(tool).get("function"))):
+    A name that has to change may lose its meaning, so a tool's description then begins with it.
+    """
+    function = dict(as_dict(as_dict(tool).get("function")))
+    if not (name := function.get("name")) or wire_name(name) == name:
         return tool
-    return {**tool, "function": {**function, "name": wire_name(function["name"])}}
+    if explained:
+        function["description"] = f"{name}: {function.get('description', '')}".removesuffix(": ")
+    return {**tool, "function": {**function, "name": wire_name(name)}}

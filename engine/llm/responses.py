@@ -13,10 +13,9 @@ from collections.abc import Collection, Iterator
 from itertools import chain
 from typing import Any
 
-from .adaptations import Adaptation, Change, LeaveOut
+from .adaptations import OUTPUT_CAPS, Adaptation, Change, LeaveOut
 from .endpoint import Endpoint
 from .exchange import Exchange
-from .settings import OUTPUT_CAPS
 from .values import Json, as_dict, as_list, as_text
 
 RETURNED_FIELDS = ("output_items", "reasoning_items", "phase")
@@ -24,8 +23,8 @@ UNSUPPORTED_FIELDS = {"stop", "seed", "frequency_penalty", "presence_penalty", "
 _LAST_EVENTS = ("response.completed", "response.done", "response.incomplete", "response.failed")
 _DELTA_EVENTS = {
     "response.output_text.delta": "text",
-    "response.reasoning_summary_text.delta": "reasoning",
-    "response.reasoning_text.delta": "reasoning",
+    "response.reasoning_summary_text.delta": "thinking",
+    "response.reasoning_text.delta": "thinking",
     "response.refusal.delta": "refusal",
 }
 _FINISH_REASONS = {"incomplete": "length", "failed": "error", "cancelled": "aborted"}
@@ -169,32 +168,28 @@ class ResponsesExchange(Exchange):
         elif event in _LAST_EVENTS or "output" in payload:
             self.ended = True
             response = {"status": event.removeprefix("response."), **payload}
-            yield from self._ending(response | as_dict(payload.get("response")))
+            yield self._ending(response | as_dict(payload.get("response")))
 
     def _delta(self, kind: str, event: Json) -> Json:
         """A reply may have several messages or summaries. A blank line separates them."""
         part = [event.get(f"{level}_index") for level in ("output", "content", "summary")]
         is_new_part = self._streaming_part.get(kind, part) != part
         self._streaming_part[kind] = part
-        return _chat_delta(kind, _BLANK_LINE * is_new_part + as_text(event.get("delta")))
+        text = _BLANK_LINE * is_new_part + as_text(event.get("delta"))
+        delta = {kind: text} if kind == "refusal" else {"content": [{kind: text}]}
+        return {"choices": [{"delta": delta}]}
 
-    def _ending(self, response: Json) -> Iterator[Json]:
-        """The text that no delta has brought, and then the calls, the reasoning and the usage."""
+    def _ending(self, response: Json) -> Json:
+        """The whole message. The reader knows not to count again what deltas have brought."""
         if response.get("error"):
             raise self.endpoint.failure({"error": response["error"]})
         items = [as_dict(item) for item in as_list(response.get("output")) or self._finished_items]
         messages, reasoning = _of_type("message", items), _of_type("reasoning", items)
         calls = _of_type("function_call", items)
-        texts = {
-            "reasoning": _joined(reasoning, "summary", "text")
-            or _joined(reasoning, "content", "text"),
-            "text": _joined(messages, "content", "text"),
-            "refusal": _joined(messages, "content", "refusal"),
-        }
-        for kind, text in texts.items():
-            if text and kind not in self._streaming_part:
-                yield _chat_delta(kind, text)
+        thoughts = _joined(reasoning, "summary", "text") or _joined(reasoning, "content", "text")
         message = {
+            "content": [{"thinking": thoughts}, {"text": _joined(messages, "content", "text")}],
+            "refusal": _joined(messages, "content", "refusal"),
             "tool_calls": [{"id": call.get("call_id"), "function": call} for call in calls],
             "reasoning_items": [
                 {"summary": []} | {key: item[key] for key in _REASONING_FIELDS if item.get(key)}
@@ -204,14 +199,7 @@ class ResponsesExchange(Exchange):
             "annotations": [*chain(*map(as_list, _parts(messages, "content", "annotations")))],
         }
         choice = {"message": message, "finish_reason": _finish_reason(response, bool(calls))}
-        yield {key: response.get(key) for key in ("id", "model", "usage")} | {"choices": [choice]}
-
-
-def _chat_delta(kind: str, text: str) -> Json:
-    if kind == "refusal":
-        return {"choices": [{"delta": {"refusal": text}}]}
-    block = {"thinking": text} if kind == "reasoning" else {"text": text}
-    return {"choices": [{"delta": {"content": [block]}}]}
+        return {key: response.get(key) for key in ("id", "model", "usage")} | {"choices": [choice]}
 
 
 def _parts(items: list[Json], parts: str, key: str) -> list[Any]:

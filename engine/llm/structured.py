@@ -1,18 +1,17 @@
 """Structured output: ask for a schema, check the answer here, and ask again if it is wrong."""
 
 import re
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Literal, Self, get_args
+from typing import Any, Literal
 
 from ..messages import AIMessage, HumanMessage
-from .adaptations import Change
-from .call import ChatCall, Sender
+from .adaptations import Change, StepDown
+from .call import ChatCall, Invokable, Sender
 from .errors import ModelError, SetupError, StructuredOutputError, TruncatedError
 from .reply import TRUNCATED
 from .request import ChatRequest, schema_instruction
 from .schema import check_references, json_schema, strict_schema, wrap_in_object
-from .settings import Labels
 from .signature import for_pydantic
 from .tokens import add_usage, make_usage
 from .tool_calls import all_calls
@@ -24,27 +23,15 @@ Method = Literal["json_schema", "json_mode", "function_calling", "prompt"]
 
 
 @dataclass(repr=False, eq=False)
-class StructuredModel:
+class StructuredModel(Invokable[Any]):
     """What `with_structured_output` returns. Its streams yield one item: the checked answer."""
 
-    make_request: Callable[[Any, Labels, Json], ChatRequest]
+    _request: ChatRequest
+    _transport: Transport
     send: Sender
-    transport: Transport
-    labels: Labels
     answer: "AnswerSchema"
-    params: Json  # the body fields that ask for the answer
     include_raw: bool
     reasks: int
-
-    def invoke(self, input: Any, config: Any = None, **params: Any) -> Any:
-        return self.transport.run(self._steps(input, config, params))
-
-    def __call__(self, input: Any, config: Any = None) -> Any:
-        """As `invoke`, for LangChain's `prompt | model`."""
-        return self.invoke(input, config)
-
-    async def ainvoke(self, input: Any, config: Any = None, **params: Any) -> Any:
-        return await self.transport.arun(self._steps(input, config, params))
 
     def stream(self, input: Any, config: Any = None, **params: Any) -> Iterator[Any]:
         yield self.invoke(input, config, **params)
@@ -52,13 +39,7 @@ class StructuredModel:
     async def astream(self, input: Any, config: Any = None, **params: Any) -> AsyncIterator[Any]:
         yield await self.ainvoke(input, config, **params)
 
-    def with_config(self, config: Any = None, **settings: Any) -> Self:
-        """A copy whose calls have these `tags` and `metadata`."""
-        return replace(self, labels=self.labels.adding(config).adding(settings))
-
-    def _steps(self, input: Any, config: Any, params: Json) -> Steps[Any]:
-        request = self.make_request(input, self.labels.adding(config), {**params, **self.params})
-        request.schema = self.answer.schema
+    def _call(self, request: ChatRequest) -> Steps[Any]:
         try:
             raw, parsed = yield from self._ask_until_valid(request)
         except StructuredOutputError as error:
@@ -68,10 +49,10 @@ class StructuredModel:
         return {"raw": raw, "parsed": parsed, "parsing_error": None} if self.include_raw else parsed
 
     def _ask_until_valid(self, request: ChatRequest) -> Steps[tuple[AIMessage, Any]]:
-        endpoint, question = self.transport.endpoint, request.messages
+        endpoint, question = self._transport.endpoint, request.messages
         deadline, usage = endpoint.deadline(), make_usage(requests=0)
         failure: ModelError
-        for _ in range(self.reasks + 1):
+        for _ in range(int(self.reasks) + 1):
             call = ChatCall(request, endpoint, self.send, deadline)
             try:
                 reply = yield from call.run()
@@ -102,7 +83,7 @@ class StructuredModel:
         if sent.server_enforces_schema():
             if is_json(text):
                 return schema_instruction(self.answer.schema)
-            self.transport.endpoint.learn(
+            self._transport.endpoint.learn(
                 sent.model, {Change.SCHEMA_IN_PROMPT: "It ignored response_format."}
             )
         return "Answer again, correctly."
@@ -126,21 +107,22 @@ class AnswerSchema:
         check_references(self.original)
         self.schema, self.wrapped = wrap_in_object(self.original)
 
-    def params(self, method: Method, strict: bool) -> Json:
-        """The body fields for a method. Bound tools are unset: many servers cannot do both."""
-        params: Json = {"tools": None, "tool_choice": None, "response_format": None}
-        if method == "function_calling":
-            tool = {"name": self.name, "parameters": self.schema}
-            params |= {"tools": [tool], "tool_choice": self.name}
-        elif method == "json_mode":
-            params["response_format"] = {"type": "json_object"}
-        elif method == "json_schema":
-            closed = strict_schema(self.schema) if strict else None
-            spec = {"name": self.name, "schema": closed or self.schema, "strict": bool(closed)}
-            params["response_format"] = {"type": "json_schema", "json_schema": spec}
-        elif method != "prompt":
-            raise SetupError(f"Unknown method {method!r}", f"Use one of {get_args(Method)}.")
-        return params
+    def forms(self, method: Method, strict: bool) -> dict[StepDown, Json]:
+        """The body fields of each way to ask, the best first. After the last comes the prompt."""
+        closed = strict_schema(self.schema) if strict and method == "json_schema" else None
+        spec = {"name": self.name, "schema": closed or self.schema, "strict": bool(closed)}
+        by_schema = {"response_format": {"type": "json_schema", "json_schema": spec}}
+        json_mode = {StepDown("json_object"): {"response_format": {"type": "json_object"}}}
+        tool = {"tools": [{"name": self.name, "parameters": self.schema}], "tool_choice": self.name}
+        methods: dict[Method, dict[StepDown, Json]] = {
+            "json_schema": {StepDown("json_schema", self.name): by_schema, **json_mode},
+            "json_mode": json_mode,
+            "function_calling": {StepDown("tool", self.name): tool},
+            "prompt": {},
+        }
+        if method not in methods:
+            raise SetupError(f"Unknown method {method!r}", f"Use one of {tuple(methods)}.")
+        return methods[method]
 
     def read(self, text: str) -> Any:
         """The answer in `text`, or a ValueError with a message that the model can act on."""

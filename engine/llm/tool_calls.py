@@ -8,7 +8,7 @@ from itertools import combinations
 from typing import Any
 
 from ..messages import AIMessage, BaseMessage
-from .values import Json, as_dict, as_text, bracketed, from_json, is_json, to_json
+from .values import Json, as_dict, as_text, bracketed, from_json, is_json, json_or, to_json
 
 _LONGEST_NAME, _ALLOWED = 64, "A-Za-z0-9_-"  # what servers allow in a tool's name
 
@@ -150,9 +150,7 @@ def _as_one_object(text: str) -> str:
 
     Objects that differ are left as they are, since nothing says which was meant.
     """
-    text = text.strip()
-    if text.startswith('"') and is_json(text):
-        text = as_text(from_json(text)).strip()
+    text = (json_or(text, text) if text.lstrip().startswith('"') else text).strip()
     spans = bracketed(text)
     has_nothing_else = "".join("".join(spans).split()) == "".join(text.split())
     if not (spans and has_nothing_else and all(map(is_json, spans))):

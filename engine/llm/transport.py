@@ -171,9 +171,7 @@ class Transport:
         except ModelError as error:
             stepper.answer = error
         except Exception as error:
-            stepper.answer = _as_model_error(
-                error, self.endpoint, reading=isinstance(step, ReadBody)
-            )
+            stepper.answer = _as_model_error(error, self.endpoint, step)
         finally:
             _step_in_progress.reset(token)
 
@@ -256,7 +254,7 @@ def _new_client(endpoint: Endpoint, is_async: bool = False) -> Any:
         raise SetupError("The proxy setting cannot be used", _PROXY_ADVICE) from None
 
 
-def _as_model_error(error: Exception, endpoint: Endpoint, reading: bool) -> ModelError:
+def _as_model_error(error: Exception, endpoint: Endpoint, step: ClientStep) -> ModelError:
     """Our error for one that httpx raised. Any other is a bug, and is raised as it is."""
     import httpx
 
@@ -269,7 +267,7 @@ def _as_model_error(error: Exception, endpoint: Endpoint, reading: bool) -> Mode
         return SetupError(f"Cannot call {address}: {reason}", "Check the URL and the headers.")
     if not isinstance(error, httpx.HTTPError | OSError):
         raise error
-    if reading:
+    if isinstance(step, ReadBody):
         return StreamCutError(f"The connection broke during the reply: {reason}")
     if "[SSL" in reason and "EOF" not in reason:
         return SetupError(f"No secure connection to {address}: {reason}", _TLS_ADVICE)

@@ -40,12 +40,16 @@ def from_json(text: str, lenient: bool = False) -> Any:
     raise ValueError("it is nested too deeply")
 
 
-def is_json(text: str) -> bool:
+def json_or(text: str, otherwise: Any) -> Any:
+    """The value of `text`, if it is JSON."""
     try:
-        from_json(text)
+        return from_json(text)
     except ValueError:
-        return False
-    return True
+        return otherwise
+
+
+def is_json(text: str) -> bool:
+    return json_or(text, NotImplemented) is not NotImplemented
 
 
 def bracketed(text: str) -> list[str]:

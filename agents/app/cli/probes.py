@@ -48,6 +48,9 @@ class CheckResult(NamedTuple):
     fix: str = ""
 
 
+_SKIPPED = CheckResult("skipped", "cannot tell until the failure is fixed")
+
+
 def probe(model: llm.ChatModel, embeddings: llm.Embeddings) -> Iterator[tuple[str, CheckResult]]:
     """Each check's name and result, as soon as it is known."""
     basics = _basics(model)
@@ -60,7 +63,7 @@ def probe(model: llm.ChatModel, embeddings: llm.Embeddings) -> Iterator[tuple[st
     }
     for name, check in checks.items():
         try:
-            yield name, check() if basics["model"].status == "ok" else _skipped()
+            yield name, check() if basics["model"].status == "ok" else _SKIPPED
         except llm.ModelError as error:
             yield name, _failed(error)
     yield "vocabulary", _vocabulary(model)
@@ -68,29 +71,25 @@ def probe(model: llm.ChatModel, embeddings: llm.Embeddings) -> Iterator[tuple[st
 
 def _basics(model: llm.ChatModel) -> dict[str, CheckResult]:
     """One short chat tests three things, and the kind of its error tells which is at fault."""
-    reached, admitted = (
-        CheckResult("ok", "the server answers"),
-        CheckResult("ok", "access is allowed"),
-    )
+    reached = CheckResult("ok", "the server answers")
+    admitted = CheckResult("ok", "access is allowed")
     try:
         return {"reach": reached, "key": admitted, "model": _with_room(_chat, model)}
-    except llm.AuthenticationError as error:
-        reach = reached if error.status else _skipped()
-        return {"reach": reach, "key": _failed(error), "model": _skipped()}
-    except llm.BillingError as error:
-        return {"reach": reached, "key": _failed(error), "model": _skipped()}
+    except (llm.AuthenticationError, llm.BillingError) as error:
+        reach = reached if error.status else _SKIPPED
+        return {"reach": reach, "key": _failed(error), "model": _SKIPPED}
     except llm.ModelTimeoutError as error:
         silent = CheckResult(
             "partly", "the server takes the connection, but did not answer in time"
         )
-        return {"reach": silent, "key": _skipped(), "model": _failed(error)}
+        return {"reach": silent, "key": _SKIPPED, "model": _failed(error)}
     except llm.ModelError as error:
         if not error.status and isinstance(error, llm.UnreachableError | llm.SetupError):
-            return {"reach": _failed(error), "key": _skipped(), "model": _skipped()}
+            return {"reach": _failed(error), "key": _SKIPPED, "model": _SKIPPED}
         with suppress(llm.ModelError):
             if (names := model.list_models()) and model.model not in names:
                 error.advice += f" The endpoint lists: {', '.join(names[:20])}."
-        return {"reach": reached, "key": _skipped(), "model": _failed(error)}
+        return {"reach": reached, "key": _SKIPPED, "model": _failed(error)}
 
 
 def _with_room(check: Callable[[llm.ChatModel], CheckResult], model: llm.ChatModel) -> CheckResult:
@@ -198,7 +197,3 @@ def _failed(error: llm.ModelError) -> CheckResult:
             "failed", error.cause, "Raise --timeout: the server may be busy or loading."
         )
     return CheckResult("failed", error.cause, error.advice)
-
-
-def _skipped() -> CheckResult:
-    return CheckResult("skipped", "cannot tell until the failure is fixed")

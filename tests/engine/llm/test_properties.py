@@ -41,7 +41,8 @@ def split(rng, whole):
 def play(pieces, status=200, model=None):
     """The chunks and the reply of a streamed call that is sent these pieces."""
     model = model or llm.ChatModel("m", "http://unused.invalid", KEY, max_retries=0)
-    job, remaining, chunks = Stepper(model._call("Hi", None, {}, stream=True)), iter(pieces), []
+    request = model._request.asking("Hi", None, {}, stream=True)
+    job, remaining, chunks = Stepper(model._call(request)), iter(pieces), []
     for step in job:
         if isinstance(step, SendRequest):
             job.answer = status, {}
@@ -152,7 +153,7 @@ def test_any_response_of_the_second_format_gives_a_reply_or_one_of_our_errors():
             _, reply = play([wire(rng, payloads).replace(b"Infinity", b"1e999")], model=model)
         except llm.ModelError:
             continue
-        body = model._request(["Hi", reply], model._labels, {}).body()
+        body = model._request.asking(["Hi", reply], None, {}).body()
         replies += bool(json.dumps([vars(reply), body], allow_nan=False))
     assert replies > 300
 
