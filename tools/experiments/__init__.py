@@ -1,4 +1,10 @@
-"""Between the user's files and the experiment agent: the spec, the runners and results files."""
+"""Between the user's files and the experiment agent: the spec, the runners and results files.
+
+A spec:      spec.py is what it means; loading.py makes one, with schema.py and programs.py.
+A trial:     runners.py, then execution.py, process.py and supervisor.py; child.py for a function.
+Its output:  output.py, then mentions.py, tracker.py and question.py; capture.py and redaction.py.
+A table:     results.py, then rows.py and columns.py.
+"""
 
 from .cluster import dask_executor
 from .job import Job, trial_seed

@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import Any
 
 from ..errors import InputError
-from .job import abandoned
+from .job import campaign_is_gone
 
 
 @contextmanager
@@ -60,8 +60,8 @@ def run_trial(trial: Callable[[], Any]) -> Any:
     """On the worker. Dask only marks a task as cancelled when its client goes, so watch for it."""
     worker = import_module("distributed").get_worker()
     task = worker.state.tasks[worker.get_current_task()]
-    token = abandoned.set(lambda: task.state == "cancelled")
+    token = campaign_is_gone.set(lambda: task.state == "cancelled")
     try:
         return trial()
     finally:
-        abandoned.reset(token)
+        campaign_is_gone.reset(token)

@@ -44,7 +44,7 @@ class Program:
         """Returns its log and any failure, but no metrics. Raises CancelledError if called off."""
         self.job.cancellation.check()
         with own_folder(self.job) as folder:
-            facts = facts_of(self.job, folder)
+            facts = trial_facts(self.job, folder)
             arguments = self.arguments(facts)
             try:
                 self.process = Process(
@@ -132,7 +132,7 @@ class Program:
             **{name: fill(text, values) for name, text in passed.items()},
         }
 
-    def hold_back(self, share: float = 1) -> None:
+    def allow_for_shutdown(self, share: float = 1) -> None:
         """Wait for that share of the time that it ran, in case a shutdown is about to reach us."""
         self._wait_for_shutdown(min(share * self._seconds_run, SHUTDOWN_LAG_SECONDS))
 
@@ -151,7 +151,7 @@ class Program:
         if by_signal or self.process.signalled:
             self._wait_for_shutdown(SHUTDOWN_LAG_SECONDS)
         else:
-            self.hold_back(1 if status else 0.01)
+            self.allow_for_shutdown(1 if status else 0.01)
 
     def _wait_for_shutdown(self, seconds: float) -> None:
         until = time.monotonic() + seconds
@@ -160,7 +160,7 @@ class Program:
             self.job.cancellation.check()
 
 
-def facts_of(job: Job, folder: Path) -> dict[str, Any]:
+def trial_facts(job: Job, folder: Path) -> dict[str, Any]:
     """What a trial knows of itself, under the names of its placeholders and arguments."""
     return {"seed": job.seed, "trial": job.trial, "dir": str(folder), "worker": job.worker}
 

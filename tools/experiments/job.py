@@ -15,7 +15,9 @@ from .outcome import Shape
 from .pruner import Pruner
 
 # Set on a cluster's worker: tells whether the campaign that asked for this trial has gone.
-abandoned: ContextVar[Callable[[], bool]] = ContextVar("abandoned", default=lambda: False)
+campaign_is_gone: ContextVar[Callable[[], bool]] = ContextVar(
+    "campaign_is_gone", default=lambda: False
+)
 _cancelled_ids: set[str] = set()
 
 
@@ -36,7 +38,7 @@ class Cancellation:
                 self.file.touch()
 
     def is_set(self) -> bool:
-        if self.id in _cancelled_ids or abandoned.get()():
+        if self.id in _cancelled_ids or campaign_is_gone.get()():
             return True
         return self.file is not None and os.path.exists(self.file)
 

@@ -18,7 +18,7 @@ from ..text import read_text
 from .child import plain
 from .measured import read_measured
 from .metric import Metric
-from .programs import Folder, check_placeholders
+from .programs import SpecFolder, check_placeholders
 from .spec import (
     TRIAL_PLACEHOLDERS,
     Budget,
@@ -92,7 +92,7 @@ class _Loader:
 
     def __init__(self, written: "SpecFile", source: str, folder: Path) -> None:
         self.written, self.source = written, source
-        self.folder = Folder(folder, keep_relative=written.code is not None)
+        self.folder = SpecFolder(folder, keep_relative=written.code is not None)
 
     def spec(self) -> Spec:
         written, folder = self.written, self.folder
@@ -115,7 +115,7 @@ class _Loader:
         with self._at("memory"):
             memory = folder.locate(written.memory) if written.memory else None
         with self._at("tools"):
-            tools = tuple(map(Folder(folder.path).function, written.tools))
+            tools = tuple(map(SpecFolder(folder.path).function, written.tools))
         return Spec(
             source=self.source,
             objective=written.objective or _default_objective(metrics, code),
@@ -190,7 +190,7 @@ class _Loader:
         return experiment
 
     def _servers(self) -> Iterator[McpServer]:
-        folder = Folder(self.folder.path)
+        folder = SpecFolder(self.folder.path)
         for number, table in enumerate(self.written.mcp, 1):
             with self._at(f"mcp[{number}].command"):
                 command = () if table.url else folder.command(table.command, may_be_secret=True)

@@ -47,7 +47,7 @@ _WORD_AFTER_NUMBER = re.compile(r"(?<=#) (?![A-Z]\b)([^\s\d,;:=|()\[\]]++)(?! ?[
 _SERIAL = re.compile(r"(?<=[/\\])[\w-]*\d[\w-]*|\b\w*\d(?:[a-z]\w*|(?=[/\\]|\.[a-z]))")
 
 
-class Candidate(NamedTuple):
+class PrintedNumber(NamedTuple):
     """A number that could be the metric's. It has no measurement if it cannot be read whole."""
 
     start: int
@@ -58,7 +58,7 @@ class Mention(NamedTuple):
     """One line that names the metric."""
 
     line: str
-    candidates: list[Candidate]
+    candidates: list[PrintedNumber]
     shape: str = ""
     heading: str = ""  # of a plain line
     is_clear: bool = True  # there is no doubt which number belongs to the name
@@ -138,7 +138,7 @@ class MetricName:
         if re.match(r"\s*[|│]", gap) and not (has_sign or before):  # | loss | 2 | 0.61 |
             return among(after)
         if end and end["word"] and not in_field and not _WORD.search(line, start, end.start()):
-            return Mention(line, [Candidate(end.start("word"), None)], is_plain=starts_the_line)
+            return Mention(line, [PrintedNumber(end.start("word"), None)], is_plain=starts_the_line)
         if not (in_field if words else after):  # reached 0.81 accuracy
             return among(before, is_clear=False)
         if words:  # loss on the holdout: 0.3, or loss came down to 0.3
@@ -175,12 +175,12 @@ class MetricName:
             row.append(numeral)
         return row
 
-    def _read(self, line: str, numeral: re.Match[str], unit: str = "") -> Candidate:
+    def _read(self, line: str, numeral: re.Match[str], unit: str = "") -> PrintedNumber:
         start = numeral.start()
         if line[max(start - 2, 0) : start].rstrip().endswith(("<", "≤", "≥")):  # only a bound
-            return Candidate(start, None)
+            return PrintedNumber(start, None)
         found = read_measurement(line[start : start + _NEARBY_CHARS], self.unit)
-        return Candidate(start, found and Measurement(found.value, found.unit or unit))
+        return PrintedNumber(start, found and Measurement(found.value, found.unit or unit))
 
     def _words(self, line: str) -> list[str]:
         """The words that make a line's shape."""

@@ -18,7 +18,7 @@ from .metric import Metric
 from .observations import PAIR, Observations, parse_object
 from .outcome import Outcome, as_measurement, assemble, explain_missing, in_units, reported_failure
 from .question import quoted, word_question
-from .tracker import STDERR, Question, Reading, Tracker
+from .tracker import STDERR, Question, Tracker, ValueReading
 
 _MAX_HEADING_CHARS = 200
 _MAX_OBJECT_LINES = 50_000
@@ -84,7 +84,7 @@ class OutputReader:
         last = self._streams[0].last_line
         bare = last if len(self._trackers) == 1 and BARE_NUMBER.fullmatch(last) else ""
         results = {name: tracker.result(bare) for name, tracker in self._trackers.items()}
-        read = {name: each for name, each in results.items() if isinstance(each, Reading)}
+        read = {name: each for name, each in results.items() if isinstance(each, ValueReading)}
         observations = self._observations(read)
         found = {name: self._value(name, read.get(name), observations) for name in results}
         outcome = assemble(found, observations, log, _failure(observations, read.values()))
@@ -98,7 +98,7 @@ class OutputReader:
         outcome = replace(outcome, lines=lines_read, shapes=shapes)
         return self.with_curve(outcome, read.get(self._main.name.name))
 
-    def with_curve(self, outcome: Outcome, result: Reading | None = None) -> Outcome:
+    def with_curve(self, outcome: Outcome, result: ValueReading | None = None) -> Outcome:
         """The outcome with the main metric's curve, if there is early stopping."""
         shape, recorder = self._main.curve(result)
         outcome = recorder.add_curve_to(outcome) if recorder else outcome
@@ -113,7 +113,7 @@ class OutputReader:
         return {"stdout": stdout.text(lost[""]), "stderr": stderr.text(lost[STDERR])}
 
     def _value(
-        self, name: str, reading: Reading | None, others: Collection[str]
+        self, name: str, reading: ValueReading | None, others: Collection[str]
     ) -> Measurement | str:
         """A metric's measurement, or the reason why there is none."""
         if reading is None:
@@ -125,7 +125,7 @@ class OutputReader:
             problem += ": a comma may mark decimals or thousands. Print it with none"
         return reading.candidate.measurement or f"the line {quoted(reading.mention)!r} {problem}"
 
-    def _observations(self, read: Mapping[str, Reading]) -> dict[str, Any]:
+    def _observations(self, read: Mapping[str, ValueReading]) -> dict[str, Any]:
         """What else was printed. stderr is others' chatter, unless it gave a result."""
         stdout, stderr = (stream.observations for stream in self._streams)
         uses_stderr = any(each.mention.shape.startswith(STDERR) for each in read.values())
@@ -188,7 +188,7 @@ def read_output(
     return reader
 
 
-def _failure(observations: Mapping[str, Any], readings: Iterable[Reading]) -> str:
+def _failure(observations: Mapping[str, Any], readings: Iterable[ValueReading]) -> str:
     """The entry that disowns the result. An "error" away from a metric may be any library's."""
     beside = {name for each in readings for name in parse_object(each.mention.line)}
     entries = {k: v for k, v in observations.items() if k.lower() != "error" or k in beside}

@@ -44,16 +44,16 @@ class Process:
         self.exit_status: int | None = None  # negative for a signal
         self.signalled = False  # whether someone else signalled its whole group or job
         self.start_error = ""
-        self._family = _Family(arguments, folder, environment)
+        self._tree = _ProcessTree(arguments, folder, environment)
         self._events: Queue[Callable[[], None]] = Queue(maxsize=1000)  # a flood has to wait
         self._open_pipes, self._has_exited, self._gone_at = 2, False, 0.0
-        _in_thread(self._read, self._family.popen.stdout, on_stdout)
-        _in_thread(self._read, self._family.popen.stderr, on_stderr)
+        _in_thread(self._read, self._tree.popen.stdout, on_stdout)
+        _in_thread(self._read, self._tree.popen.stderr, on_stderr)
         _in_thread(self._watch)
 
     def send(self, text: str, last: bool = False) -> None:
         """Write to its stdin, without waiting for it to read. With `last`, close that too."""
-        _in_thread(self._write, self._family.popen.stdin, text.encode(), last)
+        _in_thread(self._write, self._tree.popen.stdin, text.encode(), last)
 
     def wait(self, timeout: float | None, stop_waiting: Callable[[], bool]) -> bool:
         """Wait until it exits or `stop_waiting()` is true. Returns False if time ran out first."""
@@ -68,7 +68,7 @@ class Process:
     def end(self, grace: float) -> None:
         """Ask whatever still runs to end, kill it after `grace` seconds, and take its output."""
         try:
-            self._family.ask_to_end(grace)
+            self._tree.ask_to_end(grace)
             while not self._gone_at:
                 self._poll()
             # A daemon that got away may hold the pipes open for ever.
@@ -76,7 +76,7 @@ class Process:
             while self._open_pipes and time.monotonic() < deadline:
                 self._poll()
         finally:
-            self._family.close()  # which kills at once, if a second Ctrl-C cut the wait short
+            self._tree.close()  # which kills at once, if a second Ctrl-C cut the wait short
 
     def _poll(self) -> None:
         """Act on the next thing that happens, if that is soon."""
@@ -97,10 +97,10 @@ class Process:
                 pipe.close()
 
     def _watch(self) -> None:
-        status, self.signalled, self.start_error = self._family.wait_for_exit()
+        status, self.signalled, self.start_error = self._tree.wait_for_exit()
         self._has_exited = True
         self._events.put(lambda: setattr(self, "exit_status", status))
-        self._family.wait_until_gone()
+        self._tree.wait_until_gone()
         self._gone_at = time.monotonic()
         self._events.put(lambda: None)  # so that `_poll` returns at once
 
@@ -140,7 +140,7 @@ def _in_thread(function: Callable[..., None], *arguments: Any) -> None:
 
 if sys.platform != "win32":
 
-    class _Family:
+    class _ProcessTree:
         """A program and its descendants, under `supervisor.py`."""
 
         def __init__(self, arguments: Sequence[str], folder: Path, env: Mapping[str, str]) -> None:
@@ -159,7 +159,7 @@ if sys.platform != "win32":
                     process_group=0,
                     **_PIPES,
                 )
-            self._news = self._channel.makefile(encoding="utf-8")
+            self._messages = self._channel.makefile(encoding="utf-8")
             request = ([*map(str, arguments)], dict(env), GRACE_SECONDS)
             with suppress(OSError):  # a shutdown has killed it already, as `wait_for_exit` will see
                 self._channel.sendall(marshal.dumps(request))
@@ -180,7 +180,7 @@ if sys.platform != "win32":
                 self._channel.sendall(f"{grace}".encode())
 
         def wait_until_gone(self) -> None:
-            with self._news:
+            with self._messages:
                 while self._next_line():
                     pass
             # In case the supervisor was killed. Until it is waited for, its id cannot be reused.
@@ -196,7 +196,7 @@ if sys.platform != "win32":
 
         def _next_line(self) -> str:
             try:
-                return self._news.readline().strip()
+                return self._messages.readline().strip()
             except OSError:
                 return ""
 
@@ -208,7 +208,7 @@ os.read(0, 1)
 subprocess.run(["taskkill", "/F", "/T", "/PID", sys.argv[1]], capture_output=True)
 """
 
-    class _Family:
+    class _ProcessTree:
         """A program and its descendants. Windows has no SIGTERM, so there is no grace time."""
 
         def __init__(self, arguments: Sequence[str], folder: Path, env: Mapping[str, str]) -> None:

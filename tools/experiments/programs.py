@@ -23,7 +23,7 @@ _MEANT_AS_PLACEHOLDER = re.compile(r"[^\W\d]\w*(:[.\d]*[dfeg])?")
 
 
 @dataclass(frozen=True)
-class Folder:
+class SpecFolder:
     """The spec's folder, where its paths start. Each method raises an InputError with the fix."""
 
     path: Path

@@ -7,7 +7,7 @@ from functools import partial
 
 from .mentions import NUMERAL, Mention, without_log_prefix
 from .outcome import Shape
-from .tracker import Question, Reading, last_match, read_match
+from .tracker import Question, ValueReading, last_match, read_match
 
 MAX_LINE_CHARS = 200  # of a line that is quoted or recorded
 _MAX_LINES = 12
@@ -19,10 +19,10 @@ _PIECE = re.compile(  # of a line: what changes from trial to trial, a space, a 
 )
 
 
-def readings(question: Question) -> list[Reading]:
+def readings(question: Question) -> list[ValueReading]:
     """The answers that a person can give. Each says how later trials are then read."""
     return [
-        Reading(line, position, Shape(words=line.shape, picked=position))
+        ValueReading(line, position, Shape(words=line.shape, picked=position))
         for line in question.lines[-_MAX_LINES:]
         for position, candidate in enumerate(line.candidates)
         if candidate.measurement
@@ -55,7 +55,7 @@ def quoted(mention: Mention) -> str:
     return f"{start} … {end}".strip()
 
 
-def _pattern_for(reading: Reading, question: Question) -> str:
+def _pattern_for(reading: ValueReading, question: Question) -> str:
     """A pattern that reads this number, and matches no line of another shape."""
     line, others = reading.mention, [each for each in question.lines if each != reading.mention]
     for text in _ever_longer_patterns(reading, question):
@@ -70,7 +70,7 @@ def _pattern_for(reading: Reading, question: Question) -> str:
     return ""
 
 
-def _ever_longer_patterns(reading: Reading, question: Question) -> Iterator[str]:
+def _ever_longer_patterns(reading: ValueReading, question: Question) -> Iterator[str]:
     """The words up to the number; then the whole line; then the line under its heading."""
     line, start = reading.mention.line, reading.candidate.start
     general = partial(_any_text_like, settings=question.metric.settings)

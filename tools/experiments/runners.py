@@ -15,7 +15,7 @@ from ..errors import InputError
 from ..text import read_text
 from . import child
 from .capture import Lines, fit_for_storing
-from .execution import Program, facts_of, fill, own_folder
+from .execution import Program, fill, own_folder, trial_facts
 from .job import Job
 from .outcome import Outcome, from_value
 from .output import OutputReader, read_output
@@ -126,7 +126,7 @@ class CallableRunner(_BuiltInRunner):
         signature = child.signature_of(self.function)
         wants_folder = signature is not None and "dir" in signature.parameters
         with own_folder(job) if wants_folder else nullcontext(Path()) as folder:
-            facts = facts_of(job, folder)
+            facts = trial_facts(job, folder)
             reply = child.call(self.function, job.params, self.tuned, facts, on_yield)
         if "error" in reply:  # `on_yield` may have raised it
             job.cancellation.check()
@@ -178,7 +178,7 @@ class CommandRunner(_ProcessRunner):
                 saved = program.reader.saved_output(program.stdout, program.stderr)
                 outcome = replace(outcome, output=saved)
         if outcome.cause == "no_metric":  # it may have answered a SIGTERM with exit status 0
-            program.hold_back()
+            program.allow_for_shutdown()
         return outcome
 
     def _read_file(self, program: "_Command", log: str) -> Outcome:
@@ -260,7 +260,7 @@ class FunctionRunner(_ProcessRunner):
         if outcome.ok and program.reply:
             outcome = self.read_reply(program.reply, outcome.log)
             if outcome.error.startswith("SystemExit"):  # as Lightning answers a SIGTERM
-                program.hold_back()
+                program.allow_for_shutdown()
         elif outcome.ok:
             problem = f"the process ended before {self.experiment.function.split(':')[-1]} returned"
             outcome = replace(outcome, cause="no_metric", error=problem)

@@ -93,10 +93,10 @@ Variables = Annotated[
     dict[str, Annotated[_Variable, wanted("text, in quotes", may_be_secret=True)]],
     BeforeValidator(_check_variables),
 ]
-Command = Any  # `programs.Folder.command` knows its forms
+Command = Any  # `programs.SpecFolder.command` knows its forms
 
 
-class Table(pydantic.BaseModel, extra="forbid", hide_input_in_errors=True, defer_build=True):
+class SpecTable(pydantic.BaseModel, extra="forbid", hide_input_in_errors=True, defer_build=True):
     """A table of a spec. In a dict, a key that is None counts as absent."""
 
     @model_validator(mode="before")
@@ -112,7 +112,7 @@ class Table(pydantic.BaseModel, extra="forbid", hide_input_in_errors=True, defer
         return {key: value for key, value in data.items() if value is not None}
 
 
-class MetricTable(Table):
+class MetricTable(SpecTable):
     goal: Annotated[_Goal, wanted('"maximize" or "minimize"')] | None = None
     target: Number | None = None
     min: Number | None = None
@@ -150,7 +150,7 @@ class MetricTable(Table):
         return self
 
 
-class BudgetTable(Table):
+class BudgetTable(SpecTable):
     trials: Count | None = None
     target: Number | None = None
     patience: Count | None = None
@@ -173,7 +173,7 @@ class BudgetTable(Table):
         return self
 
 
-class ExperimentTable(Table):
+class ExperimentTable(SpecTable):
     command: Command = None
     function: Text = ""
     table: Text = ""
@@ -206,7 +206,7 @@ class ExperimentTable(Table):
         return self
 
 
-class McpTable(Table):
+class McpTable(SpecTable):
     command: Command = None
     env: Variables = {}
     url: Annotated[
@@ -227,7 +227,7 @@ class McpTable(Table):
         return self
 
 
-class CodeTable(Table):
+class CodeTable(SpecTable):
     files: Texts = ()
     context: Texts = ()
     check: Command = None
@@ -235,7 +235,7 @@ class CodeTable(Table):
     unattended: Flag = False
 
 
-class SpecFile(Table):
+class SpecFile(SpecTable):
     """The whole file. What a parameter may be is for `search.Space` to say."""
 
     objective: Text = ""
@@ -318,7 +318,7 @@ def _move(key: object) -> str:
     return next((f"Move it under [{name}]." for name in homes), "")
 
 
-_TABLES: dict[str, type[Table] | None] = dict.fromkeys(("parameters", "metrics", "mcp"))
+_TABLES: dict[str, type[SpecTable] | None] = dict.fromkeys(("parameters", "metrics", "mcp"))
 _TABLES |= {"experiment": ExperimentTable, "budget": BudgetTable, "code": CodeTable}
 
 

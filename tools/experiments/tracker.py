@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from .job import Job
 from .measurement import NUMBER, read_measurement
-from .mentions import Candidate, Mention, MetricName
+from .mentions import Mention, MetricName, PrintedNumber
 from .outcome import Shape
 from .pruner import CurveRecorder
 
@@ -29,7 +29,7 @@ _WHOLE_NUMBER = re.compile(
 )
 
 
-class Reading(NamedTuple):
+class ValueReading(NamedTuple):
     """One number of one line, taken as the metric's value."""
 
     mention: Mention
@@ -37,7 +37,7 @@ class Reading(NamedTuple):
     shape: Shape | None = None  # how later trials are to be read, if this settles it
 
     @property
-    def candidate(self) -> Candidate:
+    def candidate(self) -> PrintedNumber:
         return self.mention.candidates[self.position]
 
 
@@ -88,7 +88,7 @@ class Tracker:
             self._extend(shape, line, heading)
         return matches or bool(shape)
 
-    def result(self, bare: str = "") -> Reading | Question | None:
+    def result(self, bare: str = "") -> ValueReading | Question | None:
         """The reading of the metric, a question, or None if no line gives it.
 
         `bare` is the output's last line, if that is a number alone.
@@ -98,12 +98,12 @@ class Tracker:
             shapes = [each for each in (BY_PATTERN, STDERR + BY_PATTERN) if each in shapes][:1]
         lines = [line for shape in shapes if (line := self._read(shape, *self._series[shape].last))]
         if self.pattern or self.stopped_by:
-            return Reading(lines[0], self._picked(shapes[0]) or 0) if lines else None
+            return ValueReading(lines[0], self._picked(shapes[0]) or 0) if lines else None
         if bare and not any(each.is_plain and each.has_a_number for each in lines):
-            lines.append(Mention(bare, [Candidate(0, read_measurement(bare))], _BARE))
+            lines.append(Mention(bare, [PrintedNumber(0, read_measurement(bare))], _BARE))
         return self._in_known_shape(lines) or self._by_the_table(lines)
 
-    def curve(self, result: Reading | None) -> tuple[str, CurveRecorder | None]:
+    def curve(self, result: ValueReading | None) -> tuple[str, CurveRecorder | None]:
         """The shape that gives the curve: the result's if it repeats, or else the one that does."""
         repeated, own = self._repeated(), result.mention.shape if result else ""
         shape = self.stopped_by or (repeated[0] if len(repeated) == 1 else own)
@@ -116,7 +116,7 @@ class Tracker:
     def _repeated(self) -> list[str]:
         return [shape for shape, each in self._series.items() if each.recorder.reports > 1]
 
-    def _in_known_shape(self, lines: list[Mention]) -> Reading | None:
+    def _in_known_shape(self, lines: list[Mention]) -> ValueReading | None:
         """The line in a shape that earlier trials were read in."""
         shapes = [each.shape for each in lines]
         for known in self._known:
@@ -124,30 +124,30 @@ class Tracker:
                 continue
             line, *later = lines[shapes.index(known["words"]) :]
             if known.get("picked", math.inf) < len(line.candidates):
-                return Reading(line, known["picked"], known)
+                return ValueReading(line, known["picked"], known)
             # A series that goes on with a word more, such as "(best)", has not ended here.
             is_series = line.shape in self._repeated()
             if line.is_clear and not (is_series and any(_goes_on(line, each) for each in later)):
-                return Reading(line, 0, known)
+                return ValueReading(line, 0, known)
         return None
 
-    def _by_the_table(self, lines: list[Mention]) -> Reading | Question | None:
+    def _by_the_table(self, lines: list[Mention]) -> ValueReading | Question | None:
         on_stderr = [each for each in lines if each.shape.startswith(STDERR)]
         streams = _reports(on_stderr), _reports([each for each in lines if each not in on_stderr])
         reports = [*streams[0], *streams[1]]
         if not reports:
-            return Reading(lines[-1], 0) if lines else None
+            return ValueReading(lines[-1], 0) if lines else None
         last, plain = reports[-1], [each for each in reports if each.is_plain]
         # Under a title such as "Train:", it ends a series but does not replace another result.
         has_title = re.search(r"^\W|:$", last.heading)
         may_replace = not has_title or all(each.shape in self._repeated() for each in reports[:-1])
         wins = len(reports) == 1 or (plain == [last] and may_replace and not all(streams))
         if wins and last.is_clear:
-            return Reading(last, 0, None if last.shape == _BARE else Shape(words=last.shape))
+            return ValueReading(last, 0, None if last.shape == _BARE else Shape(words=last.shape))
         if all(each.is_clear and _agree(each, last) for each in reports):
-            return Reading(last, 0)  # perhaps by chance, so it settles nothing
+            return ValueReading(last, 0)  # perhaps by chance, so it settles nothing
         if not any(number.measurement for each in reports for number in each.candidates):
-            return Reading(last, 0)  # there is nothing to choose from
+            return ValueReading(last, 0)  # there is nothing to choose from
         return Question(self.name, reports)
 
     def _extend(self, shape: str, line: str, heading: str) -> None:
@@ -198,20 +198,20 @@ def last_match(pattern: re.Pattern[str], line: str, heading: str) -> re.Match[st
     return [*pattern.finditer(text)][-1] if pattern.search(text) else None
 
 
-def read_match(match: re.Match[str], unit: str) -> Candidate:
+def read_match(match: re.Match[str], unit: str) -> PrintedNumber:
     """The number that a pattern's group points to, whole and with its unit."""
     text, (start, end) = match.string, match.span(1 if match.re.groups else 0)
     numbers = _WHOLE_NUMBER.finditer(text, max(start - 100, 0), end + 100)
     number = next((each for each in numbers if each.end() > start), None)
     if not number or number.start() >= end or re.search(r"\w", text[start : number.start()]):
-        return Candidate(start, None)
+        return PrintedNumber(start, None)
     rest = text[number.start() : number.end() + 100]
     # What the pattern spells out after its group parts two fields, as in '(\d+),' for "12,345".
     if end < match.end() and text[end] in ",:/-" and text[end - 1].isdigit():
         rest = text[number.start() : end]
     elif end == number.end() and text.startswith("/", end):
         rest = number[0]
-    return Candidate(number.start(), read_measurement(rest, unit))
+    return PrintedNumber(number.start(), read_measurement(rest, unit))
 
 
 def _reports(lines: list[Mention]) -> list[Mention]:
