@@ -5,6 +5,7 @@ import subprocess
 import sys
 from collections import Counter
 from graphlib import CycleError, TopologicalSorter
+from importlib import import_module
 from importlib.util import resolve_name
 from pathlib import Path
 
@@ -66,25 +67,9 @@ def test_no_files_import_each_other_in_a_circle(layer):
 def test_the_client_imports_only_the_vocabulary_of_the_runtime():
     client = {module for module in IMPORTS if module.startswith("steploop.engine.llm")}
     used = {other for module in client for other in IMPORTS[module]} - client
-    vocabulary = {"config", "context", "control", "errors", "messages"}
-    helpers = {"hints", "injection", "per_process", "plain"}
+    vocabulary = {"context", "kernel.control", "messages"}
+    helpers = {"hints", "injection", "processes", "plain"}
     assert {name.removeprefix("steploop.engine.") for name in used} <= vocabulary | helpers
-
-
-def test_the_runtimes_folders_import_downward_and_the_loop_knows_none_of_its_extras():
-    def folder_rank(module):
-        folders = ["structure", "checkpoint", "running"]
-        return next((n for n, name in enumerate(folders) if f".engine.{name}." in module), None)
-
-    pairs = [(folder_rank(module), folder_rank(o)) for module in IMPORTS for o in IMPORTS[module]]
-    assert {(a, b) for a, b in pairs if None not in (a, b) and a < b} == set()
-
-    reached = ["steploop.engine.running.loop"]
-    for module in reached:
-        reached += IMPORTS[module].difference(reached)
-    extras = ("streams", "debug_streams", "narration", "retries", "subgraphs", "subtasks")
-    extras += ("editing", "matching", "futures", "timeouts", "error_handlers")
-    assert {f"steploop.engine.running.{name}" for name in extras} <= IMPORTS.keys() - set(reached)
 
 
 def test_the_runtime_imports_the_client_only_for_an_embedding_model_given_by_name():
@@ -111,4 +96,16 @@ def test_the_two_campaign_graphs_stand_side_by_side_on_a_ground_that_knows_neith
 def test_a_class_name_has_one_meaning():
     statements = (node for file in FILES.values() for node in ast.parse(file.read_bytes()).body)
     names = Counter(node.name for node in statements if isinstance(node, ast.ClassDef))
-    assert [name for name, count in names.items() if count > 1] == []
+    extended = [
+        "CompiledStateGraph",
+        "JsonFileSaver",
+        "StateGraph",
+    ]  # each is the kernel's subclass
+    assert sorted(name for name, count in names.items() if count > 1) == extended
+
+
+@pytest.mark.parametrize("package", ["engine", "tools", "agents", "agents.experiment"])
+def test_type_checkers_are_shown_the_names_that_a_package_exports(package):
+    module = import_module(f"steploop.{package}")
+    (typed,) = [n for n in ast.parse(Path(module.__file__).read_bytes()).body if type(n) is ast.If]
+    assert sorted(alias.asname for node in typed.body for alias in node.names) == module.__all__

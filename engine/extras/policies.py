@@ -93,7 +93,6 @@ async def with_retries(policies: Sequence[RetryPolicy], task: FullTask, attempt:
             task.add_event({"kind": "retry", "error": describe(error)})
         await task.driver.sleep(policy.delay(task.retries))
         task.retries += 1
-        task.reached = ()  # the node starts again from its top
 
 
 # Error handlers. A handler's result takes the place of the node's. The task is then done and keeps

@@ -25,47 +25,51 @@ QUICKEST_FIRST = [
 
 # For each file: a piece of its code, and what that is replaced with.
 BREAKS = {
-    "structure/routing.py": [
-        ("if target in irreplaceable]", "if False]"),
-        ("named.difference(held, kept)", "named.difference(held)"),
-        ("in (*targets, *kept) if", "in targets if"),
-        ("[*targets, *kept, *waiting]", "[*targets, *waiting]"),
+    "kernel/routing.py": [
+        ("    if named - held:", "    if named:"),
+        ("[*targets, *waiting]", "targets"),
         ("-1 if task.slot else rank.get(task.name, len(rank))", "0"),
         (" and arrived != earlier", ""),
         (" if join.target in agenda.due}", "}"),
     ],
-    "running/loop.py": [
+    "kernel/loop.py": [
         ("steps_left < 1", "steps_left < 0"),
         (" and not position.resumed", ""),
         ("is_breakpoint(run.break_after, tasks)", "False"),
         ("len(tasks) == 1 and tasks[0].preview", "tasks[0].preview"),
         ("position.agenda.joins, position.agenda.deferred, input", "{}, [], input"),
-        (", goto=position.agenda.due", ""),
+        ("start.goto = position.agenda.due", "start.goto = ()"),
+        ("if save_each and", "if False and"),
+        ("with_finished(run, position, tasks) or ", ""),
     ],
-    "running/task.py": [
+    "kernel/task.py": [
         ("earlier.goto, earlier.routes", "earlier.goto, ()"),
         ("= earlier, earlier.asked", "= earlier, ()"),
+        ("self.reached, blueprint = (),", "blueprint ="),
+        ("recorder.command([], [], {id: answer}, [Interrupt(value, id)])", "pass"),
+        (" and _equal(shown, value, recorder)", ""),
     ],
-    "running/retries.py": [("task.reached = ()", "pass")],
-    "running/questions.py": [
-        ("recorder.command([], [], {id: answer}, [Interrupt(question, id)])", "pass"),
-        (" and _equal(shown, question, recorder)", ""),
-    ],
-    "running/subgraphs.py": [(" and namespace not in calls.entered", "")],
-    "running/parallel.py": [("if save_each and", "if False and")],
-    "running/pausing.py": [("with_finished(run, position, tasks) or ", "")],
-    "running/resuming.py": [
+    "kernel/run.py": [
         ("progress.early_answers[UNASKED] = resume", "pass"),
         ("if id not in standing", "if False"),
         ("arrange([*position.agenda.due, *goto])", "position.agenda.due"),
         ("open_joins(run.blueprint, saved.agenda)", "saved.agenda.joins"),
-        ("if run.goes_on and", "if"),
     ],
-    "checkpoint/forks.py": [
+    "extras/time_travel.py": [
+        ("if target in irreplaceable]", "if False]"),
+        ("all(each in kept for each in due", "all(False for each in due"),
+        ("*(each for each in kept if each not in targets)", ""),
+        ("[*due, *kept, *deferred]", "[*due, *deferred]"),
+    ],
+    "extras/subgraphs.py": [
+        (" and namespace not in calls.entered", ""),
+        ("if self.goes_on and", "if"),
+    ],
+    "extras/history.py": [
         ('edited["id"] + 1 if edited else checkpoint', "checkpoint + 1"),
         ("if chosen := below.get(original):", "if chosen := None:"),
+        ('in ("fork", "update")', 'in ("update",)'),
     ],
-    "checkpoint/subgraphs.py": [('in ("fork", "update")', 'in ("update",)')],
 }
 
 

@@ -1,0 +1,249 @@
+"""The kernel stands alone, stays small, and shares its threads with the full engine."""
+
+import ast
+import inspect
+import shutil
+import signal
+import subprocess
+import sys
+from datetime import date
+from pathlib import Path
+
+import pytest
+
+from steploop import engine
+from steploop.engine import START, Command, Send, interrupt, kernel
+from support.graphs import THREAD, State, graph, questions
+
+ENGINE = Path(engine.__file__).parent
+KERNEL_FILES = sorted((ENGINE / "kernel").glob("*.py"))
+
+
+# How much there is to read
+
+
+def test_the_kernel_is_short():
+    assert len(KERNEL_FILES) <= 14
+    assert sum(file.read_bytes().count(b"\n") for file in KERNEL_FILES) <= 3000
+
+
+def test_the_kernel_imports_only_itself_and_the_standard_library():
+    for file in KERNEL_FILES:
+        for node in ast.walk(ast.parse(file.read_bytes())):
+            if isinstance(node, ast.ImportFrom) and node.level:
+                assert node.level == 1, file.name
+            elif isinstance(node, ast.ImportFrom | ast.Import):
+                names = [getattr(node, "module", None) or alias.name for alias in node.names]
+                assert {name.split(".")[0] for name in names} <= sys.stdlib_module_names, file.name
+
+
+def test_its_first_page_lists_every_file():
+    assert [file.name for file in KERNEL_FILES if file.name not in kernel.__doc__] == [
+        "__init__.py"
+    ]
+
+
+def test_a_graph_with_a_saver_loads_few_modules():
+    code = "import sys; from steploop.engine import StateGraph, JsonFileSaver; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert len([name for name in loaded if name.startswith("steploop")]) <= 30
+    assert "steploop.engine.kernel.loop" in loaded
+
+
+def functions_called_by(action):
+    """The file and name of each of our functions, comprehensions included."""
+    called = set()
+
+    def note(frame, event, _):
+        file = Path(frame.f_code.co_filename)
+        if event == "call" and file.is_relative_to(ENGINE):
+            called.add((file.relative_to(ENGINE).as_posix(), frame.f_code.co_qualname))
+
+    sys.setprofile(note)
+    try:
+        action()
+    finally:
+        sys.setprofile(None)
+    return called
+
+
+def test_a_saved_pause_and_its_resume_enter_few_files(tmp_path):
+    make_saver = engine.JsonFileSaver
+
+    def build_pause_and_resume():
+        app = graph("^>a", a=lambda state: {"n": interrupt("n?")}).compile(make_saver(tmp_path))
+        app.invoke({}, THREAD)
+        assert app.invoke(Command(resume=1), THREAD)["n"] == 1
+
+    files = {file for file, _ in functions_called_by(build_pause_and_resume)}
+    assert "kernel/loop.py" in files and len(files) <= 20, sorted(files)
+
+
+def test_two_nodes_run_through_few_files_and_functions():
+    app = graph("^>a a>b").compile()
+    called = functions_called_by(lambda: app.invoke({"n": 0}))
+    in_kernel = ("control", "state", "routing", "loop", "run", "task", "driver")
+    expected = {"compiled.py", "run.py", *(f"kernel/{name}.py" for name in in_kernel)}
+    assert {file for file, _ in called} == expected
+    assert len(called) <= 36, sorted(called)
+
+
+def test_a_node_starts_few_frames_deep():
+    def depth(state):
+        frames = [each for each in inspect.stack(0) if Path(each.filename).is_relative_to(ENGINE)]
+        return {"n": len(frames)}
+
+    assert graph("^>a", a=depth).compile().invoke({})["n"] <= 9
+
+
+# Copied alone
+
+PROGRAM = """
+import operator, os, signal, sys, time
+from typing import Annotated, TypedDict
+from graphs import END, START, Command, JsonFileSaver, Send, StateGraph, interrupt
+
+class State(TypedDict):
+    items: list
+    squares: Annotated[list, operator.add]
+    verdict: str
+
+def square(item):
+    with open("calls", "a") as calls:
+        print(item, file=calls)
+    if item == 3 and sys.argv[1] == "start":
+        while open("threads/t.jsonl").read().count('"type":"task"') < 2:
+            time.sleep(0.01)
+        os.kill(os.getpid(), getattr(signal, "SIGKILL", signal.SIGTERM))
+    return {"squares": [item * item]}
+
+def approve(state):
+    return {"verdict": interrupt(sum(state["squares"]))}
+
+builder = StateGraph(State).add_node(square).add_node(approve).add_edge("square", "approve")
+builder.add_conditional_edges(START, lambda state: [Send("square", n) for n in state["items"]])
+app, thread = builder.compile(JsonFileSaver("threads")), {"configurable": {"thread_id": "t"}}
+given = {"start": {"items": [1, 2, 3]}, "go on": None, "answer": Command(resume="fine")}
+app.invoke(given[sys.argv[1]], thread)
+state = app.get_state(thread)
+print(state.values, state.next, [each.value for each in state.interrupts])
+"""
+
+
+def test_a_copy_with_no_packages_is_killed_and_resumes(tmp_path):
+    shutil.copytree(ENGINE / "kernel", tmp_path / "graphs")
+    (tmp_path / "program.py").write_text(PROGRAM)
+
+    def run(stage):
+        command = [sys.executable, "-S", "-E", "program.py", stage]
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=60)
+
+    killed = run("start")
+    assert abs(killed.returncode) in (9, signal.SIGTERM), killed.stderr
+    state = "{'items': [1, 2, 3], 'squares': [1, 4, 9]"
+    assert run("go on").stdout == f"{state}}} ('approve',) [14]\n"
+    assert run("answer").stdout == f"{state}, 'verdict': 'fine'}} () []\n"
+    assert sorted((tmp_path / "calls").read_text().split()) == ["1", "2", "3", "3"]
+
+
+# Beside the full engine
+
+SIDES = pytest.mark.parametrize(("first", "second"), [(kernel, engine), (engine, kernel)])
+PLAIN = {"text": "é" * 50, 1: (2.5, None), "$": {float("inf"), 10**400}}
+
+
+def app_of(side, folder, node):
+    builder = side.StateGraph(State).add_node("a", node).add_node("b", lambda n: {"log": [n]})
+    builder.add_conditional_edges(START, lambda state: ["a", Send("b", 1), Send("b", 2)])
+    return builder.compile(side.JsonFileSaver(folder))
+
+
+@SIDES
+def test_either_side_goes_on_with_the_others_thread(first, second, tmp_path):
+    def node(state):
+        return {"n": interrupt("n?"), "value": state["value"] | {"more": True}}
+
+    assert questions(app_of(first, tmp_path, node).invoke({"value": PLAIN}, THREAD)) == ["n?"]
+    other = app_of(second, tmp_path, node)
+    assert other.get_state(THREAD).next == ("a",)
+    expected = {"n": 7, "value": PLAIN | {"more": True}, "log": [1, 2]}
+    assert other.invoke(Command(resume=7), THREAD) == expected
+    assert app_of(first, tmp_path, node).get_state(THREAD).values == expected
+
+
+def test_the_kernel_reads_past_keyframes_and_edits(tmp_path):
+    full = app_of(engine, tmp_path, lambda state: {"n": interrupt("n?")})
+    for turn in range(40):
+        full.invoke({"value": turn}, THREAD)
+    assert "keyframe" in {record["type"] for record in full.checkpointer.records("t")}
+    full.update_state(THREAD, {"value": "edited"}, as_node=START)
+    alone = app_of(kernel, tmp_path, lambda state: {"n": interrupt("another?")})
+    with pytest.warns(UserWarning, match="has changed"):
+        result = alone.invoke(Command(resume=1), THREAD)
+    assert (result["value"], questions(result)) == ("edited", ["another?"])
+
+
+@SIDES
+def test_their_locks_exclude_each_other(first, second, tmp_path):
+    with first.JsonFileSaver(tmp_path).claim("other"), first.JsonFileSaver(tmp_path).claim("t"):
+        app = app_of(second, tmp_path, lambda state: None)
+        with pytest.raises(engine.ThreadBusyError):
+            app.invoke({}, THREAD)
+    assert app.invoke({}, THREAD)["log"] == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("value", "name"), [(engine.AIMessage("Hi"), "'ai'"), (date(2020, 1, 1), "'date'")]
+)
+def test_the_kernel_refuses_by_name_what_only_an_extra_can_read(value, name, tmp_path):
+    app_of(engine, tmp_path, lambda state: None).invoke({"value": value}, THREAD)
+    alone = app_of(kernel, tmp_path, lambda state: None)
+    with pytest.raises(engine.JournalError, match=f"{name}, which needs the full engine"):
+        alone.get_state(THREAD)
+    with pytest.raises(engine.UnstorableValueError, match=type(value).__name__):
+        alone.invoke({"value": value}, {"configurable": {"thread_id": "new"}})
+
+
+def test_the_kernel_refuses_a_pause_inside_a_subgraph_and_a_past_checkpoint(tmp_path):
+    inner = graph("^>x", x=lambda state: {"n": interrupt("n?")}).compile()
+    full = app_of(engine, tmp_path, inner)
+    full.invoke({}, THREAD)
+    alone = app_of(kernel, tmp_path, lambda state: None)
+    with pytest.raises(engine.JournalError, match="inside a subgraph"):
+        alone.invoke(Command(resume=1), THREAD)
+    with pytest.raises(ValueError, match="checkpoint_id needs the full engine"):
+        alone.invoke(None, full.get_state(THREAD).config)
+    assert full.invoke(Command(resume=1), THREAD)["n"] == 1
+
+
+def test_a_graph_that_a_node_calls_pauses_its_caller(tmp_path):
+    inner = kernel.StateGraph(State).add_node("x", lambda state: {"n": interrupt("n?")})
+    call = inner.add_edge(START, "x").compile().invoke
+    app = app_of(kernel, tmp_path, lambda state: {"n": call({})["n"]})
+    assert questions(app.invoke(Command(goto="a"), THREAD)) == ["n?"]
+    assert app.invoke(Command(resume=3), THREAD)["n"] == 3
+
+
+@pytest.mark.parametrize("side", [kernel, engine])
+def test_a_wrapper_and_a_watcher_add_a_feature(side, tmp_path):
+    failures, ended = [OSError("once")], []
+
+    def flaky(state):
+        if failures:
+            raise failures.pop()
+
+    async def try_twice(task, attempt):
+        try:
+            await attempt()
+        except OSError:
+            await attempt()
+
+    class Log(kernel.Watcher):
+        async def task_ends(self, run, position, task):
+            ended.append(task.name)
+
+    app = app_of(side, tmp_path, flaky)
+    app.wrappers.append(try_twice)
+    app.watchers.append(Log())
+    app.invoke({}, THREAD)
+    assert sorted(ended) == [START, "a", "b", "b"]
