@@ -1,5 +1,6 @@
 """Reading a reply: its payloads, in the format of chat completions, become one message."""
 
+from collections import ChainMap
 from typing import Any
 
 from ..messages import AIMessage
@@ -117,7 +118,7 @@ class ReplyBuilder:
         for call in calls:
             call.name = self.request.real_tool_name(call.name)
         valid, invalid = sort_calls(calls, truncated)
-        extras = dict(self.extras)
+        extras = dict(ChainMap(*(choice.extras for choice in choices)))
         if reasoning or "reasoning_key" in self.metadata:
             extras[REASONING] = reasoning
         if signatures := {call.id: call.extra_content for call in calls if call.extra_content}:

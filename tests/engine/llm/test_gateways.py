@@ -160,3 +160,8 @@ def test_arguments_sent_twice_may_differ_in_their_order(serve, ask):
         "a": 1,
         "b": 2,
     }
+
+
+def test_a_refusal_in_a_later_choice_counts(serve, ask):
+    with pytest.raises(llm.RefusalError):
+        ask(serve(events(in_choice(0, content="So"), in_choice(1, refusal="No.")))[0])
