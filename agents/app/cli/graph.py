@@ -83,7 +83,7 @@ def _users_own(target: str) -> Any:
         raise InputError(f"{target} cannot be loaded: {type(error).__name__}: {error}") from error
     if not isinstance(found, CompiledStateGraph):
         raise InputError(
-            f"{target} is a {type(found).__name__}. Name a steploop StateGraph, a compiled one, "
-            "or a function of no arguments that returns one."
+            f"{target} is a {type(found).__name__}. Name a StateGraph from steploop.engine (not "
+            "the bare kernel's), a compiled one, or a function of no arguments that returns one."
         )
     return found

@@ -19,7 +19,7 @@ from steploop.agents.app.report.diagram import diagram
 from steploop.agents.app.report.page import render
 from steploop.agents.app.report.plot import PlotAxis, Point, Scale, Series, fitted, plot, text_width
 from steploop.agents.app.report.threads import gist_of, open_thread, remarks_on, standing
-from steploop.engine import START, Command, InMemorySaver, JournalReader, StateGraph
+from steploop.engine import START, Command, InMemorySaver, JournalReader, StateGraph, kernel
 from steploop.engine.context import record_event
 from steploop.engine.extras.reader import plain
 from steploop.engine.llm import ModelError, ScriptedModel
@@ -159,12 +159,12 @@ def test_the_path_follows_joins_jumps_and_undeclared_routes_and_leaves_out_updat
     assert (remarks_on(steps[-1]), gist_of(steps[-1])) == (["update"], "approved = by hand")
 
 
-def test_a_thread_that_did_not_record_its_graph_has_the_table_of_nodes_and_no_drawing():
-    forked_thread(saver := InMemorySaver())
-    thread = replay(saver)
-    thread.graph = None
-    page = render(thread)
-    assert 'aria-label="Nodes"' in page and "Ship it?" in page and "<svg" not in page
+def test_a_thread_of_the_bare_kernel_has_the_table_of_nodes_and_no_drawing(tmp_path):
+    graph = kernel.StateGraph(Job).add_node("review", lambda _: kernel.interrupt("Ship it?"))
+    graph.add_edge(START, "review").compile(kernel.JsonFileSaver(tmp_path)).invoke({}, CONFIG)
+    page = page_of(tmp_path)
+    assert 'aria-label="Nodes"' in page and "<svg" not in page
+    assert "<strong>Paused</strong>review asks: Ship it?" in page
 
 
 def page_of(folder):
