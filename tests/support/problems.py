@@ -6,9 +6,11 @@ regret, at the trial that looked best; tables by the best value found.
 
 import csv
 import math
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
+from itertools import pairwise
 from random import Random
 from statistics import fmean
 
@@ -28,6 +30,7 @@ class Problem:
     limits: dict = field(default_factory=dict)  # metric: (its function of the params, its max)
     target: float | None = None  # if given, the score is the distance from it
     nothing: float = math.nan  # the score of a campaign in which no trial counts
+    related: list = field(default_factory=list)  # the observations of each similar problem
 
     @cached_property
     def space(self):
@@ -61,7 +64,7 @@ class Problem:
 
 
 def campaign(problem, trials, seed=0, batch=1, start=(), **options):
-    observations = list(start)
+    observations, options = list(start), {"related": getattr(problem, "related", ()), **options}
     while len(observations) < trials:
         candidates = suggest(
             problem.space, observations, (), batch, seed, goals=problem.goals, **options
@@ -301,6 +304,125 @@ def cliff(seed):
 
     return Problem(
         dict.fromkeys(["heat", "time"], box(1, 0, 1)["x0"]), truth, "maximize", nothing=0
+    )
+
+
+def shifted(function, count, reach, seed):
+    """A function that is least at 0, moved to anywhere in the middle 40% of each range."""
+    rng = Random(f"centre {seed}")
+    centre = [0.4 * rng.uniform(-reach, reach) for _ in range(count)]
+
+    def truth(p):
+        return function([p[f"x{i}"] - centre[i] for i in range(count)])
+
+    return Problem(box(count, -reach, reach), truth)
+
+
+def rosenbrock5(seed):
+    def valley(x):
+        return sum(100 * (b + 1 - (a + 1) ** 2) ** 2 + a * a for a, b in pairwise(x))
+
+    return shifted(valley, 5, 2.5, seed)
+
+
+def rastrigin5(seed):
+    def ripples(x):
+        return sum(10 + v * v - 10 * math.cos(2 * math.pi * v) for v in x)
+
+    return shifted(ripples, 5, 5.12, seed)
+
+
+@dataclass
+class TradeOff:
+    """Several metrics to minimise, scored by the share of the best hypervolume that is reached."""
+
+    parameters: dict
+    truth: Callable  # params -> one value for each metric
+    reference: tuple  # the worst values that count
+    best_volume: float
+
+    @cached_property
+    def space(self):
+        return Space(self.parameters)
+
+    @property
+    def goals(self):
+        return {f"y{i}": "minimize" for i in range(len(self.reference))}
+
+    def run(self, params):
+        return Observation(params, dict(zip(self.goals, self.truth(params), strict=True)))
+
+    def score(self, observations):
+        points = [self.truth(each.params) for each in observations]
+        return 100 * hypervolume(points, self.reference) / self.best_volume
+
+
+def hypervolume(points, reference):
+    """The volume between the points and the reference, added up in slices along the first axis."""
+    points = sorted(p for p in points if all(map(operator.lt, p, reference)))
+    if len(reference) == 1:
+        return reference[0] - points[0][0] if points else 0.0
+    edges = pairwise([*(p[0] for p in points), reference[0]])
+    return sum(
+        (high - low) * hypervolume([p[1:] for p in points[: i + 1]], reference[1:])
+        for i, (low, high) in enumerate(edges)
+    )
+
+
+def branin_currin(seed):
+    """With the reference point and best volume that BoTorch gives for it."""
+    first = branin(seed).truth
+
+    def truth(p):
+        x, y = p["x0"], p["x1"]
+        ratio = (2300 * x**3 + 1900 * x**2 + 2092 * x + 60) / (100 * x**3 + 500 * x**2 + 4 * x + 20)
+        return first({"x": 15 * x - 5, "y": 15 * y}), ratio * (1 - math.exp(-0.5 / y) if y else 1)
+
+    return TradeOff(box(2, 0, 1), truth, (18, 6), 59.3601)
+
+
+def dtlz2(seed, metrics=2):
+    """Six parameters. The front is part of the unit sphere (Deb et al., CEC 2002)."""
+
+    def truth(p):
+        x = [p[f"x{i}"] for i in range(6)]
+        radius, values = 1 + sum((v - 0.5) ** 2 for v in x[metrics - 1 :]), []
+        for turn in x[: metrics - 1]:
+            values.append(radius * math.sin(turn * math.pi / 2))
+            radius *= math.cos(turn * math.pi / 2)
+        return (*values, radius)
+
+    sphere = math.pi ** (metrics / 2) / math.gamma(metrics / 2 + 1) / 2**metrics
+    return TradeOff(box(6, 0, 1), truth, (1.1,) * metrics, 1.1**metrics - sphere)
+
+
+def dtlz2_of_three(seed):
+    return dtlz2(seed, 3)
+
+
+def warmer(path, seed, source="true"):
+    """Direct arylation at 105 °C, with 50 random rows from 90 °C as a related source.
+
+    Their yields are "true", "shuffled" or "reversed", or true but of "renamed" ligands, bases and
+    solvents, so that they show a clear pattern that is of no use. With "no", there is no source.
+    """
+    rng, whole = Random(f"source {seed}"), table(path)
+    rows = rng.sample([row for row in whole.rows if row["temperature_c"] == 90], 50)
+    yields = list(map(whole.truth, rows))
+    if source == "shuffled":
+        rng.shuffle(yields)
+    if source == "reversed":
+        yields = [100 - y for y in yields]
+    for name in ("ligand", "base", "solvent") if source == "renamed" else ():
+        levels = whole.parameters[name]
+        renamed = dict(zip(levels, rng.sample(levels, len(levels)), strict=True))
+        rows = [row | {name: renamed[row[name]]} for row in rows]
+    earlier = [Observation(row, {"y": y}) for row, y in zip(rows, yields, strict=True)]
+    return Problem(
+        whole.parameters | {"temperature_c": [105]},
+        whole.truth,
+        "maximize",
+        related=[] if source == "no" else [earlier],
     )
 
 

@@ -4,12 +4,20 @@ Everything here is a pure function of its arguments and needs only the standard 
 """
 
 from .analysis import analyze
-from .goals import Goal, Observation, best_trial, meets_limits, objectives, pareto_front
+from .estimates import Estimate, Surrogate
+from .goals import (
+    Goal,
+    Observation,
+    balanced_trial,
+    best_trial,
+    front_ends,
+    meets_limits,
+    objectives,
+    pareto_front,
+)
 from .parameters import Categorical, Ordered, Parameter, Params, Range, Value
-from .proposals import Candidate, expected_gain, more_to_gain, suggest
+from .proposals import Candidate, agreement, expected_gain, more_to_gain, suggest
 from .space import Space
-from .surrogate import Surrogate
-from .uncertainty import Estimate
 
 __all__ = [
     "Candidate",
@@ -24,9 +32,12 @@ __all__ = [
     "Space",
     "Surrogate",
     "Value",
+    "agreement",
     "analyze",
+    "balanced_trial",
     "best_trial",
     "expected_gain",
+    "front_ends",
     "meets_limits",
     "more_to_gain",
     "objectives",

@@ -1,23 +1,33 @@
-"""How much a trial is worth: its expected improvement, times its chance of meeting the limits."""
+"""How much a trial is worth: its expected gain, times its chance of meeting the limits.
+
+The gain is in *hypervolume*: the room, in the space of all objectives, that some trial beats. What
+no trial beats yet is kept as a list of boxes. The objectives' models are independent, so the part
+of a box that a trial can be expected to take is a product of one expected improvement for each.
+With one objective there is one box, and the gain is the expected improvement on the best result.
+"""
 
 import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from heapq import nlargest
-from operator import itemgetter
+from itertools import chain
+from operator import gt, itemgetter
 from random import Random
 
-from .geometry import Point, in_bounds
-from .goals import Goal, Observation, meets_limits, objectives
+from .estimates import Ensemble, Estimate
+from .geometry import Point
+from .goals import Goal, Observation, meets_limits, objectives, unbeaten
 from .gp import Forecast
-from .model import Model, results_of
-from .normal import log_chance_below, log_chance_between, mean_excess
+from .model import MAX_POINTS, Model, results_of
+from .numerics import log_chance_below, log_chance_between, mean_excess
+from .parameters import Params
+from .related import Related, follow
 from .space import Space
-from .uncertainty import Ensemble, Estimate
 
-MAX_POINTS = 80  # the most distinct settings that one model of the search is fitted to
 MAX_FAILURES = 20  # how many of the latest failures get a stand-in result
-BEYOND = 1.0  # how far past the ends of the Pareto front rays can point, in scores
+BEYOND = 0.25  # how far past the ends of the Pareto front a gain counts, in scores
+MAX_BOXES = 150  # past this, the smallest are given up
 LEAST_WEIGHT = 0.01  # of an objective in a ray, where 1 is typical
 LEADERS = 6  # the best results, among which the best estimate is sought
 CONVINCING = 3.0  # log odds that the results are more than noise
@@ -25,8 +35,23 @@ STANDS_OUT = 4.0  # how many times as far from the worst result as the middle on
 GRID_MARGIN = 0.3  # in standard deviations of the results
 NOISE_MARGIN = 0.5  # in standard deviations of the noise
 FAILURE_BELOW = 1.0  # how many sd below its prediction a failed trial is supposed to be
+EXACT = 1e-4  # the sd that stands for none, in scores
 
-Forecasts = dict[str, Forecast]  # at one point, by metric
+Box = tuple[tuple[float, float], ...]  # the lowest and highest merit in each objective
+
+
+@dataclass
+class Known:
+    """A formula's score, in the place of a forecast."""
+
+    mean: float
+    sd: float = EXACT
+
+    def catch_up(self) -> None:
+        """No other trial can change it."""
+
+
+Forecasts = dict[str, Forecast | Known]  # at one point, by metric
 
 
 class Objective:
@@ -38,8 +63,8 @@ class Objective:
         self._target = None if ideal is None else model.score(ideal)
         # An improvement must beat the noise, except under a limit, which is neared in small steps.
         # A coarse grid has no fine tuning, so it asks more.
-        self._margin = 0.0 if limited else NOISE_MARGIN * model.noise
-        self._margin += GRID_MARGIN if coarse else 0.0
+        margin = (0.0 if limited else NOISE_MARGIN * model.noise) + (GRID_MARGIN if coarse else 0.0)
+        self._margin = 0.0 if model.goal.formula else margin
 
     def merit(self, score: float) -> float:
         return score if self._target is None else -abs(score - self._target)
@@ -48,7 +73,7 @@ class Objective:
         """Without a stand-in result, a region of failures would stay unknown, so look promising."""
         self.model.process.suppose(point, FAILURE_BELOW if self._target is None else 0.0)
 
-    def improvement(self, forecast: Forecast, bar: float) -> tuple[float, float]:
+    def improvement(self, forecast: Forecast | Known, bar: float) -> tuple[float, float]:
         """The log of the chance that the merit beats the bar, and its likely excess if it does."""
         mean, sd = forecast.mean, forecast.sd
         if self._target is None:
@@ -60,143 +85,175 @@ class Objective:
         excess = min(sd * mean_excess(z), max(radius - miss - sd, radius / 2))
         return log_chance_between((-radius - miss) / sd, z), excess
 
+    def expected_excess(self, forecast: Forecast | Known, bar: float) -> float:
+        if bar == math.inf:
+            return 0.0
+        log_chance, excess = self.improvement(forecast, bar)
+        return math.exp(log_chance) * excess
+
 
 class Acquisition:
-    """One model for each metric, and a bar that the next trial should clear in each objective."""
+    """One model for each metric, and the results that the next trial should beat.
+
+    A metric with a formula has a model too, but only for its scale of scores.
+    """
 
     def __init__(
         self,
         space: Space,
-        observations: Sequence[Observation],
+        trials: Sequence[Observation],
         points: Sequence[Point],
         goals: Mapping[str, Goal],
+        related: Sequence[Related],
     ) -> None:
+        self._formulas = {m: space.formula(g.formula) for m, g in goals.items() if g.formula}
         self._models = {
-            metric: Model(
-                space.axes, results_of(observations, points, metric, goal), goal, MAX_POINTS
-            )
+            metric: Model(space.axes, results_of(trials, points, metric, goal), goal, MAX_POINTS)
             for metric, goal in goals.items()
+        }
+        self._measured = {m: model for m, model in self._models.items() if m not in self._formulas}
+        self.weights = {  # of each related source that has the metric, by its index
+            m: follow(
+                model, {i: each.hints[m] for i, each in enumerate(related) if m in each.hints}
+            )
+            for m, model in self._measured.items()
         }
         self.has_limits = any(goal.has_limit for goal in goals.values())
         self._objectives = [
             Objective(metric, self._models[metric], space.coarse, self.has_limits)
             for metric in objectives(goals)
         ]
-        self._limits = {  # as scores
-            metric: sorted(map(self._models[metric].score, goal.limits))
-            for metric, goal in goals.items()
-            if goal.has_limit
+        self._limits = {  # as scores. Settings that break a formula's limit are never looked at
+            metric: sorted(map(model.score, model.goal.limits))
+            for metric, model in self._measured.items()
+            if model.goal.has_limit
         }
-        contenders = _contenders(space, zip(points, observations, strict=True), goals)
+        contenders = _contenders(space, trials, points, goals)
         self._scores = {point: self._scores_of(each) for point, each in contenders}
         self._merits = {
             point: self._merits_of(self._scores[point])
             for point, each in contenders
             if meets_limits(each, goals)
         }
-        self._pending_merits: list[list[float]] = []
-        self._estimated: dict[Point, list[float]] = {}
-        self._bars: list[float] = []
-        self._weights: list[float] = []
-        measured = {each.point for model in self._models.values() for each in model.results}
-        for point in [point for point in points if point not in measured][-MAX_FAILURES:]:
-            for objective in self._objectives:
+        self._front = self._estimate_front()
+        self._boxes: list[Box] = []  # none until a trial has met the limits
+        if self._front:
+            ends = zip(*map(self._front.get, unbeaten(self._front)), strict=True)
+            self._boxes = [tuple((min(merits) - BEYOND, math.inf) for merits in ends)]
+        for merits in sorted(self._front.values(), reverse=True):
+            self._take_out(merits)
+        for objective in self._objectives:
+            for point in _gaps(objective.model, trials, points)[-MAX_FAILURES:]:
                 objective.suppose_failure(point)
-        self._rows_before_pending = {
-            metric: len(m.process.vectors) for metric, m in self._models.items()
-        }
+        self._rows_before_pending = {m: len(x.process.vectors) for m, x in self._models.items()}
 
     @cached_property
     def convinced(self) -> bool:
         """Whether the results clearly show more than noise."""
-        return any(model.process.evidence() > CONVINCING for model in self._models.values())
+        evidence = [model.process.evidence() for model in self._measured.values()]
+        return max(evidence, default=math.inf) > CONVINCING
 
     def has_hint(self) -> bool:
         """Whether the best result is new, or stands far above the rest."""
         return any(_has_hint(objective.model) for objective in self._objectives)
 
-    def predict(self, point: Point) -> dict[str, Estimate]:
-        return {metric: ensemble.estimate(point) for metric, ensemble in self._ensembles.items()}
+    def predict(self, params: Params, point: Point) -> dict[str, Estimate]:
+        known = {
+            metric: Estimate(formula(params), 0.0) for metric, formula in self._formulas.items()
+        }
+        return {m: known.get(m) or self._ensembles[m].estimate(point) for m in self._models}
 
     @cached_property
     def _ensembles(self) -> dict[str, Ensemble]:
-        return {metric: Ensemble.quick(model) for metric, model in self._models.items()}
+        return {metric: Ensemble.quick(model) for metric, model in self._measured.items()}
 
-    def add_pending(self, point: Point) -> None:
+    def add_pending(self, params: Params, point: Point) -> None:
         """Suppose that a running trial turns out as predicted, so that a second adds nothing."""
-        scores = {metric: model.process.suppose(point) for metric, model in self._models.items()}
+        scores = {metric: model.process.suppose(point) for metric, model in self._measured.items()}
         if all(low <= scores[metric] <= high for metric, (low, high) in self._limits.items()):
-            self._pending_merits.append(self._merits_of(scores))
+            self._take_out(self._merits_of(scores | self._known_scores(params)))
 
-    def forecast(self, point: Point) -> Forecasts:
+    def forecast(self, params: Params, point: Point) -> Forecasts:
         """What the finished trials say of a point. Each forecast can catch up with pending ones."""
-        return {
-            metric: Forecast(model.process, point, self._rows_before_pending[metric])
-            for metric, model in self._models.items()
-        }
+        forecasts: Forecasts = {m: Known(score) for m, score in self._known_scores(params).items()}
+        for metric, model in self._measured.items():
+            forecasts[metric] = Forecast(model.process, point, self._rows_before_pending[metric])
+        return forecasts
 
-    def aim(self, rng: Random) -> list[Point]:
-        """Set the bar for the next trial, and return the tried points that come closest to it.
+    def leaders(self, rng: Random) -> list[Point]:
+        """The tried points to climb from: the best, in a random balance of the objectives.
 
-        With several objectives, the bar is where a random ray from the worst corner of the Pareto
-        front crosses the front. With one, that is simply the best result so far. While no trial
-        has met the limits there is no bar: meeting them is all that counts.
+        While no trial has met the limits, those that came nearest.
         """
-        if not self._merits:
+        front = self._front
+        if not front:
             return sorted(self._scores, key=self._shortfall)[:LEADERS]
-        champions = [
-            max(self._merits.values(), key=itemgetter(i)) for i in range(len(self._objectives))
-        ]
-        columns = list(zip(*champions, strict=True))
-        origin: list[float] = [min(column) - BEYOND for column in columns]
-        self._weights = [
-            (max(c) - min(c) + BEYOND) * (LEAST_WEIGHT + rng.expovariate(1)) for c in columns
-        ]
+        origin = [min(column) - BEYOND for column in zip(*front.values(), strict=True)]
+        weights = [LEAST_WEIGHT + rng.expovariate(1) for _ in origin]
 
-        def reach(merits: Sequence[float]) -> float:
-            return min((m - o) / w for m, o, w in zip(merits, origin, self._weights, strict=True))
+        def reach(point: Point) -> float:
+            return min((m - o) / w for m, o, w in zip(front[point], origin, weights, strict=True))
 
-        leaders = nlargest(LEADERS, self._merits, key=lambda point: reach(self._merits[point]))
-        # The bar rests on estimates, since the best of several noisy results is mostly luck.
-        leaders.sort(key=lambda point: -reach(self._estimated_merits(point)))
-        farthest = max(map(reach, [self._estimated_merits(leaders[0]), *self._pending_merits]))
-        self._bars = [o + w * farthest for o, w in zip(origin, self._weights, strict=True)]
-        return leaders
+        return nlargest(LEADERS, front, key=reach)
 
     def log_gain(self, forecasts: Forecasts) -> float:
-        """The log of the expected improvement along the ray, in scores.
-
-        That is the chance of meeting every limit and clearing every bar, times the likely excess
-        over the tightest bar.
-        """
-        log_chance, excess = 0.0, math.inf if self._bars else 1.0
+        """The log of the expected gain, in scores. Until a trial has met the limits, that is 1."""
+        log_chance = 0.0
         for metric, (low, high) in self._limits.items():
             mean, sd = forecasts[metric].mean, forecasts[metric].sd
             log_chance += log_chance_between((low - mean) / sd, (high - mean) / sd)
-        for objective, bar, weight in zip(
-            self._objectives, self._bars, self._weights, strict=False
-        ):
-            log_clears, over = objective.improvement(forecasts[objective.metric], bar)
-            log_chance += log_clears
-            excess = min(excess, over * max(self._weights) / weight)
-        return log_chance + math.log(excess)
+        if not self._boxes:
+            return log_chance
+        if len(self._objectives) == 1:  # kept in logs, which tell even the least of gains apart
+            [objective], [[(bar, _)]] = self._objectives, self._boxes
+            log_clears, excess = objective.improvement(forecasts[objective.metric], bar)
+            return log_chance + log_clears + math.log(excess)
+        shares = []
+        for objective, sides in zip(self._objectives, zip(*self._boxes, strict=True), strict=True):
+            forecast, bars = forecasts[objective.metric], set(chain(*sides))
+            excess_over = {bar: objective.expected_excess(forecast, bar) for bar in bars}
+            shares.append([excess_over[low] - excess_over[high] for low, high in sides])
+        return log_chance + math.log(max(sum(map(math.prod, zip(*shares, strict=True))), 1e-300))
 
     def score_range(self) -> float:
+        """The size of the range of results, in the units of a gain."""
         values = [objective.model.process.data.values for objective in self._objectives]
-        return max(max(scores) - min(scores) for scores in values) or 1.0
+        return math.prod(max(scores) - min(scores) or 1.0 for scores in values)
+
+    def _estimate_front(self) -> dict[Point, list[float]]:
+        """The leading trials' estimated merits, since the best of noisy results is mostly luck."""
+        merits = self._merits
+        leading = [*nlargest(LEADERS, merits, key=merits.__getitem__), *unbeaten(merits)]
+        return {
+            point: self._merits_of(
+                self._scores[point] | {m: x.process.mean(point) for m, x in self._measured.items()}
+            )
+            for point in (leading if len(self._objectives) > 1 else leading[:LEADERS])
+        }
+
+    def _take_out(self, merits: Sequence[float]) -> None:
+        """Cut what these merits beat out of the boxes. What is left of one falls into several."""
+        boxes = []
+        for box in self._boxes:
+            if not all(map(gt, merits, map(itemgetter(0), box))):
+                boxes.append(box)
+                continue
+            for i, (merit, (low, high)) in enumerate(zip(merits, box, strict=True)):
+                if merit < high:
+                    boxes.append((*box[:i], (merit, high), *box[i + 1 :]))
+                    box = (*box[:i], (low, merit), *box[i + 1 :])
+        self._boxes = nlargest(
+            MAX_BOXES, boxes, key=lambda box: math.prod(min(b - a, BEYOND) for a, b in box)
+        )
+
+    def _known_scores(self, params: Params) -> dict[str, float]:
+        return {m: self._models[m].score(formula(params)) for m, formula in self._formulas.items()}
 
     def _scores_of(self, observation: Observation) -> dict[str, float]:
         return {m: model.score(observation.value(m) or 0.0) for m, model in self._models.items()}
 
     def _merits_of(self, scores: Mapping[str, float]) -> list[float]:
         return [objective.merit(scores[objective.metric]) for objective in self._objectives]
-
-    def _estimated_merits(self, point: Point) -> list[float]:
-        if point not in self._estimated:
-            self._estimated[point] = [
-                o.merit(o.model.process.mean(point)) for o in self._objectives
-            ]
-        return self._estimated[point]
 
     def _shortfall(self, point: Point) -> float:
         """How far a tried point is beyond the limits, in scores."""
@@ -207,17 +264,23 @@ class Acquisition:
 
 
 def _contenders(
-    space: Space, trials: Iterable[tuple[Point, Observation]], metrics: Collection[str]
+    space: Space, trials: Sequence[Observation], points: Sequence[Point], goals: Mapping[str, Goal]
 ) -> list[tuple[Point, Observation]]:
     """The trials that may be the one to beat: whole and allowed today, if there are any such."""
-    complete = [(point, each) for point, each in trials if None not in map(each.value, metrics)]
+    pairs = zip(points, trials, strict=True)
+    complete = [(point, each) for point, each in pairs if None not in map(each.value, goals)]
+    return [(point, each) for point, each in complete if space.may_lead(each, point)] or complete
+
+
+def _gaps(model: Model, trials: Sequence[Observation], points: Sequence[Point]) -> list[Point]:
+    """Where trials failed, or lack a model's metric although an earlier trial had it."""
+    measured = {each.point for each in model.results}
+    first = points.index(model.results[0].point)
     return [
-        (point, each)
-        for point, each in complete
-        if not each.stopped
-        and in_bounds(space.axes, point)
-        and space.meets_constraints(each.params)
-    ] or complete
+        point
+        for index, (point, each) in enumerate(zip(points, trials, strict=True))
+        if point not in measured and (index > first or not each.metrics)
+    ]
 
 
 def _has_hint(model: Model) -> bool:

@@ -49,21 +49,22 @@ class Climb:
     def __init__(
         self,
         space: Space,
+        allowed: Space,
         acquisition: Acquisition,
         risk: Risk,
         tilts: Sequence[Tilt],
         taken: Set[Key],
     ) -> None:
-        self._space, self.acquisition, self._risk, self._tilts = space, acquisition, risk, tilts
-        self._taken = taken
+        self._rules, self._source, self._taken = space.rules, allowed.source, taken
+        self.acquisition, self._risk, self._tilts = acquisition, risk, tilts
         levels = max(axis.size or 0 if axis.categorical else 0 for axis in space.axes)
         every_level = [(float(level),) * len(space.axes) for level in range(levels)]
-        self._embed = Embedding(space.axes, every_level)
+        self._embed = Embedding(space.axes, every_level, [axis.width for axis in space.axes])
         self._pending: list[Vector] = []
         self._options: dict[Key, Option] = {}
 
-    def add_pending(self, point: Point) -> None:
-        self.acquisition.add_pending(point)
+    def add_pending(self, params: Params, point: Point) -> None:
+        self.acquisition.add_pending(params, point)
         self._pending.append(self._embed(point))
 
     def best(
@@ -79,7 +80,9 @@ class Climb:
         for turn, radius in enumerate(radii):
             if turn:
                 climbers = [option.params for option in self._leading(min(CLIMBERS, tries))]
-            moves = [self._space.neighbour(p, radius, rng) for p in (climbers * NEIGHBOURS)[:tries]]
+            moves = [
+                self._source.neighbour(p, radius, rng) for p in (climbers * NEIGHBOURS)[:tries]
+            ]
             self._look_at(filter(None, moves))
         if is_first and self.acquisition.has_limits:
             self._follow_the_limit(starts[0], rng)
@@ -92,13 +95,13 @@ class Climb:
         off. A crowd of the best options lines up in the sliver, so the way from one member to
         another points along it.
         """
-        scattered = [self._space.neighbour(best, radius, rng) for radius in EDGE_RADII]
+        scattered = [self._source.neighbour(best, radius, rng) for radius in EDGE_RADII]
         crowd = self._look_at(filter(None, scattered))
         for _ in range(STRIDES if len(crowd) > 1 else 0):
             crowd = nlargest(len(EDGE_RADII), crowd, key=attrgetter("worth"))
             leader = rng.choice(crowd[:CLIMBERS])
             behind, ahead = rng.sample(crowd, 2)
-            if moved := self._space.source.stride(leader.params, behind.params, ahead.params, rng):
+            if moved := self._source.stride(leader.params, behind.params, ahead.params, rng):
                 crowd += self._look_at([moved])
 
     def _carry_over(self) -> None:
@@ -111,7 +114,7 @@ class Climb:
 
     def _look_at(self, settings: Iterable[Params]) -> list[Option]:
         """Weigh the settings that are new, and return them as options."""
-        rules, new = self._space.rules, []
+        rules, new = self._rules, []
         for params in settings:
             key = rules.key(params)
             if key not in self._taken and key not in self._options:
@@ -119,7 +122,7 @@ class Climb:
                 log_success, too_risky = self._risk.assess(point)
                 bonus = log_success - LAST_RESORT * too_risky
                 bonus += sum(tilt.log_bonus(params) for tilt in self._tilts)
-                option = Option(params, point, self.acquisition.forecast(point), bonus)
+                option = Option(params, point, self.acquisition.forecast(params, point), bonus)
                 self._options[key] = option
                 self._weigh(option)
                 new.append(option)

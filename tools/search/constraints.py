@@ -1,4 +1,4 @@
-"""Constraints such as `a + b + c == 1`, read by Python's parser and never run by `eval`.
+"""Constraints such as `a + b + c == 1`, and formulas: read by Python's parser, never by `eval`.
 
 The syntax tree is turned into nested functions, and only the forms listed here have a translation.
 """
@@ -9,6 +9,7 @@ import operator
 import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from random import Random
@@ -17,7 +18,8 @@ from typing import Any
 from ..errors import InputError
 from .parameters import Categorical, Parameter, Value
 
-Formula = Callable[[Mapping[str, Value]], Any]
+Function = Callable[[Mapping[Any, Value]], Any]  # of settings
+Ways = Sequence[Sequence["Condition"]]  # alternatives, each of conditions that must all hold
 
 MAX_LENGTH = 2000
 MAX_DEPTH = 120
@@ -60,14 +62,17 @@ FUNCTIONS: dict[str, Callable[..., float]] = {
 class Condition:
     """One part of a constraint. A numeric comparison also knows how far it is from its limit."""
 
-    test: Formula
-    gap: Formula | None = None
+    test: Function
+    gap: Function | None = None
     equality: bool = False
-    options: Sequence[Sequence["Condition"]] = ()  # the ways to meet an `or`
+    options: Ways = ()  # the ways to meet an `or`
+    # For each comparison inside it that is used as a number: the way to make it 0, and to make it
+    # 1. Settings may hold the value to assume for one, under its key.
+    indicators: Sequence[tuple[int, Ways]] = ()
     names: frozenset[str] = frozenset()  # the parameters that a comparison reads
     if_inactive: bool = True  # whether it holds when one of them is inactive
 
-    def holds(self, params: Mapping[str, Value]) -> bool:
+    def holds(self, params: Mapping[Any, Value]) -> bool:
         try:
             return bool(self.test(params))
         except KeyError:
@@ -82,32 +87,61 @@ def choose_options(
     """Replace each `or` by an option that holds here, or else by one that a repair could reach."""
     for condition in conditions:
         ways = [list(choose_options(option, params, rng)) for option in condition.options]
-        met = [way for way in ways if all(part.holds(params) for part in way)]
+        met = [way for way in ways if _all_hold(way, params)]
         reachable = [way for way in ways if all(part.gap or part.holds(params) for part in way)]
-        yield from rng.choice(met or reachable) if reachable else [condition]
+        if condition.indicators and condition.gap:
+            yield from _choose_indicators(condition, condition.gap, params, rng)
+        else:
+            yield from rng.choice(met or reachable) if reachable else [condition]
 
 
-class Constraint:
-    """A rule over the parameters: one of a spec's constraints, or a parameter's `when`.
+def _choose_indicators(
+    condition: Condition, gap: Function, params: Mapping[Any, Value], rng: Random
+) -> Iterator[Condition]:
+    """Decide which comparisons in `(a > 0) + (b > 0) <= 1` are to hold, and ask for just that.
+
+    They jump from 0 to 1, which leaves a repair no slope to follow.
+    """
+
+    def miss(values: dict[int, bool]) -> float:
+        try:
+            return 0.0 if condition.holds({**params, **values}) else abs(gap({**params, **values}))
+        except (ArithmeticError, ValueError):
+            return math.inf
+
+    indicators = rng.sample(condition.indicators, len(condition.indicators))
+    assumed = {key: _all_hold(ways[1], params) for key, ways in indicators}
+    for key, ways in indicators:
+        if all(part.gap or part.options for part in ways[not assumed[key]]):
+            assumed = min(assumed, assumed | {key: not assumed[key]}, key=miss)
+    for key, ways in indicators:
+        if miss(assumed | {key: not assumed[key]}) > miss(assumed):
+            yield from choose_options(ways[assumed[key]], params, rng)
+    yield replace(
+        condition,
+        test=lambda moved: condition.test({**moved, **assumed}),
+        gap=lambda moved: gap({**moved, **assumed}),
+    )
+
+
+class Expression:
+    """A text over the parameters: a constraint, a parameter's `when`, or a metric's formula.
 
     A comparison that reads an inactive parameter counts as `if_inactive`: it restricts nothing in
-    a constraint, and activates nothing in a `when`.
+    a constraint, and activates nothing in a `when`. With None, that parameter counts as 0.
     """
 
     def __init__(
-        self, text: str, parameters: Mapping[str, Parameter], if_inactive: bool = True
+        self, text: str, parameters: Mapping[str, Parameter], if_inactive: bool | None
     ) -> None:
         if len(text) > MAX_LENGTH:
             raise InputError(f"it is longer than {MAX_LENGTH} characters; split it up")
         self.text = text
         self._aliases = {f"_{i}_": parameter for i, parameter in enumerate(parameters.values())}
         self._if_inactive = if_inactive
-        tree = self._parse()
-        self.names = self._names_in(tree)
-        self.conditions = self._conditions(tree)
-
-    def holds(self, params: Mapping[str, Value]) -> bool:
-        return all(condition.holds(params) for condition in self.conditions)
+        self._indicators: list[tuple[int, Ways]] = []
+        self._tree = self._parse()
+        self.names = self._names_in(self._tree)
 
     def _parse(self) -> ast.expr:
         """Names become aliases first, so `lambda` and `flow rate` are as good as any other."""
@@ -151,10 +185,8 @@ class Constraint:
             each = ast.Eq if sign is ast.In else ast.NotEq
             parts = [self._compare(each, left, item) for item in right.elts]
             return _join(parts, either=sign is ast.In)
-        condition = self._compare_pair(sign, left, right)
-        return [
-            replace(condition, names=self._names_in(left, right), if_inactive=self._if_inactive)
-        ]
+        condition, names = self._compare_pair(sign, left, right), self._names_in(left, right)
+        return [replace(condition, names=names, if_inactive=bool(self._if_inactive))]
 
     def _compare_pair(self, sign: type, left: ast.expr, right: ast.expr) -> Condition:
         for name, other in ((left, right), (right, left)):
@@ -166,6 +198,7 @@ class Constraint:
     def _compare_numbers(self, sign: type, left: ast.expr, right: ast.expr) -> Condition:
         if sign not in COMPARISONS:
             raise InputError("compare numbers with <=, >=, <, >, ==, != or in [...]")
+        earlier = len(self._indicators)
         compare, a, b = COMPARISONS[sign], self._number(left), self._number(right)
         clearance = CLEARANCES.get(sign, 0.0)
 
@@ -177,6 +210,7 @@ class Constraint:
             test=lambda params: compare(a(params), b(params)),
             gap=None if sign is ast.NotEq else gap,
             equality=sign is ast.Eq,
+            indicators=self._indicators[earlier:],
         )
 
     def _compare_levels(self, sign: type, category: Categorical, to: ast.expr) -> Condition:
@@ -190,15 +224,21 @@ class Constraint:
             case ast.Constant(word) | ast.Name(word):  # true, false, or a level without its quotes
                 level = category.clean(str(word))
                 return Condition(lambda params: (params[name] == level) == wanted)
+            case ast.List(items) | ast.Tuple(items) if all(type(x) is ast.Constant for x in items):
+                return self._compare_levels(sign, category, ast.Constant(ast.unparse(to)))
         raise InputError(f"compare {name} with {category.describe()}, in quotes")
 
-    def _number(self, node: ast.expr) -> Formula:
+    def _number(self, node: ast.expr) -> Function:
         match node:
             case ast.Constant(int() | float() as constant) if abs(constant) < 1e300:
                 return lambda params: float(constant)
             case ast.Name(alias):
                 name = self._numeric_name(alias)
+                if self._if_inactive is None:
+                    return lambda params: float(params.get(name, 0))
                 return lambda params: float(params[name])
+            case ast.Compare() | ast.BoolOp() | ast.UnaryOp(ast.Not()):
+                return self._indicator(node)
             case ast.UnaryOp(ast.UAdd() | ast.USub() as sign, operand):
                 factor, inner = -1 if isinstance(sign, ast.USub) else 1, self._number(operand)
                 return lambda params: factor * inner(params)
@@ -213,6 +253,14 @@ class Constraint:
         functions = ", ".join(FUNCTIONS)
         raise InputError(f"use only numbers, parameters, + - * / // % ** and {functions}")
 
+    def _indicator(self, node: ast.expr) -> Function:
+        """A comparison as a number: 1 where it holds, and 0 where it fails or cannot be made."""
+        inner, key = copy(self), id(node)
+        inner._if_inactive, inner._indicators = False, []
+        ways = [inner._conditions(node, negated) for negated in (True, False)]
+        self._indicators.append((key, ways))
+        return lambda params: float(params[key] if key in params else _all_hold(ways[1], params))
+
     def _numeric_name(self, alias: str) -> str:
         parameter = self._aliases.get(alias)
         if parameter is None:
@@ -223,15 +271,46 @@ class Constraint:
         return parameter.name
 
 
+class Constraint(Expression):
+    """An expression that must hold."""
+
+    def __init__(
+        self, text: str, parameters: Mapping[str, Parameter], if_inactive: bool | None = True
+    ) -> None:
+        super().__init__(text, parameters, if_inactive)
+        self.conditions = self._conditions(self._tree)
+
+    def holds(self, params: Mapping[str, Value]) -> bool:
+        return _all_hold(self.conditions, params)
+
+
+class Formula(Expression):
+    """An expression that gives a metric's value without a measurement."""
+
+    def __init__(self, text: str, parameters: Mapping[str, Parameter]) -> None:
+        super().__init__(text, parameters, if_inactive=None)
+        self._function = self._number(self._tree)
+
+    def __call__(self, params: Mapping[str, Value]) -> float:
+        """The value without rounding error, or NaN where it is undefined."""
+        try:
+            return float(f"{self._function(params):.12g}")
+        except (ArithmeticError, ValueError):
+            return math.nan
+
+
+def _all_hold(conditions: Iterable[Condition], params: Mapping[str, Value]) -> bool:
+    return all(condition.holds(params) for condition in conditions)
+
+
 def _join(parts: Sequence[list[Condition]], either: bool) -> list[Condition]:
     """The conditions for all of the parts to hold, or for `either` of them."""
     if not either or len(parts) == 1:
         return [condition for part in parts for condition in part]
-
-    def test(params: Mapping[str, Value]) -> bool:
-        return any(all(condition.holds(params) for condition in part) for part in parts)
-
-    return [Condition(test, options=parts)]
+    names = frozenset(name for part in parts for condition in part for name in condition.names)
+    return [
+        Condition(lambda p: any(_all_hold(way, p) for way in parts), options=parts, names=names)
+    ]
 
 
 def _quotient(a: float, b: float) -> float:

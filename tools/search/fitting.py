@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from .geometry import Axis, dimensions, distances
 from .gp import MIN_NOISE, OFFSET, Data, GaussianProcess, Kernel
-from .linalg import cholesky, dot, forward, gram, inverse, solve
+from .numerics import cholesky, dot, forward, gram, inverse, solve
 
 
 class Prior(NamedTuple):
@@ -79,10 +79,12 @@ def _length_priors(axes: Sequence[Axis]) -> list[Prior]:
 
 
 def _length_prior(axis: Axis, active: float) -> Prior:
+    if axis.length:
+        return Prior(axis.length, CATEGORY.width if axis.categorical else LENGTH.width)
     if axis.categorical:
         return FAMILY if axis.switch else CATEGORY
     coarse = LEVELS_PER_BEND / axis.size if axis.size else 0.0
-    return Prior(max(LENGTH.median * math.sqrt(active), coarse), LENGTH.width)
+    return Prior(max(LENGTH.median * math.sqrt(active * axis.width), coarse), LENGTH.width)
 
 
 class _Fit:

@@ -21,6 +21,8 @@ class Axis(NamedTuple):
     size: int | None  # the number of values; None for a continuum
     switch: bool = False  # its value decides whether other parameters are active
     share: float = 1.0  # of the settings in which it is active
+    width: float = 1.0  # the share of its range that the search is looking at
+    length: float | None = None  # the length scale that a related problem leads one to expect
 
 
 def dimensions(axes: Sequence[Axis]) -> float:

@@ -2,10 +2,14 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from operator import ge
+from typing import TypeVar
 
 from ..errors import InputError
 from .parameters import LARGEST, Value, is_number
+
+K = TypeVar("K")
 
 DIRECTIONS = ("maximize", "minimize")
 
@@ -37,6 +41,7 @@ class Goal:
     min: float | None = None
     max: float | None = None
     best_possible: float | None = None  # no result can beat it, such as a yield of 100
+    formula: str = field(default="", kw_only=True)  # gives its value from the settings alone
 
     def __post_init__(self) -> None:
         if self.direction is not None and self.direction not in DIRECTIONS:
@@ -50,6 +55,8 @@ class Goal:
             raise InputError("a goal and a target contradict each other; keep one")
         if self.best_possible is not None and not self.direction:
             raise InputError('best_possible needs a goal; add goal = "maximize" or "minimize"')
+        if not isinstance(self.formula, str):
+            raise InputError('formula must be text, such as formula = "0.4 * Pd + 2 * hours"')
         low, high = self.limits
         if low > high:
             raise InputError(f"min is above max ({low} > {high}); swap them")
@@ -143,11 +150,19 @@ def meets_limits(observation: Observation, goals: Goals) -> bool:
     )
 
 
+def merit_of(observation: Observation, goals: Goals) -> float:
+    """How good a trial was in the first objective; -inf if it lacks that, or broke a limit."""
+    metric, goal = next(iter(objectives(goals).items()))
+    value = observation.value(metric)
+    return (
+        goal.merit(value) if value is not None and meets_limits(observation, goals) else -math.inf
+    )
+
+
 def best_trial(observations: Sequence[Observation], goals: Goals) -> int | None:
     """The index of the best whole trial that meets every limit, or None if there is none."""
-    metric, goal = next(iter(objectives(goals).items()))
-    merits = _merits(observations, {metric: goal}, goals)
-    return max(merits, key=merits.__getitem__, default=None)
+    merits = {i: merit_of(each, goals) for i, each in enumerate(observations) if not each.stopped}
+    return max((i for i in merits if merits[i] > -math.inf), key=merits.__getitem__, default=None)
 
 
 def pareto_front(observations: Sequence[Observation], goals: Goals) -> list[int]:
@@ -155,30 +170,46 @@ def pareto_front(observations: Sequence[Observation], goals: Goals) -> list[int]
 
     Trials that break a limit or were stopped early take no part.
     """
-    merits = _merits(observations, objectives(goals), goals)
-    front: list[int] = []
-    for index in sorted(merits, key=merits.__getitem__, reverse=True):  # none beats an earlier one
-        if not any(_dominates(merits[other], merits[index]) for other in front):
-            front.append(index)
-    return sorted(front)
+    return sorted(_front(observations, goals))
 
 
-def _merits(
-    observations: Sequence[Observation], ranked_by: Mapping[str, Goal], limits: Goals
-) -> dict[int, list[float]]:
-    """The merits of each trial that may count as best, by its index."""
-    merits = {}
-    for index, observation in enumerate(observations):
-        values = [(goal, observation.value(metric)) for metric, goal in ranked_by.items()]
-        row = [goal.merit(value) for goal, value in values if value is not None]
-        if (
-            len(row) == len(values)
-            and not observation.stopped
-            and meets_limits(observation, limits)
-        ):
+def front_ends(observations: Sequence[Observation], goals: Goals) -> dict[str, int]:
+    """For each objective, the index of the trial on the front that is best in it."""
+    front = _front(observations, goals)
+    metrics = enumerate(objectives(goals) if front else ())
+    return {metric: max(front, key=lambda index: front[index][i]) for i, metric in metrics}
+
+
+def balanced_trial(observations: Sequence[Observation], goals: Goals) -> int | None:
+    """The index of the trial on the front that gives up least in any objective, or None.
+
+    What it gives up is counted as a share of the way from that objective's best to its worst there.
+    """
+    front = _front(observations, goals)
+    ends = [(max(column) / 2, min(column) / 2) for column in zip(*front.values(), strict=True)]
+
+    def given_up(index: int) -> list[float]:  # in halves, which cannot overflow
+        pairs = zip(front[index], ends, strict=True)
+        return sorted(((top - x / 2) / (top - low or 1) for x, (top, low) in pairs), reverse=True)
+
+    return min(front, key=given_up, default=None)
+
+
+def unbeaten(merits: Mapping[K, Sequence[float]]) -> list[K]:
+    """The keys of the rows of merits that no other beats in one place without losing in another."""
+    front: list[K] = []
+    for key in sorted(merits, key=lambda k: list(merits[k]), reverse=True):  # none beats an earlier
+        row = merits[key]
+        if not any(merits[other] != row and all(map(ge, merits[other], row)) for other in front):
+            front.append(key)
+    return front
+
+
+def _front(observations: Sequence[Observation], goals: Goals) -> dict[int, list[float]]:
+    """The merits of each trial on the front, by its index."""
+    merits, ranked_by = {}, objectives(goals)
+    for index, each in enumerate(observations):
+        row = [g.merit(value) for m, g in ranked_by.items() if (value := each.value(m)) is not None]
+        if len(row) == len(ranked_by) and not each.stopped and meets_limits(each, goals):
             merits[index] = row
-    return merits
-
-
-def _dominates(a: Sequence[float], b: Sequence[float]) -> bool:
-    return a != b and all(x >= y for x, y in zip(a, b, strict=True))
+    return {index: merits[index] for index in unbeaten(merits)}

@@ -9,15 +9,18 @@ One more data point adds one row to L and one entry to v, which is what makes ba
 """
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
+from operator import sub
 
 from .geometry import Axis, Embedding, Point, Vector, distances
-from .linalg import Triangle, backward, dot, extend, forward
+from .numerics import Triangle, backward, dot, extend, forward
 
 OFFSET = 1.0  # the variance of the unknown overall level
 MIN_NOISE = 1e-6  # keeps the covariance matrix well away from singular
+
+Trend = Callable[[Point], float]
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,10 @@ class Data:
     @property
     def repeats(self) -> int:
         return sum(self.counts) - len(self.counts)
+
+    def less(self, trend: Trend) -> "Data":
+        """What is left of the values when a trend is taken out."""
+        return replace(self, values=tuple(map(sub, self.values, map(trend, self.points))))
 
 
 @dataclass(frozen=True)
@@ -53,16 +60,19 @@ class Kernel:
 
 
 class GaussianProcess:
-    """What a kernel and data imply about the function. It can also take stand-in results."""
+    """What a kernel and data imply about the function. It can also take stand-in results.
 
-    def __init__(self, data: Data, kernel: Kernel) -> None:
-        self.data, self.kernel = data, kernel
+    The `trend` is what the function is expected to be before any data.
+    """
+
+    def __init__(self, data: Data, kernel: Kernel, trend: Trend = lambda point: 0.0) -> None:
+        self.data, self.kernel, self.trend = data, kernel, trend
         self.embed = kernel.embedding(data.axes, data.points)
         self.vectors: list[Vector] = []
         self.factor: Triangle = []  # L
         for point, count, known in zip(data.points, data.counts, data.known_noise, strict=True):
             self._add_point(point, kernel.noise / count + known)
-        self.whitened = forward(self.factor, data.values)  # L⁻¹ values
+        self.whitened = forward(self.factor, data.less(trend).values)  # L⁻¹ values
 
     @cached_property
     def weights(self) -> list[float]:
@@ -73,7 +83,8 @@ class GaussianProcess:
     def mean(self, point: Point) -> float:
         """The function's mean at a point, from the data alone. Far cheaper than `predict`."""
         vectors = self.vectors[: len(self.weights)]
-        return dot(self.kernel.covariances(self.embed(point), vectors), self.weights)
+        covariances = self.kernel.covariances(self.embed(point), vectors)
+        return self.trend(point) + dot(covariances, self.weights)
 
     def predict(self, point: Point) -> tuple[float, float]:
         """The mean and standard deviation of the function at a point, from the data alone."""
@@ -85,7 +96,7 @@ class GaussianProcess:
         self._add_point(point, self.kernel.noise)
         *solved, last = self.factor[-1]
         sd = math.sqrt(max(last * last - self.kernel.noise - MIN_NOISE, 0.0))
-        mean = dot(solved, self.whitened)
+        mean = self.trend(point) + dot(solved, self.whitened)
         self.whitened.append(-sds_below * sd / last)
         return mean
 
@@ -118,7 +129,11 @@ class Forecast:
     """The function's `mean` and `sd` at one point, given the first `rows` results of a process."""
 
     def __init__(self, process: GaussianProcess, point: Point, rows: int) -> None:
-        self._process, self._vector = process, process.embed(point)
+        self._process, self._vector, self._trend = (
+            process,
+            process.embed(point),
+            process.trend(point),
+        )
         self._solved: list[float] = []  # v
         self.catch_up(rows)
 
@@ -129,4 +144,5 @@ class Forecast:
         covariances = process.kernel.covariances(self._vector, process.vectors[new])
         forward(process.factor[new], covariances, solved)
         variance = OFFSET + process.kernel.signal - math.hypot(*solved) ** 2
-        self.mean, self.sd = dot(solved, process.whitened), math.sqrt(max(variance, 1e-12))
+        self.mean = self._trend + dot(solved, process.whitened)
+        self.sd = math.sqrt(max(variance, 1e-12))

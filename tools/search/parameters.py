@@ -1,4 +1,4 @@
-"""One parameter of a search space: its values, and where each lies for the surrogate.
+"""One parameter of a search space: its values, where each lies, and how a spec describes it.
 
 A numeric value has a *position*: 0 at the low end and 1 at the high end. Old trials may lie beyond
 both. A category's position only tells it from the others.
@@ -9,20 +9,28 @@ import reprlib
 import zlib
 from abc import ABC, abstractmethod
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from decimal import Decimal
+from itertools import groupby
 from random import Random
 from typing import Any
 
 from ..errors import InputError
 
-Value = float | int | str | bool
+Value = Any  # a number, a text or a bool. A category's level may also be a list, or None
 Params = dict[str, Value]
 
 LARGEST = 1e100  # far enough from overflow that arithmetic on bounds needs no care
 FARTHEST = 10.0  # how many ranges away an old value can lie: any farther says as little
 FINE_GRID = 1000  # a grid with more values than this is drawn like a continuum
 DIGITS = 5  # of a continuous range, that a proposal keeps
+DEEPEST_LIST = 4  # lists within lists, in one level
+MOST_SHOWN = 30  # levels in a description
+MAX_PARAMETERS = 100
+RANGE_KEYS = ("low", "high", "step", "log")
+OTHER_KEYS = ("was", "per_batch", "flag")
+_TYPE_KEYS = ("type", "dtype", "kind", "int", "integer")  # how other tools ask for whole numbers
+TEXT_KEYS = {"unit": "°C", "description": "oven temperature", "when": "family == 'svm'"}  # examples
 
 
 class Parameter(ABC):
@@ -35,7 +43,10 @@ class Parameter(ABC):
     size: int | None  # how many values there are; None for a continuum
     description: str = ""
     when: str | None = None  # the condition under which it is active, in the constraint language
-    was: Value | None = None  # its value in the trials made before it joined the campaign
+    was: Value = None  # its value in the trials made before it joined the campaign
+    has_was = False  # None can be a level, so `was` alone cannot tell
+    per_batch = False  # all the trials of a batch share one value of it
+    flag = ""  # the option that stands for true on a command line
 
     def __init__(self, name: str, unit: str = "") -> None:
         self.name = name
@@ -61,6 +72,10 @@ class Parameter(ABC):
     def at(self, position: float) -> Value:
         """The allowed value nearest to a position."""
 
+    @abstractmethod
+    def between(self, low: Value, high: Value) -> "Parameter":
+        """A parameter with only the values from one allowed value to another."""
+
     def sample(self, rng: Random) -> Value:
         if self.size is None or self.size > FINE_GRID:
             return self.at(rng.random())
@@ -73,7 +88,8 @@ class Parameter(ABC):
 
     def spread(self, count: int) -> list[Value]:
         """Up to `count` values, evenly spaced from one end to the other."""
-        return list(dict.fromkeys(self.at(i / max(count - 1, 1)) for i in range(count)))
+        values = (self.at(i / max(count - 1, 1)) for i in range(count))
+        return [value for value, _ in groupby(values)]
 
     def values(self) -> Sequence[Value]:
         """Every value of a parameter that has a `size`."""
@@ -134,6 +150,9 @@ class Range(Parameter):
         scaled = self._origin + position * self._width
         return self.nearest(math.exp(scaled) if self.log else scaled)
 
+    def between(self, low: Value, high: Value) -> Parameter:
+        return Range(self.name, low, high, self.step, self.log)
+
     def nearest(self, number: float) -> float:
         """Round to the grid, or a continuous value to the digits that its range makes useful."""
         if self.step:
@@ -160,19 +179,38 @@ class Range(Parameter):
         )
 
 
-class Ordered(Parameter):
+class Levels(Parameter):
+    """A parameter whose values are listed."""
+
+    def __init__(self, name: str, levels: Sequence[Value], unit: str = "") -> None:
+        super().__init__(name, unit)
+        self.levels, self.size = tuple(levels), len(levels)
+
+    def describe(self) -> str:
+        more = len(self.levels) - MOST_SHOWN
+        shown = ", ".join(map(str, self.levels[:MOST_SHOWN]))
+        return f"one of {shown} and {more} more" if more > 0 else f"one of {shown}"
+
+    def at(self, position: float) -> Value:
+        return self.levels[round(min(max(position, 0.0), 1.0) * (len(self.levels) - 1))]
+
+    def between(self, low: Value, high: Value) -> Parameter:
+        first, last = self.levels.index(low), self.levels.index(high)
+        return type(self)(self.name, self.levels[first : last + 1])
+
+
+class Ordered(Levels):
     """A list of numbers. Positions go by rank, so 1, 10, 100 are as even as 1, 2, 3."""
 
     kind = "ordered"
+    levels: tuple[float, ...]
 
     def __init__(self, name: str, levels: Sequence[float], unit: str = "") -> None:
-        super().__init__(name, unit)
-        self.levels = tuple(sorted(levels))
+        super().__init__(name, sorted(levels), unit)
         self.low, self.high = self.levels[0], self.levels[-1]
-        self.size = len(levels)
 
     def describe(self) -> str:
-        return f"{_one_of(self.levels)} {self.unit}".rstrip()
+        return f"{super().describe()} {self.unit}".rstrip()
 
     def read(self, value: object) -> Value:
         number = to_number(value)
@@ -193,34 +231,27 @@ class Ordered(Parameter):
         below, above = self.levels[upper - 1], self.levels[upper]
         return _limit_distance((upper - 1 + (number - below) / (above - below)) / last)
 
-    def at(self, position: float) -> Value:
-        return self.levels[round(min(max(position, 0.0), 1.0) * (len(self.levels) - 1))]
-
     def nearest(self, number: float) -> float:
         index = bisect_left(self.levels, number)
         return min(self.levels[max(index - 1, 0) : index + 1], key=lambda x: abs(x - number))
 
 
-class Categorical(Parameter):
-    """A list of names in no order."""
+class Categorical(Levels):
+    """A list of levels in no order: names, or anything else that is not all numbers."""
 
     kind = "categorical"
 
     def __init__(self, name: str, levels: Sequence[Value], unit: str = "") -> None:
-        super().__init__(name, unit)
-        self.levels = tuple(levels)
-        self.size = len(levels)
+        super().__init__(name, levels, unit)
         self._index = {str(level): index for index, level in enumerate(levels)}
         self._spellings: dict[object, list[Value]] = {}
         for level in levels:
             self._spellings.setdefault(_plain_spelling(level), []).append(level)
 
-    def describe(self) -> str:
-        return _one_of(self.levels)
-
     def read(self, value: object) -> Value:
-        if not isinstance(value, Value) or value != value:
+        if not is_level(value) or (value is None and None not in self.levels):
             raise InputError(f"{reprlib.repr(value)} is not {self.describe()}")
+        value = nested(value, list)
         if str(value) in self._index:
             return self.levels[self._index[str(value)]]
         matches = self._spellings.get(_plain_spelling(value), [])
@@ -240,12 +271,21 @@ class Categorical(Parameter):
     def move(self, value: Value, radius: float, rng: Random) -> Value:
         return self.sample(rng)
 
-    def at(self, position: float) -> Value:
-        return self.levels[round(min(max(position, 0.0), 1.0) * (len(self.levels) - 1))]
-
 
 def is_number(value: object) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool) and abs(value) <= LARGEST
+
+
+def is_level(value: object, depth: int = 0) -> bool:
+    """Whether a value is a text, a number, a bool, None, or a list of such."""
+    if isinstance(value, list | tuple):
+        return depth < DEEPEST_LIST and all(is_level(item, depth + 1) for item in value)
+    return value is None or isinstance(value, str | bool) or is_number(value)
+
+
+def nested(value: Value, kind: type[list[Value] | tuple[Value, ...]]) -> Value:
+    """A copy in which every list or tuple is of this kind: lists to hand out, tuples to hash."""
+    return kind(nested(item, kind) for item in value) if isinstance(value, list | tuple) else value
 
 
 def to_number(value: Any) -> float:
@@ -271,12 +311,110 @@ def _limit_distance(position: float) -> float:
 def _plain_spelling(level: Value) -> object:
     """A level without case, spaces or trailing zeros, which spreadsheets and models change."""
     text = str(level).strip().casefold()
+    if text.startswith(("[", "(")) and text.endswith(("]", ")")):  # a list, however it is written
+        return tuple(_plain_spelling(item.strip(" '\"")) for item in text[1:-1].split(",") if item)
     try:
         return repr(float(text))
     except ValueError:
         return text
 
 
-def _one_of(levels: Sequence[Value], most: int = 30) -> str:
-    rest = f" and {len(levels) - most} more" if len(levels) > most else ""
-    return "one of " + ", ".join(map(str, levels[:most])) + rest
+def parse_parameters(specs: Mapping[str, object]) -> dict[str, Parameter]:
+    if not isinstance(specs, Mapping) or not specs:
+        raise InputError("parameters: add at least one, such as x = { low = 0, high = 1 }")
+    if len(specs) > MAX_PARAMETERS:
+        raise InputError(f"parameters: there are {len(specs)}; keep at most {MAX_PARAMETERS}")
+    parameters = {}
+    for name, spec in specs.items():
+        if not isinstance(name, str) or not name.strip():
+            raise InputError(f"parameters: {name!r} cannot be a name; use some text")
+        try:
+            parameters[name] = parse_parameter(name, spec)
+        except InputError as error:
+            raise InputError(f"parameters.{name}: {error}") from None
+    return parameters
+
+
+def parse_parameter(name: str, spec: object) -> Parameter:
+    """Build a parameter from its entry in the table."""
+    if isinstance(spec, list | tuple):
+        return _parse_levels(name, spec)
+    if isinstance(spec, str | int | float):
+        raise InputError(
+            "write a range such as { low = 0, high = 1 }, or a list of levels. "
+            "To keep it fixed, put its one value in a list, as in [32]"
+        )
+    if not isinstance(spec, Mapping):
+        raise InputError('write a range such as { low = 0, high = 1 } or a list such as ["a", "b"]')
+    _check_keys(spec)
+    parameter: Parameter
+    if "levels" in spec:
+        parameter = _parse_levels(name, spec["levels"], spec.get("unit", ""))
+    else:
+        parameter = _parse_range(name, spec)
+    parameter.description, parameter.when = spec.get("description", ""), spec.get("when")
+    parameter.per_batch, parameter.flag = bool(spec.get("per_batch")), spec.get("flag", "")
+    if "flag" in spec and not (isinstance(parameter.flag, str) and _is_on_or_off(spec)):
+        raise InputError('a flag is on or off; write { levels = [true, false], flag = "--amp" }')
+    if "was" in spec:
+        try:
+            parameter.was, parameter.has_was = parameter.read(spec["was"]), True
+        except InputError as error:
+            raise InputError(f"was: {error}") from None
+    return parameter
+
+
+def _is_on_or_off(spec: Mapping[str, Any]) -> bool:
+    return bool(spec["flag"]) and all(isinstance(x, bool) for x in spec.get("levels", [None]))
+
+
+def _check_keys(spec: Mapping[str, Any]) -> None:
+    allowed = [*(["levels"] if "levels" in spec else RANGE_KEYS), *TEXT_KEYS, *OTHER_KEYS]
+    for key in spec:
+        if key not in allowed:
+            hint = ". For whole numbers, write step = 1" if key in _TYPE_KEYS else ""
+            raise InputError(f"unknown key {key!r}; the keys are {', '.join(allowed)}{hint}")
+    for key, example in TEXT_KEYS.items():
+        if not isinstance(spec.get(key, ""), str):
+            raise InputError(f'{key} must be text, such as {key} = "{example}"')
+    for key in ("log", "per_batch"):
+        if not isinstance(spec.get(key), bool | None):
+            raise InputError(f"{key} must be true or false, without quotes")
+
+
+def _parse_range(name: str, spec: Mapping[str, Any]) -> Range:
+    stepped = spec.get("step") is not None
+    for key in ("low", "high", "step") if stepped else ("low", "high"):
+        if key not in spec:
+            raise InputError(f"{key} is missing; write a range such as {{ low = 0, high = 1 }}")
+        if not is_number(spec[key]):
+            raise InputError(
+                f"{key} is {reprlib.repr(spec[key])}; write a number within ±1e100, without quotes"
+            )
+    low, high, log = to_number(spec["low"]), to_number(spec["high"]), spec.get("log")
+    step = to_number(spec["step"]) if stepped else None
+    if low > high:
+        raise InputError(f"low is above high ({low} > {high}); swap them")
+    if log and low < 1 / LARGEST:
+        raise InputError(f"a log scale needs low above 0, not {low}; raise low or remove log")
+    if step is not None and step < 1 / LARGEST:
+        raise InputError(f"step must be above 0, not {step}; remove it for a continuous range")
+    if step is not None and 0 < high - low < step * (1 - 1e-9):
+        raise InputError(f"step {step} is wider than the range {low} to {high}; make it smaller")
+    return Range(name, low, high, step, bool(log), spec.get("unit", ""))
+
+
+def _parse_levels(name: str, levels: object, unit: str = "") -> Ordered | Categorical:
+    if not isinstance(levels, list | tuple) or not levels:
+        raise InputError('list at least one level, such as ["a", "b"] or [1, 2, 5]')
+    seen: set[object] = set()
+    for level in levels:
+        if not is_level(level):
+            raise InputError(f"{reprlib.repr(level)} cannot be a level; use text, numbers or lists")
+        spellings = {nested(level, tuple), str(nested(level, list))}
+        if spellings & seen:
+            raise InputError(f"the level {level!r} is listed twice; remove one")
+        seen |= spellings
+    if all(map(is_number, levels)):
+        return Ordered(name, levels, unit)
+    return Categorical(name, nested(levels, list), unit)

@@ -6,25 +6,30 @@ so a campaign that is stopped and resumed makes the same trials as one that is n
 
 import math
 from collections.abc import Mapping, Sequence
+from copy import copy, deepcopy
 from dataclasses import dataclass, field
 from heapq import nlargest
+from itertools import accumulate
 from random import Random
 from typing import Literal
 
 from .acquisition import Acquisition
 from .climbing import Climb
+from .estimates import Estimate
 from .geometry import Point, dimensions, least_covered
-from .goals import Goals, Observation, read_goals
+from .goals import Goal, Goals, Observation, objectives, read_goals
 from .parameters import Params, Value
+from .related import TRUSTED, Related
 from .risk import Risk
 from .space import Space
 from .tilt import Tilt
-from .uncertainty import Estimate
+from .trust_region import TrustRegion, View
 
 OPENING, OPENING_PER_PARAMETER, MAX_OPENING = 4, 0.8, 12  # trials that only fill the space
 TRIALS_TO_FIT, RESULTS_TO_FIT = 5, 3  # the least that a model is fitted to
 OPENING_PER_BATCH = 2  # a round of trials is dear, so once there is a model the rest of it climbs
 TILTED_GAPS = 2 / 3  # of the trials that fill gaps, the share that a new tilt keeps near it
+RIVALS = 4  # values of the `per_batch` parameters for which a whole batch is planned
 LEAST_POOL_FOR_GAPS = 30
 POOL = 70  # random settings that each choice starts from
 LEAST_EFFORT = 0.04  # the share of a full climb that a late member of a large batch gets
@@ -51,24 +56,42 @@ def suggest(
     *,
     goals: Goals,
     favoured: Sequence[Mapping[str, Value]] = (),
+    related: Sequence[Sequence[Observation]] = (),
+    held: Mapping[str, Value] | None = None,
 ) -> list[Candidate]:
     """The next `n` trials, or as many as the space has left. Equal arguments give equal trials.
 
     Each of `favoured` holds some settings that a hypothesis names. Trials lean toward them until
-    the results disagree. Ask for a whole batch at once: that is far cheaper than one at a time.
+    the results disagree. Each of `related` holds the results of a similar problem. All the trials
+    share one value of each `per_batch` parameter: that in `held`, or else the most promising.
+    Ask for a whole batch at once: that is far cheaper than one at a time.
     """
-    search = _Search(space, observations, goals, seed, favoured)
-    for params in pending:
-        search.add_pending(params)
-    batch: list[Candidate] = []
-    while len(batch) < n:
-        if batch:
-            search.add_pending(batch[-1].params)
-        candidate = search.choose()
-        if candidate is None:
-            break
-        batch.append(candidate)
-    return batch
+    history = _History(space, observations, goals, seed, favoured, related)
+    shared = [name for name, parameter in space.parameters.items() if parameter.per_batch]
+    fixed = {n: space.parameters[n].clean(v) for n, v in (held or {}).items() if n in shared}
+    if n <= 1 or len(fixed) == len(shared):
+        return history.plan(pending, n, fixed)[0]
+    # The trials that would be chosen if they were free to differ each name a rival.
+    rivals, anywhere = [], {name: space.parameters[name].sample(Random(seed)) for name in shared}
+    for candidate in history.plan(pending, RIVALS, fixed)[0]:
+        rival = {name: candidate.params.get(name, anywhere[name]) for name in shared} | fixed
+        rivals += [] if rival in rivals else [rival]
+    plans = (history.plan(pending, n, rival) for rival in rivals)
+    return max(plans, key=lambda plan: (len(plan[0]), plan[1]), default=([], 0.0))[0]
+
+
+def agreement(
+    space: Space,
+    observations: Sequence[Observation],
+    related: Sequence[Sequence[Observation]],
+    *,
+    goals: Goals,
+) -> list[dict[str, float]]:
+    """Each source's weight for each metric: near 0 if it is of no use, below 0 if reversed."""
+    history = _History(space, observations, goals, 0, related=related)
+    climb = _Search(history, history.region.whole, {}).climb
+    weights = climb.acquisition.weights if climb else {}
+    return [{m: each[i] for m, each in weights.items() if i in each} for i in range(len(related))]
 
 
 def expected_gain(
@@ -78,8 +101,9 @@ def expected_gain(
 
     It is infinite while too little is known to say, and zero when the space is used up.
     """
-    search = _Search(space, observations, goals, seed)
-    return search.gain() if search.choose() else 0.0
+    history = _History(space, observations, goals, seed)
+    search = _Search(history, history.region.whole, {})
+    return search.gain() if search.choose(()) else 0.0
 
 
 def more_to_gain(
@@ -95,7 +119,7 @@ def more_to_gain(
     )
 
 
-class _Search:
+class _History:
     """What is known during one call of `suggest`."""
 
     def __init__(
@@ -105,55 +129,92 @@ class _Search:
         goals: Goals,
         seed: int,
         favoured: Sequence[Mapping[str, Value]] = (),
+        related: Sequence[Sequence[Observation]] = (),
     ) -> None:
-        self.space, self.seed = space, seed
-        settings = [space.backfill(observation.params) for observation in observations]
-        self.taken = set(map(space.rules.key, settings))
-        self.finished = list(map(space.rules.encode, settings))
+        self.space, self.goals, self.seed = space, read_goals(goals), seed
+        self.allowed = space.within_limits(self.goals)
+        self.trials = space.with_formulas(observations, self.goals)
+        self.points = [space.rules.encode(each.params) for each in self.trials]
+        self.taken = {space.rules.key(each.params) for each in self.trials}
+        self.tilts = [Tilt(space, each, self.trials, goals) for each in favoured]
+        self.related = [Related(space, rows, self.goals) for rows in related]
+        self.region = TrustRegion(space, self.trials, self.points, self.goals)
+
+    def plan(
+        self, pending: Sequence[Mapping[str, Value]], n: int, held: Params
+    ) -> tuple[list[Candidate], float]:
+        """A batch with some parameters held, and the sum of its trials' expected gains."""
+        running, batch = list(map(self.space.backfill, pending)), []
+        searches: dict[str, _Search] = {}  # members of a batch that share a view share its work
+        for _ in range(n):
+            for view in self.region.views(len(running)):
+                key = repr(view)
+                searches[key] = searches.get(key) or _Search(self, view, held)
+                if candidate := searches[key].choose(running):
+                    break
+            else:
+                break
+            batch.append(candidate)
+            running.append(candidate.params)
+        return batch, sum(sum(search.gains) for search in searches.values())
+
+
+class _Search:
+    """The choice of trials within one view: at first, that of the whole space."""
+
+    def __init__(self, history: _History, view: View, held: Params) -> None:
+        self.seed, self.tilts, self.taken = history.seed, history.tilts, set(history.taken)
+        related = history.related if view == history.region.whole else []
+        self.related = [source for source in related if source.hints]
+        ends = {**view.ends, **{name: (value, value) for name, value in held.items()}}
+        self.allowed = history.allowed.narrowed(ends)
+        self.space = space = copy(history.space)
+        space.axes = view.axes
+        trials = [history.trials[index] for index in view.trials]
+        self.finished = [history.points[index] for index in view.trials]
+        self.params_at = dict(zip(self.finished, (each.params for each in trials), strict=True))
+        self.count = len(history.trials)
         self.pending: list[Point] = []
-        self.params_at = dict(zip(self.finished, settings, strict=True))
-        self.tilts = [Tilt(space, each, observations, goals) for each in favoured]
+        self.gains: list[float] = []  # that the climbs so far expect
         self.opening = min(OPENING + OPENING_PER_PARAMETER * dimensions(space.axes), MAX_OPENING)
-        self.climbs = 0
-        self.log_worth = math.inf  # of the latest climb's choice
+        if any(source.shows_a_pattern for source in self.related):
+            self.opening = RESULTS_TO_FIT
 
-        rows = [tuple(map(observation.value, goals)) for observation in observations]
-        succeeded = [any(value is not None for value in row) for row in rows]
-        self.risk = Risk(space.axes, self.finished, succeeded)
-        complete = [row for row in rows if None not in row]
-        informative = len(complete) >= RESULTS_TO_FIT and len(set(complete)) > 1
-        self.climb = None
-        if informative and len(self.taken) >= TRIALS_TO_FIT:
-            acquisition = Acquisition(space, observations, self.finished, read_goals(goals))
-            self.climb = Climb(space, acquisition, self.risk, self.tilts, self.taken)
+        self.risk = Risk(space.axes, self.finished, *_outcomes(trials, history.goals))
+        goals, self.climb = _modelled(trials, history.goals), None
+        if goals and len(self.params_at) >= (RESULTS_TO_FIT if self.related else TRIALS_TO_FIT):
+            acquisition = Acquisition(space, trials, self.finished, goals, related)
+            self.climb = Climb(space, self.allowed, acquisition, self.risk, self.tilts, self.taken)
 
-    def add_pending(self, params: Mapping[str, Value]) -> None:
-        self.taken.add(self.space.key(params))
-        self.pending.append(self.space.encode(params))
-        if self.climb and len(self.pending) < MAX_PENDING:
-            self.climb.add_pending(self.pending[-1])
-
-    def choose(self) -> Candidate | None:
-        count = len(self.finished) + len(self.pending)
+    def choose(self, running: Sequence[Params]) -> Candidate | None:
+        """The next trial. `running` holds all that are pending, and may only grow between calls."""
+        climb, rules = self.climb, self.space.rules
+        for params in running[len(self.pending) :]:
+            self.taken.add(rules.key(params))
+            self.pending.append(rules.encode(params))
+            if climb and len(self.pending) < MAX_PENDING:
+                climb.add_pending(params, self.pending[-1])
+        count = self.count + len(self.pending)
         rng = Random(f"{self.seed} {count}")
-        climb = self.climb
         exploring = climb is None or self._should_explore(climb.acquisition, count)
         # The members of a batch share what they look at, so each can look at less.
-        effort = max(1 / (1 + self.climbs), LEAST_EFFORT)
+        effort = max(1 / (1 + len(self.gains)), LEAST_EFFORT)
         size = max(POOL * effort, LEAST_POOL_FOR_GAPS if exploring else 1)
-        pool = self.space.sample(rng, round(size), self.taken)
+        pool = self.allowed.sample(rng, round(size), self.taken)
         if not pool:
             return None
         if climb is None:
-            return Candidate(self._fill_gap(pool, rng), "initial", exploring=True)
+            borrowed = self._borrow(pool, count, rng)
+            params = borrowed or self._fill_gap(pool, rng)
+            return Candidate(deepcopy(params), "initial", exploring=not borrowed)
         params = self._fill_gap(pool, rng) if exploring else self._climb(climb, pool, effort, rng)
-        predicted = climb.acquisition.predict(self.space.encode(params))
-        return Candidate(params, "surrogate", predicted, exploring)
+        predicted = climb.acquisition.predict(params, rules.encode(params))
+        return Candidate(deepcopy(params), "surrogate", predicted, exploring)
 
     def gain(self) -> float:
         if self.climb is None or not (self.space.coarse or self.climb.acquisition.convinced):
             return math.inf
-        return math.exp(self.log_worth) / self.climb.acquisition.score_range()
+        return sum(self.gains or [math.inf]) / self.climb.acquisition.score_range()
 
     def _should_explore(self, acquisition: Acquisition, count: int) -> bool:
         """Whether to fill a gap even though there is a model.
@@ -164,28 +225,66 @@ class _Search:
         """
         if len(self.pending) >= MAX_PENDING:
             return True
-        if len(self.taken) < self.opening and len(self.pending) < OPENING_PER_BATCH:
+        if any(abs(x) > TRUSTED for each in acquisition.weights.values() for x in each.values()):
+            return False
+        distinct = len({*self.finished, *self.pending})
+        if distinct < self.opening and len(self.pending) < OPENING_PER_BATCH:
             return True
         if self.space.coarse or acquisition.convinced:
             return False
         return count % 2 == 0 if acquisition.has_hint() else count % 4 < 3
 
     def _climb(self, climb: Climb, pool: list[Params], effort: float, rng: Random) -> Params:
-        starts = [self.space.clip(self.params_at[p]) for p in climb.acquisition.aim(rng)]
+        starts = [self.allowed.clip(self.params_at[p]) for p in climb.acquisition.leaders(rng)]
         some = [*starts, *pool[: len(pool) // 4]]
-        pulled = [params for tilt in self.tilts for params in tilt.pull(some, rng)]
+        pulled = [params for tilt in self.tilts for params in tilt.pull(some, self.allowed, rng)]
         option = climb.best(pool + pulled, starts, effort, rng)
-        self.climbs, self.log_worth = self.climbs + 1, option.worth
-        return dict(option.params)
+        self.gains.append(math.exp(option.worth))
+        return option.params
+
+    def _borrow(self, pool: Sequence[Params], count: int, rng: Random) -> Params | None:
+        """Before there is a model, related sources take turns to name the first few trials, and
+        every other one after those. One whose own results show no pattern has a single turn.
+        """
+        if not self.related or len(self.finished) >= TRIALS_TO_FIT:
+            return None
+        turn, index = divmod(count, len(self.related))
+        source = self.related[index]
+        if turn and (not source.shows_a_pattern or (turn >= RESULTS_TO_FIT and turn % 2)):
+            return None
+        return source.favourite(self.allowed, pool, self.finished + self.pending, rng)
 
     def _fill_gap(self, pool: Sequence[Params], rng: Random) -> Params:
         """The settings in the pool that best cover the space, among those likely to succeed."""
         rules = self.space.rules
         for tilt in self.tilts:
             if rng.random() < TILTED_GAPS * tilt.strength:
-                pool = [p for p in tilt.pull(pool, rng) if rules.key(p) not in self.taken] or pool
+                pulled = tilt.pull(pool, self.allowed, rng)
+                pool = [params for params in pulled if rules.key(params) not in self.taken] or pool
         points = {rules.encode(params): params for params in pool}
         likely = [point for point in points if self.risk.log_success(point) > math.log(0.5)]
         safe = likely or nlargest(len(points) // 4 + 1, points, key=self.risk.log_success)
         tried = (self.finished + self.pending)[-MAX_COVERED:]
-        return dict(points[safe[least_covered(self.space.axes, safe, tried)]])
+        return points[safe[least_covered(self.space.axes, safe, tried)]]
+
+
+def _outcomes(
+    trials: Sequence[Observation], goals: Mapping[str, Goal]
+) -> tuple[list[bool], list[bool]]:
+    """Whether each trial gave every metric that any before it had, and whether it gave none."""
+    measured = [metric for metric, goal in goals.items() if not goal.formula] or list(goals)
+    given = [{metric for metric in measured if each.value(metric) is not None} for each in trials]
+    pairs = zip(given, accumulate(given, set.union), strict=True)
+    return [bool(own) and own == so_far for own, so_far in pairs], [not own for own in given]
+
+
+def _modelled(trials: Sequence[Observation], goals: Mapping[str, Goal]) -> dict[str, Goal]:
+    """The metrics that have results enough to steer by; none, if no objective is among them.
+
+    A metric that has just joined, or that most trials lack, need not hold up the others.
+    """
+    values = {m: [v for each in trials if (v := each.value(m)) is not None] for m in goals}
+    known = {m: goal for m, goal in goals.items() if len(values[m]) >= RESULTS_TO_FIT}
+    varied = any(len(set(values[metric])) > 1 for metric in known)
+    complete = any(None not in map(each.value, known) for each in trials)
+    return known if varied and complete and known.keys() & objectives(goals) else {}

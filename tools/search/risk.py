@@ -14,9 +14,8 @@ from typing import NamedTuple
 from .geometry import Axis, Point
 from .goals import Goal
 from .gp import Data, GaussianProcess, Kernel
-from .linalg import dot
 from .model import Model, Reading
-from .normal import log_chance_below, mean_excess
+from .numerics import dot, log_chance_below, mean_excess
 
 MAX_POINTS = 40
 SPREAD_OUT = 10  # the first trials, which fail by chance and not for chasing an edge
@@ -35,8 +34,13 @@ class Risk:
     """Where trials succeed, and how much risk the next one may take."""
 
     def __init__(
-        self, axes: tuple[Axis, ...], points: Sequence[Point], succeeded: Sequence[bool]
+        self,
+        axes: tuple[Axis, ...],
+        points: Sequence[Point],
+        succeeded: Sequence[bool],
+        failed: Sequence[bool],
     ) -> None:
+        """A trial that gave only some of its metrics has neither `succeeded` nor `failed`."""
         self._safety = None
         if len(set(succeeded)) > 1:
             outcomes = list(map(Reading, points, map(float, succeeded)))
@@ -53,7 +57,7 @@ class Risk:
                 self._safety = max(fits, key=lambda fit: sum(fit.foresights))
         # The best results often lie at the edge of failure. Backing off further with each failure
         # keeps the search from spending its whole budget just over that edge.
-        failures = list(succeeded[SPREAD_OUT:][-RECENT:]).count(False)
+        failures = sum(failed[SPREAD_OUT:][-RECENT:])
         self._least_sureness = LEAST_SURENESS[min(failures, len(LEAST_SURENESS) - 1)]
 
     def assess(self, point: Point) -> tuple[float, float]:

@@ -1,38 +1,58 @@
 """The rules of a search space: which parameters are active, and which settings are allowed."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence, Set
+from copy import copy
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 from ..errors import InputError
 from .constraints import Constraint
 from .geometry import INACTIVE, Point
-from .parameters import Parameter, Params, Value
+from .parameters import Parameter, Params, Value, nested
 
-Key = tuple[Any, ...]  # one value for each parameter; None where it is inactive
+Key = tuple[Any, ...]  # one value for each parameter
 
+ABSENT = ...  # stands for the value of an inactive parameter, since None can be a level
 MAX_CONSTRAINTS = 100
 
 
 class Rules:
     """Parameters with their `when` conditions and constraints. Values must have their types."""
 
-    def __init__(self, parameters: Mapping[str, Parameter], constraints: Sequence[str]) -> None:
+    def __init__(self, parameters: dict[str, Parameter], constraints: Sequence[str]) -> None:
         self.parameters = parameters
         self.whens = _parse_whens(parameters)
         self.constraints = _parse_constraints(constraints, parameters)
         self.conditions = [part for each in self.constraints for part in each.conditions]
-        self._switches_first = [
-            parameters[name] for name in _switches_first(parameters, self.whens)
-        ]
+        self.switches = {name for when in self.whens.values() for name in when.names}
+        self._switches_first = _switches_first(parameters, self.whens)
 
-    def build(self, value_of: Callable[[Parameter], Value | None]) -> Params:
-        """Settings for the active parameters only. One for which `value_of` is None is left out."""
+    def narrowed(
+        self, ends: Mapping[str, tuple[Value, Value]], constraints: Sequence[Constraint]
+    ) -> "Rules":
+        """These rules, with some parameters kept between two values, and further constraints."""
+        rules = copy(self)
+        narrower = {name: self.parameters[name].between(*pair) for name, pair in ends.items()}
+        rules.parameters = {**self.parameters, **narrower}
+        rules.constraints = [*self.constraints, *constraints]
+        rules.conditions = [part for each in rules.constraints for part in each.conditions]
+        return rules
+
+    def blended_with(self, names: Set[str]) -> set[str]:
+        """The parameters that must move when these do: an equality or two limits tie them."""
+        ties: Counter[frozenset[str]] = Counter()
+        for condition in self.conditions:
+            ties[condition.names] += bool(condition.gap) + condition.equality
+        return {name for tied in ties if ties[tied] > 1 and tied & names for name in tied} - names
+
+    def build(self, value_of: Callable[[Parameter], Value]) -> Params:
+        """Settings for the active parameters only, less any for which `value_of` is ABSENT."""
         params: Params = {}
-        for parameter in self._switches_first:
-            when = self.whens.get(parameter.name)
-            if (when is None or when.holds(params)) and (value := value_of(parameter)) is not None:
-                params[parameter.name] = value
+        for name in self._switches_first:
+            is_active = name not in self.whens or self.whens[name].holds(params)
+            if is_active and (value := value_of(self.parameters[name])) is not ABSENT:
+                params[name] = value
         if not self.whens:
             return params
         return {name: params[name] for name in self.parameters if name in params}  # in spec order
@@ -41,11 +61,12 @@ class Rules:
         return all(condition.holds(params) for condition in self.conditions)
 
     def key(self, params: Mapping[str, Value]) -> Key:
-        return tuple(map(params.get, self.parameters))
+        values = [params.get(name, ABSENT) for name in self.parameters]
+        return tuple([nested(x, tuple) if type(x) is list else x for x in values])
 
     def params_of(self, key: Key) -> Params:
         pairs = zip(self.parameters, key, strict=True)
-        return {name: value for name, value in pairs if value is not None}
+        return {name: nested(value, list) for name, value in pairs if value is not ABSENT}
 
     def encode(self, params: Mapping[str, Value]) -> Point:
         return tuple(

@@ -3,14 +3,26 @@
 import math
 import reprlib
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from copy import copy
+from dataclasses import replace
 from random import Random
 
 from ..errors import InputError
-from .drawing import Region, Rows, Source
-from .geometry import Axis, Point
-from .parameters import Categorical, Ordered, Parameter, Params, Range, Value
-from .parsing import parse_parameters
-from .rules import Key, Rules
+from .constraints import Constraint, Formula
+from .geometry import Axis, Point, in_bounds
+from .goals import Goal, Observation
+from .parameters import (
+    LARGEST,
+    Categorical,
+    Ordered,
+    Parameter,
+    Params,
+    Range,
+    Value,
+    parse_parameters,
+)
+from .rules import ABSENT, Key, Rules
+from .sampling import Region, Rows, Source
 
 MAX_LISTED = 100_000  # a larger grid is only ever sampled
 QUICKLY_LISTED = 5_000  # a grid this small is listed as soon as draws fall short
@@ -19,6 +31,7 @@ PATIENCE = 300  # draws in a row that bring nothing before sampling gives up
 PATIENCE_FOR_MORE = 10  # the same, once something has been found
 SMALL_SYSTEM = 100  # the entries in a repair's matrices, up to which patience is full
 LEAST_PATIENCE = 4
+WALK = (0.2, 0.05, 0.015, 0.004)  # steps from allowed settings, as shares of a range
 MAX_QUOTED = 5  # constraints in one message
 SURVEY = 200  # draws that show how often each parameter is active
 
@@ -45,6 +58,7 @@ class Space:
         if rows is not None:
             self._rows = self._allowed_rows(rows)
             self.source = Rows(self.rules, self.axes, self._rows)
+        self._formulas: dict[str, Formula] = {}
         self._examples: list[Params] = []
         self._examples += self.sample(Random(0), 1)
         if not self._examples:
@@ -95,7 +109,63 @@ class Space:
             alone = {name: self.parameters[name].clean(value)}
         except InputError:
             return False
-        return self.rules.allow(alone)  # a comparison with an absent parameter restricts nothing
+        return all(each.holds(alone) for each in self.rules.conditions if each.names == {name})
+
+    def vary(self, params: Params, changes: Params) -> Params | None:
+        """These settings with some changed, or None if the constraints forbid that.
+
+        In a blend, the other components make up the difference. Parameters that the change
+        switches on get values that depend on `params` alone.
+        """
+        rng, region = Random(repr(params)), Region(self.rules)
+        changed = region.complete(params | changes, rng)
+        return region.settle(changed, rng, only=self.rules.blended_with(changes.keys()))
+
+    def narrowed(
+        self, ends: Mapping[str, tuple[Value, Value]], constraints: Sequence[Constraint] = ()
+    ) -> "Space":
+        """The part in which some parameters lie between two values, and more constraints hold."""
+        if not ends and not constraints:
+            return self
+        part = copy(self)
+        part.rules = rules = self.rules.narrowed(ends, constraints)
+        part.parameters, part.constraints = rules.parameters, rules.constraints
+        part.source = Region(rules)
+        if self._rows is not None:
+            part._rows = {
+                key: row
+                for key, row in self._rows.items()
+                if all(part.allows(n, row[n]) for n in ends if n in row) and rules.allow(row)
+            }
+            part.source = Rows(rules, self.axes, part._rows)
+        return part
+
+    def formula(self, text: str) -> Formula:
+        """A function of the settings, in the language of constraints."""
+        if text not in self._formulas:
+            self._formulas[text] = Formula(text, self.parameters)
+        return self._formulas[text]
+
+    def with_formulas(
+        self, observations: Sequence[Observation], goals: Mapping[str, Goal]
+    ) -> list[Observation]:
+        """The trials under today's spec, each with the value of every formula unless it failed."""
+        formulas = {name: self.formula(g.formula) for name, g in goals.items() if g.formula}
+        completed = []
+        for each in observations:
+            params = self.backfill(each.params)
+            known = {name: formula(params) for name, formula in formulas.items()}
+            metrics = None if each.metrics is None else {**each.metrics, **known}
+            completed.append(replace(each, params=params, metrics=metrics))
+        return completed
+
+    def within_limits(self, goals: Mapping[str, Goal]) -> "Space":
+        """The part in which every formula is defined, and within its metric's limits."""
+        limits = []
+        for goal in (goal for goal in goals.values() if goal.formula):
+            low, high = (min(max(limit, -LARGEST), LARGEST) for limit in goal.limits)
+            limits.append(f"{low!r} <= ({goal.formula}) <= {high!r}")
+        return self.narrowed({}, [Constraint(text, self.parameters, None) for text in limits])
 
     def is_active(self, name: str, params: Mapping[str, Value]) -> bool:
         """Whether a parameter applies, given the values of those that its `when` reads."""
@@ -103,7 +173,17 @@ class Space:
 
     def backfill(self, params: Mapping[str, Value]) -> Params:
         """A trial's settings under today's spec: with each `was` value, and nothing inactive."""
-        return self.rules.build(lambda p: p.read(params[p.name]) if p.name in params else p.was)
+
+        def value_of(parameter: Parameter) -> Value:
+            if parameter.name in params:
+                return parameter.read(params[parameter.name])
+            return parameter.was if parameter.has_was else ABSENT
+
+        return self.rules.build(value_of)
+
+    def may_lead(self, trial: Observation, point: Point) -> bool:
+        """Whether a trial may be the one to beat: whole, and within today's bounds and rules."""
+        return not trial.stopped and in_bounds(self.axes, point) and self.rules.allow(trial.params)
 
     def meets_constraints(self, params: Mapping[str, Value]) -> bool:
         return self.rules.allow(params)
@@ -136,7 +216,7 @@ class Space:
                 continue
             raise InputError(f"parameters.{name}: {change}; undo that, or start a new campaign")
         for name, now in self.parameters.items():
-            if now.was is None and self._lacks_values(name, old):
+            if not now.has_was and self._lacks_values(name, old):
                 change = "it applies more widely" if name in old.parameters else "it is new"
                 raise InputError(
                     f"parameters.{name}: {change}, so earlier trials have no value for it; "
@@ -154,10 +234,11 @@ class Space:
             return found
         # What draws no longer find may still be reached from settings that are known to be allowed.
         tried = map(self.params_of, sorted(taken, key=repr))
-        known = [*self._examples, *filter(self.contains, tried)]
+        known = list(filter(self.contains, [*self._examples, *tried]))
         if not known:
             return []
-        return self._distinct(lambda: self.source.wander(rng.choice(known), rng), count, taken)
+        near = self.source.neighbour
+        return self._distinct(lambda: near(rng.choice(known), rng.choice(WALK), rng), count, taken)
 
     def clip(self, params: Mapping[str, Value]) -> Params:
         """The nearest values within the bounds. Levels that are gone become the first level."""
@@ -171,19 +252,14 @@ class Space:
 
         return self.rules.build(nearest)
 
-    def neighbour(self, params: Params, radius: float, rng: Random) -> Params | None:
-        """Random allowed settings near these, if any are found."""
-        return self.source.neighbour(params, radius, rng)
-
     def _axes(self) -> tuple[Axis, ...]:
         whens, rng = self.rules.whens, Random(0)
-        switches = {name for when in whens.values() for name in when.names}
         survey = [self.source.complete({}, rng) for _ in range(SURVEY if whens else 1)]
         return tuple(
             Axis(
                 categorical=isinstance(parameter, Categorical),
                 size=parameter.size,
-                switch=name in switches,
+                switch=name in self.rules.switches,
                 share=sum(name in params for params in survey) / len(survey),
             )
             for name, parameter in self.parameters.items()

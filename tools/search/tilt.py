@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from random import Random
 from statistics import fmean
 
-from .goals import Goals, Observation, meets_limits, objectives
+from .goals import Goals, Observation, merit_of
 from .parameters import Categorical, Params, Value
 from .space import Space
 
@@ -33,7 +33,7 @@ class Tilt:
         self._space = space
         parameters = space.parameters
         self._favoured = {n: parameters[n].read(v) for n, v in favoured.items() if n in parameters}
-        merits = [(each.params, _merit(each, goals)) for each in observations]
+        merits = [(each.params, merit_of(each, goals)) for each in observations]
         near = [merit for params, merit in merits if self.is_near(params)]
         elsewhere = sorted(merit for params, merit in merits if not self.is_near(params))
         elsewhere = elsewhere or [-math.inf]
@@ -49,11 +49,11 @@ class Tilt:
     def log_bonus(self, params: Mapping[str, Value]) -> float:
         return FULL_BONUS * self.strength * fmean(self._closeness(params))
 
-    def pull(self, pool: Sequence[Params], rng: Random) -> list[Params]:
+    def pull(self, pool: Sequence[Params], allowed: Space, rng: Random) -> list[Params]:
         """The allowed settings that come of putting the favoured ones in, give or take a little."""
-        return list(filter(None, (self._pull_one(params, rng) for params in pool)))
+        return list(filter(None, (self._pull_one(params, allowed, rng) for params in pool)))
 
-    def _pull_one(self, params: Params, rng: Random) -> Params | None:
+    def _pull_one(self, params: Params, allowed: Space, rng: Random) -> Params | None:
         pulled = dict(params)
         for name, value in self._favoured.items():
             parameter = self._space.parameters[name]
@@ -61,7 +61,7 @@ class Tilt:
                 pulled[name] = parameter.at(parameter.position(value) + rng.gauss(0, REACH / 2))
             elif value in parameter.levels:
                 pulled[name] = value
-        return self._space.source.settle(self._space.source.complete(pulled, rng), rng)
+        return allowed.source.settle(allowed.clip(allowed.source.complete(pulled, rng)), rng)
 
     def _closeness(self, params: Mapping[str, Value]) -> list[float]:
         """For each favoured setting, 1 if `params` has that very value, falling to 0."""
@@ -76,12 +76,3 @@ class Tilt:
         if isinstance(parameter, Categorical):
             return float(gap == 0)
         return math.exp(-((gap / REACH) ** 2) / 2)
-
-
-def _merit(observation: Observation, goals: Goals) -> float:
-    """How good a trial was in the first objective; -inf if it failed or broke a limit."""
-    metric, goal = next(iter(objectives(goals).items()))
-    value = observation.value(metric)
-    if value is None or not meets_limits(observation, goals):
-        return -math.inf
-    return goal.merit(value)

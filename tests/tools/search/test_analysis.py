@@ -7,7 +7,7 @@ import pytest
 
 from steploop.tools.search import Observation, Space, Surrogate, analyze, pareto_front
 from steploop.tools.search.fitting import NOISE, _Fit, fit_kernel
-from steploop.tools.search.linalg import cholesky, dot, gram, inverse, solve
+from steploop.tools.search.numerics import cholesky, dot, gram, inverse, solve
 from support.problems import box
 
 

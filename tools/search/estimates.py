@@ -1,4 +1,4 @@
-"""Uncertainty that allows for not knowing the noise.
+"""Estimates of a metric's true value, with an uncertainty that allows for not knowing the noise.
 
 A few results fit a wiggly function without noise about as well as a smooth one with plenty. The
 search may bet on one reading, but a stated uncertainty must not. So a process is fitted for each
@@ -8,7 +8,7 @@ The noisy ones also pull a lucky winner back toward its neighbours.
 
 import math
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from itertools import accumulate
@@ -16,11 +16,14 @@ from typing import NamedTuple
 
 from .fitting import fit_kernel, log_plausibility, refit_kernel
 from .geometry import Point
+from .goals import Goal, Observation
 from .gp import Data, GaussianProcess, Kernel
-from .linalg import dot
-from .model import Model
-from .normal import chance_below
+from .model import Model, results_of
+from .numerics import chance_below, dot
+from .parameters import Params, Value
+from .space import Space
 
+MAX_POINTS = 120  # the most distinct settings that estimates are drawn from
 # The noise's sd, in scores, and its odds before any result is seen. Experiments are often exact,
 # and else often noisy, in the early trials above all, whose results differ little.
 NOISE_LEVELS = {0.002: 6, 0.015: 1, 0.04: 1, 0.08: 2, 0.15: 2, 0.25: 3, 0.4: 4, 0.6: 4, 0.9: 3}
@@ -47,13 +50,73 @@ class Estimate(NamedTuple):
     sd: float
 
 
+class Surrogate:
+    """Estimates of one metric, in its own units, from the trials that measured it."""
+
+    def __init__(
+        self, space: Space, observations: Sequence[Observation], metric: str, goal: Goal | str
+    ) -> None:
+        self._space, self._goal = space, Goal.of(goal)
+        self._formula = space.formula(self._goal.formula) if self._goal.formula else None
+        observations = space.with_formulas(observations, {metric: self._goal})
+        self._measured = [each for each in observations if each.value(metric) is not None]
+        if not self._measured:
+            raise ValueError(f"no trial has a result for {metric} yet")
+        points = [space.encode(each.params) for each in self._measured]
+        results = results_of(self._measured, points, metric, self._goal)
+        self.model = Model(space.axes, results, self._goal, MAX_POINTS)
+        self.ensemble = Ensemble.thorough(self.model)
+
+    @property
+    def noise(self) -> float:
+        """The standard deviation of one measurement, near the best results."""
+        return 0.0 if self._formula else self.ensemble.noise(0.5)
+
+    @property
+    def noise_range(self) -> tuple[float, float]:
+        """The least and the most that the noise may well be."""
+        if self._formula:
+            return 0.0, 0.0
+        return self.ensemble.noise(0.025) / LEVEL_WIDTH, self.ensemble.noise(0.975) * LEVEL_WIDTH
+
+    def mean(self, params: Mapping[str, Value]) -> float:
+        """The mean that `predict` gives, far more quickly: for curves and maps."""
+        if (exact := self.exact(params)) is not None:
+            return exact
+        score = self.ensemble.mean_score(self._space.encode(params))
+        return self._goal.within_reason(self.model.value(score))
+
+    def predict(self, params: Mapping[str, Value]) -> Estimate:
+        """The metric's true value at these settings, and how uncertain that is."""
+        if (exact := self.exact(params)) is not None:
+            return Estimate(exact, 0.0)
+        mean, sd = self.ensemble.estimate(self._space.encode(params))
+        return Estimate(self._goal.within_reason(mean), sd)
+
+    def exact(self, params: Mapping[str, Value]) -> float | None:
+        """The value of the metric's formula, if it has one and that is defined here."""
+        value = self._formula(self._space.backfill(params)) if self._formula else math.nan
+        return value if math.isfinite(value) else None
+
+    def best(self, among: Sequence[Observation] = ()) -> tuple[Params, Estimate]:
+        """The tried settings with the best estimate: under noise, not always the best result."""
+        whole = [each for each in self._measured if not each.stopped]
+        modelled = set(self.model.process.data.points)
+        tried = [each.params for each in among or whole or self._measured]
+        tried = [params for params in tried if self._space.encode(params) in modelled] or tried
+        params = max(tried, key=lambda params: self._goal.merit(self.mean(params)))
+        return dict(params), self.predict(params)
+
+
 class Ensemble:
     """A model's data under each plausible level of noise, with weights that sum to 1."""
 
     def __init__(self, model: Model, kernels: Sequence[Kernel]) -> None:
         self._model = model
         own, data = model.process, model.process.data
-        self._processes = [own if k == own.kernel else GaussianProcess(data, k) for k in kernels]
+        self._processes = [
+            own if k == own.kernel else GaussianProcess(data, k, own.trend) for k in kernels
+        ]
         self._weights = _weights(self._processes)
         measured = zip(data.points, data.values, data.known_noise, strict=True)
         self._measured = {point: score for point, score, known in measured if not known}

@@ -1,0 +1,144 @@
+"""Learning from the results of similar problems, as far as they agree with this one's.
+
+Each source gets a model of its own. The search's model then starts from a weighted sum of their
+predictions, and has only to learn the difference. A source's weight follows the results: it falls
+to 0 for one that predicts nothing, and below 0 for one that has things the wrong way round.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import lru_cache
+from heapq import nlargest
+from random import Random
+from statistics import fmean
+
+from ..errors import InputError
+from .geometry import Axis, Embedding, Point, dimensions, distances
+from .goals import Goal, Observation, balanced_trial, merit_of
+from .model import MAX_POINTS, Model, Reading, results_of
+from .numerics import dot, forward
+from .parameters import Params
+from .space import Space
+
+BEST_ROWS, NEIGHBOURS, RADIUS = 8, 20, 0.1  # an opening trial is sought around its best rows
+SPACING = 0.25  # that such a trial keeps from all others, for each root of a parameter
+OPTIMISM = 1.0  # sds that a prediction is raised by: what a source has not ruled out may be good
+TRUSTED = 0.3  # the weight from which a source lends its length scales, and replaces exploring
+NEGLIGIBLE = 0.05  # a weight that is not worth the time of a prediction
+# What a source's weight may be, before any result: odds against its being 0, mean, and sd.
+BELIEFS = ((4.0, 0.8, 0.5), (0.5, -0.7, 0.5))
+
+
+class Related:
+    """The rows of one similar problem, and what they predict for each metric that they have."""
+
+    def __init__(
+        self, space: Space, rows: Sequence[Observation], goals: Mapping[str, Goal]
+    ) -> None:
+        self._space = space
+        self._rows = [Observation(_readable(space, row.params), row.metrics) for row in rows]
+        points = [space.encode(row.params) for row in self._rows]
+        self.hints = {}
+        for metric, goal in goals.items():
+            results = results_of(rows, points, metric, goal)
+            if len({each.result for each in results}) > 1 and not goal.formula:
+                self.hints[metric] = _hint(space.axes, tuple(results), goal)
+        self._goals = {metric: goals[metric] for metric in self.hints}
+        self.shows_a_pattern = any(hint.log_credit == 0 for hint in self.hints.values())
+
+    def favourite(
+        self, allowed: Space, pool: Sequence[Params], tried: Sequence[Point], rng: Random
+    ) -> Params | None:
+        """The new settings that it expects most of, in the pool or near its own best rows."""
+        space = self._space
+        best = nlargest(BEST_ROWS, self._rows, key=lambda row: merit_of(row, self._goals))
+        moved = (allowed.source.complete(row.params, rng) for row in best)
+        rows = list(filter(None, (allowed.source.settle(allowed.clip(p), rng) for p in moved)))
+        near = [allowed.source.neighbour(params, RADIUS, rng) for params in rows * NEIGHBOURS]
+        options = {space.encode(params): params for params in filter(None, [*rows, *near, *pool])}
+        embed = Embedding(space.axes, [*options, *tried])
+        occupied, spacing = list(map(embed, tried)), SPACING * math.sqrt(dimensions(space.axes))
+        expected = [
+            Observation(
+                params, {m: hint.model.value(hint(point)) for m, hint in self.hints.items()}
+            )
+            for point, params in options.items()
+            if min(distances(embed(point), occupied), default=math.inf) > spacing
+        ]
+        index = balanced_trial(expected, self._goals)
+        return None if index is None else dict(expected[index].params)
+
+
+class Hint:
+    """What one source predicts for one metric, in its own scores.
+
+    Beyond the range that the source tried, it predicts what it saw at the nearest end. So a
+    parameter that it lacked or never varied makes no difference to it.
+    """
+
+    def __init__(self, axes: tuple[Axis, ...], results: Sequence[Reading], goal: Goal) -> None:
+        columns = zip(*(each.point for each in results), strict=True)
+        self._ends = [(min(column), max(column)) for column in columns]
+        self.axes = axes  # and then with the length scales that suit this source
+        results = [each._replace(point=self._within(each.point)) for each in results]
+        self.model = Model(axes, results, goal, MAX_POINTS)
+        lengths = zip(axes, self.model.process.kernel.lengths, strict=True)
+        self.axes = tuple(axis._replace(length=length) for axis, length in lengths)
+        # A source that cannot tell its own results from noise starts with that much less credit.
+        self.log_credit = min(self.model.process.evidence(), 0.0)
+
+    def __call__(self, point: Point) -> float:
+        mean, sd = self.model.process.predict(self._within(point))
+        return mean + OPTIMISM * sd if self.model.goal.direction else mean
+
+    def _within(self, point: Point) -> Point:
+        return tuple(
+            0.0 if low == high else x if axis.categorical else min(max(x, low), high)
+            for x, axis, (low, high) in zip(point, self.axes, self._ends, strict=True)
+        )
+
+
+_hint = lru_cache(maxsize=32)(Hint)
+
+
+def follow(model: Model, hints: Mapping[int, Hint]) -> dict[int, float]:
+    """Start a model from the weighted sum of some hints, and return their weights.
+
+    The one that fits best is weighed first, and each later one can only explain what is left.
+    """
+    process, weights = model.process, {}
+    heights = {i: list(map(hint, process.data.points)) for i, hint in hints.items()}
+    levels = {i: fmean(heights[i]) for i in hints}  # scores are counted from the results' mean
+    whitened = {i: forward(process.factor, [x - levels[i] for x in heights[i]]) for i in hints}
+    left = process.whitened
+    for i in sorted(hints, key=lambda i: -abs(dot(whitened[i], left))):
+        weights[i] = _weight(whitened[i], left, hints[i].log_credit - math.log(len(hints)))
+        left = [value - weights[i] * part for value, part in zip(left, whitened[i], strict=True)]
+    if used := [i for i in hints if abs(weights[i]) > NEGLIGIBLE]:
+        leader = max(used, key=lambda i: abs(weights[i]))
+        axes = hints[leader].axes if abs(weights[leader]) > TRUSTED else process.data.axes
+        model.start_from(lambda x: sum(weights[i] * (hints[i](x) - levels[i]) for i in used), axes)
+    return weights
+
+
+def _weight(predicted: Sequence[float], results: Sequence[float], log_credit: float) -> float:
+    """The mean of what a weight may be, given predictions and results that are both whitened."""
+    pull, precision = dot(predicted, results), dot(predicted, predicted)
+    logs, means = [0.0], [0.0]
+    for odds, mean, sd in BELIEFS:
+        sureness = precision + sd**-2
+        means.append((pull + mean / sd**2) / sureness)
+        fit = means[-1] ** 2 * sureness - (mean / sd) ** 2 - math.log(sureness * sd**2)
+        logs.append(log_credit + math.log(odds) + fit / 2)
+    chances = [math.exp(log - max(logs)) for log in logs]
+    return dot(chances, means) / sum(chances)
+
+
+def _readable(space: Space, params: Mapping[str, object]) -> Params:
+    """The settings that mean something here. Any other is taken to be missing."""
+    readable = {}
+    for name in params.keys() & space.parameters.keys():
+        with suppress(InputError):
+            readable[name] = space.parameters[name].read(params[name])
+    return readable
