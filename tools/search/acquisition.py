@@ -205,7 +205,7 @@ class Acquisition:
         if not self._boxes:
             return log_chance
         if len(self._objectives) == 1:  # kept in logs, which tell even the least of gains apart
-            [objective], [[(bar, _)]] = self._objectives, self._boxes
+            objective, (bar, _) = self._objectives[0], self._boxes[0][0]
             log_clears, excess = objective.improvement(forecasts[objective.metric], bar)
             return log_chance + log_clears + math.log(excess)
         shares = []

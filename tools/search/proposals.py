@@ -274,7 +274,7 @@ def _outcomes(
     """Whether each trial gave every metric that any before it had, and whether it gave none."""
     measured = [metric for metric, goal in goals.items() if not goal.formula] or list(goals)
     given = [{metric for metric in measured if each.value(metric) is not None} for each in trials]
-    pairs = zip(given, accumulate(given, set.union), strict=True)
+    pairs = zip(given, accumulate(given, lambda earlier, own: earlier | own), strict=True)
     return [bool(own) and own == so_far for own, so_far in pairs], [not own for own in given]
 
 

@@ -53,7 +53,7 @@ class Related:
         """The new settings that it expects most of, in the pool or near its own best rows."""
         space = self._space
         best = nlargest(BEST_ROWS, self._rows, key=lambda row: merit_of(row, self._goals))
-        moved = (allowed.source.complete(row.params, rng) for row in best)
+        moved = (allowed.source.complete(dict(row.params), rng) for row in best)
         rows = list(filter(None, (allowed.source.settle(allowed.clip(p), rng) for p in moved)))
         near = [allowed.source.neighbour(params, RADIUS, rng) for params in rows * NEIGHBOURS]
         options = {space.encode(params): params for params in filter(None, [*rows, *near, *pool])}

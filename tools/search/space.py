@@ -245,9 +245,9 @@ class Space:
         known = self.backfill(params)
 
         def nearest(parameter: Parameter) -> Value:
-            value = known.get(parameter.name, parameter.at(0.5))
+            value: Value = known.get(parameter.name, parameter.at(0.5))
             if isinstance(parameter, Range | Ordered):
-                return parameter.nearest(float(value))
+                return parameter.nearest(value)
             return parameter.at(0) if parameter.position(value) < 0 else value
 
         return self.rules.build(nearest)
