@@ -71,3 +71,11 @@ def test_a_message_that_format_2_had_read_is_not_applied_again(tmp_path):
         f'{{"version": 2, "kind": "tell", "body": {body}}}'
     )
     assert load_campaign(folder).trials[0]["status"] == "ok"
+
+
+def test_format_3_opens_with_the_told_trials_in_its_inbox(tmp_path):
+    folder = copy_of("campaign-v3", tmp_path)
+    before = points(load_campaign(folder).trials)
+    assert before[0][1] == 11.5 and before[1:] == [(7, None), (55, 70)]
+    after = points(optimize(line_spec(2), lambda params: 0, dir=folder).trials)
+    assert after == [before[0], (7, 0), (55, 70)]
