@@ -91,6 +91,16 @@ class McpServer:
 
 
 @dataclass(frozen=True)
+class Allow:
+    """What a spec opens in the sandbox of a code experiment."""
+
+    read: tuple[str, ...] = ()  # absolute paths
+    write: tuple[str, ...] = ()
+    env: tuple[str, ...] = ()  # names of variables, whose values are then secrets
+    network: bool = False
+
+
+@dataclass(frozen=True)
 class Code:
     """The [code] table: the files that the model improves, in place of parameters.
 
@@ -104,6 +114,10 @@ class Code:
     check: tuple[str, ...] = ()  # a command that must pass before a trial is measured
     holdout: tuple[str, ...] = ()  # a command whose result the model never sees
     unattended: bool = False  # otherwise a person approves each edit
+    build: tuple[str, ...] = ()  # a command that runs once for each version, before all others
+    profile: tuple[str, ...] = ()  # a command for each new best, whose output the model sees
+    sandbox: bool = True
+    allow: Allow = Allow()
 
 
 class NoParameters(Space):
@@ -242,9 +256,13 @@ class Spec:
             "budget": Budget(**data["budget"]),
             "experiment": data["experiment"] and Experiment(**_from_json(data["experiment"])),
             "mcp": tuple(McpServer(**_from_json(server)) for server in data.get("mcp", ())),
-            "code": Code(**_from_json(data["code"])) if data.get("code") else None,
+            "code": _code_from_json(data["code"]) if data.get("code") else None,
         }
         return cls(**given | parts)
+
+
+def _code_from_json(stored: Mapping[str, Any]) -> Code:
+    return replace(Code(**_from_json(stored)), allow=Allow(**_from_json(stored.get("allow", {}))))
 
 
 def _to_json(value: Any) -> Any:
