@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from ...engine import BaseMessage, HumanMessage, SystemMessage
 from ...engine.llm import estimate_tokens
+from ...tools.errors import InputError
 from ..campaign.phrases import assignments, clip, number
 from .lineage import STALL, StartingPoint
 from .state import CodeTrial, Files
@@ -42,6 +43,22 @@ and an optimizer spends 8+ trials on them."""
 MIN_IDEAS = 20  # the latest so many are listed, however little room there is
 IDEA_LENGTHS = (40, 28, 22, 18, 15, 12, 9, 6)  # in tokens; the longest that fits is used
 MAX_IDEAS = 60
+
+
+MAX_CALL = 8000
+MIN_CALL = 1500
+ROOM_FOR_REPLY = 500
+
+
+def room_for_a_call(context_size: int | None) -> int:
+    """How many tokens a call may take. Raises InputError if the model's context is too small."""
+    room = min(MAX_CALL, context_size - ROOM_FOR_REPLY) if context_size else MAX_CALL
+    if room < MIN_CALL:
+        raise InputError(
+            f"A context of {context_size:,} tokens is too small for a code experiment, which needs "
+            f"{MIN_CALL + ROOM_FOR_REPLY:,}. Give the model's real --context-size."
+        )
+    return room
 
 
 @dataclass(frozen=True)

@@ -14,9 +14,9 @@ from .conclusion import progress_lines, write_conclusion
 from .judging import after_run
 from .lineage import MAX_REPAIRS, starting_point
 from .patch import own_patch
+from .project import Project
 from .proposals import from_reply, from_values, next_values
 from .reply import Reply, read_reply
-from .state import Files
 from .view import CodeCampaign
 from .workspace import CodeLab
 
@@ -31,8 +31,7 @@ class CodeSession(BaseSession):
 
     lab: CodeLab
     model: ChatModel
-    context: Files  # shown to the model, and never edited
-    room_for_files: int  # in tokens
+    project: Project
 
 
 def guard(campaign: CodeCampaign, session: CodeSession) -> Update:
@@ -49,7 +48,7 @@ def guard(campaign: CodeCampaign, session: CodeSession) -> Update:
 def propose(campaign: CodeCampaign, session: CodeSession) -> Update:
     """Ask the model for one idea. If nothing comes of the reply, the next call is told why."""
     start = starting_point(campaign)
-    messages = Briefing(campaign, start, session.context).messages()
+    messages = Briefing(campaign, start, session.project.context).messages()
     update: Update = {}
     reply = Reply()
     try:
@@ -59,10 +58,10 @@ def propose(campaign: CodeCampaign, session: CodeSession) -> Update:
         update = _spent(campaign, answer.usage_metadata or {})
         if answer.response_metadata.get("finish_reason") == "length":
             raise InputError("it was cut off. Make a smaller edit")
-        reply = read_reply(answer.text, list(start.trial["files"]))
+        reply = read_reply(answer.text, list(campaign.digests_of(start.trial)))
         if reply.note is not None:
             update["memo"] = shorten(reply.note, MAX_NOTE)
-        update |= from_reply(campaign, reply, start.trial, session.room_for_files)
+        update |= from_reply(campaign, reply, start.trial)
     except InputError as error:
         if start.purpose == "repair" and campaign.state["wasted_replies"] + 1 >= MAX_REPAIRS:
             update["trials"] = [{**start.trial, "abandoned": True}]

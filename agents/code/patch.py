@@ -58,7 +58,7 @@ def apply_version(campaign: CodeCampaign, trial: CodeTrial, project: Path) -> li
         if not file.is_file():
             raise InputError(f"{file} is missing. Put it back, or use `steploop diff` instead.")
         present = digest(file.read_bytes().decode("utf-8", "replace"))
-        if present not in {version["files"][path] for version in campaign.versions}:
+        if present not in {campaign.digests_of(version).get(path) for version in campaign.versions}:
             raise InputError(
                 f"{file} has changed since the campaign began, so nothing was written. "
                 "Undo that change, or merge the patch from `steploop diff` yourself."

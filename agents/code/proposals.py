@@ -7,7 +7,6 @@ import math
 import re
 from typing import Any
 
-from ...engine.llm import estimate_tokens
 from ...tools.errors import InputError
 from ...tools.experiments import trial_seed
 from ...tools.search import Observation, Params, Space, suggest
@@ -16,7 +15,7 @@ from ..campaign.state import Source, Update
 from .briefing import outcome
 from .edits import apply_edits, editable_path
 from .reply import Reply
-from .state import CodeTrial, Files, Tuning, digest, digests
+from .state import CodeTrial, Files, Tuning, digests
 from .view import CodeCampaign
 
 MAX_IDEA = 300  # characters
@@ -32,19 +31,14 @@ _REQUEST = re.compile(
 )
 
 
-def from_reply(campaign: CodeCampaign, reply: Reply, parent: CodeTrial, room: int) -> Update:
-    """A reply's edit as a trial, and its TUNE. Raises InputError, with words for the model.
-
-    `room` is how many tokens the files may take, if they are to be shown again.
-    """
+def from_reply(campaign: CodeCampaign, reply: Reply, parent: CodeTrial) -> Update:
+    """A reply's edit as a trial, and its TUNE. Raises InputError, with words for the model."""
     if not reply.edits and not reply.tunes:
         raise InputError("it has no SEARCH/REPLACE block, no whole file and no TUNE line")
     idea = shorten(reply.idea, MAX_IDEA)
     files = apply_edits(campaign.files_of(parent), reply.edits)
     update: Update = {}
     if (version := campaign.trial_with(files)) is None:
-        if estimate_tokens("".join(files.values())) > room:
-            raise InputError("the files would grow too large for your context")
         update = new_trial(campaign, files, idea, parent["trial"], "model")
         version = update["trials"][0]
     elif not reply.tunes or version["status"] in ("failed", "withdrawn"):
@@ -73,6 +67,8 @@ def new_trial(
 ) -> Update:
     """A pending trial, and the texts that the state does not hold yet."""
     number = 1 if parent is None else len(campaign.versions) + 1
+    baseline = {} if parent is None else campaign.baseline["files"]
+    changed = {path: key for path, key in digests(files).items() if baseline.get(path) != key}
     trial = CodeTrial(
         trial=number,
         status="pending",
@@ -86,12 +82,12 @@ def new_trial(
         idea=idea,
         parent=parent,
         verdict=None,
-        files=digests(files),
+        files=changed,
         approved=parent is None,
         runs=[],
         jobs_done=0,
     )
-    texts = {digest(text): text for text in files.values()}
+    texts = {key: files[path] for path, key in changed.items()}
     unseen = {key: text for key, text in texts.items() if key not in campaign.state["texts"]}
     return {"trials": [trial], "texts": unseen}
 
@@ -171,7 +167,7 @@ def _values_in(
     values: Params = {}
     for key, bounds in tuning["ranges"].items():
         path, _, name = key.rpartition(":")
-        if len(lines := _assignments(files[path], name)) != 1:
+        if len(lines := _assignments(files.get(path, ""), name)) != 1:
             return None
         values[key] = value = _read_number(lines[0]["number"])
         if bounds["log"] and value <= 0:

@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
-from ...engine.llm import ChatModel, estimate_tokens
+from ...engine.llm import ChatModel
 from ...tools.errors import InputError
 from ...tools.experiments import Spec
 from ..campaign.kind import Kind
@@ -21,7 +21,7 @@ from ..campaign.phrases import plural
 from ..campaign.result import common_result
 from ..campaign.run import CampaignRun
 from ..campaign.session import Approver
-from .briefing import BESIDE_THE_FILES
+from .briefing import room_for_a_call
 from .conclusion import standing, write_conclusion
 from .graph import build_code_graph
 from .nodes import CodeSession
@@ -33,8 +33,6 @@ from .workspace import CodeLab
 
 COPIES = "work"  # in the campaign's folder: each worker's copy of the project, during a run
 
-ASSUMED_CONTEXT = 100_000  # tokens, for a model whose context_size is not given
-ROOM_FOR_REPLY = 500
 START_ANEW = "Undo that, or start a new campaign with another --dir."
 
 logger = logging.getLogger("steploop.campaign")
@@ -99,7 +97,7 @@ def improve_code(
     run.spec.hide_secrets(model.secrets)
     spec = _without_keys(run.spec, model)
     project = read_project(spec, run.folder)
-    room = _room_for_files(project, model)
+    room_for_a_call(model.context_size)  # refuses a context that is too small
     beside_spec = run.folder is not None and run.folder.resolve().parent == project.root
     common = run.opening(model.model) | {"model": model.model, "inside_project": beside_spec}
     opening = _opening(common, spec, run.stored, project)
@@ -112,13 +110,7 @@ def improve_code(
         _check_disk_space(project, home, parallel)
         stack.callback(lab.remove_copies)
         stack.enter_context(pool)
-        session = CodeSession(
-            **run.session_fields(),
-            lab=lab,
-            model=model,
-            context=project.context,
-            room_for_files=room,
-        )
+        session = CodeSession(**run.session_fields(), lab=lab, model=model, project=project)
         session.model_name, session.approve, session.outage = model.model, approve, outage
         campaign = run.invoke(opening, session)
         pool.tidy()
@@ -137,22 +129,6 @@ def _without_keys(spec: Spec, model: ChatModel) -> Spec:
     assert spec.experiment
     blanks = {name: "" for name, value in os.environ.items() if model.holds_key(value)}
     return replace(spec, experiment=replace(spec.experiment, env=blanks | {**spec.experiment.env}))
-
-
-def _room_for_files(project: Project, model: ChatModel) -> int:
-    """How many tokens the editable files may take. Raises InputError if they take more already."""
-    limit = model.context_size or ASSUMED_CONTEXT
-    sizes = {path: estimate_tokens(t) for path, t in (project.editable | project.context).items()}
-    spare = limit - BESIDE_THE_FILES - ROOM_FOR_REPLY - sum(sizes.values())
-    if spare < 0:
-        largest = max(sizes, key=sizes.__getitem__)
-        raise InputError(
-            f"The files are too large for a context of {limit:,} tokens: they take about "
-            f"{sum(sizes.values()):,}, of which {largest} takes {sizes[largest]:,}, and the rest "
-            f"of a call needs {BESIDE_THE_FILES + ROOM_FOR_REPLY:,}. Name fewer or smaller files "
-            "under [code], or give the model's real --context-size."
-        )
-    return spare + sum(sizes[path] for path in project.editable)
 
 
 def _check_disk_space(project: Project, folder: Path, workers: int) -> None:
@@ -205,7 +181,7 @@ def _check_same_files(stored: CodeCampaign, project: Project) -> None:
 
 def _warn_about_changes(stored: CodeCampaign, project: Project, judges: dict[str, str]) -> None:
     for path, digest in digests(project.editable).items():
-        if all(trial["files"][path] != digest for trial in stored.versions):
+        if all(trial["files"].get(path) != digest for trial in stored.versions):
             logger.warning("%s has changed. The campaign goes on from its own versions.", path)
     for path, digest in judges.items():
         if stored.state["judges"].get(path, digest) != digest:

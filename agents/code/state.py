@@ -25,7 +25,7 @@ class CodeTrial(Trial):
     idea: str
     parent: int | None  # the trial whose files were edited
     verdict: Verdict | None  # None until it is judged
-    files: dict[str, str]  # each file's digest; the state's `texts` has the text
+    files: dict[str, str]  # the digest of each file that is not the baseline's; see `texts`
     approved: bool
     runs: list[dict[str, float]]  # the metrics of each run
     jobs_done: int  # checks and all kinds of run; each has a seed and a log of its own
@@ -49,12 +49,30 @@ class Tuning(TypedDict):
     trials_left: int
 
 
+class Passage(TypedDict):
+    """What one FIND or READ asked to see."""
+
+    kind: Literal["find", "outline", "lines"]
+    subject: str  # the text to find, or the path of a file or folder
+    lines: NotRequired[list[int]]  # the first, and the one after the last, counted from 0
+    trial: NotRequired[int]  # the version in which they were counted
+
+
+class Reading(TypedDict):
+    """What the model has asked to see of a project that is too large to show whole."""
+
+    passages: list[Passage]  # those of the latest reply come first
+    calls: int  # spent on reading since the last trial
+    idea: str  # what they were spent for
+
+
 class CodeState(CampaignState):
     texts: Annotated[dict[str, str], operator.or_]  # by digest, so that each is stored once
     kept: list[int]  # the baseline, and then each version that beat the one before
     judges: dict[str, str]  # digests of the evaluator's files, to notice a change
     inside_project: bool  # whether the campaign's folder lies beside the spec
     tuning: Tuning | None
+    reading: NotRequired[Reading]
     problem: str  # why the last reply came to nothing, for the next call
     wasted_replies: int  # in a row
 

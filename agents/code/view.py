@@ -52,13 +52,17 @@ class CodeCampaign(BaseCampaign):
         newest: int = max(self.state["kept"], default=1)
         return self.versions[newest:]
 
+    def digests_of(self, trial: CodeTrial) -> dict[str, str]:
+        """The digest of each of a version's files. A trial need only list those that it changed."""
+        return self.baseline["files"] | trial["files"]
+
     def files_of(self, trial: CodeTrial) -> Files:
-        return {path: self.state["texts"][digest] for path, digest in trial["files"].items()}
+        return {path: self.state["texts"][key] for path, key in self.digests_of(trial).items()}
 
     def trial_with(self, files: Files) -> CodeTrial | None:
         """The trial that had these very bytes, if there was one."""
         wanted = digests(files)
-        return next((trial for trial in self.versions if trial["files"] == wanted), None)
+        return next((trial for trial in self.versions if self.digests_of(trial) == wanted), None)
 
     def scores_of(self, trial: CodeTrial) -> list[float]:
         """Each run's main metric, turned so that higher is better."""

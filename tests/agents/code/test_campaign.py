@@ -339,9 +339,8 @@ def test_what_cannot_work_is_refused_before_anything_runs(project, tmp_path):
         optimize(project.spec)
     with pytest.raises(InputError, match="cannot be the project itself"):
         optimize(project.spec, model=model, dir=project.folder)
-    project.write("program.py", PROGRAM + "x = 1\n" * 2000)
-    with pytest.raises(InputError, match=r"too large.*program\.py"):
-        optimize(project.spec, model=model)
+    with pytest.raises(InputError, match="too small"):
+        optimize(project.spec, model=ScriptedModel([], context_size=1000))
     (project.folder / "program.py").replace(tmp_path / "elsewhere.py")
     (project.folder / "program.py").symlink_to(tmp_path / "elsewhere.py")
     with pytest.raises(InputError, match="project"):
