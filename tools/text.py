@@ -1,11 +1,14 @@
 """Read text as people save it: any common encoding, any line ending, up to a stated size."""
 
 import codecs
+import io
 import logging
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,10 +16,13 @@ from .errors import InputError
 
 MAX_TEXT_BYTES = 10_000_000
 
-_UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
-_LEGACY = ("cp1252", "gb18030", "cp932", "big5hkscs", "cp949", "cp1251", "cp1250")
-# Ctrl-Z ends an old instrument's file, and Escape starts a colour. Neither makes a file binary.
-_CONTROLS_AS_SPACES = bytes.maketrans(b"\x1a\x1b", b"  ")
+_UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+_USUAL = ("cp1252", "gb18030", "cp932", "cp1251", "cp1250")
+_NEED_MORE_TEXT = ("big5hkscs", "cp949")  # these would claim a mere "°C" and "µL"
+_SCANT_BYTES = 4  # no more distinct non-ASCII bytes than this is little to go by
+_WORD = re.compile(r"[^\s!-@\[\]{}]+")  # it ends at a digit or a punctuation mark
+_WESTERN = re.compile("[ -~À-ÿ±–—‘’“”]+")
+_FIX = "Give the right --encoding, or save the file as UTF-8 text."
 
 _legacy_encoding: ContextVar[str | None] = ContextVar("legacy_encoding", default=None)
 
@@ -25,14 +31,29 @@ class Decoded(NamedTuple):
     """A file's text, with "\\n" line endings."""
 
     text: str
-    guessed: str  # the encoding, unless the user gave it or the text is ASCII
+    guessed: str = ""  # the encoding, unless the user gave it or the text is ASCII
 
 
-def read_text(path: str | os.PathLike[str], max_bytes: int = MAX_TEXT_BYTES) -> str:
-    """The file's text. Every failure is an InputError that names it."""
-    text, guessed = decode(read_bytes(path, max_bytes), str(path))
-    if guessed in _LEGACY:
-        logging.getLogger("steploop").warning(encoding_note(str(path), guessed))
+def read_text(
+    path: str | os.PathLike[str],
+    max_bytes: int = MAX_TEXT_BYTES,
+    confirms: Callable[[str], bool] | None = None,
+) -> str:
+    """The file's text. Every failure is an InputError that names it.
+
+    Give `confirms` for a file whose every word matters. A guess from little text then stands only
+    if each word outside a comment has nothing but Western letters, or `confirms` knows it.
+    """
+    data = read_bytes(path, max_bytes)
+    text, guessed = decode(data, str(path))
+    if guessed in ("", *_UNICODE):
+        return text
+    if confirms and _is_scant(data):
+        for word in _WORD.findall(re.sub("#.*", "", text)):
+            if not (_WESTERN.fullmatch(word) or confirms(word)):
+                problem = f"too little shows its encoding. As {guessed}, it has {word[:40]!r}"
+                raise InputError(f"{path}: {problem}. {_FIX}")
+    logging.getLogger("steploop").warning(encoding_note(str(path), guessed))
     return text
 
 
@@ -67,17 +88,16 @@ def decode(data: bytes, name: str, encoding: str | None = None) -> Decoded:
     guessed = "" if encoding else _detect(data)
     if not encoding and guessed not in _UNICODE:
         encoding = _legacy_encoding.get()
-    fix = "Give the right --encoding, or save the file as UTF-8 text."
     if not (codec := encoding or guessed):
-        raise InputError(f"{name}: holds binary data, not text. {fix}")
+        raise InputError(f"{name}: holds binary data, not text. {_FIX}")
     try:
         text = data.decode(_checked(codec))
     except UnicodeDecodeError as error:
         problem = f"is not valid {codec} at byte {error.start}, and may be binary"
-        raise InputError(f"{name}: {problem}. {fix}") from None
+        raise InputError(f"{name}: {problem}. {_FIX}") from None
     if "\x00" in text:
         line = text.count("\n", 0, text.index("\x00")) + 1
-        raise InputError(f"{name}: has a NUL character in line {line}, and may be binary. {fix}")
+        raise InputError(f"{name}: has a NUL character in line {line}, and may be binary. {_FIX}")
     text = text.lstrip("\ufeff").removesuffix("\x1a").replace("\r\n", "\n").replace("\r", "\n")
     return Decoded(text, "" if encoding or text.isascii() else guessed)
 
@@ -91,15 +111,22 @@ def encoding_note(name: str, guessed: str) -> str:
 
 def _detect(data: bytes) -> str:
     """The likeliest of the usual encodings, or "" for bytes that are no text."""
+    if b"\x00" not in data:  # which UTF-16 has
+        with suppress(UnicodeDecodeError):
+            data.decode("utf-8")
+            return "utf-8"
+        # Digits and English words would drown out the few words that tell.
+        lines = islice((line for line in io.BytesIO(data) if not line.isascii()), 1000)
+        words = (word[0] for line in lines for word in re.finditer(rb'[^\s,;"/]+', line))
+        data = b",".join(dict.fromkeys(word for word in words if not word.isascii()))
     import chardet  # slow to load
 
-    found = chardet.detect(
-        data.translate(_CONTROLS_AS_SPACES),
-        include_encodings=_UNICODE + _LEGACY,
-        max_bytes=len(data) + 1,  # a table's only accent may be in its last row
-        compat_names=False,
-    )
-    return found["encoding"] or ""
+    encodings = _UNICODE + _USUAL + (() if _is_scant(data) else _NEED_MORE_TEXT)
+    return chardet.detect(data, include_encodings=encodings, compat_names=False)["encoding"] or ""
+
+
+def _is_scant(data: bytes) -> bool:
+    return sum(byte > 127 for byte in set(data)) <= _SCANT_BYTES
 
 
 def _checked(encoding: str) -> str:

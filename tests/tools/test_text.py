@@ -1,8 +1,11 @@
 import random
+import subprocess
+import sys
 
 import pytest
 
 from steploop.tools.errors import InputError
+from steploop.tools.tables.units import is_unit
 from steploop.tools.text import decode, legacy_encoding, read_text
 
 
@@ -63,10 +66,48 @@ def test_a_legacy_encoding_is_detected_and_named(encoding, text, tmp_path, caplo
     assert "was read as" in caplog.text and "--encoding" in caplog.text
 
 
-def test_an_accent_at_the_end_of_a_long_file_and_colours_in_a_short_one():
-    data = ("60,THF,52.5\n" * 30_000 + "1,trüb,2\n").encode("cp1252")
-    with legacy_encoding("cp1252"):
-        assert decode_text(data).endswith("trüb,2\n")
+def test_a_short_legacy_file_is_mostly_read_right():
+    samples = [(text, "gbk") for text in CHINESE] + [(text, "cp1252") for text in WESTERN]
+    wrong = [text for text, encoding in samples if decode_text(text.encode(encoding)) != text]
+    assert len(wrong) <= 4, wrong
+
+
+@pytest.mark.parametrize(
+    ("encoding", "notes"),
+    [
+        ("cp1252", ["trüb"]),
+        ("cp1252", ["5 €"]),
+        ("cp1252", ["°C", "µL"]),
+        ("cp1252", ["déjà testé", "à refaire", "10 × 5"]),
+        ("gbk", ["°C"]),
+        ("gbk", ["沉淀"]),
+        ("cp932", ["黄色の固体", "沈殿あり"]),
+        ("big5", ["黃色固體", "無色", "混濁"]),
+        ("cp1251", ["жёлтый осадок", "мутный"]),
+    ],
+)
+def test_a_few_words_late_in_a_long_table_tell_the_encoding(encoding, notes):
+    text = "".join("60,THF,52.5,\n" * 20_000 + f"1,water,41.5,{note}\n" for note in notes)
+    is_right = decode_text(text.encode(encoding)) == text
+    assert is_right
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "gbk", "cp932", "big5", "cp949", "cp1250"])
+@pytest.mark.parametrize("word", ["°C", "℃", "µL", "μL", "cm³", "W/m²·K", "醇", "naïve"])
+def test_a_word_that_matters_is_read_right_or_refused(encoding, word, tmp_path):
+    data = f'unit = "{word}"\n'.encode(encoding, "replace")
+    (tmp_path / "f").write_bytes(data)
+    try:
+        assert read_text(tmp_path / "f", confirms=is_unit) == data.decode(encoding)
+    except InputError as error:
+        assert "--encoding" in str(error) and (word, encoding) != ("°C", "gbk")
+
+
+def test_utf8_needs_no_detector_and_may_have_colours():
+    code = "import sys; from steploop.tools.text import decode; decode(b'\\xc2\\xb0C', 'f')"
+    subprocess.run(
+        [sys.executable, "-c", f"{code}; assert 'chardet' not in sys.modules"], check=True
+    )
     assert decode_text(b"\x1b[31mred\x1b[0m\n") == "\x1b[31mred\x1b[0m\n"
 
 

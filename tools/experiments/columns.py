@@ -11,6 +11,7 @@ from ..tables.headings import fold, name_key, split_unit, tidy
 from ..tables.numbers import NumberStyle, is_number, parse_number, suffix_of
 from ..tables.reader import Table
 from ..tables.units import CURRENCIES, MAGNITUDE_LETTERS, is_unit, same_unit
+from ..tables.workbook import STRUCK_OUT
 from .statuses import as_flag
 
 _DITTO = re.compile(
@@ -70,9 +71,11 @@ class NumberColumn:
             number = parse_number(cell, self.style, self.table.delimiter, self.unit)
         except ValueError as error:
             refuse_ditto(self.table, line, self.index)
-            unsaved = "is a formula with no saved value. Open the file in a spreadsheet and save it"
-            problem = unsaved if cell.startswith("=") else str(error)
-            problem += "" if re.search(r"\d", cell) else other_entries
+            problem = str(error) + ("" if re.search(r"\d", cell) else other_entries)
+            if cell.startswith("="):
+                problem = "is a formula with no saved value. Open and save it in a spreadsheet"
+            elif cell.endswith(STRUCK_OUT):
+                problem = "may not count. Delete the row, or else remove the line through it"
             raise self.table.error(line, self.index, f"{cell[:60]!r} {problem}") from None
         if self._has_percent_signs and 0 < abs(number) < 1 and not suffix_of(cell):
             problem = f"{cell} is among percentages. Write {number:g}% or {number * 100:g}%"

@@ -17,7 +17,7 @@ from typing import Any, TypeAlias
 
 from ..errors import InputError
 from ..tables.delimited import cell_text, format_csv
-from ..tables.headings import fold, name_key, tidy
+from ..tables.headings import fold, means, name_key, tidy
 from ..tables.numbers import is_number, suffix_of
 from ..tables.reader import Table
 from ..tables.units import is_unit
@@ -31,8 +31,8 @@ from .statuses import NO_VALUE, StatusColumns
 Ask: TypeAlias = Callable[[str], str]  # puts a question to a person, and returns the answer
 
 _MAX_LISTED_NUMBERS = 12
-# A heading such as this does not settle the direction. It only makes us ask for it.
-_MAY_BE_UNWANTED = re.compile(r"loss|error|cost|time|latency|rmse|impurit|instab", re.IGNORECASE)
+# PENDING marks a metric, but gives no direction. For any name but these, we ask for it.
+_MORE_IS_BETTER = ("yield", "ee", "conversion", "selectivity", "purity", "accuracy")
 
 _TEMPLATE = """\
 # Drafted from a table. Check the parameters, and the direction of each metric.
@@ -70,7 +70,8 @@ def draft_spec(
     adapt_export(table, parameters, goals, list(goals))
     for note in table.notes:
         logging.getLogger("steploop").warning(note)
-    goals = goals or _awaited_goals(table) or _asked_goals(table, ask)
+    awaited = _awaited_columns(table)
+    goals = goals or _known_or_asked_goals(table, awaited, ask)
     found = table.find_columns([*goals, *parameters, "trial"])
     require_columns(table, [*goals, *parameters], found)
     metrics = {found[name]: direction for name, direction in goals.items()}
@@ -85,7 +86,8 @@ def draft_spec(
     special = {found.get("trial"), *statuses.indexes, *metrics}
     others = [i for i, heading in enumerate(table.headings) if heading and i not in special]
     settings = [found[name] for name in parameters] or [i for i in table.settings if i in others]
-    domains = _domains(table, settings or _repeating_or_asked(table, others, ask))
+    candidates = [index for index in others if index not in awaited]
+    domains = _domains(table, settings or _repeating_or_asked(table, candidates, ask))
     ignored = [table.headings[index] for index in others if table.headings[index] not in domains]
     directions = {table.headings[index]: direction for index, direction in metrics.items()}
     measured = any(all(_is_value(line.cells[i]) for i in metrics) for line in table.lines)
@@ -105,21 +107,19 @@ def split_names(text: str) -> list[str]:
     return [name.strip() for name in cells if name.strip()]
 
 
-def _awaited_goals(table: Table) -> dict[str, str]:
-    """The columns that say PENDING in place of a number, as a plan for EDBO+ does, to maximize."""
-    goals, status = {}, StatusColumns(table, ()).words
-    for index, heading in enumerate(table.headings):
-        if heading and index != status and "PENDING" in map(str.upper, table.column(index)):
-            goals[heading] = "maximize"
-    if any(map(_MAY_BE_UNWANTED.search, goals)):
-        return {}
-    for name in goals:
-        _note(table, name, "says PENDING, so it is maximized. Otherwise, give --minimize")
-    return goals
+def _awaited_columns(table: Table) -> list[int]:
+    """The columns that say PENDING in place of a number, as a plan for EDBO+ does."""
+    statuses = StatusColumns(table, ()).worded
+    columns = [i for i, heading in enumerate(table.headings) if heading and i not in statuses]
+    return [index for index in columns if "PENDING" in map(str.upper, table.column(index))]
 
 
-def _asked_goals(table: Table, ask: Ask | None) -> dict[str, str]:
-    headings = _listed(table, range(len(table.headings)))
+def _known_or_asked_goals(table: Table, awaited: Sequence[int], ask: Ask | None) -> dict[str, str]:
+    """The direction of each metric, where no flag has named one."""
+    names = [table.headings[index] for index in awaited]
+    if names and all(any(means(n, known, "", ()) for known in _MORE_IS_BETTER) for n in names):
+        return dict.fromkeys(names, "maximize")
+    headings = _listed(table, awaited or range(len(table.headings)))
     problem = f"{table.source}: it does not say what to maximize or minimize, of {headings}"
     goals: dict[str, str] = {}
     if ask:

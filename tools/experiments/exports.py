@@ -80,14 +80,13 @@ def _name_values(table: Table, wanted: Collection[str], objectives: Sequence[str
     by_position = {f"values_{position}": name for position, name in enumerate(objectives)}
     if len(objectives) == 1:
         by_position["value"] = objectives[0]
+    taken = {name_key(_OPTUNA_VALUE.sub(r"\g<name>", heading)) for heading in table.headings}
     for index, heading in enumerate(table.headings):
         match = _OPTUNA_VALUE.fullmatch(heading)
-        if match and name_key(match["name"] or "") in wanted and name_key(heading) not in wanted:
+        if not match or index in table.settings or name_key(heading) in wanted:
+            continue
+        if name_key(match["name"] or "") in wanted:
             table.headings[index] = match["name"]
-    taken = {*map(name_key, table.headings)}
-    for index, heading in enumerate(table.headings):
-        name = by_position.get(heading)
-        is_free = index not in table.settings and name_key(heading) not in wanted
-        if name and is_free and name_key(name) not in taken:
+        elif (name := by_position.get(heading)) and name_key(name) not in taken:
             table.notes.append(f"{table.source}: column {heading!r} was read as {name!r}.")
             table.headings[index] = name

@@ -55,19 +55,21 @@ class RowReader:
         units = {name: each.unit for name, each in space.parameters.items()}
         units |= {name: metric.unit for name, metric in metrics.items()}
         self._columns = table.find_columns([*units, "trial", *ignore], units)
-        self._statuses = StatusColumns(table, self._columns.values())
-        if self._statuses.words is None and "status" not in self._columns:  # no word that we know
-            self._statuses.words = table.find_columns([*self._columns, "status"]).get("status")
-        used = {*self._columns.values(), self._statuses.words, *table.bookkeeping}
+        spec_columns = set(self._columns.values())
+        self._statuses = StatusColumns(table, spec_columns)
+        worded = self._statuses.worded
+        if not worded and "status" not in self._columns:  # with no word that we know, to be refused
+            worded += [i for i in table.find_columns(["status"]).values() if i not in spec_columns]
+        used = {*spec_columns, *worded, *table.bookkeeping}
         self._extra = [i for i, heading in enumerate(table.headings) if heading and i not in used]
         self._numbering = [
             i for i in self._extra if NUMBERING_HEADING.fullmatch(name_key(table.headings[i]))
         ]
         self._trial = self._find_trial_column()
         read: set[int | None] = {i for name, i in self._columns.items() if name not in ignore}
-        read |= {self._trial, self._statuses.words}
+        read |= {self._trial, *worded}
         self._others = [i for i, heading in enumerate(table.headings) if heading and i not in read]
-        if self._statuses.words is None:
+        if not worded:
             require_columns(table, metrics, self._columns)
         self._always_given = {
             name

@@ -36,9 +36,9 @@ _EXIT_CODES = ("exitcode", "returncode", "exitstatus")
 _NO_ERROR = (*NO_VALUE, "none", "no", "false", "ok", "noerror", "inf", "-inf")
 _FLAGS = dict.fromkeys(("true", "yes", "y", "on", "1", "1.0", "x", "是"), True)
 _FLAGS |= dict.fromkeys(("false", "no", "n", "off", "0", "0.0", "否"), False)
-_EXCLUDES = {"exclude": True, "excluded": True, "outlier": True, "include": False}
+_EXCLUDES = {"exclude": True, "excluded": True, "outlier": True, "omit": True, "include": False}
 _STATUS_HEADING = re.compile(r"(trial|run|job)?(status|state)|状态")
-_MAYBE_STATUS_HEADING = re.compile(r".*(status|state)|outcome|result|success|ok|failed")
+_MAYBE_STATUS_HEADING = re.compile(r".*(status|state)|状态|outcome|result|success|ok|failed")
 
 
 def status_of(text: str) -> Status | None:
@@ -63,7 +63,7 @@ def as_flag(text: str) -> bool | None:
 def disowning_entry(entries: Mapping[str, Any]) -> str:
     """The entry with which a result says that it failed, such as "exit_code: 137", or ""."""
     for name, value in entries.items():
-        key, text = name_key(str(name)), fold(str(value))
+        key, text = _flag_key(str(name)), fold(str(value))
         is_numeric = bool(re.match(r"[-+±<~.]*\d", text))
         if key in _FAILS_IF:
             fails = as_flag(text) is _FAILS_IF[key] and not (is_numeric and key in _MAY_COUNT)
@@ -76,31 +76,41 @@ def disowning_entry(entries: Mapping[str, Any]) -> str:
     return ""
 
 
+def _flag_key(name: str) -> str:
+    """A key that is equal for "valid", "is_valid", "Valid?" and "Valid (y/n)"."""
+    return name_key(re.sub(r"(?i)^is[ _]|\?|\(y(es)?/no?\)", "", name))
+
+
 class StatusColumns:
-    """The columns of a table that say how each trial went: one of words, and any with flags.
+    """The columns of a table that say how each trial went, in words or with flags.
 
     The `taken` columns are the spec's, so they are about something else.
     """
 
     def __init__(self, table: Table, taken: Collection[int]) -> None:
         self.table = table
-        keys = {i: name_key(heading) for i, heading in enumerate(table.headings) if i not in taken}
-        self.words = _find_status_column(table, keys)
+        keys = {i: _flag_key(heading) for i, heading in enumerate(table.headings) if i not in taken}
+        self.worded = [i for i, key in keys.items() if _holds_statuses(key, table, i)]
         self._excludes = {i: _EXCLUDES[key] for i, key in keys.items() if key in _EXCLUDES}
         self._failures = [i for i, key in keys.items() if _reports_failures(key, table, i)]
-        self.indexes = {self.words, *self._excludes, *self._failures}
+        self.indexes = {*self.worded, *self._excludes, *self._failures}
 
     def stated(self, line: Line) -> tuple[Status | None, str]:
-        """What the column of words says, if anything, and its text."""
-        if self.words is None or fold(cell := line.cells[self.words]) in NO_VALUE:
-            return None, ""
-        if status := status_of(cell):
-            return status, cell
-        fix = "Write done, failed, pending, stopped, retry or withdrawn"
-        if not any(map(status_of, filter(None, self.table.column(self.words)))):
-            fix += "; or, if the column does not say how a trial went, list it in `ignore`"
-        problem = f"{cell[:60]!r} is not a status that we know"
-        raise self.table.error(line, self.words, f"{problem}. {fix}")
+        """What the columns of words say, if anything, and its text. Bad news comes first."""
+        stated: tuple[Status | None, str] = None, ""
+        for index in self.worded:
+            if fold(cell := line.cells[index]) in NO_VALUE:
+                continue
+            if not (status := status_of(cell)):
+                fix = "Write done, failed, pending, stopped, retry or withdrawn"
+                if not any(map(status_of, filter(None, self.table.column(index)))):
+                    fix += "; or, if the column does not say how a trial went, list it in `ignore`"
+                problem = f"{cell[:60]!r} is not a status that we know"
+                raise self.table.error(line, index, f"{problem}. {fix}")
+            stated = status, cell
+            if status != "result":
+                break
+        return stated
 
     def flagged(self, line: Line) -> tuple[Status | None, str]:
         """Whether a flag takes the row back or fails it, and the entry that does so."""
@@ -126,15 +136,11 @@ def _reports_failures(key: str, table: Table, index: int) -> bool:
     return not any(map(is_number, others)) or any(disowning_entry({key: cell}) for cell in others)
 
 
-def _find_status_column(table: Table, keys: Mapping[int, str]) -> int | None:
-    """The column that says in words how each trial went. A `state` of "solid" is not it."""
-    for index, key in keys.items():
-        cells = filter(None, table.column(index)) if _STATUS_HEADING.fullmatch(key) else ()
-        if any(map(status_of, cells)):
-            return index
-    # An `exit_status` or an `outcome` is it only where it says that a row is no result.
-    for index, key in keys.items():
-        words = set(table.column(index)) if _MAYBE_STATUS_HEADING.fullmatch(key) else ()
-        if any(fold(w) not in NO_VALUE and status_of(w) not in (None, "result") for w in words):
-            return index
-    return None
+def _holds_statuses(key: str, table: Table, index: int) -> bool:
+    """Whether the column says in words how each trial went. A `state` of "solid" does not.
+
+    An `exit_status` or an `outcome` does only where it says that a row is no result.
+    """
+    cells = set(table.column(index)) if _MAYBE_STATUS_HEADING.fullmatch(key) else ()
+    statuses = {status_of(cell) for cell in cells if fold(cell) not in NO_VALUE} - {None}
+    return bool(statuses if _STATUS_HEADING.fullmatch(key) else statuses - {"result"})

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 from functools import lru_cache
 
 from .units import conversion_factor, is_unit
@@ -26,20 +27,24 @@ def fold(text: str) -> str:
     return "".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
+@lru_cache(maxsize=4096)
 def name_key(name: str) -> str:
     """A key that is equal for "reaction_time", "Reaction Time" and "reactionTime"."""
     return re.sub(r"[_\-()\[\]°\u200b\ufeff]", "", fold(name))
 
 
-def means(heading: str, name: str, unit: str = "") -> bool:
+def means(heading: str, name: str, unit: str, other_headings: Iterable[str]) -> bool:
     """Whether the heading is the name, alone or with a unit: one that we know, or `unit`.
 
-    Anything else beside the name makes it another quantity, as in "Yield (SD)".
+    Anything else makes it another quantity: "Yield (SD)", or "Yield (min)" beside a "Yield (max)".
     """
+    twin, is_min = re.subn(r"min(?=\W*$)", "max", heading.casefold())
+    if is_min and twin in map(str.casefold, other_headings):
+        return False
     return any(
         name_key(bare) == name_key(name)
         and (not beside.strip("-–—") or is_unit(beside) or conversion_factor(beside, unit) == 1)
-        for bare, beside in [(heading, ""), *split_unit(heading)]
+        for bare, beside in split_unit(heading)
     )
 
 

@@ -3,7 +3,7 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import NamedTuple
@@ -23,7 +23,7 @@ MAX_CELLS = 25_000_000  # short rows are filled up, so a small file could make a
 
 _SAMPLE_ROWS = 100  # the header must be among these
 _SAMPLE_CHARS = 500_000
-_VALUE = re.compile(r"[<>~≈]? ?[+-]?[0-9]++(?!/)")  # how "5k" or "20 °C" starts, but not "1/min"
+_VALUE = re.compile(r"['<>~≈$€£¥]? ?[+−-]?[.,]?\d++(?!/)")  # starts "5k" or "20 °C", not "1/min"
 
 
 class _Header(NamedTuple):
@@ -62,17 +62,16 @@ class Table:
         self, names: Iterable[str], units: Mapping[str, str] | None = None
     ) -> dict[str, int]:
         """The column of each name that has one. Exact headings are served first."""
-        names, units = list(dict.fromkeys(names)), units or {}
+        names, units = list(names), units or {}
         found: dict[str, int] = {}
-        for readings, key in (
-            ([{heading} for heading in self.headings], str),
-            ([{name_key(heading)} for heading in self.headings], name_key),
-            ([_bare_names(heading) for heading in self.headings], name_key),
-        ):
-            for name in [name for name in names if name not in found]:
-                wanted, unit = key(name), units.get(name, "")
-                fitting = [index for index, keys in enumerate(readings) if wanted in keys]
-                fitting = [index for index in fitting if self._means(index, name, unit)]
+        rules: tuple[Callable[[str, str], bool], ...] = (
+            lambda heading, name: heading == name,
+            lambda heading, name: name_key(heading) == name_key(name),
+            lambda heading, name: means(heading, name, units.get(name, ""), self.headings),
+        )
+        for fits in rules:
+            for name in (name for name in names if name not in found):
+                fitting = [i for i, heading in enumerate(self.headings) if fits(heading, name)]
                 free = [index for index in fitting if index not in found.values()]
                 if len(free) > 1:
                     first, second = (f"{i + 1} ({self.headings[i]!r})" for i in free[:2])
@@ -83,13 +82,6 @@ class Table:
                 if free:
                     found[name] = free[0]
         return found
-
-    def _means(self, index: int, name: str, unit: str) -> bool:
-        """Beside a "Yield (max)", the "min" of "Yield (min)" is no minute."""
-        heading = self.headings[index]
-        twin = re.sub(r"min(?=\W*$)", "max", heading.casefold())
-        is_minimum = twin != heading.casefold() and twin in map(str.casefold, self.headings)
-        return name_key(heading) == name_key(name) if is_minimum else means(heading, name, unit)
 
 
 def read_table(
@@ -165,7 +157,7 @@ def _find_headers(
         widths = Counter(len(line.cells) for line in sample)
         for line in sample:
             filled = [cell_text(cell) for cell in line.cells[: MAX_COLUMNS + 1] if cell]
-            keys = {key for cell in filled for key in (name_key(cell), *_bare_names(cell))}
+            keys = {name_key(name) for cell in filled for name, _ in split_unit(cell)}
             only_words = len(filled) > 1 and not any(map(is_number, filled))
             header = _Header(
                 len(wanted & keys), only_words, widths[len(line.cells)], len(filled), line
@@ -191,11 +183,6 @@ def _under_header(header: Line, lines: Iterable[Line], source: str, delimiter: s
     return table
 
 
-def _bare_names(heading: str) -> set[str]:
-    """The keys of the names that a heading may mean, without what stands beside them."""
-    return {name_key(name) for name, _ in split_unit(heading)}
-
-
 def _fit_width(line: Line, table: Table) -> Line:
     width = len(table.headings)
     if len(line.cells) == width:
@@ -219,8 +206,8 @@ def _drop_rows_that_are_not_data(table: Table, words: Collection[str]) -> None:
     lines = [line for line in lines if line.number not in left_out]
     for line, index, is_certain in find_summaries(lines, table.delimiter, words):
         if not is_certain:
-            problem = f"{line.cells[index][:60]!r} seems to sum up the rows above it"
-            fix = "Delete the row or, if it is an experiment, number it as in 'name 1'"
+            problem = "the row seems to sum up those above it"
+            fix = "Delete it or, if it is an experiment, move it up under the header"
             raise table.error(line, index, f"{problem}. {fix}")
         left_out.add(line.number)
     table.lines = [line for line in lines if line.number not in left_out]
@@ -235,17 +222,9 @@ def _is_remark(cells: Sequence[str]) -> bool:
 
 def _is_second_header(cells: Sequence[str], below: Sequence[Line], words: Collection[str]) -> bool:
     """Whether this is a row of units or types: no number, no level, and text above numbers."""
-    above_numbers = False
-    for index, cell in enumerate(cells):
-        if not cell:
-            continue
-        column = [line.cells[index] for line in below[:_SAMPLE_ROWS]]
-        if (
-            _VALUE.match(cell)
-            or is_number(cell)
-            or fold(cell_text(cell)) in words
-            or cell in column
-        ):
+    filled = [index for index, cell in enumerate(cells) if cell]
+    columns = [[line.cells[index] for line in below[:_SAMPLE_ROWS]] for index in filled]
+    for cell, column in zip(filter(None, cells), columns, strict=True):
+        if _VALUE.match(cell) or cell in column or fold(cell_text(cell)) in words:
             return False
-        above_numbers = above_numbers or any(map(is_number, column))
-    return above_numbers
+    return any(is_number(cell) for column in columns for cell in column)

@@ -10,13 +10,14 @@ from statistics import fmean, median
 
 from .delimited import Line
 from .headings import fold
-from .numbers import NumberStyle, parse_number, suffix_of
+from .numbers import NumberStyle, is_number, parse_number, suffix_of
 
 _KNOWN_LABEL = re.compile(
-    r"totals?|sum|mean|average|avg|median|sd|std|stdd?ev|sem|min|max|合计|总计|平均值?"
+    r"(totals?|sum|mean|average|avg|median|sd|std|stdd?ev|sem|min|max|best|合计|总计|平均值?)"
+    r"([(±].*)?"  # as in "Mean (n=3)"
 )
-_DIGIT = re.compile(r"\d")
-_LAST_ROWS = 10  # only these are checked by their numbers, which takes a pass over the table
+_DIGITS = re.compile(r"\d+")
+_LAST_ROWS = 10  # checking a row's numbers takes a pass over the table, so not every row is
 
 
 def find_summaries(
@@ -24,64 +25,71 @@ def find_summaries(
 ) -> Iterator[tuple[Line, int, bool]]:
     """Each row that may be a summary, the column of its label, and whether it certainly is one.
 
-    A label is a cell that has no digit and is no level. It stands out if it starts its row, under
-    rows that are numbered. A word such as "Mean" that stands out settles it. Otherwise the row's
-    numbers, or a summary just above it, must agree, and that works in any language.
+    A label stands out if the rows above start with a numbered name or a level, and this one with
+    other words. "Mean" then settles it. Otherwise the row's numbers must sum up those above,
+    which works in any language.
     """
+    first = min((next(i for i, cell in enumerate(x.cells) if cell) for x in lines), default=0)
+    kinds = Counter(_DIGITS.sub("0", line.cells[first]) for line in lines)  # V1 is of V2's kind
+    starts = (line.cells[first] for line in lines if not _is_known(line.cells[first]))
+    is_orderly, follows_summary = _is_regular(next(starts, ""), levels), False
     data: list[Line] = []
-    worded: set[int] = set()  # the columns in which a row of data starts with a word
-    follows_summary = False
     for position, line in enumerate(lines):
-        is_late = len(lines) - position <= _LAST_ROWS
-        first = next(index for index, cell in enumerate(line.cells) if cell)
-        known = [i for i, cell in enumerate(line.cells if is_late else ()) if _is_known(cell)]
-        index = known[0] if known else first
-        label = line.cells[index]
-        stands_out = index == first and first not in worded
-        is_likely = stands_out or bool(known)
-        if not data or _DIGIT.search(label) or fold(label) in levels:
-            is_summary = False
-        elif stands_out and _is_known(label) and fold(label) not in ("min", "max"):
+        label, is_late = line.cells[first], len(lines) - position <= _LAST_ROWS
+        stands_out = is_orderly and bool(label) and not _is_regular(label, levels)
+        known = _known_label(line, lines, levels) if is_late else None
+        if stands_out and _is_known(label) and fold(label) not in ("min", "max"):
             is_summary = True  # but "max" may be a setting among numbers
-        elif is_late and [each.cells[index] for each in lines].count(label) == 1:
-            cells = line.cells if index == first else ["", *line.cells[1:]]  # without a row number
-            is_summary = (follows_summary and is_likely) or _is_statistic(
-                cells, data, delimiter, is_likely
-            )
+        elif stands_out or known is not None:
+            is_summary = follows_summary or bool(_statistics_in(line, data, delimiter, known, True))
         else:
-            is_summary = False
+            is_unique = kinds[_DIGITS.sub("0", label)] == 1 if is_late else False
+            is_named = is_unique and not is_number(label) and fold(label) not in levels
+            is_summary = is_named and "mean" in _statistics_in(line, data, delimiter, None, False)
         follows_summary = is_summary
         if is_summary:
-            yield line, index, index == first and _is_known(label)
-            continue
-        data.append(line)
-        if not _DIGIT.search(line.cells[first]):
-            worded.add(first)
+            yield line, known or first, _is_known(label)
+        else:
+            data.append(line)
+            is_orderly = is_orderly and not stands_out
+
+
+def _is_regular(cell: str, levels: Collection[str]) -> bool:
+    return fold(cell) in levels or (bool(_DIGITS.search(cell)) and not _is_known(cell))
 
 
 def _is_known(label: str) -> bool:
     return bool(_KNOWN_LABEL.fullmatch(re.sub("[.:]", "", fold(label))))
 
 
-def _is_statistic(cells: list[str], above: Sequence[Line], delimiter: str, is_likely: bool) -> bool:
-    """Whether each number of the row is one statistic of those above it, or a copy of one.
+def _known_label(line: Line, lines: Sequence[Line], levels: Collection[str]) -> int | None:
+    """The column in which this row alone has a word such as "Mean"."""
+    for index, cell in enumerate(line.cells):
+        is_label = _is_known(cell) and fold(cell) not in levels
+        if is_label and sum(other.cells[index] == cell for other in lines) == 1:
+            return index
+    return None
 
-    Ordinary rows can match by chance. So unless a summary `is_likely`, it takes two means.
+
+def _statistics_in(
+    line: Line, above: Sequence[Line], delimiter: str, label: int | None, is_likely: bool
+) -> set[str]:
+    """The statistics of the rows above that fit every number of the line.
+
+    Ordinary rows can fit by chance, so it takes two numbers. Where a summary `is_likely`, one is
+    enough, and the others may be copies of a setting above.
     """
-    style = NumberStyle.of(cells + above[0].cells + above[-1].cells)
-    possible = {"mean", "sum", "sd", "sem", "median", "min", "max"} if is_likely else {"mean"}
-    matches: Counter[str] = Counter()
-    for index, cell in enumerate(cells):
-        for value in _numbers([cell], style, delimiter):
+    style = NumberStyle.of(cell for each in (line, *above[:1], *above[-1:]) for cell in each.cells)
+    fits, new_fits = [], []
+    for index in range(1 if label else 0, len(line.cells)):  # before a label may be a row number
+        for value in _numbers([line.cells[index]], style, delimiter):
             column = _numbers([each.cells[index] for each in above], style, delimiter)
-            if len(set(column)) < 2:
-                continue
-            rounding = 0.501 * 10.0 ** int(Decimal(str(value)).as_tuple().exponent)
-            slack = max(min(rounding, abs(value) / 20), abs(value) * 1e-9)
-            fitting = {k for k, v in _statistics(column).items() if abs(v - value) <= slack}
-            matches.update(fitting)
-            possible &= possible if value in column else fitting
-    return any(matches[name] >= (1 if is_likely else 2) for name in possible)
+            if len(set(column)) > 1:
+                fits.append(_statistics_near(value, column))
+                new_fits += [] if value in column else fits[-1:]
+    if is_likely:
+        return set.intersection(*(new_fits or fits or [set()]))
+    return set.intersection(*fits) if len(fits) > 1 else set()
 
 
 def _numbers(cells: Sequence[str], style: NumberStyle, delimiter: str) -> list[float]:
@@ -92,8 +100,12 @@ def _numbers(cells: Sequence[str], style: NumberStyle, delimiter: str) -> list[f
     return [number for number in numbers if abs(number) < 1e100]
 
 
-def _statistics(numbers: Sequence[float]) -> dict[str, float]:
+def _statistics_near(value: float, numbers: Sequence[float]) -> set[str]:
+    """The names of the statistics that round to the value."""
     mean, count = fmean(numbers), len(numbers)
     spread = math.dist(numbers, [mean] * count) / math.sqrt(count - 1)
-    order = {"median": median(numbers), "min": min(numbers), "max": max(numbers)}
-    return {"mean": mean, "sum": sum(numbers), "sd": spread, "sem": spread / count**0.5, **order}
+    statistics = {"mean": mean, "sum": sum(numbers), "sd": spread, "sem": spread / count**0.5}
+    statistics |= {"median": median(numbers), "min": min(numbers), "max": max(numbers)}
+    rounding = 0.501 * 10.0 ** int(Decimal(str(value)).as_tuple().exponent)
+    slack = max(min(rounding, abs(value) / 20), abs(value) * 1e-9)
+    return {name for name, each in statistics.items() if abs(each - value) <= slack}

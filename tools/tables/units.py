@@ -54,9 +54,10 @@ _OTHER_UNITS = """
 _DERIVED = {"L": (1e-3, (("m", 3),)), "M": (1e3, (("mol", 1), ("m", -3)))}
 _STAND_ALONE = "atm psi torr mmHg rpm ppm ppb dB Å ° ‰ lb oz ha IU sccm cP Da kDa Ah mAh a.u fps"
 
-# One factor of a unit, as "/cm2" is. The 2 of "day2" is no power.
+# One factor of a unit, as "/cm2" or "/100 g" is. The 2 of "day2" is no power.
 _FACTOR = re.compile(
-    r"(?P<per>/)?(?P<symbol>[^/·*^\s\d-]+)\^?(?P<power>-\d|(?<=[ms^])[2-4])?[·*\s]*"
+    r"(?P<per>/(?:(?<=./)(?P<amount>10{1,3}) ?)?)?"
+    r"(?P<symbol>[^/·*^\s\d-]+)\^?(?P<power>-\d|(?<=[ms^])[2-4])?[·*\s]*"
 )
 
 
@@ -101,7 +102,7 @@ def _parse(text: str) -> _Unit:
         found = _look_up(symbol)
         scale, base = found or (1, symbol.casefold().removesuffix("s"))
         base_size, parts = _DERIVED.get(base, (1, ((base, 1),)))
-        size *= (scale * base_size) ** power
+        size *= (scale * base_size) ** power / int(factor["amount"] or 1)
         bases += [(part, exponent * power) for part, exponent in parts]
         known.append(found is not None)
     # Words side by side, as in "second try" or "SD, mg/L", are a unit only if each of them is one.

@@ -17,6 +17,7 @@ from .units import is_unit
 
 MAX_UNPACKED_BYTES = 200_000_000
 MAX_CELLS = 5_000_000
+STRUCK_OUT = " (struck out)"  # follows a number that is shown with a line through it
 
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")  # not allowed in XML
 # In a number format: text, a gap as wide as a character, a fill, and a colour or condition.
@@ -109,6 +110,8 @@ def _text(cell: Any) -> str:
         return str(value.date() if value.time() == time() else value)
     if not is_plain_number(value):
         return str(value).strip()
+    if cell.font.strike:
+        return f"{value}{STRUCK_OUT}"
     codes = _NOT_A_CODE.sub("", cell.number_format)
     percent_signs = {part.count("%") for part in codes.split(";") if re.search("[0#?]|G", part)}
     if percent_signs == {1}:  # Excel keeps 85% as 0.85

@@ -74,11 +74,7 @@ def test_every_mix_of_habits_gives_the_same_trials(save):
         ]
         text = saved_by_someone(rng, trials)
         encoding = rng.choice(["utf-8", "utf-8-sig", "utf-16", "gbk", "cp1252"])
-        try:
-            rows = read_results(save(text, encoding), SPEC).rows
-        except InputError as error:  # a lone ° may be taken for another encoding
-            assert encoding in ("gbk", "cp1252") and "--encoding" in str(error)
-            rows = read_results(save(text, encoding), SPEC, encoding).rows
+        rows = read_results(save(text, encoding), SPEC).rows
         assert [(row.params, row.metrics["yield"]) for row in rows] == trials, text
 
 
@@ -151,7 +147,9 @@ def test_an_unclear_file_is_refused_with_its_row_and_column(save, text, message)
 
 
 def test_a_point_that_only_fits_the_bounds_as_thousands_is_refused(save):
-    spec = load_spec({"parameters": {"rpm": {"low": 500, "high": 3000}}, "metrics": SPEC.metrics})
+    spec = load_spec(
+        {"parameters": {"rpm": {"low": 500, "high": 3000}}, "metrics": {"yield": "maximize"}}
+    )
     with pytest.raises(InputError, match=r"row 2, column 'rpm'.*1250 or 1\.250"):
         read_results(save("rpm;yield\n1.250;80\n"), spec)
     assert read_results(save("rpm;yield\n1.250;80.5\n"), spec).rows[0].params == {"rpm": 1.25}
@@ -174,9 +172,9 @@ def test_decorations_around_a_row(save, text):
     assert row.metrics == {"yield": 5}
 
 
-@pytest.mark.parametrize("level", ["酶", "水", "醇"])
+@pytest.mark.parametrize("level", ["酶", "水"])
 def test_a_level_that_a_guessed_encoding_garbles_is_refused(save, level):
-    spec = load_spec({"parameters": {"catalyst": [level, "Pd"]}, "metrics": SPEC.metrics})
+    spec = load_spec({"parameters": {"catalyst": [level, "Pd"]}, "metrics": {"yield": "maximize"}})
     path = save(f"catalyst,yield\n{level},5\n", "gbk")
     with pytest.raises(InputError, match=r"row 2, column 'catalyst'.*was read as .*--encoding"):
         read_results(path, spec)
@@ -184,7 +182,7 @@ def test_a_level_that_a_guessed_encoding_garbles_is_refused(save, level):
 
 
 def test_a_new_level_in_utf8_is_kept(save):
-    spec = load_spec({"parameters": {"溶剂": ["水", "乙醇"]}, "metrics": SPEC.metrics})
+    spec = load_spec({"parameters": {"溶剂": ["水", "乙醇"]}, "metrics": {"yield": "maximize"}})
     assert read_results(save("溶剂,yield\n甲醇,5\n"), spec).rows[0].params == {"溶剂": "甲醇"}
 
 
@@ -396,6 +394,9 @@ def test_a_crash_counts_under_other_headings_too(save, heading):
         ("exclude", "", "yes", "withdrawn"),
         ("Outlier", "0", "x", "withdrawn"),
         ("include", "Y", "N", "withdrawn"),
+        ("Exclude?", "no", "yes", "withdrawn"),
+        ("is_outlier", "False", "True", "withdrawn"),
+        ("Valid (y/n)", "y", "n", "failed"),
     ],
 )
 def test_a_row_that_another_column_disowns_is_no_result(save, heading, fine, disowned, status):
@@ -439,7 +440,9 @@ def test_what_is_no_unit_beside_a_name_makes_another_quantity(save, beside):
     assert "Did you mean" not in str(refusal.value)
 
 
-@pytest.mark.parametrize("unit", ["U/mg", "t/ha", "1/s", "CFU/mL", "mol m-2 s-1", "-", "bushels"])
+@pytest.mark.parametrize(
+    "unit", ["U/mg", "t/ha", "1/s", "CFU/mL", "g/100 g", "mol m-2 s-1", "-", "bushels"]
+)
 def test_a_unit_is_one_that_we_know_or_built_on_one_or_the_specs(save, unit):
     metric = {"goal": "maximize", "unit": "bushels" if unit == "bushels" else ""}
     spec = load_spec({"parameters": {"x": [1]}, "metrics": {"yield": metric}})
@@ -454,6 +457,9 @@ XY = load_spec({"parameters": {"x": {"low": 0, "high": 30}}, "metrics": {"y": "m
 @pytest.mark.parametrize(
     ("text", "results"),
     [
+        (VIALS + "Mean (n=3),8,55\nBest,16,78", [35, 52, 78]),
+        (VIALS.replace("V1", "Average,8,55\nV1"), [35, 52, 78]),
+        (VIALS + "blank,6,35", [35, 52, 78, 35]),
         (VIALS + "Average,8,55\nSD,7.2,21.7\nMax,16,78", [35, 52, 78]),
         (VIALS + "Mean,8,55\nV4,1,9\nMean,1,9", [35, 52, 78, 9]),
         (NAMES + "Average,8,55\nSD,7.2,21.7", [35, 52, 78]),
@@ -472,6 +478,9 @@ def test_summaries_are_left_out_and_experiments_are_not(save, text, results):
         VIALS + "Écart-type,7.2,21.7",
         ",x,y,note\n0,2,35,\n1,6,52,\n2,4,43.5,mean",
         NAMES + "Mittelwert,8,55",
+        VIALS + ",8,55",
+        VIALS + "Moyenne 1-3,8,55",
+        VIALS + "Mittel,8,55\n" + "V4,1,9\n" * 20,
     ],
 )
 def test_a_summary_in_another_language_is_told_by_its_numbers(save, text):
@@ -489,3 +498,14 @@ def test_a_huge_row_is_refused_before_it_is_built(save, piece):
         assert tracemalloc.get_traced_memory()[1] < 100_000_000
     finally:
         tracemalloc.stop()
+
+
+def test_each_column_of_statuses_counts(save):
+    text = "x,y,status,job_state\n1,5,done,COMPLETED\n2,0,done,FAILED\n"
+    assert [row.status for row in read_results(save(text), XY).rows] == ["result", "failed"]
+
+
+def test_averages_between_groups_of_levels_are_left_out(save):
+    group = "KOAc,20,1,10\nKOAc,40,1,30\nAverage,30,1,20\n"
+    rows = read_results(save(HEADER + group * 5), SPEC).rows
+    assert [row.metrics["yield"] for row in rows] == [10, 30] * 5

@@ -50,7 +50,7 @@ def write(tmp_path):
     return write
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252", "gbk"])
 def test_a_full_spec_saved_on_windows(write, tmp_path, encoding):
     spec = load_spec(write(SPEC.replace("\n", "\r\n"), encoding))
     assert spec.space.parameters["temperature"].unit == "°C"

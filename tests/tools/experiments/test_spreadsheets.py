@@ -346,6 +346,16 @@ def test_a_merge_downwards_holds_for_each_row_and_padding_does_not_scale(openpyx
     assert masses(results) == [12.5, 7, 9]
 
 
+def test_a_number_that_is_struck_out_is_refused(openpyxl):
+    book = openpyxl.Workbook()
+    for row in (["flow", "mass"], [1, 5], [2, 99]):
+        book.active.append(row)
+    book.active["B3"].font = openpyxl.styles.Font(strike=True)
+    book.save("r.xlsx")
+    with pytest.raises(InputError, match=r"row 3, column 'mass'.*struck out.*Delete the row"):
+        read_results("r.xlsx", SPEC)
+
+
 def test_raised_digits_are_not_joined_to_a_number(openpyxl):
     from openpyxl.cell.rich_text import CellRichText, TextBlock
     from openpyxl.cell.text import InlineFont

@@ -108,11 +108,19 @@ def test_at_a_terminal_it_asks():
 
 def test_pending_marks_the_metrics_but_a_cost_is_not_maximized_unasked():
     text = "x,{},status\n1,PENDING,PENDING\n1,5,done\n2,PENDING,\n2,7,\n"
-    Path("old.csv").write_text(text.format("Cost ($)"))
-    assert main(["init", "old.csv"]) == 2
+    for name in ("Cost ($)", "Kosten", "byproduct yield"):
+        Path("old.csv").write_text(text.format(name))
+        assert main(["init", "old.csv"]) == 2
     Path("old.csv").write_text(text.format("ee"))
     assert main(["init", "old.csv"]) == 0
     assert load_spec("spec.toml").metrics == {"ee": Metric("maximize")}
+
+
+def test_a_pending_column_that_is_not_named_is_no_parameter():
+    Path("old.csv").write_text("x,yield,cost\n" + "1,PENDING,PENDING\n2,PENDING,PENDING\n" * 2)
+    assert main(["init", "old.csv", "--minimize", "cost"]) == 0
+    spec = load_spec("spec.toml")
+    assert (list(spec.parameters), spec.ignore) == (["x"], ("yield",))
 
 
 def test_a_dash_among_numbers_is_a_gap_and_an_exclusion_stays_in_force():
