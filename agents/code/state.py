@@ -34,7 +34,8 @@ class CodeTrial(Trial):
     checked: NotRequired[bool]
     confirmation: NotRequired[Confirmation]
     why: NotRequired[str]  # the reason for the verdict
-    output_tail: NotRequired[str]  # of a failure
+    undone: NotRequired[int]  # the trial that a person discarded: this one, or one it is built on
+    output_tail: NotRequired[str]  # of a failure, from an earlier release
     holdout: NotRequired[dict[str, float]]  # empty if that command failed
     holdout_error: NotRequired[str]
     diff: NotRequired[str]  # only as an approver sees the trial
@@ -68,6 +69,9 @@ class Reading(TypedDict):
 
 class CodeState(CampaignState):
     texts: Annotated[dict[str, str], operator.or_]  # by digest, so that each is stored once
+    # By the trial's number. They are kept out of the trial, which is stored anew after each run.
+    outputs: Annotated[dict[str, str], operator.or_]  # of its first measurement, or its failure
+    profiles: Annotated[dict[str, str], operator.or_]
     kept: list[int]  # the baseline, and then each version that beat the one before
     judges: dict[str, str]  # digests of the evaluator's files, to notice a change
     inside_project: bool  # whether the campaign's folder lies beside the spec

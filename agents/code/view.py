@@ -13,6 +13,7 @@ from ..campaign.view import BaseCampaign
 from .state import CodeState, CodeTrial, Files, digests
 
 ROUNDING = 1e-12  # scores that differ by a smaller share than this are the same
+NEARLY_EQUAL = 0.02  # of the best score; or else two standard deviations of its noise
 # With no timeout in the spec, an endless loop must still end.
 MIN_TIME_LIMIT = 600.0  # seconds
 MAX_SLOWDOWN = 10  # times the baseline's longest job
@@ -50,7 +51,31 @@ class CodeCampaign(BaseCampaign):
     @cached_property
     def since_last_gain(self) -> list[CodeTrial]:
         newest: int = max(self.state["kept"], default=1)
-        return self.versions[newest:]
+        return [trial for trial in self.versions[newest:] if "undone" not in trial]
+
+    @cached_property
+    def near_misses(self) -> list[CodeTrial]:
+        """Discarded versions that come close to the best or beat their parent, the best first."""
+        best = self.kept[-1]
+        margin = max(NEARLY_EQUAL * abs(self.score(best)), 2 * self.noise_of(best))
+
+        def is_near(trial: CodeTrial) -> bool:
+            parent = self.version(trial["parent"] or 1)
+            beats_parent = bool(parent["metrics"]) and self.score(trial) > self.score(parent)
+            return beats_parent or self.score(trial) >= self.score(best) - margin
+
+        lost = (t for t in self.versions if t["verdict"] == "discarded" and "undone" not in t)
+        near = (trial for trial in lost if self.meets_limits(trial) and is_near(trial))
+        return sorted(near, key=self.score, reverse=True)
+
+    def output_of(self, trial: CodeTrial) -> str:
+        """What a version's failure or first measurement printed, cut to its start and its end."""
+        return self.state.get("outputs", {}).get(str(trial["trial"]), trial.get("output_tail", ""))
+
+    @property
+    def profile(self) -> str:
+        """The start of what `profile` printed for the best version, if it has run."""
+        return self.state.get("profiles", {}).get(str(self.kept[-1]["trial"]), "")
 
     def digests_of(self, trial: CodeTrial) -> dict[str, str]:
         """The digest of each of a version's files. A trial need only list those that it changed."""
