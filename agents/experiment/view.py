@@ -144,10 +144,14 @@ class Campaign(BaseCampaign):
 
     @cached_property
     def front(self) -> list[Trial]:
-        """The Pareto front, with one trial for each setting. One objective makes no front."""
+        """The Pareto front of what today's spec allows, with one trial for each setting.
+
+        One objective makes no front.
+        """
         if len(self.spec.objectives) == 1:
             return []
-        originals = [trial for trial in self.ok if "replicate_of" not in trial]
+        allowed = (trial for trial in self.ok if self.spec.space.contains(trial["params"]))
+        originals = [trial for trial in allowed if "replicate_of" not in trial]
         results = [self._observation(trial) for trial in originals]
         by_setting: dict[object, Trial] = {}
         for index in pareto_front(results, self.spec.metrics):

@@ -1,13 +1,15 @@
-"""Search quality and CPU per suggestion, beside Optuna's random, TPE and GP samplers.
+"""Search quality and CPU per suggestion, beside Optuna's random, TPE, GP and CMA-ES samplers.
 
     python tests/benchmarks/search_quality.py DATA_FOLDER
     python tests/benchmarks/search_quality.py DATA_FOLDER --problems branin suzuki --samplers ours
     python tests/benchmarks/search_quality.py --parts honesty speed
+    python tests/benchmarks/search_quality.py DATA_FOLDER --parts related fronts long
 
 Every CSV file in the folder is a problem: its last column is maximised over the others. Optuna's
 samplers run with their defaults (pip install '.[bench]'), and `tpe-group` is TPE with the option
 made for conditional spaces. They are told of limits, and see numeric columns as ordered levels.
-A repeated, unmeasured or failed proposal uses up budget.
+A repeated, unmeasured or failed proposal uses up budget. A related source's rows are added to
+Optuna's study as finished trials.
 """
 
 import argparse
@@ -19,14 +21,14 @@ import time
 import warnings
 from dataclasses import replace
 from functools import partial
-from itertools import product
+from itertools import chain, product
 from pathlib import Path
 from random import Random
 from statistics import fmean, median, stdev
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from steploop.tools.search import Categorical, Ordered, Space, analyze, suggest
+from steploop.tools.search import Categorical, Ordered, Space, analyze, objectives, suggest
 from support import problems
 
 FUNCTIONS = {  # name: the trials after which it is scored
@@ -48,8 +50,11 @@ FUNCTIONS = {  # name: the trials after which it is scored
     "families": 40,
     "cliff": 40,
 }
-SAMPLERS = ["ours", "random", "tpe", "tpe-group", "gp"]
-PARTS = ["quality", "batches", "honesty", "speed"]
+SAMPLERS = ["ours", "random", "tpe", "tpe-group", "gp", "cma-es"]
+PARTS = ["quality", "batches", "related", "fronts", "long", "honesty", "speed"]
+SOURCES = ["no", "true", "shuffled", "reversed", "renamed"]
+FRONTS = ["branin_currin", "dtlz2", "dtlz2_of_three"]
+LONG = ["rosenbrock5", "rastrigin5"]
 LATE = 25  # the last trials, among which failures are counted
 PLATES = ["branin", "hartmann6", "training", "latency", "direct_arylation"]
 NOISE_SDS = {"material_x_moved": 5, "branin": 5, "training": 0.05, "hartmann6": 0.15}
@@ -60,8 +65,10 @@ class Ours:
         self.problem, self.seed, self.observations = problem, seed, []
 
     def ask(self, count):
-        problem = self.problem
-        batch = suggest(problem.space, self.observations, (), count, self.seed, goals=problem.goals)
+        problem, seen = self.problem, self.observations
+        batch = suggest(
+            problem.space, seen, (), count, self.seed, goals=problem.goals, related=problem.related
+        )
         return [candidate.params for candidate in batch] or [self.observations[-1].params]
 
     def tell(self, observation):
@@ -75,10 +82,24 @@ class Optuna:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         samplers = optuna.samplers
         kinds = {"random": samplers.RandomSampler, "gp": samplers.GPSampler}
+        kinds["cma-es"] = samplers.CmaEsSampler
         options = {"multivariate": True, "group": True} if name == "tpe-group" else {}
         sampler = kinds.get(name, samplers.TPESampler)(seed=seed, **options)
-        self.study = optuna.create_study(direction=problem.goal, sampler=sampler)
+        self.metrics = list(objectives(problem.goals))
+        directions = [problem.goal] * len(self.metrics)
+        self.study = optuna.create_study(directions=directions, sampler=sampler)
         self.problem, self.failed, self.running = problem, optuna.trial.TrialState.FAIL, []
+        for row in chain(*problem.related):
+            self.study.enqueue_trial(self.as_optuna_sees(row.params))
+            self.ask_one()
+            self.tell(row)
+
+    def as_optuna_sees(self, params):
+        return {
+            name: p.levels.index(params[name]) if isinstance(p, Ordered) else params[name]
+            for name, p in self.problem.space.parameters.items()
+            if p.size != 1
+        }
 
     def ask(self, count):
         return [self.ask_one() for _ in range(count)]
@@ -110,7 +131,8 @@ class Optuna:
             return
         for name, (_, most) in self.problem.limits.items():
             trial.set_constraint(name, metrics[name] - most)
-        self.study.tell(trial, metrics["y"] if target is None else abs(metrics["y"] - target))
+        values = [metrics[name] for name in self.metrics]
+        self.study.tell(trial, values if target is None else abs(values[0] - target))
 
 
 def run(problem, sampler, trials, seed, batch=1):
@@ -153,11 +175,12 @@ def measure(name, build, counts, sampler, seeds, batch=1):
         for count in counts:
             scores[count].append(problem.score(observations[:count]))
     kind = "best" if problem.goal == "maximize" else "regret"
+    kind = "% of the best hypervolume" if len(objectives(problem.goals)) > 1 else kind
     kind += f", batches of {batch}" if batch > 1 else ""
     failed = f"{fmean(failures):.1f}, at most {max(failures)}" if any(failures) else ""
     for count, values in scores.items():
-        cpu = f"{fmean(seconds) * 1e3:.1f}"
-        row(f"{name} ({count}), {kind}", sampler, len(values), mean_and_error(values), cpu, failed)
+        figures = mean_and_error(values), f"{median(values):.4g}", f"{fmean(seconds) * 1e3:.1f}"
+        row(f"{name} ({count}), {kind}", sampler, len(values), *figures, failed)
 
 
 def honesty(name, noise, seeds):
@@ -250,9 +273,11 @@ def report(chosen, args):
         count = args.gp_seeds if sampler == "gp" else args.seeds
         return range(args.first_seed, args.first_seed + count)
 
-    if {"quality", "batches"} & set(args.parts):
-        heading("Problem (trials)", "Sampler", "Seeds", "Mean ± SE", "CPU ms", f"Failed of {LATE}")
-    for (name, (build, counts)), sampler in product(chosen.items(), args.samplers):
+    if set(args.parts) - {"honesty", "speed"}:
+        figures = "Mean ± SE", "Median", "CPU ms", f"Failed of {LATE}"
+        heading("Problem (trials)", "Sampler", "Seeds", *figures)
+    general = [sampler for sampler in args.samplers if sampler != "cma-es"]
+    for (name, (build, counts)), sampler in product(chosen.items(), general):
         if sampler == "tpe-group" and not build(0).space.rules.whens:
             continue
         if "quality" in args.parts:
@@ -260,6 +285,16 @@ def report(chosen, args):
         if "batches" in args.parts and name == "direct_arylation":
             for batch in (1, 6):
                 measure(name, build, [24], sampler, seeds(sampler), batch)
+        if "related" in args.parts and name == "direct_arylation":
+            for source in SOURCES:
+                warmer = partial(problems.warmer, args.data / f"{name}.csv", source=source)
+                measure(f"105 °C, {source} source", warmer, [10, 20], sampler, seeds(sampler))
+    for name, sampler in product(FRONTS if "fronts" in args.parts else [], general):
+        if sampler != "tpe-group":
+            measure(name, getattr(problems, name), [30, 40], sampler, seeds(sampler))
+    for name, sampler in product(LONG if "long" in args.parts else [], args.samplers):
+        if sampler in ("ours", "tpe", "cma-es"):  # Optuna's GP takes minutes for each of these
+            measure(name, getattr(problems, name), [100, 300], sampler, seeds(sampler))
     if "honesty" in args.parts:
         heading(
             "Problem", "Noise", "Seeds", "Covered at 8", "16", "32", "Median sd at 32", "Narrow"

@@ -64,7 +64,7 @@ class Problem:
 
 
 def campaign(problem, trials, seed=0, batch=1, start=(), **options):
-    observations, options = list(start), {"related": getattr(problem, "related", ()), **options}
+    observations, options = list(start), {"related": problem.related, **options}
     while len(observations) < trials:
         candidates = suggest(
             problem.space, observations, (), batch, seed, goals=problem.goals, **options
@@ -333,17 +333,10 @@ def rastrigin5(seed):
 
 
 @dataclass
-class TradeOff:
+class TradeOff(Problem):
     """Several metrics to minimise, scored by the share of the best hypervolume that is reached."""
 
-    parameters: dict
-    truth: Callable  # params -> one value for each metric
-    reference: tuple  # the worst values that count
-    best_volume: float
-
-    @cached_property
-    def space(self):
-        return Space(self.parameters)
+    reference: tuple = ()  # the worst values that count
 
     @property
     def goals(self):
@@ -354,7 +347,7 @@ class TradeOff:
 
     def score(self, observations):
         points = [self.truth(each.params) for each in observations]
-        return 100 * hypervolume(points, self.reference) / self.best_volume
+        return 100 * hypervolume(points, self.reference) / self.optimum
 
 
 def hypervolume(points, reference):
@@ -378,7 +371,7 @@ def branin_currin(seed):
         ratio = (2300 * x**3 + 1900 * x**2 + 2092 * x + 60) / (100 * x**3 + 500 * x**2 + 4 * x + 20)
         return first({"x": 15 * x - 5, "y": 15 * y}), ratio * (1 - math.exp(-0.5 / y) if y else 1)
 
-    return TradeOff(box(2, 0, 1), truth, (18, 6), 59.3601)
+    return TradeOff(box(2, 0, 1), truth, reference=(18, 6), optimum=59.3601)
 
 
 def dtlz2(seed, metrics=2):
@@ -393,7 +386,7 @@ def dtlz2(seed, metrics=2):
         return (*values, radius)
 
     sphere = math.pi ** (metrics / 2) / math.gamma(metrics / 2 + 1) / 2**metrics
-    return TradeOff(box(6, 0, 1), truth, (1.1,) * metrics, 1.1**metrics - sphere)
+    return TradeOff(box(6, 0, 1), truth, reference=(1.1,) * metrics, optimum=1.1**metrics - sphere)
 
 
 def dtlz2_of_three(seed):

@@ -208,12 +208,13 @@ class Acquisition:
             objective, (bar, _) = self._objectives[0], self._boxes[0][0]
             log_clears, excess = objective.improvement(forecasts[objective.metric], bar)
             return log_chance + log_clears + math.log(excess)
-        shares = []
+        shares: list[list[float]] = []
         for objective, sides in zip(self._objectives, zip(*self._boxes, strict=True), strict=True):
             forecast, bars = forecasts[objective.metric], set(chain(*sides))
             excess_over = {bar: objective.expected_excess(forecast, bar) for bar in bars}
             shares.append([excess_over[low] - excess_over[high] for low, high in sides])
-        return log_chance + math.log(max(sum(map(math.prod, zip(*shares, strict=True))), 1e-300))
+        gain: float = sum(map(math.prod, zip(*shares, strict=True)))
+        return log_chance + math.log(max(gain, 1e-300))
 
     def score_range(self) -> float:
         """The size of the range of results, in the units of a gain."""

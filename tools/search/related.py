@@ -8,6 +8,7 @@ to 0 for one that predicts nothing, and below 0 for one that has things the wron
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import lru_cache
 from heapq import nlargest
 from random import Random
@@ -23,7 +24,7 @@ from .space import Space
 
 BEST_ROWS, NEIGHBOURS, RADIUS = 8, 20, 0.1  # an opening trial is sought around its best rows
 SPACING = 0.25  # that such a trial keeps from all others, for each root of a parameter
-OPTIMISM = 1.0  # sds that a prediction is raised by: what a source has not ruled out may be good
+OPTIMISM = 0.6  # sds that a prediction is raised by: what a source has not ruled out may be good
 TRUSTED = 0.3  # the weight from which a source lends its length scales, and replaces exploring
 NEGLIGIBLE = 0.05  # a weight that is not worth the time of a prediction
 # What a source's weight may be, before any result: odds against its being 0, mean, and sd.
@@ -37,12 +38,22 @@ class Related:
         self, space: Space, rows: Sequence[Observation], goals: Mapping[str, Goal]
     ) -> None:
         self._space = space
-        self._rows = [Observation(_readable(space, row.params), row.metrics) for row in rows]
-        points = [space.encode(row.params) for row in self._rows]
+        self._rows = [replace(row, params=_readable(space, row.params)) for row in rows]
+        points = [space.rules.encode(row.params) for row in self._rows]
+        named = {name for row in self._rows for name in row.params}
+        lacking = {  # the share of the source's parameters that the row at a point should have had
+            point: fmean(
+                [n not in row.params and space.is_active(n, row.params) for n in named] or [0]
+            )
+            for point, row in zip(points, self._rows, strict=True)
+        }
         self.hints = {}
         for metric, goal in goals.items():
             results = results_of(rows, points, metric, goal)
-            if len({each.result for each in results}) > 1 and not goal.formula:
+            halves = [each.result / 2 for each in results] or [0.0]
+            if (spread := max(halves) - min(halves)) and not goal.formula:
+                # A missing value is put in mid-range, which makes the row's result less certain.
+                results = [r._replace(error=r.error + spread * lacking[r.point]) for r in results]
                 self.hints[metric] = _hint(space.axes, tuple(results), goal)
         self._goals = {metric: goals[metric] for metric in self.hints}
         self.shows_a_pattern = any(hint.log_credit == 0 for hint in self.hints.values())
@@ -141,4 +152,4 @@ def _readable(space: Space, params: Mapping[str, object]) -> Params:
     for name in params.keys() & space.parameters.keys():
         with suppress(InputError):
             readable[name] = space.parameters[name].read(params[name])
-    return readable
+    return space.backfill(readable)

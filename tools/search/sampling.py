@@ -136,20 +136,20 @@ class Region(Source):
 
     def _slide(self, params: Params, pair: list[Numeric], tie: Condition, rng: Random) -> Params:
         """Move the first parameter to any allowed value with equal chance, by slice sampling."""
-        lead, *followers = pair
-        rates = [_exchange_rate(tie, params, lead, follower) for follower in followers]
+        lead, follower = pair[0], pair[-1]
+        rate = _exchange_rate(tie, params, lead, follower) if len(pair) > 1 else 0.0
         margin = 0.5 / max((lead.size or math.inf) - 1, 1)  # the end values get a whole step too
         low, here, high = -margin, lead.position(params[lead.name]), 1 + margin
         for _ in range(STIR_TRIES):
             position = rng.uniform(low, high)
-            moved = params | {lead.name: lead.at(position)}
-            for follower, rate in zip(followers, rates, strict=True):
-                exact = params[follower.name] + rate * (moved[lead.name] - params[lead.name])
-                moved[follower.name] = follower.nearest(exact)
-                if tie.equality and not tie.holds(moved):
+            value = lead.at(position)
+            exact = params[follower.name] + rate * (value - params[lead.name])
+            if -TOLERANCE <= follower.position(exact) <= 1 + TOLERANCE:
+                moved = params | {follower.name: follower.nearest(exact), lead.name: value}
+                if rate and tie.equality and not tie.holds(moved):
                     moved[follower.name] = _second_choice(follower, exact, [tie])
-            if self.rules.allow(moved):
-                return moved
+                if self.rules.allow(moved):
+                    return moved
             low, high = (position, high) if position < here else (low, position)
         return params
 

@@ -11,12 +11,15 @@ from steploop.tools.search import (
     Space,
     Surrogate,
     analyze,
+    balanced_trial,
     best_trial,
+    front_ends,
     pareto_front,
     suggest,
 )
+from steploop.tools.search.acquisition import BEYOND, Acquisition
 from support import problems
-from support.problems import Problem, box, campaign
+from support.problems import Problem, box, campaign, hypervolume
 
 LINE = Space(box(1, 0, 1))
 FAST = {"y": "maximize", "ms": Goal(max=20)}
@@ -64,6 +67,36 @@ def test_the_best_trial_meets_the_limits_and_ran_to_its_end():
     assert analysis["best"]["params"] == analysis["estimated_best"]["params"] == {"x0": 0.2}
     assert best_trial(seen[2:], FAST) is None
     assert analyze(LINE, seen[2:], "y", "maximize", limits=FAST)["best"] is None
+
+
+def test_the_front_has_ends_and_a_balanced_trial():
+    goals = {"y": "maximize", "ms": "minimize"}
+    pairs = [(92, 900), (90, 800), (80, 300), (50, 100), (92, 950), (10, 100)]
+    seen = [Observation({}, {"y": y, "ms": ms}) for y, ms in pairs] + [Observation({}, {"y": 99})]
+    assert (front_ends(seen, goals), balanced_trial(seen, goals)) == ({"y": 0, "ms": 3}, 2)
+    assert (front_ends([], goals), balanced_trial([], goals)) == ({}, None)
+
+
+def test_the_gain_of_a_known_result_is_the_hypervolume_that_it_adds():
+    space, rng = Space(box(3, 0, 1)), Random(0)
+    goals = {name: Goal("minimize", formula=name) for name in space.parameters}
+    seen = [Observation(params, params) for params in space.sample(rng, 25)]
+    search = Acquisition(space, seen, [space.encode(each.params) for each in seen], goals, ())
+
+    def losses(params):
+        return tuple(-each.mean for each in search.forecast(params, ()).values())
+
+    front = [losses(seen[index].params) for index in pareto_front(seen, goals)]
+    worst = [max(column) + BEYOND for column in zip(*front, strict=True)]
+    for params in space.sample(rng, 20):
+        added = hypervolume([*front, losses(params)], worst) - hypervolume(front, worst)
+        gain = math.exp(search.log_gain(search.forecast(params, ())))
+        assert gain == pytest.approx(added, abs=1e-6)
+
+
+def test_a_trade_off_is_mapped_in_thirty_trials():
+    problem = problems.branin_currin(0)
+    assert problem.score(campaign(problem, 30)) > 87
 
 
 def test_the_search_goes_up_to_a_limit_and_not_past_it():
