@@ -1,4 +1,4 @@
-"""What belongs to one process: values that a forked child must not share, and locks.
+"""What belongs to one process: values that a forked child must not share, locks and drafts.
 
 A child starts with copies of its parent's sockets and files. If both use one connection, each may
 read the other's answer, and if the child closes it, the parent's session may end too. So the child
@@ -15,14 +15,14 @@ import time
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cache
+from functools import cache, partial
 from io import FileIO
 from threading import RLock
 from typing import Any, Generic, TypeVar
 from weakref import WeakSet
 
 from .kernel.control import ThreadBusyError
-from .kernel.json_file import is_at, lock_file, remove_lock_file, try_lock, unlock_file
+from .kernel.json_file import is_at, lock_file, remove_lock_file, sync_folder, try_lock, unlock_file
 
 T = TypeVar("T")
 
@@ -184,3 +184,23 @@ def kept_from_forks() -> WeakSet[Any]:
     if sys.platform != "win32":
         os.register_at_fork(after_in_child=let_go)
     return handles
+
+
+def replace_file(path: str, data: bytes, draft: str) -> None:
+    """Write a file by way of a draft beside it, so that a reader or a crash finds it whole.
+
+    It keeps its permissions. The draft has them from the start, so it shows no more than the file.
+    """
+    mode = os.stat(path).st_mode & 0o777 if os.path.exists(path) else None
+    try:
+        with open(draft, "wb", opener=partial(os.open, mode=mode or 0o666)) as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        if mode:
+            os.chmod(draft, mode)  # the umask may have narrowed it
+        os.replace(draft, path)
+        sync_folder(os.path.dirname(path))
+    finally:
+        with suppress(FileNotFoundError):
+            os.unlink(draft)

@@ -7,24 +7,30 @@ read only the end of a long one, and serve thousands of runs at once. sql/ has t
 import builtins
 import json
 import os
+import time
 from abc import abstractmethod
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from functools import cached_property, partial
 from io import BufferedReader
 from itertools import chain, islice
+from math import inf
 from threading import Semaphore
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 
 from . import kernel
 from .extras.index import RecentIndex, TailReader, ThreadReplacedError
 from .extras.long_threads import ThreadCache
-from .kernel.control import Config, merge, thread_of
+from .kernel.control import Config, ThreadBusyError, merge, thread_of
 from .kernel.journal import Append, Saver, storage_name
 from .kernel.json_file import SUFFIX, JournalFile, whole_lines
-from .processes import NameLocks, PerProcess, shared_file_lock
+from .processes import NameLocks, PerProcess, replace_file, shared_file_lock
+
+if TYPE_CHECKING:
+    from datetime import timedelta
 
 Answer = TypeVar("Answer")
+_LINES_WITH_A_TIME = 8  # not every record has one, and a fork's copies have old ones
 
 
 async def off_loop(function: Callable[..., Answer], *args: Any, **options: Any) -> Answer:
@@ -53,6 +59,12 @@ class BaseCheckpointSaver(Saver):
     def first_lines(self) -> Iterable[bytes]:
         """The first line under each name."""
 
+    def replace(self, name: str, lines: builtins.list[bytes]) -> None:
+        """Put these lines in the place of all, in one durable step. The caller holds the lock."""
+        raise NotImplementedError(
+            f"{type(self).__name__} cannot prune. Give it a `replace` method."
+        )
+
     def read_ends(self, name: str, count: int) -> builtins.list[bytes]:
         """The first line and then at least the last `count` others, all as of one moment.
 
@@ -80,13 +92,51 @@ class BaseCheckpointSaver(Saver):
     def thread_cache(self) -> ThreadCache:
         return ThreadCache()
 
-    def list_threads(self) -> builtins.list[str]:
+    def list_threads(self, *, idle_for: "timedelta | None" = None) -> builtins.list[str]:
+        """The ids of all threads, or of those to which nothing has been written for that long."""
         ids = []
         with self.reporting("list", "*"):
             for line in self.first_lines():
                 with suppress(ValueError, KeyError, TypeError):  # some other file
                     ids.append(str(json.loads(line)["thread_id"]))
+        if idle_for is not None:
+            since = time.time() - idle_for.total_seconds()
+            ids = [id for id in ids if self._last_written(storage_name(id)) <= since]
         return sorted(ids)
+
+    def _last_written(self, name: str) -> float:
+        with self.reporting("read", name):
+            lines = self.read_ends(name, _LINES_WITH_A_TIME)[-_LINES_WITH_A_TIME:]
+        try:
+            return max((json.loads(line).get("at", 0.0) for line in lines), default=inf)
+        except ValueError:  # a damaged thread is not offered for deletion
+            return inf
+
+    def prune(self, thread_ids: Iterable[Any], *, strategy: str = "keep_latest") -> None:
+        """Remove each thread's past and keep its present, or with "delete" remove it all.
+
+        A busy thread is left as it is, and raises ThreadBusyError once the others are done.
+        """
+        if strategy not in ("keep_latest", "delete"):
+            raise ValueError(f"Unknown strategy {strategy!r}. Choose keep_latest or delete.")
+        prune_one = self.delete_thread if strategy == "delete" else self._keep_latest
+        busy = None
+        for thread_id in [thread_ids] if isinstance(thread_ids, str) else thread_ids:
+            try:
+                prune_one(str(thread_id))
+            except ThreadBusyError as error:
+                busy = busy or error
+        if busy:
+            raise busy
+
+    def _keep_latest(self, thread_id: str) -> None:
+        from .extras.pruning import pruned_lines
+
+        name = storage_name(thread_id)
+        with self.claim(thread_id), self.reporting("prune", name):
+            if lines := pruned_lines(self.records(thread_id)):
+                self.replace(name, lines)
+                self.thread_cache.forget(name)
 
     def delete_thread(self, thread_id: Any) -> None:
         name = storage_name(str(thread_id))
@@ -124,8 +174,11 @@ class BaseCheckpointSaver(Saver):
         histories = (self.consult(id, partial(read, id)) for id in thread_ids)
         return islice(chain.from_iterable(histories), limit)
 
-    async def alist_threads(self) -> builtins.list[str]:
-        return await off_loop(self.list_threads)
+    async def alist_threads(self, *, idle_for: "timedelta | None" = None) -> builtins.list[str]:
+        return await off_loop(self.list_threads, idle_for=idle_for)
+
+    async def aprune(self, thread_ids: Iterable[Any], *, strategy: str = "keep_latest") -> None:
+        await off_loop(self.prune, thread_ids, strategy=strategy)
 
     async def adelete_thread(self, thread_id: Any) -> None:
         await off_loop(self.delete_thread, thread_id)
@@ -183,12 +236,16 @@ class InMemorySaver(BaseCheckpointSaver):
     def remove(self, name: str) -> None:
         self._lines.pop(name, None)
 
+    def replace(self, name: str, lines: list[bytes]) -> None:
+        self._lines[name] = lines
+
     def first_lines(self) -> Iterable[bytes]:
         return [lines[0] for lines in list(self._lines.values()) if lines]
 
 
 MemorySaver = InMemorySaver  # LangGraph's other name for it
 
+_DRAFT = ".new"  # a crash may leave one, so its name is known
 _USUAL_LINE = 512  # bytes: a first guess at how much to read
 _MOST_OPEN_FILES = 32  # further runs open their journal for each write
 _open_files: set[JournalFile] = set()
@@ -215,8 +272,12 @@ class JsonFileSaver(kernel.JsonFileSaver, BaseCheckpointSaver):
             yield file.append
 
     def remove(self, name: str) -> None:
-        with suppress(FileNotFoundError):
-            os.unlink(self.place(name))
+        for path in (self.place(name) + _DRAFT, self.place(name)):
+            with suppress(FileNotFoundError):
+                os.unlink(path)
+
+    def replace(self, name: str, lines: list[bytes]) -> None:
+        replace_file(self.place(name), b"\n".join([*lines, b""]), self.place(name) + _DRAFT)
 
     def first_lines(self) -> Iterator[bytes]:
         for entry in os.listdir(self.folder) if os.path.isdir(self.folder) else ():

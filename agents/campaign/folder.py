@@ -1,7 +1,6 @@
 """A campaign's folder: its locks, its journal, and how any other file in it is written."""
 
 import os
-import shutil
 import time
 import uuid
 from collections.abc import Iterator
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ...engine import JournalReader, JsonFileSaver, ThreadBusyError
+from ...engine.processes import replace_file
 from ...tools.errors import InputError
 
 THREAD = "campaign"
@@ -99,11 +99,4 @@ def write_whole(path: Path, data: bytes) -> None:
             return
         target = path.resolve()  # nor must a link
         target.parent.mkdir(parents=True, exist_ok=True)
-        draft = target.with_name(f".{uuid.uuid4().hex}.new")
-        try:
-            draft.write_bytes(data)
-            if target.exists():
-                shutil.copymode(target, draft)
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
+        replace_file(str(target), data, str(target.with_name(f".{uuid.uuid4().hex}.new")))

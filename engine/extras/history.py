@@ -31,13 +31,21 @@ def address(thread_id: Any, namespace: str, checkpoint: int | None = None) -> di
 def locate(thread: HistoryIndex, configurable: Mapping[str, Any]) -> int | None:
     """The checkpoint that a config names, or the newest in its namespace."""
     if wanted := str(configurable.get("checkpoint_id") or ""):
-        return int(wanted) if wanted.isdecimal() and int(wanted) in thread.checkpoints else None
+        if wanted.isdecimal() and thread.has(int(wanted)):
+            return int(wanted)
+        if wanted.isdecimal() and 1 < int(wanted) <= thread.floor:
+            raise ValueError(
+                f"Checkpoint {wanted!r} has been pruned. Leave checkpoint_id out, to go on from "
+                "where the thread stands."
+            )
+        return None
     namespace = configurable.get("checkpoint_ns") or ""
-    if namespace in thread.heads:
+    if thread.has(thread.heads.get(namespace)):
         return thread.heads[namespace]
     # A path such as `outer|inner` means that subgraph's last call, or else one that was undone.
     heads = [head for name, head in list(thread.heads.items()) if path_of(name) == namespace]
-    return (last_call(thread, namespace) or max(heads)) if heads else None
+    found = next(calls_at(thread, namespace), max(heads)) if heads else None
+    return found if thread.has(found) else None
 
 
 def history_of(
@@ -60,7 +68,8 @@ def history_of(
     matching = (
         record
         for record in records
-        if record.get("ns") == namespace and (filter or {}).items() <= metadata_of(record).items()
+        if record.get("ns") == namespace and not record.get("pruned")
+        if (filter or {}).items() <= metadata_of(record).items()
     )
     shown = [record["id"] for record in islice(matching, limit)]
     if shown:
@@ -97,10 +106,10 @@ def earlier_calls(thread: HistoryIndex, namespace: str) -> Iterator[int]:
                 yield _as_edited(thread, head)
 
 
-def last_call(thread: HistoryIndex, path: str) -> int | None:
-    """The checkpoint of the subgraph at a path, such as `outer|inner`, in the present history."""
+def calls_at(thread: HistoryIndex, path: str) -> Iterator[int]:
+    """The last checkpoint of each call at a path, such as `outer|inner`, in the present history."""
     calls = _calls_before(thread, thread.heads[""], inf, path.split("|"))
-    return next((_as_edited(thread, head) for head in calls), None)
+    return (_as_edited(thread, head) for head in calls)
 
 
 def _as_edited(thread: HistoryIndex, head: int) -> int:
@@ -225,7 +234,7 @@ def _copy_checkpoint(journal: LongThreadWriter, original: Record, namespace: str
         "step": original["step"] + 1,
         "at": journal.now(),
     }
-    kept = ("next", "joins", "deferred", "graph", "digest")
+    kept = ("next", "joins", "deferred", "graph", "digest", "forgets")
     copy |= {key: original[key] for key in kept if key in original}
     return journal.add(copy | {"ns": namespace} if namespace else copy)
 

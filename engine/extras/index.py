@@ -71,6 +71,7 @@ class HistoryIndex(ThreadIndex):
         self.calls: dict[int, list[Record]] = {}  # the checkpoints of the subgraphs that it called
         self.successors: dict[int, int] = {}  # the checkpoint that ended it
 
+        self.floor = 1  # up to this id, checkpoints have been pruned (pruning.py)
         self._forward_only = forward_only
         self._progress_by_id: dict[int, Record] = {}
         self._kept_states: dict[int, tuple[EncodedState, set[int]]] = {}
@@ -83,6 +84,8 @@ class HistoryIndex(ThreadIndex):
                 self.successors.setdefault(record["parent"], record["id"])
             if "ns" in record:
                 self.calls.setdefault(calling_checkpoint(record["ns"]), []).append(record)
+        elif record["type"] == "pruned":
+            self.floor = record["id"]
         elif record["type"] == "graph":
             self.graph = record
         elif "checkpoint" in record:
@@ -92,6 +95,11 @@ class HistoryIndex(ThreadIndex):
         """Take over the entries of an index of the same records and some older ones."""
         for table in ("checkpoints", "heads", "progress", "calls", "successors", "_progress_by_id"):
             getattr(self, table).update(getattr(longer, table))
+
+    def has(self, checkpoint: int | None) -> bool:
+        """Whether there is such a checkpoint, and it is more than what pruning leaves of one."""
+        record = self.checkpoints.get(checkpoint) if checkpoint else None
+        return bool(record and not record.get("pruned"))
 
     def parent_of(self, checkpoint: int) -> int | None:
         parent: int | None = self.checkpoints[checkpoint]["parent"]
@@ -168,7 +176,7 @@ _BOOKMARK_BYTES = 4096
 
 
 class ThreadReplacedError(JournalError):
-    """A thread was deleted, and perhaps made again, between two reads of it."""
+    """A thread was pruned, or deleted and perhaps made again, between two reads of it."""
 
 
 class Tail(NamedTuple):
@@ -176,6 +184,7 @@ class Tail(NamedTuple):
 
     first: int
     lines: list[bytes]
+    floor: int = 1  # the id of the oldest record, which pruning raises
 
     def bookmark(self) -> "Tail":
         """Its last few lines. They hold times and checksums, so no other journal has the same."""
@@ -193,11 +202,16 @@ class Tail(NamedTuple):
         return self.first + len(self.lines)
 
     def since(self, first: int) -> "Tail":
-        return Tail(first, self.lines[first - self.first :])
+        return Tail(first, self.lines[first - self.first :], self.floor)
 
     def holds(self, other: "Tail") -> bool:
         """Whether the other's lines are here, in the same place."""
-        return self.lines[other.first - self.first : other.end - self.first] == other.lines
+        lines = self.lines[other.first - self.first : other.end - self.first]
+        return self.floor == other.floor and lines == other.lines
+
+
+def id_of_line(line: bytes) -> int:
+    return int(line[len(b'{"id":') : line.index(b",")])
 
 
 class TailReader(NamedTuple):
@@ -210,13 +224,14 @@ class TailReader(NamedTuple):
         """Ever longer tails, from `count` lines up to the whole journal. Each is one read."""
         while True:
             lines = self.read_ends(count)
-            from_lines(lines[:1], self.place)  # the header says whether we can read the rest
+            header = from_lines(lines[:1], self.place)  # it says whether we can read the rest
+            floor = header[0].get("first", 1) if header else 1
             second = _LINE_ID.match(lines[1]) if len(lines) > count else None
-            if len(lines) <= count or (second and int(second[1]) == 2):
-                yield Tail(1, lines)
+            if len(lines) <= count or (second and int(second[1]) == max(floor, 2)):
+                yield Tail(floor, lines[1:] if floor > 1 else lines, floor)
                 return
             if second:
-                yield Tail(int(second[1]), lines[1:])
+                yield Tail(int(second[1]), lines[1:], floor)
             count = 4 * len(lines)
 
     def parse(self, tail: Tail) -> list[Record]:
@@ -230,10 +245,13 @@ class TailReader(NamedTuple):
     def records(self, first: int, end: int, bookmark: Tail) -> list[Record]:
         """The records from `first` up to `end`, of the journal in which `bookmark` was made."""
         start = min(first, bookmark.first)
-        tail = next(each for each in self.tails(bookmark.end - start) if each.first <= start)
+        tails = self.tails(bookmark.end - start)
+        tail = next(each for each in tails if each.first <= max(start, each.floor))
         if not tail.holds(bookmark):
             self.parse(tail)  # unless it is damage
-            raise ThreadReplacedError(f"{self.place} was deleted while it was being read.")
+            raise ThreadReplacedError(
+                f"{self.place} was deleted or pruned while it was being read."
+            )
         return self.parse(Tail(first, tail.since(first).lines[: end - first]))
 
 
@@ -263,7 +281,7 @@ class RecentIndex(HistoryIndex):
         super().__init__([])
         self.journal, self.graph, self.bookmark = journal, excerpt.graph, excerpt.bookmark
         self.keyframed, self.backlog = excerpt.keyframed, excerpt.backlog
-        self.was_cached = False
+        self.floor, self.was_cached = excerpt.bookmark.floor, False
         self.records: list[Record] = []
         self._lock = RLock()  # parallel tasks add records, and may ask for old ones
 
@@ -281,7 +299,8 @@ class RecentIndex(HistoryIndex):
     def add(self, record: Record, size: int = 0) -> None:
         """Add the next record. `size` is that of its line, unless the backlog counts it already."""
         with self._lock:
-            self.records.append(record)
+            if record["id"] > self.last_id:  # and not one within a `pruned` record
+                self.records.append(record)
             self.backlog += size
             super().add(record)
             if is_keyframe(record):
@@ -295,10 +314,10 @@ class RecentIndex(HistoryIndex):
             return
         with self._lock:
             start = self.records[0]["id"]
-            if start <= max(wanted, 1):  # another task was quicker
+            if start <= max(wanted, self.floor):  # all are here, or another task was quicker
                 return
             # At least doubling, so that a walk back through the thread takes linear time.
-            first = max(1, int(min(wanted, start - len(self.records))))
+            first = max(self.floor, int(min(wanted, start - len(self.records))))
             older = self.journal.records(first, start, self.bookmark)
             for record in filter(is_keyframe, older):
                 self._remember_states_in(record)
@@ -307,9 +326,14 @@ class RecentIndex(HistoryIndex):
             self.records = records
 
     def newest_first(self, before: float, after: int) -> Iterator[Record]:
-        for id in range(int(min(before - 1, self.last_id)), after, -1):
+        for id in range(int(min(before - 1, self.last_id)), max(after, self.floor), -1):
             if record := self.checkpoints.get(id):
                 yield record
+        if after < self.floor > 1:
+            older = [record for id, record in self.checkpoints.items() if id <= self.floor]
+            yield from (
+                r for r in sorted(older, key=lambda r: -r["id"]) if after < r["id"] < before
+            )
 
     def current_states(self) -> dict[int, EncodedState]:
         """The states that a run goes on from: the root's, and each remembering subgraph's."""

@@ -91,7 +91,7 @@ def _read(journal: TailReader, known: Excerpt | None, expected_lines: int) -> Re
         thread, new = RecentIndex(journal, _NOTHING), tail
     for record, line in zip(journal.parse(new), new.lines, strict=True):
         thread.add(record, len(line))
-    thread.bookmark = tail.bookmark()
+    thread.bookmark, thread.floor = tail.bookmark(), tail.floor
     return thread
 
 
@@ -100,7 +100,7 @@ def starting_point(tail: Tail) -> int | None:
     for line in reversed(tail.lines):
         if found := _KEYFRAME_START.match(line):
             return int(found[1]) if tail.first <= int(found[1]) < tail.end else None
-    return 1 if tail.first == 1 else None
+    return tail.floor if tail.first == tail.floor else None
 
 
 class LongThreadWriter(JournalWriter):
@@ -132,7 +132,7 @@ class LongThreadWriter(JournalWriter):
         if thread.backlog >= self._keyframe_due and thread.heads.get("", 0) != thread.keyframed:
             self._try_keyframe()
         self._lines_written += len(self._queue)
-        self._last_line = Tail(thread.last_id, self._queue[-1:])
+        self._last_line = Tail(thread.last_id, self._queue[-1:], thread.floor)
 
     def _try_keyframe(self) -> None:
         thread = self.thread

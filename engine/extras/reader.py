@@ -40,20 +40,25 @@ class JournalReader:
 
         They share parts with the state, so use them before you read on.
         """
-        events = details_of(self._records[step.id - 1]).get("events", [])
+        events = details_of(self._records[step.id - 1 - self._records[-1]["id"]]).get("events", [])
         base = step.id if step.id == step.checkpoint else step.parent
         return list(self._thread.expand(events, base))
 
     def state(self, checkpoint: int) -> dict[str, Any]:
         """The state at any checkpoint, even in a subgraph or on an old branch."""
+        if not self._thread.has(checkpoint):
+            raise ValueError(
+                f"Thread {self.id!r} has no checkpoint {checkpoint}, or it was pruned."
+            )
         return {key: plain(value) for key, value in self._thread.state_at(checkpoint).items()}
 
     def has_checkpoint(self, checkpoint: int) -> bool:
-        return checkpoint in self._thread.checkpoints
+        return self._thread.has(checkpoint)
 
     def checkpoint_after(self, step: int) -> int | None:
         """The checkpoint that ended the step of this number, on the way to the head."""
-        return next((r["id"] for r in self._thread.lineage(self.head) if r["step"] == step), None)
+        ids = (r["id"] for r in self._thread.lineage(self.head) if r["step"] == step)
+        return next(filter(self._thread.has, ids), None)
 
     def due(self) -> list[str]:
         """The nodes that are still to run."""
@@ -231,7 +236,9 @@ def checkpoint_fields(thread: HistoryIndex, thread_id: str, id: int) -> tuple[An
         "ts": iso_time(record["at"]),
         "channel_values": {key: _decode(value) for key, value in thread.state_at(id).items()},
     }
-    parent = address_of(thread, thread_id, record["parent"]) if record["parent"] else None
+    parent = (
+        address_of(thread, thread_id, record["parent"]) if thread.has(record["parent"]) else None
+    )
     return config, checkpoint, metadata_of(record), parent
 
 

@@ -70,7 +70,7 @@ def as_subgraph(
             label = label_of(run.blueprint, outer.blueprint, caller.name)
             namespace, slot, goes_on = _match(run, input, caller, label, namespace)
             codec = outer.recorder.codec.including(run.blueprint.classes)
-            stamp = {"ns": namespace, "graph": label, "digest": slot}
+            stamp = {"ns": namespace, "graph": label, "digest": slot, "forgets": not run.remembers}
             recorder = FullRecorder(outer.recorder.journal, run.blueprint.state, codec, stamp)
             run = replace(
                 run, recorder=recorder, goes_on=goes_on and namespace not in calls.entered

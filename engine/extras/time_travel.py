@@ -64,7 +64,7 @@ class SnapshotReader:
         return snapshot._replace(
             metadata=metadata_of(record),
             created_at=iso_time(record["at"]),
-            parent_config=self._address(record["parent"]) if record["parent"] else None,
+            parent_config=self._address(record["parent"]) if thread.has(record["parent"]) else None,
             tasks=tuple(self._linked(blueprint, record, t, subgraphs) for t in snapshot.tasks),
         )
 
@@ -128,7 +128,7 @@ async def _open(run: FullRun) -> tuple[FullRun, Position]:
     record = journal.thread.checkpoints[checkpoint]
     if "ns" in record:
         blueprint, codec = graph_at(journal.thread, run.blueprint, checkpoint)
-        stamp = {"ns": record["ns"], "graph": record.get("graph")}
+        stamp = {"ns": record["ns"], "graph": record.get("graph"), "forgets": record.get("forgets")}
         recorder = FullRecorder(journal, blueprint.state, codec, stamp)
         run = replace(run, blueprint=blueprint, recorder=recorder, namespace=record["ns"])
     position = restore(run, checkpoint)

@@ -6,6 +6,7 @@ A record is one JSON object. Its `id` is its line number, and a checksum closes 
     checkpoint  the end of a step: its `parent`, the `changes` to the state, and what is `next`
     task        a task of the open step at a `checkpoint`, which ended, paused or failed
     command     a Command that was given as input at a `checkpoint`, with its `answers`
+    pruned      what is left of a past that was removed. Ids go on from the header's `first`
 
 Records of other types, which the full engine adds, say nothing new and are passed over.
 """
@@ -28,7 +29,7 @@ EncodedState = dict[str, Json]
 
 # Records as lines
 
-VERSION = 1
+VERSION, PRUNED_VERSION = 1, 2
 HEADER_START = b'{"id":1,"type":"thread"'
 _SEAL = b',"crc":"%08x"}'
 _SEAL_SIZE = len(_SEAL % 0)
@@ -49,13 +50,12 @@ def to_line(record: Record) -> bytes:
 
 def from_lines(lines: list[bytes], place: str, first: int = 1) -> list[Record]:
     """Read whole lines, from line `first` on. Any that was changed, lost or moved is an error."""
-    if lines and first == 1:
-        _check_version(lines[0], place)
+    gap = read_header(lines[0], place).get("first", 2) - 2 if lines and first == 1 else 0
     for number, line in enumerate(lines, first):
         body, seal = line[:-_SEAL_SIZE], line[-_SEAL_SIZE:]
         if seal != _SEAL % crc32(body):
             raise _damaged(place, number, "it does not match its checksum")
-        if not line.startswith(b'{"id":%d,' % number):
+        if not line.startswith(b'{"id":%d,' % (number + gap if number > 1 else 1)):
             raise _damaged(place, number, "a record is missing or out of order")
     records: list[Record] = []
     try:
@@ -73,16 +73,18 @@ def _damaged(place: str, line: int, reason: str) -> JournalError:
     )
 
 
-def _check_version(first_line: bytes, place: str) -> None:
+def read_header(first_line: bytes, place: str) -> Record:
     try:
-        version = json.loads(first_line)["version"]
+        header: Record = json.loads(first_line)
+        version = header["version"]
     except (ValueError, KeyError, TypeError, RecursionError):
         raise _damaged(place, 1, "it is not the header of a steploop journal") from None
-    if type(version) is not int or version > VERSION:
+    if type(version) is not int or version > PRUNED_VERSION:
         raise JournalError(
             f"{place} has format version {version!r}, and this steploop reads up to version "
-            f"{VERSION}. Upgrade steploop to open it."
+            f"{PRUNED_VERSION}. Upgrade steploop to open it."
         )
+    return header
 
 
 class ThreadIndex:
@@ -97,12 +99,15 @@ class ThreadIndex:
             self.add(record)
 
     def add(self, record: Record) -> None:
-        self.last_id = record["id"]
+        self.last_id = max(self.last_id, record["id"])
         if record["type"] == "checkpoint":
             self.checkpoints[record["id"]], self.last_time = record, record["at"]
             self.heads[record.get("ns", "")] = record["id"]
         elif "checkpoint" in record:
             self.progress.setdefault(record["checkpoint"], []).append(record)
+        elif record["type"] == "pruned":
+            for older in record["records"]:
+                self.add(older)
 
     def lineage(self, checkpoint: int | None) -> Iterator[Record]:
         """A checkpoint, its parent, and so on back to the first."""

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any, Self
 
+from ..extras.index import id_of_line
 from ..kernel.control import JournalError
 from ..kernel.journal import Append
 from ..processes import PerProcess
@@ -52,6 +53,13 @@ _SELECT = "SELECT record, line FROM steploop_records"
 _ENDS = f"""({_SELECT} WHERE thread = %(thread)s AND line = 1) UNION ALL
     ({_SELECT} WHERE thread = %(thread)s AND line > 1 ORDER BY line DESC LIMIT %(count)s)
     ORDER BY line"""
+# Later lines stay, and an id must exist: if our lease was lost, the new holder's work is unharmed.
+_REPLACE = """
+    WITH new AS (SELECT * FROM unnest(%(ids)s::bigint[], %(records)s::text[]) AS t (line, record)),
+    dropped AS (DELETE FROM steploop_records WHERE thread = %(thread)s
+        AND line < (SELECT max(line) FROM new) AND line NOT IN (SELECT line FROM new))
+    UPDATE steploop_records AS old SET record = new.record FROM new
+    WHERE thread = %(thread)s AND old.line = new.line"""
 _REMOVE = """UPDATE steploop_leases SET lines = 0 WHERE thread = %(thread)s;
     DELETE FROM steploop_records WHERE thread = %(thread)s"""
 
@@ -104,6 +112,10 @@ class PostgresSaver(BaseCheckpointSaver):
     def remove(self, name: str) -> None:
         self._make_tables()
         self._database.execute(_REMOVE, {"thread": name})
+
+    def replace(self, name: str, lines: list[bytes]) -> None:
+        ids, records = list(map(id_of_line, lines)), [line.decode() for line in lines]
+        self._database.execute(_REPLACE, {"thread": name, "ids": ids, "records": records})
 
     def first_lines(self) -> list[bytes]:
         return self._lines(f"{_SELECT} WHERE line = 1")

@@ -69,9 +69,15 @@ class SqliteDatabase:
             return cursor.execute(query, values).fetchall()
 
     def erase(self, query: str, values: Sequence[Any]) -> None:
-        """Run a DELETE, and overwrite what it deleted, in the file and in its log."""
-        with self._setting("secure_delete", 1):
+        """Run a DELETE, and overwrite what it deleted."""
+        with self.erasing():
             self.execute(query, values)
+
+    @contextmanager
+    def erasing(self) -> Iterator[None]:
+        """Overwrite what the block deletes, in the file and in its log."""
+        with self._setting("secure_delete", 1):
+            yield
         with self._setting("busy_timeout", 1000 * _READER_SECONDS):
             self.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 

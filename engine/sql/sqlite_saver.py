@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING, Self
 
+from ..extras.index import id_of_line
 from ..kernel.control import JournalError
 from ..kernel.journal import Append
 from ..processes import NameLocks, shared_file_lock
@@ -24,6 +25,7 @@ _GUARD = """CREATE TRIGGER IF NOT EXISTS steploop_one_writer BEFORE INSERT ON st
 _APPEND = """INSERT INTO steploop_records
     SELECT :thread, coalesce(max(line), 0) + 1, :record
     FROM steploop_records WHERE thread = :thread"""
+_REMOVE = "DELETE FROM steploop_records WHERE thread = ?"
 _SELECT = "SELECT CAST(record AS BLOB), line FROM steploop_records"
 _ENDS = f"""{_SELECT} WHERE thread = :thread AND line = 1 UNION ALL SELECT * FROM (
     {_SELECT} WHERE thread = :thread AND line > 1 ORDER BY line DESC LIMIT :count)
@@ -79,7 +81,13 @@ class SqliteSaver(BaseCheckpointSaver):
             yield append
 
     def remove(self, name: str) -> None:
-        self._database.erase("DELETE FROM steploop_records WHERE thread = ?", [name])
+        self._database.erase(_REMOVE, [name])
+
+    def replace(self, name: str, lines: list[bytes]) -> None:
+        rows = [(name, id_of_line(line), line.decode()) for line in lines]
+        with self._database.erasing(), self._database.transaction() as conn:
+            conn.execute(_REMOVE, [name])
+            conn.executemany("INSERT INTO steploop_records VALUES (?, ?, ?)", rows)
 
     def first_lines(self) -> list[bytes]:
         return self._lines(f"{_SELECT} WHERE line = 1")
