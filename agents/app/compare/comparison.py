@@ -7,7 +7,7 @@ from typing import Any
 from ....tools.experiments import Spec
 from ...campaign.budget import STOP_REASONS
 from ...campaign.phrases import measurements
-from ..report.plot import PlotAxis, Point, Series, plot
+from ...plots.plot import PlotAxis, Point, Series, plot
 from .measure import OVERFLOW, Side, schema_tokens
 
 MILESTONES = (15, 40, 100, 1000)

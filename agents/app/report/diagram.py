@@ -10,8 +10,8 @@ from typing import Any
 from ....engine import END, START
 from ....engine.extras.reader import JournalReader, Step
 from ...campaign.phrases import duration
-from .markup import TROUBLE_COLORS, Markup, card, cell, table, tag
-from .plot import fitted
+from ...plots.markup import TROUBLE_COLORS, Markup, card, cell, table, tag
+from ...plots.plot import fitted
 
 WIDTH, BOX_WIDTH, BOX_HEIGHT, ROW = 400, 150, 26, 46
 LEFT, RIGHT = (WIDTH - BOX_WIDTH) // 2, (WIDTH + BOX_WIDTH) // 2

@@ -11,8 +11,8 @@ from ...campaign.state import SEARCH, USE_TOOL, Trial
 from ...experiment.view import Campaign
 from ...experiment.wording.certainty import true_value
 from ...experiment.wording.conclusion import confirmation, recommended
-from .charts import SOURCE_COLORS, Charts
-from .markup import Child, Markup, badge, cell, labelled, table, tag
+from ...plots.charts import SOURCE_COLORS, Charts
+from ...plots.markup import Child, Markup, badge, cell, labelled, table, tag
 from .overview import headline
 
 MAX_OBSERVED = 400  # characters of a trial's observations

@@ -12,7 +12,7 @@ from ...campaign.labs.run_files import Liveness
 from ...campaign.phrases import duration, number, plural, with_unit
 from ...campaign.state import Trial
 from ...campaign.view import BaseCampaign
-from .markup import Child, Markup, card, tag
+from ...plots.markup import Child, Markup, card, tag
 from .timeline import moment
 
 Standing = tuple[str, str]  # of a thread, as a word and a sentence

@@ -13,10 +13,10 @@ from ...campaign.labs.run_files import liveness_of
 from ...campaign.view import BaseCampaign
 from ...code.run import CODE
 from ...experiment.run import PARAMETERS
+from ...plots.charts import tokens_chart
+from ...plots.markup import Child, asset, tag
 from . import code_trials, findings
-from .charts import tokens_chart
 from .diagram import graph_section
-from .markup import Child, asset, tag
 from .overview import campaign_overview, thread_overview
 from .threads import standing
 from .timeline import Transcript, moment, timeline
@@ -77,7 +77,7 @@ def _without_folders(value: Any) -> Any:
 
 def _document(title: str, byline: str, overview: Child, sections: dict[str, Child]) -> str:
     """The whole HTML file, with its style and script inside."""
-    script = asset("report.js")
+    script = asset("report.js", __file__)
     digest = b64encode(sha256(script.encode()).digest()).decode()
     # Should escaping ever fail, the browser still runs no other script and fetches nothing.
     policy = f"default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{digest}'"
@@ -87,7 +87,7 @@ def _document(title: str, byline: str, overview: Child, sections: dict[str, Chil
         tag("meta", http_equiv="Content-Security-Policy", content=policy),
         tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
         tag("title", title),
-        tag("style", asset("plot.css"), asset("report.css")),
+        tag("style", asset("plot.css"), asset("report.css", __file__)),
     )
     links = tag("nav", (tag("a", name, href=f"#{name.lower()}") for name in sections))
     parts = (tag("section", tag("h2", name), sections[name], id=name.lower()) for name in sections)

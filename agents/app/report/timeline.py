@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from ....engine.extras.reader import JournalReader, Step, as_text, plain
 from ....engine.messages import to_message
 from ...campaign.phrases import duration, plural, shorten
-from .markup import TROUBLE_COLORS, Child, Markup, badge, tag
+from ...plots.markup import TROUBLE_COLORS, Child, Markup, badge, tag
 from .threads import gist_of, remarks_on
 
 PAGE = 100  # steps; a browser lays out only the pages that are open

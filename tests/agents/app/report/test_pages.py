@@ -17,8 +17,8 @@ from steploop.agents import optimize
 from steploop.agents.api import ask, tell
 from steploop.agents.app.report.diagram import diagram
 from steploop.agents.app.report.page import render
-from steploop.agents.app.report.plot import PlotAxis, Point, Scale, Series, fitted, plot, text_width
 from steploop.agents.app.report.threads import gist_of, open_thread, remarks_on, standing
+from steploop.agents.plots.plot import PlotAxis, Point, Scale, Series, fitted, plot, text_width
 from steploop.engine import START, Command, InMemorySaver, JournalReader, StateGraph, kernel
 from steploop.engine.context import record_event
 from steploop.engine.extras.reader import plain

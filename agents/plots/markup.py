@@ -30,9 +30,9 @@ def tag(name: str, /, *children: Child, **attributes: str | float | None) -> Mar
     return Markup(f"<{opening}>{_render(children)}{closing}")
 
 
-def asset(name: str) -> Markup:
-    """One of the style sheets or scripts that lie beside this file."""
-    return Markup(Path(__file__).with_name(name).read_text(encoding="utf-8"))
+def asset(name: str, beside: str = __file__) -> Markup:
+    """One of the style sheets or scripts that lie beside a source file."""
+    return Markup(Path(beside).with_name(name).read_text(encoding="utf-8"))
 
 
 def _render(child: Child) -> str:

@@ -8,13 +8,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import combinations, pairwise, product
 from typing import Any
 
-from ....tools.search import Categorical, Parameter, Params, Range, Value
-from ...campaign.phrases import describe, number, shorten
-from ...campaign.state import Trial
-from ...campaign.view import BaseCampaign
-from ...experiment.view import Campaign
-from ...experiment.wording.certainty import SURE
-from ...experiment.wording.conclusion import recommended
+from ...tools.search import Categorical, Parameter, Params, Range, Value
+from ..campaign.phrases import describe, number, shorten
+from ..campaign.state import Trial
+from ..campaign.view import BaseCampaign
+from ..experiment.view import Campaign
+from ..experiment.wording.certainty import SURE
+from ..experiment.wording.conclusion import recommended
 from .markup import Markup, card, labelled
 from .plot import Color, Heat, Mark, PlotAxis, Point, Series, plot
 
