@@ -70,10 +70,8 @@ def _results(table: Table, spec: Spec) -> Results:
     reader = RowReader(table, spec.space, spec.metrics, spec.ignore)
     rows = reader.read()
     remarks = [f"{table.source}, row {row}: {remark}." for remark, row in reader.remarks.items()]
-    if len(remarks) > _MAX_REMARKS:
-        remarks[_MAX_REMARKS:] = [
-            f"Further notes that are not shown: {len(remarks) - _MAX_REMARKS}."
-        ]
+    if (hidden := len(remarks) - _MAX_REMARKS) > 0:
+        remarks[_MAX_REMARKS:] = [f"Further notes that are not shown: {hidden}."]
     return Results(rows, table.notes + remarks)
 
 

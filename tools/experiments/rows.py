@@ -57,9 +57,10 @@ class RowReader:
         self._columns = table.find_columns([*units, "trial", *ignore], units)
         spec_columns = set(self._columns.values())
         self._statuses = StatusColumns(table, spec_columns)
+        if not self._statuses.worded:  # a `status` with no word that we know is read, and refused
+            headed = table.find_columns([*self._columns, "status"], units).get("status")
+            self._statuses.worded = [] if headed is None or headed in spec_columns else [headed]
         worded = self._statuses.worded
-        if not worded and "status" not in self._columns:  # with no word that we know, to be refused
-            worded += [i for i in table.find_columns(["status"]).values() if i not in spec_columns]
         used = {*spec_columns, *worded, *table.bookkeeping}
         self._extra = [i for i, heading in enumerate(table.headings) if heading and i not in used]
         self._numbering = [

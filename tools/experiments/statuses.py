@@ -36,7 +36,8 @@ _EXIT_CODES = ("exitcode", "returncode", "exitstatus")
 _NO_ERROR = (*NO_VALUE, "none", "no", "false", "ok", "noerror", "inf", "-inf")
 _FLAGS = dict.fromkeys(("true", "yes", "y", "on", "1", "1.0", "x", "是"), True)
 _FLAGS |= dict.fromkeys(("false", "no", "n", "off", "0", "0.0", "否"), False)
-_EXCLUDES = {"exclude": True, "excluded": True, "outlier": True, "omit": True, "include": False}
+_EXCLUDES = dict.fromkeys(("exclude", "excluded", "outlier", "omit", "invalid"), True)
+_EXCLUDES["include"] = False
 _STATUS_HEADING = re.compile(r"(trial|run|job)?(status|state)|状态")
 _MAYBE_STATUS_HEADING = re.compile(r".*(status|state)|状态|outcome|result|success|ok|failed")
 

@@ -89,11 +89,12 @@ def _stray_quote_column(row: list[str], delimiter: str, width: int) -> int | Non
 
 def format_csv(columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> str:
     """A header and one line for each row. A value that is missing or None is an empty cell."""
-    lines: list[Sequence[Any]] = [
-        columns,
-        *([row.get(column) for column in columns] for row in rows),
-    ]
+    lines = as_lines(columns, rows)
     return "".join(",".join(_quote(format_cell(value)) for value in line) + "\n" for line in lines)
+
+
+def as_lines(columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> list[list[Any]]:
+    return [list(columns), *([row.get(column) for column in columns] for row in rows)]
 
 
 def format_cell(value: Any) -> str:

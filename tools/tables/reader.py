@@ -101,12 +101,13 @@ def read_table(
     else:
         text, guessed = decode(data, source, encoding)
         table = _from_text(text, source, names)
-        is_unicode = guessed.startswith("utf")
         # A word or two in GBK can pass for UTF-8. Then none of the words that we expect is there.
         expected = [word for word in (*names, *levels) if not word.isascii()]
-        if guessed and not (is_unicode and (not expected or any(w in text for w in expected))):
+        if guessed and not guessed.startswith("utf"):
             table.encoding_note = encoding_note(source, guessed)
-            table.notes += [] if is_unicode else [table.encoding_note]
+            table.notes.append(table.encoding_note)
+        elif guessed and expected and not any(word in text for word in expected):
+            table.encoding_note = encoding_note(source, guessed)
     _drop_rows_that_are_not_data(table, {fold(word) for word in (*levels, *words)})
     return table
 
@@ -185,8 +186,6 @@ def _under_header(header: Line, lines: Iterable[Line], source: str, delimiter: s
 
 def _fit_width(line: Line, table: Table) -> Line:
     width = len(table.headings)
-    if len(line.cells) == width:
-        return line
     if any(line.cells[width:]):
         raise InputError(
             f"{table.source}, row {line.number}, column {width + 1}: the row has more cells than "
@@ -202,7 +201,9 @@ def _drop_rows_that_are_not_data(table: Table, words: Collection[str]) -> None:
         number, table.subheadings = lines.pop(0)
         table.notes.append(f"{table.source}: row {number} was read as part of the header.")
     among_numbers = any(is_number(line.cells[0]) for line in lines[:_SAMPLE_ROWS])
-    left_out = {line.number for line in lines if among_numbers and _is_remark(line.cells)}
+    # Words alone on their row, such as "Day 2", are a remark.
+    alone = (line for line in lines if among_numbers and not any(line.cells[1:]))
+    left_out = {line.number for line in alone if not is_number(line.cells[0])}
     lines = [line for line in lines if line.number not in left_out]
     for line, index, is_certain in find_summaries(lines, table.delimiter, words):
         if not is_certain:
@@ -213,11 +214,6 @@ def _drop_rows_that_are_not_data(table: Table, words: Collection[str]) -> None:
     table.lines = [line for line in lines if line.number not in left_out]
     for number in sorted(left_out):
         table.notes.append(f"{table.source}: row {number} was left out as a summary or remark.")
-
-
-def _is_remark(cells: Sequence[str]) -> bool:
-    """Whether these are words alone on their row, such as "Day 2"."""
-    return not any(cells[1:]) and not is_number(cells[0])
 
 
 def _is_second_header(cells: Sequence[str], below: Sequence[Line], words: Collection[str]) -> bool:

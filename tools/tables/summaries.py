@@ -29,8 +29,9 @@ def find_summaries(
     other words. "Mean" then settles it. Otherwise the row's numbers must sum up those above,
     which works in any language.
     """
-    first = min((next(i for i, cell in enumerate(x.cells) if cell) for x in lines), default=0)
-    kinds = Counter(_DIGITS.sub("0", line.cells[first]) for line in lines)  # V1 is of V2's kind
+    last = lines[-1000:]
+    first = min((next(i for i, cell in enumerate(x.cells) if cell) for x in last), default=0)
+    kinds = Counter(_DIGITS.sub("0", line.cells[first]) for line in last)  # V1 is of V2's kind
     starts = (line.cells[first] for line in lines if not _is_known(line.cells[first]))
     is_orderly, follows_summary = _is_regular(next(starts, ""), levels), False
     data: list[Line] = []
@@ -41,11 +42,15 @@ def find_summaries(
         if stands_out and _is_known(label) and fold(label) not in ("min", "max"):
             is_summary = True  # but "max" may be a setting among numbers
         elif stands_out or known is not None:
-            is_summary = follows_summary or bool(_statistics_in(line, data, delimiter, known, True))
+            below = lines[position + 1 : position + 2]
+            is_alone = all(each.cells[first] != label for each in below)  # else it starts a group
+            is_summary = is_alone and follows_summary
+            is_summary = is_summary or _sums_up(line, data, delimiter, known, is_likely=is_alone)
+        elif is_late and kinds[_DIGITS.sub("0", label)] == 1:
+            is_named = not is_number(label) and fold(label) not in levels
+            is_summary = is_named and _sums_up(line, data, delimiter, None, is_likely=False)
         else:
-            is_unique = kinds[_DIGITS.sub("0", label)] == 1 if is_late else False
-            is_named = is_unique and not is_number(label) and fold(label) not in levels
-            is_summary = is_named and "mean" in _statistics_in(line, data, delimiter, None, False)
+            is_summary = False
         follows_summary = is_summary
         if is_summary:
             yield line, known or first, _is_known(label)
@@ -55,7 +60,9 @@ def find_summaries(
 
 
 def _is_regular(cell: str, levels: Collection[str]) -> bool:
-    return fold(cell) in levels or (bool(_DIGITS.search(cell)) and not _is_known(cell))
+    """Whether the cell is a number, a numbered name or a level."""
+    is_numbered = cell[:1].isdigit() or (_DIGITS.search(cell) and not _is_known(cell))
+    return bool(is_numbered) or fold(cell) in levels
 
 
 def _is_known(label: str) -> bool:
@@ -71,13 +78,13 @@ def _known_label(line: Line, lines: Sequence[Line], levels: Collection[str]) -> 
     return None
 
 
-def _statistics_in(
+def _sums_up(
     line: Line, above: Sequence[Line], delimiter: str, label: int | None, is_likely: bool
-) -> set[str]:
-    """The statistics of the rows above that fit every number of the line.
+) -> bool:
+    """Whether one statistic of the rows above fits every number of the line.
 
-    Ordinary rows can fit by chance, so it takes two numbers. Where a summary `is_likely`, one is
-    enough, and the others may be copies of a setting above.
+    Ordinary rows can fit by chance, so it takes two means. Where a summary `is_likely`, one number
+    of any statistic is enough, and the others may be copies of a setting above.
     """
     style = NumberStyle.of(cell for each in (line, *above[:1], *above[-1:]) for cell in each.cells)
     fits, new_fits = [], []
@@ -88,8 +95,8 @@ def _statistics_in(
                 fits.append(_statistics_near(value, column))
                 new_fits += [] if value in column else fits[-1:]
     if is_likely:
-        return set.intersection(*(new_fits or fits or [set()]))
-    return set.intersection(*fits) if len(fits) > 1 else set()
+        return bool(fits and set.intersection(*(new_fits or fits)))
+    return len(fits) > 1 and all("mean" in each for each in fits)
 
 
 def _numbers(cells: Sequence[str], style: NumberStyle, delimiter: str) -> list[float]:

@@ -5,13 +5,13 @@ import re
 import warnings
 import zipfile
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import closing
 from datetime import datetime, time
 from importlib import import_module
 from typing import Any
 
 from ...engine.plain import is_plain_number
 from ..errors import InputError
+from .delimited import as_lines
 from .numbers import unambiguous
 from .units import is_unit
 
@@ -39,17 +39,11 @@ def read_sheets(data: bytes, source: str) -> dict[str, list[list[str]]]:
     """The rows of each visible sheet as text, by the sheet's name. The open sheet comes first."""
     openpyxl = import_openpyxl()
     try:
-        with zipfile.ZipFile(io.BytesIO(data)) as archive:
-            if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
-                raise InputError(
-                    f"{source}: unpacks to over {MAX_UNPACKED_BYTES:,} bytes. Trim it."
-                )
-        with (
-            warnings.catch_warnings(action="ignore"),  # about styles and such, which we do not use
-            closing(
-                openpyxl.load_workbook(io.BytesIO(data), True, data_only=True, rich_text=True)
-            ) as book,
-        ):
+        file = io.BytesIO(data)  # in memory, so nothing needs closing
+        if sum(member.file_size for member in zipfile.ZipFile(file).filelist) > MAX_UNPACKED_BYTES:
+            raise InputError(f"{source}: unpacks to over {MAX_UNPACKED_BYTES:,} bytes. Trim it.")
+        with warnings.catch_warnings(action="ignore"):  # about styles and such, which we do not use
+            book = openpyxl.load_workbook(file, read_only=True, data_only=True, rich_text=True)
             visible = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
             visible.sort(key=lambda sheet: sheet is not book.active)
             return {sheet.title: _rows(sheet, source) for sheet in visible}
@@ -129,11 +123,7 @@ def format_workbook(columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -
     book = import_openpyxl().Workbook()
     sheet = book.active
     sheet.title, sheet.freeze_panes = "trials", "A2"
-    lines: list[list[Any]] = [
-        list(columns),
-        *([row.get(column) for column in columns] for row in rows),
-    ]
-    for row_number, line in enumerate(lines, 1):
+    for row_number, line in enumerate(as_lines(columns, rows), 1):
         for column_number, value in enumerate(line, 1):
             cell = sheet.cell(row_number, column_number)
             if isinstance(value, str):

@@ -460,6 +460,7 @@ XY = load_spec({"parameters": {"x": {"low": 0, "high": 30}}, "metrics": {"y": "m
         (VIALS + "Mean (n=3),8,55\nBest,16,78", [35, 52, 78]),
         (VIALS.replace("V1", "Average,8,55\nV1"), [35, 52, 78]),
         (VIALS + "blank,6,35", [35, 52, 78, 35]),
+        (VIALS + "XPhos,2,55\nXPhos,6,9", [35, 52, 78, 55, 9]),
         (VIALS + "Average,8,55\nSD,7.2,21.7\nMax,16,78", [35, 52, 78]),
         (VIALS + "Mean,8,55\nV4,1,9\nMean,1,9", [35, 52, 78, 9]),
         (NAMES + "Average,8,55\nSD,7.2,21.7", [35, 52, 78]),
