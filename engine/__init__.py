@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     )
     from .extras.reader import JournalReader as JournalReader
     from .extras.streams import StreamMode as StreamMode
+    from .extras.tracing import instrument as instrument
     from .extras.transcripts import (
         convert_to_openai_messages as convert_to_openai_messages,
         get_buffer_string as get_buffer_string,
@@ -115,6 +116,7 @@ else:
             ".extras.policies": "NodeError NodeTimeoutError RetryPolicy TimeoutPolicy",
             ".extras.reader": "JournalReader",
             ".extras.streams": "StreamMode",
+            ".extras.tracing": "instrument",
             ".extras.transcripts": "convert_to_openai_messages get_buffer_string",
             ".extras.trimming": "count_tokens_approximately trim_messages",
             ".graph": "StateGraph",

@@ -1,7 +1,8 @@
 """The full CompiledStateGraph: every call that a user makes.
 
-Each one makes a FullRun with a driver, sync or async, and hands it to the kernel's loop. An extra
-is imported where it is first needed, so that a program loads only those that it uses.
+Each one makes a FullRun with a driver, sync or async, and hands it to `run.loop`, which is the
+kernel's `super_steps`. An extra is imported where it is first needed, so that a program loads only
+those that it uses.
 """
 
 import weakref
@@ -11,7 +12,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, Unpack
 
-from .context import RunnableConfig, running_task, warn_of_callbacks
+from .context import RunnableConfig, observers, running_task, warn_of_callbacks
 from .extras.long_threads import LongThreadWriter
 from .kernel import graph as kernel_graph
 from .kernel.control import DEFAULT_CONFIG, START, Config, merge, thread_of, warn
@@ -96,7 +97,7 @@ class CompiledStateGraph(kernel_graph.CompiledStateGraph):
             stream = partial(self.stream, stream_mode=stream_mode, subgraphs=subgraphs)
             return list(stream(input, config, **options))
         run = new_run(self, config, options, SyncDriver(), input)
-        return run_blocking(super_steps(run, input))
+        return run_blocking(run.loop(run, input))
 
     async def ainvoke(
         self,
@@ -112,7 +113,8 @@ class CompiledStateGraph(kernel_graph.CompiledStateGraph):
             stream = partial(self.astream, stream_mode=stream_mode, subgraphs=subgraphs)
             return [chunk async for chunk in stream(input, config, **options)]
         driver = _async_driver()
-        return await driver.run(super_steps(new_run(self, config, options, driver, input), input))
+        run = new_run(self, config, options, driver, input)
+        return await driver.run(run.loop(run, input))
 
     def stream(
         self,
@@ -129,7 +131,7 @@ class CompiledStateGraph(kernel_graph.CompiledStateGraph):
         driver = StreamingDriver()
         listener = Listener(stream_mode or self.stream_mode, subgraphs, driver)
         run = new_run(self, config, options, driver, input, listener)
-        return driver.iterate(lambda: super_steps(run, input))
+        return driver.iterate(lambda: run.loop(run, input))
 
     def astream(
         self,
@@ -145,7 +147,7 @@ class CompiledStateGraph(kernel_graph.CompiledStateGraph):
         driver = _async_driver()
         listener = Listener(stream_mode or self.stream_mode, subgraphs, driver)
         run = new_run(self, config, options, driver, input, listener)
-        chunks = driver.iterate(lambda: super_steps(run, input))
+        chunks = driver.iterate(lambda: run.loop(run, input))
         # After a `break`, asyncio closes the generator only later. The thread is freed at once.
         weakref.finalize(chunks, run.__exit__, GeneratorExit, GeneratorExit(), None).atexit = False
         return chunks
@@ -302,6 +304,8 @@ def new_run(
         run.wrappers = [*run.wrappers, StepTimeout(graph.step_timeout)]
     if listener or run.is_narrated or run.parent:
         _add_watchers(run, listener)
+    if "run" in observers:  # asked here, so that a run that nobody observes makes no further call
+        run.loop = partial(observers["run"], super_steps)
     return run
 
 

@@ -1,9 +1,9 @@
-"""What code inside a node can reach of the run around it."""
+"""What code inside a node can reach of the run around it, and who observes that code."""
 
 from collections.abc import Callable
 from contextvars import ContextVar
-from functools import partial
-from typing import Annotated, Any, Generic, NamedTuple, TypeVar
+from functools import partial, wraps
+from typing import Annotated, Any, Generic, NamedTuple, TypeVar, cast
 
 from .kernel.control import warn
 from .kernel.task import current
@@ -124,3 +124,23 @@ def warn_of_callbacks(callbacks: Any) -> None:
     """LangChain's callbacks are never called. A chain passes a manager, which may hold none."""
     if getattr(callbacks, "handlers", callbacks):
         warn("`callbacks` is ignored. Watch a run with stream(), or read its journal.")
+
+
+# By kind of work, what surrounds it in the whole process (extras/tracing.py). An observer is called
+# in the place of the function that does the work, with that function and its arguments.
+observers: dict[str, Callable[..., Any]] = {}
+Work = TypeVar("Work", bound=Callable[..., Any])
+
+
+def observable(kind: str) -> Callable[[Work], Work]:
+    """Make a function go through the observer of this kind, whenever there is one."""
+
+    def decorate(work: Work) -> Work:
+        @wraps(work)
+        def observed(*arguments: Any) -> Any:
+            observer = observers.get(kind)
+            return observer(work, *arguments) if observer else work(*arguments)
+
+        return cast(Work, observed)
+
+    return decorate

@@ -3,7 +3,7 @@
 This is where the full engine meets the kernel's seams. The features themselves are in extras/.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import isfinite
@@ -17,6 +17,7 @@ from .kernel.codec import SHORT_TEXT, Change, Codec, Json, diff
 from .kernel.control import END, START, Command, GraphInterrupt, merge
 from .kernel.graph import task_id
 from .kernel.journal import JournalWriter, Record
+from .kernel.loop import super_steps
 from .kernel.recorder import Recorder
 from .kernel.routing import Agenda, Blueprint, Function, TaskResult
 from .kernel.run import BEFORE_INPUT, Position, Run, is_answer, is_resume
@@ -192,6 +193,7 @@ class FullRun(Run):
     is_narrated: bool = False
     namespace: str = ""  # where a subgraph's checkpoints lie in the thread (extras/index.py)
     remembers: bool = False  # a subgraph with checkpointer=True keeps its state between calls
+    loop: Callable[[Run, Any], Coroutine[Any, Any, Any]] = super_steps  # or an observer around it
 
     def before_step(self, position: Position, steps_left: int) -> None:
         if self.lifetime.abandoned:  # a subgraph may be left running after Ctrl-C, in its thread

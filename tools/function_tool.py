@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any, Literal, get_args, overload
 
 from ..engine import Command, ToolMessage
+from ..engine.context import observable
 from ..engine.extras.batches import Configs, in_asyncio_tasks, in_threads
 from ..engine.hints import is_async
 from ..engine.llm import signature
@@ -150,6 +151,7 @@ class Tool:
     ) -> list[Any]:
         return await in_asyncio_tasks(self.ainvoke, inputs, config, return_exceptions)
 
+    @observable("tool")
     @contextmanager
     def _calling(self, input: Any) -> Iterator[_Call]:
         """Surrounds every call of a tool, sync or async, and handles what the tool asks to."""

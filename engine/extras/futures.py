@@ -16,7 +16,7 @@ from functools import cached_property
 from threading import Lock
 from typing import Any
 
-from ..context import RunnableConfig, note_progress, running_task, write_message
+from ..context import RunnableConfig, note_progress, observable, running_task, write_message
 from ..kernel.control import MISSING, GraphInterrupt, UnstorableValueError, merge
 from ..kernel.driver import DEFAULT_THREADS, SyncDriver, run_blocking
 from ..kernel.routing import Wrapper
@@ -33,6 +33,8 @@ Given = tuple[tuple[Any, ...], dict[str, Any]]  # a call's arguments
 
 class TaskCall(Subtask):
     """One call of a `@task`, which `source` makes. Its result may hold the user's `classes`."""
+
+    perform = observable("task")(Subtask.perform)
 
     def __init__(
         self,

@@ -15,7 +15,6 @@ from ..hints import has_fields
 from ..kernel.control import START, Command, Overwrite, Write, merge
 from ..kernel.driver import Driver, SyncDriver, run_blocking
 from ..kernel.journal import Saver
-from ..kernel.loop import super_steps
 from ..kernel.routing import TaskResult
 from ..kernel.run import Position, Watcher, restore_state, restore_step
 from ..kernel.state import Values, pairs, pick
@@ -162,7 +161,7 @@ class SubgraphNode:
     async def _run(self, driver: Driver, state: Any) -> Any:
         run, collector = self._new_run(driver, state), _WriteCollector()
         assert run.parent
-        await super_steps(replace(run, watchers=[*run.watchers, collector]), state)
+        await run.loop(replace(run, watchers=[*run.watchers, collector]), state)
 
         inner, outer = run.blueprint, run.parent.run.blueprint
         if inner.state.is_root != outer.state.is_root:  # they share no keys: hand over the output

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Generic, Self
 
-from ..context import emit_message, record_event
+from ..context import emit_message, observable, record_event
 from ..messages import AIMessage, new_message_id
 from .adaptations import FOR_ONE_CALL, changes_for, worth_remembering
 from .endpoint import Endpoint
@@ -85,6 +85,7 @@ class ChatCall:
         self.has_shown_chunks = False
         self.tries = 0
 
+    @observable("chat")
     def run(self) -> Steps[AIMessage]:
         """Every chat call passes through here: sync or async, streamed or whole, or structured."""
         started = time.monotonic()

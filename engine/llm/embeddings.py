@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any
 
+from ..context import observable
 from .adaptations import LeaveOut
 from .errors import (
     ContextOverflowError,
@@ -16,7 +17,7 @@ from .errors import (
 )
 from .exchange import Exchange, with_retries
 from .models import ModelClient
-from .tokens import count_tokens, make_usage, read_usage
+from .tokens import Usage, add_usage, count_tokens, make_usage, read_usage
 from .transport import Steps
 from .values import Json, as_dict, as_list
 
@@ -59,14 +60,19 @@ class Embeddings(ModelClient):
         return (await self.aembed_documents([text]))[0]
 
     def _embed(self, given: Iterable[str]) -> Steps[list[Vector]]:
-        """Embed batch by batch, halving the batch for as long as the server refuses it."""
-        texts, endpoint, size = list(given), self._endpoint, self.batch_size
+        texts = list(given)
         if isinstance(given, str) or not all(isinstance(text, str) for text in texts):
             raise SetupError("Cannot embed that", "Give a list of strings, or use embed_query.")
+        return self._in_batches(texts, make_usage(requests=0))
+
+    @observable("embed")
+    def _in_batches(self, texts: list[str], cost: Usage) -> Steps[list[Vector]]:
+        """Halve the batch for as long as the server refuses it. Each request adds to `cost`."""
+        endpoint, size = self._endpoint, self.batch_size
         vectors: list[Vector] = []
         while batch := texts[len(vectors) : len(vectors) + size]:
             params, deadline = self._params, endpoint.deadline()
-            attempt = partial(self._attempt, batch, params, deadline)
+            attempt = partial(self._attempt, batch, params, deadline, cost)
             try:
                 vectors += yield from with_retries(attempt, endpoint.max_retries, deadline)
             except (RequestError, ContextOverflowError) as error:
@@ -82,7 +88,9 @@ class Embeddings(ModelClient):
             )
         return vectors
 
-    def _attempt(self, texts: list[str], params: Json, deadline: float) -> Steps[list[Vector]]:
+    def _attempt(
+        self, texts: list[str], params: Json, deadline: float, cost: Usage
+    ) -> Steps[list[Vector]]:
         inputs = [text or " " for text in texts]  # OpenAI refuses an empty string
         body = {"model": self.model, "input": inputs}
         body |= {key: value for key, value in params.items() if value is not None}
@@ -94,6 +102,7 @@ class Embeddings(ModelClient):
             )
         finally:
             self._endpoint.count(usage)
+            cost.update(add_usage(cost, usage))
         return self._vectors([as_dict(item) for item in as_list(payload.get("data"))], len(texts))
 
     def _vectors(self, items: list[Json], count: int) -> list[Vector]:

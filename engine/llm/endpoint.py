@@ -23,7 +23,7 @@ from .errors import (
     log_warning,
     read_failure,
 )
-from .providers import OLLAMA, OPENAI, Provider, address_of, locate
+from .providers import OLLAMA, OPENAI, PROVIDERS, Provider, address_of, locate
 from .tokens import Usage, add_usage, make_usage
 
 if TYPE_CHECKING:
@@ -75,6 +75,14 @@ class Endpoint:
         self.lone_closing_tag: str | None = None  # if its template supplies the opening <think>
         self._warnings_given: set[str] = set()
         self._lock = PerProcess(threading.Lock)
+
+    @property
+    def provider_name(self) -> str:
+        """Whose server it is. One that we do not know counts as OpenAI's, as it speaks that way."""
+        for name, provider in PROVIDERS.items():
+            if provider is self.provider or provider.url == self.address:
+                return name
+        return "openai"
 
     def count(self, usage: Usage) -> None:
         """Add one request's usage to the total."""
