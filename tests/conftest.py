@@ -1,6 +1,7 @@
 """Keeps the tests apart from the settings of whoever runs them."""
 
 import os
+import signal
 
 import pytest
 
@@ -15,3 +16,14 @@ def no_real_endpoint(monkeypatch):
         if name.startswith(("OPENAI_", "OLLAMA_")) or name.endswith(PROVIDER_SETTINGS):
             monkeypatch.delenv(name)
     monkeypatch.setenv("no_proxy", "127.0.0.1,localhost")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def children_hear_signals():
+    """Under `nohup … &`, the programs that tests start would inherit "ignore SIGINT and SIGHUP".
+
+    A handler is not inherited, and one that does nothing protects the test run just as well.
+    """
+    for number in signal.Signals:
+        if number.name in ("SIGINT", "SIGHUP") and signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)

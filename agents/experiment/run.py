@@ -111,6 +111,7 @@ def search_settings(
         resume=resume,
         stoppable=not isinstance(runner, CallableRunner),  # nothing can end a thread
         on_stop=runner.stop,
+        show_failure=not (run.progress and run.folder),  # or the progress names its log
     ) as pool:
         session.lab = Machine(runner, pool, run.progress)
         campaign = advance(run, session)

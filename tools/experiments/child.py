@@ -166,9 +166,12 @@ def plain(value: Any) -> Any:
 
 
 def _error_reply(error: BaseException) -> dict[str, Any]:
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_code.co_filename == __file__:  # start at the user's code
+        frames = frames.tb_next
     return {
         "error": f"{type(error).__name__}: {error}".removesuffix(": "),
-        "traceback": "".join(traceback.format_exception(error)),
+        "traceback": "".join(traceback.format_exception(type(error), error, frames)),
     }
 
 

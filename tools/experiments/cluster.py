@@ -1,13 +1,18 @@
-"""Run trials on a Dask cluster, whose workers have steploop and the experiment's files."""
+"""Run trials through Dask or submitit, on workers that have steploop and the experiment's files."""
 
+import re
+import threading
+import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import Executor, Future
-from contextlib import contextmanager
+from concurrent.futures import BrokenExecutor, Executor, Future, InvalidStateError
+from contextlib import contextmanager, suppress
 from importlib import import_module
 from typing import Any
 
 from ..errors import InputError
 from .job import campaign_is_gone
+
+_POLL_SECONDS = 0.5
 
 
 @contextmanager
@@ -65,3 +70,30 @@ def run_trial(trial: Callable[[], Any]) -> Any:
         return trial()
     finally:
         campaign_is_gone.reset(token)
+
+
+class PolledFuture(Future[Any]):
+    """A job of submitit's, which has to be asked whether it is done, as a future that tells."""
+
+    def __init__(self, job: Any) -> None:
+        super().__init__()
+        self._job = job
+        threading.Thread(target=self._watch, name="steploop-job", daemon=True).start()
+
+    def cancel(self) -> bool:
+        """Take the job off the queue, or end it. Whatever it then reports is no result."""
+        if is_cancelled := super().cancel():
+            self._job.cancel(check=False)
+        return is_cancelled
+
+    def _watch(self) -> None:
+        with suppress(InvalidStateError):  # it was cancelled meanwhile
+            try:
+                while not self._job.done():
+                    if self.cancelled():
+                        return
+                    time.sleep(_POLL_SECONDS)
+                self.set_result(self._job.result())
+            except Exception as error:  # such as at the scheduler's limit on time or memory
+                raised = re.findall(r"^[\w.]+Error: .*", str(error), re.MULTILINE)
+                self.set_exception(BrokenExecutor(raised[-1] if raised else str(error)))

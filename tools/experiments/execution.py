@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from decimal import Decimal
 from pathlib import Path
+from signal import Signals
 from typing import Any
 
 from .capture import LiveLog, TextTail
@@ -20,7 +21,10 @@ from .spec import PLACEHOLDER, Experiment, is_inline_code
 
 SHUTDOWN_GRACE_SECONDS = 10.0  # for a trial that is called off: time to save a checkpoint
 SHUTDOWN_LAG_SECONDS = 2.0  # how much later than a trial we may hear of a shutdown
-_SHUTDOWN_SIGNALS = (1, 2, 9, 15)  # SIGHUP, SIGINT, SIGKILL and SIGTERM
+_SHUTDOWN_SIGNALS = [
+    each for each in Signals if each.name in ("SIGHUP", "SIGINT", "SIGKILL", "SIGTERM", "SIGUSR1")
+]
+_GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
 _OPTION = re.compile(r"--?\w[\w.-]*")
 
 
@@ -28,14 +32,24 @@ class Program:
     """One run of a command for a trial. A subclass may follow its output, and answer it.
 
     With `hide_keys` it gets none of the model's keys, as is right for code that a model wrote.
-    `tuned` names all the spec's parameters, of which some may be inactive in this trial.
+    `flags` has all the spec's parameters, even inactive ones, each with its `flag` or "".
     """
 
     def __init__(
-        self, experiment: Experiment, job: Job, hide_keys: bool = False, tuned: Sequence[str] = ()
+        self,
+        experiment: Experiment,
+        job: Job,
+        hide_keys: bool = False,
+        flags: Mapping[str, str] = {},
     ) -> None:
         self.experiment, self.job, self.hide_keys = experiment, job, hide_keys
-        self._inactive = {name: "" for name in tuned if name not in job.params}
+        # What each parameter's placeholder becomes, if the parameter is active or is a flag.
+        self._settings = dict(job.params)
+        self._settings |= {
+            k: flag if job.params.get(k) else "" for k, flag in flags.items() if flag
+        }
+        self._inactive = {name: "" for name in flags if name not in self._settings}
+        self._flags = {f"{{{name}}}" for name, flag in flags.items() if flag}
         self.stdout, self.stderr = TextTail(), TextTail()
         self._live_log = LiveLog(job.log)
         self._seconds_run = 0.0
@@ -79,15 +93,21 @@ class Program:
 
     def arguments(self, facts: Mapping[str, Any]) -> Sequence[str]:
         """The command, filled in. In inline code {trial} and the like are the code's own braces."""
-        values = {**facts, **self._inactive, **self.job.params}
-        in_code = {"seed": facts["seed"], **self.job.params}
+        values, in_code = self.values(facts), {"seed": facts["seed"], **self._settings}
         command, arguments = self.experiment.command, []
         for argument, following in zip(command, [*command[1:], ""], strict=True):
             # An option such as --depth stands or falls with the value after it.
-            has_value = _OPTION.fullmatch(argument) and not following.startswith("-")
-            if not self._is_only_for_inactive(following if has_value else argument):
-                arguments.append(fill(argument, in_code if is_inline_code(argument) else values))
+            option_follows = following.startswith("-") or following in self._flags
+            has_value = _OPTION.fullmatch(argument) and not option_follows
+            text = fill(argument, in_code if is_inline_code(argument) else values)
+            is_off = argument in self._flags and not text
+            if not (is_off or self._is_only_for_inactive(following if has_value else argument)):
+                arguments.append(text)
         return arguments
+
+    def values(self, facts: Mapping[str, Any]) -> dict[str, Any]:
+        """What each placeholder stands for."""
+        return {**facts, **self._inactive, **self._settings}
 
     def _is_only_for_inactive(self, template: str) -> bool:
         """Whether an argument or a variable is there to pass what this trial does not have."""
@@ -120,7 +140,6 @@ class Program:
     def _environment(self, facts: Mapping[str, Any]) -> dict[str, str]:
         # An experiment of the user's own may need OPENAI_API_KEY for itself.
         hidden = KEY_VARIABLES if self.hide_keys else ("STEPLOOP_API_KEY",)
-        values = {**facts, **self._inactive, **self.job.params}
         passed = {k: v for k, v in self.experiment.env.items() if not self._is_only_for_inactive(v)}
         return {
             "PYTHONUNBUFFERED": "1",
@@ -129,7 +148,10 @@ class Program:
             "STEPLOOP_TRIAL": str(facts["trial"]),
             "STEPLOOP_TRIAL_DIR": facts["dir"],
             "STEPLOOP_WORKER": str(facts["worker"]),
-            **{name: fill(text, values) for name, text in passed.items()},
+            **{
+                name: fill(text, self.values(_for_variable(name, facts)))
+                for name, text in passed.items()
+            },
         }
 
     def allow_for_shutdown(self, share: float = 1) -> None:
@@ -165,6 +187,14 @@ def trial_facts(job: Job, folder: Path) -> dict[str, Any]:
     return {"seed": job.seed, "trial": job.trial, "dir": str(folder), "worker": job.worker}
 
 
+def _for_variable(name: str, facts: Mapping[str, Any]) -> Mapping[str, Any]:
+    """In a list of GPUs, {worker} picks one of those that a scheduler has given to this job."""
+    if name not in _GPU_VARIABLES or name not in os.environ:
+        return facts
+    given = os.environ[name].split(",")
+    return {**facts, "worker": given[facts["worker"] % len(given)].strip()}
+
+
 @contextmanager
 def own_folder(job: Job) -> Iterator[Path]:
     """The trial's own folder, which stays only if the trial puts something in it."""
@@ -191,7 +221,7 @@ def fill(template: str, values: Mapping[str, Any]) -> str:
 
 
 def _as_text(value: Any) -> str:
-    text = value if isinstance(value, str) else json.dumps(value)
+    text = value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
     if isinstance(value, float) and value < 0 and "e" in text:
         return format(Decimal(text), "f")  # argparse would take -5e-05 for an option
     return text

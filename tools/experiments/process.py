@@ -21,9 +21,12 @@ from .capture import TextTail
 
 GRACE_SECONDS = 2.0  # between asking a program to end and killing it
 _POLL_SECONDS = 0.05
+_WARNING_LAG_SECONDS = 0.5  # in which a scheduler that warns every process reaches the program too
 _PIPES: dict[str, Any] = {"bufsize": 0} | dict.fromkeys(
     ("stdin", "stdout", "stderr"), subprocess.PIPE
 )
+
+scheduler_warnings: list[float] = []  # the time of each SIGUSR1, which running programs then get
 
 
 class Process:
@@ -44,6 +47,7 @@ class Process:
         self.exit_status: int | None = None  # negative for a signal
         self.signalled = False  # whether someone else signalled its whole group or job
         self.start_error = ""
+        self._warnings_seen = len(scheduler_warnings)
         self._tree = _ProcessTree(arguments, folder, environment)
         self._events: Queue[Callable[[], None]] = Queue(maxsize=1000)  # a flood has to wait
         self._open_pipes, self._has_exited, self._gone_at = 2, False, 0.0
@@ -62,6 +66,7 @@ class Process:
             # Its output may still be in the queue, and the time to read that is ours.
             if time.monotonic() > deadline and not self._has_exited:
                 return False
+            self._pass_on_warning()
             self._poll()
         return True
 
@@ -77,6 +82,12 @@ class Process:
                 self._poll()
         finally:
             self._tree.close()  # which kills at once, if a second Ctrl-C cut the wait short
+
+    def _pass_on_warning(self) -> None:
+        new = scheduler_warnings[self._warnings_seen :]
+        if new and time.monotonic() > new[0] + _WARNING_LAG_SECONDS:
+            self._warnings_seen += len(new)
+            self._tree.warn()
 
     def _poll(self) -> None:
         """Act on the next thing that happens, if that is soon."""
@@ -175,6 +186,10 @@ if sys.platform != "win32":
                 return 127, False, rest
             return -signal.SIGKILL, True, ""  # the supervisor itself was killed
 
+        def warn(self) -> None:
+            with suppress(OSError):
+                self._channel.sendall(b"!")
+
         def ask_to_end(self, grace: float) -> None:
             with suppress(OSError):  # it has ended already
                 self._channel.sendall(f"{grace}".encode())
@@ -219,6 +234,9 @@ subprocess.run(["taskkill", "/F", "/T", "/PID", sys.argv[1]], capture_output=Tru
 
         def wait_for_exit(self) -> tuple[int, bool, str]:
             return self.popen.wait(), False, ""
+
+        def warn(self) -> None:
+            """Windows has no SIGUSR1."""
 
         def ask_to_end(self, grace: float) -> None:
             self._guard.communicate()

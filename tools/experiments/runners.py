@@ -1,5 +1,6 @@
 """A runner runs one trial of an experiment. It can be pickled, to work in a pool or cluster."""
 
+import copy
 import json
 import os
 import sys
@@ -12,6 +13,7 @@ from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
 from ..errors import InputError
+from ..search.parameters import nested
 from ..text import read_text
 from . import child
 from .capture import Lines, fit_for_storing
@@ -19,6 +21,7 @@ from .execution import Program, fill, own_folder, trial_facts
 from .job import Job
 from .outcome import Outcome, from_value
 from .output import OutputReader, read_output
+from .process import scheduler_warnings
 from .pruner import CurveRecorder
 from .redaction import hide_variables
 from .spec import TRIAL_PLACEHOLDERS, Experiment, Spec
@@ -76,11 +79,16 @@ class Runner(ABC):
 
 
 def run_and_time(run_job: Callable[[Job], Outcome], job: Job) -> Outcome:
-    """Run a trial where it belongs, such as on a worker, and make its outcome fit to store."""
-    started = time.monotonic()
+    """Run a trial where it belongs, such as on a worker, and make its outcome fit to store.
+
+    A trial that a scheduler's warning may have ended has not failed, so it starts again.
+    """
+    started, warnings = time.monotonic(), len(scheduler_warnings)
     outcome = run_job(job)
     if not isinstance(outcome, Outcome):
         raise InputError(f"A runner must return an Outcome, not {type(outcome).__name__}.")
+    if len(scheduler_warnings) > warnings and outcome.cause in ("exit", "exception", "no_metric"):
+        return run_and_time(run_job, job)
     return replace(fit_for_storing(outcome), seconds=time.monotonic() - started)
 
 
@@ -127,7 +135,8 @@ class CallableRunner(_BuiltInRunner):
         wants_folder = signature is not None and "dir" in signature.parameters
         with own_folder(job) if wants_folder else nullcontext(Path()) as folder:
             facts = trial_facts(job, folder)
-            reply = child.call(self.function, job.params, self.tuned, facts, on_yield)
+            params = copy.deepcopy(job.params)  # the function may change a level that is a list
+            reply = child.call(self.function, params, self.tuned, facts, on_yield)
         if "error" in reply:  # `on_yield` may have raised it
             job.cancellation.check()
         return recorder.add_curve_to(self.read_reply(reply))
@@ -141,8 +150,7 @@ class TableRunner(_BuiltInRunner):
         self.measured = experiment.measured
 
     def run_job(self, job: Job) -> Outcome:
-        settings: tuple[Any, ...] = tuple(job.params.get(name) for name in self.tuned)
-        row = self.measured.get(settings)
+        row = self.measured.get(tuple(nested(job.params.get(name), tuple) for name in self.tuned))
         if row is None:
             return Outcome(cause="no_metric", error="the table has no result for these settings")
         return from_value(row, self.metrics)
@@ -155,6 +163,7 @@ class _ProcessRunner(_BuiltInRunner):
         super().__init__(spec)
         self.experiment = experiment
         self.hide_keys = spec.code is not None  # a model wrote that code
+        self.flags = {name: each.flag for name, each in spec.space.parameters.items()}
         self._public_names = spec.public_names
 
     def run_program(self, program: Program) -> Outcome:
@@ -193,7 +202,7 @@ class _Command(Program):
     """Each line is read as soon as it is printed, so none is lost however much follows it."""
 
     def __init__(self, runner: CommandRunner, job: Job) -> None:
-        super().__init__(runner.experiment, job, runner.hide_keys, runner.tuned)
+        super().__init__(runner.experiment, job, runner.hide_keys, runner.flags)
         self.reader = OutputReader(runner.metrics, job)
         self.result_text: str | None = None
         self.result_problem = ""
@@ -239,7 +248,7 @@ class _Command(Program):
 
     def _result_file(self, facts: Mapping[str, Any]) -> Path:
         folder = self.job.working_folder or self.experiment.folder
-        return folder / fill(self.experiment.result, {**facts, **self.job.params})
+        return folder / fill(self.experiment.result, self.values(facts))
 
 
 def _version_of(path: Path) -> tuple[int, ...]:
@@ -271,7 +280,7 @@ class _Child(Program):
     """Our end of the conversation that `child.main` describes."""
 
     def __init__(self, runner: FunctionRunner, job: Job) -> None:
-        super().__init__(runner.experiment, job, runner.hide_keys, runner.tuned)
+        super().__init__(runner.experiment, job, runner.hide_keys, runner.flags)
         self.recorder = CurveRecorder(runner.main_metric, job.pruner)
         self.reply: dict[str, Any] = {}
         self._runner = runner

@@ -7,6 +7,8 @@ socket. The supervisor starts the experiment and waits for one of three things:
     steploop sends a grace time  all get SIGTERM, and SIGKILL once that time has passed
     steploop is gone (kill -9)   all get SIGKILL at once
 
+Meanwhile steploop may send "!", to pass on a scheduler's SIGUSR1.
+
 It signals only its own descendants and its own group, and never finds a process by name. It
 imports little, and nothing from steploop, so that it starts quickly.
 """
@@ -29,6 +31,7 @@ class Supervisor:
         self.steploop = os.getppid()
         self.experiment = 0  # its process id, until it has exited
         self.signalled = False  # by someone else, such as a scheduler that shuts the job down
+        self.warned = False  # by a scheduler, which has then warned the experiment too
 
     def run(self) -> None:
         os.set_inheritable(self.channel, False)
@@ -42,9 +45,12 @@ class Supervisor:
             while self.experiment and not self.steploop_is_gone():
                 ready, _, _ = select.select([self.channel, wakeup], [], [], 1)
                 if self.channel in ready:
-                    grace = float(os.read(self.channel, 100) or 0)
-                    break
-                if ready:
+                    message = os.read(self.channel, 100)
+                    if not message.endswith(b"!"):
+                        grace = float(message.lstrip(b"!") or 0)
+                        break
+                    self.pass_on_warning()
+                if wakeup in ready:
                     os.read(wakeup, 100)
                 self.reap()
             self.ask_all_to_end(grace)
@@ -62,8 +68,17 @@ class Supervisor:
                 signal.signal(number, lambda *_: setattr(self, "signalled", True))
         # Schedulers send these to every process of a job, as a warning to save a checkpoint.
         for number in (signal.SIGUSR1, signal.SIGUSR2):
-            signal.signal(number, lambda *_: None)
+            signal.signal(number, lambda *_: setattr(self, "warned", True))
         return wakeup
+
+    def pass_on_warning(self) -> None:
+        """Only to those that handle it, as it would kill the others, such as a wrapping shell."""
+        if not self.warned:
+            ready = [
+                pid for pid, _ in descendants() if handles_warning(pid, pid == self.experiment)
+            ]
+            signal_all(ready, signal.SIGUSR1)
+        self.warned = False
 
     def start(self, arguments: list[str], environment: dict[str, str]) -> None:
         self.experiment = os.fork()
@@ -156,6 +171,16 @@ def process_table() -> list[list[int]]:
             continue
         table.append([int(name), int(parent), int(group)])
     return table
+
+
+def handles_warning(pid: int, if_unknown: bool) -> bool:
+    """Whether a process has a handler for SIGUSR1. Only Linux tells."""
+    try:
+        with open(f"/proc/{pid}/status", "rb") as file:
+            handled = int(file.read().partition(b"\nSigCgt:")[2].split()[0], 16)
+    except (OSError, IndexError):
+        return if_unknown
+    return bool(handled & (1 << (signal.SIGUSR1 - 1)))
 
 
 def signal_all(pids: list[int], number: int) -> None:

@@ -22,7 +22,7 @@ from typing import Any, Self, TypeAlias
 
 from ....tools.experiments import Job, Outcome
 from ....tools.experiments.capture import fit_for_storing
-from ....tools.experiments.cluster import DaskExecutor
+from ....tools.experiments.cluster import DaskExecutor, PolledFuture
 from ....tools.experiments.execution import SHUTDOWN_GRACE_SECONDS, SHUTDOWN_LAG_SECONDS
 from ....tools.experiments.job import Cancellation
 from ....tools.experiments.runners import run_and_time
@@ -32,6 +32,7 @@ from .run_files import RunRecord, TrialFiles, log_name
 from .signals import check_for_shutdown, orderly_shutdown
 
 ASSUMED_WORKERS = 4
+SHOWN_LINES = 20  # of the output of a trial that failed
 _NOTABLE = re.compile(r"warn|error|exception|fail", re.IGNORECASE)
 
 Work: TypeAlias = Callable[[Job], Outcome]
@@ -60,7 +61,8 @@ class Pool:
     """Inside its `with` block the run counts as alive, and SIGTERM ends it in good order.
 
     Leaving the block calls off whatever still runs, and waits for it to end if it is `stoppable`.
-    `on_stop` is called then too. `resume` says how to go on, for `status`.
+    `on_stop` is called then too. `resume` says how to go on, for `status`. With
+    `show_failure`, the first trial that fails is logged as a warning, with the end of its output.
     """
 
     def __init__(
@@ -73,10 +75,12 @@ class Pool:
         resume: str = "",
         stoppable: bool = True,
         on_stop: Callable[[], None] = lambda: None,
+        show_failure: bool = False,
     ) -> None:
         self.size, self.outage = size, outage or Outage()
         self._folder, self._executor = folder, executor
         self._resume, self._stoppable, self._on_stop = resume, stoppable, on_stop
+        self._show_failure = show_failure
         self._files = TrialFiles(folder) if folder else None
         self._record: RunRecord | None = None
         self._slots: dict[int, _Slot] = {}  # by the trial's number
@@ -133,7 +137,8 @@ class Pool:
         slot = self._slots[job.trial] = _Slot(job, None if self._executor else work)
         self._update_record()
         if self._executor:
-            slot.future = self._executor.submit(run_and_time, work, job)
+            future = self._executor.submit(run_and_time, work, job)
+            slot.future = future if hasattr(future, "add_done_callback") else PolledFuture(future)
             slot.future.add_done_callback(partial(self._arrive, job))
 
     def collect(self, wait: bool) -> list[JobResult]:
@@ -230,6 +235,7 @@ class Pool:
             if isinstance(error, BrokenExecutor) or type(error).__name__ == "KilledWorker":
                 # Not kept on disk: Ctrl-C breaks a pool too, and then the trial must stay pending.
                 died = Outcome(cause="exit", error=f"its worker died: {shorten(str(error), 300)}")
+                self._warn_of_failure(job, died)
                 self._arrivals.put(_WorkerDied(job_result(job, died)))
             else:
                 self._arrivals.put(error)
@@ -242,7 +248,16 @@ class Pool:
             self._files.save_result(job, result)  # first, since the log may not fit on the disk
             if "log" in result:
                 self._files.save_log(job, outcome.log)
+        self._warn_of_failure(job, outcome)
         self._arrivals.put(result)
+
+    def _warn_of_failure(self, job: Job, outcome: Outcome) -> None:
+        if outcome.cause and self._show_failure:
+            self._show_failure = False
+            ending = "".join(
+                f"\n  {line[:300]}" for line in outcome.log.splitlines()[-SHOWN_LINES:]
+            )
+            logger.warning("Trial %d failed: %s%s", job.trial, outcome.error, ending)
 
 
 def job_result(job: Job, outcome: Outcome) -> JobResult:

@@ -1,11 +1,17 @@
-"""Turn a scheduler's SIGTERM, or a hang-up, into an orderly end, like that of Ctrl-C."""
+"""Turn a scheduler's SIGTERM, or a hang-up, into an orderly end, like that of Ctrl-C.
+
+Its SIGUSR1, a warning that the job's time is nearly up, is only noted, for the trials.
+"""
 
 import os
 import signal
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
+
+from ....tools.experiments.process import scheduler_warnings
 
 _received: list[int] = []  # the signal that is shutting this process down, once one has come
 
@@ -20,14 +26,16 @@ def orderly_shutdown() -> Iterator[None]:
 
     A signal that the program handles itself, or ignores as under `nohup`, is left alone.
     """
-    numbers = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP")]
+    numbers = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP", "SIGUSR1")]
     if threading.current_thread() is not threading.main_thread():
         numbers = []  # only the main thread may set a handler
     numbers = [number for number in numbers if signal.getsignal(number) == signal.SIG_DFL]
     owner = os.getpid()
 
     def on_signal(number: int, frame: FrameType | None) -> None:
-        if os.getpid() != owner:  # a forked worker has inherited the handler
+        if signal.Signals(number).name == "SIGUSR1":
+            scheduler_warnings.append(time.monotonic())
+        elif os.getpid() != owner:  # a forked worker has inherited the handler
             _die_of(number)
         elif not _received:  # a second signal must not cut the tidying short
             _received.append(number)

@@ -114,7 +114,6 @@ def test_every_trial_is_recorded_once(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("script.py").write_text(SCRIPT, encoding="utf-8")
     Path("spec.toml").write_text(SPEC, encoding="utf-8")
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # or the run may inherit "ignore"
     rng, dealt = Random(SEED), Counter()
     with SmallDisk(tmp_path / "disk", "16m") as disk:
         night = Night(disk, rng)
