@@ -177,8 +177,7 @@ class _Search:
         self.pending: list[Point] = []
         self.gains: list[float] = []  # that the climbs so far expect
         self.opening = min(OPENING + OPENING_PER_PARAMETER * dimensions(space.axes), MAX_OPENING)
-        if any(source.shows_a_pattern for source in self.related):
-            self.opening = RESULTS_TO_FIT
+        self.promising = [source for source in self.related if source.keeps_promise(trials)]
 
         self.risk = Risk(space.axes, self.finished, *_outcomes(trials, history.goals))
         goals, self.climb = _modelled(trials, history.goals), None
@@ -225,7 +224,8 @@ class _Search:
         """
         if len(self.pending) >= MAX_PENDING:
             return True
-        if any(abs(x) > TRUSTED for each in acquisition.weights.values() for x in each.values()):
+        trusted = any(abs(x) > TRUSTED for w in acquisition.weights.values() for x in w.values())
+        if self.promising or (trusted and count % 2 == 0):
             return False
         distinct = len({*self.finished, *self.pending})
         if distinct < self.opening and len(self.pending) < OPENING_PER_BATCH:
@@ -244,13 +244,13 @@ class _Search:
 
     def _borrow(self, pool: Sequence[Params], count: int, rng: Random) -> Params | None:
         """Before there is a model, related sources take turns to name the first few trials, and
-        every other one after those. One whose own results show no pattern has a single turn.
+        every other one after those. One that does not keep its promise has a single turn.
         """
         if not self.related or len(self.finished) >= TRIALS_TO_FIT:
             return None
         turn, index = divmod(count, len(self.related))
         source = self.related[index]
-        if turn and (not source.shows_a_pattern or (turn >= RESULTS_TO_FIT and turn % 2)):
+        if turn and (source not in self.promising or (turn >= RESULTS_TO_FIT and turn % 2)):
             return None
         return source.favourite(self.allowed, pool, self.finished + self.pending, rng)
 

@@ -9,14 +9,16 @@ import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from heapq import nlargest
+from itertools import accumulate
 from random import Random
-from statistics import fmean
+from statistics import fmean, median_low
 
 from ..errors import InputError
 from .geometry import Axis, Embedding, Point, dimensions, distances
-from .goals import Goal, Observation, balanced_trial, merit_of
+from .goals import Goal, Observation, balanced_trial, merit_of, objectives
+from .gp import Trend
 from .model import MAX_POINTS, Model, Reading, results_of
 from .numerics import dot, forward
 from .parameters import Params
@@ -25,7 +27,8 @@ from .space import Space
 BEST_ROWS, NEIGHBOURS, RADIUS = 8, 20, 0.1  # an opening trial is sought around its best rows
 SPACING = 0.25  # that such a trial keeps from all others, for each root of a parameter
 OPTIMISM = 0.6  # sds that a prediction is raised by: what a source has not ruled out may be good
-TRUSTED = 0.3  # the weight from which a source lends its length scales, and replaces exploring
+PROMISE = 0.25  # of the way from a source's middle result to its best: where its good ones begin
+TRUSTED = 0.3  # the weight from which a source lends its length scales, and halves exploring
 NEGLIGIBLE = 0.05  # a weight that is not worth the time of a prediction
 # What a source's weight may be, before any result: odds against its being 0, mean, and sd.
 BELIEFS = ((4.0, 0.8, 0.5), (0.5, -0.7, 0.5))
@@ -56,7 +59,23 @@ class Related:
                 results = [r._replace(error=r.error + spread * lacking[r.point]) for r in results]
                 self.hints[metric] = _hint(space.axes, tuple(results), goal)
         self._goals = {metric: goals[metric] for metric in self.hints}
-        self.shows_a_pattern = any(hint.log_credit == 0 for hint in self.hints.values())
+
+    def keeps_promise(self, trials: Sequence[Observation]) -> bool:
+        """Whether its rows show a pattern, and the trials so far are on a level with its good ones.
+
+        A few trials around its favourite are too alike to show that it agrees. Their level at
+        least shows that the search has begun in a good place, and can do without an opening.
+        """
+        metric, goal = next(iter(objectives(self._goals).items()))
+        theirs, ours = (
+            [goal.merit(value) for each in rows if (value := each.value(metric)) is not None]
+            for rows in (self._rows, trials)
+        )
+        worst, middle, best = min(theirs), median_low(theirs), max(theirs)
+        means = [total / count for count, total in enumerate(accumulate(ours), start=1)]
+        level = min(means, default=-math.inf if trials else best)  # once broken, it stays so
+        on_a_level = middle + PROMISE * (best - middle) <= level <= 2 * best - worst
+        return on_a_level and self.hints[metric].log_credit == 0
 
     def favourite(
         self, allowed: Space, pool: Sequence[Params], tried: Sequence[Point], rng: Random
@@ -91,13 +110,19 @@ class Hint:
     def __init__(self, axes: tuple[Axis, ...], results: Sequence[Reading], goal: Goal) -> None:
         columns = zip(*(each.point for each in results), strict=True)
         self._ends = [(min(column), max(column)) for column in columns]
-        self.axes = axes  # and then with the length scales that suit this source
+        self._given, self._axes = (results, goal), axes
         results = [each._replace(point=self._within(each.point)) for each in results]
         self.model = Model(axes, results, goal, MAX_POINTS)
         lengths = zip(axes, self.model.process.kernel.lengths, strict=True)
         self.axes = tuple(axis._replace(length=length) for axis, length in lengths)
         # A source that cannot tell its own results from noise starts with that much less credit.
         self.log_credit = min(self.model.process.evidence(), 0.0)
+
+    @cached_property
+    def reversed(self) -> "Hint":
+        """The hint of the opposite results: scores, and so a model, keep detail only at the top."""
+        results, goal = self._given
+        return Hint(self._axes, [each._replace(result=-each.result) for each in results], goal)
 
     def __call__(self, point: Point) -> float:
         mean, sd = self.model.process.predict(self._within(point))
@@ -106,7 +131,7 @@ class Hint:
     def _within(self, point: Point) -> Point:
         return tuple(
             0.0 if low == high else x if axis.categorical else min(max(x, low), high)
-            for x, axis, (low, high) in zip(point, self.axes, self._ends, strict=True)
+            for x, axis, (low, high) in zip(point, self._axes, self._ends, strict=True)
         )
 
 
@@ -119,18 +144,30 @@ def follow(model: Model, hints: Mapping[int, Hint]) -> dict[int, float]:
     The one that fits best is weighed first, and each later one can only explain what is left.
     """
     process, weights = model.process, {}
-    heights = {i: list(map(hint, process.data.points)) for i, hint in hints.items()}
-    levels = {i: fmean(heights[i]) for i in hints}  # scores are counted from the results' mean
-    whitened = {i: forward(process.factor, [x - levels[i] for x in heights[i]]) for i in hints}
+    points = process.data.points
+    whitened = {
+        i: forward(process.factor, list(map(_centred(hints[i], points), points))) for i in hints
+    }
     left = process.whitened
     for i in sorted(hints, key=lambda i: -abs(dot(whitened[i], left))):
         weights[i] = _weight(whitened[i], left, hints[i].log_credit - math.log(len(hints)))
         left = [value - weights[i] * part for value, part in zip(left, whitened[i], strict=True)]
-    if used := [i for i in hints if abs(weights[i]) > NEGLIGIBLE]:
-        leader = max(used, key=lambda i: abs(weights[i]))
-        axes = hints[leader].axes if abs(weights[leader]) > TRUSTED else process.data.axes
-        model.start_from(lambda x: sum(weights[i] * (hints[i](x) - levels[i]) for i in used), axes)
+    used = sorted(
+        (i for i in hints if abs(weights[i]) > NEGLIGIBLE), key=lambda i: -abs(weights[i])
+    )
+    if turned := [
+        (abs(weights[i]), hints[i] if weights[i] > 0 else hints[i].reversed) for i in used
+    ]:
+        terms = [(weight, _centred(hint, points)) for weight, hint in turned]
+        axes = turned[0][1].axes if turned[0][0] > TRUSTED else process.data.axes
+        model.start_from(lambda point: sum(weight * term(point) for weight, term in terms), axes)
     return weights
+
+
+def _centred(hint: Hint, points: Sequence[Point]) -> Trend:
+    """A hint counted from its mean over the tried points, as their scores are."""
+    level = fmean(map(hint, points))
+    return lambda point: hint(point) - level
 
 
 def _weight(predicted: Sequence[float], results: Sequence[float], log_credit: float) -> float:

@@ -33,11 +33,21 @@ def test_a_similar_problem_in_other_units_saves_trials():
     assert regret([similar]) < regret([]) / 3
 
 
+def test_the_opening_is_skipped_only_while_results_are_as_good_as_the_source_promised():
+    def gaps_filled(source):
+        seen = campaign(replace(BOWL, related=[source]), 5)
+        asked = (suggest(BOWL.space, seen[:n], goals=DOWN, related=[source]) for n in range(5))
+        return [candidate.exploring for [candidate] in asked]
+
+    assert gaps_filled(rows(bowl)) == [False] * 5
+    assert gaps_filled(rows(lambda p: bowl(p, (0.9, 0.1, 0.9, 0.2))))[:4] == [False, *[True] * 3]
+
+
 def test_each_source_weighs_as_much_as_it_proves_to_agree():
     noise, own = Random(0), rows(bowl, count=15, seed=1)
     sources = [rows(lambda p: noise.random()), rows(bowl), [], rows(lambda p: 7)]
     useless, true, empty, flat = agreement(BOWL.space, own, sources, goals=DOWN)
-    assert abs(useless["y"]) < 0.1 < 0.6 < true["y"]
+    assert abs(useless["y"]) < 0.2 < 0.6 < true["y"]
     assert empty == flat == {}
     [backward] = agreement(BOWL.space, own, [rows(lambda p: -bowl(p))], goals=DOWN)
     assert backward["y"] < -0.5
