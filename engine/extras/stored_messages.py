@@ -43,10 +43,16 @@ def encode_message(codec: Codec, message: Any, old: Json) -> Json:
 
 def decode_message(codec: Codec, data: dict[str, Json]) -> BaseMessage:
     """The message that was stored."""
-    make, text, id = _BLANK[data["$"]], data.get("content"), data.get("id")
-    if len(data) == 3 and type(text) is type(id) is str:
-        return make(text, id=id)
-    message = make()  # its fields are set afterwards, so that none is converted
+    tag, text, id = data["$"], data.get("content"), data.get("id")
+    if len(data) == 3 and type(text) is type(id) is str and tag != "tool":
+        # Only a text and an id, as most of a long chat is. This is quicker than __init__.
+        plain = object.__new__(MESSAGE_TYPES[tag])
+        plain.content, plain.id, plain.name = text, id, None
+        plain.additional_kwargs, plain.response_metadata = {}, {}
+        if type(plain) is AIMessage:
+            plain.tool_calls, plain.invalid_tool_calls, plain.usage_metadata = [], [], None
+        return plain
+    message = _BLANK[tag]()  # its fields are set afterwards, so that none is converted
     for key, item in data.items():
         if key != "$":
             setattr(message, key, item if type(item) is str else codec.decode(item))

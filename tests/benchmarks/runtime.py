@@ -34,7 +34,9 @@ def library(name):
     if name == "steploop":
         from steploop import engine
 
-        return SimpleNamespace(**vars(engine), on_disk=engine.JsonFileSaver)
+        return SimpleNamespace(
+            **{name: getattr(engine, name) for name in engine.__all__}, on_disk=engine.JsonFileSaver
+        )
     from langchain_core.messages import AIMessage
     from langgraph.checkpoint.sqlite import SqliteSaver
     from langgraph.graph import END, START, MessagesState, StateGraph, add_messages
