@@ -26,7 +26,7 @@ from .campaign.run import CampaignRun, check_count, opened
 from .campaign.session import Approver, Progress
 from .campaign.spec_changes import spec_file, with_saved_spec
 from .campaign.state import Trial
-from .campaign.told_rows import Told
+from .campaign.told_rows import Told, as_rows
 from .campaign.view import BaseCampaign
 from .code.run import CODE, improve_code
 from .code.view import CodeCampaign
@@ -123,6 +123,8 @@ def tell(
         file, table = Path(results).expanduser(), read_results(results, spec, encoding)
     elif isinstance(results, Iterable):
         rows = [results] if isinstance(results, Mapping) else results
+        if not hasattr(rows, "columns"):  # which a DataFrame has
+            rows = as_rows(rows, find_campaign(folder), spec)
         file, table = None, parse_results(rows, spec)
     else:
         raise InputError(f"Cannot tell a {type(results).__name__}. Give a file or dicts.")

@@ -41,24 +41,26 @@ def _test(campaign: BaseCampaign, favoured: Params, later: list[Trial]) -> tuple
     if not near:
         return "open", "no trial near it yet"
     if best_near is None or best is None:
-        return "contradicted", f"{plural(len(near), 'trial')} near it {_what_went_wrong(near)}"
+        trials = plural(len(near), "trial")
+        return "contradicted", f"{trials} near it {_what_went_wrong(campaign, near)}"
     evidence = f"{plural(len(near), 'later trial')} near it reached {_result(campaign, best_near)}"
     if campaign.score(best) - campaign.score(best_near) > TOP * campaign.spread:
         return "contradicted", f"{evidence}, against {_result(campaign, best)} elsewhere"
     return "supported" if campaign.spread else "open", evidence
 
 
-def _what_went_wrong(trials: list[Trial]) -> str:
+def _what_went_wrong(campaign: BaseCampaign, trials: list[Trial]) -> str:
     """Why none of these trials can be the best."""
-    words = {"failed": "failed", "stopped": "stopped early", "ok": "broke a limit"}
-    return " or ".join(dict.fromkeys(words[trial["status"]] for trial in trials))
+    reasons = dict.fromkeys(map(campaign.why_not_best, trials))
+    text = " or ".join(f"had {each}" if each.startswith("no ") else each for each in reasons)
+    return text.replace("beyond a limit", "broke a limit")
 
 
 def _movement(campaign: BaseCampaign, start: int, later: list[Trial]) -> str:
     before = campaign.best_of(trial for trial in campaign.ok if trial["trial"] <= start)
     after = campaign.best_of(later)
     if after is None:
-        return f"later trials {_what_went_wrong(later)}" if later else "no result since"
+        return f"later trials {_what_went_wrong(campaign, later)}" if later else "no result since"
     earlier = f", against {_result(campaign, before)} before" if before else ""
     return f"later trials reached {_result(campaign, after)}{earlier}"
 

@@ -16,7 +16,7 @@ from .inbox import STEER, TELL, Message, post, unread
 from .kind import C
 from .phrases import assignments, outcome, plural
 from .session import BaseSession
-from .spec_changes import current_spec, opening_state, with_was
+from .spec_changes import completed, current_spec, opening_state
 from .state import Steering, Summary, Trial, Update
 from .told_rows import Matcher
 from .view import BaseCampaign
@@ -85,7 +85,7 @@ def record_results(campaign: BaseCampaign, session: BaseSession, arrived: list[T
     """The update for results, each of which gets a line of progress."""
     update = _results_update(campaign, arrived)
     after = campaign.after(update)
-    for trial in arrived[:MAX_ANNOUNCED]:
+    for trial in update.get("trials", [])[:MAX_ANNOUNCED]:
         if trial["status"] in ("ok", "stopped"):
             session.report(after, announcement(trial), whole=True)
     return update
@@ -120,7 +120,7 @@ def _trials_in(campaign: BaseCampaign, message: Message) -> list[Trial]:
             number = imports[place]
         else:
             number = last = last + 1
-        trials.append(with_was(campaign.spec, trial | {"trial": number}))
+        trials.append(trial | {"trial": number})
     return trials
 
 
@@ -139,6 +139,7 @@ def _results_update(campaign: BaseCampaign, arrived: list[Trial]) -> Update:
     statuses = {trial["trial"]: trial["status"] for trial in arrived}
     latest = [number for number in campaign.state["latest"] if number not in statuses]
     latest += [n for n, status in statuses.items() if status not in ("withdrawn", "pending")]
+    arrived = [completed(campaign.spec, trial) for trial in arrived]
     update: Update = {"trials": arrived, "latest": latest[-LATEST:]}
     known = len(campaign.state["trials"])
     if any(n <= known and campaign.trial(n)["status"] != "pending" for n in statuses):

@@ -62,7 +62,7 @@ def common_result(campaign: BaseCampaign) -> Result:
 def gain(campaign: BaseCampaign) -> dict[str, Any] | None:
     """How much better the winner measured than the baseline. More is better, whatever the goal."""
     baseline, winner = campaign.baseline, campaign.winner
-    if not (baseline and winner and baseline["status"] == "ok"):
+    if not (baseline and winner and campaign.has_score(baseline)):
         return None
     return {
         "trial": baseline["trial"],
@@ -82,7 +82,7 @@ def sources(campaign: BaseCampaign) -> dict[str, dict[str, Any]]:
 
 
 def _record(campaign: BaseCampaign, trials: list[Trial]) -> dict[str, Any]:
-    values = [trial["metrics"][campaign.metric] for trial in trials if trial["status"] == "ok"]
+    values = [trial["metrics"][campaign.metric] for trial in trials if campaign.has_score(trial)]
     best = campaign.best_of(trials)
     return {
         "trials": len(trials),

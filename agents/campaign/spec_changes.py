@@ -3,20 +3,24 @@ for a command that only reads.
 """
 
 import logging
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from ...engine.plain import is_plain_number
 from ...tools.errors import InputError
 from ...tools.experiments import Experiment, Spec, load_spec
+from ...tools.tables.headings import name_key
 from .kind import C, Kind
+from .related import with_related_rows
 from .state import Hypothesis, Summary, Trial, new_state, upgrade
 from .view import BaseCampaign
 
 # A run has built its runner, notes and tools from these, so a change to one waits for the next.
 FIXED_FOR_A_RUN = ("experiment", "code", "notes", "memory", "tools", "mcp")
-CHANGES_THE_FINDINGS = ("parameters", "constraints", "metrics", "start", "budget")
+CHANGES_THE_FINDINGS = ("parameters", "constraints", "metrics", "start", "budget", "related")
 
 logger = logging.getLogger("steploop.campaign")
 
@@ -38,6 +42,7 @@ def current_spec(
         kind.check_spec(stored, spec)
         spec = replace(spec, objective=stored.spec.objective)
     spec.check_start(stored.spec if stored and _depends_on_spec(stored) else None)
+    spec = with_related_rows(spec, stored.spec if stored else None)
     return replace(spec, budget=replace(spec.budget, **budget))
 
 
@@ -86,7 +91,7 @@ def opening_state(
     old: Mapping[str, Any] = stored.state
     changes = {key: value for key, value in update.items() if old[key] != value}
     migrated = upgrade(old)
-    trials = [new for trial in old["trials"] if (new := with_was(spec, trial)) != trial]
+    trials = [new for trial in old["trials"] if (new := completed(spec, trial)) != trial]
     trials[:0] = migrated.get("trials", [])
     return migrated | changes | _reopen(spec, stored) | {"trials": trials}
 
@@ -122,12 +127,34 @@ def _may_have_been_fixed(spec: Spec, stored: BaseCampaign) -> bool:
 
 
 def under_spec(spec: Spec, stored: C) -> C:
-    """A stored campaign as today's spec sees it: a parameter that joined has its `was` value."""
-    trials = [with_was(spec, trial) for trial in stored.state["trials"]]
+    """A stored campaign as today's spec sees it."""
+    trials = [completed(spec, trial) for trial in stored.state["trials"]]
     return replace(stored, spec=spec).after({"trials": trials})
 
 
-def with_was(spec: Spec, trial: Trial) -> Trial:
+def completed(spec: Spec, trial: Trial) -> Trial:
+    """A trial with what the spec adds to it: `was` values, formulas, and metrics that joined."""
+    trial = _with_was(spec, trial)
+    if trial["status"] not in ("ok", "stopped") or spec.code:
+        return trial
+    metrics, observations = dict(trial["metrics"]), dict(trial["observations"])
+    for name, metric in spec.metrics.items():
+        if metric.formula:
+            metrics[name] = spec.space.formula(metric.formula)(trial["params"])
+        elif name not in metrics:  # it may have been observed before it became a metric
+            for heading in (name, spec.headings[name]):
+                for key in [key for key in observations if name_key(key) == name_key(heading)]:
+                    if is_plain_number(observations[key]):
+                        metrics[name] = observations.pop(key)
+    known = (name for name in spec.metrics if math.isfinite(metrics.get(name, math.nan)))
+    return {
+        **trial,
+        "metrics": {name: metrics[name] for name in known},
+        "observations": observations,
+    }
+
+
+def _with_was(spec: Spec, trial: Trial) -> Trial:
     """A trial with each `was` value filled in. It notes which, so that a typo can be put right."""
     joined = {name for name, each in spec.space.parameters.items() if each.was is not None}
     if not joined:

@@ -3,13 +3,15 @@
 import hashlib
 import json
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from itertools import islice
+from typing import Any, Literal, cast
 
 from ...tools.errors import InputError
-from ...tools.experiments import Row
+from ...tools.experiments import Row, Spec
 from ...tools.search import Params
+from ...tools.tables.reader import MAX_ROWS
 from ...tools.tables.units import same_unit
 from .labs.units import units_so_far
 from .phrases import assignments, outcome, plural
@@ -45,11 +47,19 @@ class Matcher:
     def __init__(self, campaign: BaseCampaign, source: str, file: str | None = None) -> None:
         """`source` names the rows in messages. `file` tells their file from any other, if known."""
         self._campaign, self._source, self._file = campaign, source, file
+        # Rows are compared with what was measured. A formula's value is added again afterwards.
+        formulas = campaign.spec.metrics.keys() - campaign.spec.reported.keys()
+        self._trials: list[Trial] = [
+            {**trial, "metrics": {k: v for k, v in trial["metrics"].items() if k not in formulas}}
+            for trial in campaign.state["trials"]
+        ]
         self.told = Told()
         self.changed: dict[int, Trial] = {}
 
     def match(self, rows: Sequence[Row]) -> None:
-        reported = [self._numbered(row) for row in rows if row.status != "pending"]
+        reported = [
+            self._numbered(row) for row in map(self._adding, rows) if row.status != "pending"
+        ]
         reported = [row for row in reported if row.trial or row.status != "retry"]
         self.told.skipped = len(rows) - len(reported)
         self._check_units(reported)
@@ -66,10 +76,31 @@ class Matcher:
                 problem = f"row {first.number} gives trial {row.trial} another result"
                 raise self._error(row, f"{problem}. For a replicate, leave the trial empty")
         self._import([row for row in reported if row.trial is None])
+        self._note_gaps(rows)
+
+    def _adding(self, row: Row) -> Row:
+        """A row with only some metrics is a result, if it adds them to a finished trial."""
+        is_known = row.trial is not None and row.trial <= len(self._trials)
+        adds = is_known and row.metrics and self._trials[(row.trial or 0) - 1]["status"] == "ok"
+        return replace(row, status="result") if adds and row.status == "pending" else row
+
+    def _note_gaps(self, rows: Sequence[Row]) -> None:
+        """Say which rows wait for a metric, and which results are recorded without one."""
+        for row in [r for r in map(self._adding, rows) if r.status == "pending" and r.metrics][:1]:
+            self.told.notes.append(
+                f"{self._source}, row {row.number}: a row with only some of its metrics is "
+                "pending. If it is finished, write done in a column `status`."
+            )
+        results = [trial for trial in self.changed.values() if trial["status"] == "ok"]
+        for name in self._campaign.spec.reported:
+            if lacking := sum(name not in trial["metrics"] for trial in results):
+                self.told.notes.append(
+                    f"Recorded without {name}: {plural(lacking, 'result')}. You can tell it later."
+                )
 
     def _numbered(self, row: Row) -> Row:
         """Take a number under a heading such as "Trial No." for ours if the settings agree."""
-        trials = self._campaign.state["trials"]
+        trials = self._trials
         for heading, number in row.numbering.items() if row.trial is None else ():
             if number > len(trials) or trials[number - 1]["source"] == "imported":
                 continue
@@ -97,10 +128,10 @@ class Matcher:
                 raise self._error(rows[0], f"{problem}. {fix}", name)
 
     def _answer(self, row: Row, number: int) -> None:
-        if number > len(self._campaign.state["trials"]):
+        if number > len(self._trials):
             problem = f"this campaign has no trial {number}. Check the number and the folder"
             raise self._error(row, f"{problem}; for earlier data, leave it empty or rename it")
-        old = self._campaign.trial(number)
+        old = self._trials[number - 1]
         new = _filled(old, row, self._settings_run(row, old["params"]))
         is_other_result = (new["status"], new["metrics"]) != (old["status"], old["metrics"])
         is_elsewhere = _rounded(new["params"]) != _rounded(old["params"])
@@ -125,7 +156,7 @@ class Matcher:
         self.changed[number] = new
         if row.status == "withdrawn":
             self.told.withdrawn.append(number)
-        elif old["status"] == "pending":
+        elif old["status"] == "pending" or _adds_metrics(new, old):
             self.told.answered.append(number)
         else:
             self.told.corrected.append(number)
@@ -165,7 +196,7 @@ class Matcher:
         A row is known if a trial has its settings, its result and its other columns. In a file
         that is told again notes get edited, so there the settings and the result are enough.
         """
-        trials = [self.changed.get(t["trial"], t) for t in self._campaign.state["trials"]]
+        trials = [self.changed.get(t["trial"], t) for t in self._trials]
         unclaimed = {trial["trial"]: trial for trial in trials if trial["source"] == "imported"}
         new = [self._as_earlier_data(row) for row in rows if row.status != "withdrawn"]
         unlike = self._unknown(new, unclaimed, _other_columns)
@@ -175,12 +206,22 @@ class Matcher:
                 f"Known from {self._source} by settings and result, though other columns differ: "
                 f"{plural(edited, 'row')}. Tell any new measurement among them in a new file."
             )
+        new = [trial for trial in new if not self._completes(trial, unclaimed)]
         for number, trial in enumerate(new, len(trials) + 1):
             self.changed[number] = {**trial, "trial": number}
             self.told.imported.append(number)
         for row in rows:
             if row.status == "withdrawn":
                 self._withdraw(row, unclaimed)
+
+    def _completes(self, row: Trial, unclaimed: dict[int, Trial]) -> bool:
+        """Whether a row of a file that is told again has gained a metric, which is recorded."""
+        for number, old in unclaimed.items() if len(row["metrics"]) > 1 else ():
+            if _adds_metrics(row, old) and self._is_from_this_file(old):
+                self.changed[number] = {**old, **row, "trial": number}
+                self.told.answered.append(unclaimed.pop(number)["trial"])
+                return True
+        return False
 
     def _as_earlier_data(self, row: Row) -> Trial:
         """A row as a trial that has no number yet."""
@@ -245,6 +286,39 @@ class Matcher:
         return InputError(f"{self._source}, row {row.number}, column {column!r}: {problem}.")
 
 
+def as_rows(records: Iterable[Any], campaign: BaseCampaign | None, spec: Spec) -> list[Any]:
+    """Dicts to tell, of which any that is a whole trial, as a result has them, becomes a row.
+
+    Trials keep their numbers if they are all this campaign's. Otherwise they are earlier data.
+    """
+
+    def is_trial(record: Any) -> bool:
+        return isinstance(record, Mapping) and record.keys() >= Trial.__required_keys__
+
+    def identity(trial: Mapping[str, Any]) -> str:
+        return _rounded([trial["trial"], trial["params"], trial.get("seconds")])
+
+    def row(trial: Mapping[str, Any]) -> dict[str, Any]:
+        cells = {k: v for k, v in trial.items() if k not in Trial.__annotations__}
+        cells |= {key: trial[key] for key in ("params", "observations", "status")}
+        if trial["status"] == "failed":
+            cells["status"] = outcome(cast(Trial, {"error": "failed", **trial}))
+        cells["metrics"] = {n: cells.pop(n, None) for n in spec.reported} | trial["metrics"]
+        return cells | {"trial": trial["trial"]} if are_ours else cells
+
+    records = list(islice(records, MAX_ROWS + 1))
+    finished = [each for each in records if is_trial(each) and each["status"] != "pending"]
+    own = set(map(identity, campaign.state["trials"] if campaign and finished else []))
+    are_ours = own.issuperset(map(identity, finished))
+    return [row(each) if is_trial(each) else each for each in records]
+
+
+def _adds_metrics(new: Trial, old: Trial) -> bool:
+    """Whether two results differ only in that the new one has more metrics."""
+    is_alike = new["status"] == old["status"] == "ok" and new["params"] == old["params"]
+    return is_alike and old["metrics"].items() < new["metrics"].items()
+
+
 def _settings_and_result(trial: Trial) -> str:
     """A text that is equal for trials with the same status, settings and results."""
     values = sorted({**trial["params"], **trial["metrics"]}.items())
@@ -276,12 +350,14 @@ def _filled(old: Trial, row: Row, params: Params) -> Trial:
     news = {k: v for k, v in row.observations.items() if k not in own or str(own[k]) != str(v)}
     trial = old.copy()
     trial["status"] = _TRIAL_STATUS[row.status]
-    trial["params"], trial["metrics"] = params, row.metrics
+    is_kept = row.status == "result" and old["status"] == "ok"
+    kept = {name: value for name, value in old["metrics"].items() if is_kept and name in row.unsaid}
+    trial["params"], trial["metrics"] = params, kept | row.metrics
     trial["observations"] = old["observations"] | news
     trial.pop("ask_again", None)
     if row.units and row.metrics:
-        trial["units"] = row.units
-    if row.metrics != old["metrics"]:
+        trial["units"] = old.get("units", {}) | row.units if kept else row.units
+    if trial["metrics"] != old["metrics"]:
         trial.pop("lines", None)  # they gave the old result
     if row.status != "failed":
         trial.pop("cause", None)

@@ -76,8 +76,15 @@ class BaseCampaign(ABC):
 
     @cached_property
     def ok(self) -> list[Trial]:
-        """The trials that ran to their end and gave every metric, within the limits or not."""
-        return self._with_status("ok")
+        """The trials that ran to their end and gave the main metric, within the limits or not."""
+        return self.having(self.metric)
+
+    def having(self, *metrics: str) -> list[Trial]:
+        """The trials that ran to their end and gave these metrics. A trial may lack some."""
+        return [t for t in self._with_status("ok") if all(m in t["metrics"] for m in metrics)]
+
+    def values(self, metric: str) -> list[float]:
+        return [trial["metrics"][metric] for trial in self.having(metric)]
 
     @cached_property
     def failed(self) -> list[Trial]:
@@ -101,13 +108,26 @@ class BaseCampaign(ABC):
         """What is wanted of the main metric."""
         return self.spec.metrics[self.metric]
 
+    def has_score(self, trial: Trial) -> bool:
+        """Whether a trial is among the `ok` ones."""
+        return trial["status"] == "ok" and self.metric in trial["metrics"]
+
     def score(self, trial: Trial) -> float:
         """A trial's main result, turned so that higher is better. Limits play no part."""
         return self.goal.merit(trial["metrics"][self.metric])
 
     def meets_limits(self, trial: Trial) -> bool:
         """Whether a trial has a result, and one that is within every limit."""
-        return trial["status"] == "ok" and not self.spec.broken_limits(trial["metrics"])
+        return trial["status"] == "ok" and not self.why_not_best(trial)
+
+    def why_not_best(self, trial: Trial) -> str:
+        """Why a finished trial cannot be the best, in a few words. It is empty if it can."""
+        if trial["status"] != "ok":
+            return "stopped early" if trial["status"] == "stopped" else trial["status"]
+        if self.spec.broken_limits(trial["metrics"]):
+            return "beyond a limit"
+        needed = [self.metric, *(name for name, m in self.spec.metrics.items() if m.has_limit)]
+        return next((f"no {name}" for name in needed if name not in trial["metrics"]), "")
 
     def best_of(self, trials: Iterable[Trial]) -> Trial | None:
         return max(filter(self.meets_limits, trials), key=self.score, default=None)

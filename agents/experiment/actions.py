@@ -12,7 +12,7 @@ from typing import Any
 
 from ...tools.errors import InputError
 from ...tools.search import Params
-from ..campaign.phrases import shorten
+from ..campaign.phrases import assignments, shorten
 from ..campaign.state import (
     ANALYZE,
     DESIGN_RUN,
@@ -77,7 +77,7 @@ def read_hypothesis(reply: Reply, situation: Situation) -> Fields:
     """A hypothesis and its settings, which may be only some, and may lie beyond the bounds."""
     if not (hypothesis := text_of(reply, "hypothesis") or text_of(reply, "reason")):
         raise InputError("give a hypothesis")
-    parameters, named = situation.campaign.spec.space.parameters, _params_of(reply)
+    parameters, named = situation.campaign.spec.space.parameters, _params_of(reply, situation)
     if unknown := named.keys() - parameters.keys():
         raise InputError(f"{min(unknown)!r} is not a parameter")
     favoured = {name: parameters[name].read(value) for name, value in named.items()}
@@ -116,7 +116,7 @@ def text_of(reply: Reply, key: str) -> str:
 
 def _read_run(entry: Reply, situation: Situation, planned: list[PlannedRun]) -> PlannedRun:
     """One run: the model's own settings if it gives any, and otherwise a candidate."""
-    if proposal := _params_of(entry):
+    if proposal := _params_of(entry, situation):
         if sum(run["source"] == "model" for run in planned) >= situation.own_allowed:
             raise Refused("it was the surrogate's turn")
         run = PlannedRun(params=guards.check_proposal(situation.campaign, proposal), source="model")
@@ -128,14 +128,21 @@ def _read_run(entry: Reply, situation: Situation, planned: list[PlannedRun]) -> 
         run = PlannedRun(params=chosen.params, source=chosen.source)
     if any(run["params"] == other["params"] for other in planned):
         raise InputError("two of the runs have the same settings")
+    campaign, batch = situation.campaign, [*situation.batch, *(each["params"] for each in planned)]
+    if not campaign.fits(run["params"], batch):
+        raise InputError(f"all of this batch must have {assignments(campaign.shared_by(batch))}")
     return run
 
 
-def _params_of(entry: Reply) -> Params:
+def _params_of(entry: Reply, situation: Situation) -> Params:
+    """The settings that a reply names. A null names none, unless None is one of the levels."""
     params = entry.get("params") or {}
     if not isinstance(params, dict):
         raise InputError("params must be an object, with a value under each parameter's name")
-    return {name: value for name, value in params.items() if value is not None}
+    space = situation.campaign.spec.space
+    given = {name: value for name, value in params.items() if value is not None}
+    nulls = [name for name in params.keys() - given.keys() if name in space.parameters]
+    return given and given | {name: None for name in nulls if space.allows(name, None)}
 
 
 @dataclass(frozen=True)

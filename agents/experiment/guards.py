@@ -36,7 +36,7 @@ def wants_trials(campaign: Campaign) -> bool:
 
 def check_proposal(campaign: Campaign, proposal: Mapping[str, Any]) -> Params:
     """Round settings to the grid, or raise InputError if they are forbidden or a repeat."""
-    params = campaign.spec.space.clean(proposal)
+    params = campaign.allowed.clean(proposal)
     for trial in campaign.tried:
         if trial["params"] == params:
             repeated = f"{assignments(params)} → {outcome(trial)}"  # it may not be in the prompt

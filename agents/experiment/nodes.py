@@ -184,7 +184,7 @@ def conclude(campaign: Campaign, session: Session) -> Update:
 
 def must_wait(campaign: Campaign, session: Session) -> bool:
     """Whether there is nothing to plan now."""
-    return not (guards.wants_trials(campaign) and session.lab.room(campaign))
+    return not (guards.wants_trials(campaign) and session.room(campaign))
 
 
 def _done(campaign: Campaign, result: str) -> Update:

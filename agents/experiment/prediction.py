@@ -16,7 +16,8 @@ def predict_from(campaign: Campaign, params: Mapping[str, Any]) -> dict[str, dic
     if campaign.estimates is None:
         results = plural(len(campaign.ok), "result")
         raise InputError(f"With {results}, it is too early to predict. Run more trials.")
-    metrics = campaign.spec.metrics
+    known = {each["metric"] for each in campaign.analysis if each["noise"] is not None}
+    metrics = [name for name in campaign.spec.metrics if name in known]
     return {name: campaign.surrogate(name).predict(settings)._asdict() for name in metrics}
 
 

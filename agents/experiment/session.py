@@ -23,6 +23,7 @@ class Situation:
     own_allowed: int = 1  # how many of them may have settings of the model's own
     notes: str = ""  # the user's notes, if they are short enough to be shown whole
     tools: Mapping[str, Tool] = field(default_factory=dict)
+    batch: Sequence[Params] = ()  # already planned, so they fix the `per_batch` values
 
 
 # Turns a situation into the messages of one call to the model.
@@ -58,7 +59,11 @@ class Bench:
         self._wanted, self._handed_out = wanted, handed_out
 
     def batch(self, campaign: Campaign) -> list[Trial]:
-        again = [trial for trial in campaign.pending if trial.get("ask_again")][: self._wanted]
+        again: list[Trial] = []
+        for trial in (each for each in campaign.pending if each.get("ask_again")):
+            has_room = len(again) < self._wanted
+            if has_room and campaign.fits(trial["params"], (each["params"] for each in again)):
+                again.append(trial)
         new = [trial for trial in campaign.pending if trial["trial"] > self._handed_out]
         return again + [trial for trial in new if trial not in again]
 
@@ -80,19 +85,35 @@ class Session(BaseSession):
     lab: Lab = field(default_factory=Bench)
     advisor: Planner | None = None  # the planner that asks the model
     tools: Mapping[str, Tool] = field(default_factory=dict)
+    full_batch: Sequence[Params] = ()  # one for whose `per_batch` values no settings are left
     _candidates: Sequence[Candidate] = ()
     _sampled_for: object = None
 
+    def batch(self, campaign: Campaign) -> list[Params]:
+        """The settings so far of the batch that is being planned."""
+        if isinstance(self.lab, Bench):
+            return [trial["params"] for trial in self.lab.batch(campaign)]
+        return [t["params"] for t in campaign.pending if t["trial"] > campaign.state["handed_out"]]
+
+    def room(self, campaign: Campaign) -> int:
+        """How many more trials to plan. With `per_batch`, a machine runs one batch at a time."""
+        if any(each.per_batch for each in campaign.spec.space.parameters.values()):
+            batch = self.batch(campaign)
+            is_busy = not isinstance(self.lab, Bench) and len(batch) < len(campaign.pending)
+            if is_busy or (batch and batch == self.full_batch):
+                return 0
+        return self.lab.room(campaign)
+
     def candidates(self, campaign: Campaign, count: int) -> Sequence[Candidate]:
         """The surrogate's suggestions, which are kept while nothing that they rest on changes."""
-        state = campaign.state
-        counts = (count, len(campaign.rejected), len(state["hypotheses"]))
+        state, held = campaign.state, campaign.shared_by(self.batch(campaign))
+        counts = (count, held, len(campaign.rejected), len(state["hypotheses"]))
         if (basis := (state["spec"], state["trials"].copy(), counts)) != self._sampled_for:
-            self._candidates, self._sampled_for = suggestions(campaign, count), basis
+            self._candidates, self._sampled_for = suggestions(campaign, count, held), basis
         return self._candidates
 
 
-def suggestions(campaign: Campaign, count: int) -> list[Candidate]:
+def suggestions(campaign: Campaign, count: int, held: Params | None = None) -> list[Candidate]:
     """Up to `count` untried settings, best first. There are none once the space is used up."""
     spec = campaign.spec
     # Settings that a person rejected are passed as failures, so that the search keeps away.
@@ -105,6 +126,8 @@ def suggestions(campaign: Campaign, count: int) -> list[Candidate]:
         seed=campaign.state["seed"],
         goals=spec.metrics,
         favoured=_favoured(campaign),
+        related=campaign.related,
+        held=held,
     )
 
 

@@ -1,14 +1,27 @@
 """The facts of a campaign over parameters: what has been tried, what leads, and the estimates."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 from ...tools.experiments.pruner import project
-from ...tools.search import Observation, Params, Surrogate, analyze, pareto_front
+from ...tools.search import (
+    Observation,
+    Params,
+    Space,
+    Surrogate,
+    agreement,
+    analyze,
+    balanced_trial,
+    front_ends,
+    pareto_front,
+)
 from ..campaign.state import DESIGN_RUN, Decision, Trial
 from ..campaign.view import BaseCampaign
+
+BALANCED = "Balanced"
 
 
 class Campaign(BaseCampaign):
@@ -81,6 +94,36 @@ class Campaign(BaseCampaign):
         return Observation(trial["params"], metrics or None, stopped, errors)
 
     @cached_property
+    def related(self) -> list[list[Observation]]:
+        """The results of each similar problem. They guide the search, and are in no estimate."""
+        return [[Observation(**row) for row in rows] for rows in self.spec.related.values()]
+
+    @cached_property
+    def agreement(self) -> list[dict[str, float]]:
+        """How far the search follows each similar problem, in each metric."""
+        space, goals = self.spec.space, self.spec.metrics
+        return (
+            agreement(space, self.observations, self.related, goals=goals) if self.related else []
+        )
+
+    @cached_property
+    def allowed(self) -> Space:
+        """The settings that meet the constraints, and the limits on formulas too."""
+        return self.spec.space.within_limits(self.spec.metrics)
+
+    def shared_by(self, batch: Iterable[Params]) -> Params:
+        """The `per_batch` values that these settings have, and that today's spec allows."""
+        space = self.spec.space
+        values = (pair for params in batch for pair in params.items())
+        return {n: v for n, v in values if space.parameters[n].per_batch and space.allows(n, v)}
+
+    def fits(self, params: Params, batch: Iterable[Params]) -> bool:
+        """Whether settings may join a batch: they differ from it in no `per_batch` value."""
+        return all(
+            params.get(name, value) == value for name, value in self.shared_by(batch).items()
+        )
+
+    @cached_property
     def start_due(self) -> list[Params]:
         """The settings in the spec's `start` that have yet to be run, and are still allowed."""
         if not self.spec.start:
@@ -113,17 +156,20 @@ class Campaign(BaseCampaign):
         return sorted(self.ok, key=lambda trial: (self._miss(trial), -self.score(trial)))
 
     def _miss(self, trial: Trial) -> float:
-        """How far a trial is beyond the limits, each in proportion to its metric's worst miss."""
-        details, results = self.spec.metrics, trial["metrics"]
-        broken = self.spec.broken_limits(results)
+        """How far a trial is beyond the limits, each as a share of its metric's worst miss.
+
+        A metric that it lacks counts as the worst.
+        """
+        goals, results = self.spec.metrics, trial["metrics"]
         return sum(
-            details[name].shortfall(results[name]) / self._worst_miss[name] for name in broken
+            goals[name].shortfall(results[name]) / (worst or 1) if name in results else 1
+            for name, worst in self._worst_miss.items()
         )
 
     @cached_property
     def _worst_miss(self) -> dict[str, float]:
-        details = self.spec.metrics.items()
-        return {name: max(m.shortfall(t["metrics"][name]) for t in self.ok) for name, m in details}
+        limited = ((name, goal) for name, goal in self.spec.metrics.items() if goal.has_limit)
+        return {name: max(map(g.shortfall, self.values(name)), default=0) for name, g in limited}
 
     @cached_property
     def winner(self) -> Trial | None:
@@ -158,11 +204,37 @@ class Campaign(BaseCampaign):
             by_setting.setdefault(self.spec.space.key(originals[index]["params"]), originals[index])
         return list(by_setting.values())
 
+    @cached_property
+    def choices(self) -> dict[str, Trial]:
+        """The front's two or more ends and then its balanced trial, each under a label.
+
+        It is empty if one trial is best in every objective.
+        """
+        results, goals = list(map(self._observation, self.front)), self.spec.metrics
+        ends: dict[int, list[str]] = {}
+        for name, index in front_ends(results, goals).items():
+            ends.setdefault(index, []).append(name)
+        labels = {index: f"Best {' and '.join(names)}" for index, names in ends.items()}
+        if len(ends) < 2:
+            return {}
+        labels.setdefault(balanced_trial(results, goals) or 0, BALANCED)
+        return {label: self.front[index] for index, label in labels.items()}
+
+    def led_by(self, metric: str) -> "Campaign":
+        """The campaign as it would be with this objective as its main metric."""
+        metrics = {metric: self.spec.metrics[metric], **self.spec.metrics}
+        view = replace(self, spec=replace(self.spec, metrics=metrics))
+        analysis = sorted(self.analysis, key=lambda each: each["metric"] != metric)
+        vars(view).update(analysis=analysis, _surrogates=self._surrogates)  # to fit nothing twice
+        return view
+
     @property
     def analysis_is_current(self) -> bool:
         counts = [(each["results"], each["failures"]) for each in self.state["analysis"][:1]]
         projected = sum("curve" in trial for trial in self.stopped)
-        return counts == [(len(self.ok) + projected, len(self.failed))]
+        return counts == [
+            (len(self.ok) + projected, len(self.failed) + len(self.having()) - len(self.ok))
+        ]
 
     @cached_property
     def analysis(self) -> list[dict[str, Any]]:

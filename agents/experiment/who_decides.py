@@ -64,10 +64,11 @@ def confirm_the_winner(campaign: Campaign, session: Session) -> Decision | None:
 
 
 def run_the_start(campaign: Campaign, session: Session) -> Decision | None:
-    if not campaign.start_due:
-        return None
-    run = PlannedRun(params=campaign.start_due[0], source="person")
-    return _run(run, "the spec starts with it", by="person")
+    for params in campaign.start_due:
+        if campaign.fits(params, session.batch(campaign)):
+            run = PlannedRun(params=params, source="person")
+            return _run(run, "the spec starts with it", by="person")
+    return None
 
 
 def try_what_was_steered(campaign: Campaign, session: Session) -> Decision | None:
@@ -77,6 +78,7 @@ def try_what_was_steered(campaign: Campaign, session: Session) -> Decision | Non
             (params := steering["params"])
             and index not in done
             and campaign.spec.space.contains(params)
+            and campaign.fits(params, session.batch(campaign))
         ):
             run = PlannedRun(params=params, source="person", steering=index)
             return _run(run, steering["text"] or "a person asked to try it", by="person")
@@ -84,7 +86,7 @@ def try_what_was_steered(campaign: Campaign, session: Session) -> Decision | Non
 
 
 def analyze_after_two_drops(campaign: Campaign, session: Session) -> Decision | None:
-    scores = [campaign.score(t) for t in campaign.budgeted if t["status"] == "ok"][-3:]
+    scores = [campaign.score(t) for t in campaign.budgeted if campaign.has_score(t)][-3:]
     drops = sum(before - after > DROP * abs(before) for before, after in pairwise(scores))
     if drops < 2 or campaign.analysis_is_current:
         return None
@@ -173,15 +175,19 @@ def decide(campaign: Campaign, session: Session) -> Update:
 def _ask_planner(
     campaign: Campaign, session: Session, turns: Turns, calls: list[Call]
 ) -> Decision | None:
-    """A planner's decision, or None if the model has to be tried again after a pause."""
+    """A planner's decision, or None if the batch is full, or the model must be tried again."""
     asks_model = turns.planner is session.advisor
     candidates = session.candidates(campaign, turns.trials + SPARE_CANDIDATES * asks_model)
+    batch = session.batch(campaign)
+    if not candidates and campaign.shared_by(batch):
+        session.full_batch = batch
+        return None
     if not candidates:
         return _stop("exhausted")
     wanted = min(turns.trials, len(candidates))
     own_allowed = wanted - surrogate_share(campaign, wanted)[0]
     situation = Situation(
-        campaign, candidates, wanted, own_allowed, session.notes.whole, session.tools
+        campaign, candidates, wanted, own_allowed, session.notes.whole, session.tools, batch
     )
     if not asks_model:
         return turns.planner(situation, calls)
@@ -198,7 +204,7 @@ def _ask_planner(
 def _trials_wanted(campaign: Campaign, session: Session) -> int:
     """As many as the lab has room for, and the budget still allows."""
     budget = campaign.spec.budget
-    limits = [session.lab.room(campaign), budget.trials - len(campaign.budgeted)]
+    limits = [session.room(campaign), budget.trials - len(campaign.budgeted)]
     if budget.iterations:
         limits.append(budget.iterations - campaign.decisions)
     return max(min(limits), 1)

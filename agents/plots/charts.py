@@ -4,15 +4,17 @@ Each is a <figure> that needs only plot.css. What the surrogate estimates is a s
 trial. It is drawn once there are enough results, and never at settings that are ruled out.
 """
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import combinations, pairwise, product
+from functools import cached_property
+from itertools import combinations, groupby, pairwise, product
 from typing import Any
 
-from ...tools.search import Categorical, Parameter, Params, Range, Value
+from ...tools.search import Categorical, Goal, Parameter, Params, Range, Surrogate, Value
 from ..campaign.phrases import describe, number, shorten
 from ..campaign.state import Trial
 from ..campaign.view import BaseCampaign
-from ..experiment.view import Campaign
+from ..experiment.view import BALANCED, Campaign
 from ..experiment.wording.certainty import SURE
 from ..experiment.wording.conclusion import recommended
 from .markup import Markup, card, labelled
@@ -43,7 +45,7 @@ BAND_POINTS = 15  # fewer, as an uncertainty costs far more than an estimate
 
 
 class Charts:
-    """The plots of one campaign. Each public method but `all` draws one."""
+    """The plots of one campaign. Each public method but `all` and `effects` draws one."""
 
     def __init__(self, campaign: Campaign) -> None:
         self.campaign, self.space, self.metric = campaign, campaign.spec.space, campaign.metric
@@ -61,9 +63,20 @@ class Charts:
             pairs = combinations(spec.objectives[:MOST_METRICS], 2)
             yield from (self.pareto(*pair) for pair in pairs)
         limited = [name for name, goal in spec.metrics.items() if goal.has_limit]
-        yield from (self.limit(name) for name in limited if campaign.ok and name != self.metric)
+        yield from (
+            self.limit(name)
+            for name in limited
+            if campaign.having(self.metric, name) and name != self.metric
+        )
+        for name in spec.objectives[:MOST_METRICS]:
+            if campaign.having(name) or name == self.metric:
+                yield from Charts(campaign.led_by(name)).effects()
+
+    def effects(self) -> Iterator[Markup]:
+        """The plots that show what moves the main metric."""
+        effects = self.campaign.effects
         # Where the results are no more than noise, every importance is 0 and a map would mislead.
-        if len(campaign.effects) > 1 and any(each["importance"] for each in campaign.effects):
+        if len(effects) > 1 and any(each["importance"] for each in effects):
             if len(names := self._most_important()) == 2:
                 yield self.surrogate_map(*names)
             yield self.importance()
@@ -77,7 +90,7 @@ class Charts:
             if not leaders or campaign.score(trial) > campaign.score(leaders[-1]):
                 leaders.append(trial)
         lines = []
-        if campaign.baseline and campaign.baseline["status"] == "ok":
+        if campaign.baseline and campaign.has_score(campaign.baseline):
             baseline = Point(None, campaign.baseline["metrics"][self.metric])
             lines.append(Series("baseline", [baseline], "rule", "grey"))
         stairs = staircase(_points(leaders, None, self.metric), campaign.finished[-1]["trial"])
@@ -113,6 +126,8 @@ class Charts:
         if estimate and len(self.space.parameters) > 1:
             best = "best such" if parameter.when else "best"
             caption += f" The line holds the other settings at the {best} trial's."
+            if self.space.rules.blended_with({name}):
+                caption += " The rest of the blend makes up the difference."
         return self._scatter(title, caption.lstrip(), name, self.metric, trials, estimate)
 
     def limit(self, name: str) -> Markup:
@@ -124,14 +139,16 @@ class Charts:
     def pareto(self, x: str, y: str) -> Markup:
         """One objective against another, with the trials that no other beats."""
         campaign = self.campaign
-        within = filter(campaign.meets_limits, campaign.ok)
-        beyond = (trial for trial in campaign.ok if not campaign.meets_limits(trial))
+        within = filter(campaign.meets_limits, campaign.having(x, y))
+        beyond = (t for t in campaign.having(x, y) if campaign.spec.broken_limits(t["metrics"]))
+        balanced = [trial for label, trial in campaign.choices.items() if label == BALANCED]
         front = _points(campaign.front, x, y)
         series = [
             Series("", sorted(front) if len(campaign.spec.objectives) == 2 else []),
             Series("other trials", _points(within, x, y), "dot", "grey"),
             Series("beyond a limit", _points(beyond, x, y), *NOT_BEST["beyond a limit"]),
             Series("on the front", front, "dot"),
+            Series("balanced", _points(balanced, x, y), "ring", "orange"),
         ]
         caption = "No other trial beats these in every metric."
         return _chart("Pareto front", caption, self._axis(x), self._axis(y), series)
@@ -143,7 +160,7 @@ class Charts:
         x = PlotAxis("share of the variation (%)", include=[0, 100], margin=0)
         y = PlotAxis("parameter", levels=[bar.y for bar in reversed(bars)])
         caption = f"How much each parameter moves {self.metric}, as the surrogate estimates."
-        return _chart("Importance", caption, x, y, [Series("", bars, "bar")])
+        return _chart(self._title("Importance"), caption, x, y, [Series("", bars, "bar")])
 
     def surrogate_map(self, x: str, y: str) -> Markup:
         """The main metric's estimate over two parameters, beneath the trials."""
@@ -158,9 +175,12 @@ class Charts:
         trials = [t for t in self._using(x, y) if self._on_map(t, x) and self._on_map(t, y)]
         axes = self._axis(x, margin=0), self._axis(y, margin=0)
         marks = self._marks(trials, x, y, by_source=False)
-        return _chart("The surrogate's map", caption, *axes, marks, heat)
+        return _chart(self._title("The surrogate's map"), caption, *axes, marks, heat)
 
     # Axes and trials. An axis is named by its metric or parameter, and None is the trial's number.
+
+    def _title(self, text: str) -> str:
+        return f"{text}: {self.metric}" if len(self.campaign.spec.objectives) > 1 else text
 
     def _scatter(
         self,
@@ -178,7 +198,10 @@ class Charts:
                 targets += _rules([goal.target], upright=name == x)
                 limits += _rules([goal.min, goal.max], upright=name == x)
         rules = [Series("target", targets, "rule", "green"), Series("limit", limits, "rule", "red")]
-        series = [*rules, *lines, *self._marks(trials, x, y)]
+        # A result that lacks a metric has no place on its axis. A failure lies at the edge.
+        metrics = {x, y} & self.campaign.spec.metrics.keys()
+        placed = [t for t in trials if t["status"] != "ok" or metrics <= t["metrics"].keys()]
+        series = [*rules, *lines, *self._marks(placed, x, y)]
         return _chart(title, caption, self._axis(x), self._axis(y), series)
 
     def _marks(
@@ -187,17 +210,14 @@ class Charts:
         """A mark for each trial, and a ring around the best."""
         groups: dict[str, list[Point]] = {}
         for trial, point in zip(trials, _points(trials, x, y), strict=True):
-            label = self._why_not_best(trial) or (trial["source"] if by_source else "trials")
+            label = self.campaign.why_not_best(trial)
+            if label not in NOT_BEST:
+                label = trial["source"] if by_source else "trials"
             groups.setdefault(label, []).append(point)
         others = [Series(label, groups.pop(label, []), *NOT_BEST[label]) for label in NOT_BEST]
         dots = [Series(k, each, "dot", SOURCE_COLORS.get(k, "ink")) for k, each in groups.items()]
         best = _points((trial for trial in trials if trial is self.best), x, y)
         return [*dots, *others, Series("best", best, "ring", "orange")]
-
-    def _why_not_best(self, trial: Trial) -> str:
-        if trial["status"] == "ok":
-            return "" if self.campaign.meets_limits(trial) else "beyond a limit"
-        return "failed" if trial["status"] == "failed" else "stopped early"
 
     def _using(self, *names: str) -> list[Trial]:
         """The finished trials in which these parameters are all active."""
@@ -224,7 +244,7 @@ class Charts:
         label = labelled(name, parameter.unit)
         if levels := self._levels(name):
             tried = [trial["params"][name] for trial in self._using(name)]
-            banned = [str(each) for each in {*levels, *tried} if not self.space.allows(name, each)]
+            banned = [str(each) for each in [*levels, *tried] if not self.space.allows(name, each)]
             return PlotAxis(label, levels=levels, struck_out=banned)
         low, high = float(parameter.at(0)), float(parameter.at(1))
         log = parameter.log if isinstance(parameter, Range) else 0 < WIDE_LEVELS * low <= high
@@ -251,31 +271,34 @@ class Charts:
 
     def _estimate_along(self, parameter: Parameter) -> list[Series]:
         """The line of estimates along one parameter, in its band of doubt, if there is one."""
-        campaign, space, name = self.campaign, self.space, parameter.name
+        campaign, name = self.campaign, parameter.name
         results = sum(name in trial["params"] for trial in campaign.ok)
         if not campaign.effects or results < RESULTS_FOR_A_CURVE:
             return []
         centre, surrogate = self._centre(name), campaign.surrogate(self.metric)
-        inactive = space.parameters.keys() - centre.keys()
-
-        def slice_at(count: int) -> Iterator[tuple[Value, Params]]:
-            """Values that are allowed and switch no other parameter on, with their settings."""
-            for x in parameter.spread(count):
-                params = centre | {name: x}
-                if space.allows(name, x) and not any(space.is_active(n, params) for n in inactive):
-                    yield x, params
+        along = [(x, self._moved(centre, {name: x})) for x in parameter.spread(COLUMNS)]
+        # The line is broken wherever settings are ruled out.
+        runs = groupby(along, key=lambda point: point[1] is None)
+        stretches = [[(x, p) for x, p in run if p] for is_gap, run in runs if not is_gap]
 
         def point(x: Value, y: float) -> Point:
             return Point(x, campaign.goal.within_reason(y))
 
-        line = [point(x, surrogate.mean(params)) for x, params in slice_at(COLUMNS)]
-        if self._axis(self.metric).log:
-            line = [each for each in line if each.y > 0]
-        doubt = {x: surrogate.predict(params) for x, params in slice_at(BAND_POINTS)}
-        upper = [point(x, mean + SURE * sd) for x, (mean, sd) in doubt.items()]
-        lower = [point(x, mean - SURE * sd) for x, (mean, sd) in doubt.items()]
-        band = Series("±2 sd", upper + lower[::-1], "band", "grey")
-        return [band, Series("estimate", line, color="ink")] if line else []
+        bands, lines, log = [], [], self._axis(self.metric).log
+        for stretch in stretches:
+            line = [point(x, surrogate.mean(params)) for x, params in stretch]
+            lines.append(Series("estimate", [p for p in line if p.y > 0 or not log], color="ink"))
+            sparse = [*stretch[: -1 : math.ceil(len(along) / BAND_POINTS)], stretch[-1]]
+            doubt = {x: surrogate.predict(params) for x, params in sparse}
+            upper = [point(x, mean + SURE * sd) for x, (mean, sd) in doubt.items()]
+            lower = [point(x, mean - SURE * sd) for x, (mean, sd) in doubt.items()]
+            bands.append(Series("±2 sd", upper + lower[::-1], "band", "grey"))
+        return bands + lines
+
+    def _moved(self, centre: Params, changes: Params) -> Params | None:
+        """The centre with a change, or None if that is ruled out or switches a parameter on."""
+        params = self.campaign.allowed.vary(centre, changes)
+        return params if params and params.keys() <= centre.keys() else None
 
     def _estimate_over(self, x: str, y: str) -> Heat | None:
         """The map's shades, or None if all of it would be blank."""
@@ -283,18 +306,26 @@ class Charts:
         # Every level has a cell of its own, as it is nothing like its neighbours.
         columns = self._levels(x) or self.space.parameters[x].spread(COLUMNS)
         rows = self._levels(y) or self.space.parameters[y].spread(ROWS)
-        tried = {n: {t["params"].get(n) for t in campaign.ok} for n in (x, y) if self._levels(n)}
-        values = {}
-        for place in product(columns, rows):
-            params = centre | {x: place[0], y: place[1]}
-            known = all(params[name] in levels for name, levels in tried.items())
-            if known and self.space.contains(params) and self._likely_within_limits(params):
+        tried = {n: [t["params"][n] for t in campaign.ok if n in t["params"]] for n in (x, y)}
+        values: dict[Any, float | None] = {}
+        for across, up in product(columns, rows):
+            place, changes = (_place(across), _place(up)), {x: across, y: up}
+            known = all(value in tried[n] for n, value in changes.items() if self._levels(n))
+            params = self._moved(centre, changes) if known else None
+            values[place] = None
+            if params and self.space.contains(params) and self._likely_within_limits(params):
                 values[place] = campaign.surrogate(self.metric).mean(params)
-        return _shaded(campaign, values, product(columns, rows)) if values else None
+        shown = {place: value for place, value in values.items() if value is not None}
+        return _shaded(campaign, shown, values) if shown else None
 
     def _likely_within_limits(self, params: Params) -> bool:
-        goals, surrogate = self.campaign.spec.metrics.items(), self.campaign.surrogate
-        return all(g.allows(surrogate(name).mean(params)) for name, g in goals if g.has_limit)
+        return all(goal.allows(model.mean(params)) for goal, model in self._limited)
+
+    @cached_property
+    def _limited(self) -> list[tuple[Goal, Surrogate]]:
+        """Each metric that has a limit and some results, with its model."""
+        campaign, goals = self.campaign, self.campaign.spec.metrics.items()
+        return [(g, campaign.surrogate(n)) for n, g in goals if g.has_limit and campaign.having(n)]
 
 
 def _shaded(campaign: Campaign, values: dict[Any, float], grid: Iterable[Any]) -> Heat:
@@ -331,7 +362,7 @@ def tokens_chart(usages: list[dict[str, Any]]) -> Markup:
 def metric_axis(campaign: BaseCampaign, metric: str) -> PlotAxis:
     """An axis that says which end is better, and is logarithmic for a loss of a wide range."""
     goal = campaign.spec.metrics[metric]
-    values = [trial["metrics"][metric] for trial in campaign.ok] or [0]
+    values = campaign.values(metric) or [0]
     lower = goal.sign < 0
     log = lower and 0 < WIDE_RESULTS * min(values) < max(values)
     better = f"{'lower' if lower else 'higher'} is better" if goal.direction else ""
@@ -349,10 +380,15 @@ def _points(trials: Iterable[Trial], x: str | None, y: str) -> list[Point]:
     """Where trials lie, with their settings to show under the pointer."""
     points = []
     for trial in trials:
-        values = trial["params"] | trial["metrics"]
+        values = {k: _place(v) for k, v in trial["params"].items()} | trial["metrics"]
         across = trial["trial"] if x is None else values.get(x)
         points.append(Point(across, values.get(y), shorten(describe(trial), 160)))
     return points
+
+
+def _place(setting: Value) -> Value:
+    """A level that is None or a list goes by its text."""
+    return str(setting) if setting is None or isinstance(setting, list) else setting
 
 
 def _rules(values: list[float | None], upright: bool) -> list[Point]:

@@ -61,6 +61,7 @@ class Job:
     working_folder: Path | None = None  # where a program runs; by default the spec's folder
     pruner: Pruner | None = None  # decides whether to stop it early
     shapes: Mapping[str, Sequence[Shape]] = field(default_factory=dict)  # to read each metric in
+    optional: Sequence[str] = ()  # the metrics that it may report as having no value
     curve_shape: str = ""  # of the lines that gave the curves of the pruner's rivals
     cancellation: Cancellation = field(default_factory=Cancellation)
     part: str = ""  # sets it apart from the trial's other jobs, if the trial has several

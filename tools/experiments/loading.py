@@ -25,7 +25,6 @@ from .spec import (
     Code,
     Experiment,
     McpServer,
-    NoParameters,
     Spec,
     with_earlier_values,
 )
@@ -109,7 +108,8 @@ class _Loader:
             )
             experiment = replace(experiment, measured=measured)
             rows = [dict(zip(parameters, key, strict=True)) for key in measured]
-        space = NoParameters() if code else self._space(parameters, rows)
+        space = Space({}) if code else self._space(parameters, rows)
+        self._check_formulas(space, metrics)
         with self._at("notes"):
             notes = folder.existing(written.notes) if written.notes else None
         with self._at("memory"):
@@ -134,6 +134,7 @@ class _Loader:
             consult=written.consult,
             early_stop=written.experiment.early_stop,
             code=code,
+            related={name.replace("\\", "/"): [] for name in written.related},
             folder=folder.path,
         )
 
@@ -152,8 +153,19 @@ class _Loader:
             metric.check_limits()
         return metric
 
+    def _check_formulas(self, space: Space, metrics: Mapping[str, Metric]) -> None:
+        for name, metric in metrics.items():
+            with self._at(f"metrics.{name}"):
+                if metric.formula:
+                    space.formula(metric.formula)
+                    if space.within_limits({name: metric}).exhausted([]):
+                        wanted = metric.limits_in_words() or "a value"
+                        raise InputError(f"no allowed settings give it {wanted}. Check its formula")
+
     def _space(self, parameters: dict[str, Any], rows: list[dict[str, Any]] | None = None) -> Space:
         with self._at():
+            if not parameters:
+                raise InputError("parameters: add at least one, such as x = { low = 0, high = 1 }")
             return Space(parameters, self.written.constraints, rows)
 
     def _start(self, space: Space) -> Iterator[Params]:

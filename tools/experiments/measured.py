@@ -16,10 +16,10 @@ from ..tables.reader import Table
 from ..tables.units import is_unit
 from .columns import NumberColumn, refuse_ditto, require_columns
 from .exports import adapt_export
-from .metric import Metric
+from .metric import Metric, first_reported, reported
 from .results import open_table
 from .rows import Row, RowReader
-from .statuses import StatusColumns, status_of
+from .statuses import NO_VALUE, StatusColumns, status_of
 
 Measured = dict[tuple[Value, ...], dict[str, Any]]
 
@@ -33,21 +33,21 @@ def read_measured(
 ) -> tuple[dict[str, Any], Measured]:
     """The parameters, taken from the columns if the spec has none, and each setting's result."""
     table = open_table(path, space, metrics)
-    names = [*parameters, *metrics, *ignore]
-    objectives = [name for name, metric in metrics.items() if metric.is_objective]
+    names = [*parameters, *reported(metrics), *ignore]
+    objectives = [name for name, metric in reported(metrics).items() if metric.is_objective]
     adapt_export(table, [*parameters, *ignore], metrics, objectives)
     for note in table.notes:
         logging.getLogger("steploop").warning(note)
     units = {name: each.unit for name, each in space.parameters.items()} if space else {}
     units |= {name: metric.unit for name, metric in metrics.items()}
-    found = table.find_columns([*names, "trial"], units)
+    found = table.find_columns([*names, *metrics, "trial"], units)
     require_columns(table, names, found)
     if "trial" in found:  # these number the trials of another campaign
         for line in table.lines:
             line.cells[found["trial"]] = ""
     statuses = StatusColumns(table, found.values())
-    outcome_columns = [found[metric] for metric in metrics]
-    table.lines = [line for line in table.lines if _has_result(line, outcome_columns, statuses)]
+    main, others = found[first_reported(metrics)], [found[name] for name in reported(metrics)]
+    table.lines = [line for line in table.lines if _has_result(line, main, others, statuses)]
     if not table.lines:
         raise InputError(f"{path}: no row has a result. Fill in {', '.join(metrics)}.")
     if space is None:
@@ -63,12 +63,13 @@ def read_measured(
     for row in RowReader(table, space, metrics, ignore).read():
         if row.status == "result":
             replicates.setdefault(space.key(row.params), []).append(row)
-    return parameters, {key: _merge(rows) for key, rows in replicates.items()}
+    return parameters, {key: _merge(rows, reported(metrics)) for key, rows in replicates.items()}
 
 
-def _has_result(line: Line, metric_columns: Collection[int], statuses: StatusColumns) -> bool:
+def _has_result(line: Line, main: int, others: Collection[int], statuses: StatusColumns) -> bool:
     """False where a word or a flag says that it has none. What is no number is refused later."""
-    if any(status_of(line.cells[index]) not in (None, "result") for index in metric_columns):
+    cells = [line.cells[i] for i in others if i == main or fold(line.cells[i]) not in NO_VALUE]
+    if any(status_of(cell) not in (None, "result") for cell in cells):
         return False
     return statuses.stated(line)[0] in (None, "result") and not statuses.flagged(line)[0]
 
@@ -131,18 +132,19 @@ def _without_float_noise(number: float) -> float:
     return short if math.isclose(short, number, rel_tol=1e-15) else number
 
 
-def _merge(replicates: Sequence[Row]) -> dict[str, Any]:
+def _merge(replicates: Sequence[Row], metrics: Collection[str]) -> dict[str, Any]:
     """The replicates' mean results, and the observations on which they agree."""
     first = replicates[0]
     if len(replicates) == 1:
-        return first.observations | first.metrics
+        return first.observations | dict.fromkeys(metrics) | first.metrics
     shared = {
         name: value
         for name, value in first.observations.items()
         if all(row.observations.get(name) == value for row in replicates)
     }
-    return shared | {name: _mean(name, replicates) for name in first.metrics}
+    return shared | {name: _mean(name, replicates) for name in metrics}
 
 
-def _mean(metric: str, rows: Sequence[Row]) -> float:
-    return _without_float_noise(statistics.mean(row.metrics[metric] for row in rows))
+def _mean(metric: str, rows: Sequence[Row]) -> float | None:
+    values = [row.metrics[metric] for row in rows if metric in row.metrics]
+    return _without_float_noise(statistics.mean(values)) if values else None

@@ -1,5 +1,6 @@
 """One entry of a spec's [metrics]: what is wanted of a measured number."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from ..errors import InputError
@@ -41,3 +42,13 @@ class Metric(Goal):
 
     def _with_unit(self, value: float) -> str:
         return f"{value:.12g} {self.unit}".rstrip()
+
+
+def reported(metrics: Mapping[str, Metric]) -> dict[str, Metric]:
+    """The metrics that an experiment reports, which are those without a formula."""
+    return {name: metric for name, metric in metrics.items() if not metric.formula}
+
+
+def first_reported(metrics: Mapping[str, Metric]) -> str:
+    """The metric that shows a trial to be finished: the first measured one, objectives first."""
+    return max(reported(metrics), key=lambda name: metrics[name].is_objective)

@@ -59,8 +59,10 @@ class Outcome:
         )
 
 
-def from_value(value: Any, metrics: Collection[str], log: str = "") -> Outcome:
-    """Read a dict, a number, or a list with one number for each metric."""
+def from_value(
+    value: Any, metrics: Collection[str], log: str = "", optional: Collection[str] = ()
+) -> Outcome:
+    """Read a dict, a number, or a list with a number for each metric: or None, if `optional`."""
     if isinstance(value, Mapping):
         reported = dict(value)
     elif isinstance(value, list | tuple) and len(value) == len(metrics):
@@ -74,6 +76,11 @@ def from_value(value: Any, metrics: Collection[str], log: str = "") -> Outcome:
     found: dict[str, Measurement | str] = {}
     for metric in metrics:
         key, unit = _find_key(metric, reported, metrics)
+        if metric in optional and reported.get(key, "") is None:
+            reported[metric] = reported.pop(
+                key
+            )  # it stays an observation, to show that it was said
+            continue
         given = reported.pop(key, None)
         if given is None:
             found[metric] = explain_missing(metric, reported, "Return")

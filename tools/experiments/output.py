@@ -14,7 +14,7 @@ from .capture import Lines, TextTail
 from .job import Job
 from .measurement import BARE_NUMBER, NUMBER, Measurement
 from .mentions import MetricName, without_log_prefix
-from .metric import Metric
+from .metric import Metric, first_reported
 from .observations import PAIR, Observations, parse_object
 from .outcome import Outcome, as_measurement, assemble, explain_missing, in_units, reported_failure
 from .question import quoted, word_question
@@ -60,8 +60,8 @@ class OutputReader:
 
     def __init__(self, metrics: Mapping[str, Metric], job: Job) -> None:
         self._units = {name: metric.unit for name, metric in metrics.items() if metric.unit}
-        main = next(name for name, metric in metrics.items() if metric.is_objective)
-        settings = job.params.values()
+        main = first_reported(metrics)
+        settings, self._optional = job.params.values(), job.optional
         self._trackers = {
             name: Tracker(MetricName(name, metrics, settings), metric.pattern, job, name == main)
             for name, metric in metrics.items()
@@ -85,8 +85,9 @@ class OutputReader:
         bare = last if len(self._trackers) == 1 and BARE_NUMBER.fullmatch(last) else ""
         results = {name: tracker.result(bare) for name, tracker in self._trackers.items()}
         read = {name: each for name, each in results.items() if isinstance(each, ValueReading)}
-        observations = self._observations(read)
-        found = {name: self._value(name, read.get(name), observations) for name in results}
+        absent = dict.fromkeys(n for n in self._optional if self._has_no_value(n, read.get(n)))
+        observations = self._observations(read) | absent
+        found = {n: self._value(n, read.get(n), observations) for n in results if n not in absent}
         outcome = assemble(found, observations, log, _failure(observations, read.values()))
         outcome = in_units(outcome, self._units)
         questions = [each for each in results.values() if isinstance(each, Question)]
@@ -111,6 +112,13 @@ class OutputReader:
             for shape, (line, heading) in tracker.last_lines().items():
                 lost[STDERR if shape.startswith(STDERR) else ""] += [heading, line]
         return {"stdout": stdout.text(lost[""]), "stderr": stderr.text(lost[STDERR])}
+
+    def _has_no_value(self, name: str, reading: ValueReading | None) -> bool:
+        """Whether the output says that a metric has none, as `ee: n/a` and `"ee": null` do."""
+        if reading and reading.candidate.measurement:
+            return False
+        said = (each.observations.values().get(name, "") for each in self._streams)
+        return any(str(value).lower() in ("none", "null", "n/a", "na") for value in said)
 
     def _value(
         self, name: str, reading: ValueReading | None, others: Collection[str]

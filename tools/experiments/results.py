@@ -31,6 +31,11 @@ def read_results(path: str | os.PathLike[str], spec: Spec, encoding: str | None 
     return _results(open_table(path, spec.space, spec.metrics, encoding), spec)
 
 
+def read_related(path: str | os.PathLike[str], spec: Spec) -> Results:
+    """Read the table of a similar problem, which need not have every parameter and metric."""
+    return _results(open_table(path, spec.space, spec.metrics), spec, related=True)
+
+
 def parse_results(rows: Iterable[Mapping[str, Any]], spec: Spec) -> Results:
     """Read dicts, flat or nested as a campaign's trials are, or a pandas DataFrame."""
     if hasattr(rows, "columns") and hasattr(rows, "to_dict"):
@@ -65,9 +70,10 @@ def open_table(
     return read_table(path, [*parameters, *metrics], levels, statuses, encoding)
 
 
-def _results(table: Table, spec: Spec) -> Results:
-    adapt_export(table, [*spec.space.parameters, *spec.ignore], spec.metrics, spec.objectives)
-    reader = RowReader(table, spec.space, spec.metrics, spec.ignore)
+def _results(table: Table, spec: Spec, related: bool = False) -> Results:
+    objectives = [name for name in spec.objectives if name in spec.reported]
+    adapt_export(table, [*spec.space.parameters, *spec.ignore], spec.metrics, objectives)
+    reader = RowReader(table, spec.space, spec.metrics, spec.ignore, related)
     rows = reader.read()
     remarks = [f"{table.source}, row {row}: {remark}." for remark, row in reader.remarks.items()]
     if (hidden := len(remarks) - _MAX_REMARKS) > 0:

@@ -5,16 +5,17 @@ import re
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from ..errors import InputError
 from ..search import Categorical, Ordered, Params, Range, Space, Value
 from ..tables.delimited import Line, cell_text
 from ..tables.headings import fold, name_key
-from ..tables.numbers import NumberStyle, both_readings, may_be_thousands, parse_number
+from ..tables.numbers import NumberStyle, both_readings, is_number, may_be_thousands, parse_number
 from ..tables.reader import Table
 from .columns import LevelColumn, NumberColumn, require_columns
-from .metric import Metric
+from .metric import Metric, first_reported, reported
 from .outcome import MAX_OBSERVATION_CHARS, MAX_OBSERVATIONS
 from .statuses import NO_VALUE, Status, StatusColumns, status_of
 
@@ -34,7 +35,7 @@ class Row:
     trial: int | None
     status: Status
     params: Params  # complete, unless the row has a trial number or is pending
-    metrics: dict[str, float]  # complete for a result; a stopped trial's last values; else empty
+    metrics: dict[str, float]  # a result may lack some; a stopped trial's last values
     observations: dict[str, Any]
     error: str = ""  # the words in which a failure or an accident was reported
     units: dict[str, str] = field(default_factory=dict)  # as the file states them, by name
@@ -42,15 +43,22 @@ class Row:
     numbering: dict[str, int] = field(default_factory=dict)
     # Each filled cell that is no setting, metric, status or trial number, even if ignored.
     cells: dict[str, str] = field(default_factory=dict)
+    unsaid: Collection[str] = ()  # the metrics for which it has neither a value nor an n/a
 
 
 class RowReader:
-    """Finds the columns once, then reads each line."""
+    """Finds the columns once, then reads each line. A `related` table may lack any of them."""
 
     def __init__(
-        self, table: Table, space: Space, metrics: Mapping[str, Metric], ignore: Collection[str]
+        self,
+        table: Table,
+        space: Space,
+        metrics: Mapping[str, Metric],
+        ignore: Collection[str],
+        related: bool = False,
     ) -> None:
-        self.table, self.space, self.metrics = table, space, metrics
+        self.table, self.space, self.metrics = table, space, reported(metrics)
+        self._related = related
         self.remarks: dict[str, int] = {}  # for the user, each with the first row that it is about
         units = {name: each.unit for name, each in space.parameters.items()}
         units |= {name: metric.unit for name, metric in metrics.items()}
@@ -71,13 +79,13 @@ class RowReader:
         read |= {self._trial, *worded}
         self._others = [i for i, heading in enumerate(table.headings) if heading and i not in read]
         if not worded:
-            require_columns(table, metrics, self._columns)
+            self._require_metrics()
         self._always_given = {
             name
             for name, each in space.parameters.items()
             if each.when is None and each.was is None
         }
-        if self._trial is None:
+        if self._trial is None and not related:
             needed = (name for name in space.parameters if name in self._always_given)
             require_columns(table, needed, self._columns)
 
@@ -86,7 +94,8 @@ class RowReader:
             for name, parameter in space.parameters.items()
             if name in self._columns and isinstance(parameter, Categorical)
         }
-        numeric = {n: i for n, i in self._columns.items() if n in units and n not in self._levels}
+        numbers = {*space.parameters, *self.metrics} - self._levels.keys()
+        numeric = {name: index for name, index in self._columns.items() if name in numbers}
         self._style = NumberStyle.of(cell for i in numeric.values() for cell in table.column(i))
         self._numbers = {
             name: NumberColumn(table, index, self._style, name, units[name])
@@ -97,6 +106,23 @@ class RowReader:
 
     def read(self) -> list[Row]:
         return [self._row(line) for line in self.table.lines]
+
+    def _require_metrics(self) -> None:
+        """Some metrics may have no column, unless another column of numbers may be meant."""
+        missing = [name for name in self.metrics if name not in self._columns]
+        if len(missing) == len(self.metrics):
+            require_columns(self.table, missing, self._columns)
+        elif missing and not self._related and self._has_spare_numbers:
+            fix = "If it was not measured, add an empty column with its name."
+            try:
+                require_columns(self.table, missing, self._columns)
+            except InputError as error:
+                raise InputError(f"{error}\n{fix}") from None
+
+    @cached_property
+    def _has_spare_numbers(self) -> bool:
+        spare = (self.table.column(i) for i in self._extra if i not in self._numbering)
+        return any(cell[:1].isdigit() or is_number(cell) for cells in spare for cell in cells)
 
     def _find_trial_column(self) -> int | None:
         """In a file with no settings, "Trial No." can only be our numbers."""
@@ -113,7 +139,7 @@ class RowReader:
         status, metrics, words = self._result(line, trial)
         params = self._params(line)
         is_plain = len(params) == len(self._always_given) == len(self.space.parameters)
-        if trial is None and status != "pending" and not is_plain:
+        if trial is None and status != "pending" and not (is_plain or self._related):
             params = self._with_earlier_values(params, line)
             if not self._is_complete(params, line, status):
                 status, metrics = "pending", {}
@@ -132,7 +158,11 @@ class RowReader:
             self._units,
             numbering,
             cells,
+            [name for name in self.metrics if fold(self._cell(line, name)) in ("", "nan")],
         )
+
+    def _cell(self, line: Line, name: str) -> str:
+        return line.cells[self._columns[name]] if name in self._columns else ""
 
     def _trial_number(self, line: Line) -> int | None:
         if self._trial is None or not (cell := line.cells[self._trial]):
@@ -148,8 +178,13 @@ class RowReader:
 
     def _result(self, line: Line, trial: int | None) -> tuple[Status, dict[str, float], str]:
         """The row's status, its metrics, and the words that reported a failure or an accident."""
-        cells = {n: line.cells[self._columns[n]] for n in self.metrics if n in self._columns}
+        cells, main = {n: self._cell(line, n) for n in self.metrics}, first_reported(self.metrics)
         stated, stated_words = self._statuses.stated(line)
+        if status_of(cells[main]) is None or stated == "result":  # so the others may have no value
+            absent = [
+                n for n, c in cells.items() if fold(c) in NO_VALUE and (n, fold(c)) != (main, "nan")
+            ]
+            cells = {name: cell for name, cell in cells.items() if name not in absent} or cells
         words = {status_of(cell): cell for cell in reversed(cells.values())}
         if stated in ("pending", "stopped") and fold(words.get("failed", "")) == "nan":
             del words["failed"]  # how pandas writes a value that is not there yet
@@ -163,28 +198,28 @@ class RowReader:
             if ending in words:
                 return ending, {}, words[ending][:MAX_OBSERVATION_CHARS]
 
-        require_columns(self.table, self.metrics, self._columns)
+        self._require_metrics()
         metrics = {
             name: self._metric(line, name)
             for name, cell in cells.items()
             if status_of(cell) in (None, "result")
         }
         if "stopped" in words:
-            if next(name for name, each in self.metrics.items() if each.is_objective) in metrics:
+            if main in metrics:
                 return "stopped", metrics, ""
             self._remark(line, "a stopped trial with no last value is skipped. Or write withdrawn")
         elif metrics and stated == "pending":
             # `steploop trials` itself writes "pending", which people leave when they fill a row in.
             is_filled_in = trial and stated_words == "pending" and any(metrics.values())
-            if is_filled_in and len(metrics) == len(cells):
+            if is_filled_in and len(metrics) == len(self.metrics):
                 return "result", metrics, ""
             self._remark(
                 line, f"a row that is {stated_words[:60]} is skipped, though it has a value"
             )
         elif len(metrics) == len(cells):
             return "result", metrics, ""
-        elif metrics:
-            self._remark(line, "a row with only some of its metrics is pending")
+        else:  # it waits for the rest, but what it has may complete a finished trial
+            return "pending", metrics, ""
         return "pending", {}, ""
 
     def _metric(self, line: Line, name: str) -> float:

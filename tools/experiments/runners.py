@@ -64,7 +64,7 @@ class Runner(ABC):
     """A base for runners: write `run`, and pass the runner to `optimize`."""
 
     def __init__(self, spec: Spec) -> None:
-        self.metrics = list(spec.metrics)
+        self.metrics = list(spec.reported)
 
     @abstractmethod
     def run(self, params: Mapping[str, Any], seed: int) -> Outcome:
@@ -96,8 +96,8 @@ class _BuiltInRunner:
     """What our own runners know of the spec."""
 
     def __init__(self, spec: Spec) -> None:
-        self.tuned, self.metrics = list(spec.space.parameters), dict(spec.metrics)
-        self.main_metric = spec.objectives[0]
+        self.tuned, self.metrics = list(spec.space.parameters), spec.reported
+        self.main_metric, self.optional = spec.objectives[0], spec.optional
 
     def stop(self) -> None:
         """There is nothing to do, as each job watches its own cancellation."""
@@ -114,7 +114,7 @@ class _BuiltInRunner:
         """The outcome of a function, from what `child.call` made of it."""
         if "error" in reply:
             return Outcome(log=log + reply["traceback"], cause="exception", error=reply["error"])
-        return from_value(reply["value"], self.metrics, log)
+        return from_value(reply["value"], self.metrics, log, self.optional)
 
 
 class CallableRunner(_BuiltInRunner):
@@ -153,7 +153,7 @@ class TableRunner(_BuiltInRunner):
         row = self.measured.get(tuple(nested(job.params.get(name), tuple) for name in self.tuned))
         if row is None:
             return Outcome(cause="no_metric", error="the table has no result for these settings")
-        return from_value(row, self.metrics)
+        return from_value(row, self.metrics, optional=self.optional)
 
 
 class _ProcessRunner(_BuiltInRunner):

@@ -61,6 +61,10 @@ def _or_one_table(value: Any) -> Any:
     return [value] if isinstance(value, Mapping) else value
 
 
+def _or_one_path(value: Any) -> Any:
+    return [value] if isinstance(value, str | os.PathLike) else value
+
+
 def _check_variables(table: Any) -> Any:
     """Of variables or headers. A value may be a secret, and so may a mistyped name."""
     if not isinstance(table, Mapping):
@@ -120,6 +124,7 @@ class MetricTable(SpecTable):
     best_possible: Number | None = None
     unit: Text = ""
     pattern: Annotated[StrictStr, wanted("text in quotes")] = ""  # spaces at its ends count
+    formula: Text = ""
 
     @model_validator(mode="before")
     @classmethod
@@ -138,6 +143,8 @@ class MetricTable(SpecTable):
                 "Keep the target to come close to that value. To stop at it, move it under [budget]"
             )
             raise ValueError(f"it has both a goal and a target. {fix}.")
+        if self.formula and self.pattern:
+            raise Problem("pattern", "a metric with a formula is not measured. Remove one of them.")
         try:
             groups = re.compile(self.pattern).groups
         except (re.error, RecursionError, OverflowError) as error:
@@ -247,6 +254,9 @@ class SpecFile(SpecTable):
     start: Annotated[
         list[dict[Any, Any]], BeforeValidator(_or_one_table), wanted("[{ x = 1 }]")
     ] = []
+    related: Annotated[
+        tuple[Text, ...], BeforeValidator(_or_one_path), wanted('a list of paths: ["old.csv"]')
+    ] = ()
     tools: Texts = ()
     consult: Annotated[Literal["auto", "always"], wanted('"auto" or "always"')] = "auto"
     parameters: dict[Any, Any] = {}
@@ -283,9 +293,16 @@ class SpecFile(SpecTable):
         if self.experiment.early_stop and objectives > 1:
             problem = "it follows one metric, and several have a goal. Turn the others into limits."
             raise Problem("experiment.early_stop", problem)
+        formulas = {name: each for name, each in self.metrics.items() if each.formula}
+        if len(formulas) == len(self.metrics):
+            raise Problem("metrics", "each has a formula, so nothing is measured. Add what is.")
+        for name, each in formulas.items():
+            if self.code or (self.experiment.early_stop and (each.goal or each.target is not None)):
+                needs = "[code]" if self.code else "early_stop"
+                raise Problem(f"metrics.{name}.formula", f"{needs} needs it measured. Remove one.")
         if not self.code:
             return self
-        for key in ("parameters", "constraints", "start"):
+        for key in ("parameters", "constraints", "start", "related"):
             if getattr(self, key):
                 raise Problem(key, "a spec with [code] has no parameters. Remove one of the two.")
         if not self.code.files:
@@ -325,7 +342,9 @@ _TABLES |= {"experiment": ExperimentTable, "budget": BudgetTable, "code": CodeTa
 def _is_misplaced(name: str, value: object) -> bool:
     """Whether this is a key of another table, and not a parameter or metric of the same name."""
     if isinstance(value, list):
-        return name == "constraints" or any(isinstance(item, Mapping) for item in value)
+        return name in ("constraints", "related") or any(
+            isinstance(item, Mapping) for item in value
+        )
     return isinstance(value, str | int | float) and str(value).lower() not in DIRECTIONS
 
 

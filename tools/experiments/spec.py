@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, is_dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 from urllib.parse import urlsplit
 
 from ..errors import InputError
 from ..search import Params, Space, Value
-from .metric import Metric
+from .metric import Metric, first_reported, reported
 from .redaction import hide, hide_variables
 
 SPEC_VERSION = 3
@@ -120,17 +120,11 @@ class Code:
     allow: Allow = Allow()
 
 
-class NoParameters(Space):
-    """The space of a code experiment. Nothing can be drawn from it."""
+class RelatedRow(TypedDict):
+    """One result of a similar problem. It may lack some parameters and metrics."""
 
-    def __init__(self) -> None:
-        self.parameters, self.constraints, self.axes = {}, [], ()
-
-    def contains(self, params: Mapping[str, object]) -> bool:
-        return True  # a trial's tuned constants are not the spec's to allow
-
-    def check_continues(self, old: Space) -> None:
-        """No change of a spec can touch parameters that it does not have."""
+    params: Params
+    metrics: dict[str, float]
 
 
 @dataclass(frozen=True)
@@ -154,6 +148,8 @@ class Spec:
     consult: str = "auto"  # or "always": ask the model for every trial
     early_stop: bool = False  # of [experiment]; it also holds for a function given to `optimize`
     code: Code | None = None
+    # Each source's rows, by its path as written. They are empty until a campaign has read them.
+    related: Mapping[str, list[RelatedRow]] = field(default_factory=dict, repr=False)
     folder: Path = field(default_factory=Path, compare=False)  # where the spec's paths start
 
     @property
@@ -164,6 +160,30 @@ class Spec:
     def objectives(self) -> list[str]:
         """The metrics that have a goal or a target. The first decides what "best" means."""
         return [name for name, metric in self.metrics.items() if metric.is_objective]
+
+    @property
+    def reported(self) -> dict[str, Metric]:
+        """The metrics that have no formula."""
+        return reported(self.metrics)
+
+    @property
+    def optional(self) -> list[str]:
+        """The metrics that an automatic trial may report as None: all but the first objective."""
+        return [] if self.code else [n for n in self.reported if n != first_reported(self.metrics)]
+
+    @property
+    def units(self) -> dict[str, str]:
+        """The unit of each parameter and metric, or ""."""
+        units = {name: each.unit for name, each in self.space.parameters.items()}
+        return units | {name: metric.unit for name, metric in self.metrics.items()}
+
+    @property
+    def headings(self) -> dict[str, str]:
+        """The heading under which we write each parameter and metric, such as "time (min)"."""
+        return {
+            name: f"{name} ({unit})" if unit and not name.endswith(f"({unit})") else name
+            for name, unit in self.units.items()
+        }
 
     @property
     def public_names(self) -> list[str]:
@@ -213,10 +233,14 @@ class Spec:
             self.space.check_continues(old.space)
         except InputError as error:
             raise InputError(f"{self.source}: {error}.") from None
-        for name in {**old.metrics, **self.metrics}:
-            before, now = old.metrics.get(name), self.metrics.get(name)
-            if not before or not now:
-                raise self._changed(f"metrics.{name}", "it was added" if now else "it was removed")
+        if self.code and (added := self.metrics.keys() - old.metrics.keys()):
+            raise self._changed(f"metrics.{min(added)}", "it was added")
+        for name, before in old.metrics.items():
+            if (now := self.metrics.get(name)) is None:
+                raise self._changed(f"metrics.{name}", "it was removed")
+            if bool(before.formula) != bool(now.formula):
+                change = "it was measured" if now.formula else "it had a formula"
+                raise self._changed(f"metrics.{name}", change)
             if before.direction and now.direction and before.direction != now.direction:
                 change = f"it was {before.direction} and is now {now.direction}"
                 raise self._changed(f"metrics.{name}", change)
@@ -251,7 +275,7 @@ class Spec:
         metrics = given.pop("metric_details", data["metrics"]).items()
         parameters, constraints = data["parameters"], given.pop("constraints")
         parts: dict[str, Any] = {
-            "space": Space(parameters, constraints) if parameters else NoParameters(),
+            "space": Space(parameters, constraints),
             "metrics": {name: Metric(x) if version == 1 else Metric(**x) for name, x in metrics},
             "budget": Budget(**data["budget"]),
             "experiment": data["experiment"] and Experiment(**_from_json(data["experiment"])),

@@ -320,8 +320,8 @@ def _plain_spelling(level: Value) -> object:
 
 
 def parse_parameters(specs: Mapping[str, object]) -> dict[str, Parameter]:
-    if not isinstance(specs, Mapping) or not specs:
-        raise InputError("parameters: add at least one, such as x = { low = 0, high = 1 }")
+    if not isinstance(specs, Mapping):
+        raise InputError("parameters: give a table of them, such as x = { low = 0, high = 1 }")
     if len(specs) > MAX_PARAMETERS:
         raise InputError(f"parameters: there are {len(specs)}; keep at most {MAX_PARAMETERS}")
     parameters = {}

@@ -28,6 +28,8 @@ from .common import (
 )
 
 if TYPE_CHECKING:
+    from ....tools.experiments import Spec
+    from ...campaign.state import Trial
     from ...campaign.view import BaseCampaign
 
 MAX_NOTES = 20
@@ -69,8 +71,7 @@ def ask(args: argparse.Namespace) -> None:
         options = {"trials": args.trials, "confirm": args.confirm, "progress": say}
         with explained(folder):
             batch = api.ask(spec, folder, args.n, model_from(args), args.seed, **options)
-    columns = ["trial", *spec.space.parameters, *spec.metrics]
-    rows = [{"trial": trial["trial"], **trial["params"]} for trial in batch]
+    columns, rows = ["trial", *spec.headings.values()], [_row(spec, trial) for trial in batch]
     if args.output:
         _write_batch(args.output, columns, rows)
     if args.json:
@@ -110,6 +111,14 @@ def tell(args: argparse.Namespace) -> None:
         print_outcome(campaign)
 
 
+def _row(spec: "Spec", trial: "Trial") -> dict[str, Any]:
+    """A trial's number and what is known of it beforehand, by heading."""
+    formulas = {name: each.formula for name, each in spec.metrics.items() if each.formula}
+    known = {name: spec.space.formula(text)(trial["params"]) for name, text in formulas.items()}
+    cells = {spec.headings[name]: value for name, value in (trial["params"] | known).items()}
+    return {"trial": trial["trial"], **cells}
+
+
 def _check_output(path: Path) -> None:
     """Find out before any trial is planned whether the batch can be written."""
     from ....tools.tables.workbook import import_openpyxl
@@ -145,5 +154,6 @@ def _write_batch(path: Path, columns: list[str], rows: list[dict[str, Any]]) -> 
 def _why_no_more(campaign: "BaseCampaign") -> str:
     from ...campaign.budget import STOP_REASONS
 
-    reason = campaign.state["stop_reason"] or ""
+    if not (reason := campaign.state["stop_reason"]):
+        return "no other untried settings share this batch's `per_batch` values"
     return STOP_REASONS[reason] + (". A larger --trials extends it" if reason == "trials" else "")

@@ -4,15 +4,16 @@ from collections import Counter
 from collections.abc import Iterator
 
 from ....engine.extras.reader import Step, as_text
+from ....engine.plain import is_plain_number
 from ...campaign.hypotheses import assess
 from ...campaign.phrases import assignments, duration, number, outcome, plural, shorten, with_unit
 from ...campaign.result import sources
 from ...campaign.state import SEARCH, USE_TOOL, Trial
-from ...experiment.view import Campaign
-from ...experiment.wording.certainty import true_value
+from ...experiment.view import BALANCED, Campaign
+from ...experiment.wording.certainty import recommendation, true_value
 from ...experiment.wording.conclusion import confirmation, recommended
 from ...plots.charts import SOURCE_COLORS, Charts
-from ...plots.markup import Child, Markup, badge, cell, labelled, table, tag
+from ...plots.markup import Child, Markup, badge, cell, table, tag
 from .overview import headline
 
 MAX_OBSERVED = 400  # characters of a trial's observations
@@ -34,20 +35,30 @@ def best_card(campaign: Campaign) -> Child:
     spec, best = campaign.spec, recommended(campaign)
     if best is None:
         return None
+    if campaign.choices:
+        return [_choice(campaign, label, trial) for label, trial in campaign.choices.items()]
     allowed = spec.space.contains(best["params"])
     warning = None if allowed else [" ", badge("not allowed by today's spec", "red")]
     among = "" if best is campaign.best else " that the spec allows"
-    trust = true_value(campaign, best)
+    trust = f"{true_value(campaign, best)} {recommendation(campaign, best)}".rstrip()
     if confirmed := confirmation(campaign):
         runs = f"{plural(confirmed['replicates'], 'replicate')} of trial {confirmed['trial']}"
         trust += f" {runs} averaged {number(confirmed['mean'], campaign.spread)}."
     others = {name: f"{v:.6g}" for name, v in best["metrics"].items() if name != campaign.metric}
-    units = _units(campaign)
     values = (
-        tag("div", tag("dt", name), tag("dd", with_unit(str(value), units[name])))
+        tag("div", tag("dt", name), tag("dd", with_unit(str(value), spec.units[name])))
         for name, value in (best["params"] | others).items()
     )
     return headline(campaign, best, among, warning), tag("p", trust), tag("dl", values)
+
+
+def _choice(campaign: Campaign, label: str, trial: Trial) -> Markup:
+    """One of the front's ends, or its balanced trial."""
+    spec, results = campaign.spec, trial["metrics"]
+    values = [with_unit(f"{n} {number(results[n])}", spec.units[n]) for n in spec.objectives]
+    heading, settings = f"{label} · trial {trial['trial']}", assignments(trial["params"])
+    parts = tag("h3", heading), tag("strong", " · ".join(values)), tag("p", settings)
+    return tag("div", parts, class_="choice")
 
 
 def sections(campaign: Campaign, steps: list[Step], tokens: Markup | None) -> dict[str, Child]:
@@ -65,14 +76,12 @@ def sections(campaign: Campaign, steps: list[Step], tokens: Markup | None) -> di
     return shown
 
 
-def _units(campaign: Campaign) -> dict[str, str]:
-    """Of each metric, and then each parameter."""
-    units = {name: each.unit for name, each in campaign.spec.metrics.items()}
-    return units | {name: each.unit for name, each in campaign.spec.space.parameters.items()}
+def _columns(campaign: Campaign) -> list[str]:
+    return [*campaign.spec.metrics, *campaign.spec.parameters]
 
 
 def _trials_table(campaign: Campaign, steps: list[Step]) -> Markup:
-    columns = [labelled(name, unit) for name, unit in _units(campaign).items()]
+    columns = [campaign.spec.headings[name] for name in _columns(campaign)]
     headings = ["trial", *columns, "status", "proposed by", "time", "why"]
     decisions = _decisions(steps)
     batch_sizes = Counter(decisions.values())
@@ -85,23 +94,25 @@ def _trials_table(campaign: Campaign, steps: list[Step]) -> Markup:
 
 def _row(campaign: Campaign, trial: Trial, chosen_by: Child) -> Markup:
     known = trial["params"] | trial["metrics"]
-    values = [known.get(name, "") for name in _units(campaign)]
+    values = [known.get(name, "") for name in _columns(campaign)]
     seconds = trial.get("seconds")
     return tag(
         "tr",
         cell(trial["trial"], trial["trial"]),
-        (cell(str(v)) if isinstance(v, str | bool) else cell(f"{v:.8g}", v) for v in values),
+        (cell(f"{v:.8g}", v) if is_plain_number(v) else cell(str(v)) for v in values),
         cell(Markup(" ".join(_badges(campaign, trial)))),
         cell(badge(trial["source"], SOURCE_COLORS[trial["source"]])),
         cell(None if seconds is None else duration(seconds), seconds),
         tag("td", _why(trial, chosen_by), class_="why"),
-        class_="winner" if trial is recommended(campaign) else None,
+        class_="winner"
+        if trial is (campaign.choices.get(BALANCED) or recommended(campaign))
+        else None,
     )
 
 
 def _badges(campaign: Campaign, trial: Trial) -> Iterator[Markup]:
-    if trial["status"] == "ok" and not campaign.meets_limits(trial):
-        yield badge("beyond a limit", "red")
+    if trial["status"] == "ok" and (why := campaign.why_not_best(trial)):
+        yield badge(why, "red" if why == "beyond a limit" else "grey")
     else:
         yield badge(trial["status"], STATUS_COLORS[trial["status"]])
     if any(trial is each for each in campaign.front):

@@ -81,7 +81,9 @@ class Machine:
 def _check_metrics(trial: Trial, campaign: BaseCampaign) -> None:
     """Fail a trial that lacks a metric or has NaN for one, as a user's own runner may allow."""
     if trial["status"] == "ok":
-        outcome = from_value(trial["metrics"], campaign.spec.metrics)
+        spec = campaign.spec
+        absent = dict.fromkeys(name for name in spec.optional if name in trial["observations"])
+        outcome = from_value(absent | trial["metrics"], spec.reported, optional=absent)
         trial["metrics"] = outcome.metrics
         trial["observations"] = {**trial["observations"], **fit_for_storing(outcome).observations}
         if outcome.cause:

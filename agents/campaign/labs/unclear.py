@@ -8,6 +8,7 @@ import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import cast
 
 from ....tools.errors import InputError
 from ....tools.experiments import Job, Spec
@@ -24,13 +25,13 @@ from .pool import JobResult, job_result
 
 def job_for(trial: Trial, spec: Spec, earlier: Sequence[Trial], pruner: Pruner | None) -> Job:
     """A pending trial's job, which knows how the `earlier` trials were read."""
-    job = Job(trial["params"], trial["seed"], trial["trial"], pruner=pruner)
+    job = Job(trial["params"], trial["seed"], trial["trial"], pruner=pruner, optional=spec.optional)
     return replace(job, shapes=known_shapes(spec, earlier), curve_shape=curve_shape(earlier))
 
 
 def known_shapes(spec: Spec, trials: Sequence[Trial]) -> dict[str, list[Shape]]:
     """For each metric, the shapes that it was read in: a person's choices, and then the oldest."""
-    known: dict[str, list[Shape]] = {name: [] for name in spec.metrics}
+    known: dict[str, list[Shape]] = {name: [] for name in spec.reported}
     for trial in trials:
         for name, shapes in known.items():
             shapes += [each for each in _shapes_of(trial, name, spec) if each not in shapes]
@@ -50,9 +51,9 @@ def read_again(
     # It has ended, so it has no rivals. A curve is only of use if it starts at the first report.
     has_curve = spec.early_stop and not any(DROPPED in text for text in output.values())
     pruner = CatchUpPruner(spec.metrics[spec.objectives[0]], []) if has_curve else None
-    job = Job(result["params"], result["seed"], result["trial"], pruner=pruner, shapes=shapes)
+    job = replace(job_for(cast(Trial, result), spec, earlier, pruner), shapes=shapes)
     while True:
-        reader = read_output(spec.metrics, job, **output)
+        reader = read_output(spec.reported, job, **output)
         outcome = reader.outcome()
         if not reader.question:
             kept = {key: result[key] for key in ("seconds", "log") if key in result}

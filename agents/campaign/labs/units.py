@@ -11,8 +11,7 @@ from ..view import BaseCampaign
 
 def units_so_far(spec: Spec, trials: Iterable[Trial]) -> dict[str, str]:
     """Each quantity's unit, by name. It is "" for a metric that has only been printed bare."""
-    units = {name: each.unit for name, each in spec.space.parameters.items() if each.unit}
-    units |= {name: each.unit for name, each in spec.metrics.items() if each.unit}
+    units = {name: unit for name, unit in spec.units.items() if unit}
     for trial in trials:
         if trial["status"] in ("ok", "stopped"):
             for name, unit in (dict.fromkeys(trial.get("lines", ()), "") | _units(trial)).items():

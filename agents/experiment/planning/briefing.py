@@ -10,14 +10,14 @@ from ....engine.llm import estimate_tokens
 from ....tools.experiments import Spec
 from ....tools.search import Categorical, Ordered, Parameter
 from ...campaign.hypotheses import assess
-from ...campaign.phrases import clip, estimate, one_line
+from ...campaign.phrases import assignments, clip, estimate, one_line
 from ...campaign.state import SEARCH
 from ..actions import offered
 from ..guards import must_experiment
 from ..session import Situation
 from ..view import Campaign
 from ..wording.effects import trends
-from .evidence import asked_for_analysis, evidence, is_digest, row, shows_analysis
+from .evidence import asked_for_analysis, evidence, is_digest, related_rows, row, shows_analysis
 from .notes import NOTHING_FOUND
 from .toolbox import call_text, tool_line
 
@@ -44,6 +44,7 @@ def what_is_known(campaign: Campaign) -> list[str]:
     return [
         *_findings(campaign),
         *_tool_results(campaign),
+        *related_rows(campaign),
         *evidence(campaign),
         *_figures(campaign),
         *_own_thoughts(campaign),
@@ -79,7 +80,9 @@ def candidate_lines(situation: Situation) -> list[str]:
     legend = "best first; predicted mean±sd" if predicting else "spread out; no predictions yet"
     lines = [f"Candidates for {which} of {total} ({legend}):"]
     # The surrogate is falsely sure of a metric that has had only one value so far.
-    varied = [name for name in campaign.spec.metrics if _has_varied(campaign, name)]
+    varied = [
+        n for n, m in campaign.spec.metrics.items() if m.formula or len({*campaign.values(n)}) > 1
+    ]
     for position, candidate in enumerate(situation.candidates, 1):
         expected = {name: each for name, each in candidate.predicted.items() if name in varied}
         values = (estimate(*expected[n]) if n in expected else "?" for n in campaign.spec.metrics)
@@ -94,6 +97,8 @@ def question(situation: Situation) -> str:
     lines = candidate_lines(situation)
     lines.append("Reply in JSON: short reason, action, optional note to keep.")
     lines += [f"{name}: {action.line}" for name, action in offered(situation).items()]
+    if shared := campaign.shared_by(situation.batch):
+        lines.append(f"All of this batch must have {assignments(shared)}.")
     if wanted > 1:
         lines.append(f'Plan all {wanted} at once, as runs: [{{"candidate":1}},{{"params":…}},…]')
     if situation.own_allowed and not any(each.predicted for each in situation.candidates):
@@ -119,15 +124,12 @@ def from_the_user(campaign: Campaign) -> list[str]:
     return [*stated, *reversed(_fitting(said, STEERING_TOKENS))]
 
 
-def _has_varied(campaign: Campaign, metric: str) -> bool:
-    return len({trial["metrics"].get(metric) for trial in campaign.ok} - {None}) > 1
-
-
 def _parameter_line(parameter: Parameter) -> str:
     values = parameter.describe()
     if isinstance(parameter, Categorical | Ordered) and len(parameter.levels) <= MAX_LEVELS:
         values = f"{', '.join(map(str, parameter.levels))} {parameter.unit}".rstrip()
     condition = f"; only when {parameter.when}, else -" if parameter.when else ""
+    condition += "; one value for a whole batch" if parameter.per_batch else ""
     meaning = f" ({clip(parameter.description, SENTENCE_TOKENS)})" if parameter.description else ""
     return one_line(f"{parameter.name}{meaning}: {values}{condition}")
 
@@ -135,6 +137,8 @@ def _parameter_line(parameter: Parameter) -> str:
 def _aim(spec: Spec, name: str) -> str:
     metric = spec.metrics[name]
     details = [metric.unit] if metric.unit and metric.direction else []
+    if metric.formula:
+        details.append(f"exactly {clip(metric.formula, SENTENCE_TOKENS)}")
     if metric.best_possible is not None:
         details.append(f"best possible {metric.best_possible:g}")
     if spec.budget.target is not None and name == spec.objectives[0]:

@@ -46,8 +46,10 @@ def follow_surrogate(situation: Situation, calls: list[Call]) -> Decision:
 def _why(campaign: Campaign, candidate: Candidate) -> str:
     if candidate.exploring:
         return "cover the space"
+    if not candidate.predicted:
+        return "it looks good in a related problem"
     predicted = ", ".join(f"{name} {estimate(*e)}" for name, e in candidate.predicted.items())
-    if campaign.winner and not campaign.front:
+    if campaign.winner and not campaign.front and campaign.metric in candidate.predicted:
         expected = campaign.goal.merit(candidate.predicted[campaign.metric].mean)
         if campaign.score(campaign.winner) - expected > LONG_SHOT * campaign.spread:
             return f"explore a long shot, where the surrogate expects {predicted}"

@@ -1,17 +1,25 @@
 """The trials as the model sees them: all of them at first, and later a digest of a fixed size."""
 
+import math
 import re
+from collections import defaultdict
 from collections.abc import Callable, Sequence
+from heapq import nlargest
+from operator import itemgetter
 from typing import TypeVar
 
 from ....tools.search import Categorical, Ordered, Params, Value
+from ....tools.search.goals import merit_of
+from ....tools.search.parameters import nested
 from ...campaign.phrases import clip, number, setting, shorten
 from ...campaign.state import ANALYZE, Trial
 from ..view import Campaign
+from ..wording.summary import agreement_in_words
 
 MAX_ROWS = 20  # finished trials that are all shown
 BEST = 3  # rows of the digest
 FRONT = 6
+MAX_RELATED = 4  # similar problems whose best rows are shown
 MAX_PENDING = 200
 MAX_LEVELS = 24  # of one parameter, tried or untried, that are named
 MAX_ERRORS = 8  # distinct ones
@@ -41,6 +49,24 @@ def evidence(campaign: Campaign) -> list[str]:
     pending = _first(campaign.pending, MAX_PENDING, lambda trial: row(campaign, trial["params"]))
     tables |= {"Untried:": _untried(campaign), "Pending:": pending}
     return [line for title, lines in tables.items() if lines for line in (title, *lines)]
+
+
+def related_rows(campaign: Campaign) -> list[str]:
+    """The best rows of each similar problem, and how well it agrees with this one."""
+    spec = campaign.spec
+
+    def describe(index: int) -> str:
+        rows = campaign.related[index]
+        lines = [f"{agreement_in_words(campaign, index)}; its best:"]
+        for each in nlargest(BEST, rows, key=lambda each: merit_of(each, spec.reported)):
+            values = (
+                "?" if (v := each.value(name)) is None else number(v) for name in spec.metrics
+            )
+            lines.append(f"{row(campaign, dict(each.params))}→{'|'.join(values)}")
+        return "\n".join(lines)
+
+    sources = _first(range(len(spec.related)), MAX_RELATED, describe)
+    return ["Similar problems (not our results):", *sources] if sources else []
 
 
 def _all_trials(campaign: Campaign) -> dict[str, list[str]]:
@@ -95,7 +121,7 @@ def trial_row(campaign: Campaign, trial: Trial, remarks: bool = True) -> str:
 
 
 def _value(campaign: Campaign, trial: Trial, name: str) -> str:
-    if name not in trial["metrics"]:  # a stopped trial may not have reported it yet
+    if name not in trial["metrics"]:
         return "?"
     if name == campaign.metric:
         return number(trial["metrics"][name], campaign.spread, digits=3)
@@ -119,40 +145,39 @@ def _leaders(campaign: Campaign) -> list[Trial]:
     return front or campaign.ranked[:BEST]
 
 
-def _listed_levels(campaign: Campaign) -> dict[str, Sequence[Value]]:
-    """The levels of each parameter that is given as a list, less any that are banned."""
-    space = campaign.spec.space
-    return {
-        name: [level for level in parameter.levels if space.allows(name, level)]
-        for name, parameter in space.parameters.items()
-        if isinstance(parameter, Categorical | Ordered)
-    }
+def _by_level(campaign: Campaign, trials: list[Trial]) -> dict[str, dict[str, list[Trial]]]:
+    """For each parameter that is given as a list, the trials at each level that is not banned."""
+    space, groups = campaign.spec.space, {}
+    for name, parameter in space.parameters.items():
+        if isinstance(parameter, Categorical | Ordered):
+            at: defaultdict[Value, list[Trial]] = defaultdict(list)
+            for trial in (each for each in trials if name in each["params"]):
+                at[nested(trial["params"][name], tuple)].append(trial)
+            levels = (level for level in parameter.levels if space.allows(name, level))
+            groups[name] = {shorten(str(x), 200): at[nested(x, tuple)] for x in levels}
+    return groups
 
 
 def _levels(campaign: Campaign) -> list[str]:
     """How often each level was tried and the best that it gave, best first."""
     lines = []
-    for name, levels in _listed_levels(campaign).items():
-        counts = dict.fromkeys(levels, 0)
-        for trial in campaign.finished:
-            if (level := trial["params"].get(name)) in counts:
-                counts[level] += 1
-        best: dict[Value, str] = {}
-        for trial in filter(campaign.meets_limits, campaign.ranked):
-            if (level := trial["params"].get(name)) in counts and level not in best:
-                best[level] = _value(campaign, trial, campaign.metric)
-        tried = [level for level in dict.fromkeys([*best, *counts]) if counts[level]]
-        cells = [f"{shorten(str(x), 200)} ×{counts[x]} {best.get(x, 'none')}" for x in tried]
-        if cells and len(levels) > 1:
-            lines.append(f"{name}: {', '.join(_first(cells, MAX_LEVELS, str))}")
+    for name, groups in _by_level(campaign, campaign.finished).items():
+        cells = []
+        for level, trials in groups.items():
+            best = campaign.best_of(trials)
+            rank = (-campaign.score(best), best["trial"]) if best else (math.inf, 0)
+            value = _value(campaign, best, campaign.metric) if best else "none"
+            cells += [(rank, f"{level} ×{len(trials)} {value}")] if trials else []
+        if cells and len(groups) > 1:
+            shown = _first(sorted(cells, key=itemgetter(0)), MAX_LEVELS, itemgetter(1))
+            lines.append(f"{name}: {', '.join(shown)}")
     return lines
 
 
 def _untried(campaign: Campaign) -> list[str]:
     lines = []
-    for name, levels in _listed_levels(campaign).items():
-        tried = {trial["params"].get(name) for trial in campaign.trials}
-        untried = [shorten(str(level), 200) for level in levels if level not in tried]
+    for name, groups in _by_level(campaign, campaign.trials).items():
+        untried = [level for level, trials in groups.items() if not trials]
         if untried and campaign.trials:
             lines.append(f"{name}: {', '.join(_first(untried, MAX_LEVELS, str))}")
     return lines

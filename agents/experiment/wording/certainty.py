@@ -8,12 +8,15 @@ from ..view import Campaign
 SURE = 2  # standard deviations, within which the truth lies about 19 times in 20
 TOO_WIDE = 0.5  # an interval that covers this share of the range of results says little
 KNOWN_WITHIN = 3  # the noise gets a figure once its range is no wider than this factor
+LUCK = 3  # sds of the noise: a larger lead is not put down to luck
 MAX_SAFER = 50  # trials to look through for one that is safely within the limits
 
 
 def true_value(campaign: Campaign, trial: Trial) -> str:
     """What a trial's settings would give on average, or why that is not known yet."""
     metric, unit = campaign.metric, campaign.goal.unit
+    if campaign.goal.formula:
+        return f"Its {metric} is exact, from the formula."
     if not (found := _estimate(campaign, trial)):
         results = plural(len(campaign.ok), "result")
         given = (
@@ -33,21 +36,45 @@ def true_value(campaign: Campaign, trial: Trial) -> str:
     )
 
 
-def rival_and_noise(campaign: Campaign, trial: Trial) -> list[str]:
-    """Any settings that the surrogate clearly prefers, and how much one measurement varies."""
-    found, estimates, merit = _estimate(campaign, trial), campaign.estimates, campaign.goal.merit
-    if not (found and estimates) or _is_too_wide(campaign, found):
-        return []
-    sentences, top = [], estimates["estimated_best"]
-    if merit(top["mean"]) - merit(found.mean) > found.sd / 2:
-        value = estimate(top["mean"], top["sd"])
-        sentences.append(f"It expects {value} at {assignments(top['params'])}.")
+def true_values(campaign: Campaign, trial: Trial) -> str:
+    """What a trial's settings would give on average in each measured objective, if known."""
+    values = [
+        f"{name} {with_unit(estimate(*found), goal.unit)}"
+        for name, goal in campaign.spec.reported.items()
+        if goal.is_objective and (found := _estimate(campaign.led_by(name), trial))
+    ]
+    text = f"The surrogate puts trial {trial['trial']} at {', '.join(values)}"
+    return f"{text} (one standard deviation)." if values else ""
+
+
+def noise(campaign: Campaign, trial: Trial) -> str:
+    """How much one measurement varies, if the results tell."""
+    found, estimates = _estimate(campaign, trial), campaign.estimates
+    if not (found and estimates) or _is_too_wide(campaign, found) or campaign.goal.formula:
+        return ""
     low, high = estimates["noise_range"]
     verb, size = (
         ("is about", estimates["noise"]) if high <= KNOWN_WITHIN * low else ("may be up to", high)
     )
-    noise = with_unit(number(size, digits=2), campaign.goal.unit)
-    return [*sentences, f"The noise of one measurement {verb} {noise}."]
+    amount = with_unit(number(size, digits=2), campaign.goal.unit)
+    return f"The noise of one measurement {verb} {amount}."
+
+
+def recommendation(campaign: Campaign, best: Trial) -> str:
+    """The settings with the best estimate, where noise has probably put another trial on top."""
+    estimates = campaign.estimates
+    if not estimates or not (top := estimates["estimated_best"]) or campaign.choices:
+        return ""
+    if top["params"] == best["params"] or not campaign.spec.space.contains(top["params"]):
+        return ""
+    trial = campaign.best_of(each for each in campaign.ok if each["params"] == top["params"])
+    if trial is None or campaign.score(best) - campaign.score(trial) > LUCK * estimates["noise"]:
+        return ""
+    value = with_unit(estimate(top["mean"], top["sd"]), campaign.goal.unit)
+    return (
+        f"Recommended: {assignments(top['params'])} (trial {trial['trial']}). Allowing for noise, "
+        f"it has the best estimate of the true {campaign.metric}, {value}."
+    )
 
 
 def _estimate(campaign: Campaign, trial: Trial) -> Estimate | None:
@@ -55,7 +82,7 @@ def _estimate(campaign: Campaign, trial: Trial) -> Estimate | None:
     if not (campaign.estimates and campaign.spread):
         return None
     known = campaign.estimates["best"]
-    if known["params"] == trial["params"]:  # which saves fitting the surrogate again
+    if known and known["params"] == trial["params"]:  # which saves fitting the surrogate again
         return Estimate(known["mean"], known["sd"])
     return campaign.surrogate(campaign.metric).predict(trial["params"])
 
@@ -93,7 +120,7 @@ def _close_calls(campaign: Campaign, trial: Trial) -> dict[str, Estimate]:
     """The estimates of those metrics whose limits a trial's settings do not clearly meet."""
     calls = {}
     for name, goal in campaign.spec.metrics.items():
-        if goal.has_limit:
+        if goal.has_limit and not goal.formula:
             found = campaign.surrogate(name).predict(trial["params"])
             if not all(goal.allows(found.mean + side * SURE * found.sd) for side in (-1, 1)):
                 calls[name] = found
@@ -103,6 +130,6 @@ def _close_calls(campaign: Campaign, trial: Trial) -> dict[str, Estimate]:
 def could_be_noise(campaign: Campaign, difference: float) -> bool:
     """Whether two single measurements of the same thing might differ by this much."""
     if not campaign.estimates:
-        return True
+        return not campaign.goal.formula
     most_noise = campaign.estimates["noise_range"][1]
     return bool(abs(difference) < SURE * most_noise * 2**0.5)  # two noises add as squares

@@ -21,7 +21,7 @@ from ...layout import columns
 from ..view import Campaign
 from . import certainty
 from .effects import effects_sentence
-from .summary import side_findings
+from .summary import agreement_in_words, side_findings
 
 MAX_CAUSES = 5  # of failure, where no trial has given a result
 MAX_SIDE_FINDINGS = 400  # characters
@@ -31,7 +31,8 @@ MAX_FRONT_LINES = 20
 def write_conclusion(campaign: Campaign) -> str:
     lines = verdict(campaign)
     if campaign.effects:
-        lines += [effects_sentence(campaign.spec, each) for each in campaign.analysis]
+        measured = (each for each in campaign.analysis if each["metric"] in campaign.spec.reported)
+        lines += [effects_sentence(campaign.spec, each) for each in measured]
     elif campaign.estimates:
         lines.append(effects_sentence(campaign.spec, campaign.analysis[0]))
     if campaign.ok and (seen := side_findings(campaign)):
@@ -42,27 +43,51 @@ def write_conclusion(campaign: Campaign) -> str:
 
 def verdict(campaign: Campaign) -> list[str]:
     """The best result so far and how far to trust it, or why there is none."""
-    best = recommended(campaign)
-    if not campaign.ok:
-        return ["No trial has given a result.", *_causes(campaign)]
-    if best is None:
+    if best := recommended(campaign):
+        lines = _choices(campaign) if campaign.choices else _best(campaign, best)
+        lines += [_ruled_out(campaign), _cost_of_limits(campaign, best)]
+        lines += [_gain_over_baseline(campaign), _replicates(campaign)]
+    elif campaign.ok:
         nearest = f"Nearest: {describe(campaign.ranked[0])}."
-        return [f"No trial meets the limits: {_limits(campaign)}.", nearest]
-    lines = [
+        lines = [f"No trial meets the limits: {_limits(campaign)}.", nearest]
+    else:
+        lacking = campaign.metric if campaign.having() else "a result"
+        lines = [f"No trial has given {lacking}.", *_causes(campaign)]
+    sources = [agreement_in_words(campaign, index) for index in range(len(campaign.related))]
+    lines += [_gaps(campaign), f"Related: {'; '.join(sources)}." if sources else ""]
+    return list(filter(None, lines))
+
+
+def _best(campaign: Campaign, best: Trial) -> list[str]:
+    return [
         f"Best{' that the spec now allows' * (best is not campaign.best)}: {describe(best)}.",
         f"Check how that was read: {best['warning']}" if "warning" in best else "",
         _distance_from_target(campaign, best),
-        " ".join(
-            [certainty.true_value(campaign, best), *certainty.rival_and_noise(campaign, best)]
-        ),
+        f"{certainty.true_value(campaign, best)} {certainty.noise(campaign, best)}".rstrip(),
+        certainty.recommendation(campaign, best),
         " ".join(certainty.limits_in_doubt(campaign, best)),
-        _ruled_out(campaign),
-        _cost_of_limits(campaign, best),
-        _gain_over_baseline(campaign),
-        _replicates(campaign),
-        f"The Pareto front holds {plural(len(campaign.front), 'trial')}." if campaign.front else "",
+        "The Pareto front holds 1 trial." if campaign.front else "",
     ]
-    return list(filter(None, lines))
+
+
+def _choices(campaign: Campaign) -> list[str]:
+    """Where the objectives conflict: the front's ends, and a trial between them."""
+    lines = [
+        f"No trial is best in everything. The Pareto front holds {len(campaign.front)} trials."
+    ]
+    for label, trial in campaign.choices.items():
+        lines.append(f"{label}: {describe(trial)}.")
+        lines.append(" ".join(certainty.limits_in_doubt(campaign, trial)))
+    return [*lines, certainty.true_values(campaign, trial)]
+
+
+def _gaps(campaign: Campaign) -> str:
+    """How many results lack each metric."""
+    total, names = len(campaign.having()), campaign.spec.reported
+    gaps = [
+        f"{name} is missing from {n}" for name in names if (n := total - len(campaign.having(name)))
+    ]
+    return f"Of {plural(total, 'result')}, {' and '.join(gaps)}." if gaps else ""
 
 
 def recommended(campaign: Campaign) -> Trial | None:
@@ -119,7 +144,7 @@ def best_estimate(campaign: Campaign) -> dict[str, Any] | None:
 
 def confirmation(campaign: Campaign) -> dict[str, Any] | None:
     """The winner's replicates. Its own result is left out, since luck helped to pick it."""
-    values = [t["metrics"][campaign.metric] for t in campaign.replicates if t["status"] == "ok"]
+    values = [t["metrics"][campaign.metric] for t in campaign.replicates if campaign.has_score(t)]
     if not values:
         return None
     return {
@@ -169,7 +194,8 @@ def _cost_of_limits(campaign: Campaign, best: Trial) -> str:
     within = sum(map(campaign.meets_limits, campaign.ok))
     results = plural(len(campaign.ok), "result")
     text = f"Within the limits ({_limits(campaign)}): {within} of {results}."
-    beyond = (t for t in campaign.ok if not campaign.meets_limits(t) and "replicate_of" not in t)
+    originals = (trial for trial in campaign.ok if "replicate_of" not in trial)
+    beyond = (trial for trial in originals if campaign.spec.broken_limits(trial["metrics"]))
     top = max(beyond, key=campaign.score, default=best)
     if campaign.score(top) > campaign.score(best):
         text += f" Beyond them, trial {top['trial']} reached {outcome(top)}."
@@ -178,7 +204,7 @@ def _cost_of_limits(campaign: Campaign, best: Trial) -> str:
 
 def _gain_over_baseline(campaign: Campaign) -> str:
     baseline, figures = campaign.baseline, gain(campaign)
-    if baseline is None or (figures is None and baseline["status"] == "ok"):
+    if baseline is None or (figures is None and campaign.has_score(baseline)):
         return ""
     name = f"the baseline (trial {baseline['trial']}, {outcome(baseline)})"
     if figures is None:
@@ -195,7 +221,7 @@ def _gain_over_baseline(campaign: Campaign) -> str:
     text = (
         f"Trial {figures['winner']} measured {with_unit(amount, unit.strip())} {words} than {name}"
     )
-    if not campaign.meets_limits(baseline):
+    if campaign.spec.broken_limits(baseline["metrics"]):
         text += ", which is beyond the limits"
     elif not campaign.spec.space.contains(baseline["params"]):
         text += ", which the spec does not allow"
@@ -211,7 +237,7 @@ def _replicates(campaign: Campaign) -> str:
         value = f"{estimate(confirmed['mean'], confirmed['standard_error'])} (mean±standard error)"
     runs = plural(confirmed["replicates"], "replicate")
     text = f"{runs} of trial {confirmed['trial']} gave {campaign.metric} {value}."
-    beyond = sum(t["status"] == "ok" and not campaign.meets_limits(t) for t in campaign.replicates)
+    beyond = sum(campaign.why_not_best(t) == "beyond a limit" for t in campaign.replicates)
     return f"{text} {beyond} of them broke the limits." if beyond else text
 
 

@@ -118,9 +118,9 @@ def _levels(spec: Spec, analysis: Analysis, effect: Effect) -> str:
         lowest, highest = (_value(spec, effect, level) for level in _extremes(effect))
         return f"and {analysis['metric']} is lowest with {lowest} and highest with {highest}"
     on_average = _value(spec, effect, effect["best_on_average"])
-    of_best_trial = analysis["best"] and analysis["best"]["params"].get(name)
-    if of_best_trial is None:
+    if not analysis["best"] or name not in analysis["best"]["params"]:
         return f"and {on_average} does best on average"
+    of_best_trial = analysis["best"]["params"][name]
     if not spec.space.allows(name, of_best_trial):
         return f"and of the levels now allowed {_value(spec, effect, effect['best'])} looks best"
     if of_best_trial == effect["best_on_average"]:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 from ....tools.search import Categorical
+from ....tools.search.related import TRUSTED
 from ...campaign.phrases import number, plural, setting, shorten
 from ...campaign.state import Summary, Trial
 from ..view import Campaign
@@ -24,10 +25,22 @@ def side_findings(campaign: Campaign) -> list[str]:
     return [*_failures(campaign), *_observations(campaign)]
 
 
+def agreement_in_words(campaign: Campaign, index: int) -> str:
+    """Such as "old.csv (50 results) agrees on yield", of one of the related problems."""
+    name, rows = list(campaign.spec.related.items())[index]
+    verdicts = []
+    for metric, weight in campaign.agreement[index].items():
+        clear = "agrees on" if weight > 0 else "has the opposite trend in"
+        verdicts.append(f"{clear if abs(weight) > TRUSTED else 'says little of'} {metric}")
+    verdict = " and ".join(verdicts) or "cannot be compared yet"
+    return f"{shorten(name, 100)} ({plural(len(rows), 'result')}) {verdict}"
+
+
 def _results(campaign: Campaign) -> str:
     parts = [plural(len(campaign.ok), "result")]
-    for name in campaign.spec.metrics if campaign.ok else ():
-        parts.append(f"{name} {_span([trial['metrics'][name] for trial in campaign.ok])}")
+    for name in campaign.spec.metrics:
+        if values := campaign.values(name):
+            parts.append(f"{name} {_span(values)}")
     return ", ".join(parts)
 
 
@@ -77,11 +90,11 @@ def _region(campaign: Campaign, name: str, group: list[Trial]) -> tuple[int, str
     space = campaign.spec.space
     if any(name not in trial["params"] for trial in group):  # inactive there, so it marks nothing
         return len(campaign.finished), ""
-    seen = list(dict.fromkeys(trial["params"][name] for trial in group))
+    seen = [trial["params"][name] for trial in group]
     everywhere = [trial["params"][name] for trial in campaign.finished if name in trial["params"]]
     if isinstance(space.parameters[name], Categorical):
-        levels = shorten("/".join(map(str, seen)), 60)
-        return sum(map(set(seen).__contains__, everywhere)), f"{name} {levels}"
+        levels = dict.fromkeys(map(str, seen))
+        return sum(str(x) in levels for x in everywhere), f"{name} {shorten('/'.join(levels), 60)}"
     low, high = min(seen, key=float), max(seen, key=float)
     ends = "..".join(dict.fromkeys(setting(space, name, end) for end in (low, high)))
     return sum(float(low) <= float(x) <= float(high) for x in everywhere), f"{name} {ends}"

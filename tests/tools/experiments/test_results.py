@@ -223,10 +223,23 @@ def test_rows_left_out_and_strange_levels_are_noted(save):
     assert "row 2 was read" in notes and "row 5 was left out" in notes and "'CsF'" in notes
 
 
-def test_a_row_with_some_of_its_metrics_waits_and_says_so(save):
+@pytest.mark.parametrize(
+    ("cells", "status", "metrics"),
+    [
+        ("2,,", "result", {"a": 2}),
+        ("0,n/a,", "result", {"a": 0}),
+        ("2,nan,", "result", {"a": 2}),
+        (",3,done", "result", {"b": 3}),
+        (",3,", "pending", {"b": 3}),
+        ("2,pending,", "pending", {"a": 2}),
+        (",,done", "pending", {}),
+        ("nan,3,done", "failed", {}),
+    ],
+)
+def test_a_row_is_finished_once_it_has_the_main_metric_or_says_so(save, cells, status, metrics):
     spec = load_spec({"parameters": {"x": [1]}, "metrics": {"a": "maximize", "b": "minimize"}})
-    results = read_results(save("x,a,b\n1,2,\n"), spec)
-    assert results.rows[0].status == "pending" and "row 2" in results.notes[0]
+    (row,) = read_results(save(f"x,a,b,status\n1,{cells}\n"), spec).rows
+    assert (row.status, row.metrics) == (status, metrics)
 
 
 def test_dicts_follow_the_same_rules():

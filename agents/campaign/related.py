@@ -1,0 +1,75 @@
+"""Read the earlier campaigns and tables that a spec names as `related`.
+
+A campaign keeps their rows in its stored spec. So it goes on in the same way after it has moved,
+and whatever becomes of them.
+"""
+
+import logging
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from ...tools.errors import InputError
+from ...tools.experiments import Spec
+from ...tools.experiments.results import read_related
+from ...tools.experiments.spec import RelatedRow
+from ...tools.tables.units import same_unit
+from .folder import stored_state
+from .labs.units import units_so_far
+
+MAX_ROWS = 10_000  # of one source
+
+logger = logging.getLogger("steploop.campaign")
+
+
+def with_related_rows(spec: Spec, old: Spec | None) -> Spec:
+    """The spec with each source's rows: those that the `old` spec kept, or else read now."""
+    kept = old.related if old else {}
+    is_wider = old is not None and spec.units.keys() != old.units.keys()
+    related = {}
+    for name in spec.related:
+        related[name] = rows = kept.get(name) or _read(spec, name)
+        with suppress(InputError):  # a source that was read once need not be there any more
+            if name in kept and is_wider:  # it may have the column that has joined
+                related[name] = _read(spec, name)
+            elif name in kept and _read(spec, name) != rows:
+                fix = f'To take it anew, write its path in another way, such as "./{name}"'
+                logger.warning("%s has changed. The campaign keeps what it read. %s.", name, fix)
+    return replace(spec, related=related)
+
+
+def _read(spec: Spec, name: str) -> list[RelatedRow]:
+    path = spec.folder / Path(name).expanduser()
+    try:
+        rows = _of_campaign(path, spec) if path.is_dir() else _of_table(path, spec)
+        if len(rows) > MAX_ROWS:
+            raise InputError(f"{path} has over {MAX_ROWS:,} results. Give a table with fewer.")
+        if not any(row["params"] and row["metrics"] for row in rows):
+            wanted = f"{' or '.join(spec.reported)} beside a parameter of this spec"
+            raise InputError(f"{path} has no result for {wanted}. Use the same names in both.")
+    except InputError as error:
+        raise InputError(f"{spec.source}: related: {error}") from None
+    return rows
+
+
+def _of_table(path: Path, spec: Spec) -> list[RelatedRow]:
+    results = (row for row in read_related(path, spec).rows if row.status == "result")
+    return [RelatedRow(params=row.params, metrics=row.metrics) for row in results]
+
+
+def _of_campaign(folder: Path, spec: Spec) -> list[RelatedRow]:
+    if (state := stored_state(folder)) is None:
+        fix = "Give a campaign's folder, such as steploop-spec, or a table"
+        raise InputError(f"{folder}: there is no campaign here. {fix}.")
+    for name, unit in units_so_far(Spec.from_json(state["spec"]), state["trials"]).items():
+        if unit and (wanted := spec.units.get(name)) and not same_unit(unit, wanted):
+            fix = "Export it with `steploop trials --csv`, convert that, and give the table"
+            raise InputError(f"{folder} has {name} in {unit}, and this spec in {wanted}. {fix}.")
+    return [
+        RelatedRow(
+            params={k: v for k, v in trial["params"].items() if k in spec.space.parameters},
+            metrics={k: v for k, v in trial["metrics"].items() if k in spec.reported},
+        )
+        for trial in state["trials"]
+        if trial["status"] == "ok"
+    ]
