@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..errors import InputError, suggestion
 from ..search import Params, Space
+from ..tables.units import is_unit
 from ..text import read_text
 from .child import plain
 from .measured import read_measured
@@ -66,7 +67,7 @@ def load_spec(spec: str | os.PathLike[str] | Mapping[str, Any]) -> Spec:
 
 
 def read_toml(path: str | os.PathLike[str]) -> dict[str, Any]:
-    text = read_text(path, MAX_SPEC_BYTES)
+    text = read_text(path, MAX_SPEC_BYTES, confirms=is_unit)
     if long_key := _LONG_DOTTED_KEY.search(text):
         number = text.count("\n", 0, long_key.start()) + 1
         raise InputError(

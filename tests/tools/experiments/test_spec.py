@@ -60,6 +60,11 @@ def test_a_full_spec_saved_on_windows(write, tmp_path, encoding):
     assert (spec.experiment.kind, spec.experiment.timeout) == ("function", 600)
 
 
+def test_a_unit_that_a_guessed_encoding_garbles_is_refused(write):
+    with pytest.raises(InputError, match=r"too little shows its encoding.*--encoding"):
+        load_spec(write(SPEC, "big5"))
+
+
 def test_chinese_names_need_no_quotes(write):
     text = '[parameters]\n温度 = { low = 1, high = 9 }\n[metrics]\n产率 = "maximize"\n'
     spec = load_spec(write(text, "gbk"))
