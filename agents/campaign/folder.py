@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from ...engine import JournalReader, JsonFileSaver, ThreadBusyError
+from ...engine import JsonFileSaver, ThreadBusyError
 from ...engine.processes import replace_file
 from ...tools.errors import InputError
 
@@ -71,8 +71,8 @@ def stored_state(folder: Path) -> dict[str, Any] | None:
     """The state in a folder's journal, even while a run writes to it. It is plain JSON."""
     if not folder.is_dir():
         return None
-    journal = JournalReader(saver_for(folder), THREAD)
-    state = {} if journal.head is None else journal.state(journal.head)
+    stored = saver_for(folder).get(CONFIG)  # it reads only the journal's end
+    state: dict[str, Any] = stored["channel_values"] if stored else {}
     return state if "format" in state else None
 
 
