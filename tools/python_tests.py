@@ -1,15 +1,13 @@
-"""Run a Python module's tests in a subprocess. This is no sandbox: the code has your rights."""
+"""Run a Python module's tests in a subprocess, in the sandbox where this machine has one."""
 
 import os
 import sys
-import tempfile
 from pathlib import Path
 
 from .experiments.process import run_process
+from .sandbox import Sandbox, secret_paths
 
 MAX_OUTPUT_CHARS = 3000
-# The only variables that the code gets. No list of the secret ones could be complete.
-_INHERITED = ("PATH", "LANG", "LC_ALL", "TZ", "SYSTEMROOT", "LD_LIBRARY_PATH")
 _PASSED = "All tests passed."
 
 # Models write plain asserts, test functions or unittest classes. This script runs all three
@@ -41,20 +39,18 @@ print({_PASSED!r})
 """
 
 
-def run_tests(code: str, tests: str, timeout: float) -> tuple[bool, str]:
+def run_tests(code: str, tests: str, timeout: float, confined: bool = True) -> tuple[bool, str]:
     """Whether `tests` pass on `code`, which they import as `solution`, and the output's end."""
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+    with Sandbox(secret=secret_paths(Path.cwd())).for_one_run() as sandbox:
+        folder = sandbox.temporary
         Path(folder, "solution.py").write_text(code, encoding="utf-8", errors="replace")
         Path(folder, "test_solution.py").write_text(tests, encoding="utf-8", errors="replace")
-        environment = {name: os.environ[name] for name in _INHERITED if name in os.environ}
-        environment |= dict.fromkeys(["HOME", "USERPROFILE", "TMPDIR", "TEMP"], folder)
         finished = run_process(
             [sys.executable, "-X", "utf8", "-u", "-c", _RUNNER],
-            stdin="",
             folder=Path(folder),
-            environment=environment,
+            environment=sandbox.environment() | dict.fromkeys(["HOME", "USERPROFILE"], folder),
             timeout=timeout,
-            stopped=lambda: False,
+            sandbox=sandbox if confined else None,
         )
     output = (finished.stdout + finished.stderr).replace(folder + os.sep, "").strip()
     passed = finished.exit_status == 0 and _PASSED in finished.stdout

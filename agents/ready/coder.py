@@ -5,6 +5,7 @@ START → analyse → remember → generate → test → report → END
                                        repair
 """
 
+import logging
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -27,6 +28,7 @@ from ...tools.errors import InputError
 from ...tools.memory import Memory
 from ...tools.memory.tools import user_of
 from ...tools.python_tests import run_tests
+from ...tools.sandbox import Sandbox
 from ..react.context import (
     DEFAULT_BUDGET,
     LEAST_ROOM,
@@ -43,6 +45,8 @@ MAX_NEW_PREFERENCES = 5  # from one message
 MAX_PREFERENCE_CHARS = 200
 _LEAST_BUDGET = 2000
 _SCHEMA_TOKENS = 300
+
+logger = logging.getLogger("steploop.agents")
 
 ANALYSE = (
     "Analyse the user's latest message as a Python task. Also list any lasting preferences about "
@@ -85,6 +89,7 @@ def create_code_agent(
     user: str | None = None,
     max_repairs: int = 3,
     timeout: float = 30,
+    sandbox: bool = True,
     context_tokens: int = DEFAULT_BUDGET,
     checkpointer: Any = None,
 ) -> CompiledStateGraph:
@@ -98,7 +103,10 @@ def create_code_agent(
         raise InputError("max_repairs must be 0 or more, and timeout more than 0.")
     if context_tokens < _LEAST_BUDGET:
         raise InputError(f"The code agent needs context_tokens of {_LEAST_BUDGET:,} or more.")
-    coder = Coder(model, memory, user, max_repairs, timeout, budget_for(model, context_tokens))
+    if sandbox and (problem := Sandbox().problem()):
+        logger.warning("The sandbox does not work here (%s). Read the code with care.", problem)
+    budget = budget_for(model, context_tokens)
+    coder = Coder(model, memory, user, max_repairs, timeout, sandbox, budget)
     graph = StateGraph(CoderState, recursion_limit=2 * max_repairs + 10)
     for node in (coder.analyse, coder.remember, coder.generate, coder.test, coder.repair, report):
         graph.add_node(node)
@@ -125,6 +133,7 @@ class Coder:
     user: str | None
     max_repairs: int
     timeout: float
+    sandbox: bool
     context_tokens: int
 
     def analyse(self, state: CoderState, config: RunnableConfig) -> dict[str, Any]:
@@ -164,7 +173,7 @@ class Coder:
         if refusal:
             return {"output": refusal, "stop_reason": "rejected"}
         code, tests = str(program["code"]), str(program["tests"])
-        passed, output = run_tests(code, tests, self.timeout)
+        passed, output = run_tests(code, tests, self.timeout, self.sandbox)
         failure = "max_repairs" if state["repairs"] >= self.max_repairs else None
         stop_reason = "passed" if passed else failure
         return {"code": code, "tests": tests, "output": output, "stop_reason": stop_reason}

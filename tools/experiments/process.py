@@ -11,12 +11,13 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from queue import Empty, Queue
 from typing import IO, Any, NamedTuple
 
+from ..sandbox import Sandbox
 from .capture import TextTail
 
 GRACE_SECONDS = 2.0  # between asking a program to end and killing it
@@ -43,12 +44,14 @@ class Process:
         environment: Mapping[str, str],
         on_stdout: Callable[[str], None],
         on_stderr: Callable[[str], None],
+        sandbox: Sandbox | None = None,
     ) -> None:
         self.exit_status: int | None = None  # negative for a signal
         self.signalled = False  # whether someone else signalled its whole group or job
         self.start_error = ""
         self._warnings_seen = len(scheduler_warnings)
-        self._tree = _ProcessTree(arguments, folder, environment)
+        with sandbox.enforced() if sandbox else nullcontext(([], [])) as (launcher, rulesets):
+            self._tree = _ProcessTree([*launcher, *arguments], folder, environment, rulesets)
         self._events: Queue[Callable[[], None]] = Queue(maxsize=1000)  # a flood has to wait
         self._open_pipes, self._has_exited, self._gone_at = 2, False, 0.0
         _in_thread(self._read, self._tree.popen.stdout, on_stdout)
@@ -125,18 +128,17 @@ class Finished(NamedTuple):
 def run_process(
     arguments: Sequence[str],
     *,
-    stdin: str,
     folder: Path,
     environment: Mapping[str, str],
     timeout: float | None,
-    stopped: Callable[[], bool],
+    sandbox: Sandbox | None,
 ) -> Finished:
     """Run a program to its end, for a caller who needs only the end of its output."""
     stdout, stderr = TextTail(), TextTail()
-    process = Process(arguments, folder, environment, stdout.add, stderr.add)
+    process = Process(arguments, folder, environment, stdout.add, stderr.add, sandbox)
     try:
-        process.send(stdin, last=True)
-        process.wait(timeout, stopped)
+        process.send("", last=True)
+        process.wait(timeout, lambda: False)
         exit_status = process.exit_status
     finally:
         process.end(GRACE_SECONDS)
@@ -154,19 +156,26 @@ if sys.platform != "win32":
     class _ProcessTree:
         """A program and its descendants, under `supervisor.py`."""
 
-        def __init__(self, arguments: Sequence[str], folder: Path, env: Mapping[str, str]) -> None:
+        def __init__(
+            self,
+            arguments: Sequence[str],
+            folder: Path,
+            env: Mapping[str, str],
+            rulesets: list[int],
+        ) -> None:
             self._channel, theirs = socket.socketpair()
             self._channel.settimeout(None)  # whatever default the host program has set
             theirs.settimeout(None)
             script = Path(__file__).with_name("supervisor.py")
+            handed_over = [theirs.fileno(), *rulesets]
             with theirs:
                 # In a group of its own, the program misses the terminal's Ctrl-C, which would
                 # look like a failure.
                 self.popen = subprocess.Popen(
-                    [sys.executable, "-I", "-S", script, str(theirs.fileno())],
+                    [sys.executable, "-I", "-S", script, *map(str, handed_over)],
                     cwd=folder,
                     env=env,
-                    pass_fds=[theirs.fileno()],
+                    pass_fds=handed_over,
                     process_group=0,
                     **_PIPES,
                 )
@@ -226,7 +235,13 @@ subprocess.run(["taskkill", "/F", "/T", "/PID", sys.argv[1]], capture_output=Tru
     class _ProcessTree:
         """A program and its descendants. Windows has no SIGTERM, so there is no grace time."""
 
-        def __init__(self, arguments: Sequence[str], folder: Path, env: Mapping[str, str]) -> None:
+        def __init__(
+            self,
+            arguments: Sequence[str],
+            folder: Path,
+            env: Mapping[str, str],
+            rulesets: list[int],
+        ) -> None:
             own_group = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
             self.popen = subprocess.Popen(arguments, cwd=folder, env=env, **own_group, **_PIPES)
             guard = [sys.executable, "-I", "-S", "-c", _GUARD, str(self.popen.pid)]

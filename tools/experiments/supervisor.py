@@ -22,12 +22,15 @@ import time
 
 POLL_SECONDS = 0.01
 PATIENCE_SECONDS = 5  # after SIGKILL, for a process that is stuck in a driver or is root's
-PR_SET_CHILD_SUBREAPER = 36
+PR_CAPBSET_DROP, PR_SET_CHILD_SUBREAPER, PR_SET_NO_NEW_PRIVS = 24, 36, 38
+CAP_SYS_ADMIN, CAP_PERFMON = 21, 38
+LANDLOCK_RESTRICT_SELF = 446
 
 
 class Supervisor:
-    def __init__(self, channel: int) -> None:
+    def __init__(self, channel: int, *rulesets: int) -> None:
         self.channel = channel
+        self.rulesets = rulesets  # the experiment's sandbox, if it has one
         self.steploop = os.getppid()
         self.experiment = 0  # its process id, until it has exited
         self.signalled = False  # by someone else, such as a scheduler that shuts the job down
@@ -87,6 +90,8 @@ class Supervisor:
         try:
             for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them; others do not
                 signal.signal(number, signal.SIG_DFL)
+            for ruleset in self.rulesets:
+                confine(ruleset)
             os.execvpe(arguments[0], arguments, environment)
         except (OSError, ValueError) as error:
             self.tell(f"error {getattr(error, 'strerror', error)}")
@@ -144,6 +149,20 @@ def adopt_orphans() -> None:
         ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
 
 
+def confine(ruleset: int) -> None:
+    """Put a Landlock ruleset on this process and all that it starts. It cannot be taken off."""
+    import ctypes
+
+    libc = ctypes.CDLL(None)
+    # With either of these, root could still read steploop's variables in /proc.
+    for capability in (CAP_SYS_ADMIN, CAP_PERFMON):
+        libc.prctl(PR_CAPBSET_DROP, *map(ctypes.c_ulong, (capability, 0, 0, 0)))
+    libc.prctl(PR_SET_NO_NEW_PRIVS, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+    if libc.syscall(*map(ctypes.c_long, (LANDLOCK_RESTRICT_SELF, ruleset, 0))):
+        raise OSError(0, "the kernel refused the sandbox")
+    os.close(ruleset)
+
+
 def descendants() -> list[tuple[int, int]]:
     """The id and the group of every process that descends from this one."""
     children: dict[int, list[tuple[int, int]]] = {}
@@ -192,4 +211,4 @@ def signal_all(pids: list[int], number: int) -> None:
 
 
 if __name__ == "__main__":
-    Supervisor(int(sys.argv[1])).run()
+    Supervisor(*map(int, sys.argv[1:])).run()

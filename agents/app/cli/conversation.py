@@ -120,7 +120,7 @@ class TerminalChat:
 
 def _ask_for_approval(question: dict[str, Any]) -> Any:
     """The user's answer to a request for approval, or None if there is no more input."""
-    say(f"{question['tool']} needs approval. It runs with your rights, in no sandbox.")
+    say(f"{question['tool']} needs approval.")
     for name, value in question["args"].items():
         say(f"--- {name}\n{value}")
     while (line := _read_line(_CHOICES)) is not None:
