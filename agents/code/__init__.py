@@ -5,7 +5,9 @@ It stands on campaign/. Read in this order:
     graph, nodes, state, view    the loop, and what it remembers
     judging                      what counts as a gain
     lineage, briefing            which version the model edits, and what it is told
+    outline, reading             how it sees a large project
     reply, edits, proposals      from its answer to a new version
+    omissions                    why an edit cannot remove what it does not show
     project, workspace           where a version runs
     run                          how a run begins
     conclusion, patch            what the user gets

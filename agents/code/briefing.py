@@ -1,28 +1,43 @@
-"""All that the model sees: instructions, the files once, and a ledger of the ideas tried.
+"""All that the model sees: instructions, the code, the user's words, and how its ideas fared.
 
-Apart from the objective and the files, everything has a cap, so a call does not grow with the
-number of trials. The holdout's results are never read here.
+Each part but the user's words has a cap, so a call grows neither with the project nor with the
+number of trials. What changes least comes first, for providers' caches. The holdout's results are
+never read here.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import groupby
+from math import inf
 from typing import NamedTuple
 
 from ...engine import BaseMessage, HumanMessage, SystemMessage
-from ...engine.llm import estimate_tokens
+from ...engine.llm import count_tokens, estimate_tokens
 from ...tools.errors import InputError
 from ..campaign.phrases import assignments, clip, number
 from .lineage import STALL, StartingPoint
-from .state import CodeTrial, Files
+from .outline import outline
+from .patch import own_patch
+from .project import Project
+from .reading import MAX_OUTLINE, MAX_READING_CALLS, Reader, fenced, first_lines, reading_so_far
+from .state import CodeTrial
 from .view import CodeCampaign
 
-# In tokens, by an estimate that is about a quarter too high on such text.
-BESIDE_THE_FILES = 1050
-MAX_OBJECTIVE = 1000
-MAX_NOTE = 65
-MAX_STEERING = 60
-MAX_LATEST = 80
-MAX_TROUBLE = 165  # an error's tail, or the lines nearest to an edit that did not fit
+# In tokens. The passages of a large project get all that the other parts leave of a call.
+MAX_CALL = 7900
+MIN_CALL = 1500
+ROOM_FOR_REPLY = 500
+MAX_OUTPUT = 1500
+MAX_PROFILE = 600
+MAX_DIFFS = 600
+MAX_LEDGER = 600
+MAX_PROBLEM = 300
+MAX_SENTENCE = 150  # a note or an error; by the estimate, which `clip` uses
+# Files are shown whole up to here. The estimate is half too high on code, so it is about 4,000.
+MAX_WHOLE = 6000
+
+MAX_NEAR_MISSES = 3
+GAP = "[...]"
 
 INSTRUCTIONS = """\
 You improve a program, one idea at a time. Each is measured, and kept only if better. Reply with
@@ -35,19 +50,23 @@ old lines
 =======
 new lines
 >>>>>>> REPLACE
-Or give FILE and its whole new text in a fenced block. Do not guess numbers: for each line \
+Or give FILE and its whole new text in a fenced block; that adds a file too, but only SEARCH \
+removes code. Never let a comment stand for code. Do not guess numbers: for each line \
 `NAME = number`, even one just added, you may write
 TUNE FILE NAME LOW HIGH [log]
 and an optimizer spends 8+ trials on them."""
 
+HOW_TO_READ = """\
+The project is too large to show. In place of an edit, or beside one, give any number of lines
+FIND exact text
+READ FILE NAME
+where NAME is a Python definition such as Class.method, a range such as 120-180, or nothing. READ \
+of a folder gives its outline. Answers stay in view, up to date, until newer ones need the room. \
+Each reply costs a call, so ask for all that you need at once. Outline:"""
+
 MIN_IDEAS = 20  # the latest so many are listed, however little room there is
 IDEA_LENGTHS = (40, 28, 22, 18, 15, 12, 9, 6)  # in tokens; the longest that fits is used
 MAX_IDEAS = 60
-
-
-MAX_CALL = 8000
-MIN_CALL = 1500
-ROOM_FOR_REPLY = 500
 
 
 def room_for_a_call(context_size: int | None) -> int:
@@ -67,46 +86,123 @@ class Briefing:
 
     campaign: CodeCampaign
     start: StartingPoint
-    context: Files  # shown, and never edited
+    project: Project
+    context_size: int | None  # the model's
+
+    @cached_property
+    def reader(self) -> Reader:
+        files = self.project.context | self.campaign.files_of(self.start.trial)
+        return Reader(self.campaign, self.start.trial, files, self.project.context.keys())
 
     def messages(self) -> list[BaseMessage]:
-        spec = self.campaign.spec
+        feedback = [*self._profile(), *ledger(self.campaign, self._cap(MAX_LEDGER)), *self._diffs()]
+        feedback += [*self._undone(), *self._news(), *self._note(), self._request()]
+        used = count_tokens("\n".join([self._rules, *feedback]))
+        if files := self._whole_files(used):
+            parts = [*files, *feedback]
+        else:
+            parts = [HOW_TO_READ, *outline(self.reader.files, self._cap(MAX_OUTLINE))]
+            feedback.append(self._reading_left())
+            used += count_tokens("\n".join([*parts, feedback[-1]]))
+            parts += [*self.reader.show(self._room - used), *feedback]
+        return [SystemMessage(self._rules), HumanMessage("\n".join(parts))]
+
+    @cached_property
+    def _rules(self) -> str:
+        """The instructions, and all that the user has said, which is never cut."""
+        spec, steering = self.campaign.spec, self.campaign.state["steering"]
         aims = "; ".join(each.aim_in_words(name) for name, each in spec.metrics.items())
-        rules = f"{INSTRUCTIONS}\nAim: {aims}."
-        files = [_shown(f"{path} (read-only)", text) for path, text in self.context.items()]
-        files += [_shown(*each) for each in self.campaign.files_of(self.start.trial).items()]
-        closing = [*self._guidance(), *self._news(), self._request()]
-        room = BESIDE_THE_FILES - estimate_tokens("\n".join([rules, *closing]))
+        assert spec.code
+        lines = [INSTRUCTIONS, f"Editable: {clip(' '.join(spec.code.files), MAX_SENTENCE)}"]
+        lines += [f"Aim: {aims}.", f"Task: {spec.objective}"]
+        said = [spec.hypothesis, *(each["text"] for each in steering)]
+        newest_first = " Earlier: ".join(dict.fromkeys(filter(None, reversed(said))))
+        return "\n".join([*lines, f"The user says: {newest_first}"] if newest_first else lines)
+
+    @cached_property
+    def _room(self) -> int:
+        """The tokens of this call. It grows only if the user's words would take over half."""
+        wanted = max(MAX_CALL, count_tokens(self._rules) + MAX_CALL // 2)
+        return min(wanted, self.context_size - ROOM_FOR_REPLY) if self.context_size else wanted
+
+    def _cap(self, tokens: int) -> int:
+        """A part's cap. All shrink alike for a small context, or for many words of the user's."""
+        spare = self._room - count_tokens(self._rules)
+        return max(min(tokens, tokens * spare // (MAX_CALL - 500)), 30)
+
+    def _whole_files(self, used: int) -> list[str]:
+        """Every file, if the project is small enough. Otherwise none."""
+        files = self.reader.files
+        if sum(map(len, files.values())) > 10 * MAX_WHOLE:  # no need to count
+            return []
+        blocks = [fenced(self.reader.heading(path), text) for path, text in files.items()]
+        text = "\n".join(blocks)
+        fits = used + count_tokens(text) + ROOM_FOR_REPLY <= (self.context_size or inf)
+        return blocks if fits and estimate_tokens(text) <= MAX_WHOLE else []
+
+    def _profile(self) -> list[str]:
+        lines = [line for line in self.campaign.profile.splitlines() if line.strip()]
+        shown = "\n".join(first_lines(lines, self._cap(MAX_PROFILE)))
+        return [fenced("The profile of the best version begins:", shown)] if shown else []
+
+    def _diffs(self) -> list[str]:
+        """The edit that is to be repaired, or else those of the near misses."""
+        campaign, shown = self.campaign, self.start.trial
+        if self.start.purpose == "repair":
+            trials, title = [shown], "The edit to repair"
+        else:
+            # A TUNE's trials differ only in numbers, which the ledger has.
+            trials = [t for t in campaign.near_misses if t is not shown and not t["params"]]
+            trials, title = (
+                trials[:MAX_NEAR_MISSES],
+                "A near miss, which you may build into an idea",
+            )
+        blocks, room = [], self._cap(MAX_DIFFS)
+        for at, trial in enumerate(trials):
+            patch = own_patch(campaign, trial).splitlines()
+            lines = [line for line in patch if not line.startswith("--- ")]
+            kept = first_lines(lines, max(room // (len(trials) - at) - 30, 10))
+            text = "\n".join(kept if kept == lines else [*kept, GAP])
+            blocks.append(fenced(f"{title}: #{trial['trial']}, on #{trial['parent']}", text))
+            room -= count_tokens(blocks[-1])
+        return blocks
+
+    def _undone(self) -> list[str]:
+        """The latest keeps that the user has taken back."""
+        undone = [each for each in self.campaign.versions if each.get("undone") == each["trial"]]
         return [
-            SystemMessage(f"{rules}\nTask: {clip(spec.objective, MAX_OBJECTIVE)}"),
-            HumanMessage("\n".join([*files, *ledger(self.campaign, room), *closing])),
+            f"The user discarded #{each['trial']} ({clip(each['idea'], 30)}) and all that was "
+            "built on it. Do not bring it back."
+            for each in undone[-3:]
         ]
 
-    def _guidance(self) -> list[str]:
-        """What the user has said, and the model's own note."""
-        state = self.campaign.state
-        said = [self.campaign.spec.hypothesis, *(each["text"] for each in state["steering"])]
-        newest_first = " Earlier: ".join(filter(None, reversed(said)))
-        parts = {
-            "The user says": clip(newest_first, MAX_STEERING),
-            "Your note": clip(state["memo"], MAX_NOTE),
-        }
-        return [f"{title}: {text}" for title, text in parts.items() if text]
-
     def _news(self) -> list[str]:
-        """Why the last reply came to nothing, or else the error to repair, or the latest result."""
-        campaign, is_repair = self.campaign, self.start.purpose == "repair"
-        trial = self.start.trial if is_repair else campaign.version(campaign.state["latest"][-1])
-        if problem := campaign.state["problem"]:
-            refusal = f"Your last reply was not run: {_within_cap(problem.splitlines())}"
-            return [_failure(trial), refusal] if is_repair else [refusal]
+        """The error to repair or else the latest result, and why the last reply came to nothing."""
+        campaign, trial = self.campaign, self.start.trial
+        if self.start.purpose != "repair":
+            trial = campaign.version(campaign.state["latest"][-1])
         if trial["status"] == "failed":
-            tail = _within_cap(trial.get("output_tail", "").splitlines(), from_the_end=True)
-            return [_failure(trial), f"Its output ends:\n{tail}"] if tail else [_failure(trial)]
-        details = {name: number(value) for name, value in trial["metrics"].items()}
-        del details[campaign.metric]
-        seen = clip(assignments(details | trial["observations"]), MAX_LATEST)
-        return [f"Latest: #{trial['trial']} {outcome(campaign, trial)}. {seen}".rstrip()]
+            lines = [f"#{trial['trial']} failed: {clip(trial['error'], MAX_SENTENCE)}"]
+        else:
+            others = {k: number(v) for k, v in trial["metrics"].items() if k != campaign.metric}
+            seen = clip(assignments(others | trial["observations"]), MAX_SENTENCE)
+            lines = [f"Latest: #{trial['trial']} {outcome(campaign, trial)}. {seen}".rstrip()]
+        if output := campaign.output_of(trial).strip():
+            lines.append(fenced("Its output:", _ends_of_each_piece(output, self._cap(MAX_OUTPUT))))
+        if problem := campaign.state["problem"]:
+            told = "\n".join(first_lines(problem.splitlines(), self._cap(MAX_PROBLEM)))
+            lines.append(f"Your last reply was not run: {told}")
+        return lines
+
+    def _note(self) -> list[str]:
+        note = self.campaign.state["memo"]
+        return [f"Your note: {clip(note, MAX_SENTENCE)}"] if note else []
+
+    def _reading_left(self) -> str:
+        reading = reading_so_far(self.campaign)
+        purpose = f"You were reading for: {clip(reading['idea'], 60)}. " if reading["idea"] else ""
+        left = MAX_READING_CALLS - reading["calls"]
+        return purpose + (f"Replies left for reading: {left}." if left > 0 else "Now give an edit.")
 
     def _request(self) -> str:
         """The last line: how the best version stands, and what is asked for now."""
@@ -132,30 +228,17 @@ class Briefing:
         )
 
 
-def _shown(heading: str, text: str) -> str:
-    """A file verbatim, in a fence that nothing inside it can close."""
-    fence = "```"
-    while fence in text:
-        fence += "`"
-    body = text.removeprefix("\ufeff").removesuffix("\n")
-    return f"{heading}\n{fence}\n{body}\n{fence}"
-
-
-def _failure(trial: CodeTrial) -> str:
-    return f"#{trial['trial']} failed: {clip(trial['error'], MAX_LATEST // 2)}"
-
-
-def _within_cap(lines: list[str], from_the_end: bool = False) -> str:
-    """As many whole lines as fit, with their indentation."""
-    kept: list[str] = []
-    room = MAX_TROUBLE
-    for line in reversed(lines) if from_the_end else lines:
-        if (size := estimate_tokens(line) + 1) > room:
-            kept = kept or [clip(line, room)]
-            break
-        kept.append(line)
-        room -= size
-    return "\n".join(reversed(kept) if from_the_end else kept)
+def _ends_of_each_piece(output: str, room: int) -> str:
+    """An output in `room` tokens. Its pieces, such as the first error, each keep both ends."""
+    if count_tokens(output) <= room:
+        return output
+    pieces, kept = output.split(GAP, 2), []
+    for piece in pieces:
+        lines, half = piece.strip("\n").splitlines(), room // len(pieces) // 2 - 5
+        start = first_lines(lines, half)
+        end = first_lines(lines[len(start) :][::-1], half)[::-1]
+        kept.append("\n".join([*start, *([GAP] if [*start, *end] != lines else []), *end]))
+    return f"\n{GAP}\n".join(kept)
 
 
 class LedgerLine(NamedTuple):
@@ -174,12 +257,12 @@ def ledger(campaign: CodeCampaign, room: int) -> list[str]:
     latest = range(max(len(entries) - MIN_IDEAS, 0), len(entries))
     for length in IDEA_LENGTHS:  # shorten the ideas until the latest fit
         lines = {at: entries[at].line(length) for at in latest}
-        if (left := room - estimate_tokens("\n".join(lines.values()))) >= 0:
+        if (left := room - count_tokens("\n".join(lines.values()))) >= 0:
             break
     older = sorted(range(latest.start), key=lambda at: (entries[at].was_kept, at), reverse=True)
     for at in older[: MAX_IDEAS - MIN_IDEAS]:
         line = entries[at].line(length)
-        if (left := left - estimate_tokens(line) - 1) < 0:
+        if (left := left - count_tokens(line) - 1) < 0:
             break
         lines[at] = line
     return [f"Tried ({campaign.metric}):", *(lines[at] for at in sorted(lines))]
@@ -189,10 +272,15 @@ def outcome(campaign: CodeCampaign, trial: CodeTrial) -> str:
     """How a trial fared, in a few words."""
     if trial["status"] == "withdrawn":
         return "rejected by the user"
+    if "undone" in trial:
+        return "discarded by the user"
     if trial["status"] == "failed":
         causes = {
             "timeout": "timed out",
             "check": "failed the check",
+            "build": "failed to build",
+            "holdout": "failed on other data",
+            "printed_twice": "printed the metric twice",
             "tampering": "changed a file",
         }
         return causes.get(trial["cause"], "crashed")

@@ -2,7 +2,7 @@
 
 A SEARCH text is looked for as whole lines, then as a text that may begin or end within a line, and
 with its indentation and blank lines ignored. The first way that finds it must find it once. A file
-keeps its line endings.
+keeps its line endings. omissions.py refuses an edit that would remove more than it shows.
 """
 
 import re
@@ -12,6 +12,7 @@ from difflib import SequenceMatcher
 from itertools import pairwise
 
 from ...tools.errors import InputError
+from .omissions import PROSE, check_replacement, check_whole_file
 from .reply import Replacement, WholeFile, paths_meant, split_lines
 from .state import Files
 
@@ -20,16 +21,7 @@ NEAREST_LINES = 8  # at most, in the message for a SEARCH text that is not there
 BYTE_ORDER_MARK = "\ufeff"
 
 _DIVIDER = re.compile(r"\s*={5,9}\s*")
-_COMMENT = r"\s*(?:#|//|/\*|--)"
-# A line that stands for code, such as "# ... rest unchanged" or "// existing code ...".
-_ELISION = re.compile(
-    rf"{_COMMENT}\W*(?:\.\.\.|…|(?:the )?rest of (?:the )?(?:file|code)\b).*|"
-    rf"{_COMMENT}.*\b(?:unchanged|existing code|as before|the same)\W*(?:\.\.\.|…)\W*|"
-    r"\.\.\.",
-    re.IGNORECASE,
-)
-# A line of a unified diff, or of some other tool's markers for old and new text.
-_DIFF_MARKER = re.compile(r"@@( .*)?|\*\*\* Begin Patch|[<>]{7}( \w+)?|[-+]{7} (SEARCH|REPLACE)")
+_TITLE = re.compile(r"\w[\w ]*")
 
 Span = tuple[int, int]  # of lines: the first, and the one after the last
 
@@ -38,11 +30,18 @@ class NotFound(InputError):
     """A SEARCH text that the file does not hold."""
 
 
-def apply_edits(files: Files, edits: Sequence[Replacement | WholeFile]) -> Files:
+def apply_edits(
+    files: Files,
+    edits: Sequence[Replacement | WholeFile],
+    may_add: Callable[[str], bool] = lambda path: False,
+) -> Files:
     """The edited files. Raises InputError, with words for the model, if an edit does not fit."""
     edited = dict(files)
     for edit in edits:
-        path = editable_path(edit.path, files) if edit.path else _unnamed_path(edit, edited)
+        if edit.path and not paths_meant(edit.path, edited) and may_add(edit.path):
+            _check_is_free(edit.path, edited)
+            edited[edit.path] = ""
+        path = editable_path(edit.path, edited) if edit.path else _unnamed_path(edit, edited)
         edited[path] = _apply(edit, path, edited[path])
     return edited
 
@@ -53,14 +52,24 @@ def editable_path(name: str, files: Files) -> str:
     if len(meant) > 1:
         raise InputError(f"{name} could be {' or '.join(meant)}. Give the whole path")
     if not meant:
-        raise InputError(f"{name} cannot be edited. Only these can: {', '.join(files)}")
+        raise InputError(f"{name} cannot be edited or added. See which files are editable")
     return meant[0]
+
+
+def _check_is_free(path: str, files: Files) -> None:
+    """Refuse a new file that a disk could not hold beside the others, even one blind to case."""
+    for other in files:
+        shorter, longer = sorted((f"{path}/".lower(), f"{other}/".lower()), key=len)
+        if longer.startswith(shorter):
+            raise InputError(f"{path} cannot be added beside {other}. Give it another name")
 
 
 def _unnamed_path(edit: Replacement | WholeFile, files: Files) -> str:
     fitting = list(files)
     if len(files) > 1 and isinstance(edit, Replacement):
-        fitting = [path for path in files if _fits(edit, path, files[path])]
+        first = "".join(_filled(edit.lines)[:1]).strip()
+        fitting = [path for path in files if first in files[path]]
+        fitting = [path for path in fitting if _fits(edit, path, files[path])]
     if len(fitting) != 1:
         raise InputError("an edit names no file. Put the file's name on the line before it")
     return fitting[0]
@@ -79,31 +88,30 @@ def _apply(edit: Replacement | WholeFile, path: str, text: str) -> str:
     mark = BYTE_ORDER_MARK if text.startswith(BYTE_ORDER_MARK) else ""
     lines = split_lines(text.removeprefix(mark))
     newline = "\r\n" if 2 * text.count("\r\n") > text.count("\n") else "\n"
+    bare = [line.rstrip("\r\n") for line in lines]
     if isinstance(edit, WholeFile):
-        _check_is_whole(edit, path, text)
         (start, end), new = (0, len(lines)), edit.lines
+        check_whole_file(path, bare, new)
     else:
-        (start, end), new = _locate_block(edit.lines, path, [line.rstrip("\r\n") for line in lines])
+        (start, end), new = _locate_block(edit.lines, path, bare)
+        _check_dividers(path, bare[start:end], new)
+        check_replacement(path, bare[start:end], new)
     inserted = "".join(line + newline for line in new).removeprefix(mark)
     if end == len(lines) and lines and not text.endswith(("\n", "\r")):
         inserted = inserted.removesuffix(newline)
     return "".join([mark, *lines[:start], inserted, *lines[end:]])
 
 
-def _check_is_whole(edit: WholeFile, path: str, text: str) -> None:
-    """Refuse a block that is only a part of the file, or a diff: it would wipe out the rest."""
-    size, present = len("\n".join(edit.lines)), set(text.splitlines())
-    added = [line for line in edit.lines if line not in present]
-    is_diff = edit.language in ("diff", "patch") or any(map(_DIFF_MARKER.fullmatch, added))
-    is_elided = size < len(text) and any(map(_ELISION.fullmatch, added))
-    is_short = size < len(text) / 3
-    starts_indented = all(line[0].isspace() for line in _filled(edit.lines)[:1])  # or is empty
-    is_snippet = is_short and (starts_indented or not edit.has_heading)
-    if is_diff or is_elided or is_snippet:
-        raise InputError(
-            f"a fenced block seems not to be all of {path}. Use SEARCH/REPLACE, or give the "
-            "file's name and then its whole text, with nothing left out"
-        )
+def _check_dividers(path: str, old: list[str], new: list[str]) -> None:
+    """Refuse a second ======= line, unless the old lines had one or it underlines a title."""
+    if any(map(_DIVIDER.fullmatch, old)):
+        return
+    new = _trimmed(new)
+    for at, (above, line) in enumerate(pairwise(["", *new])):
+        is_title = _TITLE.fullmatch(above.strip()) and len(above.strip()) <= len(line.strip())
+        is_underline = is_title and (path.endswith(PROSE) or at + 1 < len(new))
+        if _DIVIDER.fullmatch(line) and not is_underline:
+            raise InputError("a SEARCH block has a second ======= line. Give it only one")
 
 
 def _locate_block(block: list[str], path: str, lines: list[str]) -> tuple[Span, list[str]]:

@@ -16,6 +16,7 @@ from .lineage import MAX_REPAIRS, starting_point
 from .patch import own_patch
 from .project import Project
 from .proposals import from_reply, from_values, next_values
+from .reading import reading_so_far
 from .reply import Reply, read_reply
 from .view import CodeCampaign
 from .workspace import CodeLab
@@ -48,7 +49,8 @@ def guard(campaign: CodeCampaign, session: CodeSession) -> Update:
 def propose(campaign: CodeCampaign, session: CodeSession) -> Update:
     """Ask the model for one idea. If nothing comes of the reply, the next call is told why."""
     start = starting_point(campaign)
-    messages = Briefing(campaign, start, session.project.context).messages()
+    briefing = Briefing(campaign, start, session.project, session.model.context_size)
+    messages = briefing.messages()
     update: Update = {}
     reply = Reply()
     try:
@@ -61,10 +63,12 @@ def propose(campaign: CodeCampaign, session: CodeSession) -> Update:
         reply = read_reply(answer.text, list(campaign.digests_of(start.trial)))
         if reply.note is not None:
             update["memo"] = shorten(reply.note, MAX_NOTE)
-        update |= from_reply(campaign, reply, start.trial)
+        update |= from_reply(campaign, reply, briefing)
     except InputError as error:
         if start.purpose == "repair" and campaign.state["wasted_replies"] + 1 >= MAX_REPAIRS:
             update["trials"] = [{**start.trial, "abandoned": True}]
+        if reply.edits and (reading := reading_so_far(campaign))["calls"]:
+            update["reading"] = {**reading, "calls": reading["calls"] - 1}  # it may need a look
         # The model has no memory of its reply, so it is reminded of the idea.
         reminder = f"({shorten(reply.idea, 80)}) " if reply.idea else ""
         return update | _wasted(campaign, session, f"{reminder}{error}")
@@ -73,8 +77,10 @@ def propose(campaign: CodeCampaign, session: CodeSession) -> Update:
     except ModelError as error:
         session.model_failed(error)
         return _spent(campaign, error.usage) if error.usage["total_tokens"] else {}
-    session.report(campaign.after(update), f"Idea: {reply.idea}")
-    return update | {"problem": ""}
+    asked = shorten("; ".join(reply.lookups), 200)
+    is_reading = update["reading"]["calls"] > 0
+    session.report(campaign.after(update), asked if is_reading else f"Idea: {reply.idea}")
+    return update
 
 
 def tune(campaign: CodeCampaign, session: CodeSession) -> Update:

@@ -1,21 +1,26 @@
 """The user's project: which files belong to it, and which of them the model sees or edits."""
 
 import os
+import posixpath
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from math import inf
 from pathlib import Path, PurePosixPath
 
 from ...tools.errors import InputError
 from ...tools.experiments import Spec
+from ...tools.experiments.spec import Code
 from .state import Files
 
-MAX_FILE_BYTES = 1_000_000  # of a file that is shown to the model
+MAX_FILE_BYTES = 10_000_000  # of a file that the model may read
 
 _VERSION_CONTROL = {".git", ".hg", ".svn", ".jj", ".bzr"}
 _CACHES = {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis"}
 # A folder that holds one of these is a campaign or a virtual environment.
 _MARKERS = {"campaign.jsonl", "pyvenv.cfg", "conda-meta"}
+_PLAIN_NAME = re.compile(r"\w[\w.-]{0,60}")  # of a new file or folder: not hidden, and not ..
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,25 @@ class Project:
 
     def size(self) -> int:
         return sum((self.root / path).stat().st_size for path in self.paths)
+
+    def may_add(self, code: Code, path: str) -> bool:
+        """Whether an edit may make this file: `files` allows it, and it would replace no other."""
+        if path in self.editable:  # an earlier version added it, and the user has applied that
+            return True
+        parts = path.split("/")
+        if not all(map(_PLAIN_NAME.fullmatch, parts)) or _CACHES.union(_MARKERS) & set(parts):
+            return False
+        if not _matches_any(parts, code.files) or path in self.folders:
+            return False
+        # Where `context` matches too, as among the tests, it must stand beside an editable file.
+        folder = posixpath.dirname(path)
+        if _matches_any(parts, code.context) and folder not in map(
+            posixpath.dirname, self.editable
+        ):
+            return False
+        new = {path, *map(str, PurePosixPath(path).parents[:-1])} - set(self.folders)
+        is_free = not any(os.path.lexists(self.root / each) for each in new)
+        return is_free and (self.root / path).resolve().is_relative_to(self.root)
 
     def import_roots(self) -> list[str]:
         """The folders that hold the editable files' Python packages, such as src."""
@@ -104,6 +128,19 @@ def _matching(spec: Spec, key: str, patterns: tuple[str, ...], paths: set[str]) 
     return files
 
 
+def _matches_any(parts: list[str], patterns: tuple[str, ...]) -> bool:
+    return any(_matches(parts, PurePosixPath(pattern).parts) for pattern in patterns)
+
+
+def _matches(parts: list[str], pattern: tuple[str, ...]) -> bool:
+    """Whether a glob would match a file that does not exist yet."""
+    if not parts or not pattern:
+        return not parts and not pattern
+    if pattern[0] == "**":
+        return _matches(parts, pattern[1:]) or _matches(parts[1:], pattern)
+    return fnmatchcase(parts[0], pattern[0]) and _matches(parts[1:], pattern[1:])
+
+
 def _is_hidden(path: str) -> bool:
     return any(part.startswith(".") for part in path.split("/"))
 
@@ -111,7 +148,7 @@ def _is_hidden(path: str) -> bool:
 def _read_source(root: Path, path: str) -> str:
     """A file's text with nothing translated, so that writing it back gives the same bytes."""
     if (root / path).stat().st_size > MAX_FILE_BYTES:
-        raise InputError(f"{path} is too large for a model's context. Name smaller files.")
+        raise InputError(f"{path} is over 10 MB, too large for source. Leave it out of [code].")
     try:
         return (root / path).read_bytes().decode("utf-8")
     except UnicodeDecodeError:

@@ -1,10 +1,11 @@
-"""Turn a reply into a new trial, or into a TUNE.
+"""Turn a reply into a new trial, a TUNE, or passages to show.
 
 In a TUNE the surrogate chooses the numbers of named constants, and no model is called.
 """
 
 import math
 import re
+from functools import partial
 from typing import Any
 
 from ...tools.errors import InputError
@@ -12,10 +13,11 @@ from ...tools.experiments import trial_seed
 from ...tools.search import Observation, Params, Space, suggest
 from ..campaign.phrases import assignments, shorten
 from ..campaign.state import Source, Update
-from .briefing import outcome
+from .briefing import Briefing, outcome
 from .edits import apply_edits, editable_path
+from .reading import MAX_READING_CALLS, reading_so_far
 from .reply import Reply
-from .state import CodeTrial, Files, Tuning, digests
+from .state import CodeTrial, Files, Reading, Tuning, digests
 from .view import CodeCampaign
 
 MAX_IDEA = 300  # characters
@@ -31,12 +33,27 @@ _REQUEST = re.compile(
 )
 
 
-def from_reply(campaign: CodeCampaign, reply: Reply, parent: CodeTrial) -> Update:
-    """A reply's edit as a trial, and its TUNE. Raises InputError, with words for the model."""
-    if not reply.edits and not reply.tunes:
+def from_reply(campaign: CodeCampaign, reply: Reply, briefing: Briefing) -> Update:
+    """What a reply asks to read, its edit and its TUNE. Raises InputError, for the model."""
+    passages, problems = briefing.reader.remember(reply.lookups)
+    reading = reading_so_far(campaign)
+    if reply.edits or reply.tunes:
+        idea = reply.idea or reading["idea"] or "(no idea was given)"
+        update = _from_changes(campaign, reply, shorten(idea, MAX_IDEA), briefing)
+        return update | {"reading": Reading(passages=passages, calls=0, idea=""), "problem": ""}
+    if not reply.lookups:
         raise InputError("it has no SEARCH/REPLACE block, no whole file and no TUNE line")
-    idea = shorten(reply.idea, MAX_IDEA)
-    files = apply_edits(campaign.files_of(parent), reply.edits)
+    if reading["calls"] >= MAX_READING_CALLS:
+        raise InputError("the reading for this idea is used up. Give an edit")
+    idea = shorten(reply.idea, MAX_IDEA) or reading["idea"]
+    reading = Reading(passages=passages, calls=reading["calls"] + 1, idea=idea)
+    problem = "\n".join(["these lines of it, at least:", *problems]) if problems else ""
+    return {"reading": reading, "problem": problem}
+
+
+def _from_changes(campaign: CodeCampaign, reply: Reply, idea: str, briefing: Briefing) -> Update:
+    parent, may_add = briefing.start.trial, partial(briefing.project.may_add, campaign.code)
+    files = apply_edits(campaign.files_of(parent), reply.edits, may_add)
     update: Update = {}
     if (version := campaign.trial_with(files)) is None:
         update = new_trial(campaign, files, idea, parent["trial"], "model")

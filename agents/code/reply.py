@@ -1,7 +1,7 @@
-"""Read the model's plain-text reply: an idea, a note, and the changes that it asks for.
+"""Read the model's plain-text reply: an idea, a note, its changes, and what it asks to see.
 
 Models wrap the same content in many ways, so markdown around a label or a file's name is ignored.
-This file only reads. Whether a change fits the files is for edits.py and tuning.py to say.
+This file only reads. Whether a change fits the files is for edits.py and proposals.py to say.
 """
 
 import re
@@ -15,7 +15,8 @@ _MARKDOWN = r"[\s#>*_`-]*(?:\d+\.\s[\s*_`]*)?"  # what may stand before a label,
 # "IDEA: text" or "IDEA - text". A heading such as "## Idea" has its text on the next line.
 _LABEL = re.compile(rf"{_MARKDOWN}(IDEA|NOTE)[*_`]*\s*(?::|[-–—]\s|$)[*_]*\s*(.*)", re.IGNORECASE)
 _TUNE = re.compile(r"[\s>*`-]*(?:\d+\.\s[\s*`]*)?TUNE:?\s+(?![\s=])(.*?)[\s*`]*")
-_BULLET = re.compile(r"\s*(?:[-*•]|\d+\.) (?!.*(?:TUNE|IDEA)\b)")  # a note may go on as a list
+_LOOKUP = re.compile(r"[\s>*`-]*(?:\d+\.\s[\s*`]*)?(FIND|READ)[:*]*\s+(?![\s=])(.*\S)\s*")
+_BULLET = re.compile(r"\s*(?:[-*•]|\d+\.) (?!.*(?:TUNE|IDEA|FIND|READ)\b)")  # in a note
 _SEARCH = re.compile(r"\s*<{4,}\s*SEARCH\b.*", re.IGNORECASE)
 _REPLACE = re.compile(r"\s*>{4,}\s*REPLACE\b.*", re.IGNORECASE)
 _FENCE = re.compile(r"(?P<indent>\s*)(?P<marks>`{3,}|~{3,})(?P<info>[^`]*)")
@@ -39,8 +40,6 @@ class WholeFile:
 
     path: str | None
     lines: list[str]
-    has_heading: bool  # whether the name stood alone just above it, and not in a sentence
-    language: str  # as the fence gives it
 
 
 @dataclass
@@ -49,6 +48,7 @@ class Reply:
     note: str | None = None  # None keeps the earlier note
     edits: list[Replacement | WholeFile] = field(default_factory=list)
     tunes: list[str] = field(default_factory=list)  # what follows each TUNE
+    lookups: list[str] = field(default_factory=list)  # each FIND or READ, with that word
 
 
 def split_lines(text: str) -> list[str]:
@@ -80,6 +80,7 @@ class _Reader:
         self.path_is_free = False  # no block has used that name, so a whole file may
         self.after_heading = False  # that name stood alone, and nothing has come since
         self.wrappers: list[str] = []  # the open fences that only wrap the reply's own forms
+        self.last_fence = ""  # the marks around the last whole file
         self.has_replacements = any(map(_SEARCH.fullmatch, lines))
 
     def read(self) -> Reply:
@@ -87,7 +88,7 @@ class _Reader:
         while at < len(self.lines):
             at = self._read_from(at) + 1
         reply = self.reply
-        reply.idea = reply.idea or next(iter(self.prose), "(no idea was given)")
+        reply.idea = reply.idea or next(iter(self.prose), "")
         if len(reply.edits) > 1:  # then a fenced block without a name only illustrates
             reply.edits = [e for e in reply.edits if e.path or isinstance(e, Replacement)]
         return reply
@@ -104,6 +105,9 @@ class _Reader:
             return self._read_label(at, label[1].upper(), label[2])
         if tune := _TUNE.fullmatch(line):
             self.reply.tunes.append(tune[1].replace("`", ""))
+        elif lookup := _LOOKUP.fullmatch(line):
+            subject = lookup[2].strip("`") if lookup[1] == "FIND" else re.sub("[`*]", "", lookup[2])
+            self.reply.lookups.append(f"{lookup[1]} {subject}")
         elif named := _path_in(line, self.paths):
             self._take_heading(named)
         elif line.strip():
@@ -126,9 +130,18 @@ class _Reader:
             self._take_heading(named)  # the name is the first line, or a comment there
             body = body[1:] if body[0].strip() == named else body
         path, language = self.path if self.path_is_free else None, info[0].lower()
+        # The fence that seemed to end the last file may have opened an example within it.
+        if fence[0].strip() == self.last_fence and path in (None, self.reply.edits[-1].path):
+            raise InputError(
+                "it is unclear which fence ends the file. Put a longer fence, such as `````, "
+                "around the file, and add no other fenced block"
+            )
+        if language in ("diff", "patch") and (self.after_heading or not self.has_replacements):
+            raise InputError("a diff cannot be applied. Use SEARCH/REPLACE")
         is_script = self.after_heading or (self.path or self.paths[0]).endswith("sh")
         if is_script or language not in _SHELL:
-            self._add(WholeFile(path, body, self.after_heading, language))
+            self._add(WholeFile(path, body))
+            self.last_fence = fence["marks"] if path or not self.has_replacements else ""
         return end
 
     def _opens_a_wrapper(self, at: int) -> bool:
@@ -138,9 +151,10 @@ class _Reader:
             # Once the idea or a file's name is given, "Idea:" is a line of a docstring.
             label = None if self.reply.idea or self.after_heading else _LABEL.fullmatch(line)
             is_idea = label and label[1].upper() == "IDEA"
-            if is_idea or _SEARCH.fullmatch(line) or _TUNE.fullmatch(line):
+            is_request = _TUNE.fullmatch(line) or (not self.last_fence and _LOOKUP.fullmatch(line))
+            if is_idea or _SEARCH.fullmatch(line) or (is_request and not self.after_heading):
                 return True
-        return not "".join(rest).strip()  # a stray fence at the very end
+        return not self.last_fence and not "".join(rest).strip()  # a stray fence at the very end
 
     def _read_label(self, at: int, label: str, text: str) -> int:
         if label == "NOTE":
@@ -166,7 +180,7 @@ class _Reader:
             self.path, self.path_is_free = mentioned.pop(), not self.has_replacements
 
     def _is_prose(self, line: str) -> bool:
-        forms = (_SEARCH, _FENCE, _LABEL, _TUNE)
+        forms = (_SEARCH, _FENCE, _LABEL, _TUNE, _LOOKUP)
         return not _path_in(line, self.paths) and not any(form.fullmatch(line) for form in forms)
 
     def _take_heading(self, path: str) -> None:

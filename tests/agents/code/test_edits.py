@@ -74,6 +74,7 @@ def test_any_wrapping_gives_the_same_edit(seed):
 def test_a_mangled_reply_is_applied_or_refused_and_never_crashes(seed):
     rng = Random(seed)
     lines = f"{edit(OLD, NEW)}program.py\n```\n{EDITED}```\nTUNE a b 1 2\nNOTE: x".split("\n")
+    lines += ["FIND x", "READ", "```", "```diff", "# ...", "======="]
     reply = "\n".join(rng.choices(lines, k=rng.randrange(12)))
     try:
         assert isinstance(applied(reply), str)
@@ -95,7 +96,7 @@ def test_a_file_with_tabs_keeps_them():
         ("n = 10\nn = 1\n", "n = 1", "n = 2", "n = 10\nn = 2\n"),
         ("a\n\n\nb\n", "a\nb", "c", "c\n"),
         ("Title\n=======\ntext\n", "Title\n=======\ntext", "gone", "gone\n"),
-        ("Title\n", "Title", "Title\n=======", "Title\n=======\n"),
+        ("Title\n", "Title", "Title\n=======\ntext", "Title\n=======\ntext\n"),
         ("  if a:\n    b\n", "if a:\n    b", "if a:\n    b\n  c", "  if a:\n    b\n  c\n"),
         ("x = f(1,\n  2) + 3\n", "f(1,\n  2)", "g()", "x = g() + 3\n"),
         ("a\x0cb\nc\n", "c", "d", "a\x0cb\nd\n"),
@@ -106,7 +107,7 @@ def test_only_the_quoted_text_changes(source, old, new, expected):
 
 
 def test_a_whole_file_may_hold_a_fenced_block():
-    text = 'HELP = """\n```sh\nrun\n```\n"""\n'
+    text = SOURCE + 'HELP = """\n```sh\nrun\n```\n"""\n'
     assert applied(f"IDEA: x\nprogram.py\n```python\n{text}```\n") == text
 
 
@@ -182,12 +183,12 @@ def test_a_note_may_be_a_list():
         ("IDEA: x\n```python\nresult = 1\n```", "not to be all"),
         ("program.py\n```\ndef total(items):\n    # ... as before\n```", "not to be all"),
         ("program.py\n```\nimport os\n# (rest of the file)\n```", "not to be all"),
-        (f"program.py\n```diff\n@@ -1,2 +1,2 @@\n{SOURCE}-a\n+b\n```", "not to be all"),
-        ("program.py\n```diff\n-    result = 0\n+    result = 1\n```", "not to be all"),
+        (f"program.py\n```diff\n@@ -1,2 +1,2 @@\n{SOURCE}-a\n+b\n```", "a diff cannot"),
+        ("program.py\n```diff\n-    result = 0\n+    result = 1\n```", "a diff cannot"),
         ("program.py\n```\n<<<<<<< OLD\na\n=======\nb\n>>>>>>> NEW\n```", "not to be all"),
         (
             "program.py\nSEARCH\n```\nresult = 0\n```\nREPLACE\n```\nresult = 1\n```",
-            "not to be all",
+            "which fence ends",
         ),
         ("program.py\n```\n    result = 1\n```", "not to be all"),
         ("program.py\n```\nimport os\n...\n```", "not to be all"),

@@ -1,0 +1,123 @@
+"""An edit removes only what it shows: refuse new text that leaves out what was meant to stay.
+
+The tests look at structure, and at no words, so they hold in any language. They pair each old line
+of code with its new form, and look at what stands where old lines have none. A refusal costs one
+call, and says how to remove the lines if that was meant.
+"""
+
+import re
+from collections.abc import Iterator
+from difflib import SequenceMatcher
+from itertools import pairwise
+
+from ...tools.errors import InputError
+from .outline import definitions, is_python
+
+ALIKE = 0.75  # from this ratio on, a new line is an old one that was changed
+MAX_COMPARED = 10_000  # pairs of lines in one changed stretch
+PROSE = (".md", ".rst", ".txt")
+
+_COMMENT = re.compile(r"(?:pass\s*)?(?:#(?![\w\[!])|//|/\*|\*(?:\s|/|$)|--\s|<!--|\"\"\".+\"\"\"$)")
+_ASIDE = re.compile(r"<!--|[(\[].*[)\]]$")  # what a comment is in prose
+# Dots at either end of a comment, or all that a line or a body holds: "# ... more", "f() { ... }".
+_DOTS = re.compile(r"^\W*(?:\.\.\.|…)|(?:\.\.\.|…)\W*$")
+_HOLLOW = re.compile(r"^(?:\.\.\.|…)(?!\w)|[:={\[]\s*(?:\.\.\.|…|/\*.*\*/)[\s}\];]*(?:#.*)?$")
+_DIFF_MARKER = re.compile(r"@@( .*)?|\*\*\* Begin Patch|[<>]{7}( \w+)?|[-+]{7} (SEARCH|REPLACE)")
+_PYTHON_NAME = re.compile(r"(?:async|def|class|import|from)\b|@|[\w, ]+[:=]")
+
+
+def check_replacement(path: str, old: list[str], new: list[str]) -> None:
+    """Refuse new lines in which a comment or dots stand for old code."""
+    for lost, brought, remarks in _changes(path, old, new):
+        for remark in remarks:
+            is_dots = _DOTS.search(remark) or _HOLLOW.search(remark)
+            if lost and (is_dots or not brought):
+                raise InputError(
+                    f"`{remark[:80]}` stands where code of {path} was, from `{_quoted(lost)}` on. "
+                    "Write out all that stays. To remove code, put no comment in its place"
+                )
+
+
+def check_whole_file(path: str, old: list[str], new: list[str]) -> None:
+    """Refuse a block that is only a part of the file, or a diff: it would wipe out the rest."""
+    if reason := _lost_names(path, old, new) or _lost_lines(path, old, new):
+        raise InputError(
+            f"a fenced block seems not to be all of {path}: {reason}. Give the whole text with "
+            "nothing left out, or use SEARCH/REPLACE, which alone can remove things"
+        )
+    check_replacement(path, old, new)
+
+
+def _lost_names(path: str, old: list[str], new: list[str]) -> str:
+    if not is_python(path) or (before := definitions("\n".join(old))) is None:
+        return ""
+    if (after := definitions("\n".join(new))) is None:
+        return "it is not valid Python"
+    used = set(re.findall(r"\w+", "\n".join(_code(path, new).values())))
+    needed = [each.name for each in before if each.kind != "import" or each.name in used]
+    kept = {each.name for each in after}
+    lost = [name for name in needed if name not in kept]
+    return f"it lacks {', '.join(lost[:8])}" if lost else ""
+
+
+def _lost_lines(path: str, old: list[str], new: list[str]) -> str:
+    if any(map(_DIFF_MARKER.fullmatch, set(new) - set(old))):
+        return "it is a diff"
+
+    def outermost(lines: list[str]) -> int:
+        """The characters of lines with no indentation, less those that `_lost_names` covers."""
+        lines = [line for line in lines if not (is_python(path) and _PYTHON_NAME.match(line))]
+        return sum(len(line) for line in lines if re.match(r"(?!\s).*\w", line))
+
+    for lost, brought, _ in _changes(path, old, new):
+        is_emptied = [line.strip() for line in brought] == ["pass"] and len(lost) > 1
+        is_block_gone = len(lost) > 2 and not brought and not is_python(path)
+        if lost and (is_emptied or is_block_gone or outermost(lost) > 2 * outermost(brought)):
+            return f"it lacks `{_quoted(lost)}`"
+    return ""
+
+
+def _changes(
+    path: str, old: list[str], new: list[str]
+) -> Iterator[tuple[list[str], list[str], list[str]]]:
+    """Between each two pairs of lines: the code that went, that which came, and new comments."""
+    before, after = _code(path, old), _code(path, new)
+    known = {line.strip() for line in old}
+    # A line that has moved, or has been made a comment, is still shown.
+    shown = {text for line in new for text in (line.strip(), line.strip().lstrip("#/- "))}
+    edges = [(-1, -1), *_pairs(before, after), (len(old), len(new))]
+    for (a, b), (a_end, b_end) in pairwise(edges):
+        lost = [old[at] for at in range(a + 1, a_end) if at in before and before[at] not in shown]
+        brought = [new[at] for at in range(b + 1, b_end) if at in after]
+        others = (new[at].strip() for at in range(b + 1, b_end) if at not in after)
+        yield lost, brought, [line for line in others if line and line not in known]
+
+
+def _code(path: str, lines: list[str]) -> dict[int, str]:
+    """The lines that are neither blank nor only a remark, stripped, by their numbers."""
+    remark = _ASIDE if path.endswith(PROSE) else _COMMENT
+    stripped = enumerate(line.strip() for line in lines)
+    return {at: s for at, s in stripped if s and not remark.match(s) and not _HOLLOW.search(s)}
+
+
+def _pairs(before: dict[int, str], after: dict[int, str]) -> Iterator[tuple[int, int]]:
+    """The numbers of each old line that is still there, perhaps changed, and of its new form."""
+    olds, news = list(before), list(after)
+    matcher = SequenceMatcher(None, list(before.values()), list(after.values()))
+    for change, a, a_end, b, b_end in matcher.get_opcodes():
+        if change == "equal":
+            yield from zip(olds[a:a_end], news[b:b_end], strict=True)
+        elif (a_end - a) * (b_end - b) <= MAX_COMPARED:
+            for new in news[b:b_end]:
+                ratios = {at: _likeness(before[olds[at]], after[new]) for at in range(a, a_end)}
+                if ratios and ratios[best := max(ratios, key=ratios.__getitem__)] >= ALIKE:
+                    yield olds[best], new
+                    a = best + 1
+
+
+def _likeness(old: str, new: str) -> float:
+    return SequenceMatcher(None, old[:200], new[:200]).ratio()
+
+
+def _quoted(lines: list[str]) -> str:
+    return lines[0].strip()[:80]

@@ -1,0 +1,125 @@
+"""An edit removes only what it shows, in any language, and an honest edit still goes through."""
+
+from random import Random
+
+import pytest
+
+from steploop.agents.code.edits import apply_edits
+from steploop.agents.code.reply import read_reply
+from steploop.tools import InputError
+from support.code_projects import edit
+
+# A file's name, how it writes a comment, and a function with a check before its result.
+LANGUAGES = [
+    ("a.py", "# {}", "def {0}(n):\n    if n < {1}:\n        fail('{0}')\n    return n + {2}\n"),
+    (
+        "a.c",
+        "/* {} */",
+        "int {0}(int n) {{\n  if (n < {1})\n    no_{0}();\n  return n + {2};\n}}\n",
+    ),
+    ("a.js", "// {}", "function {0}(n) {{\n  if (n < {1})\n    no_{0}();\n  return n + {2};\n}}\n"),
+    ("a.lua", "-- {}", "function {0}(n)\n  assert(n > {1})\n  log_{0}()\n  return n + {2}\nend\n"),
+]
+NAMES = ["export", "tally", "weigh_rows", "gain", "lookup"]
+REMARKS = ["... existing code ...", "(as it was)", "der Rest bleibt", "其余不变", "see above", "…"]
+
+
+def applied(reply, path, text):
+    return apply_edits({path: text}, read_reply(reply, [path]).edits)[path]
+
+
+def whole(path, text, fence="```"):
+    return f"IDEA: x\n{path}\n{fence}\n{text}{fence}\n"
+
+
+@pytest.mark.parametrize("seed", range(200))
+def test_a_reply_that_leaves_code_out_is_refused_and_the_full_one_is_applied(seed):
+    rng = Random(seed)
+    path, comment, function = rng.choice(LANGUAGES)
+    names = rng.sample(NAMES, rng.randint(2, 5))
+    old = [function.format(name, 100 + at, 1) for at, name in enumerate(names)]
+    changed, other = rng.sample(range(len(names)), 2)
+    new = [each.replace("+ 1", "+ 7") if at == changed else each for at, each in enumerate(old)]
+    source, wanted = "\n".join(old), "\n".join(new)
+    remark = comment.format(rng.choice(REMARKS)) + "\n"
+
+    def hollow(text):
+        first, _, _, *rest = text.splitlines(keepends=True)
+        return "".join([first, "    ", remark, *rest])
+
+    def with_other(text):
+        return "\n".join(text if at == other else each for at, each in enumerate(new))
+
+    lazy = [
+        whole(path, new[changed]),
+        f"IDEA: x\nIn {path}, change this:\n```\n{new[changed]}```",
+        whole(path, with_other("")),
+        whole(path, with_other(remark)),
+        whole(path, with_other(hollow(new[other]))),
+        edit(old[changed].rstrip(), hollow(new[changed]).rstrip(), path=path),
+        edit(source.rstrip(), with_other(remark).rstrip(), path=path),
+        edit(old[changed].rstrip(), new[changed] + "=======", path=path),
+    ]
+    for reply in lazy:
+        with pytest.raises(InputError):
+            applied(reply, path, source)
+    assert applied(whole(path, wanted), path, source) == wanted
+    assert applied(whole(path, remark + wanted), path, source) == remark + wanted
+    assert applied(edit(source.rstrip(), wanted.rstrip(), path=path), path, source) == wanted
+    removed = applied(edit(old[other].rstrip(), "", path=path), path, source)
+    assert names[other] not in removed and names[changed] in removed
+
+
+@pytest.mark.parametrize("seed", range(100))
+def test_a_file_with_fences_inside_arrives_whole_or_not_at_all(seed):
+    rng = Random(seed)
+    pieces = [
+        "```\nlabel\n```\n",
+        "```json\n{}\n```\n",
+        "~~~\nx\n~~~\n",
+        "Be brief.\n",
+        "```\n```\n",
+    ]
+    pieces += ["READ the ticket twice.\n", "See prompt.md for more.\n"]
+    text = "Classify.\n" + "".join(rng.choices(pieces, k=rng.randint(1, 4)))
+    assert applied(whole("prompt.md", text, "`````"), "prompt.md", "Classify.\n") == text
+    try:
+        assert applied(whole("prompt.md", text), "prompt.md", "Classify.\n") == text
+    except InputError as error:
+        assert "fence" in str(error)
+
+
+LOOP = "import time\n\n\ndef total(items):\n    time.sleep(1)\n    result = 0\n"
+LOOP += "    for item in items:\n        result += item\n    return result\n"
+
+
+@pytest.mark.parametrize(
+    "new",
+    [
+        "def total(items):\n    # The built-in runs in C.\n    return sum(items)\n",
+        LOOP.replace("import time\n\n\n", "").replace("    time.sleep(1)\n", ""),
+        LOOP.replace("time.sleep", "# time.sleep"),
+        LOOP.replace("result += item", "result += item[..., 0]"),
+        LOOP.replace("    result = 0", "    # Start from a float...\n    result = 0.0"),
+    ],
+)
+def test_an_honest_rewrite_may_be_shorter_and_have_comments(new):
+    assert applied(whole("a.py", new), "a.py", LOOP) == new
+    assert applied(edit(LOOP.rstrip(), new.rstrip(), path="a.py"), "a.py", LOOP) == new
+
+
+@pytest.mark.parametrize(
+    ("path", "old", "new", "words"),
+    [
+        ("a.py", LOOP, LOOP.replace("import time\n", ""), "lacks time"),
+        ("a.py", LOOP + "total([])\n", LOOP, "lacks `total"),
+        ("a.py", LOOP, "def total(items): ...\n", "stands where"),
+        ("a.py", LOOP, "def total(items):\n    pass\n", "lacks"),
+        ("a.py", "class A:\n  x = 1\n  def f(s): s\n", "class A:\n  x = 2\n", r"lacks A\.f"),
+        ("a.c", "int f() {\n  return 1;\n}\n", "int f() { /* same */ }\n", "all of"),
+        ("a.md", "Be kind.\nCite it.\nBe brief.\n", "Be kind.\n[the rest]\n", "all of"),
+    ],
+)
+def test_the_refusal_names_what_would_be_lost(path, old, new, words):
+    with pytest.raises(InputError, match=words):
+        applied(whole(path, new), path, old)
