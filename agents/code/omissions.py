@@ -6,6 +6,7 @@ call, and says how to remove the lines if that was meant.
 """
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from difflib import SequenceMatcher
 from itertools import pairwise
@@ -14,7 +15,7 @@ from ...tools.errors import InputError
 from .outline import definitions, is_python
 
 ALIKE = 0.75  # from this ratio on, a new line is an old one that was changed
-MAX_COMPARED = 10_000  # pairs of lines in one changed stretch
+MAX_AHEAD = 60  # lines among which the old form of a line is looked for
 PROSE = (".md", ".rst", ".txt")
 
 _COMMENT = re.compile(r"(?:pass\s*)?(?:#(?![\w\[!])|//|/\*|\*(?:\s|/|$)|--\s|<!--|\"\"\".+\"\"\"$)")
@@ -84,10 +85,11 @@ def _changes(
     before, after = _code(path, old), _code(path, new)
     known = {line.strip() for line in old}
     # A line that has moved, or has been made a comment, is still shown.
-    shown = {text for line in new for text in (line.strip(), line.strip().lstrip("#/- "))}
+    shown = Counter(text for line in new for text in {line.strip(), line.strip().lstrip("#/- ")})
+    gone = Counter(before.values()) - shown
     edges = [(-1, -1), *_pairs(before, after), (len(old), len(new))]
     for (a, b), (a_end, b_end) in pairwise(edges):
-        lost = [old[at] for at in range(a + 1, a_end) if at in before and before[at] not in shown]
+        lost = [old[at] for at in range(a + 1, a_end) if before.get(at) in gone]
         brought = [new[at] for at in range(b + 1, b_end) if at in after]
         others = (new[at].strip() for at in range(b + 1, b_end) if at not in after)
         yield lost, brought, [line for line in others if line and line not in known]
@@ -101,22 +103,34 @@ def _code(path: str, lines: list[str]) -> dict[int, str]:
 
 
 def _pairs(before: dict[int, str], after: dict[int, str]) -> Iterator[tuple[int, int]]:
-    """The numbers of each old line that is still there, perhaps changed, and of its new form."""
-    olds, news = list(before), list(after)
-    matcher = SequenceMatcher(None, list(before.values()), list(after.values()))
-    for change, a, a_end, b, b_end in matcher.get_opcodes():
-        if change == "equal":
-            yield from zip(olds[a:a_end], news[b:b_end], strict=True)
-        elif (a_end - a) * (b_end - b) <= MAX_COMPARED:
-            for new in news[b:b_end]:
-                ratios = {at: _likeness(before[olds[at]], after[new]) for at in range(a, a_end)}
-                if ratios and ratios[best := max(ratios, key=ratios.__getitem__)] >= ALIKE:
-                    yield olds[best], new
-                    a = best + 1
+    """The numbers of each old line that is still there, perhaps changed, and of its new form.
+
+    Lines that occur once are paired first, since a line such as `}` would pair with any other.
+    """
+    olds, news = _unique(before), _unique(after)
+    blocks = SequenceMatcher(None, [*olds], [*news]).get_matching_blocks()
+    texts = [*olds]
+    anchors = [(olds[text], news[text]) for a, _, size in blocks for text in texts[a : a + size]]
+    end = (max(before, default=0) + 1, max(after, default=0) + 1)
+    for (a, b), (a_end, b_end) in pairwise([(-1, -1), *anchors, end]):
+        for new in filter(after.__contains__, range(b + 1, b_end)):
+            nearby = filter(before.__contains__, range(a + 1, min(a_end, a + MAX_AHEAD)))
+            alike = (old for old in nearby if _are_alike(before[old], after[new]))
+            if (old := next(alike, None)) is not None:
+                yield old, new
+                a = old
+        if (a_end, b_end) != end:
+            yield a_end, b_end
 
 
-def _likeness(old: str, new: str) -> float:
-    return SequenceMatcher(None, old[:200], new[:200]).ratio()
+def _unique(code: dict[int, str]) -> dict[str, int]:
+    counts = Counter(code.values())
+    return {text: at for at, text in code.items() if counts[text] == 1}
+
+
+def _are_alike(old: str, new: str) -> bool:
+    matcher = SequenceMatcher(None, old[:200], new[:200])
+    return old == new or (matcher.quick_ratio() >= ALIKE and matcher.ratio() >= ALIKE)
 
 
 def _quoted(lines: list[str]) -> str:

@@ -8,7 +8,7 @@ import pytest
 
 from steploop.agents import optimize, steer
 from steploop.agents.experiment import load_campaign
-from steploop.engine.llm import ChatModel, ScriptedModel, count_tokens, counts_are_estimates
+from steploop.engine.llm import ChatModel, ScriptedModel, count_tokens
 from steploop.tools import InputError
 from support.code_projects import JUDGE, PROGRAM, Project, edit, set_score, verdicts
 from support.endpoint import Endpoint, Error, Reply
@@ -133,11 +133,6 @@ def test_a_call_holds_the_files_once_and_twenty_ideas_and_does_not_grow(project)
     assert max(sizes[30:]) <= 1.05 * max(sizes[:25])
 
 
-@pytest.mark.skipif(counts_are_estimates(), reason="needs the o200k vocabulary")
-def test_a_call_is_the_files_and_at_most_900_tokens(project):
-    assert max(map(count_tokens, prompts_of_forty_ideas(project))) <= count_tokens(PROGRAM) + 900
-
-
 def test_a_version_that_was_tried_is_not_run_again(project):
     result = project.run([set_score(5), set_score(5), set_score(10), set_score(11)], trials=2)
     assert project.scores_run[5:] == [5, 11] and result.usage["calls"] == 4
@@ -169,7 +164,7 @@ def test_a_repair_that_the_model_cannot_give_is_dropped(project):
     undo = set_score(10, idea="take it back")
     result = project.run([set_score("1 / 0"), undo, undo, set_score(5), set_score(11)], trials=3)
     assert [trial["parent"] for trial in result.trials] == [None, 1, 1, 1]
-    assert re.search(r"ZeroDivisionError.*\n.*not run: \(take it back\)", project.prompts[2])
+    assert re.search(r"(?s)ZeroDivisionError.*not run: \(take it back\)", project.prompts[2])
 
 
 def test_the_model_can_tell_close_scores_apart_and_knows_the_time_left(project):

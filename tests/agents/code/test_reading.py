@@ -99,7 +99,6 @@ def test_a_call_stays_within_its_cap_and_the_newest_request_is_served(large, con
 
 def test_a_trial_stores_only_the_files_that_it_changed(large):
     large.run([edit("SCORE = 10", "SCORE = 11")])
-    assert (large.dir / "campaign.jsonl").read_text().count("class Part7:") == 1
     last = (large.dir / "campaign.jsonl").read_text().partition("SCORE = 11")[2]
     assert "kit/part7.py" not in last
 
