@@ -1,16 +1,21 @@
-"""Prompt tokens over 40 scripted edits of one program, beside OpenEvolve and GEPA.
+"""Prompt tokens of code experiments: on large projects, and beside OpenEvolve and GEPA.
 
-    pip install -e '.[bench]' && python tests/benchmarks/code_tokens.py
+    python tests/benchmarks/code_tokens.py sizes [FOLDER ...]    # made-up projects, or these
+    pip install -e '.[bench]' && python tests/benchmarks/code_tokens.py peers
 
-Each tool talks to the same kind of loopback endpoint, with its own defaults, and gets the same
-edits in its own format. Tokens are those of the messages in o200k. A script says nothing about
-how well any of them would improve a real program.
+In `sizes`, the script fills every part of a call: it reads more than fits, crashes, misses narrowly
+and writes long notes, while the evaluator and the profile print without end and the user steers.
+
+In `peers`, each tool talks to the same kind of loopback endpoint, with its own defaults, and gets
+the same edits in its own format. Tokens are those of the messages in o200k. A script says nothing
+about how well any of them would improve a real program.
 """
 
 import contextlib
 import io
 import logging
 import re
+import shutil
 import sys
 import tempfile
 from itertools import count
@@ -18,7 +23,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from steploop.agents import optimize
+from steploop.agents import optimize, steer
 from steploop.engine.llm import ChatModel, count_tokens, counts_are_estimates
 from support.endpoint import Endpoint
 
@@ -116,9 +121,82 @@ def prompt_sizes(tool):
     return [sum(count_tokens(each["content"] or "") for each in messages) for messages in calls]
 
 
-def main():
-    assert not counts_are_estimates(), "Run `steploop vocabulary` first, to count exactly."
-    logging.disable(logging.WARNING)
+NOISY = """\
+import runpy
+for step in range(2000):
+    print(f"batch {step} took {step * 0.37:.2f} ms")
+print("score:", runpy.run_path("level.py")["LEVEL"])
+"""
+STEERING = "Keep the public interface as it is, and never cache a result across calls. " * 26
+
+
+def made_up_project(folder, lines):
+    """Packages of ten modules, each of 300 lines."""
+    for module in range(lines // 300):
+        path = folder / f"package_{module // 10}" / f"module_{module}.py"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("".join(STAGE.format(50 * module + n + 1) for n in range(50)))
+
+
+def fullest_replies(paths):
+    """For each idea, as much reading as is allowed, then an edit that does not fit, and an edit."""
+    note = "NOTE: " + "the weights matter more than the smoothing does, " * 12
+    for number in count(1):
+        for turn in range(3):
+            reads = [
+                f"READ {paths[(9 * number + 3 * turn + n) % len(paths)]} 1-300" for n in range(3)
+            ]
+            yield "\n".join([f"IDEA: {IDEA.format(number)}", note, "FIND return", *reads])
+        missing = "\n".join(["smoothed = [(a + b) / 3 for a, b in zip(values, values)]"] * 8)
+        yield f"{paths[0]}\n{edit_of(missing, 0)}"
+        level = "1 / 0" if number % 6 == 0 else 1000 - number / 10  # a crash, or a near miss
+        remarks = "".join(f"# Step {n} of idea {number} is explained here.\n" for n in range(60))
+        yield f"IDEA: {IDEA.format(number)}\nlevel.py\n```\nLEVEL = {level}\n{remarks}```"
+
+
+def measure_size(name, folder):
+    """A row of the table, for the sources in `folder`/src."""
+    sources = sorted(path for path in folder.glob("src/**/*") if path.suffix in (".py", ".c", ".h"))
+    texts = [path.read_text(encoding="utf-8") for path in sources]
+    paths = [path.relative_to(folder).as_posix() for path in sources if path.stat().st_size]
+    patterns = ["level.py", *sorted({f"src/**/*{path.suffix}" for path in sources})]
+    (folder / "level.py").write_text("LEVEL = 1000\n")
+    (folder / "judge.py").write_text(NOISY)
+    command = [sys.executable, "-S", "judge.py"]
+    (folder / "spec.toml").write_text(
+        f"objective = '{OBJECTIVE}'\n[code]\nfiles = {patterns}\nunattended = true\n"
+        f"profile = {command}\n[metrics]\nscore = 'maximize'\n[experiment]\ncommand = {command}\n"
+    )
+    replies, campaign = fullest_replies(paths), folder / "campaign"
+    with Endpoint() as endpoint:
+        endpoint.script = lambda body: next(replies)
+        model = ChatModel("scripted", endpoint.url)
+        optimize(folder / "spec.toml", model=model, dir=campaign, trials=1)
+        steer(campaign, STEERING)
+        optimize(folder / "spec.toml", model=model, dir=campaign, trials=EDITS)
+        calls = [[each["content"] for each in body["messages"]] for body in endpoint.requests]
+    parts = ["The user says", "The profile", "Its output", "A near miss", "not run", "o room for"]
+    assert any(all(part in "".join(call) for part in parts) for call in calls), "no call was full"
+    sizes = [sum(map(count_tokens, call)) for call in calls]
+    lines, whole = sum(text.count("\n") for text in texts), sum(map(count_tokens, texts))
+    counts = [f"{n:,}" for n in (lines, whole, len(sizes), sizes[0], max(sizes))]
+    journal = (campaign / "campaign.jsonl").stat().st_size
+    print(f"| {name} | {' | '.join(counts)} | {journal / 1e6:.1f} MB |")
+
+
+def sizes(*folders):
+    print("| Project | Lines | Its tokens | Calls | Call 1 | Largest call | Journal |")
+    print("|---|---|---|---|---|---|---|")
+    for source in folders or (6000, 60_000):
+        with tempfile.TemporaryDirectory() as home:
+            if folders:
+                shutil.copytree(source, Path(home, "src"))
+            else:
+                made_up_project(Path(home, "src"), source)
+            measure_size(Path(source).name if folders else "made up", Path(home))
+
+
+def peers():
     size = count_tokens(PROGRAM)
     print(f"The program has {len(PROGRAM):,} characters, and {size:,} tokens.\n")
     print("| | Calls | Call 1 | Call 20 | Last call | Largest | × the program | All calls |")
@@ -131,4 +209,9 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    assert not counts_are_estimates(), "Run `steploop vocabulary` first, to count exactly."
+    logging.disable(logging.WARNING)
+    if sys.argv[1:2] != ["peers"]:
+        sizes(*sys.argv[2:])
+    if sys.argv[1:2] != ["sizes"]:
+        peers()
