@@ -95,16 +95,17 @@ class Briefing:
         return Reader(self.campaign, self.start.trial, files, self.project.context.keys())
 
     def messages(self) -> list[BaseMessage]:
-        feedback = [*self._profile(), *ledger(self.campaign, self._cap(MAX_LEDGER)), *self._diffs()]
+        profile = self._profile()
+        feedback = [*ledger(self.campaign, self._cap(MAX_LEDGER)), *self._diffs()]
         feedback += [*self._undone(), *self._news(), *self._note(), self._request()]
-        used = count_tokens("\n".join([self._rules, *feedback]))
+        used = count_tokens("\n".join([self._rules, *profile, *feedback]))
         if files := self._whole_files(used):
-            parts = [*files, *feedback]
+            parts = [*files, *profile, *feedback]
         else:
             parts = [HOW_TO_READ, *outline(self.reader.files, self._cap(MAX_OUTLINE))]
             feedback.append(self._reading_left())
             used += count_tokens("\n".join([*parts, feedback[-1]]))
-            parts += [*self.reader.show(self._room - used), *feedback]
+            parts += [*profile, *self.reader.show(self._room - used), *feedback]
         return [SystemMessage(self._rules), HumanMessage("\n".join(parts))]
 
     @cached_property

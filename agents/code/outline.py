@@ -7,6 +7,7 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import chain
 from typing import NamedTuple
 
 from ...engine.llm import count_tokens
@@ -50,7 +51,8 @@ def _defined_in(scope: ast.AST, prefix: str) -> Iterator[Definition]:
             if isinstance(node, ast.ClassDef):
                 yield from _defined_in(node, f"{prefix}{node.name}.")
         elif isinstance(node, ast.Assign | ast.AnnAssign):
-            for each in ast.walk(node):
+            targets = node.targets if isinstance(node, ast.Assign) else [node.target]
+            for each in chain.from_iterable(map(ast.walk, targets)):
                 if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store):
                     yield Definition(prefix + each.id, "value", start, end)
         elif isinstance(node, ast.Import | ast.ImportFrom):

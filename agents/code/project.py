@@ -58,11 +58,13 @@ class Project:
 
     def import_roots(self) -> list[str]:
         """The folders that hold the editable files' Python packages, such as src."""
-        roots = []
+        roots, is_src_a_package = [], "src/__init__.py" in self.paths
         for path in self.editable:
             folders = PurePosixPath(path).parents[:-1]  # from the innermost, without the project
             if packages := [each for each in folders if f"{each}/__init__.py" in self.paths]:
                 roots.append(str(packages[-1].parent))
+            if path.startswith("src/") and path.endswith(".py") and not is_src_a_package:
+                roots.append("src")  # a single module, or a namespace package
         return list(dict.fromkeys(roots))
 
 
