@@ -20,9 +20,12 @@ PROSE = (".md", ".rst", ".txt")
 
 _COMMENT = re.compile(r"(?:pass\s*)?(?:#(?![\w\[!])|//|/\*|\*(?:\s|/|$)|--\s|<!--|\"\"\".+\"\"\"$)")
 _ASIDE = re.compile(r"<!--|[(\[].*[)\]]$")  # what a comment is in prose
-# Dots at either end of a comment, or all that a line or a body holds: "# ... more", "f() { ... }".
-_DOTS = re.compile(r"^\W*(?:\.\.\.|…)|(?:\.\.\.|…)\W*$")
-_HOLLOW = re.compile(r"^(?:\.\.\.|…)(?!\w)|[:={\[]\s*(?:\.\.\.|…|/\*.*\*/)[\s}\];]*(?:#.*)?$")
+# A comment with dots at either end, or all in brackets, is written as a gap in a quotation is.
+_GAP = re.compile(r"^\W*(?:\.\.\.|…)|(?:\.\.\.|…)\W*$|^\W*[(\[][^()]*[)\]]\W*$")
+# A line that holds a gap in place of code: "...", "f() { ... }" or "x = 1  # ... more".
+_HOLLOW = re.compile(
+    r"(?:^|\s(?:#|//)\s*)(?:\.\.\.|…)(?!\w)|[:={\[]\s*(?:\.\.\.|…|/\*.*\*/)[\s}\];]*(?:#.*)?$"
+)
 _DIFF_MARKER = re.compile(r"@@( .*)?|\*\*\* Begin Patch|[<>]{7}( \w+)?|[-+]{7} (SEARCH|REPLACE)")
 _PYTHON_NAME = re.compile(r"(?:async|def|class|import|from)\b|@|[\w, ]+[:=]")
 
@@ -31,8 +34,8 @@ def check_replacement(path: str, old: list[str], new: list[str]) -> None:
     """Refuse new lines in which a comment or dots stand for old code."""
     for lost, brought, remarks in _changes(path, old, new):
         for remark in remarks:
-            is_dots = _DOTS.search(remark) or _HOLLOW.search(remark)
-            if lost and (is_dots or not brought):
+            is_gap = _GAP.search(remark) or _HOLLOW.search(remark)
+            if lost and (is_gap or not brought):
                 raise InputError(
                     f"`{remark[:80]}` stands where code of {path} was, from `{_quoted(lost)}` on. "
                     "Write out all that stays. To remove code, put no comment in its place"

@@ -114,6 +114,8 @@ def test_an_honest_rewrite_may_be_shorter_and_have_comments(new):
         ("a.py", LOOP, LOOP.replace("import time\n", ""), "lacks time"),
         ("a.py", LOOP + "total([])\n", LOOP, "lacks `total"),
         ("a.py", LOOP, "def total(items): ...\n", "stands where"),
+        ("a.py", LOOP, "def total(items):\n    # (as it was)\n    yield 1\n", "stands where"),
+        ("a.py", LOOP, "def total(items):\n    go()  # ... and so on\n", "stands where"),
         ("a.py", LOOP, "def total(items):\n    pass\n", "lacks"),
         ("a.py", "class A:\n  x = 1\n  def f(s): s\n", "class A:\n  x = 2\n", r"lacks A\.f"),
         ("a.c", "int f() {\n  return 1;\n}\n", "int f() { /* same */ }\n", "all of"),
