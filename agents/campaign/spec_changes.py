@@ -37,7 +37,7 @@ def current_spec(
             budget[name] = getattr(stored.spec.budget, name)
     if stored and _depends_on_spec(stored):
         # With no result yet, renaming a metric may be the very fix that failed trials need.
-        old = stored.spec if stored.ok else replace(stored.spec, metrics=spec.metrics)
+        old = stored.spec if stored.having() else replace(stored.spec, metrics=spec.metrics)
         spec.check_continues(old)
         kind.check_spec(stored, spec)
         spec = replace(spec, objective=stored.spec.objective)
@@ -146,7 +146,9 @@ def completed(spec: Spec, trial: Trial) -> Trial:
                 for key in [key for key in observations if name_key(key) == name_key(heading)]:
                     if is_plain_number(observations[key]):
                         metrics[name] = observations.pop(key)
-    known = (name for name in spec.metrics if math.isfinite(metrics.get(name, math.nan)))
+    known = (
+        name for name in {**spec.metrics, **metrics} if math.isfinite(metrics.get(name, math.nan))
+    )
     return {
         **trial,
         "metrics": {name: metrics[name] for name in known},

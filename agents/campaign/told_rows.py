@@ -6,10 +6,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
-from typing import Any, Literal, cast
+from typing import Any, Literal
 
 from ...tools.errors import InputError
 from ...tools.experiments import Row, Spec
+from ...tools.experiments.child import plain
+from ...tools.experiments.statuses import status_of
 from ...tools.search import Params
 from ...tools.tables.reader import MAX_ROWS
 from ...tools.tables.units import same_unit
@@ -296,21 +298,27 @@ def as_rows(records: Iterable[Any], campaign: BaseCampaign | None, spec: Spec) -
         return isinstance(record, Mapping) and record.keys() >= Trial.__required_keys__
 
     def identity(trial: Mapping[str, Any]) -> str:
-        return _rounded([trial["trial"], trial["params"], trial.get("seconds")])
-
-    def row(trial: Mapping[str, Any]) -> dict[str, Any]:
-        cells = {k: v for k, v in trial.items() if k not in Trial.__annotations__}
-        cells |= {key: trial[key] for key in ("params", "observations", "status")}
-        if trial["status"] == "failed":
-            cells["status"] = outcome(cast(Trial, {"error": "failed", **trial}))
-        cells["metrics"] = {n: cells.pop(n, None) for n in spec.reported} | trial["metrics"]
-        return cells | {"trial": trial["trial"]} if are_ours else cells
+        return _rounded(plain([trial["trial"], trial["params"], trial.get("seconds")]))
 
     records = list(islice(records, MAX_ROWS + 1))
     finished = [each for each in records if is_trial(each) and each["status"] != "pending"]
-    own = set(map(identity, campaign.state["trials"] if campaign and finished else []))
+    own = set(map(identity, campaign.state["trials"] if campaign else []))
     are_ours = own.issuperset(map(identity, finished))
-    return [row(each) if is_trial(each) else each for each in records]
+    return [_as_row(each, spec, are_ours) if is_trial(each) else each for each in records]
+
+
+def _as_row(trial: Mapping[str, Any], spec: Spec, is_ours: bool) -> dict[str, Any]:
+    """A trial's settings, results and observations, and any keys that a person has added."""
+    added = {key: value for key, value in trial.items() if key not in Trial.__annotations__}
+    cells = trial["observations"] | dict.fromkeys(spec.reported) | added
+    cells |= trial["params"] | trial["metrics"]
+    for name, unit in trial.get("units", {}).items():
+        if spec.units.get(name) and name in trial["metrics"]:  # so that another unit is refused
+            cells[name] = f"{cells[name]} {unit}"
+    status, error = trial["status"], trial.get("error", "")
+    if status == "failed" and error:
+        status = error if status_of(error) == "failed" else f"failed: {error}"
+    return cells | {"trial": trial["trial"] if is_ours else None, "status": status}
 
 
 def _adds_metrics(new: Trial, old: Trial) -> bool:
@@ -322,8 +330,8 @@ def _adds_metrics(new: Trial, old: Trial) -> bool:
 def _settings_and_result(trial: Trial) -> str:
     """A text that is equal for trials with the same status, settings and results."""
     values = sorted({**trial["params"], **trial["metrics"]}.items())
-    plain = [value + 0.0 if isinstance(value, int) else value for _, value in values]
-    return json.dumps([trial["status"], *plain])
+    floats = [value + 0.0 if isinstance(value, int) else value for _, value in values]
+    return json.dumps([trial["status"], *floats])
 
 
 def _other_columns(trial: Trial) -> str:

@@ -273,7 +273,7 @@ class Charts:
         """The line of estimates along one parameter, in its band of doubt, if there is one."""
         campaign, name = self.campaign, parameter.name
         results = sum(name in trial["params"] for trial in campaign.ok)
-        if not campaign.effects or results < RESULTS_FOR_A_CURVE:
+        if results < RESULTS_FOR_A_CURVE or all(e["name"] != name for e in campaign.effects):
             return []
         centre, surrogate = self._centre(name), campaign.surrogate(self.metric)
         along = [(x, self._moved(centre, {name: x})) for x in parameter.spread(COLUMNS)]

@@ -9,6 +9,7 @@ from .units import conversion_factor, is_unit
 
 _UNIT_PATTERNS = (
     re.compile(r"(?P<name>.+?)[(\[](?P<unit>.*)[)\]]"),  # time (min), time [min]
+    re.compile(r"(?P<name>.+?[)\]].*?) [(\[](?P<unit>.*)[)\]]"),  # Pd(OAc)2 (mol%)
     re.compile(r"(?P<name>.+?)(?:/|,| in )(?P<unit>.+)"),  # time / min, time in min
     re.compile(r"(?P<name>.+?)(?P<unit>%|°[CF])"),
     re.compile(r"(?P<unit>%)(?P<name>.+)"),

@@ -81,6 +81,9 @@ def ask(args: argparse.Namespace) -> None:
     campaign = api.load_campaign(folder)
     if not args.pending and len(batch) < args.n:
         say(f"Planned {len(batch)} of {args.n}, as {_why_no_more(campaign)}.")
+    if not args.pending and (again := [trial for trial in batch if "accident" in trial]):
+        for name in (name for name, each in spec.space.parameters.items() if each.per_batch):
+            say(f"This batch keeps the {name} of trial {again[0]['trial']}, which is run again.")
     if earlier := len(campaign.pending) - len(batch):
         say(f"Earlier trials that still wait for results: {earlier}. --pending lists them.")
 

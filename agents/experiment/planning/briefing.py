@@ -183,7 +183,7 @@ def _analysis(campaign: Campaign) -> list[str]:
     spec, asked_for, lines = campaign.spec, asked_for_analysis(campaign), []
     for analysis in campaign.analysis:
         effects = [e for e in analysis["parameters"] if asked_for or e["importance"] >= MINOR]
-        if effects or asked_for:
+        if (effects or asked_for) and analysis["metric"] in spec.reported:
             text = trends(spec, {**analysis, "parameters": effects})
             of_metric = f" of {analysis['metric']}" if len(spec.metrics) > 1 else ""
             lines.append(f"Analysis{of_metric}: {clip(text, ANALYSIS_TOKENS * (len(effects) + 1))}")

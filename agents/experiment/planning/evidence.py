@@ -58,7 +58,11 @@ def related_rows(campaign: Campaign) -> list[str]:
     def describe(index: int) -> str:
         rows = campaign.related[index]
         lines = [f"{agreement_in_words(campaign, index)}; its best:"]
-        for each in nlargest(BEST, rows, key=lambda each: merit_of(each, spec.reported)):
+        shared = [
+            name for name in spec.reported if any(each.value(name) is not None for each in rows)
+        ]
+        goals = {name: spec.metrics[name] for name in shared}
+        for each in nlargest(BEST, rows, key=lambda each: merit_of(each, goals)):
             values = (
                 "?" if (v := each.value(name)) is None else number(v) for name in spec.metrics
             )

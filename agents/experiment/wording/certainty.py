@@ -109,7 +109,7 @@ def limits_in_doubt(campaign: Campaign, trial: Trial) -> list[str]:
         value = with_unit(estimate(mean, sd), goal.unit)
         verb = "is probably" if goal.shortfall(mean) > sd else "may be"
         sentences.append(f"Its true {name}, about {value}, {verb} beyond the limit.")
-    for other in campaign.ranked[:MAX_SAFER] if sentences else ():
+    for other in campaign.ranked[:MAX_SAFER] if sentences and not campaign.choices else ():
         allowed = campaign.meets_limits(other) and campaign.spec.space.contains(other["params"])
         if allowed and not _close_calls(campaign, other):
             return [*sentences, f"Trial {other['trial']} is safely within, with {outcome(other)}."]

@@ -115,7 +115,8 @@ def details(campaign: Campaign) -> list[str]:
     advised = "--confirm" in state["conclusion"]
     if unconfirmed and not advised and not (experiment and experiment.kind == "table"):
         again = "ask with -n 3" if campaign.spec.manual else "run again with"
-        lines.append(f"If results are noisy, {again} --confirm 3 to repeat the best trial.")
+        trial = f"trial for {campaign.metric}" if campaign.choices else "trial"
+        lines.append(f"If results are noisy, {again} --confirm 3 to repeat the best {trial}.")
     return lines
 
 

@@ -91,3 +91,11 @@ def test_a_tiny_space_gets_no_effects_and_echoed_settings_are_no_finding():
     assert (result.stop_reason, len(result.trials)) == ("exhausted", 4)
     assert "too early to say what moves y" in result.conclusion
     assert "Also seen" not in result.conclusion
+
+
+def test_under_noise_the_settings_with_the_best_estimate_are_recommended(tmp_path):
+    results = {20: [40, 50, 45, 35], 40: [92, 60, 68, 64], 60: [88, 84, 90, 80], 80: [55, 45, 62]}
+    rows = [{"x": x, "y": y} for x, values in results.items() for y in values]
+    conclusion = concluded(tmp_path, line_spec(), rows)
+    assert "Best: y=92 at x=40" in conclusion and "Recommended: x=60" in conclusion
+    assert "Recommended" not in optimize(line_spec(12), hill).conclusion

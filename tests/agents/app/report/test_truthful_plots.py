@@ -151,3 +151,30 @@ def test_the_map_of_a_target_is_shaded_by_the_distance_from_it(tmp_path):
     assert any(
         text.startswith("50 off") for text in plots_of(tmp_path)["The surrogate's map"].itertext()
     )
+
+
+def test_several_objectives_get_the_fronts_ends_a_balance_and_their_own_effects(tmp_path):
+    spec = SOLVENTS | {"metrics": {"y": "maximize", "ee": "maximize"}, "budget": {"trials": 1}}
+    rows = [row | {"ee": 100 - row["x"] ** 2 / 100} for row in solvent_rows(*YIELDS)]
+    tell(spec, rows, tmp_path)
+    conclusion = optimize(spec, lambda params: 1 / 0, dir=tmp_path).conclusion
+    assert "Best y: y=115, ee=0 at" in conclusion and "Best ee: y=90, ee=100 at" in conclusion
+    assert "Balanced: y=105, ee=64 at" in conclusion and "Best:" not in conclusion
+    assert "Balanced · trial 4" in page_of(tmp_path)
+    assert {"Importance: y", "Importance: ee", "ee against x"} <= plots_of(tmp_path).keys()
+
+
+def test_an_estimates_line_is_broken_where_a_constraint_forbids_the_settings(tmp_path):
+    spec = SOLVENTS | {"constraints": ["solvent != 'DMF' or x <= 30 or x >= 70"]}
+    tell(spec, solvent_rows(*YIELDS), tmp_path)
+    svg = plots_of(tmp_path)["y against x"]
+    lines = svg.findall("g[@class='line ink']")
+    assert len(lines) == len(svg.findall("g[@class='band grey']")) == 2
+
+
+def test_a_parameter_that_was_never_varied_gets_no_line(tmp_path):
+    spec = SOLVENTS | {"parameters": SOLVENTS["parameters"] | {"heat": [40, 60, 80]}}
+    tell(spec, [row | {"heat": 80} for row in solvent_rows(*YIELDS)], tmp_path)
+    plots = plots_of(tmp_path)
+    assert plots["y against x"].findall("g[@class='line ink']")
+    assert not plots["y against heat"].findall("g[@class='line ink']")
