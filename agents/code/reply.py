@@ -20,7 +20,7 @@ _BULLET = re.compile(r"\s*(?:[-*•]|\d+\.) (?!.*(?:TUNE|IDEA|FIND|READ)\b)")  #
 _SEARCH = re.compile(r"\s*<{4,}\s*SEARCH\b.*", re.IGNORECASE)
 _REPLACE = re.compile(r"\s*>{4,}\s*REPLACE\b.*", re.IGNORECASE)
 _FENCE = re.compile(r"(?P<indent>\s*)(?P<marks>`{3,}|~{3,})(?P<info>[^`]*)")
-_FILE_LABEL = re.compile(r"^(?:file(?: ?name)?|path)\s*:", re.IGNORECASE)
+_FILE_LABEL = re.compile(r"^(?i:(?:new )?file(?: ?name)?|path)\s*:|^FILE ")
 _PATH = re.compile(r"[\w./\\:~-]*\w\.[A-Za-z]\w*")
 _DECORATION = " \t#*`'\"<>[]():"
 _SHELL = {"sh", "bash", "shell", "console"}  # such a block usually shows how to run the program
@@ -89,7 +89,7 @@ class _Reader:
             at = self._read_from(at) + 1
         reply = self.reply
         reply.idea = reply.idea or next(iter(self.prose), "")
-        if len(reply.edits) > 1:  # then a fenced block without a name only illustrates
+        if len(reply.edits) > 1 or reply.lookups:  # then a block without a name only illustrates
             reply.edits = [e for e in reply.edits if e.path or isinstance(e, Replacement)]
         return reply
 

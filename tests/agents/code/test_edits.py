@@ -171,6 +171,29 @@ def test_labels_may_be_headings_and_a_tune_may_be_in_markdown():
     assert (reply.idea, reply.note, reply.tunes) == ("grid", "no trees", ["a.py X 0 1"])
 
 
+def test_requests_to_read_may_be_in_markdown_and_come_with_an_illustration():
+    text = "As in:\n```\nx = 1\n```\n- **READ** `a.py` 1-9\n1. FIND `a * b`\nRead on."
+    reply = read_reply(text, ["a.py"])
+    assert (reply.lookups, reply.edits) == (["READ a.py 1-9", "FIND a * b"], [])
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "FILE b.py\n```\nx = 1\n```",
+        "New file: `b.py`\n```\nx = 1\n```",
+        edit("", "x = 1", path="b.py"),
+    ],
+)
+def test_a_file_is_added_only_where_that_is_allowed(form):
+    edits = read_reply(form, ["a.py"]).edits
+    assert apply_edits({"a.py": ""}, edits, lambda path: True) == {"a.py": "", "b.py": "x = 1\n"}
+    with pytest.raises(InputError, match="cannot be edited or added"):
+        apply_edits({"a.py": ""}, edits)
+    with pytest.raises(InputError, match=r"beside B\.py"):
+        apply_edits({"B.py": ""}, edits, lambda path: True)
+
+
 def test_a_note_may_be_a_list():
     reply = read_reply("NOTE:\n- grids work\n- trees do not\n- TUNE a.py X 0 1", ["a.py"])
     assert (reply.note, reply.tunes) == ("- grids work - trees do not", ["a.py X 0 1"])
