@@ -24,16 +24,20 @@ logger = logging.getLogger("steploop.campaign")
 
 def with_related_rows(spec: Spec, old: Spec | None) -> Spec:
     """The spec with each source's rows: those that the `old` spec kept, or else read now."""
-    kept = old.related if old else {}
-    is_wider = old is not None and spec.units.keys() != old.units.keys()
     related = {}
     for name in spec.related:
-        related[name] = rows = kept.get(name) or _read(spec, name)
+        if old is None or name not in old.related:
+            related[name] = _read(spec, name)
+            found = {key for row in related[name] for key in row["params"] | row["metrics"]}
+            if lacking := [key for key in [*spec.parameters, *spec.reported] if key not in found]:
+                logger.warning("%s has no %s. It informs of the rest.", name, ", ".join(lacking))
+            continue
+        related[name] = old.related[name]
         with suppress(InputError):  # a source that was read once need not be there any more
-            if name in kept and is_wider:  # it may have the column that has joined
+            if spec.units.keys() != old.units.keys():  # it may have the column that has joined
                 related[name] = _read(spec, name)
-            elif name in kept and _read(spec, name) != rows:
-                fix = f'To take it anew, write its path in another way, such as "./{name}"'
+            elif _read(spec, name) != related[name]:
+                fix = "To take it anew, write its path in another way, such as with ./ before it"
                 logger.warning("%s has changed. The campaign keeps what it read. %s.", name, fix)
     return replace(spec, related=related)
 
@@ -41,7 +45,11 @@ def with_related_rows(spec: Spec, old: Spec | None) -> Spec:
 def _read(spec: Spec, name: str) -> list[RelatedRow]:
     path = spec.folder / Path(name).expanduser()
     try:
-        rows = _of_campaign(path, spec) if path.is_dir() else _of_table(path, spec)
+        if path.is_dir():
+            rows = _of_campaign(path, spec)
+        else:
+            results = (row for row in read_related(path, spec).rows if row.status == "result")
+            rows = [RelatedRow(params=row.params, metrics=row.metrics) for row in results]
         if len(rows) > MAX_ROWS:
             raise InputError(f"{path} has over {MAX_ROWS:,} results. Give a table with fewer.")
         if not any(row["params"] and row["metrics"] for row in rows):
@@ -50,11 +58,6 @@ def _read(spec: Spec, name: str) -> list[RelatedRow]:
     except InputError as error:
         raise InputError(f"{spec.source}: related: {error}") from None
     return rows
-
-
-def _of_table(path: Path, spec: Spec) -> list[RelatedRow]:
-    results = (row for row in read_related(path, spec).rows if row.status == "result")
-    return [RelatedRow(params=row.params, metrics=row.metrics) for row in results]
 
 
 def _of_campaign(folder: Path, spec: Spec) -> list[RelatedRow]:

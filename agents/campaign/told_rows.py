@@ -59,9 +59,15 @@ class Matcher:
         self.changed: dict[int, Trial] = {}
 
     def match(self, rows: Sequence[Row]) -> None:
-        reported = [
-            self._numbered(row) for row in map(self._adding, rows) if row.status != "pending"
+        # A row with only some metrics is a result too, if it adds them to a finished trial.
+        done = {trial["trial"] for trial in self._campaign.having()}
+        rows = [
+            replace(row, status="result")
+            if row.status == "pending" and row.metrics and row.trial in done
+            else row
+            for row in rows
         ]
+        reported = [self._numbered(row) for row in rows if row.status != "pending"]
         reported = [row for row in reported if row.trial or row.status != "retry"]
         self.told.skipped = len(rows) - len(reported)
         self._check_units(reported)
@@ -80,15 +86,9 @@ class Matcher:
         self._import([row for row in reported if row.trial is None])
         self._note_gaps(rows)
 
-    def _adding(self, row: Row) -> Row:
-        """A row with only some metrics is a result, if it adds them to a finished trial."""
-        is_known = row.trial is not None and row.trial <= len(self._trials)
-        adds = is_known and row.metrics and self._trials[(row.trial or 0) - 1]["status"] == "ok"
-        return replace(row, status="result") if adds and row.status == "pending" else row
-
     def _note_gaps(self, rows: Sequence[Row]) -> None:
         """Say which rows wait for a metric, and which results are recorded without one."""
-        for row in [r for r in map(self._adding, rows) if r.status == "pending" and r.metrics][:1]:
+        for row in [each for each in rows if each.status == "pending" and each.metrics][:1]:
             self.told.notes.append(
                 f"{self._source}, row {row.number}: a row with only some of its metrics is "
                 "pending. If it is finished, write done in a column `status`."
@@ -96,9 +96,7 @@ class Matcher:
         results = [trial for trial in self.changed.values() if trial["status"] == "ok"]
         for name in self._campaign.spec.reported:
             if lacking := sum(name not in trial["metrics"] for trial in results):
-                self.told.notes.append(
-                    f"Recorded without {name}: {plural(lacking, 'result')}. You can tell it later."
-                )
+                self.told.notes.append(f"Results with no {name}: {lacking}. You can tell it later.")
 
     def _numbered(self, row: Row) -> Row:
         """Take a number under a heading such as "Trial No." for ours if the settings agree."""

@@ -1,6 +1,7 @@
 """The summarizer. It is code, not a model call, and folds any number of trials into one line."""
 
 from collections import defaultdict
+from pathlib import PureWindowsPath
 
 from ....tools.search import Categorical
 from ....tools.search.related import TRUSTED
@@ -33,7 +34,9 @@ def agreement_in_words(campaign: Campaign, index: int) -> str:
         clear = "agrees on" if weight > 0 else "has the opposite trend in"
         verdicts.append(f"{clear if abs(weight) > TRUSTED else 'says little of'} {metric}")
     verdict = " and ".join(verdicts) or "cannot be compared yet"
-    return f"{shorten(name, 100)} ({plural(len(rows), 'result')}) {verdict}"
+    path = PureWindowsPath(name)  # a conclusion gets shared, so it names no one's folders
+    label = shorten(path.name if path.root else name, 100)
+    return f"{label} ({plural(len(rows), 'result')}) {verdict}"
 
 
 def _results(campaign: Campaign) -> str:
