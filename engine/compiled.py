@@ -10,12 +10,13 @@ from collections.abc import AsyncGenerator, Callable, Generator, Iterator, Mappi
 from contextvars import Context
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypedDict, Unpack
 
 from .context import RunnableConfig, observers, running_task, warn_of_callbacks
 from .extras.long_threads import LongThreadWriter
+from .generics import ContextT, InputT, OutputT, StateT
 from .kernel import graph as kernel_graph
-from .kernel.control import DEFAULT_CONFIG, START, Config, merge, thread_of, warn
+from .kernel.control import DEFAULT_CONFIG, START, Command, Config, merge, thread_of, warn
 from .kernel.driver import Driver, Returned, SyncDriver, run_blocking
 from .kernel.graph import NodeNames, StateSnapshot, breakpoints
 from .kernel.journal import Durability, Saver
@@ -36,10 +37,10 @@ if TYPE_CHECKING:
 Modes = str | Sequence[str] | None
 
 
-class RunOptions(TypedDict, total=False):
+class RunOptions(TypedDict, Generic[ContextT], total=False):
     """The keyword arguments of invoke, stream and their async twins."""
 
-    context: Any
+    context: ContextT | None
     output_keys: str | Sequence[str] | None
     interrupt_before: NodeNames
     interrupt_after: NodeNames
@@ -50,7 +51,9 @@ class RunOptions(TypedDict, total=False):
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class CompiledStateGraph(kernel_graph.CompiledStateGraph):
+class CompiledStateGraph(
+    kernel_graph.CompiledStateGraph, Generic[StateT, ContextT, InputT, OutputT]
+):
     """A graph that can run: a blueprint, and the defaults for its calls.
 
     `StateGraph.compile` makes it. It holds nothing of a run, so threads may share it.
@@ -81,12 +84,12 @@ class CompiledStateGraph(kernel_graph.CompiledStateGraph):
 
     def invoke(
         self,
-        input: Any,
+        input: InputT | Command[Any] | None,
         config: Config = None,
         *,
         stream_mode: Modes = "values",
         subgraphs: bool = False,
-        **options: Unpack[RunOptions],
+        **options: Unpack[RunOptions[ContextT]],
     ) -> Any:
         """Run until the graph ends or pauses, and return the state.
 
@@ -101,12 +104,12 @@ class CompiledStateGraph(kernel_graph.CompiledStateGraph):
 
     async def ainvoke(
         self,
-        input: Any,
+        input: InputT | Command[Any] | None,
         config: Config = None,
         *,
         stream_mode: Modes = "values",
         subgraphs: bool = False,
-        **options: Unpack[RunOptions],
+        **options: Unpack[RunOptions[ContextT]],
     ) -> Any:
         if stream_mode != "values":
             options["output_keys"] = options.get("output_keys") or self.blueprint.output_keys
@@ -118,12 +121,12 @@ class CompiledStateGraph(kernel_graph.CompiledStateGraph):
 
     def stream(
         self,
-        input: Any,
+        input: InputT | Command[Any] | None,
         config: Config = None,
         *,
         stream_mode: Modes = None,
         subgraphs: bool = False,
-        **options: Unpack[RunOptions],
+        **options: Unpack[RunOptions[ContextT]],
     ) -> Generator[Any, None, None]:
         """Run, and yield what happens. With a list of modes, a chunk is `(mode, data)`."""
         from .extras.streams import Listener, StreamingDriver
@@ -135,12 +138,12 @@ class CompiledStateGraph(kernel_graph.CompiledStateGraph):
 
     def astream(
         self,
-        input: Any,
+        input: InputT | Command[Any] | None,
         config: Config = None,
         *,
         stream_mode: Modes = None,
         subgraphs: bool = False,
-        **options: Unpack[RunOptions],
+        **options: Unpack[RunOptions[ContextT]],
     ) -> AsyncGenerator[Any, None]:
         from .extras.streams import Listener
 
@@ -154,11 +157,11 @@ class CompiledStateGraph(kernel_graph.CompiledStateGraph):
 
     def batch(
         self,
-        inputs: Sequence[Any],
+        inputs: Sequence[InputT | Command[Any] | None],
         config: Config | Sequence[Config] = None,
         *,
         return_exceptions: bool = False,
-        **options: Unpack[RunOptions],
+        **options: Unpack[RunOptions[ContextT]],
     ) -> list[Any]:
         """Invoke once for each input, side by side, with one config or with one for each."""
         from .extras.batches import in_threads
@@ -167,11 +170,11 @@ class CompiledStateGraph(kernel_graph.CompiledStateGraph):
 
     async def abatch(
         self,
-        inputs: Sequence[Any],
+        inputs: Sequence[InputT | Command[Any] | None],
         config: Config | Sequence[Config] = None,
         *,
         return_exceptions: bool = False,
-        **options: Unpack[RunOptions],
+        **options: Unpack[RunOptions[ContextT]],
     ) -> list[Any]:
         from .extras.batches import in_asyncio_tasks
 

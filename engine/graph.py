@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Generic, Self, TypedDict, Unpack, overload
 
 from . import kernel
 from .compiled import CompiledStateGraph, RunOptions, new_run
 from .extras.values import FullCodec
+from .generics import ContextT, InputT, NodeOf, NodeOfOwn, OutputT, OwnState, StateT
 from .hints import COUNTDOWN, FullFunction, classes_in, is_pydantic, read_any_schema
 from .kernel.control import END, START
 from .kernel.graph import NodeNames, Paths, breakpoints, name_of
@@ -18,29 +19,45 @@ from .run import UNNAMED, FullBlueprint
 from .savers import BaseCheckpointSaver
 
 if TYPE_CHECKING:
+    from typing import _SpecialForm
+
     from .extras.policies import Retries
 
 
-class StateGraph(kernel.StateGraph):
+class NodeOptions(TypedDict, total=False):
+    """The keyword arguments of `add_node`, for type checkers."""
+
+    defer: bool
+    metadata: Mapping[str, Any] | None
+    input_schema: Any
+    retry_policy: "Retries"
+    destinations: Mapping[str, str] | Sequence[str] | None
+    timeout: Any
+    error_handler: Any
+    retry: "Retries"
+
+
+class StateGraph(kernel.StateGraph, Generic[StateT, ContextT, InputT, OutputT]):
     """A graph whose nodes read one shared state and return the keys that they change.
 
     `recursion_limit` is the default for runs whose config sets none. `config_schema`, `input` and
     `output` are LangGraph's older names of the three other schemas.
     """
 
-    invoke = ainvoke = stream = astream = get_graph = NotOffered("Call compile() on it first.")
+    if not TYPE_CHECKING:  # a type checker should find them missing
+        invoke = ainvoke = stream = astream = get_graph = NotOffered("Call compile() on it first.")
 
     def __init__(
         self,
-        state_schema: Any,
-        context_schema: Any = None,
+        state_schema: "type[StateT] | _SpecialForm",  # such as Annotated[list, operator.add]
+        context_schema: type[ContextT] | None = None,
         *,
-        input_schema: Any = None,
-        output_schema: Any = None,
+        input_schema: type[InputT] | None = None,
+        output_schema: type[OutputT] | None = None,
         recursion_limit: int | None = None,
         config_schema: Any = None,
-        input: Any = None,
-        output: Any = None,
+        input: type[InputT] | None = None,
+        output: type[OutputT] | None = None,
     ) -> None:
         super().__init__(
             state_schema, input_schema=input_schema or input, output_schema=output_schema or output
@@ -52,8 +69,22 @@ class StateGraph(kernel.StateGraph):
         self._subgraphs: dict[str, FullBlueprint] = {}
 
     def __class_getitem__(cls, _types: Any) -> type[Self]:
-        return cls
+        return cls  # Generic's own would want all four types
 
+    @overload
+    def add_node(
+        self,
+        node: "str | NodeOf[StateT, ContextT]",
+        action: "NodeOf[StateT, ContextT] | None" = None,
+        **options: Unpack[NodeOptions],
+    ) -> Self: ...
+    @overload
+    def add_node(
+        self,
+        node: "str | NodeOfOwn[OwnState, ContextT]",
+        action: "NodeOfOwn[OwnState, ContextT] | None" = None,
+        **options: Unpack[NodeOptions],
+    ) -> Self: ...
     def add_node(
         self,
         node: Any,
@@ -91,7 +122,7 @@ class StateGraph(kernel.StateGraph):
         self._metadata[name] = metadata or {}
         return self
 
-    def add_sequence(self, nodes: Iterable[Any]) -> Self:
+    def add_sequence(self, nodes: Iterable["NodeOf[Any, ContextT] | tuple[str, Any]"]) -> Self:
         """Add functions, or `(name, function)` pairs, with an edge from each to the next."""
         previous = None
         for node in nodes:
@@ -104,7 +135,9 @@ class StateGraph(kernel.StateGraph):
             raise ValueError("A sequence needs at least one node.")
         return self
 
-    def add_conditional_edges(self, source: str, path: Any, path_map: Paths = None) -> Self:
+    def add_conditional_edges(
+        self, source: str, path: "NodeOf[Any, ContextT]", path_map: Paths = None
+    ) -> Self:
         """After `source`, go where the router `path` says: a node, END, a Send or a list."""
         router = FullFunction(path)
         listed = router.named_targets() if path_map is None else path_map
@@ -113,7 +146,9 @@ class StateGraph(kernel.StateGraph):
     def set_entry_point(self, key: str) -> Self:
         return self.add_edge(START, key)
 
-    def set_conditional_entry_point(self, path: Any, path_map: Paths = None) -> Self:
+    def set_conditional_entry_point(
+        self, path: "NodeOf[Any, ContextT]", path_map: Paths = None
+    ) -> Self:
         return self.add_conditional_edges(START, path, path_map)
 
     def set_finish_point(self, key: str) -> Self:
@@ -129,7 +164,7 @@ class StateGraph(kernel.StateGraph):
         name: str | None = None,
         types: Iterable[type] = (),
         debug: bool = False,
-    ) -> CompiledStateGraph:
+    ) -> CompiledStateGraph[StateT, ContextT, InputT, OutputT]:
         """Check the graph and make it runnable. Later changes to this builder do not reach it.
 
         `types` are dataclasses, enums or pydantic models that the journal must store although

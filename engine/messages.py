@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Mapping
 from dataclasses import KW_ONLY, asdict, dataclass, field, fields, replace
 from operator import attrgetter
-from typing import Annotated, Any, Literal, Self, TypedDict
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypedDict
 
 REMOVE_ALL_MESSAGES = "__remove_all__"
 ToolCall = dict[str, Any]  # `name`, `args` and `id`
@@ -276,7 +276,13 @@ def _only_appends(left: Any, added: list[BaseMessage]) -> bool:
         return False
 
 
+if TYPE_CHECKING:  # it is read as a list of messages, but text, pairs and dicts may be written too
+    _Chat = list[BaseMessage] | Any
+else:
+    _Chat = list[BaseMessage]
+
+
 class MessagesState(TypedDict):
     """A state with one key, `messages`. Subclass it to add more."""
 
-    messages: Annotated[list[BaseMessage], add_messages]
+    messages: Annotated[_Chat, add_messages]

@@ -13,12 +13,16 @@ class Corpus(TypedDict, total=False):
     commonest: str
 
 
+class Piece(TypedDict):
+    text: str
+
+
 def split(corpus: Corpus) -> list[Send]:
-    return [Send("count", text) for text in corpus["texts"]]
+    return [Send("count", Piece(text=text)) for text in corpus["texts"]]
 
 
-def count(text: str) -> Corpus:
-    return {"counts": Counter(text.split())}
+def count(piece: Piece) -> Corpus:
+    return {"counts": Counter(piece["text"].split())}
 
 
 def summarize(corpus: Corpus) -> Corpus:

@@ -12,7 +12,7 @@ from steploop.tools import ToolNode, tool, tools_condition
 MAX_TURNS = 3
 
 
-class State(MessagesState):
+class State(MessagesState, total=False):
     turns: int
 
 
