@@ -1,5 +1,6 @@
 """An experiment that never ends, and ways to watch its processes."""
 
+import ctypes
 import os
 import subprocess
 import time
@@ -30,6 +31,13 @@ def started_pids(folder):
 
 def is_running(pid):
     """A zombie, which only waits for its parent to notice, is not running."""
+    if os.name == "nt":
+        kernel32, synchronize = ctypes.WinDLL("kernel32"), 0x100000
+        if not (handle := kernel32.OpenProcess(synchronize, False, pid)):
+            return False
+        has_ended = kernel32.WaitForSingleObject(handle, 0) == 0
+        kernel32.CloseHandle(handle)
+        return not has_ended
     if not os.path.isdir("/proc"):
         state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True).stdout
         return state.strip()[:1] not in (b"", b"Z")

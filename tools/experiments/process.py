@@ -23,9 +23,6 @@ from .capture import TextTail
 GRACE_SECONDS = 2.0  # between asking a program to end and killing it
 _POLL_SECONDS = 0.05
 _WARNING_LAG_SECONDS = 0.5  # in which a scheduler that warns every process reaches the program too
-_PIPES: dict[str, Any] = {"bufsize": 0} | dict.fromkeys(
-    ("stdin", "stdout", "stderr"), subprocess.PIPE
-)
 
 scheduler_warnings: list[float] = []  # the time of each SIGUSR1, which running programs then get
 
@@ -177,7 +174,10 @@ if sys.platform != "win32":
                     env=env,
                     pass_fds=handed_over,
                     process_group=0,
-                    **_PIPES,
+                    bufsize=0,
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    stderr=subprocess.PIPE,
                 )
             self._messages = self._channel.makefile(encoding="utf-8")
             request = ([*map(str, arguments)], dict(env), GRACE_SECONDS)
@@ -225,39 +225,4 @@ if sys.platform != "win32":
                 return ""
 
 else:
-    # The guard blocks on a pipe that only we hold, and which closes however we end.
-    _GUARD = """
-import os, subprocess, sys
-os.read(0, 1)
-subprocess.run(["taskkill", "/F", "/T", "/PID", sys.argv[1]], capture_output=True)
-"""
-
-    class _ProcessTree:
-        """A program and its descendants. Windows has no SIGTERM, so there is no grace time."""
-
-        def __init__(
-            self,
-            arguments: Sequence[str],
-            folder: Path,
-            env: Mapping[str, str],
-            rulesets: list[int],
-        ) -> None:
-            own_group = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
-            self.popen = subprocess.Popen(arguments, cwd=folder, env=env, **own_group, **_PIPES)
-            guard = [sys.executable, "-I", "-S", "-c", _GUARD, str(self.popen.pid)]
-            self._guard = subprocess.Popen(guard, **own_group, **_PIPES)
-
-        def wait_for_exit(self) -> tuple[int, bool, str]:
-            return self.popen.wait(), False, ""
-
-        def warn(self) -> None:
-            """Windows has no SIGUSR1."""
-
-        def ask_to_end(self, grace: float) -> None:
-            self._guard.communicate()
-
-        def wait_until_gone(self) -> None:
-            self._guard.wait()
-
-        def close(self) -> None:
-            self.popen.stdin.close()
+    from .windows import ProcessTree as _ProcessTree

@@ -20,6 +20,8 @@ import signal
 import sys
 import time
 
+assert sys.platform != "win32"  # which also tells a type checker to skip the rest there
+
 POLL_SECONDS = 0.01
 PATIENCE_SECONDS = 5  # after SIGKILL, for a process that is stuck in a driver or is root's
 PR_CAPBSET_DROP, PR_SET_CHILD_SUBREAPER, PR_SET_NO_NEW_PRIVS = 24, 36, 38

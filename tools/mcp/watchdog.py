@@ -12,6 +12,8 @@ import subprocess
 import sys
 from contextlib import suppress
 
+assert sys.platform != "win32"  # which also tells a type checker to skip the rest there
+
 _POLL_SECONDS = 0.1
 _GRACE_SECONDS = 2  # between asking the server to end and killing it
 

@@ -103,8 +103,8 @@ def _time_limit() -> Iterator[None]:
     def interrupt(*_: object) -> None:
         raise _TimeIsUp
 
-    has_alarm = sys.platform != "win32" and threading.current_thread() is threading.main_thread()
-    if not has_alarm or signal.getsignal(signal.SIGALRM) != signal.SIG_DFL:
+    is_main = threading.current_thread() is threading.main_thread()
+    if sys.platform == "win32" or not is_main or signal.getsignal(signal.SIGALRM) != signal.SIG_DFL:
         yield
         return
     signal.signal(signal.SIGALRM, interrupt)
