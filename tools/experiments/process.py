@@ -11,7 +11,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 from queue import Empty, Queue
@@ -47,7 +47,8 @@ class Process:
         self.signalled = False  # whether someone else signalled its whole group or job
         self.start_error = ""
         self._warnings_seen = len(scheduler_warnings)
-        with sandbox.enforced() if sandbox else nullcontext(([], [])) as (launcher, rulesets):
+        with ExitStack() as held:
+            launcher, rulesets = held.enter_context(sandbox.enforced()) if sandbox else ([], [])
             self._tree = _ProcessTree([*launcher, *arguments], folder, environment, rulesets)
         self._events: Queue[Callable[[], None]] = Queue(maxsize=1000)  # a flood has to wait
         self._open_pipes, self._has_exited, self._gone_at = 2, False, 0.0
