@@ -1,11 +1,19 @@
 """The kernel: a graph runtime that needs nothing outside this folder and the standard library.
 
-    builder = StateGraph(State).add_node(draft).add_node(approve).add_edge(START, "draft")
-    builder.add_conditional_edges("draft", lambda state: "approve" if state["text"] else END)
+    class State(TypedDict):
+        text: str
+        verdict: str
+
+    def approve(state):
+        return {"verdict": interrupt(f"Send {state['text']}?")}
+
+    builder = StateGraph(State).add_node(approve).add_edge(START, "approve")
     app = builder.compile(JsonFileSaver("threads"))
     thread = {"configurable": {"thread_id": "1"}}
-    app.invoke({"topic": "tea"}, thread)     # runs until `approve` calls interrupt("Send it?")
+    app.invoke({"text": "tea"}, thread)  # runs until `approve` asks
     app.invoke(Command(resume="yes"), thread)  # in this process, or in another next week
+
+Async nodes, a node's second parameter, streams and history are left to steploop's *full engine*.
 
 Theory of operation
 -------------------
@@ -30,7 +38,8 @@ Nothing is folded and no checkpoint is made: the step stays *open*, and the call
 
 A resume. `Command(resume=answer)` restores the last checkpoint and the records after it, records
 the answer, and plans the open step again. Tasks that were done keep their results. The paused node
-runs again from its top, and when it asks the same question, `interrupt` returns the answer.
+runs again from its top, and when it asks the same question, `interrupt` returns the answer. So
+whatever a node does before it asks is done twice.
 
 A crash is a pause with no question. The lock dies with the process, and a half-written last line
 is ignored. `invoke(None, thread)` plans the open step again, so only tasks with no record are run.
@@ -52,13 +61,13 @@ The order in which to read it
 
 Seams
 -----
-A feature is a file beside the kernel. steploop's full engine adds all of its own through these:
+A feature is a file beside the kernel. The full engine adds all of its own through these:
 
 - To see what happens, append a `Watcher` (run.py) to `app.watchers`. Streams are watchers.
 - To act around each attempt at a node, append a `Wrapper` (routing.py) to `app.wrappers`. Retries
   and timeouts are wrappers.
-- To store threads elsewhere, subclass `Saver` (journal.py). To store another type of value, add
-  it to the tables of `app.codec` (codec.py).
+- To store threads elsewhere, subclass `Saver` (journal.py). To store another type of value, call
+  `app.codec.add` (codec.py).
 - To wait in another way, write a `Driver` (driver.py). `ainvoke` is this loop with one for asyncio.
 - Subclass `Run` and `Task` for the rest. Their methods that are meant for it say so.
 """

@@ -41,7 +41,7 @@ def _decode_own(codec: "Codec", data: dict[str, Json]) -> Any:
 
 
 class Codec:
-    """Encodes and decodes values. To add a kind, give it larger `encoders` and `decoders`."""
+    """Encodes and decodes values. All codecs share the tables below, so extend one with `add`."""
 
     encoders: Mapping[type, Encoder] = {  # by type
         **dict.fromkeys((tuple, set, frozenset), _encode_collection),
@@ -59,6 +59,21 @@ class Codec:
         ),
         "object": _decode_own,
     }
+
+    def add(self, kind: type, to_plain: Callable[..., Any], from_plain: Callable[..., Any]) -> None:
+        """Store one more type, as in `add(date, date.isoformat, date.fromisoformat)`."""
+        tag = f"added {kind.__qualname__}"
+        if tag in self.decoders:
+            raise ValueError(f"A type named {kind.__qualname__} has been added already.")
+
+        def encode(codec: Codec, value: Any, old: Json) -> Json:
+            return {"$": tag, "value": codec.encode(to_plain(value))}
+
+        def decode(codec: Codec, data: dict[str, Json]) -> Any:
+            return from_plain(codec.decode(data["value"]))
+
+        self.encoders = {**self.encoders, kind: encode}
+        self.decoders = {**self.decoders, tag: decode}
 
     def encode_for(self, owner: str, value: Any, old: Json = None) -> Json:
         """As `encode`, and a refusal says whose value it was."""
@@ -120,13 +135,13 @@ class Codec:
 
     def encode_unknown(self, value: Any) -> Json:
         raise UnstorableValueError(
-            f"a {type(value).__name__} cannot be saved by the kernel. Convert it to plain data."
+            f"a {type(value).__name__} cannot be saved. Use plain data, or app.codec.add(…)."
         )
 
     def decode_unknown(self, data: dict[str, Json]) -> Any:
         kind = data.get("class", data["$"])
         raise JournalError(
-            f"The thread holds a value of kind {kind!r}, which needs the full engine."
+            f"The thread holds a value of kind {kind!r}, which needs the full engine or codec.add."
         )
 
 

@@ -9,6 +9,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from contextvars import copy_context
 from queue import SimpleQueue
 from typing import Any, Protocol, TypeVar
@@ -101,9 +102,7 @@ class SyncDriver:
 
 
 def _work_through(jobs: deque[Job]) -> None:
-    while True:
-        try:
+    with suppress(IndexError):  # no job is left. A job itself raises nothing
+        while True:
             job = jobs.popleft()
-        except IndexError:
-            return
-        run_blocking(job())
+            run_blocking(job())

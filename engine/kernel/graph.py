@@ -1,7 +1,7 @@
 """What a user holds: a StateGraph to build, and the compiled graph to call and to look into."""
 
 import inspect
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
@@ -61,6 +61,8 @@ class StateGraph:
     def add_edge(self, start_key: str | Sequence[str], end_key: str) -> Self:
         """Run `end_key` after `start_key`, or after all of them when it is a list."""
         sources = [start_key] if isinstance(start_key, str) else list(start_key)
+        if not (sources and isinstance(end_key, str)):
+            raise ValueError("An edge leads from one or more nodes to one node. Give their names.")
         if END in sources or end_key == START:
             raise ValueError("No edge can leave END or enter START.")
         if isinstance(start_key, str):
@@ -81,6 +83,8 @@ class StateGraph:
         interrupt_after: NodeNames = None,
     ) -> "CompiledStateGraph":
         """Check the graph and make it runnable. Later changes to this builder do not reach it."""
+        if not isinstance(checkpointer, Saver | None):
+            raise TypeError(f"Give a saver such as JsonFileSaver('threads'), not {checkpointer!r}.")
         blueprint = self._blueprint()
         return CompiledStateGraph(
             blueprint=blueprint,
@@ -99,9 +103,7 @@ class StateGraph:
         return name, action
 
     def _add_branch(self, source: str, router: Function, schema: Schema, listed: Any) -> Self:
-        paths: dict[Hashable, str] = (
-            dict(listed) if isinstance(listed, Mapping) else {name: name for name in listed}
-        )
+        paths = dict(listed) if isinstance(listed, Mapping) else {name: name for name in listed}
         self.branches.setdefault(source, []).append(Branch(router, schema, paths or None))
         return self
 
@@ -154,12 +156,15 @@ def name_of(source: Any) -> str:
 
 
 def _plain_function(code: Any) -> Function:
-    if not callable(code) or inspect.iscoroutinefunction(code):
-        raise TypeError(
-            f"Expected a plain function of the state, not {code!r}. "
-            "Async functions, and graphs as nodes, need the full engine."
-        )
-    return Function(name_of(code), code)
+    with suppress(TypeError):  # it is no function, or cannot be called with the state alone
+        with suppress(ValueError):  # some built-in functions have no signature
+            inspect.signature(code, follow_wrapped=False).bind("state")
+        if not any(map(inspect.iscoroutinefunction, (code, code.__call__))):
+            return Function(name_of(code), code)
+    raise TypeError(
+        f"Expected a plain function of the state alone, not {code!r}. "
+        "Async functions, more parameters, and graphs as nodes need the full engine."
+    )
 
 
 def breakpoints(blueprint: Blueprint, names: NodeNames) -> frozenset[str]:

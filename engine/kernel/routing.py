@@ -14,6 +14,7 @@ from .state import Schema, StateRules, Values
 
 # One attempt at a task calls its node and its routers. A wrapper is an `async def` that is given
 # the Task and the attempt. It awaits `attempt()`, and may do so again, or cut it short.
+# To stand in for the node, as a cache does, it sets the task's `writes` and `goto` instead.
 Attempt = Callable[[], Awaitable[None]]
 Wrapper = Callable[[Any, Attempt], Awaitable[None]]
 
@@ -152,10 +153,8 @@ def route(blueprint: Blueprint, agenda: Agenda, finished: Sequence[TaskResult]) 
 
 def arrange(targets: list[Target]) -> list[Target]:
     """Each named node once, by name, then every Send. END is no task, so it is left out."""
-    if len(targets) == 1:
-        return [] if targets[0] == END else targets
-    if not targets:
-        return targets
+    if len(targets) <= 1:
+        return [] if END in targets else targets
     names = sorted({target for target in targets if isinstance(target, str)} - {END})
     return [*names, *(target for target in targets if isinstance(target, Send))]
 

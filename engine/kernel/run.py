@@ -7,8 +7,9 @@ input drops that step, and keeps only the state.
 
 import re
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, TypeVar
 
 from .control import MISSING, Command, EmptyInputError, JournalError, node_of, warn
 from .driver import Driver
@@ -36,7 +37,7 @@ class Position:
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class Run:
+class Run(AbstractContextManager["Run"]):
     """What is fixed for one call of a graph."""
 
     blueprint: Blueprint
@@ -66,11 +67,7 @@ class Run:
     def changes_output(self, tasks: Sequence[TaskResult]) -> bool:
         """Whether the tasks wrote to any key that the caller gets."""
         keys = [self.output_keys] if isinstance(self.output_keys, str) else self.output_keys
-        for task in tasks:
-            for key, _ in task.writes:
-                if key in keys:
-                    return True
-        return False
+        return any(key in keys for task in tasks for key, _ in task.writes)
 
     async def save(self, source: str, position: Position, tasks: Sequence[TaskResult]) -> None:
         """Write the checkpoint of a position, to which `tasks` led."""
@@ -107,9 +104,6 @@ class Run:
             )
         return head or None
 
-    def __enter__(self) -> Self:
-        return self
-
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
         """Wind up the tasks that still run, then free the thread. It is safe to do twice."""
         try:
@@ -127,6 +121,7 @@ class Watcher(Generic[AnyRun]):
     """Is told what the loop does, and changes nothing. Override the events that you want.
 
     `position` is always the one at which the tasks were due. The input is a task named START.
+    An override is an `async def`, yet under `invoke` it cannot wait for asyncio (driver.py).
     """
 
     async def input_arrives(self, run: AnyRun, input: Any) -> None:

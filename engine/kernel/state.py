@@ -1,7 +1,8 @@
 """The state: which keys it has, what a node sees of it, and how writes fold into it.
 
 A run's state is one plain dict, `values`, and folding makes a new one. Nodes, routers, reducers
-and callers get their own copy of each top-level container, so none of them can change `values`.
+and callers get their own copy of each key's list, dict or set. What lies deeper is shared, so a
+node must return a new value, and not change the old one in place.
 """
 
 import dataclasses
@@ -25,7 +26,7 @@ from .control import InvalidUpdateError, Overwrite, Write, warn
 Values = dict[str, Any]
 Maker = Callable[[], Any]
 
-ROOT = "__root__"  # the one key of a state with no named fields, such as `dict` or a list
+ROOT = "__root__"  # the one key of a state with no fields, such as `dict`. It is written whole
 _OVERWRITE_AS_JSON = {"__overwrite__"}
 _CONTAINERS = frozenset({list, dict, set, deque, defaultdict, OrderedDict, Counter})
 
@@ -86,12 +87,11 @@ class StateRules:
         """The state before any write: each reducer's key has its default, or else is empty."""
         values = {}
         for name, key in self.keys.items():
-            if key.reducer:
-                default = key.default() if key.default and name not in no_default else None
-                if default is not None:
-                    values[name] = default
-                elif key.empty:
-                    values[name] = key.empty()
+            has_default = key.reducer and name not in no_default
+            if has_default and key.default and (default := key.default()) is not None:
+                values[name] = default
+            elif key.empty:  # only a reducer's key has one
+                values[name] = key.empty()
         return values
 
     def writes(self, update: Any, writer: str) -> list[Write]:
@@ -142,7 +142,11 @@ class StateRules:
                 folded[name] = key.reducer([], value) if key.prepare else value
             elif name not in replaced:  # an Overwrite wins over the other writes of its step
                 old = folded[name] if key.is_pure else shallow_copy(folded[name])
-                folded[name] = key.reducer(old, value)
+                try:
+                    folded[name] = key.reducer(old, value)
+                except Exception as error:
+                    error.add_note(f"It was raised by the reducer of the key {name!r}.")
+                    raise
         if self.validate:
             self.validate(folded)
         return folded

@@ -69,6 +69,9 @@ class Task(TaskResult):
         token = current.set(self)  # this is how `interrupt` finds its task
         try:
             await attempt()
+            is_unrouted = self.preview is None and self.name in self.run.blueprint.branches
+            if is_unrouted and not (self.error or self.is_subtask):  # a wrapper stood in for it
+                await self.ask_routers()
             self.status = "done"
         except GraphInterrupt as pause:
             self.pause(pause.interrupts)
@@ -99,10 +102,10 @@ class Task(TaskResult):
     def accept(self, returned: Any) -> None:
         """Turn what the node returned into `writes` and `goto`."""
         rules = self.run.blueprint.state
-        if type(returned) is dict or not _holds_commands(returned):
+        if type(returned) is dict or returned is None:
             self.writes, self.goto = rules.writes(returned, self.name), ()
         else:
-            commands = [self.as_command(item) for item in _as_list(returned)]
+            commands = [self.as_command(item) for item in _items_of(returned)]
             self.writes = [w for each in commands for w in rules.writes(each.update, self.name)]
             self.goto = [target for command in commands for target in command.targets]
             check_targets(self.run.blueprint, self.name, self.goto)
@@ -160,12 +163,10 @@ def describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}"[:2000]
 
 
-def _as_list(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, list | tuple) else [value]
-
-
-def _holds_commands(returned: Any) -> bool:
-    return any(isinstance(item, Command | Send) for item in _as_list(returned))
+def _items_of(returned: Any) -> Sequence[Any]:
+    """A list is several items if it holds a Command or a Send. Anything else is one."""
+    items = returned if isinstance(returned, list | tuple) else ()
+    return items if any(isinstance(item, Command | Send) for item in items) else [returned]
 
 
 # Questions. An answer goes to the question that was shown. When a task runs again, a question is

@@ -6,8 +6,10 @@ import shutil
 import signal
 import subprocess
 import sys
+import textwrap
 from datetime import date
 from pathlib import Path
+from typing import TypedDict
 
 import pytest
 
@@ -247,3 +249,84 @@ def test_a_wrapper_and_a_watcher_add_a_feature(side, tmp_path):
     app.watchers.append(Log())
     app.invoke({}, THREAD)
     assert sorted(ended) == [START, "a", "b", "b"]
+
+
+@pytest.mark.parametrize("side", [kernel, engine])
+def test_routers_are_asked_when_a_cache_stands_in_for_their_node(side):
+    calls, kept = [], {}
+
+    async def cache(task, attempt):
+        if task.name == "a" and kept:
+            task.writes, task.goto = kept["a"]
+        else:
+            await attempt()
+            kept[task.name] = task.writes, task.goto
+
+    builder = side.StateGraph(State).add_node("a", lambda state: calls.append("a") or {"n": 1})
+    builder.add_node("b", lambda state: {"log": ["b"]}).add_edge(START, "a")
+    app = builder.add_conditional_edges("a", lambda state: ["b"] * state["n"]).compile()
+    app.wrappers.append(cache)
+    assert app.invoke({}) == app.invoke({}) == {"n": 1, "log": ["b"]}
+    assert calls == ["a"]
+
+
+@SIDES
+def test_a_type_that_is_added_is_stored_by_that_graph_alone(first, second, tmp_path):
+    writer, reader = (app_of(side, tmp_path, lambda state: None) for side in (first, second))
+    parts = (lambda span: (span.start, span.stop), lambda ends: slice(*ends))
+    writer.codec.add(slice, *parts)
+    writer.invoke({"value": [slice(1, 2)]}, THREAD)
+    with pytest.raises(engine.JournalError, match="added slice"):
+        reader.get_state(THREAD)
+    reader.codec.add(slice, *parts)
+    assert reader.get_state(THREAD).values["value"] == [slice(1, 2)]
+    with pytest.raises(ValueError, match="added already"):
+        reader.codec.add(type("slice", (), {}), *parts)
+
+
+# A new user's first hour
+
+
+def test_the_example_on_its_first_page_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    example = textwrap.dedent(kernel.__doc__.partition("\n")[2].partition("\nAsync")[0])
+    exec(example, names := {**vars(kernel), "TypedDict": TypedDict})
+    assert names["app"].get_state(names["thread"]).values == {"text": "tea", "verdict": "yes"}
+
+
+class AsyncCallable:
+    async def __call__(self, state): ...
+
+
+@pytest.mark.parametrize(
+    "code", [None, lambda: 0, lambda state, config: 0, AsyncCallable(), AsyncCallable().__call__]
+)
+def test_code_that_the_kernel_cannot_call_is_refused_as_it_is_added(code):
+    with pytest.raises(TypeError, match="of the state alone"):
+        kernel.StateGraph(State).add_node("a", code)
+    with pytest.raises(TypeError, match="of the state alone"):
+        kernel.StateGraph(State).add_conditional_edges(START, code)
+
+
+@pytest.mark.parametrize("code", [dict, lambda state, more=1: state, lambda *given: given[0]])
+def test_any_function_that_the_state_is_enough_for_is_a_node(code):
+    app = kernel.StateGraph(State).add_node("a", code).add_edge(START, "a").compile()
+    assert app.invoke({"n": 1})["n"] == 1
+
+
+@pytest.mark.parametrize("saver", ["threads", kernel.JsonFileSaver])
+def test_what_is_no_saver_is_refused_at_once(saver):
+    with pytest.raises(TypeError, match="Give a saver"):
+        kernel.StateGraph(State).add_node("a", dict).add_edge(START, "a").compile(saver)
+
+
+@pytest.mark.parametrize("ends", [(START, ["a", "b"]), ([], "a"), (START, print)])
+def test_an_edge_needs_names_at_both_ends(ends):
+    with pytest.raises(ValueError, match="to one node"):
+        kernel.StateGraph(State).add_edge(*ends)
+
+
+def test_a_reducers_error_names_its_key(tmp_path):
+    with pytest.raises(TypeError) as raised:
+        app_of(kernel, tmp_path, lambda state: {"log": "no list"}).invoke({}, THREAD)
+    assert "the key 'log'" in raised.value.__notes__[0]
