@@ -1,5 +1,16 @@
 """The experiment agent, which searches for the best settings. It stands on campaign/.
 
+A *trial* is one run of the experiment. The *surrogate* (tools/search) is fitted to the results so
+far, and proposes *candidates* for the next. "The model" is always the language model. A *planner*
+chooses the next action: either the built-in one, or the *advisor*, which asks the model.
+
+One turn: `guard` checks the stop rules, and `decide` finds who plans. The advisor briefs the model
+and checks its reply. `design` records the trial as pending, `submit` starts it in a *lab*
+(campaign/labs), and `collect` records its result. docs/build-the-agent.md follows it file by file.
+
+A node takes a `Campaign`, which is a read-only view of the state (campaign/state.py), and a
+`Session`, which holds what is never saved. `in_session` (campaign/session.py) passes them in.
+
 Read in this order:
 
     graph, nodes         the loop
