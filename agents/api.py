@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Executor
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, overload
 
 from ..engine.llm import ChatModel
 from ..tools.errors import InputError
@@ -21,10 +21,10 @@ from .campaign.kind import Kind
 from .campaign.labs.signals import orderly_shutdown
 from .campaign.news import with_told
 from .campaign.phrases import one_line
-from .campaign.result import Result
+from .campaign.progress import Progress
 from .campaign.run import CampaignRun, check_count, opened
-from .campaign.session import Approver, Progress
-from .campaign.spec_changes import spec_file, with_saved_spec
+from .campaign.session import Approver
+from .campaign.spec_changes import spec_file, where_it_lies, with_saved_spec
 from .campaign.state import Trial
 from .campaign.told_rows import Told, as_rows
 from .campaign.view import BaseCampaign
@@ -33,13 +33,15 @@ from .code.view import CodeCampaign
 from .experiment.bench import hand_out, tell_rows
 from .experiment.planning.briefing import brief
 from .experiment.planning.toolbox import ToolLike
-from .experiment.prediction import predict_from
+from .experiment.prediction import predict_frame, predict_from
 from .experiment.run import PARAMETERS, search_settings, session_for
 from .experiment.session import Prompter
 from .experiment.view import Campaign
+from .notebook import CampaignResult
 
 MAX_STEERING = 2000  # characters
 
+Prediction = dict[str, dict[str, float]]
 SpecLike = PathLike | Mapping[str, Any] | Spec
 
 
@@ -62,7 +64,7 @@ def optimize(
     progress: Progress | None = None,
     prompter: Prompter = brief,
     tools: Iterable[ToolLike] = (),
-) -> Result:
+) -> CampaignResult:
     """Search for the best settings, or code. docs/first-campaign.md describes the arguments.
 
     With a `dir`, every step is saved there and the same call resumes; with none, nothing is
@@ -174,17 +176,27 @@ def _latest_spec(campaign: BaseCampaign) -> Spec:
     return campaign.spec
 
 
-def predict(dir: PathLike, params: Mapping[str, Any]) -> dict[str, dict[str, float]]:
+@overload
+def predict(dir: PathLike | CampaignResult, params: Mapping[str, Any]) -> Prediction: ...
+@overload
+def predict(dir: PathLike | CampaignResult, params: Any) -> Any: ...
+def predict(dir: PathLike | CampaignResult, params: Any) -> Any:
     """Each metric's expected true value at these settings, as {"mean": …, "sd": …}.
 
-    `sd` is the doubt about that value. One measurement also has its noise on top.
+    `sd` is the doubt about that value. One measurement also has its noise on top. A list of
+    settings gives a list, and a DataFrame gives one with columns such as loss_mean and loss_sd.
     """
-    return predict_from(for_predicting(dir), params)
+    campaign = for_predicting(dir)
+    if hasattr(params, "columns") and hasattr(params, "to_dict"):
+        return predict_frame(campaign, params)
+    if isinstance(params, list | tuple):
+        return [predict_from(campaign, each) for each in params]
+    return predict_from(campaign, params)
 
 
-def result_of(campaign: BaseCampaign) -> Result:
+def result_of(campaign: BaseCampaign) -> CampaignResult:
     """What a campaign has found so far, as `optimize` returns it."""
-    return kind_of(campaign.spec).result(campaign)
+    return CampaignResult(kind_of(campaign.spec), campaign)
 
 
 def load_campaign(dir: PathLike) -> BaseCampaign:
@@ -200,7 +212,7 @@ def load_campaign(dir: PathLike) -> BaseCampaign:
 def find_campaign(folder: Path) -> BaseCampaign | None:
     waiting = peek(folder)  # first, since a message is deleted only once the journal has it
     state = stored_state(folder)
-    return campaign_from(state, waiting, str(folder)) if state else None
+    return where_it_lies(campaign_from(state, waiting, str(folder)), folder) if state else None
 
 
 def campaign_from(state: dict[str, Any], waiting: list[Message], source: str) -> BaseCampaign:
@@ -219,8 +231,9 @@ def under_saved_spec(dir: PathLike) -> BaseCampaign:
     return with_saved_spec(kind, campaign)
 
 
-def for_predicting(dir: PathLike) -> Campaign:
-    if isinstance(campaign := under_saved_spec(dir), Campaign):
+def for_predicting(dir: PathLike | CampaignResult) -> Campaign:
+    campaign = dir.campaign() if isinstance(dir, CampaignResult) else under_saved_spec(dir)
+    if isinstance(campaign, Campaign):
         return campaign
     raise InputError("A code experiment has no settings to predict from. Try `steploop status`.")
 

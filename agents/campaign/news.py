@@ -87,12 +87,21 @@ def record_results(campaign: BaseCampaign, session: BaseSession, arrived: list[T
     after = campaign.after(update)
     for trial in update.get("trials", [])[:MAX_ANNOUNCED]:
         if trial["status"] in ("ok", "stopped"):
-            session.report(after, announcement(trial), whole=True)
+            announce(after, session, trial)
     return update
 
 
-def announcement(trial: Trial) -> str:
-    return f"trial {trial['trial']}: {assignments(trial['params'])} → {outcome(trial)}"
+def announce(campaign: BaseCampaign, session: BaseSession, trial: Trial) -> None:
+    """A finished trial's line: its result, which is never cut short, and then its settings."""
+    text = f"trial {trial['trial']}: {outcome(trial)}"
+    settings = f" at {assignments(trial['params'])}"
+    if broken := campaign.spec.broken_limits(trial["metrics"]):
+        text += f" (beyond the limit on {' and '.join(broken)})"
+    if trial["status"] == "failed":
+        file = trial["log"]["file"] if "log" in trial else None
+        log = f"; see {session.folder / file}" if session.folder and file else ""
+        text, settings = f"{text} ({settings.lstrip()}{log})", ""
+    session.report(campaign, text, whole=True, details=settings)
 
 
 def post_trials(folder: Path, campaign: BaseCampaign, source: str, trials: Sequence[Trial]) -> None:

@@ -10,7 +10,8 @@ from ...tools.errors import InputError
 from ...tools.experiments import Spec
 from .folder import CONFIG, PathLike, as_folder, held, saver_for, stored_state
 from .kind import C, Kind
-from .session import BaseSession, Progress, unfailing
+from .progress import Progress, unfailing
+from .session import BaseSession
 from .spec_changes import SpecWatcher, cautions, current_spec, opening_state, under_spec
 from .state import FORMAT, Update, by_number, new_state, upgrade
 
@@ -66,7 +67,8 @@ class CampaignRun(Generic[C]):
 
     def opening(self, model_name: str | None) -> Update:
         """The graph's input, as far as any kind has it."""
-        return opening_state(self._declared, self.spec, self.stored, self._seed, model_name)
+        update = opening_state(self._declared, self.spec, self.stored, self._seed, model_name)
+        return update | ({"folder": str(self.folder.resolve())} if self.folder else {})
 
     def session_fields(self) -> dict[str, Any]:
         """What any kind's session takes from the run."""

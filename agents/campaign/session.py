@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,8 @@ from ...engine.llm import ModelError
 from ...tools.experiments import Spec
 from .kind import Kind
 from .labs.outage import Outage
-from .phrases import number, shorten
+from .phrases import shorten
+from .progress import Progress, progress_line
 from .spec_changes import SpecWatcher
 from .state import Trial, Update
 from .view import BaseCampaign
@@ -24,7 +25,6 @@ SLOWDOWN = 4  # each notice comes this many times later than the last
 
 # Given the next trial, return True to run it, False to reject it, or the settings to change.
 Approver = Callable[[Trial], bool | Mapping[str, Any]]
-Progress = Callable[[str], None]
 
 
 @dataclass(kw_only=True)
@@ -48,32 +48,16 @@ class BaseSession:
         return self._clock - before
 
     def report(
-        self,
-        campaign: BaseCampaign,
-        text: str,
-        *,
-        note: str = "",
-        upcoming: bool = False,
-        whole: bool = False,
+        self, campaign: BaseCampaign, text: str, *, whole: bool = False, details: str = ""
     ) -> None:
-        """One line of progress: trial n of N, what is happening, the best so far and the tokens.
+        """One line of progress. Unless it is `whole`, a long text is cut short.
 
-        An `upcoming` line is about the next trial. Unless `whole`, a long text is cut short.
+        `details` follow the text, as far as a terminal has room for them.
         """
-        if self.progress is None:
-            return
-        total, best = self.spec.budget.trials, campaign.best
-        position = len(campaign.budgeted)
-        if upcoming and position < total:
-            position += 1
-        text = text if whole else shorten(text, MAX_LINE)
-        parts = [f"[{position}/{total}] {text}" + (f" ({note})" if note else "")]
-        if best:
-            parts.append(f"best {number(best['metrics'][campaign.metric], campaign.spread)}")
-        if campaign.tokens:
-            estimated = " (estimated)" if campaign.state["usage"]["estimated"] else ""
-            parts.append(f"{campaign.tokens:,} tokens{estimated}")
-        self.progress(" | ".join(parts))
+        if self.progress:
+            seconds = campaign.state["seconds"] + time.monotonic() - self._clock
+            shown = text if whole else shorten(text, MAX_LINE)
+            self.progress(progress_line(campaign, shown + details, seconds, len(text) * whole))
 
     def model_failed(self, error: ModelError) -> None:
         """Begin a pause before the next try or, if there is no hope, have the run end."""
@@ -118,13 +102,3 @@ def graph_of(state: type, session: type, nodes: Iterable[Callable[..., Update]])
     for node in nodes:
         graph.add_node(node.__name__, in_session(node))
     return graph
-
-
-def unfailing(progress: Progress) -> Progress:
-    """`progress`, made safe from a terminal that has closed: the run does not need a reader."""
-
-    def report(line: str) -> None:
-        with suppress(OSError):
-            progress(line)
-
-    return report

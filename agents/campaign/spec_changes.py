@@ -4,14 +4,16 @@ for a command that only reads.
 
 import logging
 import math
+import os
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ...engine.plain import is_plain_number
 from ...tools.errors import InputError
-from ...tools.experiments import Experiment, Spec, load_spec
+from ...tools.experiments import Spec, load_spec
 from ...tools.tables.headings import name_key
 from .kind import C, Kind
 from .related import with_related_rows
@@ -51,15 +53,18 @@ def cautions(declared: Spec, stored: BaseCampaign) -> list[str]:
     found = []
     if _depends_on_spec(stored) and declared.objective != stored.spec.objective:
         found.append(f"A campaign keeps its first objective: {stored.spec.objective}")
-    old, new = stored.spec.experiment, declared.experiment
-    if stored.ok and old and new and _program(old) != _program(new):
+    old, new = _program(stored.spec), _program(declared)
+    if stored.ok and old and new and old != new:
         found.append("[experiment] has changed. The earlier results are taken to hold still.")
     return found
 
 
-def _program(experiment: Experiment) -> tuple[str, ...]:
+def _program(spec: Spec) -> list[str]:
     """What is run, leaving aside where the project lies."""
-    return (*experiment.command, Path(experiment.function or experiment.table).name)
+    if not (experiment := spec.experiment):
+        return []
+    parts = (*experiment.command, experiment.function or experiment.table)
+    return [part.removeprefix(f"{experiment.folder}{os.sep}") for part in parts]
 
 
 def _depends_on_spec(stored: BaseCampaign) -> bool:
@@ -81,7 +86,7 @@ def opening_state(
         update["hypotheses"] = [stated]
     if stored is None:
         return {**new_state(), **update, "seed": seed or 0, "model": model}
-    if seed is not None and not stored.budgeted:
+    if seed is not None and not stored.planned:
         update["seed"] = seed
     elif seed not in (None, stored.state["seed"]):
         raise InputError(
@@ -106,7 +111,7 @@ def _reopen(spec: Spec, stored: BaseCampaign) -> dict[str, Any]:
     if moved or resized or state["stop_reason"] != "finished":  # a granted FINISH stands
         update["stop_reason"] = None
     if _may_have_been_fixed(spec, stored):
-        update["failures_excused"] = sum(trial["status"] == "failed" for trial in stored.budgeted)
+        update["failures_excused"] = sum(trial["status"] == "failed" for trial in stored.planned)
     if state["decision"] and (moved or "stop_reason" in state["decision"]):
         update["decision"] = None
     if old != new:
@@ -158,7 +163,7 @@ def completed(spec: Spec, trial: Trial) -> Trial:
 
 def _with_was(spec: Spec, trial: Trial) -> Trial:
     """A trial with each `was` value filled in. It notes which, so that a typo can be put right."""
-    joined = {name for name, each in spec.space.parameters.items() if each.was is not None}
+    joined = {name for name, each in spec.space.parameters.items() if each.has_was}
     if not joined:
         return trial
     assumed = trial.get("from_was", [])
@@ -174,6 +179,19 @@ def spec_file(spec: Spec) -> Path | None:
     path = spec.folder / Path(spec.source).name
     from_a_file = spec.source != "spec" and spec.folder.is_absolute()
     return path if from_a_file and path.is_file() else None
+
+
+def where_it_lies(stored: C, folder: Path) -> C:
+    """The campaign with its spec's present folder: the two may have been moved or copied."""
+    spec, name = stored.spec, Path(stored.spec.source)
+    # An earlier release did not record the folder, but by default it lay beside the spec.
+    was = stored.state.get("folder") or spec.folder.resolve() / f"steploop-{name.stem}"
+    with suppress(ValueError):  # on Windows, there is no way to another drive
+        way = os.path.relpath(spec.folder.resolve(), was)
+        moved = replace(spec, folder=(folder.resolve() / way).resolve())
+        if spec_file(moved):
+            return replace(stored, spec=moved)
+    return stored
 
 
 class SpecWatcher:

@@ -153,6 +153,7 @@ class CampaignState(TypedDict):
     format: int
     spec: dict[str, Any]
     spec_budget: dict[str, int]  # what the spec itself said, before flags overrode it
+    folder: NotRequired[str]  # the campaign's own, by which a copy finds its own spec
     seed: int
     model: str | None  # the one that planned last; None for the built-in planner
 

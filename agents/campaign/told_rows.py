@@ -18,6 +18,7 @@ from ...tools.tables.units import same_unit
 from .labs.units import units_so_far
 from .phrases import assignments, outcome, plural
 from .state import Trial
+from .table import BEYOND_LIMIT
 from .view import BaseCampaign
 
 _TRIAL_STATUS: dict[str, Literal["ok", "pending", "stopped", "failed", "withdrawn"]] = {
@@ -350,10 +351,16 @@ def _rounded(values: object) -> str:
     return json.dumps(json.loads(json.dumps(values), parse_float=rounded), sort_keys=True)
 
 
+def _echoes(own: Mapping[str, Any], heading: str, value: Any) -> bool:
+    if heading in own:
+        return bool(own[heading] == value or str(own[heading]) == str(value))
+    return heading == BEYOND_LIMIT
+
+
 def _filled(old: Trial, row: Row, params: Params) -> Trial:
     """The trial with the row's result. Columns that only echo `steploop trials` are left out."""
     own = {**old, **{f"trial_{key}": value for key, value in old.items()}, **old["observations"]}
-    news = {k: v for k, v in row.observations.items() if k not in own or str(own[k]) != str(v)}
+    news = {k: v for k, v in row.observations.items() if not _echoes(own, k, v)}
     trial = old.copy()
     trial["status"] = _TRIAL_STATUS[row.status]
     is_kept = row.status == "result" and old["status"] == "ok"

@@ -47,6 +47,11 @@ class BaseCampaign(ABC):
         """What `patience` caps."""
 
     @cached_property
+    def planned(self) -> list[Trial]:
+        """The budgeted trials, and those that have gone back to the budget."""
+        return self.budgeted
+
+    @cached_property
     def winner(self) -> Trial | None:
         """The trial to recommend."""
         return self.best

@@ -93,7 +93,7 @@ def _too_early(campaign: Campaign) -> bool:
 
 def _opening_failed(campaign: Campaign) -> bool:
     """Whether nothing has worked so far. A person who reports failures already knows why."""
-    statuses = [trial["status"] for trial in campaign.budgeted]
+    statuses = [trial["status"] for trial in campaign.planned]
     failures = statuses.count("failed") - campaign.state["failures_excused"]
     return not campaign.spec.manual and "ok" not in statuses and failures >= MAX_OPENING_FAILURES
 

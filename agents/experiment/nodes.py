@@ -9,7 +9,7 @@ from typing import cast
 from ...tools.errors import InputError
 from ...tools.experiments import trial_seed
 from ..campaign.budget import STOP_REASONS, check_budget
-from ..campaign.news import MAX_ANNOUNCED, announcement, record_results
+from ..campaign.news import MAX_ANNOUNCED, announce, record_results
 from ..campaign.phrases import assignments
 from ..campaign.session import Approver
 from ..campaign.state import (
@@ -116,7 +116,7 @@ def search(campaign: Campaign, session: Session) -> Update:
     found = session.notes.search(query, PASSAGES)
     findings = list(dict.fromkeys(found + campaign.state["findings"]))[:MAX_FINDINGS]
     result = f"{SEARCH} found: {' | '.join(found)}" if found else f"{NOTHING_FOUND}: {query}"
-    session.report(campaign, result, upcoming=True)
+    _show(campaign, session, result)
     return {"findings": findings, **_done(campaign, result)}
 
 
@@ -124,7 +124,7 @@ def use_tool(campaign: Campaign, session: Session) -> Update:
     decision = campaign.decision
     with session.waiting_for(f"the tool {decision['tool']}"):
         result = call_tool(session.tools, decision["tool"], decision["args"])
-    session.report(campaign, f"{call_text(decision)} gave: {result}", upcoming=True)
+    _show(campaign, session, f"{call_text(decision)} gave: {result}")
     return _done(campaign, result)
 
 
@@ -136,13 +136,13 @@ def hypothesize(campaign: Campaign, session: Session) -> Update:
         after_trial=len(campaign.state["trials"]),
         params=decision["params"],
     )
-    session.report(campaign, f"Hypothesis: {hypothesis['text']}", upcoming=True)
+    _show(campaign, session, f"Hypothesis: {hypothesis['text']}")
     return {"hypotheses": [hypothesis], **_done(campaign, f"recorded: {hypothesis['text']}")}
 
 
 def analyze(campaign: Campaign, session: Session) -> Update:
     result = " | ".join(analysis_text(campaign.spec, each) for each in campaign.analysis)
-    session.report(campaign, effects_sentence(campaign.spec, campaign.analysis[0]), upcoming=True)
+    _show(campaign, session, effects_sentence(campaign.spec, campaign.analysis[0]))
     return {"analysis": campaign.analysis, **_done(campaign, result)}
 
 
@@ -168,9 +168,7 @@ def collect(campaign: Campaign, session: Session) -> Update:
 def recover(campaign: Campaign, session: Session) -> Update:
     """Show why trials failed, and where their logs are. The search goes on around them."""
     for trial in map(campaign.trial, campaign.state["failures"][:MAX_ANNOUNCED]):
-        file = trial["log"]["file"] if "log" in trial else None
-        log = f"see {session.folder / file}" if session.folder and file else ""
-        session.report(campaign, announcement(trial), note=log, whole=True)
+        announce(campaign, session, trial)
     return {"failures": []}
 
 
@@ -185,6 +183,12 @@ def conclude(campaign: Campaign, session: Session) -> Update:
 def must_wait(campaign: Campaign, session: Session) -> bool:
     """Whether there is nothing to plan now."""
     return not (guards.wants_trials(campaign) and session.room(campaign))
+
+
+def _show(campaign: Campaign, session: Session, text: str) -> None:
+    """Say what an action gave, if a model chose it. The built-in planner's routine is no news."""
+    if campaign.decision["by"] == "model":
+        session.report(campaign, text)
 
 
 def _done(campaign: Campaign, result: str) -> Update:

@@ -1,6 +1,7 @@
 """Answer "what if?" from a campaign's results, without running anything."""
 
 from collections.abc import Mapping
+from importlib import import_module
 from typing import Any
 
 from ...tools.errors import InputError, suggestion
@@ -19,6 +20,18 @@ def predict_from(campaign: Campaign, params: Mapping[str, Any]) -> dict[str, dic
     known = {each["metric"] for each in campaign.analysis if each["noise"] is not None}
     metrics = [name for name in campaign.spec.metrics if name in known]
     return {name: campaign.surrogate(name).predict(settings)._asdict() for name in metrics}
+
+
+def predict_frame(campaign: Campaign, frame: Any) -> Any:
+    """The same for each row of a pandas DataFrame. Columns that are no parameters play no part."""
+    given = frame[[name for name in campaign.spec.space.parameters if name in frame.columns]]
+    if given.columns.empty:
+        raise InputError(f"Name the DataFrame's columns {', '.join(campaign.spec.parameters)}.")
+    rows = []
+    for params in given.astype(object).where(given.notna(), None).to_dict("records"):
+        predicted = predict_from(campaign, params).items()
+        rows.append({f"{name}_{key}": each[key] for name, each in predicted for key in each})
+    return import_module("pandas").DataFrame(rows, index=frame.index)
 
 
 def check_settings(space: Space, params: Mapping[str, Any]) -> Params:

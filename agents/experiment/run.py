@@ -13,6 +13,7 @@ from ..campaign.kind import Kind
 from ..campaign.labs.machine import Machine
 from ..campaign.labs.outage import Outage
 from ..campaign.labs.pool import Pool, default_slots
+from ..campaign.progress import progress_line
 from ..campaign.result import Result, common_result
 from ..campaign.run import CampaignRun
 from .graph import build_graph
@@ -86,7 +87,8 @@ def session_for(
     if run.progress:
         planner = f"the model {model.model}" if model else "built-in (no model is set)"
         done = f"; resuming after {len(run.stored.finished)} trials" if run.stored else ""
-        run.progress(f"Planner: {planner}{done}")
+        line, spent = f"Planner: {planner}{done}", run.campaign.state["seconds"]
+        run.progress(progress_line(run.campaign, line, spent, numbered=False))
     return session
 
 

@@ -38,9 +38,16 @@ class Campaign(BaseCampaign):
         return self.state["decision"]
 
     @cached_property
-    def budgeted(self) -> list[Trial]:
-        """The trials that use up the budget. Earlier data and confirming replicates are free."""
+    def planned(self) -> list[Trial]:
+        """All trials but earlier data and confirming replicates, which are free."""
         return [t for t in self.trials if t["source"] != "imported" and "replicate_of" not in t]
+
+    @cached_property
+    def budgeted(self) -> list[Trial]:
+        """Excused failures go back to the budget, unless the search goes on heeding them."""
+        if self.ok and self._after_the_fix == "failed":
+            return self.planned
+        return [trial for trial in self.planned if trial["trial"] not in self.excused]
 
     @cached_property
     def rejected(self) -> list[Params]:
@@ -51,7 +58,7 @@ class Campaign(BaseCampaign):
     @cached_property
     def excused(self) -> list[int]:
         """The numbers of the failures after which a person was told to fix the experiment."""
-        failures = [trial["trial"] for trial in self.budgeted if trial["status"] == "failed"]
+        failures = [trial["trial"] for trial in self.planned if trial["status"] == "failed"]
         return failures[: self.state["failures_excused"]]
 
     @cached_property
@@ -60,9 +67,13 @@ class Campaign(BaseCampaign):
 
         Those say nothing of their settings. It counts as fixed if the very next trial worked.
         """
-        later = [trial for trial in self.budgeted if trial["trial"] not in self.excused]
-        is_fixed = bool(later) and later[0]["status"] == "ok"
+        is_fixed = self._after_the_fix == "ok"
         return [t for t in self.trials if not (is_fixed and t["trial"] in self.excused)]
+
+    @cached_property
+    def _after_the_fix(self) -> str | None:
+        """The status of the first trial that is not excused."""
+        return next((t["status"] for t in self.planned if t["trial"] not in self.excused), None)
 
     @cached_property
     def observations(self) -> list[Observation]:

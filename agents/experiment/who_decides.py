@@ -151,7 +151,6 @@ def decide(campaign: Campaign, session: Session) -> Update:
         return {}  # paid for, and still good after the crash or the news that held it up
     ruling = next(filter(None, (rule(campaign, session) for rule in RULES)))
     if not isinstance(ruling, Turns):
-        session.report(campaign, f"{ruling['action']}: {ruling['reason']}", upcoming=True)
         return {"decision": ruling}
     calls: list[Call] = []
     decision = _ask_planner(campaign, session, ruling, calls)
@@ -166,9 +165,11 @@ def decide(campaign: Campaign, session: Session) -> Update:
         decision["calls"] = calls
     if "memo" in decision:
         update["memo"] = decision["memo"]
+    chosen = f"{decision['action']}: {decision['reason']}" if decision["by"] == "model" else ""
     note = f"the model is left out: {ruling.why}" if ruling.why else decision.get("note", "")
-    line = f"{decision['action']}: {decision['reason']}"
-    session.report(campaign.after(update), line, upcoming=True, note=note)
+    if chosen or note:
+        details = f" ({note})" if chosen and note else ""
+        session.report(campaign.after(update), chosen or note, details=details)
     return {**update, "decision": decision}
 
 

@@ -142,7 +142,7 @@ class LevelColumn:
 
     def __init__(self, table: Table, index: int, parameter: Categorical) -> None:
         self.table, self.index, self.parameter = table, index, parameter
-        self.known = set(parameter.levels)
+        self.known = parameter.levels
         self._by_spelling: dict[str, list[Value]] = {}
         for level in parameter.levels:
             self._by_spelling.setdefault(fold(str(level)), []).append(level)

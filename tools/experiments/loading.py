@@ -108,9 +108,10 @@ class _Loader:
                 experiment.table, parameters, declared, metrics, ignore
             )
             experiment = replace(experiment, measured=measured)
-            rows = [dict(zip(parameters, key, strict=True)) for key in measured]
+            rows = list(map((declared or self._space(parameters)).params_of, measured))
         space = Space({}) if code else self._space(parameters, rows)
         self._check_formulas(space, metrics)
+        self._check_flags(space, experiment.command if experiment else ())
         with self._at("notes"):
             notes = folder.existing(written.notes) if written.notes else None
         with self._at("memory"):
@@ -162,6 +163,13 @@ class _Loader:
                     if space.within_limits({name: metric}).exhausted([]):
                         wanted = metric.limits_in_words() or "a value"
                         raise InputError(f"no allowed settings give it {wanted}. Check its formula")
+
+    def _check_flags(self, space: Space, command: tuple[str, ...]) -> None:
+        for name, parameter in space.parameters.items():
+            if parameter.flag and parameter.flag in command:
+                with self._at("experiment.command"):
+                    problem = f"{parameter.flag} would be passed even where {name} is false"
+                    raise InputError(f'{problem}. Write only "{{{name}}}", which stands for it')
 
     def _space(self, parameters: dict[str, Any], rows: list[dict[str, Any]] | None = None) -> Space:
         with self._at():

@@ -46,7 +46,7 @@ def parse_results(rows: Iterable[Mapping[str, Any]], spec: Spec) -> Results:
             raise InputError(f"results, row {number}: it is {type(row).__name__}. Give a dict.")
         if number > MAX_ROWS:
             raise InputError(f"results: there are over {MAX_ROWS:,} rows. Give fewer at a time.")
-        records.append(_flatten(plain(row)))
+        records.append(_flatten(plain(row), spec.space))
     if not records:
         return Results([], [])
     headings = list(dict.fromkeys(name for record in records for name in record))
@@ -81,7 +81,7 @@ def _results(table: Table, spec: Spec, related: bool = False) -> Results:
     return Results(rows, table.notes + remarks)
 
 
-def _flatten(row: Mapping[str, Any]) -> dict[str, str]:
+def _flatten(row: Mapping[str, Any], space: Space) -> dict[str, str]:
     flat = dict(row)
     if any(str(name).startswith("param_") for name in row) and "params" in row:
         flat["params"] = repr(row["params"])  # scikit-learn's, which has each in a column too
@@ -89,4 +89,7 @@ def _flatten(row: Mapping[str, Any]) -> dict[str, str]:
         if isinstance(flat.get(group), dict):
             members = flat.pop(group)
             flat = members | flat if group == "observations" else flat | members
+    for name, parameter in space.parameters.items():
+        if flat.get(name, "") is None and None in getattr(parameter, "levels", ()):
+            flat[name] = "None"  # a level, and not an empty cell
     return {name: format_cell(value).strip() for name, value in flat.items()}

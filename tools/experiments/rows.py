@@ -83,7 +83,7 @@ class RowReader:
         self._always_given = {
             name
             for name, each in space.parameters.items()
-            if each.when is None and each.was is None
+            if each.when is None and not each.has_was
         }
         if self._trial is None and not related:
             needed = (name for name in space.parameters if name in self._always_given)
@@ -242,7 +242,8 @@ class RowReader:
             if (name, cell) not in self._values:
                 may_be_absent = name not in self._always_given
                 is_blank = cell in ("", "nan") or (may_be_absent and fold(cell) in NO_VALUE)
-                if is_blank and not (name in self._levels and cell in self._levels[name].known):
+                levels = self._levels[name].known if name in self._levels else ()
+                if is_blank and cell not in map(str, levels):
                     continue
                 self._values[name, cell] = (
                     self._setting(line, parameter)
@@ -254,8 +255,11 @@ class RowReader:
 
     def _with_earlier_values(self, given: Params, line: Line) -> Params:
         """Earlier data under today's spec: with each `was` value, and nothing inactive."""
-        params = self.space.backfill(given)
-        for name in params.keys() - given.keys():
+        # An empty cell is how pandas writes the level None.
+        nullable = (name for name, column in self._levels.items() if None in column.known)
+        empty = {name: None for name in nullable if not self.space.parameters[name].has_was}
+        params = self.space.backfill(empty | given)
+        for name in params.keys() - given.keys() - empty.keys():
             self._remark(
                 line, f"{name} is not given, so it is taken to be {params[name]!r} (`was`)"
             )

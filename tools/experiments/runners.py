@@ -14,6 +14,7 @@ from typing import Any, Protocol, runtime_checkable
 
 from ..errors import InputError
 from ..search.parameters import nested
+from ..search.rules import ABSENT
 from ..text import read_text
 from . import child
 from .capture import Lines, fit_for_storing
@@ -150,7 +151,8 @@ class TableRunner(_BuiltInRunner):
         self.measured = experiment.measured
 
     def run_job(self, job: Job) -> Outcome:
-        row = self.measured.get(tuple(nested(job.params.get(name), tuple) for name in self.tuned))
+        settings = [job.params.get(name, ABSENT) for name in self.tuned]
+        row = self.measured.get(nested(settings, tuple))  # as `Space.key`, which cannot be pickled
         if row is None:
             return Outcome(cause="no_metric", error="the table has no result for these settings")
         return from_value(row, self.metrics, optional=self.optional)

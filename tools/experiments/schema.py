@@ -277,6 +277,10 @@ class SpecFile(SpecTable):
                     raise Problem(
                         f"{table}.trial", "this name is kept for the trial's number. Rename it."
                     )
+                if table == "parameters" and _may_be_a_range(value):
+                    as_range = {"low": value[0], "high": value[1]}
+                    fix = f"Write {as_range} for a range, or {list(value)} for levels"
+                    raise Problem(f"{table}.{name}", f"{value} may mean two things. {fix}.")
                 if _move(name) and _is_misplaced(name, value):
                     raise Problem(f"{table}.{name}", f"it is in the wrong place. {_move(name)}")
         return data
@@ -346,6 +350,14 @@ def _is_misplaced(name: str, value: object) -> bool:
             isinstance(item, Mapping) for item in value
         )
     return isinstance(value, str | int | float) and str(value).lower() not in DIRECTIONS
+
+
+def _may_be_a_range(value: object) -> bool:
+    """Other tools write one as (0.1, 0.9), or as (1e-5, 0.1, "log-uniform")."""
+    match value:
+        case tuple((low, high) | (low, high, str())):
+            return is_plain_number(low) and is_plain_number(high)
+    return False
 
 
 def _is_web_address(url: str) -> bool:

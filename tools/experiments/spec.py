@@ -28,7 +28,7 @@ def is_inline_code(argument: str) -> bool:
 
 def with_earlier_values(space: Space, params: Mapping[str, Any]) -> dict[str, Any]:
     """Settings written before some parameters joined, completed with the `was` of each."""
-    earlier = {name: each.was for name, each in space.parameters.items() if each.was is not None}
+    earlier = {name: each.was for name, each in space.parameters.items() if each.has_was}
     return earlier | dict(params)
 
 

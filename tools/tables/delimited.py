@@ -88,13 +88,15 @@ def _stray_quote_column(row: list[str], delimiter: str, width: int) -> int | Non
 
 
 def format_csv(columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> str:
-    """A header and one line for each row. A value that is missing or None is an empty cell."""
+    """A header and one line for each row. A value that is missing is an empty cell."""
     lines = as_lines(columns, rows)
     return "".join(",".join(_quote(format_cell(value)) for value in line) + "\n" for line in lines)
 
 
 def as_lines(columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> list[list[Any]]:
-    return [list(columns), *([row.get(column) for column in columns] for row in rows)]
+    """The header and the cells. None, which may be a level, is spelled out."""
+    spelled = ({name: "None" if x is None else x for name, x in row.items()} for row in rows)
+    return [list(columns), *([row.get(column) for column in columns] for row in spelled)]
 
 
 def format_cell(value: Any) -> str:

@@ -11,7 +11,7 @@ from typing import Any
 
 from ...engine.plain import is_plain_number
 from ..errors import InputError
-from .delimited import as_lines
+from .delimited import as_lines, format_cell
 from .numbers import unambiguous
 from .units import is_unit
 
@@ -126,6 +126,7 @@ def format_workbook(columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -
     for row_number, line in enumerate(as_lines(columns, rows), 1):
         for column_number, value in enumerate(line, 1):
             cell = sheet.cell(row_number, column_number)
+            value = format_cell(value) if isinstance(value, list) else value
             if isinstance(value, str):
                 cell.value = _CONTROL_CHARACTER.sub("\ufffd", value)
                 cell.data_type, cell.number_format = "s", "@"  # also after someone edits it

@@ -8,10 +8,11 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from textwrap import TextWrapper
 from typing import TYPE_CHECKING, Any
 
 from ....tools.errors import InputError
-from .common import positive_int, printable, say, user_path
+from .common import positive_int, printable, say, user_path, width_of
 
 if TYPE_CHECKING:
     from ...campaign.view import BaseCampaign
@@ -98,10 +99,12 @@ def print_outcome(campaign: "BaseCampaign") -> None:
     from ...api import kind_of
 
     kind, state, usage = kind_of(campaign.spec), campaign.state, campaign.state["usage"]
-    lines = [
-        *(state["conclusion"].splitlines() or kind.standing(campaign)),
-        *kind.details(campaign),
-    ]
+    lines = state["conclusion"].splitlines() or kind.standing(campaign)
+    if sys.stdout.isatty():  # which would break a line in the middle of a word or a number
+        wrapper = TextWrapper(width_of(sys.stdout), subsequent_indent="  ", break_on_hyphens=False)
+        wrapper.break_long_words = False
+        lines = list(map(wrapper.fill, lines))
+    lines += kind.details(campaign)
     lines.append(f"Planner: the model {state['model']}" if state["model"] else "Planner: built-in")
     if usage["calls"]:
         estimated = " (estimated)" if usage["estimated"] else ""

@@ -5,6 +5,7 @@ import json
 import os
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO, TypeAlias
 
@@ -102,6 +103,13 @@ def say(text: str) -> None:
         print(printable(text), file=sys.stderr, flush=True)
     except OSError:  # a closed pipe or terminal, or a full disk, is no reason to stop the work
         discard(sys.stderr)
+
+
+def width_of(terminal: TextIO) -> int:
+    """One less than its columns, as some terminals wrap a line that fills the last."""
+    with suppress(OSError):
+        return (os.get_terminal_size(terminal.fileno()).columns or 80) - 1
+    return 79
 
 
 def discard(stream: TextIO) -> None:

@@ -65,7 +65,7 @@ def _cautions(campaign: "Campaign", params: Mapping[str, str]) -> Iterator[str]:
         elif name not in params:
             yield f"{name} is taken to be {settings[name]}, its value in the earlier trials."
         elif isinstance(parameter, Categorical) and not any(
-            trial["params"].get(name) == settings[name] for trial in campaign.ok
+            trial["params"].get(name, ...) == settings[name] for trial in campaign.ok
         ):
             yield f"No trial with {name}={settings[name]} has given a result, so this is a guess."
     if not space.meets_constraints(settings):

@@ -65,6 +65,7 @@ def run(args: argparse.Namespace) -> int:
     from ....tools.experiments.programs import without_placeholder
     from ...api import load_campaign, needs_approval, optimize
     from ...campaign.labs.signals import orderly_shutdown
+    from .progress_bar import progress_bar
 
     folder, spec, model = folder_for(args), load_spec(args.spec), model_from(args)
     make_runner(spec)  # so that a manual spec is refused before anything is announced
@@ -72,7 +73,7 @@ def run(args: argparse.Namespace) -> int:
     if forgotten := ", ".join(without_placeholder(spec)):
         say(f"The command has no placeholder for {forgotten}. Add one, unless it reads stdin.")
     cluster = dask_executor(args.dask) if args.dask else nullcontext()
-    with orderly_shutdown(), explained(folder), cluster as executor:
+    with orderly_shutdown(), explained(folder), cluster as executor, progress_bar() as progress:
         result = optimize(
             spec,
             model=model,
@@ -83,7 +84,7 @@ def run(args: argparse.Namespace) -> int:
             parallel=args.parallel,
             executor=executor,
             approve=approve_in_terminal if args.approve or needs_approval(spec) else None,
-            progress=say,
+            progress=progress,
         )
     campaign = load_campaign(folder)
     with terminal_may_be_closed():
@@ -92,8 +93,7 @@ def run(args: argparse.Namespace) -> int:
         else:
             print_outcome(campaign)
     if result.stop_reason == "failures" or (campaign.failed and not campaign.ok):
-        more = " with a larger --trials" if result.stop_reason == "trials" else ""
-        say(f"steploop: every trial failed. Fix the experiment, then run again{more}.")
+        say("steploop: every trial failed. Fix the experiment, then run again.")
         return 1
     return 0
 

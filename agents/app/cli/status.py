@@ -12,8 +12,6 @@ from .common import Commands, add_command, add_json_flag, print_json, printable
 if TYPE_CHECKING:
     from ...campaign.view import BaseCampaign
 
-MAX_OBSERVATION_COLUMNS = 100
-
 
 def register(commands: Commands) -> None:
     where = "the campaign's folder, or its spec if the folder is the default one"
@@ -53,40 +51,24 @@ def status(args: argparse.Namespace) -> None:
 
 def trials(args: argparse.Namespace) -> None:
     from ...api import kind_of, load_campaign
+    from ...campaign.table import trial_table
 
     campaign = load_campaign(args.dir)
-    origin = list(kind_of(campaign.spec).trial_fields)
     if args.json:
         print_json(campaign.trials)
-    elif args.csv:
-        seen = Counter(name for trial in campaign.trials for name in trial["observations"])
-        observed = [name for name, _ in seen.most_common(MAX_OBSERVATION_COLUMNS)]
-        print_csv(*_table(campaign, observed, [*origin, "reason", "note", "error"]))
+        return
+    names, rows = trial_table(campaign, kind_of(campaign.spec).trial_fields, whole=args.csv)
+    headings = {name: campaign.spec.headings.get(name, name) for name in names}
+    rows = [{headings[name]: row[name] for name in names if name in row} for row in rows]
+    if args.csv:
+        print_csv(list(headings.values()), rows)
     else:
-        _print_table(campaign, origin)
+        _print_table(campaign, list(headings.values()), rows)
 
 
-def _table(
-    campaign: "BaseCampaign", observed: list[str], fields: list[str]
-) -> tuple[list[str], list[dict[str, Any]]]:
-    """Headings and rows. A field gives way to a user's column of its name, such as `source`."""
-    own = ["trial", *campaign.spec.space.parameters, *campaign.spec.metrics, "status", *observed]
-    headings = {field: f"trial_{field}" if field in own else field for field in fields}
-    rows = [
-        trial["observations"]
-        | {heading: trial.get(field) or "" for field, heading in headings.items()}
-        | {"trial": trial["trial"], "status": trial["status"]}
-        | trial["params"]
-        | trial["metrics"]
-        for trial in campaign.trials
-    ]
-    return list(dict.fromkeys([*own, *headings.values()])), rows
-
-
-def _print_table(campaign: "BaseCampaign", origin: list[str]) -> None:
+def _print_table(campaign: "BaseCampaign", names: list[str], rows: list[dict[str, Any]]) -> None:
     from ...campaign.phrases import shorten
 
-    names, rows = _table(campaign, [], origin)
     table = [[*names, "why"]]
     for trial, row in zip(campaign.trials, rows, strict=True):
         cells = [f"{v:.8g}" if isinstance(v := row.get(n, ""), float) else str(v) for n in names]

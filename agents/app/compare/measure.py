@@ -21,7 +21,7 @@ from ....tools.experiments import Spec
 from ....tools.search import Params
 from ...api import find_campaign, load_campaign, optimize
 from ...campaign.phrases import outcome
-from ...campaign.session import Progress
+from ...campaign.progress import Progress
 from ...campaign.state import Trial, new_state
 from ...campaign.view import BaseCampaign
 from ...experiment.planning.advisor import for_decisions

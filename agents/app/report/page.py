@@ -61,7 +61,7 @@ def _hide_folders(steps: list[Step]) -> None:
     """A report gets shared, and the paths in a spec tell of their owner's name and machine."""
     for step in steps:
         for index, change in enumerate(step.changes):
-            if change.key.partition(".")[0] == "spec":
+            if change.key.partition(".")[0] in ("spec", "folder"):
                 step.changes[index] = change._replace(value=_without_folders(change.value))
 
 

@@ -11,6 +11,7 @@ from ....tools.experiments.outcome import from_value
 from ....tools.experiments.pruner import CatchUpPruner, Pruner
 from ..state import Trial
 from ..view import BaseCampaign
+from .advice import with_advice
 from .pool import JobResult, Pool
 from .unclear import curve_shape, job_for, read_again
 from .units import in_campaign_units
@@ -47,7 +48,7 @@ class Machine:
         trials = in_campaign_units(trials, campaign)
         for trial in trials:
             self._remark_on(trial, campaign)
-        return trials
+        return [with_advice(trial, campaign) for trial in trials]
 
     def _settle(self, result: JobResult, campaign: BaseCampaign, earlier: list[Trial]) -> JobResult:
         """Have an unclear output read. If nobody can say how, stop, and lose no trial."""

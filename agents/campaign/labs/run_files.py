@@ -119,7 +119,7 @@ class RunRecord:
         self._lock = open(folder / _LOCK, "ab")  # noqa: SIM115 (held until `close`)
         _alive_here.add(self._folder)
         _hold(self._lock)
-        self.update(resume=resume, running={}, logs={}, waiting="")
+        self.update(folder=str(self._folder), resume=resume, running={}, logs={}, waiting="")
 
     def update(self, **changes: Any) -> None:
         if (fields := self._fields | changes) == self._fields:
@@ -145,7 +145,9 @@ def liveness_of(folder: Path) -> Liveness:
     watched = [*folder.glob("*.jsonl"), *(folder / name for name in (_RECORD, *logs.values()))]
     last_active = max(map(_changed_at, watched))
     if folder.resolve() not in _alive_here and not _is_held(folder / _LOCK):
-        return Liveness(False, last_active, resume=record["resume"])
+        has_moved = record.get("folder") not in (None, str(folder.resolve()))
+        anew = f"run it again as before, with this folder: {folder.resolve()}"
+        return Liveness(False, last_active, resume=anew if has_moved else record["resume"])
     running = {int(number): started for number, started in record["running"].items()}
     return Liveness(True, last_active, running, logs, record["waiting"], record["process"])
 

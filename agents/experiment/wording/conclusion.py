@@ -243,10 +243,11 @@ def _replicates(campaign: Campaign) -> str:
 
 
 def _last_hypothesis(campaign: Campaign) -> str:
-    """Its verdict, unless it favours settings that have since been ruled out."""
-    if not campaign.state["hypotheses"]:
+    """The verdict on a model's or a person's, unless it favours settings that are now ruled out."""
+    stated = [i for i, each in enumerate(campaign.state["hypotheses"]) if each["by"] != "builtin"]
+    if not stated:
         return ""
-    last = assess(campaign, -1)
+    last = assess(campaign, stated[-1])
     if not all(campaign.spec.space.allows(*favoured) for favoured in last["params"].items()):
         return ""
     return f"The hypothesis “{last['text']}” is {last['verdict']}: {last['evidence']}."

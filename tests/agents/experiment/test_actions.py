@@ -144,11 +144,15 @@ def test_the_conclusion_says_in_words_what_moves_the_result(goal, sign, words):
     assert "no clear effect of idle" in conclusion and "look: dull ×14" in conclusion
 
 
-def test_progress_shows_what_each_action_gave_and_owns_up_to_long_shots():
-    lines = []
-    result = optimize(DEMO_SPEC, synthesize, progress=lines.append, trials=30)
-    for gave in ("may decompose", "Effects on yield", "Hypothesis: yield is best near"):
+def test_progress_shows_what_each_of_a_models_actions_gave():
+    lines, model = [], scripted(act("SEARCH", query="decompose"), act("ANALYZE"))
+    optimize(DEMO_SPEC, synthesize, model, progress=lines.append, trials=1)
+    for gave in ("may decompose", "too early to say what moves yield"):
         assert any(gave in line for line in lines)
+
+
+def test_the_built_in_planner_owns_up_to_long_shots():
+    result = optimize(DEMO_SPEC, synthesize, trials=30)
     late = {t["reason"]: t["metrics"]["yield"] for t in result.trials[20:]}
     shots = [value for reason, value in late.items() if "long shot" in reason]
     bets = [value for reason, value in late.items() if reason.startswith("the surrogate")]

@@ -193,7 +193,7 @@ def test_an_experiment_that_never_works_stops_early_and_resumes_once_fixed(tmp_p
     assert (result.stop_reason, len(result.trials), result.best) == ("failures", 5, None)
     assert "KeyError" in result.conclusion
     result = optimize(line_spec(12), hill, dir=tmp_path)
-    assert [trial["status"] for trial in result.trials] == ["failed"] * 5 + ["ok"] * 7
+    assert [trial["status"] for trial in result.trials] == ["failed"] * 5 + ["ok"] * 12
 
 
 @pytest.mark.parametrize("first_budget", [2, 20])

@@ -273,7 +273,7 @@ def test_text_that_we_write_stays_text_and_reads_back(save):
 
 def test_labels_that_a_spreadsheet_would_rewrite_are_protected():
     row = dict(zip("abcdef", ["007", "1-2", "12", -1.5, None, True], strict=True))
-    assert format_csv(list(row), [row]) == "a,b,c,d,e,f\n'007,'1-2,12,-1.5,,true\n"
+    assert format_csv(list(row), [row]) == "a,b,c,d,e,f\n'007,'1-2,12,-1.5,None,true\n"
 
 
 def test_a_file_over_the_row_limit_is_refused(save, monkeypatch):

@@ -65,7 +65,7 @@ def test_the_demo_finds_the_peak_and_every_reading_command_agrees(cli):
     printed = cli("demo --json")
     result = json.loads(printed.out)
     assert true_yield(result["best"]["params"]) > 78 and len(result["trials"]) == 20
-    assert "steploop-demo" in printed.err and "[20/20] DESIGN_RUN: " in printed.err
+    assert "steploop-demo" in printed.err and "[20/20] trial 20: " in printed.err
     assert "built-in" in printed.err and "| best " in printed.err
     assert json.loads(cli("status steploop-demo --json").out) == result
     assert json.loads(cli("trials steploop-demo --json").out) == result["trials"]

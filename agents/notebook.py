@@ -1,0 +1,55 @@
+"""The result that a program gets: it also gives a DataFrame, and draws itself in a notebook."""
+
+from importlib import import_module
+from typing import Any
+
+from ..tools.experiments import Spec
+from .campaign.kind import Kind
+from .campaign.result import Result
+from .campaign.table import trial_table
+from .campaign.view import BaseCampaign
+from .code.view import CodeCampaign
+from .experiment.view import Campaign
+from .plots.charts import Charts
+from .plots.code_chart import score_chart
+from .plots.markup import Child, Markup, asset, tag
+
+_LAYOUT = """
+& { background: var(--card); color: var(--ink); padding: 12px; font: 14px system-ui, sans-serif }
+p, h3 { margin: 4px 0; color: inherit; font-size: 14px; text-align: left }
+figcaption p { color: var(--muted); font-size: 12px }
+figure { display: inline-block; width: 360px; margin: 16px 16px 0 0; vertical-align: top }
+svg { width: 100%; height: auto }
+"""
+
+
+class CampaignResult(Result):
+    """A `Result` that keeps the state which it was made from, as plain data."""
+
+    def __init__(self, kind: Kind[Any], campaign: BaseCampaign) -> None:
+        super().__init__(**vars(kind.result(campaign)))
+        self._kind = kind
+        self._state: dict[str, Any] = {**campaign.state, "spec": campaign.spec.to_json()}
+
+    def campaign(self) -> BaseCampaign:
+        view: BaseCampaign = self._kind.view(Spec.from_json(self._state["spec"]), self._state)
+        return view
+
+    def to_dataframe(self) -> Any:
+        """One row for each trial, with the columns of `trials --csv` under their bare names."""
+        names, rows = trial_table(self.campaign(), self._kind.trial_fields)
+        return import_module("pandas").DataFrame(rows, columns=names)
+
+    def _repr_html_(self) -> str:
+        """What a notebook shows: the conclusion, and the report's plots."""
+        campaign = self.campaign()
+        words = self.conclusion.splitlines() or self._kind.standing(campaign)
+        plots: Child = None
+        if isinstance(campaign, Campaign):
+            plots = Charts(campaign).all()
+        elif isinstance(campaign, CodeCampaign) and campaign.kept:
+            plots = score_chart(campaign)
+        # Nested under one class, the rules leave the rest of the notebook as it is.
+        style = Markup(f".steploop {{ {asset('plot.css').replace(':root', '&')}{_LAYOUT} }}")
+        paragraphs = (tag("p", line) for line in words)
+        return tag("div", tag("style", style), paragraphs, plots, class_="steploop mathjax_ignore")
