@@ -17,7 +17,7 @@ from .briefing import Briefing, outcome
 from .edits import apply_edits, editable_path
 from .reading import MAX_READING_CALLS, reading_so_far
 from .reply import Reply
-from .state import CodeTrial, Files, Reading, Tuning, digests
+from .state import CodeTrial, Files, Lookups, Tuning, digests
 from .view import CodeCampaign
 
 MAX_IDEA = 300  # characters
@@ -40,13 +40,13 @@ def from_reply(campaign: CodeCampaign, reply: Reply, briefing: Briefing) -> Upda
     if reply.edits or reply.tunes:
         idea = reply.idea or reading["idea"] or "(no idea was given)"
         update = _from_changes(campaign, reply, shorten(idea, MAX_IDEA), briefing)
-        return update | {"reading": Reading(passages=passages, calls=0, idea=""), "problem": ""}
+        return update | {"reading": Lookups(passages=passages, calls=0, idea=""), "problem": ""}
     if not reply.lookups:
         raise InputError("it has no SEARCH/REPLACE block, no whole file and no TUNE line")
     if reading["calls"] >= MAX_READING_CALLS:
         raise InputError("the reading for this idea is used up. Give an edit")
     idea = shorten(reply.idea, MAX_IDEA) or reading["idea"]
-    reading = Reading(passages=passages, calls=reading["calls"] + 1, idea=idea)
+    reading = Lookups(passages=passages, calls=reading["calls"] + 1, idea=idea)
     problem = "\n".join(["these lines of it, at least:", *problems]) if problems else ""
     return {"reading": reading, "problem": problem}
 

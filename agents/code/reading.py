@@ -15,7 +15,7 @@ from ...engine.llm.tokens import clip_tokens
 from ...tools.errors import InputError
 from .outline import definitions_in, outline
 from .reply import paths_meant, split_lines
-from .state import CodeTrial, Files, Passage, Reading
+from .state import CodeTrial, Files, Lookups, Passage
 from .view import CodeCampaign
 
 MAX_READING_CALLS = 4  # for one idea
@@ -28,8 +28,8 @@ MAX_LINE = 160  # characters of a line that FIND shows
 _RANGE = re.compile(r"(?:lines? )?(\d{1,9})(?:\s*[-–:]\s*(\d{1,9}))?")
 
 
-def reading_so_far(campaign: CodeCampaign) -> Reading:
-    return campaign.state.get("reading") or Reading(passages=[], calls=0, idea="")
+def reading_so_far(campaign: CodeCampaign) -> Lookups:
+    return campaign.state.get("reading") or Lookups(passages=[], calls=0, idea="")
 
 
 def fenced(heading: str, text: str) -> str:

@@ -59,7 +59,7 @@ class Passage(TypedDict):
     trial: NotRequired[int]  # the version in which they were counted
 
 
-class Reading(TypedDict):
+class Lookups(TypedDict):
     """What the model has asked to see of a project that is too large to show whole."""
 
     passages: list[Passage]  # those of the latest reply come first
@@ -76,7 +76,7 @@ class CodeState(CampaignState):
     judges: dict[str, str]  # digests of the evaluator's files, to notice a change
     inside_project: bool  # whether the campaign's folder lies beside the spec
     tuning: Tuning | None
-    reading: NotRequired[Reading]
+    reading: NotRequired[Lookups]
     problem: str  # why the last reply came to nothing, for the next call
     wasted_replies: int  # in a row
 
