@@ -26,7 +26,8 @@ CREDENTIALS = """
     .aws .azure .oci .s3cfg .boto .config/gcloud .config/rclone .kube .docker .vault-token
     .git-credentials .config/git/credentials .config/gh .pypirc .npmrc .cargo/credentials
     .cargo/credentials.toml .gem/credentials .huggingface .cache/huggingface/token
-    .cache/huggingface/stored_tokens .kaggle .config/kaggle .claude .claude.json .codex .gemini
+    .cache/huggingface/stored_tokens .kaggle .config/kaggle .claude.json .codex/auth.json
+    .claude/.credentials.json .gemini/oauth_creds.json
     .mozilla .config/google-chrome .config/chromium .env .envrc .config/fish
     .profile .bashrc .bash_profile .bash_history .zshrc .zshenv .zprofile .zsh_history
 """.split()  # noqa: SIM905
@@ -65,7 +66,7 @@ FILES_SINCE, TCP_SINCE, SIGNALS_SINCE, SOCKETS_SINCE, UDP_SINCE = 3, 4, 6, 9, 10
 
 @dataclass(frozen=True)
 class Sandbox:
-    """What one program may do. All paths are absolute."""
+    """What one program may do. Its paths are absolute, with links resolved."""
 
     write: tuple[str, ...] = ()  # it may read these too
     read: tuple[str, ...] = ()  # of those that are secret
@@ -200,8 +201,8 @@ def _matches(name: str, patterns: Iterable[str]) -> bool:
 
 
 def _lies_in(path: str | Path, places: Iterable[str]) -> bool:
-    real = Path(os.path.realpath(path))
-    return any(real.is_relative_to(os.path.realpath(place)) for place in places)
+    real = os.path.join(os.path.realpath(path), "")
+    return any(real.startswith(os.path.join(place, "")) for place in places)
 
 
 def _refused_paths(output: str) -> list[str]:
@@ -263,6 +264,7 @@ def _all_but(folder: str, secret: Collection[str]) -> Iterator[str]:
 
 
 def _grant(ruleset: int, path: str, rights: int) -> None:
+    assert sys.platform == "linux"
     try:
         handle = os.open(path, os.O_PATH)
     except OSError:  # it has just gone, or is another user's

@@ -1,5 +1,6 @@
 """A code experiment in words for people: how it stands, how far to trust that, and its progress."""
 
+import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -14,11 +15,13 @@ MAX_WARNINGS = 3
 
 
 def write_conclusion(campaign: CodeCampaign) -> str:
+    if not campaign.state["stop_reason"]:  # after a `try`
+        return "\n".join(standing(campaign))
     failed = sum(trial["status"] == "failed" for trial in campaign.budgeted)
     count = plural(len(campaign.budgeted), "trial")
     if failed:
         count += f" ({failed} failed)"
-    reason = STOP_REASONS[campaign.state["stop_reason"] or ""]
+    reason = STOP_REASONS[campaign.state["stop_reason"]]
     return "\n".join([*standing(campaign), f"Stopped after {count}: {reason}."])
 
 
@@ -41,6 +44,31 @@ def standing(campaign: CodeCampaign) -> list[str]:
     return [*lines, *list(filter(None, warnings))[-MAX_WARNINGS:]]
 
 
+def verdict_on_try(
+    campaign: CodeCampaign, trial: CodeTrial, before: CodeCampaign | None, folder: Path
+) -> str:
+    """What `steploop try` tells whoever edited the files: how they fared, and what to do now."""
+    best, name = campaign.kept[-1], f"Trial {trial['trial']}"
+    if before and before.kept and trial in before.versions:
+        name += " had these very files"
+    elif trial["parent"] is None:
+        name = "The baseline is recorded as trial 1"
+    if trial["status"] == "failed":
+        output = "" if trial["cause"] == "holdout" else campaign.output_of(trial).rstrip()
+        lines = [output, f"{name}: failed: {trial['error']}."]
+    else:
+        why = f" → {trial['verdict']}: {trial['why']}" if "why" in trial else ""
+        lines = [f"{name}: {result(campaign, trial)}{why}."]
+    if trial is not best:
+        restore = f"`steploop apply {shlex.quote(str(folder))}` brings back the best version"
+        lines.append(f"Do not keep the change: {restore}, trial {best['trial']}.")
+    elif trial["parent"] is None:
+        lines = [campaign.profile.rstrip(), *lines, "Edit the files, and try again."]
+    else:
+        lines = [campaign.profile.rstrip(), *lines, "Keep the change."]
+    return "\n".join(filter(None, lines))
+
+
 def result(campaign: CodeCampaign, trial: CodeTrial) -> str:
     """A version's metrics, its noise if it has any, and its holdout beside them."""
     text = measurements(trial["metrics"])
@@ -51,7 +79,7 @@ def result(campaign: CodeCampaign, trial: CodeTrial) -> str:
 
 def holdout_warning(campaign: CodeCampaign, trial: CodeTrial) -> str:
     """A warning if the holdout did not share a kept version's gain over the one before it."""
-    if error := trial.get("holdout_error"):
+    if error := trial.get("holdout_error"):  # an earlier release kept such a version
         return f"Warning: the holdout failed for trial {trial['trial']}: {error}"
     earlier = campaign.kept[: campaign.state["kept"].index(trial["trial"])]
     before = next((each for each in reversed(earlier) if each.get("holdout")), None)
@@ -81,14 +109,15 @@ def progress_lines(
     if trial["status"] == "failed":
         log = trial["log"]["file"] if "log" in trial else None
         where = f" (see {folder / log})" if folder and log else ""
-        yield f"{name} failed: {trial['error']}{where}"
+        held = f" The holdout: {trial['holdout_error']}" if "holdout_error" in trial else ""
+        yield f"{name} failed: {trial['error']}{'.' + held if held else where}"
     elif trial["status"] == "ok":
         why = f" → {trial['verdict']}: {trial['why']}" if "why" in trial else ""
         yield f"{name}: {result(campaign, trial)}{why}"
         if trial["verdict"] != "discarded" and (warning := holdout_warning(campaign, trial)):
             yield warning
     elif "confirmation" in trial and "confirmation" not in before:
-        yield f"{name}: {measurements(trial['metrics'])} seems better; confirming with fresh runs"
+        yield f"{name}: {measurements(trial['metrics'])} at first; fresh runs will decide"
     elif is_baseline and trial["runs"] and not before["runs"]:
         # So that the user can check that the right number was read. Metrics may share a line.
         lines = dict.fromkeys(trial.get("lines", {}).values())

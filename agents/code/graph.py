@@ -2,7 +2,7 @@
 
 START → guard ┬ receive   a person has steered, or saved the spec
               ├ review    an edit waits for a person's approval
-              ├ measure   run, check or confirm the pending versions, and judge them
+              ├ measure   build, check, run or confirm the pending versions, and judge them
               ├ tune      there is room, and a TUNE is under way
               ├ propose   there is room: ask the model for an idea
               └ conclude → END
@@ -34,8 +34,9 @@ def after_guard(campaign: CodeCampaign, session: CodeSession) -> str:
         return "receive"
     if not all(trial["approved"] for trial in campaign.unfinished):
         return "review"
-    if any(trial["trial"] not in session.lab.pool for trial in campaign.unfinished):
+    if session.lab.due(campaign):
         return "measure"  # so that no worker stands idle while the model thinks
     if nodes.has_room(campaign, session):
         return "tune" if campaign.state["tuning"] else "propose"
-    return "conclude" if campaign.state["stop_reason"] and not campaign.pending else "measure"
+    is_over = campaign.state["stop_reason"] or not session.model  # a `try` has no model
+    return "conclude" if is_over and not campaign.pending else "measure"

@@ -1,93 +1,145 @@
 """What counts as a gain. These are pure functions: which run a trial needs next, and its verdict.
 
-The baseline runs several times, to learn the noise. If all its runs agree, the experiment is
-deterministic, and one run settles each later version.
+The baseline runs several times, to learn the noise. Then it runs once with its files broken, to
+prove that the evaluator loads them.
 
-Otherwise a first run proves little: of many edits that change nothing, some will look good. So a
-version that seems better must be confirmed against the best one. The two run afresh and in turns,
-so a machine that slows down slows both, and Welch's t-test says whether the gain could be luck. The
-first run, which luck helped to pick, is left out.
+A first run never proves a gain: it may be luck, or the data may have changed since the best version
+ran. So the two run afresh and in turns, and only those runs count. If each always gives the same
+score, the better one wins. Otherwise Welch's t-test says whether the gain could be luck. Cheap runs
+go on for as long as there is hope, which finds small gains. Dear ones stop after a few rounds.
+
+A first run may dismiss a version, but only if it can fairly be compared with the best one's score.
 """
 
 from collections.abc import Mapping, Sequence
-from math import atan, cos, isclose, pi, sqrt
+from math import atan, cos, exp, isclose, lgamma, pi, sqrt
 from statistics import fmean, variance
 from typing import Any, Literal
 
+from ..campaign.phrases import number
 from .state import CodeTrial, Confirmation, Verdict
 from .view import ROUNDING, CodeCampaign
 
-BASELINE_RUNS = 5
-PROMISING = 0.5  # how far ahead a first run must be to earn more runs, in standard deviations
-MAX_ROUNDS = 8  # of a confirmation. Most end after one to four
+BASELINE_RUNS = 5  # also the rounds that must agree, for a cheap program to count as exact
+PROMISING = 0.5  # how far ahead a dear first run must be to earn more runs, in standard deviations
+DEAR_ROUNDS = 8  # at most, of a confirmation. Runs are cheap if more fit in CHEAP_SECONDS
+CHEAP_ROUNDS = 100
+CHEAP_SECONDS = 180
 # A gain is judged after every round, and luck has a try each time. So this is well below 1 in 100.
 MAX_CHANCE_OF_LUCK = 0.002
-HOPELESS = 0.2  # a chance of luck at which, from the third round on, a gain is given up
+HOPELESS = 0.2  # a chance of luck at which, from the third round on, a dear gain is given up
+SMALL_GAIN = 0.7  # in standard deviations: a cheap gain is given up once this much is unlikely
+LOAD_SAMPLES = 2  # versions that run both beside others and alone, to learn whether that matters
 
-RunKind = Literal["check", "measure", "rival", "holdout"]
+RunKind = Literal["build", "check", "measure", "rival", "probe", "holdout", "profile"]
 
-SLICES = 400  # of the numerical integral
+NOT_LOADED = "it scores the same with the files of code.files broken, so it does not load them"
+HOLDOUT_FAILED = "it failed on other inputs than those of the score"  # all that the model may know
+
+SLICES = 200  # of the numerical integral
 
 
 def next_run(campaign: CodeCampaign, trial: CodeTrial) -> RunKind | None:
     """What a pending trial needs next. None means that it is complete."""
-    if trial["verdict"] is None:
-        if campaign.code.check and "checked" not in trial:
-            return "check"
-        pairs = trial.get("confirmation")
-        rivals_turn = pairs and len(pairs["rival_scores"]) < len(pairs["own_scores"])
-        return "rival" if rivals_turn else "measure"
-    if campaign.code.holdout and trial["verdict"] != "discarded" and "holdout" not in trial:
+    code, pairs = campaign.code, trial.get("confirmation")
+    if trial["verdict"] == "discarded":
+        return None
+    if code.holdout and "holdout" not in trial and (trial["verdict"] or (pairs and "won" in pairs)):
         return "holdout"
-    return None
+    if trial["verdict"]:
+        return "profile" if code.profile and "profiled" not in trial else None
+    if code.build and "built" not in trial:
+        return "build"
+    if code.check and "checked" not in trial:
+        return "check"
+    if trial["parent"] is None and len(trial["runs"]) >= BASELINE_RUNS:
+        return "probe"
+    return "rival" if pairs and len(pairs["rival_scores"]) < len(pairs["own_scores"]) else "measure"
+
+
+def runs_alone(campaign: CodeCampaign, trial: CodeTrial) -> bool:
+    """Whether a trial's next run must have the machine to itself, as a timing must."""
+    if not campaign.kept or next_run(campaign, trial) not in ("measure", "rival"):
+        return False
+    if "confirmation" not in trial:
+        return _load_matters(campaign) is True
+    return is_cheap(campaign, trial) or _load_matters(campaign) is not False
+
+
+def is_cheap(campaign: CodeCampaign, trial: CodeTrial) -> bool:
+    return _affordable_rounds(campaign, trial) > DEAR_ROUNDS
 
 
 def after_run(campaign: CodeCampaign, trial: CodeTrial, result: Mapping[str, Any]) -> CodeTrial:
     """The trial, once it has the result of the run that `next_run` asked for."""
-    kind = next_run(campaign, trial)
+    kind, has_failed = next_run(campaign, trial), result["status"] == "failed"
     trial = trial.copy()
     trial["jobs_done"] += 1
-    if trial["parent"] is None:
-        trial["longest_job"] = max(trial.get("longest_job", 0), result["seconds"])
-    if kind == "holdout":
-        trial["holdout"] = result["metrics"]
-        if result["status"] == "failed":
-            trial["holdout_error"] = result["error"]
+    if trial["parent"] is None and kind != "probe":
+        _learn_from_baseline(trial, result)
+    if kind == "probe":
+        if not _is_loaded(campaign, trial, result):
+            return _failed(trial, {**result, "cause": "not_loaded", "error": NOT_LOADED})
+        trial["verdict"] = "baseline"
+    elif kind == "profile":
+        trial["profiled"] = True
     elif kind == "rival":
         _record_rivals_run(campaign, trial, result)
-    elif result["status"] == "failed":
+    elif kind == "holdout" and has_failed:
+        trial["holdout"], trial["holdout_error"] = {}, result["error"]
+        return _failed(trial, {**result, "cause": "holdout", "error": HOLDOUT_FAILED})
+    elif has_failed:
         return _failed(trial, result)
-    elif kind == "check":
-        trial["checked"] = True
-    else:
+    elif kind == "holdout":
+        trial["holdout"] = result["metrics"]
+    elif kind == "measure":
         _record_own_run(campaign, trial, result)
-    if kind in ("measure", "rival"):
+    else:
+        trial["built" if kind == "build" else "checked"] = True
+    if trial["parent"] and trial["runs"] and not trial["verdict"]:
         _judge(campaign, trial)
     if next_run(campaign, trial) is None:
         trial["status"] = "ok"
     return trial
 
 
+def _learn_from_baseline(baseline: CodeTrial, result: Mapping[str, Any]) -> None:
+    """What the untouched project does is what any version may do."""
+    baseline["longest_job"] = max(baseline.get("longest_job", 0), result["seconds"])
+    if rewritten := result.get("rewritten"):
+        baseline["rewrites"] = sorted({*baseline.get("rewrites", ()), *rewritten})
+    if "printed_once" in result:
+        so_far = baseline.get("printed_once", result["printed_once"])
+        baseline["printed_once"] = [name for name in so_far if name in result["printed_once"]]
+
+
+def _is_loaded(campaign: CodeCampaign, baseline: CodeTrial, probe: Mapping[str, Any]) -> bool:
+    """Whether the evaluator noticed the broken files. One may read them and just score 0."""
+    if probe["status"] == "failed" or probe.get("was_read"):
+        return True
+    value, usual = probe["metrics"][campaign.metric], baseline["metrics"][campaign.metric]
+    return not isclose(value, usual, rel_tol=ROUNDING, abs_tol=10 * campaign.noise_of(baseline))
+
+
 def _failed(trial: CodeTrial, result: Mapping[str, Any]) -> CodeTrial:
     trial["status"], trial["verdict"], trial["metrics"] = "failed", "discarded", {}
     trial["cause"], trial["error"] = result["cause"], result["error"]
     trial["seconds"] = result["seconds"]
-    trial["output_tail"] = result["observations"].get("output_tail", "")
-    if "log" in result:
+    if "log" in result and result["cause"] != "holdout":
         trial["log"] = result["log"]
     return trial
 
 
 def _record_own_run(campaign: CodeCampaign, trial: CodeTrial, result: Mapping[str, Any]) -> None:
     if not trial["runs"]:
-        details = ("observations", "seconds", "log", "lines", "units", "shapes")
+        details = ("observations", "seconds", "log", "lines", "units", "shapes", "crowded")
         trial.update({key: result[key] for key in details if key in result})  # type: ignore[typeddict-item]
-    trial["runs"] = [*trial["runs"], result["metrics"]]
-    counted = trial["runs"]
+    trial["runs"] = counted = [*trial["runs"], result["metrics"]]
     if pairs := trial.get("confirmation"):
-        score = campaign.scores_of(trial)[-1]
-        trial["confirmation"] = {**pairs, "own_scores": [*pairs["own_scores"], score]}
-        counted = counted[1:]  # luck helped to pick the first run
+        scores = [*pairs["own_scores"], campaign.goal.merit(result["metrics"][campaign.metric])]
+        seconds = pairs.get("seconds", 0) + result["seconds"]
+        trial["confirmation"] = {**pairs, "own_scores": scores, "seconds": seconds}
+        counted = counted[-len(scores) :]  # luck helped to pick the first run
     trial["metrics"] = {name: _mean([run[name] for run in counted]) for name in result["metrics"]}
 
 
@@ -95,8 +147,9 @@ def _record_rivals_run(campaign: CodeCampaign, trial: CodeTrial, result: Mapping
     pairs = trial["confirmation"]
     # Should the best version fail for once, its recorded result stands in.
     metrics = result["metrics"] or campaign.version(pairs["rival"])["metrics"]
-    score = campaign.goal.merit(metrics[campaign.metric])
-    trial["confirmation"] = {**pairs, "rival_scores": [*pairs["rival_scores"], score]}
+    scores = [*pairs["rival_scores"], campaign.goal.merit(metrics[campaign.metric])]
+    seconds = pairs.get("seconds", 0) + result["seconds"]
+    trial["confirmation"] = {**pairs, "rival_scores": scores, "seconds": seconds}
 
 
 def _mean(values: list[float]) -> float:
@@ -104,45 +157,104 @@ def _mean(values: list[float]) -> float:
 
 
 def _judge(campaign: CodeCampaign, trial: CodeTrial) -> None:
-    """Give the trial its verdict, or begin to confirm it, or leave it to run again."""
-    if trial["parent"] is None:
-        trial["verdict"] = "baseline" if len(trial["runs"]) >= BASELINE_RUNS else None
-        return
-    best = campaign.kept[-1]
-    score, best_score = campaign.score(trial), campaign.score(best)
-    if broken := campaign.spec.broken_limits(trial["metrics"]):
+    """Give a measured version its verdict, or begin to confirm it, or leave it to run again."""
+    best, pairs = campaign.kept[-1], trial.get("confirmation")
+    may_be_the_load = "crowded" in trial and not pairs and is_cheap(campaign, trial)
+    if (broken := campaign.spec.broken_limits(trial["metrics"])) and not may_be_the_load:
         _decide(trial, "discarded", f"breaks the limit on {', '.join(broken)}")
-    elif campaign.best is None:
-        _decide(trial, "kept", "the first to meet the limits")
-    elif "confirmation" in trial and trial["confirmation"]["rival"] == best["trial"]:
-        _judge_confirmation(campaign, trial, best)
-    elif isclose(score, best_score, rel_tol=ROUNDING):
-        _decide(trial, "discarded", "no change")
-    elif not campaign.is_noisy and score > best_score:
-        _decide(trial, "kept", "better")
-    elif score - best_score > PROMISING * campaign.noise_of(best):
-        trial["confirmation"] = Confirmation(rival=best["trial"], own_scores=[], rival_scores=[])
+    elif pairs and pairs["rival"] == best["trial"]:
+        if "won" not in pairs and len(pairs["rival_scores"]) == len(pairs["own_scores"]):
+            _judge_round(campaign, trial, best)
+        # A winner is kept only once its holdout has run.
+        if (why := trial["confirmation"].get("won")) and next_run(campaign, trial) != "holdout":
+            _decide(trial, "kept", why)
+    elif why := _dismissal(campaign, trial, best):
+        _decide(trial, "discarded", why)
     else:
-        is_close = best_score - score <= 2 * campaign.noise_of(best)
-        _decide(trial, "discarded", "within the noise" if is_close else "worse")
+        trial["confirmation"] = Confirmation(rival=best["trial"], own_scores=[], rival_scores=[])
 
 
-def _judge_confirmation(campaign: CodeCampaign, trial: CodeTrial, best: CodeTrial) -> None:
-    """After each full round: keep the trial, give it up, or leave it to run another round."""
-    own, rivals = trial["confirmation"]["own_scores"], trial["confirmation"]["rival_scores"]
-    rounds = len(own)
-    if len(rivals) < rounds:
-        return
-    gain = fmean(own) - fmean(rivals)
+def _dismissal(campaign: CodeCampaign, trial: CodeTrial, best: CodeTrial) -> str:
+    """Why a version is not worth fresh runs against the best one, or "" if it is."""
+    best_score, noise = _current_score(campaign, best), campaign.noise_of(best)
+    if is_cheap(campaign, trial):
+        is_fair = not noise and "crowded" not in trial
+    else:
+        is_fair = "crowded" not in trial or _load_matters(campaign) is False
+    if campaign.best is None or best_score is None or not is_fair:
+        return ""
+    score = campaign.score(trial)
+    if isclose(score, best_score, rel_tol=ROUNDING):
+        return "no change"
+    if score - best_score > PROMISING * noise:
+        return ""
+    return "within the noise" if best_score - score <= 2 * noise else "worse"
+
+
+def _current_score(campaign: CodeCampaign, best: CodeTrial) -> float | None:
+    """The best version's score since the data or the evaluator may have changed, if it has one."""
+    outdated = campaign.state.get("outdated", 0)
+    if best["trial"] > outdated:
+        return campaign.score(best)
+    for trial in reversed(campaign.versions[outdated:]):
+        pairs = trial.get("confirmation")
+        if pairs and pairs["rival"] == best["trial"] and pairs["rival_scores"]:
+            return fmean(pairs["rival_scores"])
+    return None
+
+
+def _load_matters(campaign: CodeCampaign) -> bool | None:
+    """Whether a version scores worse beside others than alone. None until that is known."""
+    noise = campaign.noise_of(campaign.baseline)
+    if not noise:
+        return False
+    both_ways = [t["runs"] for t in campaign.versions if "crowded" in t and len(t["runs"]) > 1]
+    if len(both_ways) < LOAD_SAMPLES:
+        return None
+    merit, name = campaign.goal.merit, campaign.metric
+    losses = [merit(runs[1][name]) - merit(runs[0][name]) for runs in both_ways[:LOAD_SAMPLES]]
+    return fmean(losses) > 3 * noise
+
+
+def _affordable_rounds(campaign: CodeCampaign, trial: CodeTrial) -> float:
+    seconds = trial["seconds"] + campaign.kept[-1]["seconds"]
+    return CHEAP_SECONDS / max(seconds, CHEAP_SECONDS / CHEAP_ROUNDS)
+
+
+def _judge_round(campaign: CodeCampaign, trial: CodeTrial, best: CodeTrial) -> None:
+    """After a full round: the trial has won, or is given up, or is left to run another."""
+    pairs = trial["confirmation"]
+    own, rivals = pairs["own_scores"], pairs["rival_scores"]
+    rounds, cheap = len(own), is_cheap(campaign, trial)
+    gain = 0 if isclose(fmean(own), fmean(rivals), rel_tol=ROUNDING) else fmean(own) - fmean(rivals)
     # The best version's earlier runs say nothing fair about the gain, but they do tell its noise.
-    all_rivals = campaign.scores_of(best) + rivals
-    luck = (
-        chance_of_luck(gain, rounds, own, all_rivals) if rounds > 1 else 1
-    )  # one run has no noise
-    if luck < MAX_CHANCE_OF_LUCK:
-        _decide(trial, "kept", f"better in {rounds} fresh runs of each")
-    elif gain <= 0 or rounds == MAX_ROUNDS or (rounds > 2 and luck > HOPELESS):
-        _decide(trial, "discarded", "not confirmed by fresh runs")
+    earlier = campaign.scores_of(best)
+    shift = fmean(rivals) - fmean(earlier)
+    all_rivals = [score + shift for score in earlier] + rivals
+    noise = sqrt((campaign.noise_of(trial) ** 2 + variance(all_rivals)) / 2)
+    luck = chance_of_luck(gain, rounds, own, all_rivals) if rounds > 1 and gain > 0 else 1
+    if noise <= ROUNDING * abs(fmean(rivals)):  # both seem exact
+        has_won, has_lost = gain > 0 and (rounds >= BASELINE_RUNS or not cheap), gain <= 0
+    elif cheap:
+        # Luck has more tries here, and no first run has weeded any out.
+        bar = MAX_CHANCE_OF_LUCK / 2 * sqrt(DEAR_ROUNDS / _affordable_rounds(campaign, trial))
+        has_won = luck < bar and rounds > 2
+        # Wald's sequential test: the logarithm of the odds of a small gain against none.
+        odds = rounds * SMALL_GAIN * (gain / noise - SMALL_GAIN / 2) / 2
+        is_spent = rounds >= DEAR_ROUNDS and pairs.get("seconds", 0) >= CHEAP_SECONDS
+        has_lost = odds < -2.3 or rounds >= CHEAP_ROUNDS or is_spent  # below 1 to 10
+    else:
+        has_won = luck < MAX_CHANCE_OF_LUCK
+        has_lost = gain <= 0 or rounds >= DEAR_ROUNDS or (rounds > 2 and luck > HOPELESS)
+    if campaign.best is None:
+        trial["confirmation"] = {**pairs, "won": "the first to meet the limits"}
+    elif has_won:
+        why = f"better in {rounds} fresh runs of each" if rounds > 1 else "better in a fresh run"
+        if abs(shift) > max(5 * noise, ROUNDING * abs(fmean(rivals))):
+            why += f" (trial {best['trial']} itself has moved by {number(abs(shift))} since it ran)"
+        trial["confirmation"] = {**pairs, "won": why}
+    elif has_lost:
+        _decide(trial, "discarded", "worse" if gain < -2 * noise else "not confirmed by fresh runs")
 
 
 def _decide(trial: CodeTrial, verdict: Verdict, why: str) -> None:
@@ -157,8 +269,8 @@ def chance_of_luck(
     Each version's noise comes from its own scores, since a faster program also varies less.
     """
     noise, rival_noise = variance(scores), variance(rival_scores)
-    if noise + rival_noise == 0:
-        return 0.0 if gain > 0 else 1.0
+    if noise + rival_noise == 0:  # a few runs of a coarse score may agree by chance
+        return 0.0 if runs >= BASELINE_RUNS else 1.0
     share = noise / (noise + rival_noise)
     freedom = 1 / (share**2 / (len(scores) - 1) + (1 - share) ** 2 / (len(rival_scores) - 1))
     return student_tail(gain / sqrt((noise + rival_noise) / runs), freedom)
@@ -169,9 +281,7 @@ def student_tail(t: float, freedom: float) -> float:
 
     With t = √freedom · tan(angle), its density is proportional to cos(angle) ** (freedom - 1).
     """
-
-    def area_from(angle: float) -> float:
-        width = (pi / 2 - angle) / SLICES
-        return width * sum(cos(angle + (i + 0.5) * width) ** (freedom - 1) for i in range(SLICES))
-
-    return area_from(atan(t / sqrt(freedom))) / area_from(-pi / 2)
+    angle = atan(t / sqrt(freedom))
+    width = (pi / 2 - angle) / SLICES
+    area = width * sum(cos(angle + (i + 0.5) * width) ** (freedom - 1) for i in range(SLICES))
+    return area / (sqrt(pi) * exp(lgamma(freedom / 2) - lgamma((freedom + 1) / 2)))

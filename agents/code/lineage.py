@@ -14,9 +14,8 @@ from .view import CodeCampaign
 
 MAX_REPAIRS = 2  # of one idea
 STALL = 5  # ideas in a row without a gain; also the length of each turn after that
-NEARLY_EQUAL = 0.02  # of the best score; or else two standard deviations of its noise
 
-_BEYOND_REPAIR = ("timeout", "tampering")  # there is no error to read, only an idea to drop
+_BEYOND_REPAIR = ("timeout", "tampering", "holdout")  # there is no error to read
 
 
 @dataclass(frozen=True)
@@ -43,7 +42,7 @@ def starting_point(campaign: CodeCampaign) -> StartingPoint:
     # Within a turn, gains on that branch add up, though none may yet beat the best.
     for trial in campaign.versions[turn_began:]:
         is_child = trial["parent"] == start["trial"] and campaign.meets_limits(trial)
-        if is_child and campaign.score(trial) > campaign.score(start):
+        if is_child and "undone" not in trial and campaign.score(trial) > campaign.score(start):
             start = trial
     return StartingPoint(start, "break a stall")
 
@@ -68,10 +67,6 @@ def _repairs_before(campaign: CodeCampaign, trial: CodeTrial) -> int:
 
 def _other_starts(campaign: CodeCampaign, versions: list[CodeTrial]) -> list[CodeTrial]:
     """Earlier kept versions, the latest first, in turns with those nearly equal to the best."""
-    best = campaign.kept[-1]
-    margin = max(NEARLY_EQUAL * abs(campaign.score(best)), 2 * campaign.noise_of(best))
-    rivals = [t for t in versions if t["verdict"] == "discarded" and campaign.meets_limits(t)]
-    rivals.sort(key=campaign.score, reverse=True)
-    near = [trial for trial in rivals if campaign.score(trial) >= campaign.score(best) - margin]
+    near = [trial for trial in campaign.near_misses if trial["trial"] <= len(versions)]
     pairs = zip_longest(reversed(campaign.kept[:-1]), near)
     return [trial for pair in pairs for trial in pair if trial]

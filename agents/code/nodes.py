@@ -1,17 +1,20 @@
 """The nodes of a code experiment. Each reads the campaign and returns the keys that it changes."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from ...engine.llm import ChatModel, ModelError, ReplyError
 from ...tools.errors import InputError
 from ..campaign.budget import add_calls, call_of, check_budget
+from ..campaign.labs.pool import JobResult
 from ..campaign.phrases import shorten
 from ..campaign.session import BaseSession
 from ..campaign.state import Update
 from .briefing import Briefing
 from .conclusion import progress_lines, write_conclusion
-from .judging import after_run
+from .judging import after_run, next_run
+from .lab import EXCERPT_PART, CodeLab
 from .lineage import MAX_REPAIRS, starting_point
 from .patch import own_patch
 from .project import Project
@@ -19,11 +22,12 @@ from .proposals import from_reply, from_values, next_values
 from .reading import reading_so_far
 from .reply import Reply, read_reply
 from .view import CodeCampaign
-from .workspace import CodeLab
 
 MAX_WASTED_REPLIES = 10  # in a row: unusable, already tried, or rejected by a person
 MAX_NOTE = 600  # characters
 MAX_PROBLEM = 4000
+
+logger = logging.getLogger("steploop.campaign")
 
 
 @dataclass(kw_only=True)
@@ -31,7 +35,7 @@ class CodeSession(BaseSession):
     """What one run of a code experiment works with, beyond what any run has."""
 
     lab: CodeLab
-    model: ChatModel
+    model: ChatModel | None
     project: Project
 
 
@@ -48,6 +52,7 @@ def guard(campaign: CodeCampaign, session: CodeSession) -> Update:
 
 def propose(campaign: CodeCampaign, session: CodeSession) -> Update:
     """Ask the model for one idea. If nothing comes of the reply, the next call is told why."""
+    assert session.model
     start = starting_point(campaign)
     briefing = Briefing(campaign, start, session.project, session.model.context_size)
     messages = briefing.messages()
@@ -114,20 +119,37 @@ def review(campaign: CodeCampaign, session: CodeSession) -> Update:
 
 def measure(campaign: CodeCampaign, session: CodeSession) -> Update:
     """Start the runs that are due, and judge the results that have come."""
-    update: Update = {"trials": []}
+    update: Update = {"trials": [], "outputs": {}, "profiles": {}}
     for result in session.lab.advance(campaign, wait=not has_room(campaign, session)):
         now = campaign.after(update)  # a result is judged against all that came before it
         before = now.version(result["trial"])
-        trial = after_run(now, before, result)
+        trial, kind = after_run(now, before, result), next_run(now, before)
         update["trials"].append(trial)
-        if trial["verdict"] in ("baseline", "kept") and not before["verdict"]:
-            update["kept"] = [*now.state["kept"], trial["trial"]]
+        if trial["verdict"] != before["verdict"]:
+            others = [each for each in now.state["kept"] if each != trial["trial"]]
+            update["kept"] = others + [trial["trial"]] * (trial["verdict"] != "discarded")
+        # The holdout's output is kept only if the baseline fails, and so no model will be asked.
+        has_failed = trial["status"] == "failed" and not (kind == "holdout" and trial["parent"])
+        if has_failed or (kind == "measure" and not before["runs"]):
+            update["outputs"][str(trial["trial"])] = result.get("excerpt", "")
+        if kind == "profile":
+            update["profiles"][str(trial["trial"])] = _profile_in(result, session)
         if trial["status"] != "pending":
             update |= {"latest": [trial["trial"]], "wasted_replies": 0}
         now = campaign.after(update)
         for line in progress_lines(now, before, trial, session.folder):
             session.report(now, line, whole=True)
-    return update
+    return {key: value for key, value in update.items() if value != {}}
+
+
+def _profile_in(result: JobResult, session: CodeSession) -> str:
+    """The start of a profile. One that fails costs the model a hint, and the version nothing."""
+    excerpt: str = result.get("excerpt", "")
+    if result["status"] == "ok":
+        return excerpt[:EXCERPT_PART]
+    allow = session.lab.sandbox and session.lab.sandbox.allow_line_for(excerpt)
+    logger.warning("The profile failed: %s%s", result["error"], f". Try {allow}" if allow else "")
+    return ""
 
 
 def conclude(campaign: CodeCampaign, session: CodeSession) -> Update:
@@ -136,7 +158,7 @@ def conclude(campaign: CodeCampaign, session: CodeSession) -> Update:
 
 def has_room(campaign: CodeCampaign, session: CodeSession) -> bool:
     """Whether to add a trial before waiting for results. The baseline runs alone."""
-    if campaign.state["stop_reason"] or campaign.baseline["status"] != "ok":
+    if campaign.state["stop_reason"] or not session.model or campaign.baseline["status"] != "ok":
         return False
     return session.lab.pool.room(len(campaign.pending)) > 0
 

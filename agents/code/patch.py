@@ -12,10 +12,16 @@ from .view import CodeCampaign
 def patch_between(old: Files, new: Files) -> str:
     """A unified diff, which `git apply` and `patch -p1` take in the project's folder."""
     lines = []
-    for path in old:
+    for path in old | new:
         name = f"{path}\t" if " " in path else path  # a tab tells git where such a name ends
+        names = (
+            f"a/{name}" if path in old else "/dev/null",
+            f"b/{name}" if path in new else "/dev/null",
+        )
+        if path not in old:  # without this, an empty file such as __init__.py would be lost
+            lines.append(f"diff --git a/{path} b/{path}\nnew file mode 100644\n")
         for line in unified_diff(
-            _git_lines(old[path]), _git_lines(new[path]), f"a/{name}", f"b/{name}"
+            _git_lines(old.get(path, "")), _git_lines(new.get(path, "")), *names
         ):
             lines.append(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n")
     return "".join(lines)
@@ -52,21 +58,25 @@ def apply_version(campaign: CodeCampaign, trial: CodeTrial, project: Path) -> li
 
     Only a file that is as some trial had it is replaced, so no work of the user's can be lost.
     """
+    wanted, versions = campaign.files_of(trial), list(map(campaign.digests_of, campaign.versions))
     due = {}
-    for path, text in campaign.files_of(trial).items():
+    for path in dict.fromkeys(path for version in versions for path in version):
         file = project / path
-        if not file.is_file():
-            raise InputError(f"{file} is missing. Put it back, or use `steploop diff` instead.")
-        present = digest(file.read_bytes().decode("utf-8", "replace"))
-        if present not in {campaign.digests_of(version).get(path) for version in campaign.versions}:
+        text = file.read_bytes().decode("utf-8", "replace") if file.is_file() else None
+        if text == wanted.get(path):
+            continue
+        if (None if text is None else digest(text)) not in {each.get(path) for each in versions}:
             raise InputError(
-                f"{file} has changed since the campaign began, so nothing was written. "
+                f"{file} {'is missing' if text is None else 'has changed since the campaign began'}"
+                ", so nothing was written. "
                 "Undo that change, or merge the patch from `steploop diff` yourself."
             )
-        if present != digest(text):
-            due[file] = text
+        due[file] = wanted.get(path)
     for file, text in due.items():
-        write_whole(file, text.encode("utf-8"))
+        if text is None:  # another version added it, and the campaign keeps its text
+            file.unlink()
+        else:
+            write_whole(file, text.encode("utf-8"))
     return list(due)
 
 

@@ -1,19 +1,20 @@
 """Code experiments as a kind of campaign, and one run: what is refused at once, then the graph."""
 
-import hashlib
 import logging
 import os
-import posixpath
 import shutil
 import tempfile
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from ...engine.llm import ChatModel
 from ...tools.errors import InputError
 from ...tools.experiments import Spec
+from ...tools.experiments.redaction import KEY_VARIABLES, hide, hide_variables
+from ...tools.sandbox import Sandbox, is_env_file, secret_paths, variables_in
+from ..campaign.folder import CONFIG, saver_for
 from ..campaign.kind import Kind
 from ..campaign.labs.outage import Outage
 from ..campaign.labs.pool import Pool
@@ -21,19 +22,25 @@ from ..campaign.phrases import plural
 from ..campaign.result import common_result
 from ..campaign.run import CampaignRun
 from ..campaign.session import Approver
+from ..campaign.state import Update, upgrade
 from .briefing import room_for_a_call
 from .conclusion import standing, write_conclusion
 from .graph import build_code_graph
+from .lab import CodeLab
 from .nodes import CodeSession
-from .project import Project, read_project
-from .proposals import new_trial
-from .state import CodeState, digests
+from .opening import START_ANEW, for_a_model, for_a_try, named_by_commands, warn_about_spec
+from .patch import chosen_version
+from .project import MAX_FILE_BYTES, Project, read_project
+from .state import CodeTrial
 from .view import CodeCampaign
-from .workspace import CodeLab
 
-COPIES = "work"  # in the campaign's folder: each worker's copy of the project, during a run
+COPIES = "work"  # in the campaign's folder: the copies of the project, during a run
 
-START_ANEW = "Undo that, or start a new campaign with another --dir."
+_ADVICE = {  # by the cause of a baseline's failure
+    "tampering": "If the run makes that file, list it in .gitignore or delete it from the project.",
+    "not_loaded": "It must load them from the folder that it starts in, and not from an installed "
+    "copy or a full path. If they must be compiled first, add a build command under [code].",
+}
 
 logger = logging.getLogger("steploop.campaign")
 
@@ -94,141 +101,141 @@ def improve_code(
             "Each edit needs a person's approval before it runs. Pass approve=, or set "
             "unattended = true under [code] to run the model's code unread."
         )
-    run.spec.hide_secrets(model.secrets)
-    spec = _without_keys(run.spec, model)
-    project = read_project(spec, run.folder)
     room_for_a_call(model.context_size)  # refuses a context that is too small
-    beside_spec = run.folder is not None and run.folder.resolve().parent == project.root
-    common = run.opening(model.model) | {"model": model.model, "inside_project": beside_spec}
-    opening = _opening(common, spec, run.stored, project)
+    project = read_project(run.spec, run.folder)
+    opening = for_a_model(run, project, model.model)
+    return _run_graph(run, project, opening, model, parallel, approve, resume)
+
+
+def try_files(run: CampaignRun[CodeCampaign], idea: str) -> tuple[CodeCampaign, CodeTrial]:
+    """What `steploop try` does: judge the files as they stand. Returns their trial too."""
+    project = read_project(run.spec, run.folder)
+    opening = for_a_try(run, project, idea)
+    campaign = _run_graph(run, project, opening, resume="run `steploop try` again.")
+    same = (t for t in reversed(campaign.versions) if campaign.files_of(t) == project.editable)
+    return campaign, next(same)
+
+
+def discard_version(campaign: CodeCampaign, folder: Path, number: int) -> list[int]:
+    """Stop keeping a version and those built on it, and return the ones that were kept."""
+    if chosen_version(campaign, number)["verdict"] != "kept":
+        kept = ", ".join(map(str, campaign.state["kept"][1:])) or "none"
+        raise InputError(f"Trial {number} is not a kept edit. Those are: {kept}.")
+    undone: dict[int, dict[str, Any]] = {}
+    for trial in campaign.versions[number - 1 :]:
+        if trial["trial"] == number or trial["parent"] in undone:
+            why = "the user discarded " + ("it" if trial["trial"] == number else f"trial {number}")
+            undone[trial["trial"]] = {**trial, "verdict": "discarded", "why": why, "undone": number}
+            if trial["status"] == "pending":
+                undone[trial["trial"]]["status"] = "ok" if trial["verdict"] else "withdrawn"
+    update = upgrade(campaign.state)
+    update["trials"] = [*update.get("trials", []), *undone.values()]
+    update["kept"] = [each for each in campaign.state["kept"] if each not in undone]
+    update |= {"tuning": None, "stop_reason": None, "conclusion": ""}
+    build_code_graph().compile(saver_for(folder)).update_state(CONFIG, update, as_node="conclude")
+    return [each for each in campaign.state["kept"] if each in undone]
+
+
+def _run_graph(
+    run: CampaignRun[CodeCampaign],
+    project: Project,
+    opening: Update,
+    model: ChatModel | None = None,
+    parallel: int = 1,
+    approve: Approver | None = None,
+    resume: str = "",
+) -> CodeCampaign:
+    """Run to the end. Raises InputError if the baseline fails."""
+    warn_about_spec(run.spec, project)
+    sandbox = _sandbox_for(run.spec, project, is_attended=approve is not None)
+    spec = _without_keys(run.spec, model)
     with ExitStack() as stack:
         outage = Outage(spec.budget.outage)
         home = run.folder or Path(stack.enter_context(tempfile.TemporaryDirectory()))
         pool = Pool(run.folder, parallel, outage=outage, resume=resume)
-        lab = CodeLab(spec, project, pool, home.resolve() / COPIES)
+        lab = CodeLab(spec, project, sandbox, pool, home.resolve() / COPIES)
         lab.remove_copies()  # those of a run that was killed
-        _check_disk_space(project, home, parallel)
+        _check_disk_space(project, home, parallel + bool(spec.code and spec.code.build))
         stack.callback(lab.remove_copies)
         stack.enter_context(pool)
         session = CodeSession(**run.session_fields(), lab=lab, model=model, project=project)
-        session.model_name, session.approve, session.outage = model.model, approve, outage
+        session.model_name = model.model if model else None
+        session.approve, session.outage = approve, outage
         campaign = run.invoke(opening, session)
         pool.tidy()
     if problem := campaign.baseline_problem:
-        advice = "Mend that, and run again."
-        if campaign.baseline.get("cause") == "tampering":
-            advice = "If the run makes that file, delete it from the project, and run again."
+        advice = _advice_for_baseline(campaign, project, sandbox)
         raise InputError(
             f"The project does not run as it is, so no model was asked. {problem}\n{advice}"
         )
     return campaign
 
 
-def _without_keys(spec: Spec, model: ChatModel) -> Spec:
-    """The spec, with a blank for any variable that holds this model's key, whatever its name."""
-    assert spec.experiment
-    blanks = {name: "" for name, value in os.environ.items() if model.holds_key(value)}
+def _sandbox_for(spec: Spec, project: Project, is_attended: bool) -> Sandbox | None:
+    """The spec's sandbox. From now on, what it lets in is a secret."""
+    assert spec.code
+    allow = spec.code.allow
+    for name in filter(os.getenv, allow.env):
+        hide(name, os.environ[name].strip())
+        hide_variables({name: os.environ[name]})  # a program may print only a part of it
+    if not spec.code.sandbox:
+        return None
+    read, write = (tuple(map(os.path.realpath, paths)) for paths in (allow.read, allow.write))
+    secret = secret_paths(project.root, project.paths)
+    sandbox = Sandbox(write, read, secret, allow.env, allow.network)
+    if problem := sandbox.problem():
+        if spec.code.unattended and not is_attended:
+            raise InputError(
+                f"The sandbox does not work here: {problem}. Remove `unattended` and read each "
+                "edit, or set sandbox = false under [code] to run them unread with your own rights."
+            )
+        logger.warning("The sandbox does not work here (%s). Read each edit with care.", problem)
+    for path in secret:
+        if is_env_file(path) and not sandbox.hides(path):
+            hide_variables(variables_in(Path(path)), spec.public_names)
+    for path in write:
+        if not os.path.exists(path):  # only what exists can be opened
+            os.makedirs(path)
+    return sandbox
+
+
+def _without_keys(spec: Spec, model: ChatModel | None) -> Spec:
+    """The spec, with a blank for each variable that holds a model's key, unless it is allowed."""
+    assert spec.experiment and spec.code
+    spec.hide_secrets(model.secrets if model else ())
+    blanks = {
+        name: ""
+        for name, value in os.environ.items()
+        if name in KEY_VARIABLES or (model and model.holds_key(value))
+        if name not in spec.code.allow.env and not spec.code.sandbox  # which passes on only a few
+    }
     return replace(spec, experiment=replace(spec.experiment, env=blanks | {**spec.experiment.env}))
 
 
-def _check_disk_space(project: Project, folder: Path, workers: int) -> None:
-    needed, free = project.size() * workers, shutil.disk_usage(folder).free
+def _advice_for_baseline(campaign: CodeCampaign, project: Project, sandbox: Sandbox | None) -> str:
+    if advice := _ADVICE.get(campaign.baseline.get("cause", "")):
+        return advice
+    if not sandbox:
+        return "Mend that, and run again."
+    scripts = (project.root / path for path in named_by_commands(campaign.spec, project))
+    texts = [f.read_text("utf-8", "replace") for f in scripts if f.stat().st_size < MAX_FILE_BYTES]
+    assert campaign.spec.experiment
+    sources = "\n".join([*campaign.spec.experiment.command, *texts, *project.editable.values()])
+    output = campaign.output_of(campaign.baseline)
+    if line := sandbox.allow_line_for(output, sources):
+        advice = f"It ran in a sandbox. If that is the cause, put this under [code]:\n  {line}"
+    else:
+        advice = (
+            "Mend that, and run again. If it runs outside the sandbox, open what it needs under "
+            '[code], as in allow = { read = ["…"], write = ["…"], env = ["…"], network = true }.'
+        )
+    return f"{advice}\nA command that brings its own container needs sandbox = false."
+
+
+def _check_disk_space(project: Project, folder: Path, copies: int) -> None:
+    needed, free = project.size() * copies, shutil.disk_usage(folder).free
     if needed > free:
         raise InputError(
-            f"{plural(workers, 'worker')} would copy {needed / 1e9:.1f} GB of {project.root}, and "
+            f"Copying {project.root} {plural(copies, 'time')} takes {needed / 1e9:.1f} GB, and "
             f"{folder} has {free / 1e9:.1f} GB free. Move large data out of the project."
         )
-
-
-def _opening(
-    common: dict[str, Any], spec: Spec, stored: CodeCampaign | None, project: Project
-) -> dict[str, Any]:
-    """The graph's input. `common` is the part that any campaign has."""
-    _warn_about_spec(spec, project)
-    judges = _digests_of_judges(spec, project)
-    update: dict[str, Any] = common | {"wasted_replies": 0, "judges": judges}
-    stored = stored if stored and stored.versions else None
-    if stored and _can_go_on(stored, project, judges):
-        _check_same_files(stored, project)
-        _warn_about_changes(stored, project, judges)
-        return update
-    # Until an edit has been tried, the user may still be mending the project: begin afresh.
-    update |= {"kept": [], "tuning": None, "problem": "", "texts": {}}
-    state = cast(CodeState, {**(stored.state if stored else {}), **update})
-    update |= new_trial(CodeCampaign(spec, state), project.editable, "baseline", None, "person")
-    if stored:  # new seeds, so that no saved result is taken for one of these runs
-        update["trials"][0]["jobs_done"] = stored.baseline["jobs_done"] + 1
-    return update
-
-
-def _can_go_on(stored: CodeCampaign, project: Project, judges: dict[str, str]) -> bool:
-    """Whether to keep the stored baseline: edits build on it, or it works and is up to date."""
-    if len(stored.versions) > 1:
-        return True
-    was = stored.baseline["files"], stored.state["judges"]
-    return not stored.baseline_problem and was == (digests(project.editable), judges)
-
-
-def _check_same_files(stored: CodeCampaign, project: Project) -> None:
-    known = stored.baseline["files"].keys()
-    if differing := sorted(known ^ project.editable.keys()):
-        was = "was" if differing[0] in known else "was not"
-        raise InputError(
-            f"code.files: {differing[0]} {was} among the files when the campaign began. "
-            + START_ANEW
-        )
-
-
-def _warn_about_changes(stored: CodeCampaign, project: Project, judges: dict[str, str]) -> None:
-    for path, digest in digests(project.editable).items():
-        if all(trial["files"].get(path) != digest for trial in stored.versions):
-            logger.warning("%s has changed. The campaign goes on from its own versions.", path)
-    for path, digest in judges.items():
-        if stored.state["judges"].get(path, digest) != digest:
-            logger.warning(
-                "%s has changed. If it now scores differently, new versions cannot be compared "
-                "with earlier ones: start a new campaign with another --dir.",
-                path,
-            )
-
-
-def _warn_about_spec(spec: Spec, project: Project) -> None:
-    """What the spec allows, but the user is unlikely to mean."""
-    assert spec.code
-    caught_by_a_glob = project.editable.keys() - set(spec.code.files)
-    for path in sorted(_named_by_commands(spec, project) & caught_by_a_glob):
-        logger.warning(
-            "A pattern in code.files lets the model read and edit %s, which a command runs. "
-            "If that is your evaluator, narrow the pattern.",
-            path,
-        )
-    for_parameters = {
-        "notes": spec.notes,
-        "memory": spec.memory,
-        "tools": spec.tools,
-        "mcp": spec.mcp,
-        "early_stop": spec.early_stop,
-        "confirm": spec.budget.confirm,
-    }
-    if unused := [key for key, value in for_parameters.items() if value]:
-        logger.warning("A code experiment makes no use of %s.", ", ".join(unused))
-
-
-def _digests_of_judges(spec: Spec, project: Project) -> dict[str, str]:
-    """A digest of each file that is likely to decide a score: scripts and context files."""
-    judges = _named_by_commands(spec, project) | project.context.keys()
-    found = {}
-    for path in sorted(judges - project.editable.keys()):
-        with (project.root / path).open("rb") as file:
-            found[path] = hashlib.file_digest(file, "sha256").hexdigest()[:20]
-    return found
-
-
-def _named_by_commands(spec: Spec, project: Project) -> set[str]:
-    """The project's files that a command names: as judge.py, ./judge.py or the module judge."""
-    assert spec.code and spec.experiment
-    words = [*spec.experiment.command, *spec.code.check, *spec.code.holdout]
-    words.append(spec.experiment.function.rpartition(":")[0])
-    paths = {posixpath.normpath(word).removeprefix(f"{project.root}/") for word in words}
-    modules = {f"{word.replace('.', '/')}.py" for word in words}
-    return (paths | modules) & set(project.paths)

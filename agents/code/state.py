@@ -17,6 +17,8 @@ class Confirmation(TypedDict):
     rival: int  # the best version's trial
     own_scores: list[float]
     rival_scores: list[float]
+    seconds: NotRequired[float]  # that those runs took
+    won: NotRequired[str]  # why the version is to be kept, if its holdout runs
 
 
 class CodeTrial(Trial):
@@ -31,7 +33,12 @@ class CodeTrial(Trial):
     jobs_done: int  # checks and all kinds of run; each has a seed and a log of its own
     abandoned: NotRequired[bool]  # a crash for which the model gave no usable repair
     longest_job: NotRequired[float]  # in seconds; of the baseline only
+    rewrites: NotRequired[list[str]]  # of the baseline: the ignored files that are its outputs
+    printed_once: NotRequired[list[str]]  # of the baseline: the metrics that it prints just once
+    built: NotRequired[bool]
     checked: NotRequired[bool]
+    profiled: NotRequired[bool]
+    crowded: NotRequired[bool]  # its first run shared the machine with another job
     confirmation: NotRequired[Confirmation]
     why: NotRequired[str]  # the reason for the verdict
     undone: NotRequired[int]  # the trial that a person discarded: this one, or one it is built on
@@ -73,7 +80,9 @@ class CodeState(CampaignState):
     outputs: Annotated[dict[str, str], operator.or_]  # of its first measurement, or its failure
     profiles: Annotated[dict[str, str], operator.or_]
     kept: list[int]  # the baseline, and then each version that beat the one before
-    judges: dict[str, str]  # digests of the evaluator's files, to notice a change
+    judges: dict[str, str]  # digests of the evaluator's files, as the baseline had them
+    inputs: NotRequired[str]  # a digest of the project's other files, to notice a change of data
+    outdated: NotRequired[int]  # the scores of the trials up to this one may no longer hold
     inside_project: bool  # whether the campaign's folder lies beside the spec
     tuning: Tuning | None
     reading: NotRequired[Lookups]

@@ -1,10 +1,11 @@
 """A code experiment's state beside its spec, and the facts that follow from the two."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from math import ceil, isclose
 from statistics import stdev
-from typing import Self, cast
+from typing import Any, Self, cast
 
 from ...tools.experiments.spec import Code
 from ..campaign.phrases import number
@@ -91,11 +92,11 @@ class CodeCampaign(BaseCampaign):
 
     def scores_of(self, trial: CodeTrial) -> list[float]:
         """Each run's main metric, turned so that higher is better."""
-        return [self.goal.merit(run[self.metric]) for run in trial["runs"]]
+        return [self.goal.merit(run[self.metric]) for run in _comparable_runs(trial)]
 
     def noise_of(self, trial: CodeTrial) -> float:
         """The standard deviation of a version's runs. It is 0 if there is only one."""
-        values = [run[self.metric] for run in trial["runs"]]
+        values = [run[self.metric] for run in _comparable_runs(trial)]
         alike = not values or isclose(min(values), max(values), rel_tol=ROUNDING)
         return 0.0 if alike else stdev(values)
 
@@ -111,15 +112,15 @@ class CodeCampaign(BaseCampaign):
 
     @property
     def is_noisy(self) -> bool:
-        return self.noise_of(self.baseline) > 0
+        return any(map(self.noise_of, [self.baseline, *self.kept[-1:]]))
 
     @property
-    def time_limit(self) -> float | None:
-        """The seconds that one job may take. Unless the spec says, the baseline's have no limit."""
+    def time_limit(self) -> float:
+        """The seconds that one job of an edited version may take."""
         assert self.spec.experiment
-        if self.spec.experiment.timeout or self.baseline["status"] == "pending":
+        if self.spec.experiment.timeout:
             return self.spec.experiment.timeout
-        longest = self.baseline.get("longest_job", self.baseline["seconds"])
+        longest = self.baseline.get("longest_job") or self.baseline["seconds"]
         return max(MIN_TIME_LIMIT, ceil(MAX_SLOWDOWN * longest))
 
     @property
@@ -131,7 +132,9 @@ class CodeCampaign(BaseCampaign):
         return f"The baseline failed: {baseline['error']}" if "error" in baseline else ""
 
     def after(self, update: Update) -> Self:
-        return super().after(update | {"texts": self.state["texts"] | update.get("texts", {})})
+        stored: Mapping[str, Any] = self.state
+        growing = update.keys() & {"texts", "outputs", "profiles"}
+        return super().after(update | {key: stored.get(key, {}) | update[key] for key in growing})
 
     @property
     def decisions(self) -> int:
@@ -157,3 +160,8 @@ class CodeCampaign(BaseCampaign):
     @property
     def trials_since_progress(self) -> int:
         return sum(trial["verdict"] is not None for trial in self.since_last_gain)
+
+
+def _comparable_runs(trial: CodeTrial) -> list[dict[str, float]]:
+    """A version's runs, less a first one under load once there are enough others."""
+    return trial["runs"][1:] if "crowded" in trial and len(trial["runs"]) > 2 else trial["runs"]

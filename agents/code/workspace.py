@@ -1,66 +1,113 @@
-"""Where versions are run: each run in a worker's copy of the project, which is checked after.
+"""A copy of the project, in which versions run, and which is checked after each run.
 
-Before each run the copy is made equal to the project again, with the version's files in it. Only
-what differs is copied, so a large data folder is copied once for each worker, not for each trial.
-Links would be cheaper still, but a trial could write through them to the user's own files.
+Before each run the copy is made equal to the project again, with the version's files in it and what
+its build made. Only what differs is copied, so a large data folder is copied once for each worker,
+not for each trial. Links would be cheaper still, but a trial could write through them to the user's
+own files.
 """
 
 import os
 import shutil
 import stat
+from collections.abc import Collection
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
-from ...tools.experiments import Experiment, Job, Outcome, Spec, make_runner, trial_seed
-from ...tools.experiments.execution import Program
-from ...tools.experiments.outcome import MAX_OBSERVATION_CHARS, in_units
-from ..campaign.labs.pool import JobResult, Pool
-from ..campaign.labs.units import units_so_far
-from .judging import RunKind, next_run
+from ...tools.experiments import Experiment
 from .project import Project
-from .state import CodeTrial, Files
-from .view import CodeCampaign
+from .state import Files
 
 # Unlike the time of modification, the time of change cannot be set back by the program that runs.
 Stamp = tuple[int, int, int, int]  # a file's inode, size, time of modification and time of change
 
 
 class Workspace:
-    """One worker's copy of the project."""
+    """One copy. `withheld` are the project's files that it goes without."""
 
-    def __init__(self, project: Project, folder: Path) -> None:
+    def __init__(self, project: Project, folder: Path, withheld: Collection[str] = ()) -> None:
         self.folder = folder
-        self._project = project
+        self.built_for: int | None = None  # the version whose build it holds
+        self._project, self._folders = project, set(project.folders)
+        self._given = [p for p in project.paths if p not in project.editable and p not in withheld]
         self._stamps: dict[str, Stamp | None] = {}  # of each file, as it was given
+        self._built: set[str] = set()  # the files and folders that the build made or changed
 
-    def prepare(self, version: Files) -> None:
-        """Leave nothing of the last run, and put a version in place."""
-        intact = set(self._stamps) - set(self.changed()) - set(version)
-        self._clear(self.folder, intact, set(self._project.folders))
+    def prepare(self, version: Files, trial: int | None) -> None:
+        """Leave nothing of the last run, and put a version in place. Its own build stays."""
+        changed = set(self.changed())
+        if trial is None or trial != self.built_for:
+            changed |= self._built | self._stamps.keys() - set(self._given)
+            self.built_for, self._built = None, set()
+        self._stamps = {path: was for path, was in self._stamps.items() if path not in changed}
+        self._clear(self.folder, {*self._stamps, *self._built, *self._folders})
         for path in self._project.folders:
             (self.folder / path).mkdir(exist_ok=True)
-        for path in self._project.paths:
-            if path in intact:
+        # The version's files come last, so that `make` finds them newer than any old output.
+        for path in (*self._given, *version):
+            if path in self._stamps:
                 continue
             original, copy = self._project.root / path, self.folder / path
             if path in version:
+                copy.parent.mkdir(parents=True, exist_ok=True)
                 copy.write_bytes(version[path].encode("utf-8"))
-                copy.chmod(self._project.modes[path])
+                copy.chmod(self._project.modes.get(path, 0o644))
             elif original.exists():  # the user may have deleted a stray file since
                 shutil.copy2(original, copy)
             self._stamps[path] = _stamp(copy)
 
+    def keep_build(self, trial: int) -> None:
+        """Let all that has just been made or changed stay, for as long as this version does."""
+        present = {path.relative_to(self.folder).as_posix() for path in self.folder.rglob("*")}
+        self.built_for, self._built = trial, present - self._stamps.keys() | set(self.changed())
+
     def changed(self) -> list[str]:
         """The given files that have been written to, replaced or removed since `prepare`."""
-        return [path for path, was in self._stamps.items() if _stamp(self.folder / path) != was]
+        given = (path for path in self._stamps if path not in self._built)
+        return [path for path in given if _stamp(self.folder / path) != self._stamps[path]]
 
     def remove(self) -> None:
         if self.folder.exists():
-            self._clear(self.folder, set(), set())
+            self._clear(self.folder, set())
             self.folder.rmdir()
 
-    def _clear(self, folder: Path, files: set[str], folders: set[str]) -> None:
+    def moved(self, experiment: Experiment) -> Experiment:
+        """The experiment as it runs in this copy."""
+        location, colon, name = experiment.function.rpartition(":")
+        # So that git, run by a trial, does not find the user's repository above the copy.
+        env = {"GIT_CEILING_DIRECTORIES": str(self.folder.parent), **experiment.env}
+        given = env.get("PYTHONPATH", os.environ.get("PYTHONPATH"))
+        entries = [self._in_copy(each) for each in given.split(os.pathsep)] if given else []
+        # After `pip install -e .`, Python would otherwise import the user's files, not the copy's.
+        entries += [str(self.folder / root) for root in self._project.import_roots()]
+        if entries:
+            env["PYTHONPATH"] = os.pathsep.join(entries)
+        return replace(
+            experiment,
+            folder=self.folder,
+            command=tuple(map(self._in_copy, experiment.command)),
+            function=f"{self._in_copy(location)}{colon}{name}",
+            env=env,
+        )
+
+    def _in_copy(self, argument: str) -> str:
+        """An argument, with a path into the project turned into one into the copy.
+
+        Otherwise every version would score alike. What the copy leaves out, such as
+        .venv/bin/python or ../data, is found where it is.
+        """
+        root, copy = self._project.root, self.folder
+        if not argument or not os.path.exists(original := os.path.abspath(root / argument)):
+            return argument
+        # The last part may be a link, which the copy has under the link's own name.
+        real = Path(original).parent.resolve() / Path(original).name
+        if real.is_relative_to(root):
+            inside = real.relative_to(root)
+            if (copy / inside).exists() or inside.as_posix() in self._project.paths:
+                return str(copy / inside) if os.path.isabs(argument) else argument
+        is_copied = not os.path.isabs(argument) and (copy / argument).exists()
+        return original if "/" in argument and not is_copied else argument
+
+    def _clear(self, folder: Path, keep: set[str]) -> None:
         """Empty a folder of all but these files and folders. A link is removed, never followed."""
         folder.mkdir(parents=True, exist_ok=True)
         folder.chmod(stat.S_IRWXU)  # a run may have locked it
@@ -68,10 +115,10 @@ class Workspace:
             path = Path(entry)
             name = path.relative_to(self.folder).as_posix()
             if entry.is_dir(follow_symlinks=False):
-                self._clear(path, files, folders)
-                if name not in folders:
+                self._clear(path, keep)
+                if name not in keep and not os.listdir(path):
                     path.rmdir()
-            elif name not in files:
+            elif name not in keep or name in self._folders:  # as a link in a folder's place
                 path.unlink()
 
 
@@ -81,103 +128,3 @@ def _stamp(path: Path) -> Stamp | None:
     except OSError:
         return None
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-
-
-class CodeLab:
-    """Turns the run that each pending trial needs next into a job of the pool."""
-
-    def __init__(self, spec: Spec, project: Project, pool: Pool, folder: Path) -> None:
-        assert spec.code and spec.experiment
-        self.pool = pool
-        self._spec, self._project, self._folder = spec, project, folder
-        self._workspaces = [Workspace(project, folder / str(each)) for each in range(pool.size)]
-        as_command = partial(replace, spec.experiment, kind="command", function="")
-        self._experiments: dict[RunKind, Experiment] = {
-            "check": as_command(command=spec.code.check),
-            "measure": spec.experiment,
-            "rival": spec.experiment,
-            "holdout": as_command(command=spec.code.holdout),
-        }
-
-    def advance(self, campaign: CodeCampaign, wait: bool) -> list[JobResult]:
-        """Start what is due, and return the results that have come."""
-        for trial in campaign.unfinished:
-            kind = next_run(campaign, trial)
-            if kind and trial["approved"] and trial["trial"] not in self.pool:
-                version = (
-                    campaign.version(trial["confirmation"]["rival"]) if kind == "rival" else trial
-                )
-                self.pool.start(_job(trial, kind), partial(self._run, campaign, version, kind))
-        return self.pool.collect(wait)
-
-    def remove_copies(self) -> None:
-        Workspace(self._project, self._folder).remove()
-
-    def _run(self, campaign: CodeCampaign, version: CodeTrial, kind: RunKind, job: Job) -> Outcome:
-        workspace = self._workspaces[job.worker]
-        workspace.prepare(campaign.files_of(version))
-        experiment = replace(self._experiments[kind], timeout=campaign.time_limit)
-        experiment = self._moved(experiment, workspace.folder)
-        if kind == "check":
-            outcome = Program(experiment, job, hide_keys=True).run()
-            if outcome.cause == "exit":
-                outcome = outcome.as_failure("check", f"the check did not pass: {outcome.error}")
-        else:
-            outcome = make_runner(replace(self._spec, experiment=experiment)).run_job(job)
-            units = units_so_far(campaign.spec, campaign.ok[:1])
-            # The baseline's first run sets the units, even for its own repeats.
-            outcome = in_units(outcome, units | campaign.baseline.get("units", {}))
-        if changed := workspace.changed():
-            problem = f"it changed {', '.join(changed[:3])}, and a run may change no given file"
-            outcome = outcome.as_failure("tampering", problem)
-        return outcome if outcome.ok else _with_tail(outcome, workspace.folder)
-
-    def _moved(self, experiment: Experiment, copy: Path) -> Experiment:
-        """The experiment as it runs in a copy of the project."""
-        location, colon, name = experiment.function.rpartition(":")
-        # So that git, run by a trial, does not find the user's repository above the copy.
-        env = {"GIT_CEILING_DIRECTORIES": str(self._folder), **experiment.env}
-        given = env.get("PYTHONPATH", os.environ.get("PYTHONPATH"))
-        entries = [self._path_in(copy, each) for each in given.split(os.pathsep)] if given else []
-        # After `pip install -e .`, Python would otherwise import the user's files, not the copy's.
-        entries += [str(copy / root) for root in self._project.import_roots()]
-        if entries:
-            env["PYTHONPATH"] = os.pathsep.join(entries)
-        return replace(
-            experiment,
-            folder=copy,
-            command=tuple(self._path_in(copy, argument) for argument in experiment.command),
-            function=f"{self._path_in(copy, location)}{colon}{name}",
-            env=env,
-        )
-
-    def _path_in(self, copy: Path, argument: str) -> str:
-        """An argument, with a path into the project turned into one into the copy.
-
-        Otherwise every version would score alike. What the copy leaves out, such as
-        .venv/bin/python or ../data, is found where it is.
-        """
-        root = self._project.root
-        if not argument or not os.path.exists(original := os.path.abspath(root / argument)):
-            return argument
-        # The last part may be a link, which the copy has under the link's own name.
-        real = Path(original).parent.resolve() / Path(original).name
-        if real.is_relative_to(root) and (twin := copy / real.relative_to(root)).exists():
-            return str(twin) if os.path.isabs(argument) else argument
-        is_copied = not os.path.isabs(argument) and (copy / argument).exists()
-        return original if "/" in argument and not is_copied else argument
-
-
-def _job(trial: CodeTrial, kind: RunKind) -> Job:
-    """A version's next job. Its first measurement is named by the trial's number alone."""
-    is_first = kind == "measure" and not trial["runs"]
-    part = "" if is_first else f"{trial['jobs_done'] + 1}-{kind}"
-    return Job({}, trial_seed(trial["seed"], trial["jobs_done"]), trial["trial"], part=part)
-
-
-def _with_tail(outcome: Outcome, copy: Path) -> Outcome:
-    """A failure with the end of its output, in which files have the names that the model knows."""
-    log, error = (text.replace(f"{copy}{os.sep}", "") for text in (outcome.log, outcome.error))
-    lines = [line for line in log[-20_000:].splitlines() if line.strip(" ~^=_-")]
-    tail = "\n".join(lines)[-MAX_OBSERVATION_CHARS:]
-    return replace(outcome, error=error, observations={"output_tail": tail})

@@ -5,6 +5,7 @@ import sys
 
 from steploop.agents import optimize
 from steploop.engine.llm import ScriptedModel
+from support.sandboxes import PROBLEM
 
 PROGRAM = "SCORE = 10\nMEMORY = 1\n\n\ndef solve():\n    return SCORE\n"
 JUDGE = """\
@@ -25,6 +26,7 @@ class Project:
         self.folder, self.calls = home / "project", home / "calls.txt"
         self.dir, self.spec = self.folder / "steploop-spec", self.folder / "spec.toml"
         self.folder.mkdir()
+        self.calls.touch()
         self.write("program.py", program)
         self.write("judge.py", JUDGE)
         self.command = [sys.executable, "-S", "judge.py", str(self.calls), "{seed}", str(noise)]
@@ -35,9 +37,11 @@ class Project:
         (self.folder / name).write_bytes(text.encode())
 
     def configure(self, code="unattended = true", metrics="", experiment="", budget="trials = 30"):
+        sandbox = "" if "sandbox =" in code or "allow.write" in code else writing_to(self.calls)
         self.write(
             "spec.toml",
-            f"[code]\nfiles = ['program.py']\n{code}\n[metrics]\nscore = 'maximize'\n{metrics}\n"
+            f"[code]\nfiles = ['program.py']\n{code}\n{sandbox}\n"
+            f"[metrics]\nscore = 'maximize'\n{metrics}\n"
             f"[experiment]\ncommand = {self.command}\n{experiment}\n[budget]\n{budget}\n",
         )
 
@@ -65,6 +69,11 @@ class Project:
     def contents(self):
         files = (path for path in self.folder.rglob("*") if self.dir not in path.parents)
         return {path: path.read_bytes() for path in files if path.is_file()}
+
+
+def writing_to(path):
+    """The line of [code] that lets a run write there, on any machine."""
+    return "sandbox = false" if PROBLEM else f"allow.write = {[str(path)]}"
 
 
 def edit(old, new, idea="an idea", path="program.py"):

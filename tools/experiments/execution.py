@@ -16,7 +16,7 @@ from .capture import LiveLog, TextTail
 from .job import Job
 from .outcome import Outcome
 from .process import GRACE_SECONDS, Process
-from .redaction import KEY_VARIABLES, without_secrets
+from .redaction import without_secrets
 from .spec import PLACEHOLDER, Experiment, is_inline_code
 
 SHUTDOWN_GRACE_SECONDS = 10.0  # for a trial that is called off: time to save a checkpoint
@@ -31,18 +31,11 @@ _OPTION = re.compile(r"--?\w[\w.-]*")
 class Program:
     """One run of a command for a trial. A subclass may follow its output, and answer it.
 
-    With `hide_keys` it gets none of the model's keys, as is right for code that a model wrote.
     `flags` has all the spec's parameters, even inactive ones, each with its `flag` or "".
     """
 
-    def __init__(
-        self,
-        experiment: Experiment,
-        job: Job,
-        hide_keys: bool = False,
-        flags: Mapping[str, str] = {},
-    ) -> None:
-        self.experiment, self.job, self.hide_keys = experiment, job, hide_keys
+    def __init__(self, experiment: Experiment, job: Job, flags: Mapping[str, str] = {}) -> None:
+        self.experiment, self.job = experiment, job
         # What each parameter's placeholder becomes, if the parameter is active or is a flag.
         self._settings = dict(job.params)
         self._settings |= {
@@ -67,6 +60,7 @@ class Program:
                     self._environment(facts),
                     self.on_stdout,
                     self.on_stderr,
+                    self.job.sandbox,
                 )
             except (OSError, ValueError) as error:
                 return Outcome(cause="exception", error=f"{arguments[0]} did not start: {error}")
@@ -139,12 +133,12 @@ class Program:
 
     def _environment(self, facts: Mapping[str, Any]) -> dict[str, str]:
         # An experiment of the user's own may need OPENAI_API_KEY for itself.
-        hidden = KEY_VARIABLES if self.hide_keys else ("STEPLOOP_API_KEY",)
+        own = {name: value for name, value in os.environ.items() if name != "STEPLOOP_API_KEY"}
         passed = {k: v for k, v in self.experiment.env.items() if not self._is_only_for_inactive(v)}
         return {
             "PYTHONUNBUFFERED": "1",
             "PYTHONIOENCODING": "utf-8",
-            **{name: value for name, value in os.environ.items() if name not in hidden},
+            **(self.job.sandbox.environment() if self.job.sandbox else own),
             "STEPLOOP_TRIAL": str(facts["trial"]),
             "STEPLOOP_TRIAL_DIR": facts["dir"],
             "STEPLOOP_WORKER": str(facts["worker"]),

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ..sandbox import Sandbox
 from .outcome import Shape
 from .pruner import Pruner
 
@@ -64,6 +65,7 @@ class Job:
     optional: Sequence[str] = ()  # the metrics that it may report as having no value
     curve_shape: str = ""  # of the lines that gave the curves of the pruner's rivals
     cancellation: Cancellation = field(default_factory=Cancellation)
+    sandbox: Sandbox | None = None  # for a program that a model wrote
     part: str = ""  # sets it apart from the trial's other jobs, if the trial has several
 
     @property

@@ -22,6 +22,7 @@ from .metric import Metric
 from .programs import SpecFolder, check_placeholders
 from .spec import (
     TRIAL_PLACEHOLDERS,
+    Allow,
     Budget,
     Code,
     Experiment,
@@ -221,13 +222,17 @@ class _Loader:
         if self.written.code is None:
             return None
         fields = dict(self.written.code)
-        for key in ("check", "holdout"):
+        for key in ("build", "check", "holdout", "profile"):
             with self._at(f"code.{key}"):
                 fields[key] = () if fields[key] is None else self.folder.command(fields[key])
         for key in ("files", "context"):
             with self._at(f"code.{key}"):
                 fields[key] = tuple(map(self.folder.project_files, fields[key]))
-        return Code(self.folder.path, **fields)
+        allowed = dict(fields.pop("allow"))
+        for key in ("read", "write"):
+            with self._at(f"code.allow.{key}"):
+                allowed[key] = tuple(os.path.abspath(self.folder.locate(x)) for x in allowed[key])
+        return Code(self.folder.path, allow=Allow(**allowed), **fields)
 
 
 def _default_objective(metrics: Mapping[str, Metric], code: Code | None) -> str:

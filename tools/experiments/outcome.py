@@ -13,8 +13,9 @@ from .measurement import Measurement, read_measurement
 from .statuses import disowning_entry, status_of
 
 Cause: TypeAlias = Literal[
-    "exception", "exit", "timeout", "nan", "no_metric", "reported", "check", "tampering"
-]
+    "exception", "exit", "timeout", "nan", "no_metric", "reported",
+    "build", "check", "tampering", "printed_twice",  # in a code experiment
+]  # fmt: skip
 
 MAX_OBSERVATIONS = 50
 MAX_OBSERVATION_CHARS = 1_000
@@ -40,6 +41,7 @@ class Outcome:
     error: str = ""
     seconds: float = 0.0
     lines: dict[str, str] = field(default_factory=dict)  # the printed line that gave each metric
+    times_printed: dict[str, int] = field(default_factory=dict, compare=False)  # by metric
     units: dict[str, str] = field(default_factory=dict)  # of the metrics that came with one
     shapes: dict[str, Shape | None] = field(default_factory=dict)  # of those lines, if settled
     output: dict[str, str] = field(default_factory=dict)  # both streams, if they raise a question

@@ -96,7 +96,8 @@ class OutputReader:
             outcome = outcome.as_failure("no_metric", word_question(questions[0]))
         lines_read = {name: quoted(each.mention) for name, each in read.items()}
         shapes = {name: each.shape for name, each in read.items()}
-        outcome = replace(outcome, lines=lines_read, shapes=shapes)
+        times = {name: tracker.times_printed() for name, tracker in self._trackers.items()}
+        outcome = replace(outcome, lines=lines_read, shapes=shapes, times_printed=times)
         return self.with_curve(outcome, read.get(self._main.name.name))
 
     def with_curve(self, outcome: Outcome, result: ValueReading | None = None) -> Outcome:

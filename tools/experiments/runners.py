@@ -164,7 +164,7 @@ class _ProcessRunner(_BuiltInRunner):
     def __init__(self, spec: Spec, experiment: Experiment) -> None:
         super().__init__(spec)
         self.experiment = experiment
-        self.hide_keys = spec.code is not None  # a model wrote that code
+        self.has_own_copy = spec.code is not None  # of the project, for each trial
         self.flags = {name: each.flag for name, each in spec.space.parameters.items()}
         self._public_names = spec.public_names
 
@@ -204,14 +204,14 @@ class _Command(Program):
     """Each line is read as soon as it is printed, so none is lost however much follows it."""
 
     def __init__(self, runner: CommandRunner, job: Job) -> None:
-        super().__init__(runner.experiment, job, runner.hide_keys, runner.flags)
+        super().__init__(runner.experiment, job, runner.flags)
         self.reader = OutputReader(runner.metrics, job)
         self.result_text: str | None = None
         self.result_problem = ""
         self._earlier_result: tuple[int, ...] = ()
         result = runner.experiment.result
         is_shared = result and not any(f"{{{name}}}" in result for name in TRIAL_PLACEHOLDERS)
-        if is_shared and job.worker and not runner.hide_keys:  # a code trial has its own copy
+        if is_shared and job.worker and not runner.has_own_copy:
             raise InputError(
                 f"experiment.result: trials that run side by side would all write {result}. "
                 'Give each its own, as in "{dir}/metrics.json".'
@@ -282,7 +282,7 @@ class _Child(Program):
     """Our end of the conversation that `child.main` describes."""
 
     def __init__(self, runner: FunctionRunner, job: Job) -> None:
-        super().__init__(runner.experiment, job, runner.hide_keys, runner.flags)
+        super().__init__(runner.experiment, job, runner.flags)
         self.recorder = CurveRecorder(runner.main_metric, job.pruner)
         self.reply: dict[str, Any] = {}
         self._runner = runner

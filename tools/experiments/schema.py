@@ -234,12 +234,26 @@ class McpTable(SpecTable):
         return self
 
 
+class AllowTable(SpecTable):
+    read: Texts = ()
+    write: Texts = ()
+    env: Annotated[
+        tuple[Annotated[StrictStr, Field(pattern=r"^\w+$")], ...],
+        wanted('a list of names, such as ["HF_TOKEN"]', may_be_secret=True),
+    ] = ()
+    network: Flag = False
+
+
 class CodeTable(SpecTable):
     files: Texts = ()
     context: Texts = ()
     check: Command = None
     holdout: Command = None
     unattended: Flag = False
+    build: Command = None
+    profile: Command = None
+    sandbox: Flag = True
+    allow: AllowTable = Field(default_factory=AllowTable)
 
 
 class SpecFile(SpecTable):

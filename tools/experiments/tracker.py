@@ -109,6 +109,11 @@ class Tracker:
         shape = self.stopped_by or (repeated[0] if len(repeated) == 1 else own)
         return shape, self._series[shape].recorder if shape in self._series else None
 
+    def times_printed(self) -> int:
+        """How many lines have given the metric a number."""
+        lines = ((self._read(shape, *each.last), each) for shape, each in self._series.items())
+        return sum(each.recorder.reports for line, each in lines if line and line.has_a_number)
+
     def last_lines(self) -> dict[str, tuple[str, str]]:
         """The last line of each shape, with its heading."""
         return {shape: series.last for shape, series in self._series.items()}

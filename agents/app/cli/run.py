@@ -115,7 +115,7 @@ def approve_in_terminal(trial: "Trial") -> bool | dict[str, Any]:
 
     if diff := trial.get("diff"):
         say(f"Trial {trial['trial']}: {trial['reason']}\n{diff}")
-        question = "Run this code, with your rights and no sandbox? [y]es or [n]o"
+        question = "Run this code? [y]es or [n]o"
         unanswered = (
             "Nobody approved the edit. Answer on stdin, or set unattended = true in [code]."
         )

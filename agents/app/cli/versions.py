@@ -1,23 +1,68 @@
-"""`steploop diff` and `steploop apply`: take a version out of a code experiment."""
+"""The commands for a code experiment's versions: `try`, `diff`, `apply` and `discard`."""
 
 import argparse
 import sys
 
-from .campaigns import campaign_path
-from .common import Commands, add_command, positive_int, printable, say
+from ....tools.errors import InputError
+from .campaigns import add_folder_flags, campaign_path, folder_for
+from .common import Commands, add_command, add_json_flag, positive_int, print_json, printable, say
 
 
 def register(commands: Commands) -> None:
+    summary = "Judge your files as they stand against a code experiment's best version."
+    example = 'steploop try spec.toml --idea "cache the parsed rules"'
+    try_parser = add_command(commands, "try", try_, summary, example)
+    try_parser.add_argument("spec", metavar="SPEC", help="the experiment's TOML file")
+    try_parser.add_argument("--idea", default="", metavar="TEXT", help="what you changed")
+    add_folder_flags(try_parser)
+    add_json_flag(try_parser)
     summary = "Print a code experiment's best version as a patch."
     example = "steploop diff steploop-spec > best.patch"
     diff_parser = add_command(commands, "diff", diff, summary, example)
     summary = "Write a code experiment's best version into your files."
     apply_parser = add_command(commands, "apply", apply, summary, "steploop apply steploop-spec")
-    for parser in (diff_parser, apply_parser):
+    summary = "Stop keeping a version of a code experiment, and those built on it."
+    example = "steploop discard steploop-spec --trial 7"
+    discard_parser = add_command(commands, "discard", discard, summary, example)
+    for parser in (diff_parser, apply_parser, discard_parser):
         where = "the campaign's folder, or its spec if the folder is the default one"
         parser.add_argument("dir", type=campaign_path, metavar="D", help=where)
-        which = "this trial's version instead; 1 is the baseline"
-        parser.add_argument("--trial", type=positive_int, metavar="N", help=which)
+        must = parser is discard_parser
+        which = "the kept version" if must else "this trial's version instead; 1 is the baseline"
+        parser.add_argument("--trial", type=positive_int, metavar="N", help=which, required=must)
+
+
+def try_(args: argparse.Namespace) -> None:
+    from ....tools.experiments import load_spec
+    from ...campaign.labs.signals import orderly_shutdown
+    from ...campaign.run import CampaignRun
+    from ...code.conclusion import verdict_on_try
+    from ...code.run import CODE, try_files
+
+    folder, spec = folder_for(args), load_spec(args.spec)
+    if not spec.code:
+        raise InputError(f"{args.spec} has no [code]. Use `steploop run`, or `ask` and `tell`.")
+    with orderly_shutdown(), CampaignRun(CODE, spec, folder, args.seed, progress=say) as run:
+        campaign, trial = try_files(run, args.idea)
+        verdict = verdict_on_try(campaign, trial, run.stored, folder)
+    if args.json:
+        say(verdict)
+        print_json(trial)
+    else:
+        print(printable(verdict))
+
+
+def discard(args: argparse.Namespace) -> None:
+    from ...api import with_versions
+    from ...campaign.folder import held
+    from ...code.run import discard_version
+
+    with_versions(args.dir)  # so that a wrong folder is refused before a lock is made in it
+    with held(args.dir):
+        undone = discard_version(with_versions(args.dir), args.dir, args.trial)
+    best = with_versions(args.dir).kept[-1]["trial"]
+    print(f"No longer kept: {', '.join(map(str, undone))}. The best is now trial {best}.")
+    say("Your files are as they were. `steploop apply` writes the best version into them.")
 
 
 def diff(args: argparse.Namespace) -> None:

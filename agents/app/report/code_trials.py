@@ -59,18 +59,19 @@ def _trial(campaign: CodeCampaign, trial: CodeTrial) -> Markup:
     )
     lines = own_patch(campaign, trial).splitlines()
     diff = (tag("span", f"{line}\n", class_=_DIFF_COLORS.get(line[:1])) for line in lines)
-    body = tag("div", _facts(trial), tag("pre", diff) if lines else None)
+    body = tag("div", _facts(campaign, trial), tag("pre", diff) if lines else None)
     return tag("details", summary, body, id=f"trial-{trial['trial']}")
 
 
-def _facts(trial: CodeTrial) -> Iterator[Child]:
+def _facts(campaign: CodeCampaign, trial: CodeTrial) -> Iterator[Child]:
     parent = ["Edited from trial ", _link(trial["parent"]), ". "] if trial["parent"] else None
     why = f"; {trial['why']}" if "why" in trial and trial["status"] == "ok" else ""
     runs = plural(len(trial["runs"]), "run")
     yield tag("p", parent, f"Measured in {runs}{why}." if trial["runs"] else "Not measured.")
     if "error" in trial:
-        yield tag("p", trial["error"], class_="red")
-        yield tag("pre", trial["output_tail"]) if trial.get("output_tail") else None
+        yield tag("p", trial.get("holdout_error", trial["error"]), class_="red")
+        output = campaign.output_of(trial)
+        yield tag("pre", output) if output else None
 
 
 def _link(number: int) -> Markup:

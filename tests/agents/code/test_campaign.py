@@ -10,7 +10,7 @@ from steploop.agents import optimize, steer
 from steploop.agents.experiment import load_campaign
 from steploop.engine.llm import ChatModel, ScriptedModel, count_tokens
 from steploop.tools import InputError
-from support.code_projects import JUDGE, PROGRAM, Project, edit, set_score, verdicts
+from support.code_projects import JUDGE, PROGRAM, Project, edit, set_score, verdicts, writing_to
 from support.endpoint import Endpoint, Error, Reply
 
 
@@ -19,13 +19,13 @@ def project(tmp_path):
     return Project(tmp_path)
 
 
-def test_a_deterministic_experiment_keeps_gains_and_repeats_only_the_baseline(project):
+def test_a_deterministic_experiment_keeps_gains_after_one_confirming_pair(project):
     before = project.contents()
     result = project.run([set_score(12), set_score(11), set_score(12, "  # same"), set_score(15)])
     assert verdicts(result) == ["baseline", "kept", "discarded", "discarded", "kept"]
     assert [trial["parent"] for trial in result.trials] == [None, 1, 2, 2, 2]
     assert (result.best["idea"], result.best["metrics"]) == ("score 15", {"score": 15})
-    assert project.scores_run == [10] * 5 + [12, 11, 12, 15]
+    assert project.scores_run == [10] * 5 + [12, 12, 10, 11, 12, 15, 15, 12]
     assert project.contents() == before and not (project.dir / "work").exists()
 
 
@@ -111,7 +111,7 @@ def test_the_holdout_is_reported_with_a_warning_and_never_reaches_the_model(proj
         *({"score": 7771}, {"score": 15551}, None, {"score": 7773}, {})
     ]
     assert re.findall(r"part ways at trial (\d)", result.conclusion) == ["4"]
-    assert "the holdout failed for trial 5" in result.conclusion
+    assert (result.trials[4]["cause"], result.best["trial"]) == ("holdout", 4)
     assert not re.search("777|1555|holdout|KeyError", "".join(project.prompts))
 
 
@@ -135,7 +135,7 @@ def test_a_call_holds_the_files_once_and_twenty_ideas_and_does_not_grow(project)
 
 def test_a_version_that_was_tried_is_not_run_again(project):
     result = project.run([set_score(5), set_score(5), set_score(10), set_score(11)], trials=2)
-    assert project.scores_run[5:] == [5, 11] and result.usage["calls"] == 4
+    assert project.scores_run[5:] == [5, 11, 11, 10] and result.usage["calls"] == 4
     assert "#2, which were already tried: 5 worse" in project.prompts[2]
 
 
@@ -143,7 +143,7 @@ def test_an_edit_that_does_not_fit_is_asked_again_with_the_nearest_lines(project
     half = edit("SCORE = 10", "SCORE = 99") + edit("    return SCORES", "    return 0")
     result = project.run([half, set_score(11)], trials=1)
     assert re.search(r"nearest lines are:\n.*\n    return SCORE\n", project.prompts[1])
-    assert project.scores_run[5:] == [11] and len(result.trials) == 2
+    assert project.scores_run[5:] == [11, 11, 10] and len(result.trials) == 2
 
 
 def test_a_model_that_never_gives_an_edit_stops_the_run(project):
@@ -193,7 +193,7 @@ def test_a_glob_that_catches_the_evaluator_gets_a_warning(project, caplog):
 
 def test_an_approver_is_asked_even_if_the_spec_says_unattended(project):
     project.run([set_score(99), set_score(11)], trials=1, approve=lambda t: "99" not in t["diff"])
-    assert project.scores_run[5:] == [11]
+    assert project.scores_run[5:] == [11, 11, 10]
 
 
 def test_a_tune_may_come_with_the_file_unchanged(project):
@@ -272,7 +272,7 @@ def test_parallel_ideas_run_at_once_and_are_judged_against_the_best(project, tmp
         "while len(os.listdir({0!r})) < 3: time.sleep(0.01)"
     ).format(str(tmp_path / "met"))
     (tmp_path / "met").mkdir()
-    project.configure(experiment="timeout = 60")
+    project.configure(f"unattended = true\n{writing_to(tmp_path)}", experiment="timeout = 60")
     result = project.run([set_score(n, meet) for n in (12, 30, 20)], parallel=3)
     assert [trial["status"] for trial in result.trials] == ["ok"] * 4
     assert result.best["trial"] == 3 and "score 12: running" in project.prompts[1]
@@ -293,7 +293,8 @@ def test_a_person_approves_each_edit_before_it_runs(project):
     assert result.best["trial"] == 3 and "rejected by the user" in project.prompts[1]
 
 
-def test_the_models_code_gets_no_key(project, monkeypatch, tmp_path):
+def test_even_with_no_sandbox_the_models_code_gets_no_key(project, monkeypatch, tmp_path):
+    project.configure("unattended = true\nsandbox = false")
     for name in ("STEPLOOP_API_KEY", "OPENAI_API_KEY", "MY_GATEWAY"):
         monkeypatch.setenv(name, f"sk-1234-secret-{name}")
     dump = f"SCORE = 11\nimport os; open({str(tmp_path / 'env')!r}, 'w').write(str(os.environ))"
@@ -340,7 +341,7 @@ def test_what_cannot_work_is_refused_before_anything_runs(project, tmp_path):
     (project.folder / "program.py").symlink_to(tmp_path / "elsewhere.py")
     with pytest.raises(InputError, match="project"):
         optimize(project.spec, model=model)
-    assert not project.calls.exists() and model.prompts == []
+    assert not project.scores_run and model.prompts == []
 
 
 def test_a_changed_evaluator_gets_a_warning(project, caplog):

@@ -62,7 +62,12 @@ def test_after_kill_9_no_version_is_lost_or_measured_again(tmp_path, parallel):
         time.sleep(1)  # its trials die with it; one that did not would now be counted twice
         gate.touch()
         assert steploop(*run, cwd=project.folder).returncode == 0
-    assert sorted(project.scores_run) == [5, *[10] * 5, 11, 12, 14, 15]
+    versions = load_campaign(project.dir).trials
+    rivals = sum(len(t.get("confirmation", {}).get("rival_scores", [])) for t in versions)
+    own = sum(len(trial["runs"]) for trial in versions)
+    jobs = sum(trial["jobs_done"] for trial in versions)
+    # Only the probe leaves no line, and only a run that the kill cut short may leave one more.
+    assert own + rivals <= jobs - 1 <= len(project.scores_run) <= jobs - 1 + (parallel == "2")
     assert len(endpoint.requests) == 5
     assert load_campaign(project.dir).best["metrics"] == {"score": 15}
 
