@@ -30,7 +30,7 @@ def with_related_rows(spec: Spec, old: Spec | None) -> Spec:
             related[name] = _read(spec, name)
             found = {key for row in related[name] for key in row["params"] | row["metrics"]}
             if lacking := [key for key in [*spec.parameters, *spec.reported] if key not in found]:
-                logger.warning("%s has no %s. It informs of the rest.", name, ", ".join(lacking))
+                logger.warning("%s has nothing on %s.", name, ", ".join(lacking))
             continue
         related[name] = old.related[name]
         with suppress(InputError):  # a source that was read once need not be there any more
@@ -44,6 +44,8 @@ def with_related_rows(spec: Spec, old: Spec | None) -> Spec:
 
 def _read(spec: Spec, name: str) -> list[RelatedRow]:
     path = spec.folder / Path(name).expanduser()
+    if path.suffix.lower() == ".toml":  # as in a command, a spec stands for its default folder
+        path = path.with_name(f"steploop-{path.stem}")
     try:
         if path.is_dir():
             rows = _of_campaign(path, spec)

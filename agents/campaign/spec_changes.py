@@ -39,7 +39,11 @@ def current_spec(
             budget[name] = getattr(stored.spec.budget, name)
     if stored and _depends_on_spec(stored):
         # With no result yet, renaming a metric may be the very fix that failed trials need.
-        old = stored.spec if stored.having() else replace(stored.spec, metrics=spec.metrics)
+        old = (
+            stored.spec
+            if stored.having() or stored.stopped
+            else replace(stored.spec, metrics=spec.metrics)
+        )
         spec.check_continues(old)
         kind.check_spec(stored, spec)
         spec = replace(spec, objective=stored.spec.objective)
@@ -142,23 +146,17 @@ def completed(spec: Spec, trial: Trial) -> Trial:
     trial = _with_was(spec, trial)
     if trial["status"] not in ("ok", "stopped") or spec.code:
         return trial
-    metrics, observations = dict(trial["metrics"]), dict(trial["observations"])
+    metrics, seen = {}, dict(trial["observations"])
     for name, metric in spec.metrics.items():
+        value = trial["metrics"].get(name, math.nan)
         if metric.formula:
-            metrics[name] = spec.space.formula(metric.formula)(trial["params"])
-        elif name not in metrics:  # it may have been observed before it became a metric
-            for heading in (name, spec.headings[name]):
-                for key in [key for key in observations if name_key(key) == name_key(heading)]:
-                    if is_plain_number(observations[key]):
-                        metrics[name] = observations.pop(key)
-    known = (
-        name for name in {**spec.metrics, **metrics} if math.isfinite(metrics.get(name, math.nan))
-    )
-    return {
-        **trial,
-        "metrics": {name: metrics[name] for name in known},
-        "observations": observations,
-    }
+            value = spec.space.formula(metric.formula)(trial["params"])
+        elif name not in trial["metrics"]:  # it may have been observed before it became a metric
+            names = name_key(name), name_key(spec.headings[name])
+            alike = [key for key in seen if name_key(key) in names and is_plain_number(seen[key])]
+            value = seen.pop(alike[0]) if len(alike) == 1 else value
+        metrics |= {name: value} if math.isfinite(value) else {}
+    return {**trial, "metrics": metrics, "observations": seen}
 
 
 def _with_was(spec: Spec, trial: Trial) -> Trial:

@@ -112,10 +112,7 @@ class Campaign(BaseCampaign):
     @cached_property
     def agreement(self) -> list[dict[str, float]]:
         """How far the search follows each similar problem, in each metric."""
-        space, goals = self.spec.space, self.spec.metrics
-        return (
-            agreement(space, self.observations, self.related, goals=goals) if self.related else []
-        )
+        return agreement(self.spec.space, self.observations, self.related, goals=self.spec.metrics)
 
     @cached_property
     def allowed(self) -> Space:
@@ -130,9 +127,8 @@ class Campaign(BaseCampaign):
 
     def fits(self, params: Params, batch: Iterable[Params]) -> bool:
         """Whether settings may join a batch: they differ from it in no `per_batch` value."""
-        return all(
-            params.get(name, value) == value for name, value in self.shared_by(batch).items()
-        )
+        shared = self.shared_by(batch)
+        return all(params.get(name, value) == value for name, value in shared.items())
 
     @cached_property
     def start_due(self) -> list[Params]:
@@ -155,7 +151,7 @@ class Campaign(BaseCampaign):
             return None
         key = self.spec.space.key
         runs = [t for t in self.finished if key(t["params"]) == key(self.spec.start[0])]
-        return min(runs, key=lambda trial: trial["status"] != "ok", default=None)
+        return min(runs, key=lambda trial: not self.has_score(trial), default=None)
 
     @cached_property
     def best(self) -> Trial | None:
@@ -241,11 +237,8 @@ class Campaign(BaseCampaign):
 
     @property
     def analysis_is_current(self) -> bool:
-        counts = [(each["results"], each["failures"]) for each in self.state["analysis"][:1]]
-        projected = sum("curve" in trial for trial in self.stopped)
-        return counts == [
-            (len(self.ok) + projected, len(self.failed) + len(self.having()) - len(self.ok))
-        ]
+        counts = [each["results"] + each["failures"] for each in self.state["analysis"][:1]]
+        return counts == [len(self.finished) - sum("curve" not in t for t in self.stopped)]
 
     @cached_property
     def analysis(self) -> list[dict[str, Any]]:

@@ -223,7 +223,7 @@ class RowReader:
         return "pending", {}, ""
 
     def _metric(self, line: Line, name: str) -> float:
-        value = self._numbers[name].read(line, ". With no result, write failed, retry or pending")
+        value = self._numbers[name].read(line, ". With no result, write failed, retry or n/a")
         metric = self.metrics[name]
         ideal = metric.best_possible
         if ideal is not None and (

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from ....engine.extras.reader import Step, as_text
 from ....engine.plain import is_plain_number
 from ...campaign.hypotheses import assess
-from ...campaign.phrases import assignments, duration, number, outcome, plural, shorten, with_unit
+from ...campaign.phrases import assignments, duration, number, outcome, shorten, with_unit
 from ...campaign.result import sources
 from ...campaign.state import SEARCH, USE_TOOL, Trial
 from ...experiment.view import BALANCED, Campaign
 from ...experiment.wording.certainty import recommendation, true_value
-from ...experiment.wording.conclusion import confirmation, recommended
+from ...experiment.wording.conclusion import recommended, replicates_sentence
 from ...plots.charts import SOURCE_COLORS, Charts
 from ...plots.markup import Child, Markup, badge, cell, table, tag
 from .overview import headline
@@ -40,16 +40,17 @@ def best_card(campaign: Campaign) -> Child:
     allowed = spec.space.contains(best["params"])
     warning = None if allowed else [" ", badge("not allowed by today's spec", "red")]
     among = "" if best is campaign.best else " that the spec allows"
-    trust = f"{true_value(campaign, best)} {recommendation(campaign, best)}".rstrip()
-    if confirmed := confirmation(campaign):
-        runs = f"{plural(confirmed['replicates'], 'replicate')} of trial {confirmed['trial']}"
-        trust += f" {runs} averaged {number(confirmed['mean'], campaign.spread)}."
+    said = true_value(campaign, best), recommendation(campaign, best), replicates_sentence(campaign)
     others = {name: f"{v:.6g}" for name, v in best["metrics"].items() if name != campaign.metric}
     values = (
         tag("div", tag("dt", name), tag("dd", with_unit(str(value), spec.units[name])))
         for name, value in (best["params"] | others).items()
     )
-    return headline(campaign, best, among, warning), tag("p", trust), tag("dl", values)
+    return (
+        headline(campaign, best, among, warning),
+        tag("p", " ".join(filter(None, said))),
+        tag("dl", values),
+    )
 
 
 def _choice(campaign: Campaign, label: str, trial: Trial) -> Markup:

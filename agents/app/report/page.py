@@ -67,7 +67,7 @@ def _hide_folders(steps: list[Step]) -> None:
 
 def _without_folders(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _without_folders(item) for key, item in value.items()}
+        return {_without_folders(key): _without_folders(item) for key, item in value.items()}
     if isinstance(value, list):
         return [_without_folders(item) for item in value]
     if isinstance(value, str) and (path := PureWindowsPath(value)).root:  # reads / and \ alike

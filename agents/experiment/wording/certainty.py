@@ -63,7 +63,7 @@ def noise(campaign: Campaign, trial: Trial) -> str:
 def recommendation(campaign: Campaign, best: Trial) -> str:
     """The settings with the best estimate, where noise has probably put another trial on top."""
     estimates = campaign.estimates
-    if not estimates or not (top := estimates["estimated_best"]) or campaign.choices:
+    if not estimates or not (top := estimates["estimated_best"]) or campaign.goal.formula:
         return ""
     if top["params"] == best["params"] or not campaign.spec.space.contains(top["params"]):
         return ""

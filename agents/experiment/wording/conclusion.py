@@ -6,15 +6,7 @@ from typing import Any
 
 from ...campaign.budget import STOP_REASONS
 from ...campaign.hypotheses import assess
-from ...campaign.phrases import (
-    describe,
-    estimate,
-    number,
-    outcome,
-    plural,
-    shorten,
-    with_unit,
-)
+from ...campaign.phrases import describe, estimate, number, outcome, plural, shorten, with_unit
 from ...campaign.result import gain, sources
 from ...campaign.state import FINISH, Trial
 from ...layout import columns
@@ -46,7 +38,7 @@ def verdict(campaign: Campaign) -> list[str]:
     if best := recommended(campaign):
         lines = _choices(campaign) if campaign.choices else _best(campaign, best)
         lines += [_ruled_out(campaign), _cost_of_limits(campaign, best)]
-        lines += [_gain_over_baseline(campaign), _replicates(campaign)]
+        lines += [_gain_over_baseline(campaign), replicates_sentence(campaign)]
     elif campaign.ok:
         nearest = f"Nearest: {describe(campaign.ranked[0])}."
         lines = [f"No trial meets the limits: {_limits(campaign)}.", nearest]
@@ -66,19 +58,22 @@ def _best(campaign: Campaign, best: Trial) -> list[str]:
         f"{certainty.true_value(campaign, best)} {certainty.noise(campaign, best)}".rstrip(),
         certainty.recommendation(campaign, best),
         " ".join(certainty.limits_in_doubt(campaign, best)),
-        "The Pareto front holds 1 trial." if campaign.front else "",
+        _front_size(campaign),
     ]
 
 
 def _choices(campaign: Campaign) -> list[str]:
     """Where the objectives conflict: the front's ends, and a trial between them."""
-    lines = [
-        f"No trial is best in everything. The Pareto front holds {len(campaign.front)} trials."
-    ]
+    lines = [f"No trial is best in everything. {_front_size(campaign)}"]
     for label, trial in campaign.choices.items():
         lines.append(f"{label}: {describe(trial)}.")
         lines.append(" ".join(certainty.limits_in_doubt(campaign, trial)))
     return [*lines, certainty.true_values(campaign, trial)]
+
+
+def _front_size(campaign: Campaign) -> str:
+    size = len(campaign.front)
+    return f"The Pareto front holds {plural(size, 'trial')}." if size else ""
 
 
 def _gaps(campaign: Campaign) -> str:
@@ -101,7 +96,7 @@ def recommended(campaign: Campaign) -> Trial | None:
 def details(campaign: Campaign) -> list[str]:
     """For a terminal: the Pareto front, how each proposer fared, and what to do next."""
     front, lines = sorted(campaign.front, key=campaign.score, reverse=True), []
-    if front:
+    if len(front) > len(campaign.choices):  # or else the headline has them all
         lines += ["", "Pareto front:", *(f"  {describe(t)}" for t in front[:MAX_FRONT_LINES])]
     if len(front) > MAX_FRONT_LINES:
         lines.append(f"  and {len(front) - MAX_FRONT_LINES} more, which --json lists")
@@ -230,7 +225,7 @@ def _gain_over_baseline(campaign: Campaign) -> str:
     return f"{text}. Noise has not been ruled out as the cause." if doubt else f"{text}."
 
 
-def _replicates(campaign: Campaign) -> str:
+def replicates_sentence(campaign: Campaign) -> str:
     if not (confirmed := confirmation(campaign)):
         return ""
     value = f"{confirmed['mean']:.8g}"

@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 from steploop.agents import ask, optimize, tell
+from steploop.agents.app.cli.report import write_report
 from steploop.agents.experiment import load_campaign
 from steploop.tools import InputError
 from support.campaigns import hill, line_spec, outline, scripted
@@ -83,6 +84,13 @@ def test_a_source_that_cannot_inform_is_refused_before_anything_runs(tmp_path, t
     with pytest.raises(InputError, match=f"related: .*{problem}"):
         ask(SPEC | {"related": [tmp_path / "old.csv"]}, tmp_path / "new")
     assert not (tmp_path / "new").exists()
+
+
+def test_a_spec_stands_for_its_campaign_and_a_report_names_no_folder(tmp_path):
+    optimize(line_spec(3), hill, dir=tmp_path / "steploop-old")
+    spec = line_spec(1) | {"related": [tmp_path / "old.toml"]}
+    assert "old.toml (3 results)" in optimize(spec, hill, dir=tmp_path / "new").conclusion
+    assert str(tmp_path) not in write_report(tmp_path / "new").read_text(encoding="utf-8")
 
 
 def test_a_campaign_in_another_unit_is_refused(tmp_path):
