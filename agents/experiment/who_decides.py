@@ -1,6 +1,8 @@
 """Who decides the next action. `RULES` is the whole answer: the first rule that applies wins.
 
-A rule gives a `Decision` that no planner is asked about, or `Turns` that say which planner is.
+A rule gives a `Decision` that no planner is asked about, or `Turns` that say which planner is. One
+that does not apply gives None. To add a rule, list it above those that it should overrule. Rules
+run with no model too, and `session.advisor` is then None.
 """
 
 import math
@@ -35,9 +37,7 @@ DROP = 0.1  # of the result before; two such drops force an analysis
 AGREEMENTS = 3  # calls in a row, before any is skipped
 MAX_SKIPPED = 8  # trials between two calls
 CLEAR_GAIN = 0.05  # of the range of results; a smaller gain is no news
-LATELY = (
-    8  # trials: for so many a failure is recent, and after so many with no gain it is a plateau
-)
+LATELY = 8  # trials for which a failure is recent. As many with no gain are a plateau
 MAX_KINDS = 8  # an observation with more values than this, such as a path, is never news
 
 # The model and the surrogate share the trials, by how their latest results compare.
@@ -51,8 +51,8 @@ class Turns(NamedTuple):
     """Which planner plans the next trials."""
 
     planner: Planner
-    trials: int
-    why: str = ""  # the model is left out, if it is
+    trials: int  # how many it plans at once
+    why: str = ""  # the reason for leaving the model out, which progress shows
 
 
 def confirm_the_winner(campaign: Campaign, session: Session) -> Decision | None:
