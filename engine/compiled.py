@@ -13,7 +13,6 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypedDict, Unpack
 
 from .context import RunnableConfig, observers, running_task, warn_of_callbacks
-from .extras.long_threads import LongThreadWriter
 from .generics import ContextT, InputT, OutputT, StateT
 from .kernel import graph as kernel_graph
 from .kernel.control import DEFAULT_CONFIG, START, Command, Config, merge, thread_of, warn
@@ -24,15 +23,15 @@ from .kernel.loop import super_steps
 from .kernel.routing import Node
 from .kernel.state import ROOT
 from .kernel.task import current
-from .plain import NotOffered
+from .plain import NotOffered, off_loop
 from .run import FullBlueprint, FullRecorder, FullRun, FullTask, plain_metadata
-from .savers import BaseCheckpointSaver, off_loop
 
 if TYPE_CHECKING:
     from .extras.async_driver import AsyncDriver
     from .extras.drawing import Drawing
     from .extras.streams import Listener
     from .extras.time_travel import SnapshotReader
+    from .savers import BaseCheckpointSaver
 
 Modes = str | Sequence[str] | None
 
@@ -335,9 +334,11 @@ def _calling_task(graph: CompiledStateGraph, config: RunnableConfig) -> FullTask
 def _recorder(
     graph: CompiledStateGraph, config: RunnableConfig, durability: Durability
 ) -> FullRecorder:
+    from .savers import BaseCheckpointSaver
+
     if not isinstance(saver := graph.checkpointer, BaseCheckpointSaver):
         raise RuntimeError("checkpointer=True is for subgraphs. Give this graph a saver.")
-    journal = LongThreadWriter(saver, saver.thread_cache, thread_of(config), durability)
+    journal = saver.writer(thread_of(config), durability)
     stamp = {"metadata": plain_metadata(config)}
     return FullRecorder(journal, graph.blueprint.state, graph.codec, stamp)
 

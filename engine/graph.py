@@ -16,7 +16,6 @@ from .kernel.routing import Node
 from .kernel.state import Schema, Values
 from .plain import NotOffered
 from .run import UNNAMED, FullBlueprint
-from .savers import BaseCheckpointSaver
 
 if TYPE_CHECKING:
     from typing import _SpecialForm
@@ -170,10 +169,8 @@ class StateGraph(kernel.StateGraph, Generic[StateT, ContextT, InputT, OutputT]):
         `types` are dataclasses, enums or pydantic models that the journal must store although
         the state's annotations do not mention them. `debug` narrates each step of every call.
         """
-        if not isinstance(checkpointer, BaseCheckpointSaver | bool | None):
-            raise TypeError(
-                f"The checkpointer must be a saver such as InMemorySaver(), not {checkpointer!r}."
-            )
+        if not isinstance(checkpointer, bool | None):
+            _check_saver(checkpointer)
         if isinstance(store, type):
             raise TypeError(f"The store is a class. Make one, as in {store.__name__}(…).")
         blueprint = self._full_blueprint(name or UNNAMED, tuple(types))
@@ -225,6 +222,13 @@ class StateGraph(kernel.StateGraph, Generic[StateT, ContextT, InputT, OutputT]):
             subgraphs=subgraphs,
             codec=FullCodec(find_classes),
         )
+
+
+def _check_saver(saver: Any) -> None:
+    from .savers import BaseCheckpointSaver
+
+    if not isinstance(saver, BaseCheckpointSaver):
+        raise TypeError(f"The checkpointer must be a saver such as InMemorySaver(), not {saver!r}.")
 
 
 def _validate(schema: Schema, values: Values) -> None:

@@ -1,7 +1,10 @@
-"""Small helpers that every layer needs: checks of plain values, and NotOffered."""
+"""Small helpers that every layer needs: checks of plain values, and the like."""
 
+from collections.abc import Callable
 from numbers import Integral
 from typing import Any, TypeGuard
+
+from .generics import TypeVar
 
 
 def is_plain_number(value: Any) -> TypeGuard[int | float]:
@@ -28,6 +31,16 @@ def without_surrogates(text: str) -> str:
     if text.isascii():
         return text
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+Returned = TypeVar("Returned")
+
+
+async def off_loop(function: Callable[..., Returned], *args: Any, **options: Any) -> Returned:
+    """`asyncio.to_thread`. asyncio is imported only now, since that is slow."""
+    from asyncio import to_thread
+
+    return await to_thread(function, *args, **options)
 
 
 class NotOffered:

@@ -8,10 +8,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import isfinite
 from operator import is_
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
-from .extras.index import inside
-from .extras.long_threads import LongThreadWriter
 from .extras.values import FullCodec
 from .kernel.codec import SHORT_TEXT, Change, Codec, Json, diff
 from .kernel.control import END, START, Command, GraphInterrupt, merge
@@ -23,6 +21,9 @@ from .kernel.routing import Agenda, Blueprint, Function, TaskResult
 from .kernel.run import BEFORE_INPUT, Position, Run, is_answer, is_resume
 from .kernel.state import StateRules, Values
 from .kernel.task import Task
+
+if TYPE_CHECKING:
+    from .extras.long_threads import LongThreadWriter
 
 UNNAMED = "graph"  # the name of a graph that `compile` was given none for
 
@@ -91,7 +92,7 @@ class FullRecorder(Recorder):
     `stamp` goes into each checkpoint: the root's `metadata`, or a subgraph's `ns` and the like.
     """
 
-    journal: LongThreadWriter
+    journal: "LongThreadWriter"
     codec: FullCodec
     _is_opening = False  # no node or router has run yet, so only reducers have had the state
 
@@ -238,6 +239,8 @@ class FullRun(Run):
 
     def config_of(self, position: Position, task: TaskResult) -> dict[str, Any]:
         """The config that a task's code gets: the call's, with where the task stands."""
+        from .extras.index import inside
+
         namespace = inside(self.namespace, self.id_of(position, task))
         metadata = {
             "langgraph_step": position.step + 1,

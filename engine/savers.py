@@ -20,10 +20,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 
 from . import kernel
 from .extras.index import RecentIndex, TailReader, ThreadReplacedError
-from .extras.long_threads import ThreadCache
+from .extras.long_threads import LongThreadWriter, ThreadCache
 from .kernel.control import Config, ThreadBusyError, merge, thread_of
-from .kernel.journal import Append, Saver, storage_name
+from .kernel.journal import Append, Durability, Saver, storage_name
 from .kernel.json_file import SUFFIX, JournalFile, whole_lines
+from .plain import off_loop
 from .processes import NameLocks, PerProcess, replace_file, shared_file_lock
 
 if TYPE_CHECKING:
@@ -31,13 +32,6 @@ if TYPE_CHECKING:
 
 Answer = TypeVar("Answer")
 _LINES_WITH_A_TIME = 8  # not every record has one, and a fork's copies have old ones
-
-
-async def off_loop(function: Callable[..., Answer], *args: Any, **options: Any) -> Answer:
-    """`asyncio.to_thread`. asyncio is imported only now, since that is slow."""
-    from asyncio import to_thread
-
-    return await to_thread(function, *args, **options)
 
 
 class CheckpointTuple(NamedTuple):
@@ -87,6 +81,9 @@ class BaseCheckpointSaver(Saver):
         while True:
             with suppress(ThreadReplacedError):
                 return ask(self.load(thread_id))
+
+    def writer(self, thread_id: str, durability: Durability) -> LongThreadWriter:
+        return LongThreadWriter(self, self.thread_cache, thread_id, durability)
 
     @cached_property  # made on first use, because a subclass need not call our __init__
     def thread_cache(self) -> ThreadCache:

@@ -96,11 +96,8 @@ def test_the_two_campaign_graphs_stand_side_by_side_on_a_ground_that_knows_neith
 def test_a_class_name_has_one_meaning():
     statements = (node for file in FILES.values() for node in ast.parse(file.read_bytes()).body)
     names = Counter(node.name for node in statements if isinstance(node, ast.ClassDef))
-    extended = [
-        "CompiledStateGraph",
-        "JsonFileSaver",
-        "StateGraph",
-    ]  # each is the kernel's subclass
+    # The full engine gives its subclasses of these the same names.
+    extended = ["CompiledStateGraph", "JsonFileSaver", "StateGraph"]
     assert sorted(name for name, count in names.items() if count > 1) == extended
 
 

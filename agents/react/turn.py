@@ -23,6 +23,7 @@ from ...engine.llm import ContextOverflowError, ReplyError, count_tokens
 from ...engine.llm.tokens import clip_tokens
 from ...engine.llm.tool_calls import all_calls
 from ...engine.messages import to_messages
+from ...engine.plain import off_loop
 from ...tools.errors import InputError
 from .context import DEFAULT_BUDGET, LEAST_ROOM, HistoryView, budget_after, fair_share, size_of
 from .history import Round, as_json, rounds_of, task_start, text_of
@@ -132,10 +133,8 @@ class SideCall:
         return self.ask(ModelTurn(self.agent, self.agent.models.choose(state), state))
 
     async def ainvoke(self, state: dict[str, Any]) -> dict[str, Any] | None:
-        from asyncio import to_thread
-
         model = await self.agent.models.achoose(state)
-        return await to_thread(lambda: self.ask(ModelTurn(self.agent, model, state)))
+        return await off_loop(lambda: self.ask(ModelTurn(self.agent, model, state)))
 
 
 class ModelTurn:

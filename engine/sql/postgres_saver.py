@@ -8,6 +8,7 @@ from typing import Any, Self
 from ..extras.index import id_of_line
 from ..kernel.control import JournalError
 from ..kernel.journal import Append
+from ..plain import off_loop
 from ..processes import PerProcess
 from ..savers import BaseCheckpointSaver
 from . import leases
@@ -148,6 +149,4 @@ class AsyncPostgresSaver(PostgresSaver):
     """The same saver, for LangGraph programs that await `setup`."""
 
     async def setup(self) -> None:  # type: ignore[override]
-        from asyncio import to_thread
-
-        await to_thread(super().setup)
+        await off_loop(super().setup)
