@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import Any
 
 from ..tools.experiments import Spec
+from ..tools.search import Categorical
 from .campaign.kind import Kind
 from .campaign.result import Result
 from .campaign.table import trial_table
@@ -37,8 +38,13 @@ class CampaignResult(Result):
 
     def to_dataframe(self) -> Any:
         """One row for each trial, with the columns of `trials --csv` under their bare names."""
-        names, rows = trial_table(self.campaign(), self._kind.trial_fields)
-        return import_module("pandas").DataFrame(rows, columns=names)
+        campaign, pandas = self.campaign(), import_module("pandas")
+        names, rows = trial_table(campaign, self._kind.trial_fields)
+        frame = pandas.DataFrame(rows, columns=names)
+        for name, parameter in campaign.spec.space.parameters.items():
+            if isinstance(parameter, Categorical):  # or [None, 3] would become NaN and 3.0
+                frame[name] = pandas.Series([row.get(name) for row in rows], dtype=object)
+        return frame
 
     def _repr_html_(self) -> str:
         """What a notebook shows: the conclusion, and the report's plots."""

@@ -186,7 +186,8 @@ def where_it_lies(stored: C, folder: Path) -> C:
     was = stored.state.get("folder") or spec.folder.resolve() / f"steploop-{name.stem}"
     with suppress(ValueError):  # on Windows, there is no way to another drive
         way = os.path.relpath(spec.folder.resolve(), was)
-        moved = replace(spec, folder=(folder.resolve() / way).resolve())
+        here = (folder.resolve() / way).resolve()
+        moved = replace(spec, folder=here, code=spec.code and replace(spec.code, folder=here))
         if spec_file(moved):
             return replace(stored, spec=moved)
     return stored

@@ -68,6 +68,7 @@ def test_a_dataframe_has_every_trial_and_can_be_predicted_from(result):
     pytest.importorskip("pandas")
     frame = result.to_dataframe()
     assert list(frame["<y>"]) == [trial["metrics"]["<y>"] for trial in result.trials]
+    assert set(map(repr, frame["depth"])) == {"None", "3"}
     assert list(frame["trial_seed"]) == [trial["seed"] for trial in result.trials]
     assert list(frame["beyond_limit"] == "ms") == list(frame["x"] > 0.9)
     predicted = predict(result, frame.set_index("trial"))
