@@ -27,8 +27,9 @@ NUMERAL = re.compile(
 _LOG_PREFIX = re.compile(
     r"(?:\[?\d+[:/-]\d+[:/-]\d[\d:.,/TZ +-]*+\]?[ |-]*+)?"
     r"(?:(?:\[?[\w.]+[\] :-]++)??\[?(?:DEBUG|INFO|WARNING)\b\]?"
-    r"(?::[\w.]+:|[ |-]++[\w.:]+ [|-] )?[ :|-]*+)?"
+    r"(?::[\w.]+:|[ |-]++[\w.:]+ [|-] | ++\[?[\w.]+:\d+\])?[ :|-]*+)?"
 )
+HASH = r"\b[0-9a-f]{7,}+(?:-[0-9a-f]{4,}+)*+\b"  # or a UUID
 
 _NEARBY_CHARS = 300  # so that a huge line takes linear time
 _MAX_SHAPE_CHARS = 2_000
@@ -36,14 +37,16 @@ _MAX_MENTIONS = 20
 
 _WORD = re.compile(r"[^\W\d]\w*(?:[@-]\d+\b)?")  # digits may belong to it: f1, top-5
 _BAR = re.compile(r"\d%\||[━█]|\[[=>.]{5,}\]|^\d+/\d+ - ")  # as tqdm and Keras draw one
+_BAR_START = re.compile(r"\d{1,3}%\|[^|]*\| *\d")
 _BAR_FIELD = re.compile(r"(?<![\w/])[\w/]++(?= ?[:=] ?(?:[+-]?\d|nan)(?!\d*%\|))|\?\S*")
 _REMARK = re.compile(r" ?(?:[(\[](?P<text>[^()\[\]\d][^()\[\]]{0,40})[)\]]|/?(?P<percent>%))")
 _SIGN = re.compile(r"[:=]|->|[→≈]")
+_ASSIGNMENT = re.compile(r"""["']?\s*[:=][\s"']*""")
 # A field ends at punctuation, or at a sign with a word after it.
-_END_OF_FIELD = re.compile(r"[,;|│] | - |[:=][\s\"']*+(?!nan\b|inf\b)(?P<word>[^\W\d])", re.I)
-_ONLY_MARKS = re.compile(r"(?:[\s(\[,;|│~–→]|-*>|=>|- )+")
+_END_OF_FIELD = re.compile(r"[,;|│] | - |[:=][\s\"']*+(?!nan\b|inf\b)[^\W\d]", re.I)
+_ONLY_MARKS = re.compile(r"(?:[\s(\[,;|│~–→…]|-*>|=>|- )+")
 _WORD_AFTER_NUMBER = re.compile(r"(?<=#) (?![A-Z]\b)([^\s\d,;:=|()\[\]]++)(?! ?[:=])")  # not "G"
-# A part of a path that has digits, or a hash. These differ from line to line, as numbers do.
+# A part of a path that has digits, or an id. These differ from line to line, as numbers do.
 _SERIAL = re.compile(r"(?<=[/\\])[\w-]*\d[\w-]*|\b\w*\d(?:[a-z]\w*|(?=[/\\]|\.[a-z]))")
 
 
@@ -63,15 +66,11 @@ class Mention(NamedTuple):
     heading: str = ""  # of a plain line
     is_clear: bool = True  # there is no doubt which number belongs to the name
     is_plain: bool = False  # it is only `name: number`, or a JSON object
-    is_sentence: bool = False  # several words and no `:` or `=` lie between name and number
-
-    @property
-    def is_bar(self) -> bool:
-        return _BAR.search(self.line) is not None
+    is_sentence: bool = False  # words, and no `:` or `=`, lie between name and number
 
     @property
     def has_a_number(self) -> bool:
-        """False for `loss: None`, and for the setting `loss="hinge"`."""
+        """False for `loss:` alone, for `loss: None`, and for the setting `loss="hinge"`."""
         return any(NUMERAL.match(self.line, each.start) for each in self.candidates)
 
 
@@ -124,8 +123,10 @@ class MetricName:
         """The candidates at one place of the name. It depends on the gap up to the next number."""
         remark = _REMARK.match(line, name.end())
         unit, start = self._unit_in(remark), (remark or name).end()
-        after = list(NUMERAL.finditer(line, start, start + _NEARBY_CHARS))
-        gap = line[start : after[0].start() if after else start + _NEARBY_CHARS]
+        bar = _BAR_START.search(line, start, start + _NEARBY_CHARS)  # its numbers are its own
+        stop = bar.start() if bar else start + _NEARBY_CHARS
+        after = list(NUMERAL.finditer(line, start, stop))
+        gap = line[start : after[0].start() if after else stop]
         words, has_sign = len(_WORD.findall(gap)), _SIGN.search(gap) is not None
         before = [] if has_sign else _numeral_before(line, name.start())
         starts_the_line = not without_log_prefix(line[: name.start()]).strip("\"'* \t")
@@ -137,19 +138,30 @@ class MetricName:
 
         if re.match(r"\s*[|│]", gap) and not (has_sign or before):  # | loss | 2 | 0.61 |
             return among(after)
-        if end and end["word"] and not in_field and not _WORD.search(line, start, end.start()):
-            return Mention(line, [PrintedNumber(end.start("word"), None)], is_plain=starts_the_line)
+        if not in_field and (sign := _ASSIGNMENT.match(gap)) and not (bar or "|" in gap):
+            return Mention(
+                line, [PrintedNumber(start + sign.end(), None)], is_plain=starts_the_line
+            )
         if not (in_field if words else after):  # reached 0.81 accuracy
             return among(before, is_clear=False)
-        if words:  # loss on the holdout: 0.3, or loss came down to 0.3
-            is_sentence = words > 1 and not has_sign
-            return among(before + in_field, is_clear=not is_sentence, is_sentence=is_sentence)
+        if "{" in gap or (not in_field and not starts_the_line and re.match("[,;] ", gap)):
+            return among(after, is_clear=False)  # "loss": {"n": 200}, or from the loss; 1.5 times
+        if words:  # loss on the holdout: 0.3, or loss came down to 0.3, or loss on 100 images
+            is_sentence = not has_sign or (words > 2 and ". " in gap)
+            if is_sentence and (words > 1 or self._counts_something(line, after[0])):
+                return among(before + after, is_clear=False, is_sentence=True)
+            return among(before + in_field, is_sentence=is_sentence)
         if before and re.search(r"[^\W\d]\W*$", line[-_NEARBY_CHARS:]):  # 1730 ns/op 96 B/op
             return among(before + self._in_a_row(line, after))
         rest = line[after[0].end() :].strip("\"'*,. ")
         only_units = (unit or not remark) and (rest in ("", self.unit) or is_unit(rest))
         is_plain = bool(starts_the_line and has_sign and only_units)
         return among(self._in_a_row(line, after), is_plain=is_plain)
+
+    def _counts_something(self, line: str, numeral: re.Match[str]) -> bool:
+        """Whether a word that is no unit follows the number, as in "100 images"."""
+        found = self._read(line, numeral).measurement
+        return bool(found and found.unit not in ("", self.unit) and not is_unit(found.unit))
 
     def _unit_in(self, remark: re.Match[str] | None) -> str:
         """The unit in "time (ms)". One letter may be an index instead, as in loss(D)."""
@@ -184,9 +196,8 @@ class MetricName:
 
     def _words(self, line: str) -> list[str]:
         """The words that make a line's shape."""
-        text = self.whole.sub(
-            " \0 ", without_secrets(line)[:_MAX_SHAPE_CHARS]
-        )  # sets the name aside
+        text = re.sub(HASH, "0", without_secrets(line)[:_MAX_SHAPE_CHARS])
+        text = self.whole.sub(" \0 ", text)  # sets the name aside
         if _BAR.search(text):
             text = _BAR_FIELD.sub("", text)  # a bar's other fields come and go
         text = _SERIAL.sub("", NUMERAL.sub("#", text)).replace("\0", self.name)

@@ -9,6 +9,7 @@ from typing import Any
 from .measurement import BARE_NUMBER, read_measurement
 from .mentions import without_log_prefix
 from .outcome import reported_failure
+from .redaction import without_secrets
 
 _MAX_NAMES = 1_000  # a long run may print endless new ones
 _MAX_PAIRS_CHARS = 20_000  # a longer line is a dump, unless it is JSON
@@ -70,7 +71,7 @@ def _pairs(line: str) -> Iterator[tuple[str, Any]]:
     """Each `name: value` or `name=value` of a line such as "epoch=3 loss=0.25"."""
     if len(line) > _MAX_PAIRS_CHARS or (":" not in line and "=" not in line):
         return
-    line = re.sub("  +", " ", line)
+    line = re.sub("  +", " ", without_secrets(line))  # first, as a secret's own "=" would cut it
     bar = _TQDM.fullmatch(line[:2000])
     line = bar["fields"] if bar else _COUNTER.sub("", without_log_prefix(line))
     parts = _END_OF_PAIR.sub(r"\g<value>\n", line).split("\n")

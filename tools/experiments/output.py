@@ -13,7 +13,7 @@ from typing import Any
 from .capture import Lines, TextTail
 from .job import Job
 from .measurement import BARE_NUMBER, NUMBER, Measurement
-from .mentions import MetricName, without_log_prefix
+from .mentions import HASH, MetricName, without_log_prefix
 from .metric import Metric, first_reported
 from .observations import PAIR, Observations, parse_object
 from .outcome import Outcome, as_measurement, assemble, explain_missing, in_units, reported_failure
@@ -30,8 +30,8 @@ _WRAPPED_NUMBER = re.compile(  # how NumPy, PyTorch, TensorFlow and JAX print on
     r"(?:, (?:shape=\(\), )?[^\W\d][^()]{0,200})?\)"
 )
 _NEEDS_CLEANING = re.compile(r"[(\[：−D$€£¥]")
-# A line's *layout* has a 0 for each of these. The digits of a name, as in f1 or top-5, stay.
-_DIGITS = re.compile(r"\d(?<![\w@].)(?<![^\W\d]-.)\d*+(?:\.\d++)?")
+# A line's *layout* has a 0 for each number and hash. A name's digits, as in f1 or top-5, stay.
+_DIGITS = re.compile(rf"{HASH}|\d(?<![\w@].)(?<![^\W\d]-.)\d*+(?:\.\d++)?")
 _HEADING = re.compile(r"[^:=\d]*[^\W\d][^:=\d]*|.*[^\W\d].*:|([=*#-])\1.*[^\W\d][^:]*|\[[^:=]*\]")
 
 

@@ -7,6 +7,7 @@ from functools import partial
 
 from .mentions import NUMERAL, Mention, without_log_prefix
 from .outcome import Shape
+from .redaction import masked
 from .tracker import Question, ValueReading, last_match, read_match
 
 MAX_LINE_CHARS = 200  # of a line that is quoted or recorded
@@ -72,7 +73,7 @@ def _pattern_for(reading: ValueReading, question: Question) -> str:
 
 def _ever_longer_patterns(reading: ValueReading, question: Question) -> Iterator[str]:
     """The words up to the number; then the whole line; then the line under its heading."""
-    line, start = reading.mention.line, reading.candidate.start
+    line, start = masked(reading.mention.line), reading.candidate.start
     general = partial(_any_text_like, settings=question.metric.settings)
     numeral, names = NUMERAL.match(line, start), list(question.metric.whole.finditer(line))
     if not (numeral and names):
@@ -86,10 +87,8 @@ def _ever_longer_patterns(reading: ValueReading, question: Question) -> Iterator
     yield rf"\b{general(line[word.start() : start].rstrip())}{group}" if word else group[3:]
     if len(line) <= 5 * MAX_LINE_CHARS:
         whole = f"{general(line[:start].rstrip())}{group}"
-        rest, above = (
-            general(line[max(numeral.end(), name.end()) :]),
-            general(reading.mention.heading),
-        )
+        rest = general(line[max(numeral.end(), name.end()) :])
+        above = general(masked(reading.mention.heading))
         yield from (f"^{whole}", f"^{whole}{rest}$", f"^{above}\\n{whole}{rest}$")
 
 

@@ -56,6 +56,14 @@ def without_secrets(text: str) -> str:
     return text
 
 
+def masked(text: str) -> str:
+    """The text with a run of "#" over each secret and each label, so that nothing moves."""
+    secrets = _secrets()
+    for each in (*secrets, *secrets.values()):
+        text = text.replace(each, "#" * len(each))
+    return text
+
+
 def unfinished_secret(text: str) -> int:
     """How many characters at the end of a stream's text so far could be the start of a secret."""
     starts = (each[:length] for each in _secrets() for length in range(1, len(each)))

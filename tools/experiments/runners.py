@@ -195,6 +195,9 @@ class CommandRunner(_ProcessRunner):
     def _read_file(self, program: "_Command", log: str) -> Outcome:
         if program.result_text is None:
             return Outcome(log=log, cause="no_metric", error=program.result_problem)
+        if program.result_text.count("{") > program.result_text.count("}"):
+            error = "its result file ends in the middle of a JSON object. Close it before exiting"
+            return Outcome(log=log, cause="no_metric", error=error)
         reader = read_output(self.metrics, replace(program.job, pruner=None), program.result_text)
         outcome = reader.outcome(log)
         return replace(outcome, output={"stdout": program.result_text} if reader.question else {})

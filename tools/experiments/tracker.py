@@ -6,11 +6,13 @@ docs/results.md to them. Where that cannot tell, the result is a `Question`.
 
 import math
 import re
+from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
+from .agreement import agree, remarks
 from .job import Job
 from .measurement import NUMBER, read_measurement
 from .mentions import Mention, MetricName, PrintedNumber
@@ -22,6 +24,10 @@ BY_PATTERN = "(pattern)"  # the one shape of all lines that a `pattern` matches
 _BARE = "(bare number)"
 _MAX_SHAPES = 200  # a long run may print endless new ones
 _MAX_LAYOUTS = 5_000
+_MAX_RECENT = 500  # lines of one shape, in which the number that a sentence quotes is looked for
+_MAX_RECENT_CHARS = 1_000
+# In a JSON object: a text, or an object inside it. Either may say whose result this is.
+_LABEL = re.compile(r"""["']: *(?:["'][^\W\d]|\{)""")
 # A number as a whole, with any commas in it: a pattern's group may catch just a part.
 _WHOLE_NUMBER = re.compile(
     rf"(?:(?<![\w.])[+-])?(?:(?<!\d,)\d++(?:(?:,\d{{3}})++(?:\.\d++)?|,\d++)(?![.,]?\d)|(?![+-]){NUMBER})",
@@ -50,10 +56,11 @@ class Question(NamedTuple):
 
 @dataclass
 class _Series:
-    """The lines of one shape. Only the last is kept, and it is not read until it is needed."""
+    """The lines of one shape. They are not read until they are needed."""
 
     recorder: CurveRecorder
     last: tuple[str, str]  # the line, and its heading
+    recent: deque[str] = field(default_factory=lambda: deque(maxlen=_MAX_RECENT))
 
 
 class Tracker:
@@ -139,21 +146,41 @@ class Tracker:
     def _by_the_table(self, lines: list[Mention]) -> ValueReading | Question | None:
         on_stderr = [each for each in lines if each.shape.startswith(STDERR)]
         streams = _reports(on_stderr), _reports([each for each in lines if each not in on_stderr])
-        reports = [*streams[0], *streams[1]]
+        reports = self._without_remarks([*streams[0], *streams[1]])
         if not reports:
             return ValueReading(lines[-1], 0) if lines else None
-        last, plain = reports[-1], [each for each in reports if each.is_plain]
-        # Under a title such as "Train:", it ends a series but does not replace another result.
-        has_title = re.search(r"^\W|:$", last.heading)
-        may_replace = not has_title or all(each.shape in self._repeated() for each in reports[:-1])
-        wins = len(reports) == 1 or (plain == [last] and may_replace and not all(streams))
-        if wins and last.is_clear:
+        *earlier, last = reports
+        if last.is_clear and all(self._replaces(last, each) for each in earlier):
             return ValueReading(last, 0, None if last.shape == _BARE else Shape(words=last.shape))
-        if all(each.is_clear and _agree(each, last) for each in reports):
+        if all(each.is_clear and agree(each, last) for each in reports):
             return ValueReading(last, 0)  # perhaps by chance, so it settles nothing
         if not any(number.measurement for each in reports for number in each.candidates):
             return ValueReading(last, 0)  # there is nothing to choose from
         return Question(self.name, reports)
+
+    def _replaces(self, last: Mention, earlier: Mention) -> bool:
+        """Whether the last line is a result that makes an earlier line mere progress."""
+        if not last.is_plain or last.shape.startswith(STDERR) != earlier.shape.startswith(STDERR):
+            return False
+        is_series = earlier.shape in self._repeated()
+        if earlier.is_plain:  # only a run of JSON lines with nothing but numbers is progress
+            is_numbers = earlier.line.endswith("}") and not _LABEL.search(earlier.line)
+            return is_series and is_numbers and not last.line.endswith("}")
+        # With a title such as "Train:" or a label, it ends a series but replaces no other result.
+        return is_series or not (re.search(r"^\W|:$", last.heading) or _LABEL.search(last.line))
+
+    def _without_remarks(self, lines: list[Mention]) -> list[Mention]:
+        """Leave out the sentences that only comment on the other lines."""
+        others = [x for x in lines if x.is_clear and not x.is_sentence and x.shape != _BARE]
+        sentences = {x.shape: self._recent(x) for x in lines if x.is_sentence}
+        if not (others and sentences):
+            return lines
+        dropped = remarks(sentences, [self._recent(each) for each in others], lines[-1] in others)
+        return [each for each in lines if each.shape not in dropped]
+
+    def _recent(self, line: Mention) -> list[Mention]:
+        read = (self._read(line.shape, each, "") for each in self._series[line.shape].recent)
+        return [each for each in read if each] or [line]
 
     def _extend(self, shape: str, line: str, heading: str) -> None:
         series = self._series.pop(shape, None)
@@ -162,6 +189,7 @@ class Tracker:
                 self._forget_a_shape()
             series = _Series(CurveRecorder(self.name.name, self._pruner), (line, heading))
         self._series[shape], series.last = series, (line, heading)
+        series.recent.append(line[-_MAX_RECENT_CHARS:])
         # A trial is only judged by the shape that gave its rivals' curves.
         is_only = len(self._series) == 1 or shape.endswith(BY_PATTERN)
         is_judged = shape == self._curve_shape if self._curve_shape else is_only
@@ -222,34 +250,14 @@ def read_match(match: re.Match[str], unit: str) -> PrintedNumber:
 def _reports(lines: list[Mention]) -> list[Mention]:
     """Of one stream's lines, those that may give the result.
 
-    `loss: hinge` is a setting, unless it ends a row of numbers. And a remark that scrolled past a
-    progress bar, such as "val_loss improved from 0.9 to 0.8", is outdated by the bar.
+    A line with no number is a setting, as `loss=hinge` is, unless it stands where a result would.
     """
-    if not any(each.has_a_number for each in lines):
+    if not any(each.has_a_number or each.is_plain for each in lines):
         return []
-    *earlier, last = lines
-    kept = [each for each in earlier if each.has_a_number]
-    return [each for each in kept if not (each.is_sentence and last.is_bar)] + [last]
+    return [each for each in lines[:-1] if each.has_a_number] + lines[-1:]
 
 
 def _goes_on(line: Mention, later: Mention) -> bool:
     if line.is_plain or later.is_plain:
         return line.is_plain and later.is_plain
     return set(line.shape.split()) <= set(later.shape.split())
-
-
-def _agree(first: Mention, second: Mention) -> bool:
-    """Whether two lines give one value, which one of them may round to three digits or more."""
-    one, other = first.candidates[0].measurement, second.candidates[0].measurement
-    if not one or not other or one.unit != other.unit:
-        return False
-    if not math.isfinite(one.value - other.value):
-        return repr(one.value) == repr(other.value)
-    digits = max(min(_digits(first), _digits(second)), 3)
-    return f"{one.value:.{digits}g}" == f"{other.value:.{digits}g}"
-
-
-def _digits(mention: Mention) -> int:
-    """How many significant digits were printed."""
-    number = _WHOLE_NUMBER.search(mention.line, mention.candidates[0].start)
-    return len(re.sub(r"(?i)e.*|\D", "", number[0]).lstrip("0")) if number else 0

@@ -112,6 +112,12 @@ def test_a_result_file_that_another_trial_wrote_is_not_read():
         optimize(shared, parallel=2)
 
 
+def test_a_result_file_that_is_half_written_fails_the_trial():
+    script = """open("m", "w").write('{"y": 0.9}\\n{"y": 0.')"""
+    trial = optimize(spec(script, result="m"), trials=1).trials[0]
+    assert trial["status"] == "failed" and "middle of a JSON object" in trial["error"]
+
+
 def test_no_secret_is_stored_or_sent_and_ordinary_values_stay(monkeypatch):
     key, token, password = "made-up-model-key-7", "made/up+token=42", "madeupword"
     monkeypatch.setenv("ELSEWHERE", key)

@@ -9,6 +9,7 @@ from steploop.tools.experiments.job import Job
 from steploop.tools.experiments.metric import Metric
 from steploop.tools.experiments.output import read_output
 from steploop.tools.experiments.pruner import CatchUpPruner
+from steploop.tools.experiments.redaction import hide, without_secrets
 
 
 def read(stdout, *names, stderr="", job=None, **details):
@@ -136,6 +137,15 @@ def test_ordinary_output_needs_no_question(text):
         ("Validation\n------\nloss: 0.3\n\nTraining\n------\nloss: 0.1", [0.3, 0.1]),
         ('{"split": "test", "loss": 0.3}\n{"split": "train", "loss": 0.1}', [0.3, 0.1]),
         ('{"test": {"loss": 0.3}, "train": {"loss": 0.1}}', [0.3, 0.1]),
+        ('Test loss 0.3\n{"set": "train", "loss": 0.1}', [0.3, 0.1]),
+        ('Test loss 0.3\n{"train": {"loss": 0.1}}', [0.3, 0.1]),
+        ('{"loss": {"n": 200, "mean": 0.3}}', [200, 0.3]),
+        ("Range (best … loss):  1.5 ms … 2.5 ms", [1.5, 2.5]),
+        ("Outliers: far from the loss; 1.5 IQR", [1.5]),
+        ("Computing loss on 100 images", [100]),
+        ("loss on the holdout was 0.3\n2/2 [======] - loss: 0.1", [0.3, 0.1]),
+        ("step 1 loss=0.25\nstep 2 loss=0.35\nThe best loss of all was 0.25", [0.35, 0.25]),
+        ("step 1 loss=0.45\nstep 2 loss=0.35\nloss then fell from 0.35 to 0.2", [0.35, 0.35, 0.2]),
     ],
 )
 def test_an_unclear_output_is_a_question_with_a_pattern_for_each_reading(text, readings):
@@ -167,6 +177,23 @@ def test_output_with_no_usable_result(output, cause, words):
     outcome = read(output)
     assert (outcome.cause, outcome.metrics) == (cause, {})
     assert words in outcome.error
+
+
+@pytest.mark.parametrize("last", ["loss:", "Test loss = ", '{"loss": ""}', "loss: --, n: 3"])
+def test_an_empty_result_does_not_let_a_progress_line_stand_in(last):
+    progress = "epoch 1 loss=0.6\nepoch 2 loss=0.5\n"
+    assert not read(progress + last).ok
+    assert not read("loss:", stderr=progress).ok
+
+
+def test_a_bars_percentage_is_no_value():
+    assert not read("training loss: 100%|██| 9/9 [00:02<00:00, 4it/s]").ok
+
+
+def test_lines_with_a_hash_each_have_one_shape():
+    ids = "a1234567", "0b8f3c2e-abcd-4f00-a123-5d6e7f8a9b0c", "77be0d19"
+    text = "".join(f"run {each} loss={n}\n" for n, each in enumerate(ids))
+    assert read(text).metrics == {"loss": 2}
 
 
 def test_each_of_several_metrics_keeps_to_its_own_name():
@@ -203,6 +230,12 @@ KERAS = (
     " - val_accuracy: 0.5333 - val_loss: 0.8210\n"
     "Restoring model weights from the end of the best epoch: 2.\n"
 )
+KERAS_2 = (
+    "9/9 [======] - 2s 3ms/step - loss: 0.7000 - val_loss: 0.0171\n"
+    "Epoch 00001: val_loss improved from inf to 0.01715, saving model to m.h5\n"
+    "9/9 [======] - 2s 3ms/step - loss: 0.6000 - val_loss: 0.0302\n"
+    "Epoch 00002: val_loss did not improve from 0.01715\n"
+)
 LIGHTNING = (
     "\rEpoch 1: 100%|██| 2/2 [00:00<00:00, 57.24it/s, train_loss=0.513, val_acc=0.771]\n"
     "\rTesting DataLoader 0: 100%|██| 2/2 [00:00<00:00, 176.62it/s]\n"
@@ -232,16 +265,33 @@ LIGHTGBM = (
     [
         (KERAS, {"loss": 0.9917, "val_loss": 0.821, "val_accuracy": 0.5333}),
         (LIGHTNING, {"train_loss": 0.513, "val_acc": 0.771, "test_acc": 0.7708333134651184}),
+        (KERAS_2, {"loss": 0.6, "val_loss": 0.0302}),
+        ("{'f1': 0.7, 'epoch': 1}\n{'f1': 0.5, 'epoch': 2}\n*** eval ***\nf1 = 0.7", {"f1": 0.7}),
+        (
+            "[0]\tauc:0.4\nWill train until auc hasn't improved in 9 rounds.\n[1]\tauc:0.5",
+            {"auc": 0.5},
+        ),
         (LIGHTNING_RICH, {"train_loss": 0.573, "val_loss": 0.574}),
         (TRAINER, {"loss": 0.8036, "eval_loss": 0.7797, "eval_accuracy": 0.4458}),
         (XGBOOST, {"train-auc": 0.95531, "validation_0_auc": 0.835}),
         ("[9]\ttrain-rmse:0.5+0.01\ttest-rmse:0.83+0.02", {"test-rmse": 0.83}),
         (LIGHTGBM, {"valid_1's auc": 0.892778}),
     ],
-    ids=["Keras", "Lightning", "Lightning with rich", "Trainer", "XGBoost", "cv", "LightGBM"],
+    ids=range(10),
 )
 def test_the_output_of_training_libraries(text, metrics):
     assert read(text, *metrics).metrics == metrics
+
+
+def test_lightnings_remarks_on_stderr_need_no_question():
+    bar = "Epoch {}: 100%|██| 2/2 [00:00<00:00, 57.24it/s, val_loss={}]\n".format
+    remarks = (
+        "Metric val_loss improved. New best score: 0.930\n"
+        "Metric val_loss improved by 0.059 >= min_delta = 0.0. New best score: 0.871\n"
+        "Epoch 2, global step 6: 'val_loss' was not in top 1\n"
+    )
+    bars = bar(0, "0.930") + bar(1, 0.871) + bar(2, 0.899)
+    assert read(bars, "val_loss", stderr=remarks).metrics == {"val_loss": 0.899}
 
 
 def test_both_streams_count():
@@ -396,6 +446,17 @@ def test_a_decorated_or_translated_log_gives_the_true_value_a_question_or_a_refu
 def test_stderr_can_disown_only_a_result_that_it_gave():
     assert read("", stderr="INFO:root:loss: 0\nINFO:root:success: false").cause == "reported"
     assert read("loss: 0", stderr="status: failed").ok
+
+
+def test_a_secret_is_in_no_pattern_and_is_not_cut_into_a_name_and_a_value():
+    secret = "madeUp+zq81/x=="
+    hide("TOKEN", secret)
+    text = f"{secret}\nTest {secret} loss: 0.4\nTrain {secret} loss: 0.1"
+    outcome = read(text)
+    assert "zq81" not in without_secrets(f"{outcome.error} {outcome.observations}")
+    # A question is asked from the saved output, and its patterns must fit the next trial's own.
+    patterns = re.findall("pattern = '(.*)'", read(without_secrets(text)).error)
+    assert [read(text, pattern=each).metrics["loss"] for each in patterns] == [0.4, 0.1]
 
 
 def test_any_jumble_is_read_without_a_crash():
