@@ -2,8 +2,9 @@
 
 import hashlib
 import json
+import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any, Literal
@@ -200,20 +201,39 @@ class Matcher:
         trials = [self.changed.get(t["trial"], t) for t in self._trials]
         unclaimed = {trial["trial"]: trial for trial in trials if trial["source"] == "imported"}
         new = [self._as_earlier_data(row) for row in rows if row.status != "withdrawn"]
+        before = [each for each in unclaimed.values() if self._is_from_this_file(each)]
         unlike = self._unknown(new, unclaimed, _other_columns)
+        shares_a_row = any(each["trial"] not in unclaimed for each in before)
         new = self._unknown(unlike, unclaimed, self._is_from_this_file) if self._file else unlike
-        if edited := len(unlike) - len(new):
+        edited = len(unlike) - len(new)
+        new = [trial for trial in new if not self._completes(trial, unclaimed)]
+        if edited and not shares_a_row:
+            self._refuse_if_overwritten(rows, before, unclaimed)
+        if edited:
             self.told.notes.append(
                 f"Known from {self._source} by settings and result, though other columns differ: "
                 f"{plural(edited, 'row')}. Tell any new measurement among them in a new file."
             )
-        new = [trial for trial in new if not self._completes(trial, unclaimed)]
         for number, trial in enumerate(new, len(trials) + 1):
             self.changed[number] = {**trial, "trial": number}
             self.told.imported.append(number)
         for row in rows:
             if row.status == "withdrawn":
                 self._withdraw(row, unclaimed)
+
+    def _refuse_if_overwritten(
+        self, rows: list[Row], before: list[Trial], unclaimed: Collection[int]
+    ) -> None:
+        """A file that grows keeps its rows, and their dates and serial numbers."""
+        taken_back = [row.params for row in rows if row.status == "withdrawn"]
+        lost = [t for t in before if t["trial"] in unclaimed and t["status"] != "withdrawn"]
+        old, new = [t["observations"] for t in before], [row.observations for row in rows]
+        if any(each["params"] not in taken_back for each in lost) or _is_renumbered(old, new):
+            raise InputError(
+                f"{self._source}: it seems to have been overwritten since it was told, yet some "
+                "rows have the settings and result of its earlier ones. If they are new "
+                "measurements, give the file a new name. If not, leave them out."
+            )
 
     def _completes(self, row: Trial, unclaimed: dict[int, Trial]) -> bool:
         """Whether a row of a file that is told again has gained a metric, which is recorded."""
@@ -318,6 +338,17 @@ def _as_row(trial: Mapping[str, Any], spec: Spec, is_ours: bool) -> dict[str, An
     if status == "failed" and error:
         status = error if status_of(error) == "failed" else f"failed: {error}"
     return cells | {"trial": trial["trial"] if is_ours else None, "status": status}
+
+
+def _is_renumbered(old: Sequence[Mapping[str, Any]], new: Sequence[Mapping[str, Any]]) -> bool:
+    """Whether a column has other numbers throughout, in the same words, as a date has."""
+    # A column of fractions may be worked out anew from all the rows.
+    for name in {name for row in old for name in row if not isinstance(row[name], float)}:
+        was, now = ({str(row[name]) for row in rows if name in row} for rows in (old, new))
+        words = [{re.sub(r"\d+", "0", cell) for cell in cells} for cells in (was, now)]
+        if was.isdisjoint(now) and not words[0].isdisjoint(words[1]):
+            return True
+    return False
 
 
 def _adds_metrics(new: Trial, old: Trial) -> bool:

@@ -7,17 +7,22 @@ from typing import Any
 from ..errors import InputError, suggestion
 from ..search import Categorical, Value
 from ..tables.delimited import Line, cell_text
-from ..tables.headings import fold, name_key, split_unit, tidy
+from ..tables.headings import fold, means, name_key, split_unit, tidy
 from ..tables.numbers import NumberStyle, is_number, parse_number, suffix_of
 from ..tables.reader import Table
+from ..tables.summaries import is_summary_label
 from ..tables.units import CURRENCIES, MAGNITUDE_LETTERS, is_unit, same_unit
 from ..tables.workbook import STRUCK_OUT
-from .statuses import as_flag
+from .statuses import NO_VALUE, as_flag
 
 _DITTO = re.compile(
     r"""["“”„〃″↑]|''|,,|-(?:"|//|do)-|ditto|do\.|idem|同上|(?:same )?as above""", re.IGNORECASE
 )
 _NO_HEADING = re.compile(r"|Unnamed: \d+.*")  # the second is how pandas saves the first
+# Under a heading, these say what its cells are, and leave the quantity as it is.
+_TYPE = re.compile(
+    r"(u?int(eger)?|float|double|real|decimal|num(ber|eric)?|continuous|data|value|mean|average)\d*"
+)
 
 
 def require_columns(table: Table, names: Iterable[str], found: Mapping[str, int]) -> None:
@@ -48,6 +53,8 @@ class NumberColumn:
     ) -> None:
         self.table, self.index = table, index
         self._refuse_merged_heading()
+        if name:
+            self._refuse_other_quantity(name, unit)
         cells = list(dict.fromkeys(table.column(index)))
         marks = NumberStyle.of(cells).decimal_marks or file_style.decimal_marks
         self.style = NumberStyle(marks, file_style.groups_thousands)
@@ -107,6 +114,21 @@ class NumberColumn:
                 problem = f"it is in {unit[:20]}, and row {lines[0].number} is in {units[0][:20]}"
                 raise self.table.error(line, self.index, f"{problem}. Convert them to one unit")
         return units[0]
+
+    def _refuse_other_quantity(self, name: str, unit: str) -> None:
+        """What stands under a name is held to the same rule as what stands beside it."""
+        table, index = self.table, self.index
+        below = "".join(table.subheadings[index : index + 1]).strip("()[]").removeprefix("in ")
+        is_repeated = name_key(below) == name_key(table.headings[index])  # a merged cell
+        is_remark = not any(table.subheadings[1:]) and not is_summary_label(below)  # "Day 1"
+        if is_repeated or is_remark or _TYPE.fullmatch(fold(below)) or fold(below) in NO_VALUE:
+            return
+        if not means(f"{name} [{below}]", name, unit, ()) and not means(below, name, unit, ()):
+            raise InputError(
+                f"{table.source}, column {table.headings[index]!r}: {below[:60]!r} under its "
+                f"heading is no unit, so it may be another quantity. If the column holds {name} "
+                "itself, empty that cell, or give it as the `unit` in the spec."
+            )
 
     def _refuse_merged_heading(self) -> None:
         """A heading that is merged over several columns is saved over the first of them only."""

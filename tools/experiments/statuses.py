@@ -38,6 +38,9 @@ _FLAGS = dict.fromkeys(("true", "yes", "y", "on", "1", "1.0", "x", "是"), True)
 _FLAGS |= dict.fromkeys(("false", "no", "n", "off", "0", "0.0", "否"), False)
 _EXCLUDES = dict.fromkeys(("exclude", "excluded", "outlier", "omit", "invalid"), True)
 _EXCLUDES["include"] = False
+# These may mean something else, so they count only over a column with a yes or no and no number.
+_MAY_EXCLUDE = dict.fromkeys(("skip", "skipped", "ignore", "ignored", "drop", "discard"), True)
+_MAY_EXCLUDE |= dict.fromkeys(("use", "included", "keep"), False)
 _STATUS_HEADING = re.compile(r"(trial|run|job)?(status|state)|状态")
 _MAYBE_STATUS_HEADING = re.compile(r".*(status|state)|状态|outcome|result|success|ok|failed")
 
@@ -93,6 +96,9 @@ class StatusColumns:
         keys = {i: _flag_key(heading) for i, heading in enumerate(table.headings) if i not in taken}
         self.worded = [i for i, key in keys.items() if _holds_statuses(key, table, i)]
         self._excludes = {i: _EXCLUDES[key] for i, key in keys.items() if key in _EXCLUDES}
+        for index, key in keys.items():
+            if key in _MAY_EXCLUDE and _holds_flags(table.column(index)):
+                self._excludes[index] = _MAY_EXCLUDE[key]
         self._failures = [i for i, key in keys.items() if _reports_failures(key, table, i)]
         self.indexes = {*self.worded, *self._excludes, *self._failures}
 
@@ -127,6 +133,11 @@ class StatusColumns:
             entries.pop("error", None)
         entry = disowning_entry(entries)
         return "failed" if entry else None, entry
+
+
+def _holds_flags(cells: Collection[str]) -> bool:
+    others = [cell for cell in cells if as_flag(cell) is None]
+    return len(others) < len(cells) and not any(map(is_number, others))
 
 
 def _reports_failures(key: str, table: Table, index: int) -> bool:

@@ -32,14 +32,14 @@ def find_summaries(
     last = lines[-1000:]
     first = min((next(i for i, cell in enumerate(x.cells) if cell) for x in last), default=0)
     kinds = Counter(_DIGITS.sub("0", line.cells[first]) for line in last)  # V1 is of V2's kind
-    starts = (line.cells[first] for line in lines if not _is_known(line.cells[first]))
+    starts = (line.cells[first] for line in lines if not is_summary_label(line.cells[first]))
     is_orderly, follows_summary = _is_regular(next(starts, ""), levels), False
     data: list[Line] = []
     for position, line in enumerate(lines):
         label, is_late = line.cells[first], len(lines) - position <= _LAST_ROWS
         stands_out = is_orderly and bool(label) and not _is_regular(label, levels)
         known = _known_label(line, lines, levels) if is_late else None
-        if stands_out and _is_known(label) and fold(label) not in ("min", "max"):
+        if stands_out and is_summary_label(label) and fold(label) not in ("min", "max"):
             is_summary = True  # but "max" may be a setting among numbers
         elif stands_out or known is not None:
             below = lines[position + 1 : position + 2]
@@ -53,7 +53,7 @@ def find_summaries(
             is_summary = False
         follows_summary = is_summary
         if is_summary:
-            yield line, known or first, _is_known(label)
+            yield line, known or first, is_summary_label(label)
         else:
             data.append(line)
             is_orderly = is_orderly and not stands_out
@@ -61,18 +61,18 @@ def find_summaries(
 
 def _is_regular(cell: str, levels: Collection[str]) -> bool:
     """Whether the cell is a number, a numbered name or a level."""
-    is_numbered = cell[:1].isdigit() or (_DIGITS.search(cell) and not _is_known(cell))
+    is_numbered = cell[:1].isdigit() or (_DIGITS.search(cell) and not is_summary_label(cell))
     return bool(is_numbered) or fold(cell) in levels
 
 
-def _is_known(label: str) -> bool:
+def is_summary_label(label: str) -> bool:
     return bool(_KNOWN_LABEL.fullmatch(re.sub("[.:]", "", fold(label))))
 
 
 def _known_label(line: Line, lines: Sequence[Line], levels: Collection[str]) -> int | None:
     """The column in which this row alone has a word such as "Mean"."""
     for index, cell in enumerate(line.cells):
-        is_label = _is_known(cell) and fold(cell) not in levels
+        is_label = is_summary_label(cell) and fold(cell) not in levels
         if is_label and sum(other.cells[index] == cell for other in lines) == 1:
             return index
     return None

@@ -71,10 +71,23 @@ def test_dicts_from_another_day_are_replicates(tmp_path):
 def test_a_growing_file_may_have_its_notes_edited_and_so_may_its_copy(tmp_path):
     tell_file(tmp_path, "a.csv", "x,y,note\n1,10,cloudy\n")
     assert tell_file(tmp_path, "b.csv", "x,y,note\n1,10,cloudy\n2,20,\n").imported == [2]
-    for name in ("a.csv", "b.csv"):
-        told = tell_file(tmp_path, name, "x,y,note\n1,10,cloudy at first\n")
-        assert told.known == 1 and "other columns differ" in told.notes[-1]
+    for name, more in ("a.csv", ""), ("b.csv", "2,20,clear\n"):
+        told = tell_file(tmp_path, name, f"x,y,note\n1,10,cloudy at first\n{more}")
+        assert not told.imported and "other columns differ" in told.notes[-1]
     assert values(tmp_path / "campaign") == [10, 20]
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [("Mon,40,1\nMon,20,0", "Tue,40,1"), ("2026-03-02,40,1", "2026-03-03,40,1")],
+    ids=["rows are gone", "another date"],
+)
+def test_a_file_that_was_overwritten_is_not_taken_for_a_growing_one(tmp_path, first, second):
+    tell_file(tmp_path, "today.csv", f"day,x,y\n{first}\n")
+    with pytest.raises(InputError, match=r"overwritten.*new name"):
+        tell_file(tmp_path, "today.csv", f"day,x,y\n{second}\n")
+    assert tell_file(tmp_path, "renamed.csv", f"day,x,y\n{second}\n").imported
+    assert tell_file(tmp_path, "today.csv", "day,x,y\nWed,30,7\n").imported
 
 
 def test_what_was_told_to_a_run_that_died_is_seen_and_a_later_correction_wins(tmp_path):

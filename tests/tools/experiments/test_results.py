@@ -408,6 +408,9 @@ def test_a_crash_counts_under_other_headings_too(save, heading):
         ("Outlier", "0", "x", "withdrawn"),
         ("include", "Y", "N", "withdrawn"),
         ("Exclude?", "no", "yes", "withdrawn"),
+        ("skip", "", "x", "withdrawn"),
+        ("omit", "0", "1", "withdrawn"),
+        ("Use", "yes", "no", "withdrawn"),
         ("is_outlier", "False", "True", "withdrawn"),
         ("Valid (y/n)", "y", "n", "failed"),
     ],
@@ -523,3 +526,17 @@ def test_averages_between_groups_of_levels_are_left_out(save):
     group = "KOAc,20,1,10\nKOAc,40,1,30\nAverage,30,1,20\n"
     rows = read_results(save(HEADER + group * 5), SPEC).rows
     assert [row.metrics["yield"] for row in rows] == [10, 30] * 5
+
+
+def test_a_column_that_holds_no_flags_excludes_nothing(save):
+    rows = read_results(save("x,y,use,drop\n1,1,paint,0.5\n2,2,glue,1\n"), XY).rows
+    assert [row.status for row in rows] == ["result", "result"]
+
+
+def test_under_a_heading_stands_a_unit_or_a_type_or_the_column_is_another_quantity(save):
+    for below in ("%", "(mg/L)", "float64", "-", "Y"):
+        rows = read_results(save(f"x,y\nint,{below}\n1,5\n2,6\n"), XY).rows
+        assert [row.metrics["y"] for row in rows] == [5, 6]
+    for below in ("SD", "(predicted)"):
+        with pytest.raises(InputError, match=r"column 'y'.*another quantity"):
+            read_results(save(f"x,y\n,{below}\n1,5\n2,6\n"), XY)
