@@ -26,7 +26,10 @@ from .related import Related, follow
 from .space import Space
 
 MAX_FAILURES = 20  # how many of the latest failures get a stand-in result
-BEYOND = 0.25  # how far past the ends of the Pareto front a gain counts, in scores
+BEYOND = 1.0  # how far past the ends of the Pareto front a gain counts, in scores
+# A front has so much edge that doubt alone would send most trials to the corners of the space. So
+# with several objectives, a share of each sd counts, and all of it only for one trial in a few.
+SHARE_OF_SD, BOLD_TURN = 0.3, 4
 MAX_BOXES = 150  # past this, the smallest are given up
 LEAST_WEIGHT = 0.01  # of an objective in a ray, where 1 is typical
 LEADERS = 6  # the best results, among which the best estimate is sought
@@ -42,7 +45,7 @@ Box = tuple[tuple[float, float], ...]  # the lowest and highest merit in each ob
 
 @dataclass
 class Known:
-    """A formula's score, in the place of a forecast."""
+    """A score that stands in the place of a forecast, such as a formula's."""
 
     mean: float
     sd: float = EXACT
@@ -85,7 +88,7 @@ class Objective:
         excess = min(sd * mean_excess(z), max(radius - miss - sd, radius / 2))
         return log_chance_between((-radius - miss) / sd, z), excess
 
-    def expected_excess(self, forecast: Forecast | Known, bar: float) -> float:
+    def expected_excess(self, forecast: Known, bar: float) -> float:
         if bar == math.inf:
             return 0.0
         log_chance, excess = self.improvement(forecast, bar)
@@ -112,12 +115,8 @@ class Acquisition:
             for metric, goal in goals.items()
         }
         self._measured = {m: model for m, model in self._models.items() if m not in self._formulas}
-        self.weights = {  # of each related source that has the metric, by its index
-            m: follow(
-                model, {i: each.hints[m] for i, each in enumerate(related) if m in each.hints}
-            )
-            for m, model in self._measured.items()
-        }
+        self.weights = {m: follow(model, m, related) for m, model in self._measured.items()}
+        self._turn = len(trials)
         self.has_limits = any(goal.has_limit for goal in goals.values())
         self._objectives = [
             Objective(metric, self._models[metric], space.coarse, self.has_limits)
@@ -153,9 +152,9 @@ class Acquisition:
         evidence = [model.process.evidence() for model in self._measured.values()]
         return max(evidence, default=math.inf) > CONVINCING
 
-    def has_hint(self) -> bool:
+    def best_stands_out(self) -> bool:
         """Whether the best result is new, or stands far above the rest."""
-        return any(_has_hint(objective.model) for objective in self._objectives)
+        return any(_best_stands_out(objective.model) for objective in self._objectives)
 
     def predict(self, params: Params, point: Point) -> dict[str, Estimate]:
         known = {
@@ -169,6 +168,7 @@ class Acquisition:
 
     def add_pending(self, params: Params, point: Point) -> None:
         """Suppose that a running trial turns out as predicted, so that a second adds nothing."""
+        self._turn += 1
         scores = {metric: model.process.suppose(point) for metric, model in self._measured.items()}
         if all(low <= scores[metric] <= high for metric, (low, high) in self._limits.items()):
             self._take_out(self._merits_of(scores | self._known_scores(params)))
@@ -188,7 +188,7 @@ class Acquisition:
         front = self._front
         if not front:
             return sorted(self._scores, key=self._shortfall)[:LEADERS]
-        origin = [min(column) - BEYOND for column in zip(*front.values(), strict=True)]
+        origin: list[float] = [min(column) - BEYOND for column in zip(*front.values(), strict=True)]
         weights = [LEAST_WEIGHT + rng.expovariate(1) for _ in origin]
 
         def reach(point: Point) -> float:
@@ -210,8 +210,11 @@ class Acquisition:
             return log_chance + log_clears + math.log(excess)
         shares: list[list[float]] = []
         for objective, sides in zip(self._objectives, zip(*self._boxes, strict=True), strict=True):
-            forecast, bars = forecasts[objective.metric], set(chain(*sides))
-            excess_over = {bar: objective.expected_excess(forecast, bar) for bar in bars}
+            own = forecasts[objective.metric]
+            forecast = Known(own.mean, own.sd * (SHARE_OF_SD if self._turn % BOLD_TURN else 1))
+            excess_over = {
+                bar: objective.expected_excess(forecast, bar) for bar in {*chain(*sides)}
+            }
             shares.append([excess_over[low] - excess_over[high] for low, high in sides])
         gain: float = sum(map(math.prod, zip(*shares, strict=True)))
         return log_chance + math.log(max(gain, 1e-300))
@@ -284,7 +287,7 @@ def _gaps(model: Model, trials: Sequence[Observation], points: Sequence[Point]) 
     ]
 
 
-def _has_hint(model: Model) -> bool:
+def _best_stands_out(model: Model) -> bool:
     merits = [model.goal.merit(model.goal.sign * each.result) for each in model.results]
     ranked = sorted(set(merits))
     worst, middle, best = ranked[0], ranked[(len(ranked) - 1) // 2], ranked[-1]

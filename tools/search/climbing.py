@@ -55,7 +55,7 @@ class Climb:
         tilts: Sequence[Tilt],
         taken: Set[Key],
     ) -> None:
-        self._rules, self._source, self._taken = space.rules, allowed.source, taken
+        self._rules, self._domain, self._taken = space.rules, allowed.domain, taken
         self.acquisition, self._risk, self._tilts = acquisition, risk, tilts
         levels = max(axis.size or 0 if axis.categorical else 0 for axis in space.axes)
         every_level = [(float(level),) * len(space.axes) for level in range(levels)]
@@ -81,7 +81,7 @@ class Climb:
             if turn:
                 climbers = [option.params for option in self._leading(min(CLIMBERS, tries))]
             moves = [
-                self._source.neighbour(p, radius, rng) for p in (climbers * NEIGHBOURS)[:tries]
+                self._domain.neighbour(p, radius, rng) for p in (climbers * NEIGHBOURS)[:tries]
             ]
             self._look_at(filter(None, moves))
         if is_first and self.acquisition.has_limits:
@@ -95,13 +95,13 @@ class Climb:
         off. A crowd of the best options lines up in the sliver, so the way from one member to
         another points along it.
         """
-        scattered = [self._source.neighbour(best, radius, rng) for radius in EDGE_RADII]
+        scattered = [self._domain.neighbour(best, radius, rng) for radius in EDGE_RADII]
         crowd = self._look_at(filter(None, scattered))
         for _ in range(STRIDES if len(crowd) > 1 else 0):
             crowd = nlargest(len(EDGE_RADII), crowd, key=attrgetter("worth"))
             leader = rng.choice(crowd[:CLIMBERS])
             behind, ahead = rng.sample(crowd, 2)
-            if moved := self._source.stride(leader.params, behind.params, ahead.params, rng):
+            if moved := self._domain.stride(leader.params, behind.params, ahead.params, rng):
                 crowd += self._look_at([moved])
 
     def _carry_over(self) -> None:

@@ -232,7 +232,7 @@ class _Search:
             return True
         if self.space.coarse or acquisition.convinced:
             return False
-        return count % 2 == 0 if acquisition.has_hint() else count % 4 < 3
+        return count % 2 == 0 if acquisition.best_stands_out() else count % 4 < 3
 
     def _climb(self, climb: Climb, pool: list[Params], effort: float, rng: Random) -> Params:
         starts = [self.allowed.clip(self.params_at[p]) for p in climb.acquisition.leaders(rng)]

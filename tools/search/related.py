@@ -12,6 +12,7 @@ from dataclasses import replace
 from functools import cached_property, lru_cache
 from heapq import nlargest
 from itertools import accumulate
+from operator import itemgetter
 from random import Random
 from statistics import fmean, median_low
 
@@ -43,13 +44,10 @@ class Related:
         self._space = space
         self._rows = [replace(row, params=_readable(space, row.params)) for row in rows]
         points = [space.rules.encode(row.params) for row in self._rows]
-        named = {name for row in self._rows for name in row.params}
-        lacking = {  # the share of the source's parameters that the row at a point should have had
-            point: fmean(
-                [n not in row.params and space.is_active(n, row.params) for n in named] or [0]
-            )
-            for point, row in zip(points, self._rows, strict=True)
-        }
+        named, lacking = {name for row in self._rows for name in row.params}, {}
+        for point, row in zip(points, self._rows, strict=True):
+            missing = [n for n in named - row.params.keys() if space.is_active(n, row.params)]
+            lacking[point] = len(missing) / max(len(named), 1)
         self.hints = {}
         for metric, goal in goals.items():
             results = results_of(rows, points, metric, goal)
@@ -83,16 +81,14 @@ class Related:
         """The new settings that it expects most of, in the pool or near its own best rows."""
         space = self._space
         best = nlargest(BEST_ROWS, self._rows, key=lambda row: merit_of(row, self._goals))
-        moved = (allowed.source.complete(dict(row.params), rng) for row in best)
-        rows = list(filter(None, (allowed.source.settle(allowed.clip(p), rng) for p in moved)))
-        near = [allowed.source.neighbour(params, RADIUS, rng) for params in rows * NEIGHBOURS]
+        moved = (allowed.domain.complete(dict(row.params), rng) for row in best)
+        rows = list(filter(None, (allowed.domain.settle(allowed.clip(p), rng) for p in moved)))
+        near = [allowed.domain.neighbour(params, RADIUS, rng) for params in rows * NEIGHBOURS]
         options = {space.encode(params): params for params in filter(None, [*rows, *near, *pool])}
         embed = Embedding(space.axes, [*options, *tried])
         occupied, spacing = list(map(embed, tried)), SPACING * math.sqrt(dimensions(space.axes))
         expected = [
-            Observation(
-                params, {m: hint.model.value(hint(point)) for m, hint in self.hints.items()}
-            )
+            Observation(params, {m: h.model.value(h(point)) for m, h in self.hints.items()})
             for point, params in options.items()
             if min(distances(embed(point), occupied), default=math.inf) > spacing
         ]
@@ -138,28 +134,24 @@ class Hint:
 _hint = lru_cache(maxsize=32)(Hint)
 
 
-def follow(model: Model, hints: Mapping[int, Hint]) -> dict[int, float]:
-    """Start a model from the weighted sum of some hints, and return their weights.
+def follow(model: Model, metric: str, related: Sequence[Related]) -> dict[int, float]:
+    """Start a metric's model from its hints' weighted sum. Returns the weights, by source.
 
     The one that fits best is weighed first, and each later one can only explain what is left.
     """
-    process, weights = model.process, {}
-    points = process.data.points
-    whitened = {
-        i: forward(process.factor, list(map(_centred(hints[i], points), points))) for i in hints
-    }
+    hints = {i: source.hints[metric] for i, source in enumerate(related) if metric in source.hints}
+    process, points, weights = model.process, model.process.data.points, {}
+    heights = {i: list(map(_centred(hint, points), points)) for i, hint in hints.items()}
+    whitened = {i: forward(process.factor, heights[i]) for i in hints}
     left = process.whitened
     for i in sorted(hints, key=lambda i: -abs(dot(whitened[i], left))):
         weights[i] = _weight(whitened[i], left, hints[i].log_credit - math.log(len(hints)))
         left = [value - weights[i] * part for value, part in zip(left, whitened[i], strict=True)]
-    used = sorted(
-        (i for i in hints if abs(weights[i]) > NEGLIGIBLE), key=lambda i: -abs(weights[i])
-    )
-    if turned := [
-        (abs(weights[i]), hints[i] if weights[i] > 0 else hints[i].reversed) for i in used
-    ]:
-        terms = [(weight, _centred(hint, points)) for weight, hint in turned]
-        axes = turned[0][1].axes if turned[0][0] > TRUSTED else process.data.axes
+    used = {i: weight for i, weight in weights.items() if abs(weight) > NEGLIGIBLE}
+    turned = [(abs(w), hints[i] if w > 0 else hints[i].reversed) for i, w in used.items()]
+    if terms := [(weight, _centred(hint, points)) for weight, hint in turned]:
+        most, leader = max(turned, key=itemgetter(0))
+        axes = leader.axes if most > TRUSTED else process.data.axes
         model.start_from(lambda point: sum(weight * term(point) for weight, term in terms), axes)
     return weights
 

@@ -32,7 +32,7 @@ DAMPING = 1e-11  # makes a step toward limits that contradict each other a compr
 NUDGE = 1e-6  # in positions, for measuring a slope
 
 
-class Source(ABC):
+class Domain(ABC):
     """Where allowed settings come from."""
 
     def __init__(self, rules: Rules) -> None:
@@ -79,7 +79,7 @@ class Source(ABC):
         return self.rules.build(lambda p: params[p.name] if p.name in params else p.sample(rng))
 
 
-class Region(Source):
+class Bounds(Domain):
     """Everything within the bounds that meets the constraints."""
 
     def __init__(self, rules: Rules) -> None:
@@ -122,9 +122,8 @@ class Region(Source):
 
         A parameter moves alone, or trades with another so that a sum of both stays as it is.
         """
-        movable = [
-            self._numeric[n] for n in params if n in self._numeric.keys() - self.rules.switches
-        ]
+        names = self._numeric.keys() - self.rules.switches
+        movable = [self._numeric[name] for name in params if name in names]
         for parameter in movable * STIRS:
             ties = [c for c in self.rules.conditions if parameter.name in c.names]
             if ties and parameter.size != 1:
@@ -176,9 +175,8 @@ class Region(Source):
 
 def _fineness(parameter: Numeric) -> float:
     """Of two that trade, the coarser leads, since the finer can match any of its steps."""
-    return min((parameter.size or 10**DIGITS) - 1, 10**DIGITS) / (
-        parameter.high - parameter.low or 1
-    )
+    steps = (parameter.size or 10**DIGITS + 1) - 1
+    return steps / (parameter.high - parameter.low or 1)
 
 
 def _exchange_rate(tie: Condition, params: Params, lead: Numeric, follower: Numeric) -> float:
@@ -191,7 +189,7 @@ def _exchange_rate(tie: Condition, params: Params, lead: Numeric, follower: Nume
         return 0.0
 
 
-class Rows(Source):
+class Rows(Domain):
     """The rows of a table of measurements."""
 
     def __init__(self, rules: Rules, axes: Sequence[Axis], rows: dict[Key, Params]) -> None:

@@ -22,7 +22,7 @@ from .parameters import (
     parse_parameters,
 )
 from .rules import ABSENT, Key, Rules
-from .sampling import Region, Rows, Source
+from .sampling import Bounds, Domain, Rows
 
 MAX_LISTED = 100_000  # a larger grid is only ever sampled
 QUICKLY_LISTED = 5_000  # a grid this small is listed as soon as draws fall short
@@ -51,13 +51,13 @@ class Space:
         self.parameters = parse_parameters(parameters)
         self.rules = Rules(self.parameters, constraints)
         self.constraints = self.rules.constraints
-        self.source: Source = Region(self.rules)
+        self.domain: Domain = Bounds(self.rules)
         self.axes = self._axes()
         self.coarse = all(a.categorical or (a.size or math.inf) <= FEW_VALUES for a in self.axes)
         self._rows: dict[Key, Params] | None = None
         if rows is not None:
             self._rows = self._allowed_rows(rows)
-            self.source = Rows(self.rules, self.axes, self._rows)
+            self.domain = Rows(self.rules, self.axes, self._rows)
         self._formulas: dict[str, Formula] = {}
         self._examples: list[Params] = []
         self._examples += self.sample(Random(0), 1)
@@ -117,9 +117,9 @@ class Space:
         In a blend, the other components make up the difference. Parameters that the change
         switches on get values that depend on `params` alone.
         """
-        rng, region = Random(repr(params)), Region(self.rules)
-        changed = region.complete(params | changes, rng)
-        return region.settle(changed, rng, only=self.rules.blended_with(changes.keys()))
+        rng, bounds = Random(repr(params)), Bounds(self.rules)
+        changed = bounds.complete(params | changes, rng)
+        return bounds.settle(changed, rng, only=self.rules.blended_with(changes.keys()))
 
     def narrowed(
         self, ends: Mapping[str, tuple[Value, Value]], constraints: Sequence[Constraint] = ()
@@ -130,14 +130,14 @@ class Space:
         part = copy(self)
         part.rules = rules = self.rules.narrowed(ends, constraints)
         part.parameters, part.constraints = rules.parameters, rules.constraints
-        part.source = Region(rules)
+        part.domain = Bounds(rules)
         if self._rows is not None:
             part._rows = {
                 key: row
                 for key, row in self._rows.items()
                 if all(part.allows(n, row[n]) for n in ends if n in row) and rules.allow(row)
             }
-            part.source = Rows(rules, self.axes, part._rows)
+            part.domain = Rows(rules, self.axes, part._rows)
         return part
 
     def formula(self, text: str) -> Formula:
@@ -225,10 +225,10 @@ class Space:
 
     def sample(self, rng: Random, count: int, taken: Set[Key] = frozenset()) -> list[Params]:
         """Up to `count` different allowed settings that are not taken; [] if none is left."""
-        found = self._distinct(lambda: self.source.draw(rng), count, taken)
+        found = self._distinct(lambda: self.domain.draw(rng), count, taken)
         listable = QUICKLY_LISTED if found else MAX_LISTED  # listing is slow, so only in need
         if len(found) < count and (self._rows or (self.size or math.inf) <= listable):
-            left = [params for params in self.source.listed if self.rules.key(params) not in taken]
+            left = [params for params in self.domain.listed if self.rules.key(params) not in taken]
             return rng.sample(left, min(count, len(left)))
         if found:
             return found
@@ -237,7 +237,7 @@ class Space:
         known = list(filter(self.contains, [*self._examples, *tried]))
         if not known:
             return []
-        near = self.source.neighbour
+        near = self.domain.neighbour
         return self._distinct(lambda: near(rng.choice(known), rng.choice(WALK), rng), count, taken)
 
     def clip(self, params: Mapping[str, Value]) -> Params:
@@ -254,7 +254,7 @@ class Space:
 
     def _axes(self) -> tuple[Axis, ...]:
         whens, rng = self.rules.whens, Random(0)
-        survey = [self.source.complete({}, rng) for _ in range(SURVEY if whens else 1)]
+        survey = [self.domain.complete({}, rng) for _ in range(SURVEY if whens else 1)]
         return tuple(
             Axis(
                 categorical=isinstance(parameter, Categorical),

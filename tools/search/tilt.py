@@ -61,7 +61,7 @@ class Tilt:
                 pulled[name] = parameter.at(parameter.position(value) + rng.gauss(0, REACH / 2))
             elif value in parameter.levels:
                 pulled[name] = value
-        return allowed.source.settle(allowed.clip(allowed.source.complete(pulled, rng)), rng)
+        return allowed.domain.settle(allowed.clip(allowed.domain.complete(pulled, rng)), rng)
 
     def _closeness(self, params: Mapping[str, Value]) -> list[float]:
         """For each favoured setting, 1 if `params` has that very value, falling to 0."""
