@@ -329,7 +329,7 @@ def as_rows(records: Iterable[Any], campaign: BaseCampaign | None, spec: Spec) -
 def _as_row(trial: Mapping[str, Any], spec: Spec, is_ours: bool) -> dict[str, Any]:
     """A trial's settings, results and observations, and any keys that a person has added."""
     added = {key: value for key, value in trial.items() if key not in Trial.__annotations__}
-    cells = trial["observations"] | dict.fromkeys(spec.reported) | added
+    cells: dict[str, Any] = trial["observations"] | dict.fromkeys(spec.reported) | added
     cells |= trial["params"] | trial["metrics"]
     for name, unit in trial.get("units", {}).items():
         if spec.units.get(name) and name in trial["metrics"]:  # so that another unit is refused
