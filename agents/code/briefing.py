@@ -15,6 +15,7 @@ from ...engine import BaseMessage, HumanMessage, SystemMessage
 from ...engine.llm import count_tokens, estimate_tokens
 from ...tools.errors import InputError
 from ..campaign.phrases import assignments, clip, number
+from .lab import EXCERPT_PART, excerpt
 from .lineage import STALL, StartingPoint
 from .outline import outline
 from .patch import own_patch
@@ -37,7 +38,6 @@ MAX_SENTENCE = 150  # a note or an error; by the estimate, which `clip` uses
 MAX_WHOLE = 6000
 
 MAX_NEAR_MISSES = 3
-GAP = "[...]"
 
 INSTRUCTIONS = """\
 You improve a program, one idea at a time. Each is measured, and kept only if better. Reply with
@@ -163,7 +163,7 @@ class Briefing:
             patch = own_patch(campaign, trial).splitlines()
             lines = [line for line in patch if not line.startswith("--- ")]
             kept = first_lines(lines, max(room // (len(trials) - at) - 30, 10))
-            text = "\n".join(kept if kept == lines else [*kept, GAP])
+            text = "\n".join(kept if kept == lines else [*kept, "[...]"])
             blocks.append(fenced(f"{title}: #{trial['trial']}, on #{trial['parent']}", text))
             room -= count_tokens(blocks[-1])
         return blocks
@@ -189,7 +189,7 @@ class Briefing:
             seen = clip(assignments(others | trial["observations"]), MAX_SENTENCE)
             lines = [f"Latest: #{trial['trial']} {outcome(campaign, trial)}. {seen}".rstrip()]
         if output := campaign.output_of(trial).strip():
-            lines.append(fenced("Its output:", _ends_of_each_piece(output, self._cap(MAX_OUTPUT))))
+            lines.append(fenced("Its output:", _shortened(output, self._cap(MAX_OUTPUT))))
         if problem := campaign.state["problem"]:
             told = "\n".join(first_lines(problem.splitlines(), self._cap(MAX_PROBLEM)))
             lines.append(f"Your last reply was not run: {told}")
@@ -229,17 +229,12 @@ class Briefing:
         )
 
 
-def _ends_of_each_piece(output: str, room: int) -> str:
-    """An output in `room` tokens. Its pieces, such as the first error, each keep both ends."""
-    if count_tokens(output) <= room:
-        return output
-    pieces, kept = output.split(GAP, 2), []
-    for piece in pieces:
-        lines, half = piece.strip("\n").splitlines(), room // len(pieces) // 2 - 5
-        start = first_lines(lines, half)
-        end = first_lines(lines[len(start) :][::-1], half)[::-1]
-        kept.append("\n".join([*start, *([GAP] if [*start, *end] != lines else []), *end]))
-    return f"\n{GAP}\n".join(kept)
+def _shortened(output: str, room: int) -> str:
+    """An output's start, first error and end, in `room` tokens."""
+    part = EXCERPT_PART
+    while count_tokens(shown := excerpt(output, part)) > room and part > 10:
+        part = part * 9 // 10
+    return shown
 
 
 class LedgerLine(NamedTuple):

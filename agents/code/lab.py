@@ -132,7 +132,7 @@ class _Run:
         outcome = self._probe(job) if self.kind == "probe" else self._run_version(job)
         # The model knows the files by their paths in the project.
         shorten = partial(re.sub, re.escape(f"{self.copy.folder}{os.sep}"), "")
-        self.notes["excerpt"] = _excerpt(shorten(without_secrets(outcome.log)))
+        self.notes["excerpt"] = excerpt(shorten(without_secrets(outcome.log)))
         return replace(outcome, error=shorten(outcome.error))
 
     def _run_version(self, job: Job) -> Outcome:
@@ -214,11 +214,11 @@ class _Run:
         return outcome
 
 
-def _excerpt(log: str) -> str:
+def excerpt(log: str, part: int = EXCERPT_PART) -> str:
     """An output, or of a long one the start, the first error and the end."""
-    if len(log) <= 3 * EXCERPT_PART:
+    if len(log) <= 3 * part:
         return log
-    start, middle, end = log[:EXCERPT_PART], log[EXCERPT_PART:-EXCERPT_PART], log[-EXCERPT_PART:]
+    start, middle, end = log[:part], log[part:-part], log[-part:]
     error = _ERROR.search(middle)
-    parts = [start, middle[error.start() :][:EXCERPT_PART], end] if error else [start, end]
+    parts = [start, middle[error.start() :][:part], end] if error else [start, end]
     return "\n[...]\n".join(parts)

@@ -142,3 +142,21 @@ def test_a_near_miss_comes_back_as_a_diff_and_a_clear_loss_does_not(project):
 def test_a_repair_shows_the_edit_though_the_file_was_never_read(large):
     large.run([edit("SCORE = 10", "SCORE = 1 / 0"), edit("SCORE = 1 / 0", "SCORE = 11")])
     assert "+SCORE = 1 / 0" in large.prompts[1] and "ZeroDivisionError" in large.prompts[1]
+
+
+@pytest.mark.parametrize("lines", [150, 3000])
+def test_a_long_output_keeps_its_first_error_and_its_last(project, lines):
+    noise = f"\nfor n in range({lines}): print('step', n, 'took', n * 0.37, flush=True)"
+    crash = f"{noise}\nprint('Error: the' + ' cause'){noise}\nraise KeyError('the' + ' end')"
+    project.run([set_score(11, crash), set_score(12)])
+    assert "Error: the cause" in project.prompts[1] and "KeyError: 'the end'" in project.prompts[1]
+    assert 1400 < count_tokens(project.prompts[1]) < 2300
+
+
+def test_an_edit_may_add_a_file_that_later_versions_keep(project):
+    project.write("kit/a.py", "")
+    allow(project, ["program.py", "kit/**/*.py"])
+    adding = edit("SCORE = 10", "from kit.new.b import GAIN\nSCORE = 10 + GAIN")
+    adding += "kit/new/b.py\n```python\nGAIN = 1\n```"
+    result = project.run([adding, edit("GAIN = 1", "GAIN = 5", path="b.py")])
+    assert result.best["metrics"] == {"score": 15} and not (project.folder / "kit/new").exists()
