@@ -1,6 +1,6 @@
 """Prompt tokens of code experiments: on large projects, and beside OpenEvolve and GEPA.
 
-    python tests/benchmarks/code_tokens.py sizes [FOLDER ...]    # made-up projects, or these
+    python tests/benchmarks/code_tokens.py sizes [LINES | FOLDER ...]    # made-up or real projects
     pip install -e '.[bench]' && python tests/benchmarks/code_tokens.py peers
 
 In `sizes`, the script fills every part of a call: it reads more than fits, crashes, misses narrowly
@@ -28,6 +28,7 @@ from steploop.engine.llm import ChatModel, count_tokens, counts_are_estimates
 from support.endpoint import Endpoint
 
 EDITS = 40
+IDEAS = 22  # on each large project: enough to fill the ledger
 OBJECTIVE = "Make solve() return a larger number"
 STAGE = '''
 
@@ -139,14 +140,11 @@ def made_up_project(folder, lines):
 
 
 def fullest_replies(paths):
-    """For each idea, as much reading as is allowed, then an edit that does not fit, and an edit."""
+    """For each idea, more reading than fits, then an edit that does not fit, and an edit."""
     note = "NOTE: " + "the weights matter more than the smoothing does, " * 12
     for number in count(1):
-        for turn in range(3):
-            reads = [
-                f"READ {paths[(9 * number + 3 * turn + n) % len(paths)]} 1-300" for n in range(3)
-            ]
-            yield "\n".join([f"IDEA: {IDEA.format(number)}", note, "FIND return", *reads])
+        reads = [f"READ {paths[(5 * number + n) % len(paths)]} 1-300" for n in range(5)]
+        yield "\n".join([f"IDEA: {IDEA.format(number)}", note, "FIND return", *reads])
         missing = "\n".join(["smoothed = [(a + b) / 3 for a, b in zip(values, values)]"] * 8)
         yield f"{paths[0]}\n{edit_of(missing, 0)}"
         level = "1 / 0" if number % 6 == 0 else 1000 - number / 10  # a crash, or a near miss
@@ -173,7 +171,7 @@ def measure_size(name, folder):
         model = ChatModel("scripted", endpoint.url)
         optimize(folder / "spec.toml", model=model, dir=campaign, trials=1)
         steer(campaign, STEERING)
-        optimize(folder / "spec.toml", model=model, dir=campaign, trials=EDITS)
+        optimize(folder / "spec.toml", model=model, dir=campaign, trials=IDEAS)
         calls = [[each["content"] for each in body["messages"]] for body in endpoint.requests]
     parts = ["The user says", "The profile", "Its output", "A near miss", "not run", "o room for"]
     assert any(all(part in "".join(call) for part in parts) for call in calls), "no call was full"
@@ -187,13 +185,13 @@ def measure_size(name, folder):
 def sizes(*folders):
     print("| Project | Lines | Its tokens | Calls | Call 1 | Largest call | Journal |")
     print("|---|---|---|---|---|---|---|")
-    for source in folders or (6000, 60_000):
+    for source in folders or ("6000", "60000"):
         with tempfile.TemporaryDirectory() as home:
-            if folders:
+            if not source.isdigit():
                 shutil.copytree(source, Path(home, "src"))
             else:
-                made_up_project(Path(home, "src"), source)
-            measure_size(Path(source).name if folders else "made up", Path(home))
+                made_up_project(Path(home, "src"), int(source))
+            measure_size("made up" if source.isdigit() else Path(source).name, Path(home))
 
 
 def peers():
