@@ -181,9 +181,11 @@ def spec_file(spec: Spec) -> Path | None:
 
 def where_it_lies(stored: C, folder: Path) -> C:
     """The campaign with its spec's present folder: the two may have been moved or copied."""
-    spec, name = stored.spec, Path(stored.spec.source)
-    # An earlier release did not record the folder, but by default it lay beside the spec.
-    was = stored.state.get("folder") or spec.folder.resolve() / f"steploop-{name.stem}"
+    spec, was = stored.spec, stored.state.get("folder")
+    if was is None:  # an earlier release did not record it, but a default folder is beside its spec
+        if folder.resolve().name != f"steploop-{Path(spec.source).stem}":
+            return stored
+        was = str(spec.folder.resolve() / folder.resolve().name)
     with suppress(ValueError):  # on Windows, there is no way to another drive
         way = os.path.relpath(spec.folder.resolve(), was)
         here = (folder.resolve() / way).resolve()

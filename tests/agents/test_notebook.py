@@ -10,6 +10,7 @@ from steploop.agents import optimize, predict
 from steploop.agents.plots.charts import Charts
 from steploop.tools import InputError
 from support.campaigns import line_spec
+from support.code_projects import Project, set_score
 
 SPEC = {
     "parameters": {
@@ -51,6 +52,13 @@ def test_a_result_draws_the_reports_plots_and_leaves_the_page_alone(result):
     assert len(plots) > 3 and all(plot in page for plot in plots)
     assert "Best: &lt;y&gt;=" in page and "<y>" not in page and ":root" not in page
     assert "No trial has given a result" in optimize(line_spec(1), lambda x: 1 / 0)._repr_html_()
+
+
+def test_so_does_a_code_experiment(tmp_path):
+    result = Project(tmp_path).run([set_score(12)])
+    assert "score by trial" in result._repr_html_()
+    with pytest.raises(InputError, match="no settings to predict from"):
+        predict(result, {})
 
 
 def test_a_result_is_still_plain_data(result):

@@ -16,6 +16,7 @@ from steploop.tools import InputError
 from steploop.tools.experiments import load_spec, make_runner
 from steploop.tools.tables import format_csv
 from support.campaigns import hill, line_spec
+from support.code_projects import Project, set_score
 from support.runners import run_trial
 
 ARGPARSE = """
@@ -160,3 +161,13 @@ def test_a_copied_project_goes_by_its_own_spec(folder, caplog):
     steer(f"b/{folder}", params={"x": 8})
     assert optimize("b/specs/s.toml", dir=f"b/{folder}", trials=2).trials[1]["params"] == {"x": 8}
     assert "has changed" not in caplog.text
+
+
+def test_a_copied_code_project_applies_its_best_to_the_copy(tmp_path):
+    project = Project(tmp_path)
+    project.dir = project.folder / "runs" / "first"
+    project.run([set_score(12)])
+    shutil.copytree("project", "copy")
+    assert main(["apply", "copy/runs/first"]) == 0
+    assert "SCORE = 12" in Path("copy/program.py").read_text()
+    assert "SCORE = 10" in Path("project/program.py").read_text()
