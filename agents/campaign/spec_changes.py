@@ -146,7 +146,8 @@ def completed(spec: Spec, trial: Trial) -> Trial:
     trial = _with_was(spec, trial)
     if trial["status"] not in ("ok", "stopped") or spec.code:
         return trial
-    metrics, seen = {}, dict(trial["observations"])
+    metrics: dict[str, float] = {}
+    seen = dict(trial["observations"])
     for name, metric in spec.metrics.items():
         value = trial["metrics"].get(name, math.nan)
         if metric.formula:
