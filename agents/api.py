@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Executor
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, overload
+from typing import Any
 
 from ..engine.llm import ChatModel
 from ..tools.errors import InputError
@@ -41,7 +41,6 @@ from .notebook import CampaignResult
 
 MAX_STEERING = 2000  # characters
 
-Prediction = dict[str, dict[str, float]]
 SpecLike = PathLike | Mapping[str, Any] | Spec
 
 
@@ -176,10 +175,6 @@ def _latest_spec(campaign: BaseCampaign) -> Spec:
     return campaign.spec
 
 
-@overload
-def predict(dir: PathLike | CampaignResult, params: Mapping[str, Any]) -> Prediction: ...
-@overload
-def predict(dir: PathLike | CampaignResult, params: Any) -> Any: ...
 def predict(dir: PathLike | CampaignResult, params: Any) -> Any:
     """Each metric's expected true value at these settings, as {"mean": …, "sd": …}.
 

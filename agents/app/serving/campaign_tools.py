@@ -125,7 +125,8 @@ class CampaignTools:
     def predict(self, name: str, params: dict[str, Any]) -> dict[str, Any]:
         """Each metric's expected true value at some settings, with its standard deviation."""
         self._campaign(name)
-        return api.predict(self._folder(name), params)
+        predicted: dict[str, Any] = api.predict(self._folder(name), params)
+        return predicted
 
     def report(self, name: str) -> dict[str, Any]:
         """Write the campaign as one HTML page, with plots and every trial, and give its path."""
