@@ -2,9 +2,7 @@
 
 from collections.abc import Callable
 from numbers import Integral
-from typing import Any, TypeGuard
-
-from .generics import TypeVar
+from typing import Any, TypeGuard, TypeVar
 
 
 def is_plain_number(value: Any) -> TypeGuard[int | float]:
