@@ -285,6 +285,7 @@ def _turn(message: BaseMessage) -> Attributes:
 
 def _without_scratch(run: FullRun, values: Any) -> Any:
     """A Scratch key is never saved, so it is never exported either."""
-    if not isinstance(values, Mapping):
-        return values
-    return {key: values[key] for key in values if key not in run.blueprint.state.scratch}
+    scratch = run.blueprint.state.scratch
+    if isinstance(values, Mapping):
+        return {key: values[key] for key in values if key not in scratch}
+    return type(values).__name__ if scratch else values  # a Command or a state object may hold one

@@ -358,6 +358,7 @@ def test_any_state_can_be_shown_but_a_scratch_key_is_not(spans):
     app.invoke({"value": "half \ud83d", "login": "private"})
     assert "odd" in spans.facts("node a")["steploop.output"]
     assert spans.facts("invoke_workflow graph")["steploop.input"] == '{"value": "half \ufffd"}'
+    app.invoke(Command(update={"login": "private"}, goto="a"))
     assert "private" not in spans.text()
 
 
