@@ -103,11 +103,11 @@ class SpecFolder:
         if PLACEHOLDER.search(program):
             return program
         if re.search(r"[/\\]", program):
-            if not shutil.which(path := self.existing(program)):
+            if not _can_start(path := self.existing(program)):
                 fix = "Put its interpreter first, or chmod +x"
                 raise InputError(f"{program} is not executable. {fix}.")
             return _as_written(program) if self.keep_relative else str(path)
-        if "\0" not in program and shutil.which(program):
+        if "\0" not in program and _can_start(program):
             return program
         if program in ("python", "python3"):  # many systems have only one of the two names
             return sys.executable
@@ -127,6 +127,12 @@ class SpecFolder:
             fix = suggestion(name, code.co_names, f"Add def {name}(...) to it.")
             raise InputError(f"{location} does not define {name}. {fix}")
         return path
+
+
+def _can_start(program: str | Path) -> bool:
+    """On Windows every file counts as executable, but only these kinds start without a shell."""
+    found = str(shutil.which(program) or "").lower()
+    return found.endswith((".exe", ".com", ".cmd", ".bat")) if os.name == "nt" else bool(found)
 
 
 def check_placeholders(text: str, names: Sequence[str]) -> None:

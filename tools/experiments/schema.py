@@ -90,7 +90,10 @@ Seconds = Annotated[_Finite, Field(ge=0.001), wanted("a number of 0.001 or more,
 Count = Annotated[_Whole, Field(ge=1), wanted("a whole number of 1 or more, without quotes")]
 Flag = Annotated[StrictBool, wanted("true or false, without quotes")]
 Text = Annotated[
-    StrictStr, BeforeValidator(_or_path), AfterValidator(str.strip), wanted("text in quotes")
+    StrictStr,
+    BeforeValidator(_or_path),
+    AfterValidator(lambda text: text.strip()),
+    wanted("text in quotes"),
 ]
 Texts = Annotated[tuple[StrictStr, ...], wanted('a list of texts, such as ["a", "b"]')]
 Variables = Annotated[
@@ -217,7 +220,9 @@ class McpTable(SpecTable):
     command: Command = None
     env: Variables = {}
     url: Annotated[
-        StrictStr, AfterValidator(str.strip), wanted("text, in quotes", may_be_secret=True)
+        StrictStr,
+        AfterValidator(lambda text: text.strip()),
+        wanted("text, in quotes", may_be_secret=True),
     ] = ""
     headers: Variables = {}
 

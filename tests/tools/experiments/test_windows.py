@@ -54,6 +54,11 @@ def test_a_batch_file_starts(program, batch_file):
     assert run(program, "{x}").metrics == {"y": 1}
 
 
+def test_a_script_with_no_interpreter_is_refused_by_the_spec(batch_file):
+    with pytest.raises(ValueError, match="Put its interpreter first"):
+        run("./save.py")
+
+
 def test_a_batch_files_arguments_stay_text(batch_file, folder):
     texts = ["a&echo>made", "a b|c", "(x)^y", "C:\\my data\\", "--rate=1e-3", ""]
     assert run("train", *texts).metrics == {"y": 1}
