@@ -1,79 +1,78 @@
 """The rule for keeping a version, on thousands of simulated runs."""
 
-import sys
 from random import Random
 
 import pytest
 
-from steploop.agents.campaign.state import new_state
-from steploop.agents.code.judging import after_run, next_run, student_tail
-from steploop.agents.code.proposals import new_trial
-from steploop.agents.code.view import CodeCampaign
-from steploop.tools.experiments import load_spec
+from steploop.agents.code.judging import student_tail
+from support.simulated_runs import CHEAP, DEAR, judged, share_kept
 
-
-@pytest.fixture(scope="module")
-def spec(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("project")
-    (folder / "a.py").write_text("")
-    (folder / "spec.toml").write_text(
-        "[code]\nfiles = ['a.py']\n[metrics]\ny = 'maximize'\n"
-        f"[experiment]\ncommand = {[sys.executable, 'a.py']}"
-    )
-    return load_spec(folder / "spec.toml")
-
-
-def judged(spec, baseline, challenger):
-    """The challenger's trial. Each version is a function that gives one run's score."""
-    campaign = CodeCampaign(spec, {**new_state(), "texts": {}, "kept": []})
-    for parent, version in ((None, baseline), (1, challenger)):
-        campaign = campaign.after(new_trial(campaign, {"a.py": str(parent)}, "", parent, "model"))
-        trial = campaign.versions[-1]
-        while kind := next_run(campaign, trial):
-            score = baseline() if kind == "rival" else version()
-            trial = after_run(
-                campaign, trial, {"status": "ok", "metrics": {"y": score}, "seconds": 0}
-            )
-        campaign = campaign.after({"trials": [trial], "kept": [1]})
-    return trial
-
-
-def share_kept(spec, count, baseline, challenger):
-    return (
-        sum(judged(spec, baseline, challenger)["verdict"] == "kept" for _ in range(count)) / count
-    )
+pytestmark = pytest.mark.usefixtures("cheap_runs")  # each test says how long a run takes
 
 
 @pytest.mark.parametrize("shape", ["normal", "skewed", "coarse"])
-def test_fewer_than_1_in_100_edits_that_change_nothing_are_kept(spec, shape):
+def test_fewer_than_1_in_100_edits_that_change_nothing_are_kept(shape):
     rng = Random(1)
     noise = {
         "normal": lambda: rng.gauss(50, 1),
         "skewed": lambda: -rng.lognormvariate(0, 1),
         "coarse": lambda: round(rng.gauss(50, 1.5)),
     }[shape]
-    assert share_kept(spec, 1500, noise, noise) < 0.01
+    assert share_kept(1500, noise, noise) < 0.01
+    assert share_kept(300, noise, noise, CHEAP) < 0.01
 
 
-def test_a_gain_of_4_standard_deviations_nearly_always_is(spec):
+def test_cheap_runs_find_most_gains_of_one_standard_deviation():
+    rng = Random(6)
+    assert share_kept(60, lambda: rng.gauss(0, 1), lambda: rng.gauss(1, 1), CHEAP) > 0.7
+
+
+@pytest.mark.parametrize(("seconds", "most"), [(DEAR, 8), (5, 18), (CHEAP, 90)])
+def test_confirming_ends_after_three_minutes_or_eight_rounds(seconds, most):
+    rng = Random(7)
+    versions = lambda: rng.gauss(0, 1), lambda: rng.gauss(0.5, 1)  # noqa: E731
+    rounds = [len(judged(*versions, seconds=seconds)["runs"]) - 1 for _ in range(60)]
+    assert max(rounds) == most
+
+
+@pytest.mark.parametrize("seconds", [CHEAP, DEAR])
+def test_randomness_added_to_an_exact_program_must_be_better_on_average(seconds):
+    rng = Random(8)
+    assert share_kept(200, lambda: 100, lambda: rng.gauss(95, 15), seconds) < 0.01
+    assert share_kept(20, lambda: 100, lambda: rng.gauss(150, 5), seconds) == 1
+
+
+def test_a_dear_exact_program_gets_one_pair_for_a_gain_and_none_for_a_loss():
+    assert judged(lambda: 1, lambda: 2)["jobs_done"] == 3
+    assert judged(lambda: 1, lambda: 0)["jobs_done"] == 1
+
+
+def test_a_dear_run_beside_others_dismisses_a_version_only_once_load_is_known_to_be_harmless():
+    rng = Random(9)
+    same, worse, better = ((lambda mean=mean: rng.gauss(mean, 1)) for mean in (0, -20, 20))
+    assert judged(same, worse, worse, better, crowded=50)["verdict"] == "kept"
+    assert judged(same, worse, worse, worse, crowded=0)["jobs_done"] == 1
+
+
+def test_a_gain_of_4_standard_deviations_nearly_always_is():
     rng = Random(2)
-    assert share_kept(spec, 300, lambda: rng.gauss(0, 1), lambda: rng.gauss(4, 1)) > 0.98
+    assert share_kept(300, lambda: rng.gauss(0, 1), lambda: rng.gauss(4, 1)) > 0.98
 
 
-def test_an_edit_that_only_adds_noise_is_not_kept(spec):
+def test_an_edit_that_only_adds_noise_is_not_kept():
     rng = Random(3)
-    assert share_kept(spec, 800, lambda: rng.gauss(0, 1), lambda: rng.gauss(0, 10)) < 0.01
+    assert share_kept(800, lambda: rng.gauss(0, 1), lambda: rng.gauss(0, 10)) < 0.01
 
 
-def test_a_machine_that_has_sped_up_is_no_gain(spec):
+def test_a_machine_that_has_sped_up_is_no_gain():
     rng, runs = Random(4), iter(range(10**6))
     drifting = lambda: rng.gauss(20 * (next(runs) >= 5), 1)  # noqa: E731
-    assert judged(spec, drifting, drifting)["verdict"] == "discarded"
+    assert judged(drifting, drifting)["verdict"] == "discarded"
 
 
-def test_a_lucky_first_run_is_not_part_of_the_score(spec):
+def test_a_lucky_first_run_is_not_part_of_the_score():
     rng, first = Random(5), iter([1000])
-    trial = judged(spec, lambda: rng.gauss(0, 1), lambda: next(first, rng.gauss(50, 1)))
+    trial = judged(lambda: rng.gauss(0, 1), lambda: next(first, rng.gauss(50, 1)))
     assert trial["verdict"] == "kept" and trial["metrics"]["y"] == pytest.approx(50, abs=2)
 
 
