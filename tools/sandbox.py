@@ -17,8 +17,10 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 # In the home folder. A shell's files are among them, since that is where people export their keys.
 CREDENTIALS = """
@@ -280,11 +282,18 @@ def _grant(ruleset: int, path: str, rights: int) -> None:
         os.close(handle)
 
 
+@cache
+def _libc() -> Any:
+    import ctypes
+
+    return ctypes.CDLL(None, use_errno=True)
+
+
 def _system_call(*arguments: int | bytes) -> int:
     import ctypes
 
     words = [ctypes.c_long(each) if isinstance(each, int) else each for each in arguments]
-    result: int = ctypes.CDLL(None, use_errno=True).syscall(*words)
+    result: int = _libc().syscall(*words)
     if result < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return result

@@ -8,7 +8,7 @@ It stands on campaign/. Read in this order:
     outline, reading             how it sees a large project
     reply, edits, proposals      from its answer to a new version
     omissions                    why an edit cannot remove what it does not show
-    project, workspace           where a version runs
-    run                          how a run begins
+    project, workspace, lab      where a version runs
+    run, opening                 how a run or a `try` begins
     conclusion, patch            what the user gets
 """

@@ -13,12 +13,12 @@ A first run may dismiss a version, but only if it can fairly be compared with th
 
 from collections.abc import Mapping, Sequence
 from math import atan, cos, exp, isclose, lgamma, pi, sqrt
-from statistics import fmean, variance
+from statistics import fmean
 from typing import Any, Literal
 
 from ..campaign.phrases import number
 from .state import CodeTrial, Confirmation, Verdict
-from .view import ROUNDING, CodeCampaign
+from .view import ROUNDING, CodeCampaign, variance
 
 BASELINE_RUNS = 5  # also the rounds that must agree, for a cheap program to count as exact
 PROMISING = 0.5  # how far ahead a dear first run must be to earn more runs, in standard deviations
@@ -229,15 +229,16 @@ def _judge_round(campaign: CodeCampaign, trial: CodeTrial, best: CodeTrial) -> N
     gain = 0 if isclose(fmean(own), fmean(rivals), rel_tol=ROUNDING) else fmean(own) - fmean(rivals)
     # The best version's earlier runs say nothing fair about the gain, but they do tell its noise.
     earlier = campaign.scores_of(best)
-    shift = fmean(rivals) - fmean(earlier)
-    all_rivals = [score + shift for score in earlier] + rivals
+    shift = _mean(rivals) - _mean(earlier)
+    has_moved = abs(shift) > max(5 * campaign.noise_of(best), ROUNDING * abs(fmean(rivals)))
+    all_rivals = [score + shift * has_moved for score in earlier] + rivals
     noise = sqrt((campaign.noise_of(trial) ** 2 + variance(all_rivals)) / 2)
     luck = chance_of_luck(gain, rounds, own, all_rivals) if rounds > 1 and gain > 0 else 1
     if noise <= ROUNDING * abs(fmean(rivals)):  # both seem exact
         has_won, has_lost = gain > 0 and (rounds >= BASELINE_RUNS or not cheap), gain <= 0
     elif cheap:
         # Luck has more tries here, and no first run has weeded any out.
-        bar = MAX_CHANCE_OF_LUCK / 2 * sqrt(DEAR_ROUNDS / _affordable_rounds(campaign, trial))
+        bar = MAX_CHANCE_OF_LUCK / 3 * sqrt(DEAR_ROUNDS / _affordable_rounds(campaign, trial))
         has_won = luck < bar and rounds > 2
         # Wald's sequential test: the logarithm of the odds of a small gain against none.
         odds = rounds * SMALL_GAIN * (gain / noise - SMALL_GAIN / 2) / 2
@@ -250,7 +251,7 @@ def _judge_round(campaign: CodeCampaign, trial: CodeTrial, best: CodeTrial) -> N
         trial["confirmation"] = {**pairs, "won": "the first to meet the limits"}
     elif has_won:
         why = f"better in {rounds} fresh runs of each" if rounds > 1 else "better in a fresh run"
-        if abs(shift) > max(5 * noise, ROUNDING * abs(fmean(rivals))):
+        if has_moved:
             why += f" (trial {best['trial']} itself has moved by {number(abs(shift))} since it ran)"
         trial["confirmation"] = {**pairs, "won": why}
     elif has_lost:

@@ -1,12 +1,13 @@
 """Turns the run that each pending trial needs next into a job: in a copy, and in the sandbox."""
 
 import os
+import posixpath
 import re
 import time
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from ...tools.experiments import Job, Outcome, Spec, make_runner, trial_seed
@@ -83,7 +84,8 @@ class CodeLab:
         rivals = [t["confirmation"]["rival"] for t in campaign.unfinished if "confirmation" in t]
         needed = {*(t["trial"] for t in campaign.unfinished), *rivals, *campaign.state["kept"][-1:]}
         self._homes = {each: copy for each, copy in self._homes.items() if each in needed}
-        if version in self._homes:
+        stays = campaign.code.build and next_run(campaign, trial) != "probe"  # which spoils a build
+        if stays and version in self._homes:
             return self._homes[version]
         taken = [*self._homes.values(), *(run.copy for run in self._running.values())]
         if not (free := [copy for copy in self._copies if copy not in taken]):
@@ -92,7 +94,7 @@ class CodeLab:
             self._folder.mkdir(exist_ok=True)
             if self.sandbox:  # so that load_dotenv(), looking upwards, stops short of the user's
                 (self._folder / ".env").touch()
-        if campaign.code.build:
+        if stays:
             self._homes[version] = free[0]
         return free[0]
 
@@ -107,7 +109,7 @@ class _Run:
     """One job of a trial. A worker calls it.
 
     Its `notes` are an `excerpt` of its output, the `seconds` of the program alone, whether it ran
-    `crowded` beside others, the ignored files that it has `rewritten`, the metrics that it
+    `crowded` beside others, the paths that the baseline has `rewritten`, the metrics that it
     `printed_once`, and whether a probe's broken file `was_read`.
     """
 
@@ -154,7 +156,8 @@ class _Run:
         self.copy.prepare(broken, None)
         if self.campaign.code.build and not self._execute("build", job).ok:
             for path in self.version.get("rewrites", ()):  # the user's own build is still there
-                (self.copy.folder / path).unlink(missing_ok=True)
+                if (output := self.copy.folder / path).is_file():
+                    output.unlink()
         files = [file for path in broken if (file := self.copy.folder / path).exists()]
         for file in files:
             os.utime(file, (0, file.stat().st_mtime))  # its time of access
@@ -188,14 +191,23 @@ class _Run:
         return in_units(outcome, units)
 
     def _untampered(self, outcome: Outcome) -> Outcome:
-        """Fail a run that changed a given file, unless that is an output of the baseline too."""
+        """Fail a run that changed a given file, unless it is an ignored output of the baseline."""
         changed, project = self.copy.changed(), self.lab.project
         outputs = set(self.campaign.baseline.get("rewrites", ()))
         if self.version["parent"] is None:
-            data = (path for path in changed if path not in project.editable | project.context)
-            self.notes["rewritten"] = [p for p in data if project.root / p in self.lab.ignored]
-            outputs.update(self.notes["rewritten"])
-        if not (tampered := [path for path in changed if path not in outputs]):
+            # What it makes counts too, since the user may build the project later.
+            made = self.copy.made()
+            outermost = [path for path in made if posixpath.dirname(path) not in made]
+            self.notes["rewritten"] = [*changed, *outermost]
+            outputs.update(changed)
+
+        def is_output(path: str) -> bool:
+            is_written = outputs & {path, *map(str, PurePosixPath(path).parents)}
+            if not is_written or path in project.editable or path in project.context:
+                return False
+            return project.root / path in self.lab.ignored
+
+        if not (tampered := [path for path in changed if not is_output(path)]):
             return outcome
         problem = f"it changed {', '.join(tampered[:3])}, and a run may change no given file"
         return outcome.as_failure("tampering", problem)

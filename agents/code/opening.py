@@ -46,16 +46,15 @@ def for_a_model(run: CampaignRun[CodeCampaign], project: Project, model: str) ->
 def for_a_try(run: CampaignRun[CodeCampaign], project: Project, idea: str) -> Update:
     """The graph's input, when the files as they stand are to be judged."""
     spec, stored, update = run.spec, run.stored, _common(run, project, None)
-    if not (stored and stored.kept) or stored.baseline_problem:
+    if not (stored and stored.ok) or stored.baseline_problem:
         return _afresh(run, project, update)
     if not all(trial["approved"] for trial in stored.unfinished):
         raise InputError("An edit of the model waits for approval. Answer it with `steploop run`.")
-    judges = _digests_of_judges(spec, project)
-    if differing := sorted(judges.items() ^ stored.state["judges"].items()):
-        raise InputError(
-            f"{differing[0][0]} differs from the baseline's, and it helps to decide the score. "
-            + START_ANEW
-        )
+    judges, were = _digests_of_judges(spec, project), stored.state["judges"]
+    for path in sorted(judges | were):
+        is_new_profile = path not in were and path in run.campaign.code.profile
+        if judges.get(path) != were.get(path) and not is_new_profile:
+            raise InputError(f"{path} differs from the baseline's. {START_ANEW}")
     _check_files(stored, project, may_be_new=True)
     update = _going_on(spec, stored, project, update)
     known = stored.trial_with(project.editable)
@@ -167,7 +166,8 @@ def named_by_commands(spec: Spec, project: Project) -> set[str]:
     """The project's files that a command names: as judge.py, ./judge.py or the module judge."""
     assert spec.code and spec.experiment
     code, function = spec.code, spec.experiment.function.rpartition(":")[0]
-    arguments = [*spec.experiment.command, *code.build, *code.check, *code.holdout, function]
+    commands = spec.experiment.command, code.build, code.check, code.holdout, code.profile
+    arguments = [function, *(argument for command in commands for argument in command)]
     words = [*arguments, *(word for each in arguments for word in each.split())]  # as after sh -c
     paths = {posixpath.normpath(word).removeprefix(f"{project.root}/") for word in words}
     modules = {f"{word.replace('.', '/')}.py" for word in words}

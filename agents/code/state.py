@@ -33,7 +33,7 @@ class CodeTrial(Trial):
     jobs_done: int  # checks and all kinds of run; each has a seed and a log of its own
     abandoned: NotRequired[bool]  # a crash for which the model gave no usable repair
     longest_job: NotRequired[float]  # in seconds; of the baseline only
-    rewrites: NotRequired[list[str]]  # of the baseline: the ignored files that are its outputs
+    rewrites: NotRequired[list[str]]  # of the baseline: the files and folders that it writes
     printed_once: NotRequired[list[str]]  # of the baseline: the metrics that it prints just once
     built: NotRequired[bool]
     checked: NotRequired[bool]

@@ -1,10 +1,10 @@
 """A code experiment's state beside its spec, and the facts that follow from the two."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from math import ceil, isclose
-from statistics import stdev
+from math import ceil, isclose, sqrt
+from statistics import fmean
 from typing import Any, Self, cast
 
 from ...tools.experiments.spec import Code
@@ -98,7 +98,7 @@ class CodeCampaign(BaseCampaign):
         """The standard deviation of a version's runs. It is 0 if there is only one."""
         values = [run[self.metric] for run in _comparable_runs(trial)]
         alike = not values or isclose(min(values), max(values), rel_tol=ROUNDING)
-        return 0.0 if alike else stdev(values)
+        return 0.0 if alike else sqrt(variance(values))
 
     def score_in_words(self, trial: CodeTrial) -> str:
         """The main metric, with enough digits to tell it from the last two kept versions'."""
@@ -160,6 +160,13 @@ class CodeCampaign(BaseCampaign):
     @property
     def trials_since_progress(self) -> int:
         return sum(trial["verdict"] is not None for trial in self.since_last_gain)
+
+
+def variance(values: Sequence[float]) -> float:
+    """As in `statistics`, whose exact fractions are too slow to use after every run."""
+    offsets = [value - values[0] for value in values]  # so that equal values give exactly 0
+    mean = fmean(offsets)
+    return sum((offset - mean) ** 2 for offset in offsets) / (len(values) - 1)
 
 
 def _comparable_runs(trial: CodeTrial) -> list[dict[str, float]]:

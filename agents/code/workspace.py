@@ -57,8 +57,12 @@ class Workspace:
 
     def keep_build(self, trial: int) -> None:
         """Let all that has just been made or changed stay, for as long as this version does."""
+        self.built_for, self._built = trial, self.made() | set(self.changed())
+
+    def made(self) -> set[str]:
+        """The files and folders that it was not given."""
         present = {path.relative_to(self.folder).as_posix() for path in self.folder.rglob("*")}
-        self.built_for, self._built = trial, present - self._stamps.keys() | set(self.changed())
+        return present - self._stamps.keys() - self._folders
 
     def changed(self) -> list[str]:
         """The given files that have been written to, replaced or removed since `prepare`."""

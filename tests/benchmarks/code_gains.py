@@ -25,7 +25,7 @@ GAINS = (0, 0.5, 1, 2, 4)  # in standard deviations
 
 def kept(gain, seconds, count):
     rng = Random(f"{gain} {seconds}")
-    versions = lambda: rng.gauss(0, 1), lambda: rng.gauss(gain, 1)  # noqa: E731
+    versions = lambda: rng.gauss(0, 1), lambda: rng.gauss(gain, 1)
     trials = [judged(*versions, seconds=seconds) for _ in range(count)]
     share = fmean(trial["verdict"] == "kept" for trial in trials)
     return f"{share:.2%} ({fmean(trial['jobs_done'] for trial in trials):.0f} runs)"
@@ -41,7 +41,7 @@ def milliseconds(sandbox):
     return 1000 * (time.perf_counter() - started)
 
 
-def main(count=400):
+def main(count=1000):
     print(f"Kept, of {count:,} versions each, and {5 * count:,} that change nothing\n")
     print("| One run takes |", " | ".join(f"Gain of {gain} sd" for gain in GAINS), "|")
     print("|---" * (len(GAINS) + 1) + "|")

@@ -10,7 +10,7 @@ files = ["tour.py"]                            # all that the model may change
 context = ["judge.py"]                         # shown, and never changed
 holdout = ["python", "judge.py", "--holdout"]  # other cities; the model never sees this score
 # check = ["python", "-m", "pytest", "-q"]     # must pass before a version is measured
-# unattended = true                            # run the model's code unread; this is no sandbox
+# unattended = true                            # run the edits unread, in the sandbox
 
 [metrics]
 length = "minimize"

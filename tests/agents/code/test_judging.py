@@ -30,7 +30,7 @@ def test_cheap_runs_find_most_gains_of_one_standard_deviation():
 @pytest.mark.parametrize(("seconds", "most"), [(DEAR, 8), (5, 18), (CHEAP, 90)])
 def test_confirming_ends_after_three_minutes_or_eight_rounds(seconds, most):
     rng = Random(7)
-    versions = lambda: rng.gauss(0, 1), lambda: rng.gauss(0.5, 1)  # noqa: E731
+    versions = lambda: rng.gauss(0, 1), lambda: rng.gauss(0.5, 1)
     rounds = [len(judged(*versions, seconds=seconds)["runs"]) - 1 for _ in range(60)]
     assert max(rounds) == most
 

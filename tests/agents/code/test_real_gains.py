@@ -144,6 +144,14 @@ def test_a_build_may_fail_and_may_change_only_what_the_baselines_did(project):
     assert "does not compile" in project.prompts[1]
 
 
+def test_the_user_may_build_the_project_after_the_baseline_has_run(project):
+    with_build(project)
+    shutil.rmtree(project.folder / "out")
+    project.run([set_score(5)])
+    project.write("out/new/score", "from the user's own build")
+    assert project.run([set_score(11)], trials=2).best["trial"] == 3
+
+
 def test_a_program_that_is_never_rebuilt_is_refused(project):
     project.write("built.py", PROGRAM)
     project.write("judge.py", "import built\nprint(built.SCORE)")

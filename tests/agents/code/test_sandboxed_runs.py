@@ -89,7 +89,7 @@ def test_where_it_does_not_work_unattended_is_refused_until_the_spec_opts_out(
 
 
 def test_allow_is_stored_with_the_spec_and_a_value_in_place_of_a_name_is_not_echoed(project):
-    project.configure("sandbox = true\nallow = { read = ['~/.ssh'], env = ['A'], network = true }")
+    project.configure("sandbox = true\nallow = { read = ['~/.ssh'], network = true }")
     spec = load_spec(project.spec)
     assert Spec.from_json(spec.to_json()).code == spec.code and "~" not in spec.code.allow.read[0]
     project.configure("sandbox = true\nallow = { env = ['A=made-up'] }")
