@@ -266,7 +266,8 @@ def _all_but(folder: str, secret: Collection[str]) -> Iterator[str]:
 
 
 def _grant(ruleset: int, path: str, rights: int) -> None:
-    assert sys.platform == "linux"
+    if sys.platform != "linux":
+        raise OSError("Only Linux has Landlock")
     try:
         handle = os.open(path, os.O_PATH)
     except OSError:  # it has just gone, or is another user's

@@ -199,6 +199,10 @@ class _Run:
             made = self.copy.made()
             outermost = [path for path in made if posixpath.dirname(path) not in made]
             self.notes["rewritten"] = [*changed, *outermost]
+            if self.kind == "build":  # its names may vary, so all of an ignored folder is output
+                folders = {str(each) for path in changed for each in PurePosixPath(path).parents}
+                ignored = (each for each in folders if project.root / each in self.lab.ignored)
+                self.notes["rewritten"] += ignored
             outputs.update(changed)
 
         def is_output(path: str) -> bool:

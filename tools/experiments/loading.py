@@ -92,8 +92,8 @@ class _Loader:
     """Gives the checked keys their meaning. A code experiment's paths must hold in a copy too."""
 
     def __init__(self, written: "SpecFile", source: str, folder: Path) -> None:
-        self.written, self.source = written, source
-        self.folder = SpecFolder(folder, keep_relative=written.code is not None)
+        self.written, self.source, code = written, source, written.code
+        self.folder = SpecFolder(folder, bool(code), has_build=bool(code and code.build))
 
     def spec(self) -> Spec:
         written, folder = self.written, self.folder

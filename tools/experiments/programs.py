@@ -28,6 +28,7 @@ class SpecFolder:
 
     path: Path
     keep_relative: bool = False  # otherwise the path of a program is made absolute
+    has_build: bool = False  # then a program need not exist yet
 
     def locate(self, text: str) -> Path:
         """A path that may have been written on Windows."""
@@ -103,6 +104,8 @@ class SpecFolder:
         if PLACEHOLDER.search(program):
             return program
         if re.search(r"[/\\]", program):
+            if self.has_build and not os.path.exists(self.locate(program)):
+                return _as_written(program)
             if not _can_start(path := self.existing(program)):
                 fix = "Put its interpreter first, or chmod +x"
                 raise InputError(f"{program} is not executable. {fix}.")

@@ -8,7 +8,7 @@ import pytest
 
 from steploop.agents.api import load_campaign
 from steploop.tools import InputError
-from support.code_projects import JUDGE, PROGRAM, Project, set_score, verdicts
+from support.code_projects import JUDGE, PROGRAM, Project, edit, set_score, verdicts
 
 PYTHON = [sys.executable, "-S"]
 
@@ -150,6 +150,26 @@ def test_the_user_may_build_the_project_after_the_baseline_has_run(project):
     project.run([set_score(5)])
     project.write("out/new/score", "from the user's own build")
     assert project.run([set_score(11)], trials=2).best["trial"] == 3
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
+def test_the_command_may_be_a_program_that_only_the_build_makes(project):
+    project.write(
+        "program.c", '#define SCORE 1\n#include <stdio.h>\nint main() { printf("%d", SCORE); }'
+    )
+    project.command = ["./bench"]
+    project.configure("unattended = true\nbuild = ['cc', '-o', 'bench', 'program.c']")
+    project.write("spec.toml", project.spec.read_text().replace("program.py", "program.c"))
+    assert (
+        project.run([edit("#define SCORE 1", "#define SCORE 2", path="program.c")]).best["trial"]
+        == 2
+    )
+
+
+def test_a_build_may_change_any_file_of_an_ignored_folder_that_it_writes_in(project):
+    with_build(project)
+    project.write("out/a1b2.o", "")
+    assert project.run([set_score(11, "\nopen('out/a1b2.o', 'w')")]).best["trial"] == 2
 
 
 def test_a_program_that_is_never_rebuilt_is_refused(project):
