@@ -8,6 +8,7 @@ from ..view import Campaign
 SURE = 2  # standard deviations, within which the truth lies about 19 times in 20
 TOO_WIDE = 0.5  # an interval that covers this share of the range of results says little
 KNOWN_WITHIN = 3  # the noise gets a figure once its range is no wider than this factor
+TIE, LEAD = 0.01, 0.2  # too little to matter: of the range of results, and of an estimate's sd
 LUCK = 3  # sds of the noise: a larger lead is not put down to luck
 MAX_SAFER = 50  # trials to look through for one that is safely within the limits
 
@@ -62,13 +63,17 @@ def noise(campaign: Campaign, trial: Trial) -> str:
 
 def recommendation(campaign: Campaign, best: Trial) -> str:
     """The settings with the best estimate, where noise has probably put another trial on top."""
-    estimates = campaign.estimates
-    if not estimates or not (top := estimates["estimated_best"]) or campaign.goal.formula:
-        return ""
-    if top["params"] == best["params"] or not campaign.spec.space.contains(top["params"]):
+    found, estimates, merit = _estimate(campaign, best), campaign.estimates, campaign.goal.merit
+    if not (found and estimates and (top := estimates["estimated_best"])):
         return ""
     trial = campaign.best_of(each for each in campaign.ok if each["params"] == top["params"])
-    if trial is None or campaign.score(best) - campaign.score(trial) > LUCK * estimates["noise"]:
+    if trial is None or not campaign.spec.space.contains(top["params"]):
+        return ""
+    behind = campaign.score(best) - campaign.score(trial)
+    ahead = merit(top["mean"]) - merit(found.mean)
+    # Smoothing alone can swap two exact results that are nearly equal.
+    is_a_tie = behind <= TIE * campaign.spread and ahead <= LEAD * found.sd
+    if is_a_tie or behind > LUCK * estimates["noise"]:
         return ""
     value = with_unit(estimate(top["mean"], top["sd"]), campaign.goal.unit)
     return (

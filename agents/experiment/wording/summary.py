@@ -49,7 +49,7 @@ def _results(campaign: Campaign) -> str:
 
 def _failures(campaign: Campaign) -> list[str]:
     causes: defaultdict[str, list[Trial]] = defaultdict(list)
-    for trial in campaign.failed:
+    for trial in (each for each in campaign.tried if each["status"] == "failed"):
         causes[trial["cause"]].append(trial)
     # Where they failed is left out: from a few failures, that would be a guess at the cause.
     return [f"failed ({cause}) ×{len(trials)}" for cause, trials in causes.items()]
