@@ -84,7 +84,8 @@ def test_a_hundred_turns_stay_in_budget_and_turn_three_is_still_reachable(tmp_pa
     assert "7421" not in str(endpoint.requests[100])
     assert "page 3 looked odd" in endpoint.requests[100]["messages"][0]["content"]
     assert agent.get_state(thread).values["messages"][6].text == document(3)
-    assert sum(f.stat().st_size for f in tmp_path.rglob("*")) < 150 * len(document(1))
+    # Each page is stored once. Each prompt adds the starts of the older pages that it showed.
+    assert sum(f.stat().st_size for f in tmp_path.rglob("*")) < 160 * len(document(1))
 
 
 def test_a_result_over_the_budget_can_be_read_back_whole():

@@ -75,7 +75,7 @@ def test_a_trial_whose_worker_is_killed_runs_again_elsewhere(cluster, tmp_path, 
         victim = int(next(tmp_path.glob("worker-*")).name.removeprefix("worker-"))
         workers[victim].kill()
         outcome = future.result(60)
-        replicates = [executor.submit(runner, {"x": 1}, 0) for _ in range(2)]
+        replicates = [executor.submit(runner.run_job, Job({"x": 1}, 0)) for _ in range(2)]
         assert len({each.result(60).seconds for each in replicates}) == 2
     assert outcome.metrics == {"y": 2}
     assert outcome.observations["worker"] in workers.keys() - {victim}
