@@ -47,29 +47,24 @@ def test_the_starter_runs_as_it_is_with_approval_in_the_terminal(tmp_path):
 def test_after_kill_9_no_version_is_lost_or_measured_again(tmp_path, parallel):
     project, gate = Project(tmp_path), tmp_path / "gate"
     waits = f"\nimport os, time\nwhile not os.path.exists({str(gate)!r}): time.sleep(0.01)"
-    scores = iter([(11, ""), (12, waits), (5, ""), (14, waits), (15, "")])
+    goes_on = waits.replace("while not", "if not")
+    scores = iter([(11, waits if parallel == "2" else goes_on), (12, waits), (5, goes_on)])
     whole = lambda score, then: f"program.py\n```\n{PROGRAM}SCORE = {score}{then}\n```"  # noqa: E731
     with Endpoint(lambda body: whole(*next(scores))) as endpoint:
-        run = ["run", "spec.toml", "--trials", "5", "--parallel", parallel]
+        run = ["run", "spec.toml", "--trials", "3", "--parallel", parallel]
         run += ["--model", "m", "--base-url", endpoint.url]
         with start(*run, cwd=project.folder) as first:
-            while len(endpoint.requests) < 2 * int(parallel) or len(
-                load_campaign(project.dir).trials
-            ) < 1 + 2 * int(parallel):
+            while len(endpoint.requests) < 2 or len(load_campaign(project.dir).trials) < 3:
                 assert first.poll() is None, first.stderr.read()
                 time.sleep(0.05)
             first.kill()
         time.sleep(1)  # its trials die with it; one that did not would now be counted twice
         gate.touch()
         assert steploop(*run, cwd=project.folder).returncode == 0
-    versions = load_campaign(project.dir).trials
-    rivals = sum(len(t.get("confirmation", {}).get("rival_scores", [])) for t in versions)
-    own = sum(len(trial["runs"]) for trial in versions)
-    jobs = sum(trial["jobs_done"] for trial in versions)
-    # Only the probe leaves no line, and only a run that the kill cut short may leave one more.
-    assert own + rivals <= jobs - 1 <= len(project.scores_run) <= jobs - 1 + (parallel == "2")
-    assert len(endpoint.requests) == 5
-    assert load_campaign(project.dir).best["metrics"] == {"score": 15}
+    campaign = load_campaign(project.dir)
+    # Each job but the probe leaves a line.
+    assert len(project.scores_run) == sum(trial["jobs_done"] for trial in campaign.trials) - 1
+    assert len(endpoint.requests) == 3 and campaign.best["metrics"] == {"score": 12}
 
 
 @needs_git
