@@ -131,9 +131,9 @@ def test_the_report_shows_the_kept_line_the_noise_and_each_trial_as_text(tmp_pat
     [
         (
             "faster_function",
-            "IDEA: fewer sums\n```\nfrom itertools import combinations\nfrom math import dist\n"
+            "IDEA: fewer sums\n```\nimport math\nfrom itertools import combinations\n"
             "def close_pairs(p, r):\n    pairs = combinations(range(len(p)), 2)\n"
-            "    return [(i, j) for i, j in pairs if dist(p[i], p[j]) <= r]\n```",
+            "    return [(i, j) for i, j in pairs if math.dist(p[i], p[j]) <= r]\n```",
         ),
         ("circle_packing", edit("OUTER_RING = 0.4", "OUTER_RING = 0.42", path="pack.py")),
     ],
