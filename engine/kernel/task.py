@@ -6,6 +6,7 @@ The node's own code can reach its task in one way, `interrupt`, which is at the 
 import os
 from collections.abc import Sequence
 from contextvars import ContextVar
+from copy import deepcopy
 from functools import partial
 from time import perf_counter
 from typing import Any
@@ -209,7 +210,7 @@ def interrupt(value: Any, *, key: str | None = None) -> Any:
             recorder.command([], [], {id: answer}, [Interrupt(value, id)])
     if id not in progress.answers:
         raise GraphInterrupt([Interrupt(value, id)])
-    return progress.answers[id]
+    return deepcopy(progress.answers[id])  # a retry must get it as it was given
 
 
 def _explain_change(task: Task, questions: Sequence[Interrupt]) -> None:
@@ -243,6 +244,6 @@ def _unused_answer(task: Task, progress: Progress) -> str | None:
 
 
 def _equal(shown: Any, question: Any, recorder: Recorder) -> bool:
-    """Whether two questions are equal, or are saved alike, as two that hold a NaN are."""
+    """Whether two questions are saved alike. Their own `==` may pass over a field, or fail."""
     owner, encode = "The interrupt's value", recorder.codec.encode_for
-    return bool(encode(owner, shown) == encode(owner, question) or shown == question)
+    return bool(encode(owner, shown) == encode(owner, question))

@@ -4,6 +4,7 @@ import asyncio
 import random
 import shutil
 import time
+from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
 from typing import TypedDict
@@ -305,3 +306,31 @@ def test_a_thread_that_the_release_paused_resumes(program, tmp_path):
         if app.get_state(config).interrupts:
             result = asyncio.run(app.ainvoke(Command(resume="new"), config))
     assert (result, ran[1:]) == RESUMED[program]
+
+
+@dataclass
+class Refund:
+    customer: str
+    amount: int = field(compare=False)
+
+
+def test_a_question_has_changed_although_its_class_calls_it_equal():
+    refunds = [Refund("ada", 5), Refund("ada", 5000)]
+    app = saved(graph("^>a", a=lambda _: {"value": interrupt(refunds.pop(0))}), types=[Refund])
+    app.invoke({"n": 0}, THREAD)
+    with pytest.warns(UserWarning, match="has changed"):
+        assert questions(app.invoke(Command(resume="yes"), THREAD))[0].amount == 5000
+
+
+def test_a_retry_gets_the_answer_as_it_was_given():
+    seen = []
+
+    def ship(state):
+        seen.append(interrupt("Which?").pop())
+        if len(seen) == 1:
+            raise ConnectionError
+
+    app = saved(graph("").add_node(ship, retry_policy=AT_ONCE).add_edge(START, "ship"))
+    app.invoke({"n": 0}, THREAD)
+    app.invoke(Command(resume=["tea", "cake"]), THREAD)
+    assert seen == ["cake", "cake"]
