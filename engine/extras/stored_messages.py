@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from ..kernel.codec import Codec, Json, in_parts, same
-from ..kernel.control import JournalError
+from ..kernel.control import MISSING, JournalError
 from ..messages import MESSAGE_TYPES, AIMessage, BaseMessage, ToolMessage, to_message
 
 # By tag, what makes a message with every field at its default.
@@ -27,14 +27,15 @@ def encode_message(codec: Codec, message: Any, old: Json) -> Json:
         and message.id is was.get("id", was)
         and (tag := message.type) == was.get("$") != "tool"
         and message.name is None
+        and len(message.__dict__) == len(_DEFAULTS[type(message)])
         and message.additional_kwargs == message.response_metadata == {}
         and (tag != "ai" or message.tool_calls == message.invalid_tool_calls == [])
         and (tag != "ai" or message.usage_metadata is None)
     ):
         return old
-    data = {"$": message.type}
-    for key, default in _DEFAULTS[type(message)].items():
-        item = getattr(message, key)
+    data, defaults = {"$": message.type}, _DEFAULTS[type(message)]
+    for key, item in (defaults | vars(message)).items():  # with any attribute that a program added
+        default = defaults.get(key, MISSING)
         if type(item) is not type(default) or item != default:
             data[key] = item if type(item) is str else codec.encode(item, was.get(key))
     is_unchanged = data == was and all(map(same, data.values(), was.values()))

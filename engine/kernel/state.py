@@ -141,9 +141,9 @@ class StateRules:
             elif name not in folded:  # its type has no empty value to fold into
                 folded[name] = key.reducer([], value) if key.prepare else value
             elif name not in replaced:  # an Overwrite wins over the other writes of its step
-                old = folded[name] if key.is_pure else shallow_copy(folded[name])
+                both = folded[name], value
                 try:
-                    folded[name] = key.reducer(old, value)
+                    folded[name] = key.reducer(*(both if key.is_pure else map(shallow_copy, both)))
                 except Exception as error:
                     error.add_note(f"It was raised by the reducer of the key {name!r}.")
                     raise

@@ -185,3 +185,31 @@ def test_threads_are_their_owners_alone_unless_the_folder_is_shared(tmp_path):
     paths = ["mine", "mine/t.jsonl", "ours", "ours/t.jsonl"]
     modes = [(tmp_path / path).stat().st_mode & 0o777 for path in paths]
     assert modes == [0o700, 0o600, 0o775, 0o664]
+
+
+def test_an_attribute_that_a_node_adds_to_a_message_is_saved():
+    def flag(state):
+        state["messages"][0].flagged = True
+
+    def clear(state):
+        del state["messages"][0].flagged
+
+    app = saved(graph("^>a a>b", MessagesState, a=flag, b=clear), interrupt_before=["b"])
+    app.invoke({"messages": "Hello"}, THREAD)
+    assert app.get_state(THREAD).values["messages"][0].flagged
+    app.invoke(None, THREAD)
+    assert not hasattr(app.get_state(THREAD).values["messages"][0], "flagged")
+
+
+def test_a_reducer_that_changes_its_write_does_so_once():
+    def newest_first(old, new):
+        new.extend(old)
+        return new
+
+    class Feed(TypedDict):
+        log: Annotated[list, newest_first]
+
+    app = saved(graph("^>a", Feed))
+    app.invoke({"log": []}, THREAD)
+    assert app.invoke(Command(update={"log": ["b"]}), THREAD) == {"log": ["b", "a"]}
+    assert app.get_state(THREAD).values == {"log": ["b", "a"]}
