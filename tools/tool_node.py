@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, get_args
 
-from ..engine import AIMessage, Command, Send, ToolMessage
+from ..engine import AIMessage, Command, ReplayError, Send, ToolMessage
 from ..engine.extras.subtasks import Wanted, arun_subtasks, run_subtasks
 from ..engine.hints import hints_of
 from ..engine.kernel.task import Task, current
@@ -123,7 +123,8 @@ class _ToolPart:
 
     def _explain(self, error: Exception) -> ToolMessage:
         rule = self.on_error
-        if isinstance(error, AsyncToolError) or not isinstance(error, _caught_by(rule)):
+        is_for_the_programmer = isinstance(error, AsyncToolError | ReplayError)
+        if is_for_the_programmer or not isinstance(error, _caught_by(rule)):
             raise error
         if isinstance(rule, bool | type | tuple):
             speaks_for_itself = isinstance(error, ToolArgumentError | RemoteToolError)

@@ -26,6 +26,7 @@ from ..run import FullTask
 
 _VALUE_MODULES = {"datetime", "decimal", "fractions", "pathlib", "uuid"}  # text tells their value
 _MESSAGE_FIELDS = ("type", "content", "tool_calls", "tool_call_id")  # not `id`, which is random
+_MORE_MESSAGE_FIELDS = ("name", "additional_kwargs", "artifact", "status")
 _DEEPEST = 30
 
 
@@ -33,8 +34,8 @@ class Digest:
     """A short `text` that is the same for the same data, in any process.
 
     Data is plain values, collections, dataclasses, pydantic models, messages without their ids, and
-    any object whose class defines `==`, such as an array. Any other object, such as a client, is
-    *opaque*: only its class counts, and then the digest is not exact.
+    any object whose class defines `==`, such as an array or a DataFrame. Any other, such as a
+    client, is *opaque*: only its class counts, and then the digest is not exact.
 
     Older journals have digests that do not look `into_objects`.
     """
@@ -72,15 +73,21 @@ class Digest:
         if isinstance(value, Mapping | Set):
             return "unordered", list(value.items() if isinstance(value, Mapping) else value)
         if self._into_objects and isinstance(value, type | FunctionType | BuiltinFunctionType):
-            self.is_exact &= not getattr(value, "__closure__", None)
+            has_namesakes = "<" in value.__qualname__ or getattr(value, "__closure__", None)
+            self.is_exact &= not has_namesakes
             return kind.__name__, [value.__qualname__]
         names: Iterable[str] = getattr(kind, "model_fields", ())
+        if self._into_objects and hasattr(kind, "model_extra"):
+            names = [*names, "model_extra"]
         if is_dataclass(value):
             names = [field.name for field in fields(value)]
         if any(base.__name__ == "BaseMessage" for base in kind.__mro__):  # ours or LangChain's
-            names = _MESSAGE_FIELDS
+            names = _MESSAGE_FIELDS + (_MORE_MESSAGE_FIELDS if self._into_objects else ())
         if names:
             return kind.__name__, [getattr(value, name, None) for name in names]
+        if self._into_objects and hasattr(kind, "axes") and hasattr(kind, "to_numpy"):  # pandas
+            columns = [each for _, each in value.items()] if value.ndim > 1 else [value.to_numpy()]
+            return kind.__name__, [*columns, *(axis.to_numpy() for axis in value.axes)]
         if self._into_objects and kind.__eq__ is not object.__eq__:
             with suppress(Exception):  # what `copy` would rebuild it from, if it can be copied
                 return kind.__name__, list(value.__reduce_ex__(4)[1:3])
@@ -90,7 +97,7 @@ class Digest:
 
 _SLOT = re.compile(r"p(\d+)\.(\d+)-(\w+)-([0-9a-f]{16})")
 _NO_ARGUMENTS = Digest([(), {}]).text
-_FIX = (
+HOW_TO_REPEAT = (
     "Read the clock, randomness and outside data inside a @task, so that the calls stay the same. "
     "To accept the new call, go on with invoke(None, config)."
 )
@@ -208,7 +215,7 @@ class CallMatcher:
         how = " with other arguments" if new == saved else ""
         return (
             f"On resuming, {self._task.name!r} called {new!r}{how} in the place of its saved call "
-            f"of {saved!r}. {_FIX}"
+            f"of {saved!r}. {HOW_TO_REPEAT}"
         )
 
 

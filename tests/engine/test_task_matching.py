@@ -18,9 +18,11 @@ import pytest
 from pydantic import BaseModel
 
 from steploop.engine import (
+    AIMessage,
     Command,
     HumanMessage,
     InMemorySaver,
+    MessagesState,
     NodeTimeoutError,
     ReplayError,
     RetryPolicy,
@@ -29,6 +31,8 @@ from steploop.engine import (
     task,
 )
 from steploop.engine.extras.matching import Digest
+from steploop.tools import ToolNode
+from support.graphs import graph, saved
 
 THREAD = {"configurable": {"thread_id": "1"}}
 AT_ONCE = RetryPolicy(initial_interval=0, jitter=False, retry_on=Exception)
@@ -355,3 +359,50 @@ def test_an_array_counts_by_its_numbers():
     numpy = pytest.importorskip("numpy")
     one, same, other = (Digest([numpy.arange(n, n + 2000)]) for n in (0, 0, 1))
     assert one.is_exact and one.text == same.text != other.text
+
+
+class Loose(BaseModel, extra="allow"):
+    kind: str = "refund"
+
+
+def frames():
+    pandas = pytest.importorskip("pandas")
+    ids = {"id": [2**60], "share": [0.5], "who": ["ada"], "on": pandas.to_datetime(["2030-01-01"])}
+    changes = [{}, {"id": [2**60 + 1]}, {"who": ["bob"]}, {"more": [None]}]
+    tables = [pandas.DataFrame(ids | change) for change in changes]
+    return [*tables, tables[0].rename(columns={"id": "n"}), tables[0].rename({0: 1})]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        frames,
+        lambda: [Loose(amount=5), Loose(amount=5000), Loose(total=5)],
+        lambda: [HumanMessage("Hi", name="ada"), HumanMessage("Hi", name="bob")],
+    ],
+)
+def test_all_of_an_arguments_data_counts(make):
+    texts = [Digest([each]).text for each in make()]
+    assert len(set(texts)) == len(texts) and texts == [Digest([each]).text for each in make()]
+    assert Digest(make()).is_exact
+
+
+def test_lambdas_cannot_be_told_apart_by_their_name():
+    assert not Digest([lambda amount=5: amount]).is_exact
+
+
+def test_a_changed_call_inside_a_tool_stops_the_run_and_is_not_told_to_the_model():
+    amounts, paid = [5, 5000, 5000], []
+    pay = task(name="pay")(lambda amount: paid.append(amount))
+
+    def refund():
+        """Refund the next customer."""
+        pay(amounts.pop(0)).result()
+        return interrupt("Tell them?")
+
+    app = saved(graph("^>tools", MessagesState, tools=ToolNode([refund])))
+    app.invoke({"messages": AIMessage(tool_calls=[{"name": "refund", "args": {}}])}, THREAD)
+    with pytest.raises(ReplayError):
+        app.invoke(Command(resume="yes"), THREAD)
+    assert paid == [5]
+    assert app.invoke(None, THREAD)["messages"][-1].text == "yes" and paid == [5, 5000]
