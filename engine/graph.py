@@ -1,7 +1,7 @@
 """The full StateGraph: the kernel's, with the options that need an extra."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cache, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, Self, TypedDict, Unpack, overload
 
 from . import kernel
@@ -207,12 +207,6 @@ class StateGraph(kernel.StateGraph, Generic[StateT, ContextT, InputT, OutputT]):
         hints = [key.annotation for key in rules.keys.values()]
         hints += [*(node.schema.kind for node in plain.nodes.values()), *types]
         subgraphs = dict(self._subgraphs)
-
-        @cache
-        def find_classes() -> list[type]:
-            inner = [kind for subgraph in subgraphs.values() for kind in subgraph.classes]
-            return classes_in(hints) + inner
-
         return FullBlueprint(
             **vars(plain),
             name=name,
@@ -220,8 +214,12 @@ class StateGraph(kernel.StateGraph, Generic[StateT, ContextT, InputT, OutputT]):
             metadata=dict(self._metadata),
             destinations=dict(self._destinations),
             subgraphs=subgraphs,
-            codec=FullCodec(find_classes),
+            codec=FullCodec(partial(_storable_classes, hints, list(subgraphs.values()))),
         )
+
+
+def _storable_classes(hints: list[Any], subgraphs: list[FullBlueprint]) -> list[type]:
+    return classes_in(hints) + [kind for each in subgraphs for kind in each.codec.classes]
 
 
 def _check_saver(saver: Any) -> None:

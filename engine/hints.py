@@ -234,6 +234,9 @@ COUNTDOWN = object()
 RemainingSteps = Annotated[int, Scratch, COUNTDOWN]
 IsLastStep = Annotated[bool, Scratch, COUNTDOWN]
 
+# Marks keys of a graph's output that, as a node, it shares only with a state that has them all.
+OWN_KEY = "steploop: own key"
+
 
 def read_any_schema(kind: Any) -> Schema:
     """As the kernel's `read_schema`, and also of a pydantic model or of unresolved annotations."""

@@ -11,6 +11,7 @@ from operator import is_
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from .extras.values import FullCodec
+from .kernel import control
 from .kernel.codec import SHORT_TEXT, Change, Codec, Json, diff
 from .kernel.control import END, START, Command, GraphInterrupt, merge
 from .kernel.graph import task_id
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from .extras.long_threads import LongThreadWriter
 
 UNNAMED = "graph"  # the name of a graph that `compile` was given none for
+control.own_modules += (f"{__package__}.",)  # so that a copy's warnings point at the user's line
 
 
 class ParentCommand(BaseException):
@@ -65,11 +67,6 @@ class FullBlueprint(Blueprint):
     @cached_property
     def output_keys(self) -> list[str]:
         return [key for key in self.output.keys if key not in self.countdowns]
-
-    @property
-    def classes(self) -> Sequence[type]:
-        """The user's classes whose objects a journal of this graph may hold."""
-        return self.codec.find_classes()
 
     @cached_property
     def declared_edges(self) -> list[Edge]:
@@ -162,6 +159,9 @@ class Lifetime:
 
     abandoned = False  # its caller has gone: by Ctrl-C, a cancellation or leaving the stream
     ended = False
+
+    def __init__(self) -> None:
+        self.memories: dict[tuple[str, Any], Run] = {}  # the remembering subgraphs under way
 
 
 class Stream(Protocol):

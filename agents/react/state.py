@@ -3,7 +3,7 @@
 from typing import Annotated, Any, TypedDict
 
 from ...engine import MessagesState
-from ...engine.hints import hints_of
+from ...engine.hints import OWN_KEY, hints_of
 from ...tools.errors import InputError
 
 
@@ -38,7 +38,7 @@ def state_schemas(users: Any, response: Any, summarize: bool, share: bool) -> tu
     """The agent's whole state, and the part of it that is its input and its result.
 
     The whole is AgentState, the `users` keys and the structured `response`. As a node, the agent
-    would overwrite any key of the part that the outer graph has too.
+    shares its own keys only with a state that extends AgentState, so it overwrites no namesake.
     """
     if users is not None and not (isinstance(users, type) and issubclass(users, dict)):
         raise InputError("state_schema must be a TypedDict, such as a subclass of MessagesState.")
@@ -54,6 +54,7 @@ def state_schemas(users: Any, response: Any, summarize: bool, share: bool) -> tu
     whole = keys | ours
     private = {"task_id", "withheld"} if share else ours.keys() - {"messages"}
     shared = {key: hint for key, hint in whole.items() if key not in private}
+    shared |= {key: Annotated[ours[key], OWN_KEY] for key in ours.keys() - private - {"messages"}}
     return _typed_dict("State", whole), _typed_dict("Shared", shared)
 
 

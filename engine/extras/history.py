@@ -97,13 +97,22 @@ def metadata_of(record: Record) -> dict[str, Any]:
 # which after a replay or an edit in the past is not its newest call in the thread.
 
 
-def earlier_calls(thread: HistoryIndex, namespace: str) -> Iterator[int]:
-    """The last checkpoint of each earlier call from the same place in the graph, newest first."""
+def earlier_calls(thread: HistoryIndex, namespace: str, by_number: bool) -> Iterator[int]:
+    """The last checkpoint of each earlier call from the same place in the graph, newest first.
+
+    Concurrent calls get their numbers by chance, so for them any call of the same node will do.
+    """
     tasks, path = namespace.split("|"), path_of(namespace).split("|")
+    if not by_number:
+        path[-1] = _any_call(path[-1])
     for depth in reversed(range(len(tasks))):  # look back in the calling graph, then in its caller
         for head in _calls_before(thread, calling_checkpoint(tasks[depth]), inf, path[depth:]):
             if thread.checkpoints[head]["ns"] != namespace:  # or it was this call's failed attempt
                 yield _as_edited(thread, head)
+
+
+def _any_call(place: str) -> str:
+    return re.sub(r"(\+\d+)*$", "+*", place, count=1)
 
 
 def calls_at(thread: HistoryIndex, path: str) -> Iterator[int]:
@@ -126,7 +135,8 @@ def _calls_before(
     for step, left_at in _steps_before(thread, checkpoint, until):
         heads = thread.subgraph_heads(step, left_at)
         for head in sorted(heads.values(), reverse=True):
-            if path_of(thread.checkpoints[head]["ns"]).rpartition("|")[2] == path[0]:
+            place = path_of(thread.checkpoints[head]["ns"]).rpartition("|")[2]
+            if path[0] in (place, _any_call(place)):
                 yield from _calls_before(thread, head, left_at, path[1:]) if path[1:] else [head]
 
 

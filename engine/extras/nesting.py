@@ -138,7 +138,7 @@ def graph_at(
     inner = subgraph_at(thread, outer, checkpoint)
     if inner is None:
         raise ValueError(f"Cannot find the subgraph of {namespace!r}. Add it with add_node.")
-    return inner, codec.including(inner.classes)
+    return inner, codec.including(inner.codec.classes)
 
 
 def subgraph_at(

@@ -11,8 +11,8 @@ from functools import reduce
 from typing import Any
 
 from ..context import note_progress
-from ..hints import has_fields
-from ..kernel.control import START, Command, Overwrite, Write, merge
+from ..hints import OWN_KEY, has_fields
+from ..kernel.control import START, Command, Overwrite, ReplayError, Write, merge
 from ..kernel.driver import Driver, SyncDriver, run_blocking
 from ..kernel.journal import Saver
 from ..kernel.routing import TaskResult
@@ -21,8 +21,8 @@ from ..kernel.state import Values, pairs, pick
 from ..messages import add_messages, messages_in
 from ..run import FullBlueprint, FullRecorder, FullRun, FullTask
 from .history import earlier_calls, results_of
-from .index import inside
-from .matching import CallMatcher, Digest
+from .index import inside, path_of
+from .matching import HOW_TO_REPEAT, CallMatcher, Digest
 from .nesting import label_of, was_written_by
 from .subtasks import calls_of
 
@@ -32,20 +32,36 @@ class SubgraphRun(FullRun):
     """The run of a graph that a node has called. Its parent's run holds the thread."""
 
     goes_on: bool = False  # it repeats a call that an earlier run made, and takes that one up
+    is_in_order: bool = True  # the task's own code called it, and not a coroutine or thread
 
     async def open_thread(self, input: Any) -> Position | None:
         """Start where the call that it repeats stopped, or from its memory, or else afresh."""
         assert self.recorder and self.parent
         thread, outer = self.recorder.journal.thread, self.parent.run.blueprint
+        if self.remembers and self.lifetime.memories.setdefault(self._memory, self) is not self:
+            raise RuntimeError(
+                f"{self.parent.name!r} calls a graph with checkpointer=True twice at once, so one "
+                "call would be forgotten. Call it once at a time, or leave checkpointer out."
+            )
 
         def is_ours(checkpoint: int) -> bool:  # the node may have called another graph last time
             return was_written_by(thread, checkpoint, self.blueprint, outer)
 
         if self.goes_on and (head := thread.heads.get(self.namespace)) and is_ours(head):
             return restore_step(self, head)
-        earlier = earlier_calls(thread, self.namespace) if self.remembers else ()
+        earlier = earlier_calls(thread, self.namespace, self.is_in_order) if self.remembers else ()
         last = next(filter(is_ours, earlier), None)
         return restore_state(self, last) if last else None
+
+    @property
+    def _memory(self) -> tuple[str, Any]:
+        """What it remembers under. All the Sends to a node share this, and so do its tool calls."""
+        return path_of(self.namespace), self.recorder and self.recorder.stamp.get("graph")
+
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+        if self.remembers and self.lifetime.memories.get(self._memory) is self:
+            del self.lifetime.memories[self._memory]
+        super().__exit__(kind, error, traceback)
 
     def before_step(self, position: Position, steps_left: int) -> None:
         note_progress()  # for the idle timeouts of the nodes around it
@@ -67,8 +83,11 @@ def as_subgraph(
         namespace = _namespace_of(caller, calls.next_number())
         if outer.recorder and checkpointer is not False:
             label = label_of(run.blueprint, outer.blueprint, caller.name)
+            run.is_in_order = calls.caller() is None
+            if run.remembers:
+                _check_memory_is_clear(caller, label, run.is_in_order)
             namespace, slot, goes_on = _match(run, input, caller, label, namespace)
-            codec = outer.recorder.codec.including(run.blueprint.classes)
+            codec = outer.recorder.codec.including(run.blueprint.codec.classes)
             stamp = {"ns": namespace, "graph": label, "digest": slot, "forgets": not run.remembers}
             recorder = FullRecorder(outer.recorder.journal, run.blueprint.state, codec, stamp)
             run = replace(
@@ -86,6 +105,18 @@ def as_subgraph(
         parent=caller,
         namespace=namespace,
     )
+
+
+def _check_memory_is_clear(caller: FullTask, label: str, is_in_order: bool) -> None:
+    """Each call of a graph that remembers has its own memory, and only their order tells which."""
+    orders = calls_of(caller).remembering.setdefault(label, [])
+    orders.append(is_in_order)
+    if len(orders) > 1 and not all(orders):
+        raise RuntimeError(
+            f"{caller.name!r} calls a graph with checkpointer=True more than once, from coroutines "
+            "or threads, so their memories could be swapped. Make the calls in turn in the node "
+            "itself, or compile a graph with its own name=… for each."
+        )
 
 
 def _namespace_of(caller: FullTask, number: int) -> str:
@@ -125,6 +156,14 @@ def _match(
     for namespace, known_by in saved.items():
         if known_by in (slot, older) or (namespace == by_order and not known_by):
             return namespace, slot, True
+    # The matcher knows this graph's calls alone, so it cannot see one in the place of another's.
+    replaced = {} if by_order in {*saved, *calls.namespaces} else starts.get(by_order, {})
+    are_in_order = all(each.startswith("p0.") for each in (slot, replaced.get("digest", "")))
+    if are_in_order and not caller.is_retry:
+        raise ReplayError(
+            f"On resuming, {caller.name!r} called the graph {label!r} in the place of its saved "
+            f"call of {replaced.get('graph')!r}. {HOW_TO_REPEAT}"
+        )
     # A graph that remembers finds its earlier calls by their order, so it takes that place.
     kept = set() if run.remembers else starts.keys() - calls.entered
     while by_order in calls.namespaces or by_order in kept:
@@ -161,15 +200,20 @@ class SubgraphNode:
     async def _run(self, driver: Driver, state: Any) -> Any:
         run, collector = self._new_run(driver, state), _WriteCollector()
         assert run.parent
+        inner, outer = run.blueprint, run.parent.run.blueprint
+        own = {name for name, key in inner.output.keys.items() if OWN_KEY in key.marks}
+        namesakes = set() if own.issubset(outer.state.keys) else own.intersection(outer.state.keys)
+        if namesakes:
+            state = {key: value for key, value in pairs(state, "The input") if key not in namesakes}
         await run.loop(replace(run, watchers=[*run.watchers, collector]), state)
 
-        inner, outer = run.blueprint, run.parent.run.blueprint
         if inner.state.is_root != outer.state.is_root:  # they share no keys: hand over the output
             output, values = inner.output, collector.values
             return output.view(values) if output.is_root else pick(values, output.keys)
         return [
             Command(update=value if outer.state.is_root else {key: value})
             for key, value in _writes_for_parent(inner, outer, collector)
+            if key not in namesakes
         ] or None
 
 

@@ -44,6 +44,7 @@ class Calls:
     def _start_over(self) -> None:
         self.matchers: dict[str | None, CallMatcher] = {}  # for each subgraph, and for subtasks
         self.namespaces: set[str] = set()  # of this attempt's subgraphs
+        self.remembering: dict[str, list[bool]] = {}  # for each that remembers, its calls so far
         self.futures: Any = None  # of this attempt's `@task` calls
         self._order = count()
         self._own_thread: int | None = None

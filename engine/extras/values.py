@@ -34,20 +34,27 @@ class FullCodec(Codec):
 
     def including(self, classes: Sequence[type]) -> "FullCodec":
         """The codec for a subgraph, which may be handed its parent's objects."""
-        return FullCodec(lambda: [*classes, *self.find_classes()]) if classes else self
+        return FullCodec(lambda: [*classes, *self.classes]) if classes else self
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Its tables hold lambdas, which `pickle` refuses. A copy learns all but added kinds."""
+        has_added = any(tag.startswith("added ") for tag in self.decoders)
+        return vars(self) if has_added else {"find_classes": self.find_classes}
+
+    @cached_property
+    def classes(self) -> Sequence[type]:
+        return self.find_classes()
 
     @cached_property
     def _table(self) -> "ClassTable":
-        return ClassTable(self.find_classes())
+        return ClassTable(self.classes)
 
     def encode_unknown(self, value: Any) -> Json:
         from . import stored_messages
 
         if type(value) in self._table.labels:
             return self._encode_object(value)
-        if message := stored_messages.storable(
-            value
-        ):  # from now on, the kernel's table finds these
+        if message := stored_messages.storable(value):  # from now on, the table finds these
             self.encoders = {**self.encoders, **stored_messages.ENCODERS}
             return self.encode(message)
         from .standard_types import take_apart

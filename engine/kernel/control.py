@@ -113,14 +113,14 @@ class ThreadBusyError(JournalError):
     """Another run holds the thread."""
 
 
-# The start of our modules' names. A copy of the kernel may go by any name.
-_OWN_MODULES = "steploop." if __name__.startswith("steploop.") else f"{__package__}."
+# The start of our modules' names. A copy may go by any name, and a package around it may add its.
+own_modules: tuple[str, ...] = ("steploop.", f"{__package__}.")
 
 
 def warn(message: str) -> None:
     """Warn at the user's line that led here, however many of our own calls lie between."""
     frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith(_OWN_MODULES):
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(own_modules):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, stacklevel=level)
 

@@ -182,7 +182,7 @@ def test_each_call_is_accepted_edited_or_rejected_before_any_runs():
 def test_approval_crosses_processes(tmp_path):
     script = """
 import sys
-from steploop.agents import create_react_agent
+from steploop.agents import AgentState, create_react_agent
 from steploop.engine import AIMessage, JsonFileSaver
 from steploop.engine.llm import ScriptedModel
 def double(x: int): "Double."
@@ -419,15 +419,21 @@ def test_create_agent_as_a_node_leaves_the_outer_graphs_keys_alone():
     assert list(agent.invoke(HELLO)) == ["messages"]
 
 
-def test_an_agent_that_shares_its_counters_leaves_an_outer_task_id_alone():
-    class Ticket(MessagesState):
+def test_as_a_node_an_agent_shares_its_counters_only_with_a_state_that_extends_its_own():
+    class Game(MessagesState):
         task_id: str
         turns: int
+        tokens: list[str]
+        notes: str
 
-    agent = create_react_agent(ScriptedModel([doubling(2), "Four"]), [double])
-    app = StateGraph(Ticket).add_node("agent", agent).set_entry_point("agent").compile()
-    result = app.invoke({**HELLO, "task_id": "T-1"})
-    assert (result["task_id"], result["turns"]) == ("T-1", 2)
+    def played(schema, values):
+        agent = create_react_agent(ScriptedModel([doubling(2), "Four"]), [double])
+        app = StateGraph(schema).add_node("agent", agent).set_entry_point("agent").compile()
+        return app.invoke({**HELLO, **values})
+
+    game = {"task_id": "T-1", "turns": 40, "tokens": ["hat"], "notes": "private"}
+    assert played(Game, game).items() >= game.items()
+    assert played(AgentState, {})["turns"] == 2
 
 
 def test_a_models_name_leads_to_our_endpoint_or_else_to_its_provider(monkeypatch):

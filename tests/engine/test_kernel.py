@@ -330,3 +330,17 @@ def test_a_reducers_error_names_its_key(tmp_path):
     with pytest.raises(TypeError) as raised:
         app_of(kernel, tmp_path, lambda state: {"log": "no list"}).invoke({}, THREAD)
     assert "the key 'log'" in raised.value.__notes__[0]
+
+
+@pytest.mark.parametrize("part, name", [("", "graphs"), ("kernel", "kernel")])
+def test_a_copys_warnings_point_at_the_users_line(part, name, tmp_path):
+    shutil.copytree(ENGINE / part, tmp_path / "shop" / name)
+    (tmp_path / "shop/orders.py").write_text(
+        f"from .{name} import START, StateGraph\n"
+        "class State(dict): n: int\n"
+        "app = StateGraph(State).add_node('a', lambda state: {'m': 1}).add_edge(START, 'a')\n"
+        "app.compile().invoke({'n': 0})\n"
+    )
+    command = [sys.executable, "-S", "-E", "-c", "import shop.orders"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=60)
+    assert "orders.py:4: UserWarning" in done.stderr

@@ -1,7 +1,10 @@
 """Which graph a node called, what a subgraph hands back, and edits to calls that are over."""
 
+import asyncio
 import operator
+import pickle
 import sys
+from contextlib import nullcontext
 from functools import partial
 from typing import Annotated, TypedDict
 
@@ -13,7 +16,9 @@ from steploop.engine import (
     Command,
     CompiledStateGraph,
     MessagesState,
+    ReplayError,
     RetryPolicy,
+    Send,
     interrupt,
 )
 from steploop.tools import ToolNode, tool
@@ -74,9 +79,9 @@ def test_of_two_graphs_the_one_that_paused_is_edited_and_only_it_is_resumed(node
     assert app.invoke(Command(resume="yes"), THREAD)["value"] == ["cake", 2, "yes"]
 
     app.invoke({"value": "cake"}, THREAD)
-    assert questions(app.invoke(Command(resume="to cake", update={"value": "tea"}), THREAD)) == [
-        "tea"
-    ]
+    with pytest.raises(ReplayError, match="in the place of its saved call"):
+        app.invoke(Command(resume="to cake", update={"value": "tea"}), THREAD)
+    assert questions(app.invoke(None, THREAD)) == ["tea"]
     assert app.invoke(Command(resume="to tea"), THREAD)["value"] == ["tea", 1, "to tea"]
 
 
@@ -222,8 +227,8 @@ def test_a_graph_built_in_a_node_is_known_by_its_name_or_else_by_its_shape(name,
 
     app = saved(graph("^>a", a=node))
     app.invoke({"n": 0}, THREAD)
-    result = app.invoke(Command(resume="yes"), THREAD)
-    assert ("yes" in result["log"], "__interrupt__" in result) == (resumes, not resumes)
+    with nullcontext() if resumes else pytest.raises(ReplayError):
+        assert "yes" in app.invoke(Command(resume="yes"), THREAD)["log"]
 
 
 def test_the_call_that_paused_is_the_one_that_a_snapshot_shows():
@@ -254,3 +259,56 @@ def test_the_updates_of_a_state_that_is_one_value_show_every_write():
     writes = [Command(update=[1]), Command(update=[2])]
     app = graph("^>a", Annotated[list, operator.add], a=lambda state: writes).compile()
     assert list(app.stream([])) == [{"a": [[1], [2]]}]
+
+
+def notebook(name):
+    return graph("^>note", note=lambda state: None).compile(True, name=name)
+
+
+def taking_notes(notebook_of):
+    """A node whose coroutines reach their graphs in the order that the input gives."""
+
+    async def note(name):
+        return name, (await notebook_of(name).ainvoke({"log": [name]}))["log"]
+
+    async def node(state):
+        return {"value": dict(await asyncio.gather(*map(note, state["value"])))}
+
+    return saved(graph("^>a", a=node))
+
+
+@pytest.mark.parametrize("prunes", [False, True])
+def test_concurrent_graphs_keep_their_memories_in_any_order(prunes):
+    app = taking_notes(notebook)
+    for turn, order in enumerate(["abc", "cab", "bca", "abc"], start=1):
+        result = asyncio.run(app.ainvoke({"value": order}, THREAD))
+        assert result["value"] == {name: [name] * turn for name in "abc"}
+        app.checkpointer.prune(["t"] * prunes)
+
+
+def test_concurrent_calls_of_one_graph_that_remembers_are_refused():
+    app = taking_notes(dict.fromkeys("ab", notebook("shared")).get)
+    with pytest.raises(RuntimeError, match="memories could be swapped"):
+        asyncio.run(app.ainvoke({"value": "ab"}, THREAD))
+
+
+def greet(state):
+    return {"messages": [("ai", "Hi")]}
+
+
+def test_a_graph_can_be_pickled_before_and_after_it_has_run():
+    app = saved(graph("^>a", MessagesState, a=graph("^>b", MessagesState, b=greet).compile()))
+    for turn in (1, 2, 3):
+        app = pickle.loads(pickle.dumps(app))
+        assert len(app.invoke({"messages": "Hello"}, THREAD)["messages"]) == 2 * turn
+
+
+def test_sends_may_share_a_graph_that_remembers_only_one_at_a_time():
+    async def note(state):
+        await asyncio.sleep(0.01)
+
+    builder = graph("", a=graph("^>note", note=note).compile(True))
+    app = saved(builder.add_conditional_edges(START, lambda _: [Send("a", {"n": 1})] * 2))
+    with pytest.raises(RuntimeError, match="twice at once"):
+        asyncio.run(app.ainvoke({"n": 0}, THREAD))
+    assert asyncio.run(app.ainvoke({"n": 0}, THREAD | {"max_concurrency": 1}))["n"] == 0
