@@ -160,8 +160,10 @@ class Lifetime:
     abandoned = False  # its caller has gone: by Ctrl-C, a cancellation or leaving the stream
     ended = False
 
-    def __init__(self) -> None:
-        self.memories: dict[tuple[str, Any], Run] = {}  # the remembering subgraphs under way
+    @cached_property
+    def memories(self) -> dict[tuple[str, Any], Run]:
+        """The runs of remembering subgraphs that are under way, by the memory that each uses."""
+        return {}
 
 
 class Stream(Protocol):
