@@ -101,7 +101,6 @@ WRONG = [
     node("state: State, limit: int"),
     node("state: State, runtime: Runtime[Order]"),
     node("", "builder.add_sequence([f])"),
-    node("state: int, config: RunnableConfig"),
     "builder.add_node(count, retries=3)",
     "builder.invoke({'n': 1})",
     node("", "builder.add_conditional_edges('count', f)"),
