@@ -34,6 +34,7 @@ LEAST_POOL_FOR_GAPS = 30
 POOL = 70  # random settings that each choice starts from
 LEAST_EFFORT = 0.04  # the share of a full climb that a late member of a large batch gets
 MAX_PENDING = 100  # beyond this many unknown results, further trials only fill the space
+MAX_LOCAL = 16  # members of a batch in the trust region: more would only crowd its small boxes
 MAX_COVERED = 200  # the latest trials that space filling keeps away from
 WORTHWHILE = 0.001  # expected improvement, as a share of the range of results
 VOTERS = 4  # the latest fits that must all agree that nothing is left to gain
@@ -147,7 +148,8 @@ class _History:
         running, batch = list(map(self.space.backfill, pending)), []
         searches: dict[str, _Search] = {}  # members of a batch that share a view share its work
         for _ in range(n):
-            for view in self.region.views(len(running)):
+            is_local = len(batch) < MAX_LOCAL
+            for view in self.region.views(len(running)) if is_local else [self.region.whole]:
                 key = repr(view)
                 searches[key] = searches.get(key) or _Search(self, view, held)
                 if candidate := searches[key].choose(running):

@@ -10,7 +10,7 @@ The box is never stored: it is found by replaying the results in order.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from heapq import nsmallest
 from typing import NamedTuple
@@ -63,7 +63,7 @@ class TrustRegion:
         """
         if not self._applies:
             return [self.whole]
-        since, width = _replay([*self._merits, *[-math.inf] * pending])
+        since, width = _replay([*self._merits, *[-math.inf] * pending], self._is_in_box)
         box, centre = self._box(since, width)
         # Many problems are nearly a sum of one effect for each parameter. A move along one alone
         # can then cross a ridge and lose nothing in the others.
@@ -73,6 +73,16 @@ class TrustRegion:
             return [box, self.whole]
         still = {n: (x, x) for n, x in centre.items() if n != alone[count // 2 % len(alone)]}
         return [box._replace(ends={**box.ends, **still}), box, self.whole]
+
+    def _is_in_box(self, index: int, centre: int, width: float) -> bool:
+        """Whether a trial lies in the box around another, give or take rounding to a step."""
+        if index >= len(self._points) or width == 1:
+            return True
+        places = zip(self._space.axes, self._points[index], self._points[centre], strict=True)
+        return all(
+            axis.categorical or abs(x - middle) <= 0.6 * width + 2 / (axis.size or math.inf)
+            for axis, x, middle in places
+        )
 
     def _box_around_best(self, since: int, width: float) -> tuple[View, Params]:
         """The box, and the settings at its centre: none, if it takes in the whole space."""
@@ -98,18 +108,24 @@ class TrustRegion:
         return View(tuple(sorted(nearest)), tuple(axes), ends), centre
 
 
-def _replay(merits: Sequence[float]) -> tuple[int, float]:
-    """The first trial that counts, which is 0 except after a fresh start, and the box's width."""
-    since, start, idle = 0, START, 0
+def _replay(
+    merits: Sequence[float], is_in_box: Callable[[int, int, float], bool]
+) -> tuple[int, float]:
+    """The first trial that counts, which is 0 except after a fresh start, and the box's width.
+
+    A miss outside the box, such as an imported row, says nothing about the box.
+    """
+    since, start, idle, centre = 0, START, 0, 0
     step = streak = 0  # a streak counts gains above 0, and misses below
     best = before = -math.inf  # of the trials that count: now, and when the pass began
     for index, merit in enumerate(merits):
         is_gain = merit > best and merit - best >= LEAST_GAIN * (merit - before)
-        best = max(best, merit)
+        if merit > best:
+            best, centre = merit, index
         if index < start or before == -math.inf:
             before = best
-            continue
-        streak = max(streak, 0) + 1 if is_gain else min(streak, 0) - 1
+        elif is_gain or is_in_box(index, centre, WIDTHS[step]):
+            streak = max(streak, 0) + 1 if is_gain else min(streak, 0) - 1
         if streak in (GAINS_TO_GROW, -MISSES_TO_SHRINK):
             step, streak = max(step - 1, 0) if is_gain else step + 1, 0
         if step == len(WIDTHS):
@@ -117,4 +133,5 @@ def _replay(merits: Sequence[float]) -> tuple[int, float]:
             since = index + 1 if idle >= IDLE_PASSES and not since else 0
             step, start = 0, index + 1 + (FRESH_START if since else 0)
             best = before = max(merits[since : index + 1], default=-math.inf)
+            centre = index if since else merits.index(best)
     return since, WIDTHS[step]

@@ -1,4 +1,5 @@
 import math
+from itertools import combinations
 from random import Random
 
 import pytest
@@ -8,7 +9,7 @@ from steploop.tools.search.trust_region import TrustRegion
 from support.problems import Problem, box, campaign
 
 DOWN = {"y": Goal("minimize")}
-SQUARE = Space(box(2, 0, 1))
+SQUARE, SPECK = Space(box(2, 0, 1)), Space(box(2, 0.5, 0.502))
 
 
 def history(results, space=SQUARE):
@@ -16,8 +17,8 @@ def history(results, space=SQUARE):
     return [Observation(params, {"y": y}) for params, y in zip(drawn, results, strict=True)]
 
 
-def box_after(results, pending=0):
-    seen = history(results)
+def box_after(results, pending=0, space=SPECK):
+    seen = history(results, space)
     region = TrustRegion(SQUARE, seen, [SQUARE.encode(each.params) for each in seen], DOWN)
     return region.views(pending)[-2]
 
@@ -28,6 +29,12 @@ def test_the_box_shrinks_with_misses_and_grows_with_gains():
     assert widths == [1, 0.4, 0.2, 0.1]
     assert box_after([*opening, *[1] * 15, -1, -2]).axes[0].width == 0.2
     assert box_after(opening, pending=10).axes[0].width == 0.2
+
+
+def test_imported_rows_shrink_the_box_only_as_far_as_they_fill_it():
+    view = box_after([0, *[1] * 399], space=SQUARE)
+    assert 0 in view.trials
+    assert 0.05 <= view.axes[0].width <= 0.2
 
 
 def test_fruitless_passes_lead_to_a_fresh_start_and_then_back_to_the_best():
@@ -60,6 +67,14 @@ def test_a_long_campaign_goes_on_gaining_and_resumes_with_the_same_trials():
 def test_a_box_of_any_kind_gives_new_allowed_trials(parameters, constraints, count):
     space = Space(parameters, constraints)
     seen = history([0, *range(1, count)], space)
+    seen += seen[:1] * 12  # misses that narrow the box
     batch = [each.params for each in suggest(space, seen, n=4, goals=DOWN)]
     assert all(map(space.contains, batch))
     assert len({*map(space.key, [*batch, *(each.params for each in seen)])}) == count + 4
+
+
+def test_most_of_a_large_batch_stays_out_of_the_small_boxes():
+    problem = Problem(box(2, 0, 1), lambda p: math.dist(p.values(), (0.3, 0.6)))
+    seen = [problem.run(params) for params in problem.space.sample(Random(0), 62)]
+    late = [each.params.values() for each in suggest(problem.space, seen, n=40, goals=DOWN)[16:]]
+    assert min(math.dist(a, b) for a, b in combinations(late, 2)) >= 0.05
