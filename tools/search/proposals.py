@@ -30,6 +30,7 @@ TRIALS_TO_FIT, RESULTS_TO_FIT = 5, 3  # the least that a model is fitted to
 OPENING_PER_BATCH = 2  # a round of trials is dear, so once there is a model the rest of it climbs
 TILTED_GAPS = 2 / 3  # of the trials that fill gaps, the share that a new tilt keeps near it
 RIVALS = 4  # values of the `per_batch` parameters for which a whole batch is planned
+LEAST_MOVE = 0.25  # of its range, by which such a parameter leaves its first value
 LEAST_POOL_FOR_GAPS = 30
 POOL = 70  # random settings that each choice starts from
 LEAST_EFFORT = 0.04  # the share of a full climb that a late member of a large batch gets
@@ -72,12 +73,7 @@ def suggest(
     fixed = {n: space.parameters[n].clean(v) for n, v in (held or {}).items() if n in shared}
     if n <= 1 or len(fixed) == len(shared):
         return history.plan(pending, n, fixed)[0]
-    # The trials that would be chosen if they were free to differ each name a rival.
-    rivals, anywhere = [], {name: space.parameters[name].sample(Random(seed)) for name in shared}
-    for candidate in history.plan(pending, RIVALS, fixed)[0]:
-        rival = {name: candidate.params.get(name, anywhere[name]) for name in shared} | fixed
-        rivals += [] if rival in rivals else [rival]
-    plans = (history.plan(pending, n, rival) for rival in rivals)
+    plans = (history.plan(pending, n, rival) for rival in history.rivals(pending, shared, fixed))
     return max(plans, key=lambda plan: (len(plan[0]), plan[1]), default=([], 0.0))[0]
 
 
@@ -141,11 +137,32 @@ class _History:
         self.related = [Related(space, rows, self.goals) for rows in related]
         self.region = TrustRegion(space, self.trials, self.points, self.goals)
 
+    def rivals(
+        self, pending: Sequence[Mapping[str, Value]], shared: Sequence[str], fixed: Params
+    ) -> list[Params]:
+        """Values for the shared parameters: those of the trials that would be chosen freely.
+
+        One that has had a single value so far must move, since nothing is known of its effect.
+        """
+        parameters, rng = self.space.parameters, Random(self.seed)
+        wanted = [candidate.params for candidate in self.plan(pending, RIVALS, fixed)[0]]
+        for name in (name for name in shared if name not in fixed):
+            position = parameters[name].position
+            tried = {position(each.params[name]) for each in self.trials if name in each.params}
+            if len(tried) == 1:
+                options = [p for p in wanted + self.allowed.sample(rng, POOL) if name in p]
+                moved = [p for p in options if abs(position(p[name]) - min(tried)) >= LEAST_MOVE]
+                wanted = moved[:RIVALS] or wanted
+        anywhere = {name: parameters[name].sample(rng) for name in shared}
+        rivals = [{n: params.get(n, anywhere[n]) for n in shared} | fixed for params in wanted]
+        return [rival for index, rival in enumerate(rivals) if rival not in rivals[:index]]
+
     def plan(
         self, pending: Sequence[Mapping[str, Value]], n: int, held: Params
     ) -> tuple[list[Candidate], float]:
         """A batch with some parameters held, and the sum of its trials' expected gains."""
-        running, batch = list(map(self.space.backfill, pending)), []
+        running = list(map(self.space.backfill, pending))
+        batch: list[Candidate] = []
         searches: dict[str, _Search] = {}  # members of a batch that share a view share its work
         for _ in range(n):
             is_local = len(batch) < MAX_LOCAL

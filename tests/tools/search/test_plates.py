@@ -92,6 +92,14 @@ def test_a_plate_shares_one_value_and_the_search_finds_the_best():
     assert 80 in heats[-12:]
 
 
+@pytest.mark.parametrize("heat", [HEAT, {"low": 40, "high": 100, "per_batch": True}])
+def test_the_second_plate_tries_another_value(heat):
+    problem = Problem({"heat": heat, **box(2, 0, 1)}, lambda p: p["x0"] + p["x1"])
+    for seed in range(3):
+        seen = campaign(problem, 12, seed, batch=6)
+        assert abs(seen[0].params["heat"] - seen[-1].params["heat"]) >= 15
+
+
 def test_a_held_value_is_kept_and_a_plate_prefers_a_value_that_can_fill_it():
     space = Space({"heat": HEAT, "s": list("abcd")}, ["heat != 100 or s == 'a'"])
     held = suggest(space, [], n=9, goals=UP, held={"heat": 60, "s": "a"})
