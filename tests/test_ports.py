@@ -11,7 +11,7 @@ import pytest
 from support.endpoint import Endpoint, Reply, call
 
 PROGRAMS = sorted((Path(__file__).parent / "ports").glob("*.py"))
-# The table in docs/langgraph.md. The first pattern that fits a module says what replaces it.
+# The imports in docs/reference/langgraph.md. The first pattern that fits a module replaces it.
 MODULES = {
     r"langchain_openai|langchain\.chat_models|langchain_core\.messages\.ai": "steploop.engine.llm",
     r"langchain_core\.tools|langgraph\.prebuilt": "steploop.tools",

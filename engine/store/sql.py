@@ -1,7 +1,7 @@
 """SqliteStore and PostgresStore: one table, and the same statements on both.
 
-docs/formats.md describes the table. A namespace is stored as "users.ada.", with a full stop after
-every label, so all that lie under a prefix are one range of the primary key.
+docs/reference/formats.md describes the table. A namespace is stored as "users.ada.", with a full
+stop after every label, so all that lie under a prefix are one range of the primary key.
 """
 
 import json

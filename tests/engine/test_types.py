@@ -111,7 +111,7 @@ def manual():
     """The examples, and each page's `python` blocks as one program."""
     for example in sorted((ROOT / "docs").rglob("*.py")):
         yield example.name, example.read_text(encoding="utf-8")
-    for page in sorted((ROOT / "docs").rglob("*.md")):
+    for page in [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]:
         blocks = re.findall(r"^```python\n(.*?)^```$", page.read_text("utf-8"), re.M | re.S)
         if "Graph" in (program := "\n".join(blocks)):
             yield page.name, program

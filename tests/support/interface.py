@@ -93,7 +93,7 @@ class Manual:
     """The code that the manual of the project in `root` shows."""
 
     def __init__(self, root):
-        pages = [root / "README.md", *(root / "docs").glob("*.md")]
+        pages = [root / "README.md", *(root / "docs").rglob("*.md")]
         self.pages = [page.read_text("utf-8") for page in pages if page.name != "code-map.md"]
         self.code = [file.read_text("utf-8") for file in (root / "docs").rglob("*.py")]
         self.code += [code for page in self.pages for code in FENCE.findall(page) + spans(page)]

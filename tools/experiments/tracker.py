@@ -1,7 +1,7 @@
 """Which printed line gives a metric's value: know, or ask.
 
 A `Tracker` keeps the last line of each shape, and `Tracker.result` applies the table of
-docs/results.md to them. Where that cannot tell, the result is a `Question`.
+docs/reference/results.md to them. Where that cannot tell, the result is a `Question`.
 """
 
 import math

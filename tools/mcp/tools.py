@@ -34,7 +34,7 @@ def mcp_tools(
     """The tools of the server that `command` starts, or of the one at `url`.
 
     Use it in `with` or `async with`. Either way, the tools work in sync and async graphs.
-    docs/mcp.md describes each option.
+    docs/reference/mcp.md describes each option.
     """
     if bool(command) == bool(url):
         raise InputError("Give mcp_tools either a command or a url.")

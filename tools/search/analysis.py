@@ -35,7 +35,7 @@ def analyze(
     *,
     limits: Goals | None = None,
 ) -> dict[str, Any]:
-    """Summarise all trials for one metric. docs/search.md lists the fields.
+    """Summarise all trials for one metric. docs/reference/search.md lists the fields.
 
     A best trial must meet the limits of `goal`, and those of the other metrics' goals in `limits`.
     """

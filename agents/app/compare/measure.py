@@ -39,7 +39,7 @@ MAX_FAILURES = 5  # that are shown
 
 @dataclass(frozen=True)
 class Side:
-    """What one way of prompting cost and found. docs/tokens.md describes each field."""
+    """What one way of prompting cost and found. docs/reference/tokens.md describes each field."""
 
     name: str
     calls: int

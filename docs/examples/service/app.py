@@ -1,7 +1,7 @@
 """A support chat as a web service: streamed replies, a refund that needs approval, busy threads.
 
 Set OPENAI_BASE_URL, OPENAI_API_KEY and MODEL, then run `uvicorn app:api` in this folder.
-docs/service.md walks through it.
+docs/reference/service.md walks through it.
 """
 
 import json
