@@ -18,12 +18,12 @@ from .metric import Metric, first_reported
 from .observations import PAIR, Observations, parse_object
 from .outcome import Outcome, as_measurement, assemble, explain_missing, in_units, reported_failure
 from .question import quoted, word_question
+from .redaction import TERMINAL_CODE
 from .tracker import STDERR, Question, Tracker, ValueReading
 
 _MAX_HEADING_CHARS = 200
 _MAX_OBJECT_LINES = 50_000
 
-_TERMINAL_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\ufeff")
 _R_VALUE = re.compile(r'\[1\] "?(.*?)"?')
 _WRAPPED_NUMBER = re.compile(  # how NumPy, PyTorch, TensorFlow and JAX print one
     rf"\b(?:np\.(?:float|u?int)\d+|tensor|tf\.Tensor|[aA]rray)\(\[?({NUMBER})\]?"
@@ -152,7 +152,7 @@ class OutputReader:
         """Take one printed line. Those of pretty-printed JSON wait for its closing brace."""
         if self._main.stopped_by:
             return
-        line = line.rstrip() if line.isprintable() else _TERMINAL_CODE.sub("", line).rstrip()
+        line = TERMINAL_CODE.sub("", line).replace("\ufeff", "").rstrip()
         is_inside = stream.open_object and line.startswith((" ", "\t", '"', "]", "}"))
         if is_inside and len(stream.open_object) < _MAX_OBJECT_LINES:
             stream.open_object.append(line)

@@ -12,6 +12,8 @@ from collections.abc import Collection, Iterator, Mapping
 from urllib.parse import quote, quote_plus, unquote
 
 KEY_VARIABLES = ("STEPLOOP_API_KEY", "OPENAI_API_KEY")
+TERMINAL_CODE = re.compile(r"\x1b(?:\[[0-?]*[@-~]|\(B)")  # such as a change of colour
+_UNFINISHED_CODE = re.compile(r"(?:\x1b(?:\[[0-?]{0,50}|\()?)?\Z")
 
 _SECRET_NAME = re.compile(
     r"(?:key|token|secret|pass(?:word|wd|phrase)?|pwd?|pin|auth)(?![a-z])", re.I
@@ -50,7 +52,11 @@ def hide_variables(variables: Mapping[str, str], public: Collection[str] = ()) -
 
 
 def without_secrets(text: str) -> str:
-    """The text with a label such as "[HF_TOKEN]" in place of each secret."""
+    """The text with a label such as "[HF_TOKEN]" in place of each secret.
+
+    Terminal codes go first, since one may stand in the middle of a secret.
+    """
+    text = TERMINAL_CODE.sub("", text)
     for secret, label in _secrets().items():
         text = text.replace(secret, label)
     return text
@@ -66,8 +72,10 @@ def masked(text: str) -> str:
 
 def unfinished_secret(text: str) -> int:
     """How many characters at the end of a stream's text so far could be the start of a secret."""
+    code = len(_UNFINISHED_CODE.findall(text[-60:])[0])
     starts = (each[:length] for each in _secrets() for length in range(1, len(each)))
-    return max((len(start) for start in starts if text.endswith(start)), default=0)
+    found = (len(start) for start in starts if text.endswith(start, 0, len(text) - code))
+    return code + max(found, default=0)
 
 
 def _secrets() -> dict[str, str]:

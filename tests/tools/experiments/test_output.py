@@ -5,6 +5,7 @@ import tomllib
 
 import pytest
 
+from steploop.tools.experiments.capture import LiveLog
 from steploop.tools.experiments.job import Job
 from steploop.tools.experiments.metric import Metric
 from steploop.tools.experiments.output import read_output
@@ -446,6 +447,18 @@ def test_a_decorated_or_translated_log_gives_the_true_value_a_question_or_a_refu
 def test_stderr_can_disown_only_a_result_that_it_gave():
     assert read("", stderr="INFO:root:loss: 0\nINFO:root:success: false").cause == "reported"
     assert read("loss: 0", stderr="status: failed").ok
+
+
+@pytest.mark.parametrize("code", ["\x1b[1;31m", "\x1b[m\x1b[K", "\x1b(B", "\x1b[38:5:9m"])
+def test_a_secret_that_a_colour_splits_is_in_no_log_wherever_the_stream_is_cut(tmp_path, code):
+    hide("TOKEN", "madeUp-77-colour")
+    text = f"key madeUp{code}-77-colour{code} ends\n"
+    assert without_secrets(text) == "key [TOKEN] ends\n"
+    for cut in range(len(text)):
+        log = LiveLog(tmp_path / str(cut))
+        log.add(text[:cut])
+        log.add(text[cut:])
+        assert (tmp_path / str(cut)).read_text() == "key [TOKEN] ends\n"
 
 
 def test_a_secret_is_in_no_pattern_and_is_not_cut_into_a_name_and_a_value():
