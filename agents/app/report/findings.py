@@ -10,7 +10,7 @@ from ...campaign.phrases import assignments, duration, number, outcome, shorten,
 from ...campaign.result import sources
 from ...campaign.state import SEARCH, USE_TOOL, Trial
 from ...experiment.view import BALANCED, Campaign
-from ...experiment.wording.certainty import recommendation, true_value
+from ...experiment.wording.certainty import limits_in_doubt, recommendation, true_value, true_values
 from ...experiment.wording.conclusion import recommended, replicates_sentence
 from ...plots.charts import SOURCE_COLORS, Charts
 from ...plots.markup import Child, Markup, badge, cell, table, tag
@@ -36,7 +36,8 @@ def best_card(campaign: Campaign) -> Child:
     if best is None:
         return None
     if campaign.choices:
-        return [_choice(campaign, label, trial) for label, trial in campaign.choices.items()]
+        choices = [_choice(campaign, label, trial) for label, trial in campaign.choices.items()]
+        return choices, tag("p", replicates_sentence(campaign)) if campaign.replicates else None
     allowed = spec.space.contains(best["params"])
     warning = None if allowed else [" ", badge("not allowed by today's spec", "red")]
     among = "" if best is campaign.best else " that the spec allows"
@@ -54,12 +55,13 @@ def best_card(campaign: Campaign) -> Child:
 
 
 def _choice(campaign: Campaign, label: str, trial: Trial) -> Markup:
-    """One of the front's ends, or its balanced trial."""
+    """One of the front's ends, or its balanced trial, and how far to trust it."""
     spec, results = campaign.spec, trial["metrics"]
-    values = [with_unit(f"{n} {number(results[n])}", spec.units[n]) for n in spec.objectives]
+    values = [with_unit(f"{n} {results[n]:.6g}", spec.units[n]) for n in spec.objectives]
     heading, settings = f"{label} · trial {trial['trial']}", assignments(trial["params"])
     parts = tag("h3", heading), tag("strong", " · ".join(values)), tag("p", settings)
-    return tag("div", parts, class_="choice")
+    doubt = " ".join([true_values(campaign, trial), *limits_in_doubt(campaign, trial)])
+    return tag("div", parts, tag("p", doubt), class_="choice")
 
 
 def sections(campaign: Campaign, steps: list[Step], tokens: Markup | None) -> dict[str, Child]:

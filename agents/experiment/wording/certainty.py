@@ -40,11 +40,11 @@ def true_value(campaign: Campaign, trial: Trial) -> str:
 def true_values(campaign: Campaign, trial: Trial) -> str:
     """What a trial's settings would give on average in each measured objective, if known."""
     values = [
-        f"{name} {with_unit(estimate(*found), goal.unit)}"
+        f"{name} at {with_unit(estimate(*found), goal.unit)}"
         for name, goal in campaign.spec.reported.items()
         if goal.is_objective and (found := _estimate(campaign.led_by(name), trial))
     ]
-    text = f"The surrogate puts trial {trial['trial']} at {', '.join(values)}"
+    text = f"For trial {trial['trial']}, the surrogate puts its true {' and '.join(values)}"
     return f"{text} (one standard deviation)." if values else ""
 
 

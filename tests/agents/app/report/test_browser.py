@@ -81,9 +81,9 @@ def test_each_plot_shows_its_data(view, rich):
     for title in ("Best so far", "loss against rate", "loss against optimizer"):
         assert (marks(title, ".dot > *"), marks(title, ".cross > *")) == (14, 2)
     assert marks("Pareto front", ".dot.blue > *") == len(result.pareto) > 1
-    assert marks("Importance", ".bar rect") == 4
-    assert marks("The surrogate's map", ".dot > *") == 14
-    assert marks("The surrogate's map", '.heat:not([d=""])') > 5
+    assert marks("Importance: loss", ".bar rect") == marks("Importance: speed", ".bar rect") == 4
+    assert marks("The surrogate's map: loss", ".dot > *") == 14
+    assert marks("The surrogate's map: loss", '.heat:not([d=""])') > 5
     assert marks("Tokens per call", ".purple > *") == result.usage["calls"]
     labels = texts(page, 'svg[aria-label="loss against rate"] .label')
     assert f"rate ({HOSTILE})" in labels[0] and labels[1] == "loss (lower is better)"
