@@ -126,11 +126,11 @@ def _reopen(spec: Spec, stored: BaseCampaign) -> dict[str, Any]:
 
 
 def _may_have_been_fixed(spec: Spec, stored: BaseCampaign) -> bool:
-    """Whether nothing has worked yet, and that run has ended or the spec's experiment is new."""
+    """Whether nothing has worked yet, and that run has ended or the spec has been mended."""
     if spec.manual or any(trial["status"] == "ok" for trial in stored.budgeted):
         return False
     old, new = stored.spec.to_json(), spec.to_json()
-    is_edited = any(old[key] != new[key] for key in ("experiment", "metrics"))
+    is_edited = any(old[key] != new[key] for key in ("experiment", "parameters", "metrics"))
     has_ended = stored.state["conclusion"] and stored.state["stop_reason"] in ("failures", "trials")
     return bool(stored.failed and (is_edited or has_ended))
 

@@ -93,7 +93,7 @@ class BaseCampaign(ABC):
 
     @cached_property
     def failed(self) -> list[Trial]:
-        return self._with_status("failed")
+        return [trial for trial in self.finished if trial["status"] == "failed"]
 
     @cached_property
     def stopped(self) -> list[Trial]:

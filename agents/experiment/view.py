@@ -71,6 +71,11 @@ class Campaign(BaseCampaign):
         return [t for t in self.trials if not (is_fixed and t["trial"] in self.excused)]
 
     @cached_property
+    def finished(self) -> list[Trial]:
+        """What the search forgets is in no briefing, plot or conclusion either."""
+        return [trial for trial in self.tried if trial["status"] != "pending"]
+
+    @cached_property
     def _after_the_fix(self) -> str | None:
         """The status of the first trial that is not excused."""
         return next((t["status"] for t in self.planned if t["trial"] not in self.excused), None)
@@ -82,8 +87,7 @@ class Campaign(BaseCampaign):
         A stopped trial counts as its projected result, with no error. Given an error, the search
         would spend trials there to reduce it.
         """
-        finished = (trial for trial in self.tried if trial["status"] != "pending")
-        return [replace(self._observation(trial), errors=None) for trial in finished]
+        return [replace(self._observation(trial), errors=None) for trial in self.finished]
 
     @cached_property
     def evidence(self) -> list[Observation]:

@@ -166,7 +166,7 @@ def describe_run(folder: Path, ended: bool, manual: bool = False) -> list[str]:
         return [*lines, run.waiting] if run.waiting else lines
     if (ended or manual) and not run.resume:  # a run that ends well removes its record
         return [active]
-    resume = run.resume or "run the same command again"
+    resume = run.resume or "run the same command again."
     return [f"It is not running. {active}", f"To resume, {resume}"]
 
 

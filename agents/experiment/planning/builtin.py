@@ -48,7 +48,8 @@ def _why(campaign: Campaign, candidate: Candidate) -> str:
         return "cover the space"
     if not candidate.predicted:
         return "it looks good in a related problem"
-    predicted = ", ".join(f"{name} {estimate(*e)}" for name, e in candidate.predicted.items())
+    measured = (name for name in candidate.predicted if name in campaign.spec.reported)
+    predicted = ", ".join(f"{name} {estimate(*candidate.predicted[name])}" for name in measured)
     if campaign.winner and not campaign.front and campaign.metric in candidate.predicted:
         expected = campaign.goal.merit(candidate.predicted[campaign.metric].mean)
         if campaign.score(campaign.winner) - expected > LONG_SHOT * campaign.spread:

@@ -180,7 +180,7 @@ def _levels(campaign: Campaign) -> list[str]:
 
 def _untried(campaign: Campaign) -> list[str]:
     lines = []
-    for name, groups in _by_level(campaign, campaign.trials).items():
+    for name, groups in _by_level(campaign, campaign.tried).items():
         untried = [level for level, trials in groups.items() if not trials]
         if untried and campaign.trials:
             lines.append(f"{name}: {', '.join(_first(untried, MAX_LEVELS, str))}")

@@ -25,7 +25,7 @@ def write_conclusion(campaign: Campaign) -> str:
     if campaign.effects:
         measured = (each for each in campaign.analysis if each["metric"] in campaign.spec.reported)
         lines += [effects_sentence(campaign.spec, each) for each in measured]
-    elif campaign.estimates:
+    elif campaign.estimates and not campaign.goal.formula:
         lines.append(effects_sentence(campaign.spec, campaign.analysis[0]))
     if campaign.ok and (seen := side_findings(campaign)):
         lines.append(f"Also seen: {shorten('; '.join(seen), MAX_SIDE_FINDINGS)}.")
@@ -96,7 +96,7 @@ def recommended(campaign: Campaign) -> Trial | None:
 def details(campaign: Campaign) -> list[str]:
     """For a terminal: the Pareto front, how each proposer fared, and what to do next."""
     front, lines = sorted(campaign.front, key=campaign.score, reverse=True), []
-    if len(front) > len(campaign.choices):  # or else the headline has them all
+    if len(front) > max(len(campaign.choices), 1):  # or else the headline has them all
         lines += ["", "Pareto front:", *(f"  {describe(t)}" for t in front[:MAX_FRONT_LINES])]
     if len(front) > MAX_FRONT_LINES:
         lines.append(f"  and {len(front) - MAX_FRONT_LINES} more, which --json lists")

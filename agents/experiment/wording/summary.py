@@ -29,11 +29,12 @@ def side_findings(campaign: Campaign) -> list[str]:
 def agreement_in_words(campaign: Campaign, index: int) -> str:
     """Such as "old.csv (50 results) agrees on yield", of one of the related problems."""
     name, rows = list(campaign.spec.related.items())[index]
-    verdicts = []
+    verdicts: defaultdict[str, list[str]] = defaultdict(list)
     for metric, weight in campaign.agreement[index].items():
         clear = "agrees on" if weight > 0 else "has the opposite trend in"
-        verdicts.append(f"{clear if abs(weight) > TRUSTED else 'says little of'} {metric}")
-    verdict = " and ".join(verdicts) or "cannot be compared yet"
+        verdicts[clear if abs(weight) > TRUSTED else "says little of"].append(metric)
+    said = (f"{words} {', '.join(metrics)}" for words, metrics in verdicts.items())
+    verdict = " and ".join(said) or "cannot be compared yet"
     path = PureWindowsPath(name)  # a conclusion gets shared, so it names no one's folders
     label = shorten(path.name if path.root else name, 100)
     return f"{label} ({plural(len(rows), 'result')}) {verdict}"
@@ -49,7 +50,7 @@ def _results(campaign: Campaign) -> str:
 
 def _failures(campaign: Campaign) -> list[str]:
     causes: defaultdict[str, list[Trial]] = defaultdict(list)
-    for trial in (each for each in campaign.tried if each["status"] == "failed"):
+    for trial in campaign.failed:
         causes[trial["cause"]].append(trial)
     # Where they failed is left out: from a few failures, that would be a guess at the cause.
     return [f"failed ({cause}) ×{len(trials)}" for cause, trials in causes.items()]

@@ -12,6 +12,7 @@ from steploop.agents import ask, optimize, steer, tell
 from steploop.agents.api import under_saved_spec
 from steploop.agents.app.cli.main import main
 from steploop.agents.campaign.labs.run_files import RunRecord, liveness_of
+from steploop.engine.llm import ScriptedModel
 from steploop.tools import InputError
 from steploop.tools.experiments import load_spec, make_runner
 from steploop.tools.tables import format_csv
@@ -127,6 +128,29 @@ def test_trials_that_two_slips_lost_go_back_to_the_budget(budget):
         optimize(line_spec(budget), lambda params: params["typo"], dir="d")
     statuses = [trial["status"] for trial in optimize(line_spec(budget), hill, dir="d").trials]
     assert statuses == ["failed"] * 2 * min(budget, 5) + ["ok"] * budget
+
+
+def test_forgotten_failures_reach_no_briefing_plot_or_conclusion():
+    optimize(line_spec(6), lambda params: params["typo"], dir="d")
+    optimize(line_spec(6), hill, dir="d", trials=5)
+    model = ScriptedModel([{"action": "DESIGN_RUN", "candidate": 1}])
+    result = optimize(line_spec(6), hill, model, dir="d", trials=6)
+    assert len(result.trials) == 11 and "typo" not in model.prompts[0][-1].text
+    assert "failed" not in result.conclusion and "typo" not in result._repr_html_()
+
+
+def test_a_run_that_is_interrupted_to_add_a_step_gets_its_failures_back():
+    def needs_whole(params, trial):
+        if trial == 3 and isinstance(params["n"], float) and not interrupted:
+            interrupted.append(trial)
+            raise KeyboardInterrupt
+        return len(range(round(params["n"]) if trial == 3 else params["n"]))
+
+    interrupted = []
+    with pytest.raises(KeyboardInterrupt):
+        optimize(spec_for({"n": {"low": 1, "high": 50}}), needs_whole, dir="d", trials=4)
+    result = optimize(spec_for({"n": {"low": 1, "high": 50, "step": 1}}), needs_whole, dir="d")
+    assert [trial["status"] for trial in result.trials].count("ok") == 4
 
 
 def test_failures_that_the_search_still_heeds_stay_spent():
