@@ -9,7 +9,7 @@ SURE = 2  # standard deviations, within which the truth lies about 19 times in 2
 TOO_WIDE = 0.5  # an interval that covers this share of the range of results says little
 KNOWN_WITHIN = 3  # the noise gets a figure once its range is no wider than this factor
 TIE, LEAD = 0.01, 0.2  # too little to matter: of the range of results, and of an estimate's sd
-LUCK = 3  # sds of the noise: a larger lead is not put down to luck
+LUCK = 3  # sds of the least noise that is plausible: a larger lead is not put down to luck
 MAX_SAFER = 50  # trials to look through for one that is safely within the limits
 
 
@@ -62,7 +62,11 @@ def noise(campaign: Campaign, trial: Trial) -> str:
 
 
 def recommendation(campaign: Campaign, best: Trial) -> str:
-    """The settings with the best estimate, where noise has probably put another trial on top."""
+    """The settings with the best estimate, where noise has probably put another trial on top.
+
+    Only repeats tell noise from the fine detail of an exact function. Without any, the sentence
+    leaves that question to the user, who knows the experiment.
+    """
     found, estimates, merit = _estimate(campaign, best), campaign.estimates, campaign.goal.merit
     if not (found and estimates and (top := estimates["estimated_best"])):
         return ""
@@ -73,13 +77,21 @@ def recommendation(campaign: Campaign, best: Trial) -> str:
     ahead = merit(top["mean"]) - merit(found.mean)
     # Smoothing alone can swap two exact results that are nearly equal.
     is_a_tie = behind <= TIE * campaign.spread and ahead <= LEAD * found.sd
-    if is_a_tie or behind > LUCK * estimates["noise"]:
+    if is_a_tie or behind > LUCK * estimates["noise_range"][0]:
+        return ""
+    results = [(campaign.spec.space.key(t["params"]), campaign.score(t)) for t in campaign.ok]
+    settings = {key for key, _ in results}
+    is_repeated = len(settings) < len(results)
+    if is_repeated and len(set(results)) == len(settings):  # every repeat gave the same
         return ""
     value = with_unit(estimate(top["mean"], top["sd"]), campaign.goal.unit)
-    return (
-        f"Recommended: {assignments(top['params'])} (trial {trial['trial']}). Allowing for noise, "
-        f"it has the best estimate of the true {campaign.metric}, {value}."
+    advice = (
+        f"{assignments(top['params'])} (trial {trial['trial']}), which has the best estimate "
+        f"of the true {campaign.metric}, {value}."
     )
+    if is_repeated:
+        return f"Recommended: {advice}"
+    return f"If results are exact, keep trial {best['trial']}. Recommended if noisy: {advice}"
 
 
 def _estimate(campaign: Campaign, trial: Trial) -> Estimate | None:

@@ -99,3 +99,14 @@ def test_under_noise_the_settings_with_the_best_estimate_are_recommended(tmp_pat
     conclusion = concluded(tmp_path, line_spec(), rows)
     assert "Best: y=92 at x=40" in conclusion and "Recommended: x=60" in conclusion
     assert "Recommended" not in optimize(line_spec(12), hill).conclusion
+
+
+def test_only_repeats_tell_noise_from_the_detail_of_an_exact_function(tmp_path):
+    rng = Random(0)
+    rows = [{"x": x, "y": 80 - abs(x - 60) + rng.gauss(0, 5)} for x in range(0, 101, 4)]
+    rows[11]["y"] = max(row["y"] for row in rows) + 1
+    unknown = concluded(tmp_path / "once", line_spec(), rows)
+    assert "If results are exact, keep trial 12. Recommended if noisy: x=" in unknown
+    assert "Recommended" not in concluded(tmp_path / "same", line_spec(), [*rows, rows[0]])
+    other = {"x": 0, "y": rows[0]["y"] + 6}
+    assert "Recommended: x=" in concluded(tmp_path / "other", line_spec(), [*rows, other])
