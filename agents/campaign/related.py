@@ -13,6 +13,7 @@ from ...tools.errors import InputError
 from ...tools.experiments import Spec
 from ...tools.experiments.results import read_related
 from ...tools.experiments.spec import RelatedRow
+from ...tools.search import Params
 from ...tools.tables.units import same_unit
 from .folder import stored_state
 from .labs.units import units_so_far
@@ -72,9 +73,21 @@ def _of_campaign(folder: Path, spec: Spec) -> list[RelatedRow]:
             raise InputError(f"{folder} has {name} in {unit}, and this spec in {wanted}. {fix}.")
     return [
         RelatedRow(
-            params={k: v for k, v in trial["params"].items() if k in spec.space.parameters},
+            params=_settings(trial["params"], folder, spec),
             metrics={k: v for k, v in trial["metrics"].items() if k in spec.reported},
         )
         for trial in state["trials"]
         if trial["status"] == "ok"
     ]
+
+
+def _settings(params: Params, folder: Path, spec: Spec) -> Params:
+    """Another campaign's settings of this spec's parameters, as this spec would read them."""
+    settings = {}
+    for name, parameter in spec.space.parameters.items():
+        try:
+            settings |= {name: parameter.read(params[name])} if name in params else {}
+        except InputError as error:
+            fix = "Give the parameter another name here"
+            raise InputError(f"{folder} has another kind of {name}: {error}. {fix}.") from None
+    return settings

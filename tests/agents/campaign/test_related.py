@@ -100,6 +100,13 @@ def test_a_campaign_in_another_unit_is_refused(tmp_path):
         ask(SPEC | {"related": [tmp_path / "old"]}, tmp_path / "new")
 
 
+def test_a_campaign_with_words_where_this_one_has_numbers_is_refused(tmp_path):
+    other = SPEC | {"parameters": {"ligand": LIGANDS, "heat": ["low", "high"]}}
+    tell(other, {"ligand": "A", "heat": "low", "yield": 1}, tmp_path / "old")
+    with pytest.raises(InputError, match="another kind of heat"):
+        ask(SPEC | {"related": [tmp_path / "old"]}, tmp_path / "new")
+
+
 def test_another_results_trials_are_earlier_data_and_leave_ours_alone(tmp_path):
     def fragile(params):
         if params["x"] > 70:
