@@ -1,6 +1,6 @@
 """The facts of a campaign over parameters: what has been tried, what leads, and the estimates."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
@@ -15,7 +15,6 @@ from ...tools.search import (
     agreement,
     analyze,
     balanced_trial,
-    front_ends,
     pareto_front,
 )
 from ..campaign.state import DESIGN_RUN, Decision, Trial
@@ -200,36 +199,42 @@ class Campaign(BaseCampaign):
         return [trial for trial in self.trials if trial.get("replicate_of") == number]
 
     @cached_property
-    def front(self) -> list[Trial]:
-        """The Pareto front of what today's spec allows, with one trial for each setting.
+    def _contenders(self) -> list[Trial]:
+        """The results within the limits that today's spec allows, leaving replicates aside."""
+        originals = (t for t in self.ok if "replicate_of" not in t and self.meets_limits(t))
+        return [trial for trial in originals if self.spec.space.contains(trial["params"])]
 
-        One objective makes no front.
-        """
+    @cached_property
+    def front(self) -> list[Trial]:
+        """The Pareto front, with one trial for each setting. One objective makes no front."""
         if len(self.spec.objectives) == 1:
             return []
-        allowed = (trial for trial in self.ok if self.spec.space.contains(trial["params"]))
-        originals = [trial for trial in allowed if "replicate_of" not in trial]
-        results = [self._observation(trial) for trial in originals]
+        results = [self._observation(trial) for trial in self._contenders]
         by_setting: dict[object, Trial] = {}
-        for index in pareto_front(results, self.spec.metrics):
-            by_setting.setdefault(self.spec.space.key(originals[index]["params"]), originals[index])
+        for trial in (self._contenders[i] for i in pareto_front(results, self.spec.metrics)):
+            by_setting.setdefault(self.spec.space.key(trial["params"]), trial)
         return list(by_setting.values())
 
     @cached_property
     def choices(self) -> dict[str, Trial]:
-        """The front's two or more ends and then its balanced trial, each under a label.
+        """The best trial in each objective and then the front's balanced one, each under a label.
 
-        It is empty if one trial is best in every objective.
+        It is empty if one trial is best in every objective. A best trial is on the front, unless
+        it lacks another objective.
         """
-        results, goals = list(map(self._observation, self.front)), self.spec.metrics
-        ends: dict[int, list[str]] = {}
-        for name, index in front_ends(results, goals).items():
-            ends.setdefault(index, []).append(name)
-        labels = {index: f"Best {' and '.join(names)}" for index, names in ends.items()}
+        if not self.front:
+            return {}
+        goals, ends = self.spec.metrics, defaultdict[int, list[str]](list)
+        for name in self.spec.objectives:
+            having = [t for t in self.front + self._contenders if name in t["metrics"]]
+            merits = [goals[name].merit(trial["metrics"][name]) for trial in having]
+            ends[having[merits.index(max(merits))]["trial"]].append(name)
         if len(ends) < 2:
             return {}
-        labels.setdefault(balanced_trial(results, goals) or 0, BALANCED)
-        return {label: self.front[index] for index, label in labels.items()}
+        labels = {number: f"Best {' and '.join(names)}" for number, names in ends.items()}
+        balanced = self.front[balanced_trial(list(map(self._observation, self.front)), goals) or 0]
+        labels.setdefault(balanced["trial"], BALANCED)
+        return {label: self.trial(number) for number, label in labels.items()}
 
     def led_by(self, metric: str) -> "Campaign":
         """The campaign as it would be with this objective as its main metric."""

@@ -55,9 +55,14 @@ def best_card(campaign: Campaign) -> Child:
 
 
 def _choice(campaign: Campaign, label: str, trial: Trial) -> Markup:
-    """One of the front's ends, or its balanced trial, and how far to trust it."""
+    """The best trial in an objective, or the balanced one, and how far to trust it."""
     spec, results = campaign.spec, trial["metrics"]
-    values = [with_unit(f"{n} {results[n]:.6g}", spec.units[n]) for n in spec.objectives]
+    values = [
+        with_unit(f"{name} {results[name]:.6g}", spec.units[name])
+        if name in results
+        else f"no {name}"
+        for name in spec.objectives
+    ]
     heading, settings = f"{label} · trial {trial['trial']}", assignments(trial["params"])
     parts = tag("h3", heading), tag("strong", " · ".join(values)), tag("p", settings)
     doubt = " ".join([true_values(campaign, trial), *limits_in_doubt(campaign, trial)])

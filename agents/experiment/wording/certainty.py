@@ -42,7 +42,9 @@ def true_values(campaign: Campaign, trial: Trial) -> str:
     values = [
         f"{name} at {with_unit(estimate(*found), goal.unit)}"
         for name, goal in campaign.spec.reported.items()
-        if goal.is_objective and (found := _estimate(campaign.led_by(name), trial))
+        if goal.is_objective
+        and name in trial["metrics"]
+        and (found := _estimate(campaign.led_by(name), trial))
     ]
     text = f"For trial {trial['trial']}, the surrogate puts its true {' and '.join(values)}"
     return f"{text} (one standard deviation)." if values else ""

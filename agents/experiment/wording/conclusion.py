@@ -96,7 +96,7 @@ def recommended(campaign: Campaign) -> Trial | None:
 def details(campaign: Campaign) -> list[str]:
     """For a terminal: the Pareto front, how each proposer fared, and what to do next."""
     front, lines = sorted(campaign.front, key=campaign.score, reverse=True), []
-    if len(front) > max(len(campaign.choices), 1):  # or else the headline has them all
+    if front[1:] and any(trial not in campaign.choices.values() for trial in front):
         lines += ["", "Pareto front:", *(f"  {describe(t)}" for t in front[:MAX_FRONT_LINES])]
     if len(front) > MAX_FRONT_LINES:
         lines.append(f"  and {len(front) - MAX_FRONT_LINES} more, which --json lists")

@@ -5,6 +5,7 @@ import re
 from random import Random
 
 from steploop.agents import optimize, tell
+from steploop.agents.app.cli.report import write_report
 from steploop.agents.experiment import load_campaign
 from steploop.agents.experiment.wording.conclusion import verdict, write_conclusion
 from support.campaigns import hill, line_spec
@@ -99,6 +100,14 @@ def test_under_noise_the_settings_with_the_best_estimate_are_recommended(tmp_pat
     conclusion = concluded(tmp_path, line_spec(), rows)
     assert "Best: y=92 at x=40" in conclusion and "Recommended: x=60" in conclusion
     assert "Recommended" not in optimize(line_spec(12), hill).conclusion
+
+
+def test_the_best_in_one_objective_is_named_although_it_lacks_the_other(tmp_path):
+    spec = line_spec() | {"metrics": {"y": "maximize", "ee": "maximize"}}
+    results = [(10, 10, 90), (20, 50, 70), (30, 60, 20), (40, 95, None)]
+    text = concluded(tmp_path, spec, [{"x": x, "y": y, "ee": ee} for x, y, ee in results])
+    assert "Best y: y=95 at x=40" in text and "Balanced: y=50, ee=70" in text
+    assert "y 95 · no ee" in write_report(tmp_path).read_text(encoding="utf-8")
 
 
 def test_only_repeats_tell_noise_from_the_detail_of_an_exact_function(tmp_path):
