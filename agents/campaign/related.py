@@ -83,7 +83,7 @@ def _of_campaign(folder: Path, spec: Spec) -> list[RelatedRow]:
 
 def _settings(params: Params, folder: Path, spec: Spec) -> Params:
     """Another campaign's settings of this spec's parameters, as this spec would read them."""
-    settings = {}
+    settings: Params = {}
     for name, parameter in spec.space.parameters.items():
         try:
             settings |= {name: parameter.read(params[name])} if name in params else {}

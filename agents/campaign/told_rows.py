@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any, Literal
 
+from ...engine.plain import is_plain_number
 from ...tools.errors import InputError
 from ...tools.experiments import Row, Spec
 from ...tools.experiments.child import plain
@@ -329,7 +330,10 @@ def as_rows(records: Iterable[Any], campaign: BaseCampaign | None, spec: Spec) -
 def _as_row(trial: Mapping[str, Any], spec: Spec, is_ours: bool) -> dict[str, Any]:
     """A trial's settings, results and observations, and any keys that a person has added."""
     added = {key: value for key, value in trial.items() if key not in Trial.__annotations__}
-    cells: dict[str, Any] = trial["observations"] | dict.fromkeys(spec.reported) | added
+    seen = trial["observations"]
+    # What a whole trial observed may be a metric here.
+    numbers = {k: v for k, v in seen.items() if trial["status"] == "ok" and is_plain_number(v)}
+    cells: dict[str, Any] = seen | dict.fromkeys(spec.reported) | numbers | added
     cells |= trial["params"] | trial["metrics"]
     for name, unit in trial.get("units", {}).items():
         if spec.units.get(name) and name in trial["metrics"]:  # so that another unit is refused

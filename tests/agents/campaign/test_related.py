@@ -124,6 +124,16 @@ def test_another_results_trials_are_earlier_data_and_leave_ours_alone(tmp_path):
         assert old.get("error", "") in new.get("error", "")
 
 
+def test_what_an_earlier_result_observed_is_told_as_todays_metric(tmp_path):
+    earlier = optimize(line_spec(2), lambda params: {"y": params["x"], "purity": 90})
+    tell(
+        line_spec() | {"metrics": {"y": "maximize", "purity": {"min": 80}}},
+        earlier.trials,
+        tmp_path,
+    )
+    assert load_campaign(tmp_path).values("purity") == [90, 90]
+
+
 def test_a_campaigns_own_trials_keep_their_numbers(tmp_path):
     batch = ask(line_spec(), tmp_path, n=3)
     batch[0]["metrics"], batch[1]["y"] = {"y": 1}, 2
