@@ -173,13 +173,6 @@ def pareto_front(observations: Sequence[Observation], goals: Goals) -> list[int]
     return sorted(_front(observations, goals))
 
 
-def front_ends(observations: Sequence[Observation], goals: Goals) -> dict[str, int]:
-    """For each objective, the index of the trial on the front that is best in it."""
-    front = _front(observations, goals)
-    metrics = enumerate(objectives(goals) if front else ())
-    return {metric: max(front, key=lambda index: front[index][i]) for i, metric in metrics}
-
-
 def balanced_trial(observations: Sequence[Observation], goals: Goals) -> int | None:
     """The index of the trial on the front that gives up least in any objective, or None.
 

@@ -119,6 +119,8 @@ class Space:
         """
         rng, bounds = Random(repr(params)), Bounds(self.rules)
         changed = bounds.complete(params | changes, rng)
+        if any(each.indicators and not each.holds(changed) for each in self.rules.conditions):
+            return None  # to drop another component would put a jump in the curve
         return bounds.settle(changed, rng, only=self.rules.blended_with(changes.keys()))
 
     def narrowed(

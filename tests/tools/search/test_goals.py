@@ -13,7 +13,6 @@ from steploop.tools.search import (
     analyze,
     balanced_trial,
     best_trial,
-    front_ends,
     pareto_front,
     suggest,
 )
@@ -69,12 +68,12 @@ def test_the_best_trial_meets_the_limits_and_ran_to_its_end():
     assert analyze(LINE, seen[2:], "y", "maximize", limits=FAST)["best"] is None
 
 
-def test_the_front_has_ends_and_a_balanced_trial():
+def test_the_front_has_a_balanced_trial():
     goals = {"y": "maximize", "ms": "minimize"}
     pairs = [(92, 900), (90, 800), (80, 300), (50, 100), (92, 950), (10, 100)]
     seen = [Observation({}, {"y": y, "ms": ms}) for y, ms in pairs] + [Observation({}, {"y": 99})]
-    assert (front_ends(seen, goals), balanced_trial(seen, goals)) == ({"y": 0, "ms": 3}, 2)
-    assert (front_ends([], goals), balanced_trial([], goals)) == ({}, None)
+    assert balanced_trial(seen, goals) == 2
+    assert balanced_trial([], goals) is None
 
 
 def test_the_gain_of_a_known_result_is_the_hypervolume_that_it_adds():

@@ -61,6 +61,15 @@ def test_comparisons_count_the_components_of_a_blend():
     assert Space(box(3, 0, 1), ["(x0 > 0) + (x1 > 0) + (x2 > 0) >= 2"]).allows("x0", 0)
 
 
+@pytest.mark.parametrize("main", [60, 85, 95])
+def test_varying_a_blend_never_drops_a_component_to_make_room(main):
+    limit = "(a > 0) + (b > 0) + (c > 0) + (d > 0) <= 2"
+    space = Space(dict.fromkeys("abcd", SHARE), ["a + b + c + d == 100", limit])
+    params = {"a": main, "b": 100 - main, "c": 0, "d": 0}
+    assert [space.vary(params, {"c": share}) for share in (5, 50, 90)] == [None] * 3
+    assert space.vary(params, {"b": 30}) == params | {"a": 70, "b": 30}
+
+
 def test_varying_one_parameter_keeps_a_blend_whole_and_stops_at_a_limit():
     space = Space(dict.fromkeys("abwtp", SHARE), ["a + b + w == 100", "w <= 30", "t + p <= 100"])
     params = {"a": 40, "b": 40, "w": 20, "t": 50, "p": 30}
