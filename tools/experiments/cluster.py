@@ -21,7 +21,7 @@ def dask_executor(address: str, connect_seconds: float = 15) -> Iterator[Executo
     try:
         distributed = import_module("distributed")
     except ImportError:
-        raise InputError("Dask is not installed. Run: pip install 'dask[distributed]'") from None
+        raise InputError("Dask needs the extra 'dask', or: pip install distributed.") from None
     try:
         client = distributed.Client(address, timeout=connect_seconds, set_as_default=False)
     except ValueError as error:

@@ -31,7 +31,7 @@ def import_openpyxl() -> Any:
         return import_module("openpyxl")
     except ImportError:
         raise InputError(
-            "Excel files need openpyxl. Run pip install openpyxl, or use CSV."
+            "Excel files need steploop's extra 'excel', or: pip install openpyxl. CSV needs none."
         ) from None
 
 

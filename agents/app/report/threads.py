@@ -58,7 +58,7 @@ def _saver_at(source: Path | str) -> Iterator[BaseCheckpointSaver]:
     if isinstance(source, str):
         try:
             saver = PostgresSaver(source)
-        except ValueError as error:
+        except (ValueError, ImportError) as error:
             raise InputError(str(error)) from None
         with saver:
             yield saver
