@@ -1,10 +1,12 @@
 """An edit removes only what it shows: refuse new text that leaves out what was meant to stay.
 
-The tests look at structure, and at no words, so they hold in any language. They pair each old line
-of code with its new form, and look at what stands where old lines have none. A refusal costs one
-call, and says how to remove the lines if that was meant.
+The tests pair each old line of code with its new form, and look at what stands where old lines have
+none. They go by structure, so they hold in any language. Only a comment right above new code must
+be read, since it may as well describe that code. A refusal costs one call, and says how to remove
+the lines if that was meant.
 """
 
+import ast
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -12,7 +14,7 @@ from difflib import SequenceMatcher
 from itertools import pairwise
 
 from ...tools.errors import InputError
-from .outline import definitions, is_python
+from .outline import definitions, is_python, syntax_tree
 
 ALIKE = 0.75  # from this ratio on, a new line is an old one that was changed
 MAX_AHEAD = 60  # lines among which the old form of a line is looked for
@@ -22,20 +24,27 @@ _COMMENT = re.compile(r"(?:pass\s*)?(?:#(?![\w\[!])|//|/\*|\*(?:\s|/|$)|--\s|<!-
 _ASIDE = re.compile(r"<!--|[(\[].*[)\]]$")  # what a comment is in prose
 # A comment with dots at either end, or all in brackets, is written as a gap in a quotation is.
 _GAP = re.compile(r"^\W*(?:\.\.\.|…)|(?:\.\.\.|…)\W*$|^\W*[(\[][^()]*[)\]]\W*$")
+_POINTS_BACK = re.compile(
+    r"(?i)\b(?:unchanged|existing|omitted|original|previous|as before|as above|rest of|the rest"
+    r"|stays?|remains?|goes here)\b"
+)
 # A line that holds a gap in place of code: "...", "f() { ... }" or "x = 1  # ... more".
 _HOLLOW = re.compile(
     r"(?:^|\s(?:#|//)\s*)(?:\.\.\.|…)(?!\w)|[:={\[]\s*(?:\.\.\.|…|/\*.*\*/)[\s}\];]*(?:#.*)?$"
 )
 _DIFF_MARKER = re.compile(r"@@( .*)?|\*\*\* Begin Patch|[<>]{7}( \w+)?|[-+]{7} (SEARCH|REPLACE)")
+_IMPORT = re.compile(r"(?:import|from|use|using|#include)\s")
 _PYTHON_NAME = re.compile(r"(?:async|def|class|import|from)\b|@|[\w, ]+[:=]")
 
 
 def check_replacement(path: str, old: list[str], new: list[str]) -> None:
     """Refuse new lines in which a comment or dots stand for old code."""
     for lost, brought, remarks in _changes(path, old, new):
-        for remark in remarks:
-            is_gap = _GAP.search(remark) or _HOLLOW.search(remark)
-            if lost and (is_gap or not brought):
+        for at in remarks if lost else ():
+            remark = new[at].strip()
+            is_gap = any(sign.search(remark) for sign in (_GAP, _HOLLOW, _POINTS_BACK))
+            is_alone = not (brought and _has_code_below(path, new, at))
+            if is_gap or (is_alone and _less_imports(path, lost, new)):
                 raise InputError(
                     f"`{remark[:80]}` stands where code of {path} was, from `{_quoted(lost)}` on. "
                     "Write out all that stays. To remove code, put no comment in its place"
@@ -52,14 +61,26 @@ def check_whole_file(path: str, old: list[str], new: list[str]) -> None:
     check_replacement(path, old, new)
 
 
+def _has_code_below(path: str, lines: list[str], at: int) -> bool:
+    """Whether a comment leads straight into code of its own block, as a description does."""
+    below = next((each for each in lines[at:] if not each.strip() or _code(path, [each])), "")
+    return bool(below.strip()) and below.startswith(lines[at].removesuffix(lines[at].lstrip()))
+
+
+def _less_imports(path: str, lost: list[str], new: list[str]) -> list[str]:
+    """An import may go if others stay, as an excerpt has none. Python's are checked by name."""
+    may_go = is_python(path) or any(map(_IMPORT.match, new))
+    return [line for line in lost if not (may_go and _IMPORT.match(line))]
+
+
 def _lost_names(path: str, old: list[str], new: list[str]) -> str:
     if not is_python(path) or (before := definitions("\n".join(old))) is None:
         return ""
-    if (after := definitions("\n".join(new))) is None:
+    if (tree := syntax_tree(text := "\n".join(new))) is None:
         return "it is not valid Python"
-    used = set(re.findall(r"\w+", "\n".join(_code(path, new).values())))
+    used = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
     needed = [each.name for each in before if each.kind != "import" or each.name in used]
-    kept = {each.name for each in after}
+    kept = {each.name for each in definitions(text) or ()}
     lost = [name for name in needed if name not in kept]
     return f"it lacks {', '.join(lost[:8])}" if lost else ""
 
@@ -73,7 +94,8 @@ def _lost_lines(path: str, old: list[str], new: list[str]) -> str:
         lines = [line for line in lines if not (is_python(path) and _PYTHON_NAME.match(line))]
         return sum(len(line) for line in lines if re.match(r"(?!\s).*\w", line))
 
-    for lost, brought, _ in _changes(path, old, new):
+    for gone, brought, _ in _changes(path, old, new):
+        lost = _less_imports(path, gone, new)
         is_emptied = [line.strip() for line in brought] == ["pass"] and len(lost) > 1
         is_block_gone = len(lost) > 2 and not brought and not is_python(path)
         if lost and (is_emptied or is_block_gone or outermost(lost) > 2 * outermost(brought)):
@@ -83,10 +105,10 @@ def _lost_lines(path: str, old: list[str], new: list[str]) -> str:
 
 def _changes(
     path: str, old: list[str], new: list[str]
-) -> Iterator[tuple[list[str], list[str], list[str]]]:
-    """Between each two pairs of lines: the code that went, that which came, and new comments."""
+) -> Iterator[tuple[list[str], list[str], list[int]]]:
+    """Between each two pairs of lines: the code that went and came, and where new comments are."""
     before, after = _code(path, old), _code(path, new)
-    known = {line.strip() for line in old}
+    known = {"", *(line.strip() for line in old)}
     # A line that has moved, or has been made a comment, is still shown.
     shown = Counter(text for line in new for text in {line.strip(), line.strip().lstrip("#/- ")})
     gone = Counter(before.values()) - shown
@@ -94,8 +116,8 @@ def _changes(
     for (a, b), (a_end, b_end) in pairwise(edges):
         lost = [old[at] for at in range(a + 1, a_end) if before.get(at) in gone]
         brought = [new[at] for at in range(b + 1, b_end) if at in after]
-        others = (new[at].strip() for at in range(b + 1, b_end) if at not in after)
-        yield lost, brought, [line for line in others if line and line not in known]
+        others = (at for at in range(b + 1, b_end) if at not in after)
+        yield lost, brought, [at for at in others if new[at].strip() not in known]
 
 
 def _code(path: str, lines: list[str]) -> dict[int, str]:

@@ -25,14 +25,19 @@ def is_python(path: str) -> bool:
     return path.endswith((".py", ".pyi"))
 
 
+def syntax_tree(text: str) -> ast.Module | None:
+    """A Python module's tree, or None if it does not parse."""
+    try:
+        with warnings.catch_warnings(action="ignore"):  # such as of an odd escape in a string
+            return ast.parse(text.removeprefix("\ufeff"))
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return None
+
+
 @lru_cache(maxsize=2048)  # an edit changes few files, so the rest are parsed once in a run
 def definitions(text: str) -> tuple[Definition, ...] | None:
     """The names that a Python module and its classes define. None if it does not parse."""
-    try:
-        with warnings.catch_warnings(action="ignore"):  # such as of an odd escape in a string
-            return tuple(_defined_in(ast.parse(text.removeprefix("\ufeff")), ""))
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return None
+    return tuple(_defined_in(tree, "")) if (tree := syntax_tree(text)) else None
 
 
 def definitions_in(path: str, text: str) -> tuple[Definition, ...]:

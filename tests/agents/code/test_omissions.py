@@ -125,3 +125,39 @@ def test_an_honest_rewrite_may_be_shorter_and_have_comments(new):
 def test_the_refusal_names_what_would_be_lost(path, old, new, words):
     with pytest.raises(InputError, match=words):
         applied(whole(path, new), path, old)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "    cache = {}\n    # weiter wie gehabt\n",
+        "    # 其余不变\n\n    return [*map(float, items)]\n",
+        "    if items:\n        cache = {}\n        # und so weiter\n    yield cache\n",
+        "    # The existing loop\n    yield from cache\n",
+        "    cache = {}\n    # rest of the function\n    return result\n",
+    ],
+)
+def test_a_plain_comment_beside_new_code_does_not_stand_for_old_code(body):
+    new = f"def total(items):\n{body}"
+    for reply in (whole("a.py", new), edit(LOOP.rstrip(), new.rstrip(), path="a.py")):
+        with pytest.raises(InputError, match="stands where"):
+            applied(reply, "a.py", LOOP)
+
+
+@pytest.mark.parametrize(
+    ("path", "dropped", "new"),
+    [
+        ("a.py", "import time\n", 'def f(x):\n    """In linear time.\n    """\n    x  # no time\n'),
+        ("a.py", "import random\n", "import numpy\nx = numpy.random.rand()\n"),
+        ("a.c", "#include <math.h>\n", "#include <stdio.h>\nint f() {\n  return 1;\n}\n"),
+        ("a.rs", "use std::fmt;\n", "use std::io;\nfn f() {}\n"),
+    ],
+)
+def test_a_whole_file_may_drop_an_import_that_it_does_not_use(path, dropped, new):
+    assert applied(whole(path, new), path, dropped + new) == new
+
+
+def test_a_function_without_any_of_its_files_imports_is_an_excerpt():
+    function = "int f() {\n  return abs(1);\n}\n"
+    with pytest.raises(InputError, match="lacks `#include"):
+        applied(whole("a.c", function), "a.c", "#include <stdlib.h>\n" + function)
