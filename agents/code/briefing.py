@@ -5,9 +5,10 @@ number of trials. What changes least comes first, for providers' caches. The hol
 never read here.
 """
 
+from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import groupby
+from itertools import filterfalse, groupby, islice
 from math import inf
 from typing import NamedTuple
 
@@ -18,7 +19,7 @@ from ..campaign.phrases import assignments, clip, number
 from .lab import EXCERPT_PART, excerpt
 from .lineage import STALL, StartingPoint
 from .outline import outline
-from .patch import own_patch
+from .patch import patch_between
 from .project import Project
 from .reading import MAX_OUTLINE, MAX_READING_CALLS, Reader, fenced, first_lines, reading_so_far
 from .state import CodeTrial
@@ -153,20 +154,33 @@ class Briefing:
             trials, title = [shown], "The edit to repair"
         else:
             # A TUNE's trials differ only in numbers, which the ledger has.
-            trials = [t for t in campaign.near_misses if t is not shown and not t["params"]]
-            trials, title = (
-                trials[:MAX_NEAR_MISSES],
-                "A near miss, which you may build into an idea",
-            )
+            untuned = (trial for trial in campaign.near_misses if not trial["params"])
+            trials = list(islice(filterfalse(self._is_built_in, untuned), MAX_NEAR_MISSES))
+            title = "A near miss, which you may build into an idea"
         blocks, room = [], self._cap(MAX_DIFFS)
         for at, trial in enumerate(trials):
-            patch = own_patch(campaign, trial).splitlines()
-            lines = [line for line in patch if not line.startswith("--- ")]
+            base = self._base_of(trial)
+            patch = patch_between(campaign.files_of(base), campaign.files_of(trial), context=1)
+            lines = [line for line in patch.splitlines() if not line.startswith("--- ")]
             kept = first_lines(lines, max(room // (len(trials) - at) - 30, 10))
             text = "\n".join(kept if kept == lines else [*kept, "[...]"])
-            blocks.append(fenced(f"{title}: #{trial['trial']}, on #{trial['parent']}", text))
+            blocks.append(fenced(f"{title}: #{trial['trial']}, on #{base['trial']}", text))
             room -= count_tokens(blocks[-1])
         return blocks
+
+    def _base_of(self, trial: CodeTrial) -> CodeTrial:
+        """The version that an idea began from, so that its diff is more than the last repair."""
+        return self.campaign.version(self.campaign.attempts(trial)[0]["parent"] or 1)
+
+    def _is_built_in(self, trial: CodeTrial) -> bool:
+        """Whether the version that is shown already has the lines that a trial added or removed."""
+
+        def lines(version: CodeTrial) -> Counter[str]:
+            return Counter("\n".join(self.campaign.files_of(version).values()).splitlines())
+
+        base, own, shown = lines(self._base_of(trial)), lines(trial), lines(self.start.trial)
+        is_within = own - base <= shown - base and base - own <= base - shown
+        return is_within if own != base else trial is self.start.trial  # it may only move lines
 
     def _undone(self) -> list[str]:
         """The latest keeps that the user has taken back."""
@@ -187,7 +201,8 @@ class Briefing:
         else:
             others = {k: number(v) for k, v in trial["metrics"].items() if k != campaign.metric}
             seen = clip(assignments(others | trial["observations"]), MAX_SENTENCE)
-            lines = [f"Latest: #{trial['trial']} {outcome(campaign, trial)}. {seen}".rstrip()]
+            why = f" ({trial['why']})" if "confirmation" in trial and "why" in trial else ""
+            lines = [f"Latest: #{trial['trial']} {outcome(campaign, trial)}{why}. {seen}".rstrip()]
         if output := campaign.output_of(trial).strip():
             lines.append(fenced("Its output:", _shortened(output, self._cap(MAX_OUTPUT))))
         if problem := campaign.state["problem"]:

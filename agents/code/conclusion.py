@@ -39,7 +39,9 @@ def standing(campaign: CodeCampaign) -> list[str]:
         lines.append(f"Baseline: {result(campaign, baseline)}.")
     for trial in campaign.kept[1:][-MAX_LISTED:]:
         value = campaign.score_in_words(trial)
-        lines.append(f"Kept trial {trial['trial']} ({value}): {shorten(trial['idea'], 150)}")
+        idea = campaign.attempts(trial)[0]["idea"]  # a repair's own says little
+        why = f" ({trial['why']})" if campaign.is_noisy else ""  # the load may have changed
+        lines.append(f"Kept trial {trial['trial']} ({value}): {shorten(idea, 150)}{why}")
     warnings = (holdout_warning(campaign, trial) for trial in campaign.kept)
     return [*lines, *list(filter(None, warnings))[-MAX_WARNINGS:]]
 

@@ -24,7 +24,7 @@ BASELINE_RUNS = 5  # also the rounds that must agree, for a cheap program to cou
 PROMISING = 0.5  # how far ahead a dear first run must be to earn more runs, in standard deviations
 DEAR_ROUNDS = 8  # at most, of a confirmation. Runs are cheap if more fit in CHEAP_SECONDS
 CHEAP_ROUNDS = 100
-CHEAP_SECONDS = 180
+CHEAP_SECONDS = 300
 # A gain is judged after every round, and luck has a try each time. So this is well below 1 in 100.
 MAX_CHANCE_OF_LUCK = 0.002
 HOPELESS = 0.2  # a chance of luck at which, from the third round on, a dear gain is given up
@@ -238,7 +238,7 @@ def _judge_round(campaign: CodeCampaign, trial: CodeTrial, best: CodeTrial) -> N
         has_won, has_lost = gain > 0 and (rounds >= BASELINE_RUNS or not cheap), gain <= 0
     elif cheap:
         # Luck has more tries here, and no first run has weeded any out.
-        bar = MAX_CHANCE_OF_LUCK / 3 * sqrt(DEAR_ROUNDS / _affordable_rounds(campaign, trial))
+        bar = MAX_CHANCE_OF_LUCK / 2 * sqrt(DEAR_ROUNDS / _affordable_rounds(campaign, trial))
         has_won = luck < bar and rounds > 2
         # Wald's sequential test: the logarithm of the odds of a small gain against none.
         odds = rounds * SMALL_GAIN * (gain / noise - SMALL_GAIN / 2) / 2
@@ -247,15 +247,25 @@ def _judge_round(campaign: CodeCampaign, trial: CodeTrial, best: CodeTrial) -> N
     else:
         has_won = luck < MAX_CHANCE_OF_LUCK
         has_lost = gain <= 0 or rounds >= DEAR_ROUNDS or (rounds > 2 and luck > HOPELESS)
+    # The stored score of the best version may be from a calmer machine, or from other data.
+    beside = (
+        f", where trial {best['trial']} {_scored(campaign, rivals)}" if noise or has_moved else ""
+    )
     if campaign.best is None:
         trial["confirmation"] = {**pairs, "won": "the first to meet the limits"}
     elif has_won:
         why = f"better in {rounds} fresh runs of each" if rounds > 1 else "better in a fresh run"
-        if has_moved:
-            why += f" (trial {best['trial']} itself has moved by {number(abs(shift))} since it ran)"
-        trial["confirmation"] = {**pairs, "won": why}
+        trial["confirmation"] = {**pairs, "won": why + beside}
     elif has_lost:
-        _decide(trial, "discarded", "worse" if gain < -2 * noise else "not confirmed by fresh runs")
+        why = "worse" if gain < -2 * noise else f"not confirmed by fresh runs{beside}"
+        _decide(trial, "discarded", why)
+
+
+def _scored(campaign: CodeCampaign, scores: list[float]) -> str:
+    """The mean of scores in words, in the metric's own terms."""
+    if campaign.goal.ideal is None:
+        return f"had {number(campaign.goal.sign * fmean(scores))}"
+    return f"was {number(-fmean(scores))} off"
 
 
 def _decide(trial: CodeTrial, verdict: Verdict, why: str) -> None:

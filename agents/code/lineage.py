@@ -54,15 +54,9 @@ def _to_repair(campaign: CodeCampaign) -> CodeTrial | None:
         crashed = trial["status"] == "failed" and trial["cause"] not in _BEYOND_REPAIR
         is_open = trial["trial"] not in edited and "abandoned" not in trial
         by_model = trial["source"] == "model"
-        if crashed and is_open and by_model and _repairs_before(campaign, trial) < MAX_REPAIRS:
+        if crashed and is_open and by_model and len(campaign.attempts(trial)) <= MAX_REPAIRS:
             return trial
     return None
-
-
-def _repairs_before(campaign: CodeCampaign, trial: CodeTrial) -> int:
-    """How many failed versions stand in a row above this one."""
-    parent = campaign.version(trial["parent"] or 1)
-    return 1 + _repairs_before(campaign, parent) if parent["status"] == "failed" else 0
 
 
 def _other_starts(campaign: CodeCampaign, versions: list[CodeTrial]) -> list[CodeTrial]:

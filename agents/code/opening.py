@@ -78,9 +78,7 @@ def _afresh(run: CampaignRun[CodeCampaign], project: Project, update: Update) ->
     update |= {"judges": _digests_of_judges(spec, project), "inputs": _inputs(spec, project)}
     campaign = CodeCampaign(spec, cast(CodeState, {**run.campaign.state, **update}))
     update |= new_trial(campaign, project.editable, "baseline", None, "person")
-    if (
-        stored and stored.versions
-    ):  # new seeds, so that no saved result is taken for one of these runs
+    if stored and stored.versions:  # new seeds, so that no saved result is taken for a new run
         update["trials"][0]["jobs_done"] = stored.baseline["jobs_done"] + 1
     return update
 

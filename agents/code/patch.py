@@ -9,7 +9,7 @@ from .state import CodeTrial, Files, digest
 from .view import CodeCampaign
 
 
-def patch_between(old: Files, new: Files) -> str:
+def patch_between(old: Files, new: Files, context: int = 3) -> str:
     """A unified diff, which `git apply` and `patch -p1` take in the project's folder."""
     lines = []
     for path in old | new:
@@ -20,9 +20,8 @@ def patch_between(old: Files, new: Files) -> str:
         )
         if path not in old:  # without this, an empty file such as __init__.py would be lost
             lines.append(f"diff --git a/{path} b/{path}\nnew file mode 100644\n")
-        for line in unified_diff(
-            _git_lines(old.get(path, "")), _git_lines(new.get(path, "")), *names
-        ):
+        before, after = _git_lines(old.get(path, "")), _git_lines(new.get(path, ""))
+        for line in unified_diff(before, after, *names, n=context):
             lines.append(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n")
     return "".join(lines)
 

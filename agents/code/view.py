@@ -69,6 +69,12 @@ class CodeCampaign(BaseCampaign):
         near = (trial for trial in lost if self.meets_limits(trial) and is_near(trial))
         return sorted(near, key=self.score, reverse=True)
 
+    def attempts(self, trial: CodeTrial) -> list[CodeTrial]:
+        """The failed versions that a trial repairs, from the first one on, and then itself."""
+        parent = self.version(trial["parent"] or 1)
+        is_repair = trial["parent"] and parent["status"] == "failed"
+        return [*self.attempts(parent), trial] if is_repair else [trial]
+
     def output_of(self, trial: CodeTrial) -> str:
         """What a version's failure or first measurement printed, cut to its start and its end."""
         return self.state.get("outputs", {}).get(str(trial["trial"]), trial.get("output_tail", ""))

@@ -27,8 +27,8 @@ def test_cheap_runs_find_most_gains_of_one_standard_deviation():
     assert share_kept(60, lambda: rng.gauss(0, 1), lambda: rng.gauss(1, 1), CHEAP) > 0.7
 
 
-@pytest.mark.parametrize(("seconds", "most"), [(DEAR, 8), (5, 18), (CHEAP, 90)])
-def test_confirming_ends_after_three_minutes_or_eight_rounds(seconds, most):
+@pytest.mark.parametrize(("seconds", "most"), [(DEAR, 8), (5, 30), (CHEAP, 100)])
+def test_confirming_ends_after_five_minutes_or_eight_rounds(seconds, most):
     rng = Random(7)
     versions = lambda: rng.gauss(0, 1), lambda: rng.gauss(0.5, 1)
     rounds = [len(judged(*versions, seconds=seconds)["runs"]) - 1 for _ in range(60)]
@@ -82,3 +82,11 @@ def test_a_lucky_first_run_is_not_part_of_the_score():
 )
 def test_students_t_agrees_with_the_tables(t, freedom, tail):
     assert student_tail(t, freedom) == pytest.approx(tail, rel=2e-3)
+
+
+@pytest.mark.parametrize(("mean", "verdict"), [(70, "kept"), (60, "discarded")])
+def test_a_verdict_gives_what_the_best_version_scored_in_the_same_rounds(mean, verdict):
+    runs = iter(range(10**6))
+    drifted = lambda: 60 if (at := next(runs)) >= 5 else 49 + at % 3  # noqa: E731
+    trial = judged(drifted, lambda: mean, seconds=CHEAP)
+    assert trial["verdict"] == verdict and trial["why"].endswith("where trial 1 had 60")

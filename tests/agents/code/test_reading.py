@@ -139,6 +139,28 @@ def test_a_near_miss_comes_back_as_a_diff_and_a_clear_loss_does_not(project):
     assert "# far" not in project.prompts[2]
 
 
+def test_a_near_miss_is_no_longer_offered_once_the_best_version_has_it(project):
+    miss = edit("MEMORY = 1", "MEMORY = 2")
+    project.run([miss, set_score(10.1), miss + edit("SCORE = 10.1", "SCORE = 10.2"), set_score(9)])
+    assert "+MEMORY = 2" in project.prompts[2] and "near miss" not in project.prompts[3]
+
+
+def test_a_repaired_idea_is_told_whole_and_under_its_own_name(project):
+    broken = edit("MEMORY = 1", "MEMORY = 2\n1 / 0", "more memory")
+    mended = edit("1 / 0", "", "mend it")
+    result = project.run([broken, mended, set_score("1 / 0", idea="eleven"), set_score(11)])
+    assert "#3, on #1" in project.prompts[2] and "+MEMORY = 2" in project.prompts[2]
+    assert "Kept trial 5 (11): eleven" in result.conclusion
+
+
+def test_the_model_sees_the_profile_of_the_best_version(project):
+    project.write("where.py", "import program\nprint('hot spot', program.SCORE)\n")
+    project.configure(f"unattended = true\nprofile = {[*project.command[:2], 'where.py']}")
+    project.run([set_score(12), set_score(11), set_score(13)])
+    seen = [prompt.partition("hot spot ")[2][:2] for prompt in project.prompts]
+    assert seen == ["10", "12", "12"]
+
+
 def test_a_repair_shows_the_edit_though_the_file_was_never_read(large):
     large.run([edit("SCORE = 10", "SCORE = 1 / 0"), edit("SCORE = 1 / 0", "SCORE = 11")])
     assert "+SCORE = 1 / 0" in large.prompts[1] and "ZeroDivisionError" in large.prompts[1]

@@ -33,7 +33,7 @@ def test_cheap_runs_notice_a_change_of_data_outside_the_project(project, tmp_pat
     project.run([set_score(1)])
     rows.write_text("1")
     best = project.run([set_score(15)], trials=2).best
-    assert best["trial"] == 3 and "trial 1 itself has moved by 20" in best["why"]
+    assert best["trial"] == 3 and "where trial 1 had 10" in best["why"]
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs flock")

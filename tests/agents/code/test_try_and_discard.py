@@ -82,7 +82,7 @@ def test_discard_undoes_a_keep_with_all_that_is_built_on_it(project, steploop):
     assert "+SCORE = 11" in steploop("diff")[1] and "999" not in steploop("status")[1]
     result = project.run([set_score(12)], trials=4)
     assert verdicts(result) == ["baseline", "kept", "discarded", "discarded", "kept"]
-    assert "the user" in project.prompts[0].partition("a cached answer")[2]
+    assert "The user discarded #3 (a cached answer) and all that was built" in project.prompts[0]
     assert "SCORE = 999" not in project.prompts[0] and steploop("report")[0] == 0
 
 
