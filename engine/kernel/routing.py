@@ -10,6 +10,7 @@ from types import MappingProxyType
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from .control import END, MISSING, START, Interrupt, InvalidUpdateError, Send, Target, Write, warn
+from .driver import Code
 from .state import Schema, StateRules, Values
 
 # One attempt at a task calls its node and its routers. A wrapper is an `async def` that is given
@@ -19,13 +20,11 @@ Attempt = Callable[[], Awaitable[None]]
 Wrapper = Callable[[Any, Attempt], Awaitable[None]]
 
 
-@dataclass(eq=False)
 class Function:
     """The code of a node or router, which takes the state. `acall` is its async form, if any."""
 
-    name: str
-    call: Callable[[Any], Any]
-    acall: Callable[[Any], Any] | None = None
+    def __init__(self, name: str, call: Code, acall: Code | None = None) -> None:
+        self.name, self.call, self.acall = name, call, acall
 
 
 class Node(NamedTuple):

@@ -39,17 +39,17 @@ MAX_FAILURES = 5  # that are shown
 
 @dataclass(frozen=True)
 class Side:
-    """What one way of prompting cost and found. docs/reference/tokens.md describes each field."""
+    """What one way of prompting cost and found."""
 
     name: str
     calls: int
     prompt_tokens: int
     completion_tokens: int
     estimated: bool
-    stop_reason: str | None
+    stop_reason: str | None  # a campaign's, or context_overflow
     best: Trial | None
-    replies_replaced: int
-    calls_without_best: int
+    replies_replaced: int  # by a guard. If many are, the best result is the surrogate's work
+    calls_without_best: int  # made after the best trial so far had left the prompt
     cumulative: list[int]  # the prompt tokens spent to reach each trial
 
     def total(self, trials: int) -> int | None:
