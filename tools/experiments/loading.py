@@ -20,16 +20,7 @@ from .child import plain
 from .measured import read_measured
 from .metric import Metric
 from .programs import SpecFolder, check_placeholders
-from .spec import (
-    TRIAL_PLACEHOLDERS,
-    Allow,
-    Budget,
-    Code,
-    Experiment,
-    McpServer,
-    Spec,
-    with_earlier_values,
-)
+from .spec import TRIAL_PLACEHOLDERS, Allow, Code, Experiment, McpServer, Spec, with_earlier_values
 
 if TYPE_CHECKING:
     from .schema import MetricTable, SpecFile
@@ -61,10 +52,8 @@ def load_spec(spec: str | os.PathLike[str] | Mapping[str, Any]) -> Spec:
         return _Loader(check_spec(spec, "spec"), "spec", Path.cwd()).spec()
     if not isinstance(spec, str | os.PathLike):
         raise InputError(f"A spec is the path of a TOML file or a dict, not {type(spec).__name__}.")
-    source = os.fspath(spec)
-    return _Loader(
-        check_spec(read_toml(spec), source), source, Path(os.path.abspath(spec)).parent
-    ).spec()
+    source, folder = os.fspath(spec), Path(os.path.abspath(spec)).parent
+    return _Loader(check_spec(read_toml(spec), source), source, folder).spec()
 
 
 def read_toml(path: str | os.PathLike[str]) -> dict[str, Any]:
@@ -98,10 +87,8 @@ class _Loader:
     def spec(self) -> Spec:
         written, folder = self.written, self.folder
         metrics = {name: self._metric(name, table) for name, table in written.metrics.items()}
-        parameters, ignore = (
-            _as_json(written.parameters),
-            written.ignore + written.experiment.ignore,
-        )
+        parameters = _as_json(written.parameters)
+        ignore = written.ignore + written.experiment.ignore
         code, experiment, rows = self._code(), self._experiment(), None
         if experiment and experiment.table:
             declared = self._space(parameters) if parameters else None
@@ -126,7 +113,7 @@ class _Loader:
             parameters=parameters,
             space=space,
             metrics=metrics,
-            budget=Budget(**written.budget.model_dump(exclude_none=True, warnings=False)),
+            budget=written.budget,
             experiment=experiment,
             notes=notes,
             memory=memory,
@@ -193,15 +180,10 @@ class _Loader:
         if not table.kinds:
             return None
         kind, result = table.kinds[0], table.result.replace("\\", "/")
-        readers: dict[str, Any] = {
-            "command": folder.command,
-            "function": folder.function,
-            "table": folder.table,
-        }
-        with self._at(f"experiment.{kind}"):
-            program: dict[str, Any] = (
-                {} if table.manual else {kind: readers[kind](getattr(table, kind))}
-            )
+        program = {}
+        if not table.manual:
+            with self._at(f"experiment.{kind}"):  # the folder has a method for each kind
+                program[kind] = getattr(folder, kind)(getattr(table, kind))
         experiment = Experiment(
             kind, folder.path, table.timeout, env=table.env, result=result, **program
         )
@@ -221,18 +203,19 @@ class _Loader:
     def _code(self) -> Code | None:
         if self.written.code is None:
             return None
-        fields = dict(self.written.code)
+        fields: dict[str, Any] = vars(self.written.code) | {"folder": self.folder.path}
         for key in ("build", "check", "holdout", "profile"):
             with self._at(f"code.{key}"):
-                fields[key] = () if fields[key] is None else self.folder.command(fields[key])
+                if not isinstance(fields[key], tuple):  # only the default is one
+                    fields[key] = self.folder.command(fields[key])
         for key in ("files", "context"):
             with self._at(f"code.{key}"):
                 fields[key] = tuple(map(self.folder.project_files, fields[key]))
-        allowed = dict(fields.pop("allow"))
+        allowed = dict(vars(fields.pop("allow")))
         for key in ("read", "write"):
             with self._at(f"code.allow.{key}"):
                 allowed[key] = tuple(os.path.abspath(self.folder.locate(x)) for x in allowed[key])
-        return Code(self.folder.path, allow=Allow(**allowed), **fields)
+        return Code(allow=Allow(**allowed), **fields)
 
 
 def _default_objective(metrics: Mapping[str, Metric], code: Code | None) -> str:

@@ -1,13 +1,15 @@
 """The keys that a spec may have, as pydantic models, and the words for what is wrong with one.
 
-To add a key, add a field. `wanted` says what to write if its value is refused. A rule that joins
-several keys is a validator of the table that holds them all, and raises `Problem`.
+To add a key, add a field: here, or for [budget] and [code] to the dataclass in `spec.py`. `wanted`
+says what to write if its value is refused. A rule that joins several keys is a validator of the
+table that holds them all, and raises `Problem`.
 """
 
 import os
 import re
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from dataclasses import fields
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
@@ -16,6 +18,7 @@ from pydantic import (
     AfterValidator,
     BeforeValidator,
     Field,
+    PlainValidator,
     StrictBool,
     StrictFloat,
     StrictInt,
@@ -28,6 +31,7 @@ from pydantic import (
 from ...engine.plain import is_plain_number
 from ..errors import InputError, suggestion
 from ..search.goals import DIRECTIONS
+from .spec import Allow, Budget, Code
 
 KINDS = ("command", "function", "table", "manual")
 
@@ -88,6 +92,7 @@ Number = Annotated[_Finite, wanted("a number, without quotes")]
 Amount = Annotated[_Finite, Field(ge=0), wanted("a number of 0 or more, without quotes")]
 Seconds = Annotated[_Finite, Field(ge=0.001), wanted("a number of 0.001 or more, without quotes")]
 Count = Annotated[_Whole, Field(ge=1), wanted("a whole number of 1 or more, without quotes")]
+Whole = Annotated[_Whole, wanted("a whole number of 0 or more, without quotes")]
 Flag = Annotated[StrictBool, wanted("true or false, without quotes")]
 Text = Annotated[
     StrictStr,
@@ -100,7 +105,15 @@ Variables = Annotated[
     dict[str, Annotated[_Variable, wanted("text, in quotes", may_be_secret=True)]],
     BeforeValidator(_check_variables),
 ]
-Command = Any  # `programs.SpecFolder.command` knows its forms
+VariableNames = Annotated[
+    tuple[Annotated[StrictStr, Field(pattern=r"^\w+$")], ...],
+    wanted('a list of names, such as ["HF_TOKEN"]', may_be_secret=True),
+]
+# `programs.SpecFolder.command` knows its forms.
+Command = Annotated[Any, BeforeValidator(lambda x: list(x) if isinstance(x, tuple) else x)]
+
+_USUAL_CHECKS: dict[Any, Any] = {bool: Flag, tuple[str, ...]: Texts}
+_USUAL_CHECKS |= {int: Count, int | None: Count, float: Amount, float | None: Amount}
 
 
 class SpecTable(pydantic.BaseModel, extra="forbid", hide_input_in_errors=True, defer_build=True):
@@ -117,6 +130,22 @@ class SpecTable(pydantic.BaseModel, extra="forbid", hide_input_in_errors=True, d
                 fix = _move(key) or suggestion(key, cls.model_fields, keys)
                 raise Problem(key, f"unknown key. {fix}")
         return {key: value for key, value in data.items() if value is not None}
+
+
+def _keys(part: Any) -> dict[str, Any]:
+    """The keys that a dataclass of `spec.py` is written with, and their types."""
+    return {each.name: each.type for each in fields(part) if each.name != "folder"}
+
+
+def read_into(part: Any, **checks: Any) -> PlainValidator:
+    """Read a table into such a dataclass. A key that `checks` lacks is checked by its type."""
+    keys: dict[str, Any] = {
+        key: (checks.get(key) or _USUAL_CHECKS[kind], None) for key, kind in _keys(part).items()
+    }
+    table = pydantic.create_model(part.__name__, __base__=SpecTable, **keys)
+    return PlainValidator(
+        lambda data: part(**{k: v for k, v in table.model_validate(data) if v is not None})
+    )
 
 
 class MetricTable(SpecTable):
@@ -160,27 +189,26 @@ class MetricTable(SpecTable):
         return self
 
 
-class BudgetTable(SpecTable):
-    trials: Count | None = None
-    target: Number | None = None
-    patience: Count | None = None
-    iterations: Count | None = None
-    tokens: Count | None = None
-    cost: Amount | None = None
-    seconds: Seconds | None = None
-    input_price: Amount | None = None
-    cached_input_price: Amount | None = None
-    output_price: Amount | None = None
-    confirm: Annotated[_Whole, wanted("a whole number of 0 or more, without quotes")] | None = None
-    outage: Amount | None = None
+def _has_both_prices(budget: Budget) -> Budget:
+    prices = budget.input_price, budget.output_price
+    if None in prices and (budget.cost is not None or any(prices) or budget.cached_input_price):
+        fix = "Give each for a million tokens"
+        raise Problem("cost", f"it needs both input_price and output_price. {fix}.")
+    return budget
 
-    @model_validator(mode="after")
-    def _has_both_prices(self) -> Self:
-        prices = self.input_price, self.output_price
-        if None in prices and (self.cost is not None or any(prices) or self.cached_input_price):
-            fix = "Give each for a million tokens"
-            raise Problem("cost", f"it needs both input_price and output_price. {fix}.")
-        return self
+
+BudgetTable = Annotated[
+    Budget,
+    read_into(Budget, target=Number, seconds=Seconds, confirm=Whole),
+    AfterValidator(_has_both_prices),
+]
+AllowTable = Annotated[Allow, read_into(Allow, env=VariableNames)]
+CodeTable = Annotated[
+    Code,
+    read_into(
+        Code, check=Command, holdout=Command, build=Command, profile=Command, allow=AllowTable
+    ),
+]
 
 
 class ExperimentTable(SpecTable):
@@ -239,28 +267,6 @@ class McpTable(SpecTable):
         return self
 
 
-class AllowTable(SpecTable):
-    read: Texts = ()
-    write: Texts = ()
-    env: Annotated[
-        tuple[Annotated[StrictStr, Field(pattern=r"^\w+$")], ...],
-        wanted('a list of names, such as ["HF_TOKEN"]', may_be_secret=True),
-    ] = ()
-    network: Flag = False
-
-
-class CodeTable(SpecTable):
-    files: Texts = ()
-    context: Texts = ()
-    check: Command = None
-    holdout: Command = None
-    unattended: Flag = False
-    build: Command = None
-    profile: Command = None
-    sandbox: Flag = True
-    allow: AllowTable = Field(default_factory=AllowTable)
-
-
 class SpecFile(SpecTable):
     """The whole file. What a parameter may be is for `search.Space` to say."""
 
@@ -281,7 +287,7 @@ class SpecFile(SpecTable):
     parameters: dict[Any, Any] = {}
     metrics: dict[Any, MetricTable] = {}
     experiment: ExperimentTable = Field(default_factory=ExperimentTable)
-    budget: BudgetTable = Field(default_factory=BudgetTable)
+    budget: BudgetTable = Budget()
     mcp: Annotated[list[McpTable], BeforeValidator(_or_one_table)] = []
     code: CodeTable | None = None
 
@@ -354,12 +360,16 @@ def _move(key: object) -> str:
     """Where a key belongs. In TOML a key below a [table] is in it, which is easy to overlook."""
     if key in SpecFile.model_fields and key not in _TABLES:
         return "Move it to the top of the file, above the first [table]."
-    homes = (name for name, table in _TABLES.items() if table and key in table.model_fields)
+    homes = (name for name, keys in _TABLES.items() if key in keys)
     return next((f"Move it under [{name}]." for name in homes), "")
 
 
-_TABLES: dict[str, type[SpecTable] | None] = dict.fromkeys(("parameters", "metrics", "mcp"))
-_TABLES |= {"experiment": ExperimentTable, "budget": BudgetTable, "code": CodeTable}
+_TABLES: dict[str, Collection[str]] = dict.fromkeys(("parameters", "metrics", "mcp"), ())
+_TABLES |= {
+    "experiment": ExperimentTable.model_fields,
+    "budget": _keys(Budget),
+    "code": _keys(Code),
+}
 
 
 def _is_misplaced(name: str, value: object) -> bool:

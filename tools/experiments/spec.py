@@ -108,8 +108,8 @@ class Code:
     copy of the project too.
     """
 
-    folder: Path  # the project
-    files: tuple[str, ...]  # paths or globs that the model may change
+    folder: Path = Path()  # the project
+    files: tuple[str, ...] = ()  # paths or globs that the model may change
     context: tuple[str, ...] = ()  # paths or globs that it is only shown
     check: tuple[str, ...] = ()  # a command that must pass before a trial is measured
     holdout: tuple[str, ...] = ()  # a command whose result the model never sees
@@ -265,7 +265,7 @@ class Spec:
 
         A key that an earlier version lacks has its default.
         """
-        given = _from_json(data)
+        given = {key: _from_json(key, value) for key, value in data.items()}
         if (version := given.pop("version")) > SPEC_VERSION:
             raise InputError(
                 f"The campaign's spec has format version {version}, and this steploop "
@@ -273,20 +273,13 @@ class Spec:
             )
         # Version 1 had only each metric's direction, and version 2 kept the rest beside it.
         metrics = given.pop("metric_details", data["metrics"]).items()
-        parameters, constraints = data["parameters"], given.pop("constraints")
-        parts: dict[str, Any] = {
-            "space": Space(parameters, constraints),
-            "metrics": {name: Metric(x) if version == 1 else Metric(**x) for name, x in metrics},
-            "budget": Budget(**data["budget"]),
-            "experiment": data["experiment"] and Experiment(**_from_json(data["experiment"])),
-            "mcp": tuple(McpServer(**_from_json(server)) for server in data.get("mcp", ())),
-            "code": _code_from_json(data["code"]) if data.get("code") else None,
-        }
-        return cls(**given | parts)
+        given["metrics"] = {name: Metric(x) if version == 1 else Metric(**x) for name, x in metrics}
+        space = Space(data["parameters"], given.pop("constraints"))
+        return cls(space=space, **given)
 
 
-def _code_from_json(stored: Mapping[str, Any]) -> Code:
-    return replace(Code(**_from_json(stored)), allow=Allow(**_from_json(stored.get("allow", {}))))
+_PARTS: dict[str, type] = {"budget": Budget, "experiment": Experiment, "mcp": McpServer}
+_PARTS |= {"code": Code, "allow": Allow}
 
 
 def _to_json(value: Any) -> Any:
@@ -300,7 +293,10 @@ def _to_json(value: Any) -> Any:
     return str(value) if isinstance(value, Path) else value
 
 
-def _from_json(stored: Mapping[str, Any]) -> dict[str, Any]:
-    tuples = {name: tuple(value) for name, value in stored.items() if isinstance(value, list)}
-    paths = {name: Path(stored[name]) for name in ("folder", "notes", "memory") if stored.get(name)}
-    return {**stored, **tuples, **paths}
+def _from_json(key: str, value: Any) -> Any:
+    """Undo `_to_json` for what is stored under `key`."""
+    if isinstance(value, list):
+        return tuple(_from_json(key, each) for each in value)
+    if isinstance(value, Mapping) and key in _PARTS:
+        return _PARTS[key](**{name: _from_json(name, each) for name, each in value.items()})
+    return Path(value) if value and key in ("folder", "notes", "memory") else value
