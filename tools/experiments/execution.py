@@ -36,6 +36,7 @@ class Program:
 
     def __init__(self, experiment: Experiment, job: Job, flags: Mapping[str, str] = {}) -> None:
         self.experiment, self.job = experiment, job
+        self.working_folder = job.working_folder or experiment.folder
         # What each parameter's placeholder becomes, if the parameter is active or is a flag.
         self._settings = dict(job.params)
         self._settings |= {
@@ -48,31 +49,35 @@ class Program:
         self._seconds_run = 0.0
 
     def run(self) -> Outcome:
-        """Returns its log and any failure, but no metrics. Raises CancelledError if called off."""
+        """Run it, with a folder of its own. Raises CancelledError if it is called off."""
         self.job.cancellation.check()
         with own_folder(self.job) as folder:
-            facts = trial_facts(self.job, folder)
-            arguments = self.arguments(facts)
-            try:
-                self.process = Process(
-                    arguments,
-                    self.job.working_folder or self.experiment.folder,
-                    self._environment(facts),
-                    self.on_stdout,
-                    self.on_stderr,
-                    self.job.sandbox,
-                )
-            except (OSError, ValueError) as error:
-                return Outcome(cause="exception", error=f"{arguments[0]} did not start: {error}")
-            started, grace = time.monotonic(), SHUTDOWN_GRACE_SECONDS
-            try:
-                self.send_input(facts)
-                in_time = self.process.wait(self.experiment.timeout, self._stop_waiting)
-                grace = GRACE_SECONDS
-            finally:
-                self.process.end(grace)
-            self._seconds_run = time.monotonic() - started
-            self.on_end(facts)
+            self.facts = trial_facts(self.job, folder)
+            self.values = self.facts | self._inactive | self._settings  # of the placeholders
+            return self.execute()
+
+    def execute(self) -> Outcome:
+        """Returns its log and any failure. It is for a subclass to add the metrics."""
+        arguments = self.arguments()
+        try:
+            self.process = Process(
+                arguments,
+                self.working_folder,
+                self._environment(),
+                self.on_stdout,
+                self.on_stderr,
+                self.job.sandbox,
+            )
+        except (OSError, ValueError) as error:
+            return Outcome(cause="exception", error=f"{arguments[0]} did not start: {error}")
+        started, grace = time.monotonic(), SHUTDOWN_GRACE_SECONDS
+        try:
+            self.send_input()
+            in_time = self.process.wait(self.experiment.timeout, self._stop_waiting)
+            grace = GRACE_SECONDS
+        finally:
+            self.process.end(grace)
+        self._seconds_run = time.monotonic() - started
         if problem := self.process.start_error:
             return Outcome(cause="exception", error=f"{arguments[0]} did not start: {problem}")
         if self.should_end():
@@ -85,30 +90,26 @@ class Program:
             return Outcome(log=self.log, cause="exit", error=_explain_exit(status, self.log))
         return Outcome(log=self.log)
 
-    def arguments(self, facts: Mapping[str, Any]) -> Sequence[str]:
+    def arguments(self) -> Sequence[str]:
         """The command, filled in. In inline code {trial} and the like are the code's own braces."""
-        values, in_code = self.values(facts), {"seed": facts["seed"], **self._settings}
+        in_code = {"seed": self.job.seed, **self._settings}
         command, arguments = self.experiment.command, []
         for argument, following in zip(command, [*command[1:], ""], strict=True):
             # An option such as --depth stands or falls with the value after it.
             option_follows = following.startswith("-") or following in self._flags
             has_value = _OPTION.fullmatch(argument) and not option_follows
-            text = fill(argument, in_code if is_inline_code(argument) else values)
+            text = fill(argument, in_code if is_inline_code(argument) else self.values)
             is_off = argument in self._flags and not text
             if not (is_off or self._is_only_for_inactive(following if has_value else argument)):
                 arguments.append(text)
         return arguments
-
-    def values(self, facts: Mapping[str, Any]) -> dict[str, Any]:
-        """What each placeholder stands for."""
-        return {**facts, **self._inactive, **self._settings}
 
     def _is_only_for_inactive(self, template: str) -> bool:
         """Whether an argument or a variable is there to pass what this trial does not have."""
         names = {each["name"] for each in PLACEHOLDER.finditer(template) if each["name"]}
         return bool(names) and names <= self._inactive.keys() and not is_inline_code(template)
 
-    def send_input(self, facts: Mapping[str, Any]) -> None:
+    def send_input(self) -> None:
         self.process.send(json.dumps(dict(self.job.params)) + "\n", last=True)
 
     def on_stdout(self, text: str) -> None:
@@ -119,9 +120,6 @@ class Program:
         self.stderr.add(text)
         self._live_log.add(text)
 
-    def on_end(self, facts: Mapping[str, Any]) -> None:
-        """Called when the program has ended, while the trial's folder is still there."""
-
     def should_end(self) -> bool:
         """Whether we have seen enough of it, as when a trial is stopped early."""
         return False
@@ -131,7 +129,7 @@ class Program:
         streams = (without_secrets(each.text()) for each in (self.stdout, self.stderr))
         return "".join(text.removesuffix("\n") + "\n" for text in streams if text)
 
-    def _environment(self, facts: Mapping[str, Any]) -> dict[str, str]:
+    def _environment(self) -> dict[str, str]:
         # An experiment of the user's own may need OPENAI_API_KEY for itself.
         own = {name: value for name, value in os.environ.items() if name != "STEPLOOP_API_KEY"}
         passed = {k: v for k, v in self.experiment.env.items() if not self._is_only_for_inactive(v)}
@@ -139,14 +137,19 @@ class Program:
             "PYTHONUNBUFFERED": "1",
             "PYTHONIOENCODING": "utf-8",
             **(self.job.sandbox.environment() if self.job.sandbox else own),
-            "STEPLOOP_TRIAL": str(facts["trial"]),
-            "STEPLOOP_TRIAL_DIR": facts["dir"],
-            "STEPLOOP_WORKER": str(facts["worker"]),
-            **{
-                name: fill(text, self.values(_for_variable(name, facts)))
-                for name, text in passed.items()
-            },
+            "STEPLOOP_TRIAL": str(self.job.trial),
+            "STEPLOOP_TRIAL_DIR": self.facts["dir"],
+            "STEPLOOP_WORKER": str(self.job.worker),
+            **{name: self._variable(name, text) for name, text in passed.items()},
         }
+
+    def _variable(self, name: str, template: str) -> str:
+        """In a list of GPUs, {worker} picks one of those that a scheduler has given to this job."""
+        if name not in _GPU_VARIABLES or name not in os.environ:
+            return fill(template, self.values)
+        given = os.environ[name].split(",")
+        gpu = given[self.job.worker % len(given)].strip()
+        return fill(template, self.facts | {"worker": gpu} | self._inactive | self._settings)
 
     def allow_for_shutdown(self, share: float = 1) -> None:
         """Wait for that share of the time that it ran, in case a shutdown is about to reach us."""
@@ -179,14 +182,6 @@ class Program:
 def trial_facts(job: Job, folder: Path) -> dict[str, Any]:
     """What a trial knows of itself, under the names of its placeholders and arguments."""
     return {"seed": job.seed, "trial": job.trial, "dir": str(folder), "worker": job.worker}
-
-
-def _for_variable(name: str, facts: Mapping[str, Any]) -> Mapping[str, Any]:
-    """In a list of GPUs, {worker} picks one of those that a scheduler has given to this job."""
-    if name not in _GPU_VARIABLES or name not in os.environ:
-        return facts
-    given = os.environ[name].split(",")
-    return {**facts, "worker": given[facts["worker"] % len(given)].strip()}
 
 
 @contextmanager

@@ -56,9 +56,7 @@ def make_runner(spec: Spec, function: Callable[..., Any] | None = None) -> JobRu
         raise InputError(f"{spec.source}: the experiment is manual. Use `steploop ask` and `tell`.")
     if spec.experiment.kind == "table":
         return TableRunner(spec, spec.experiment)
-    if spec.experiment.kind == "command":
-        return CommandRunner(spec, spec.experiment)
-    return FunctionRunner(spec, spec.experiment)
+    return ProcessRunner(spec, spec.experiment)
 
 
 class Runner(ABC):
@@ -158,7 +156,7 @@ class TableRunner(_BuiltInRunner):
         return from_value(row, self.metrics, optional=self.optional)
 
 
-class _ProcessRunner(_BuiltInRunner):
+class ProcessRunner(_BuiltInRunner):
     """Each trial has a process of its own, so that a time-out or a crash ends only that trial."""
 
     def __init__(self, spec: Spec, experiment: Experiment) -> None:
@@ -168,50 +166,21 @@ class _ProcessRunner(_BuiltInRunner):
         self.flags = {name: each.flag for name, each in spec.space.parameters.items()}
         self._public_names = spec.public_names
 
-    def run_program(self, program: Program) -> Outcome:
-        hide_variables(self.experiment.env, self._public_names)  # here, as this may be a worker
-        return program.run()
-
-
-class CommandRunner(_ProcessRunner):
-    """Runs a command, and reads the result from what it prints or from its `result` file."""
-
     def run_job(self, job: Job) -> Outcome:
-        program = _Command(self, job)
-        outcome = self.run_program(program)
-        if not outcome.ok:
-            return program.reader.with_curve(outcome)
-        if self.experiment.result and not program.reader.stopped:
-            outcome = program.reader.with_curve(self._read_file(program, outcome.log))
-        else:
-            outcome = program.reader.outcome(outcome.log)
-            if program.reader.question:
-                saved = program.reader.saved_output(program.stdout, program.stderr)
-                outcome = replace(outcome, output=saved)
-        if outcome.cause == "no_metric":  # it may have answered a SIGTERM with exit status 0
-            program.allow_for_shutdown()
-        return outcome
-
-    def _read_file(self, program: "_Command", log: str) -> Outcome:
-        if program.result_text is None:
-            return Outcome(log=log, cause="no_metric", error=program.result_problem)
-        if program.result_text.count("{") > program.result_text.count("}"):
-            error = "its result file ends in the middle of a JSON object. Close it before exiting"
-            return Outcome(log=log, cause="no_metric", error=error)
-        reader = read_output(self.metrics, replace(program.job, pruner=None), program.result_text)
-        outcome = reader.outcome(log)
-        return replace(outcome, output={"stdout": program.result_text} if reader.question else {})
+        hide_variables(self.experiment.env, self._public_names)  # here, as this may be a worker
+        program = _Command if self.experiment.kind == "command" else _Child
+        return program(self, job).run()
 
 
 class _Command(Program):
-    """Each line is read as soon as it is printed, so none is lost however much follows it."""
+    """Runs a command, and reads the result from its `result` file or from what it prints.
 
-    def __init__(self, runner: CommandRunner, job: Job) -> None:
+    Each line is read as soon as it is printed, so none is lost however much follows it.
+    """
+
+    def __init__(self, runner: ProcessRunner, job: Job) -> None:
         super().__init__(runner.experiment, job, runner.flags)
-        self.reader = OutputReader(runner.metrics, job)
-        self.result_text: str | None = None
-        self.result_problem = ""
-        self._earlier_result: tuple[int, ...] = ()
+        self.reader, self._metrics = OutputReader(runner.metrics, job), runner.metrics
         result = runner.experiment.result
         is_shared = result and not any(f"{{{name}}}" in result for name in TRIAL_PLACEHOLDERS)
         if is_shared and job.worker and not runner.has_own_copy:
@@ -220,10 +189,24 @@ class _Command(Program):
                 'Give each its own, as in "{dir}/metrics.json".'
             )
 
-    def arguments(self, facts: Mapping[str, Any]) -> Sequence[str]:
-        if self.experiment.result:
-            self._earlier_result = _version_of(self._result_file(facts))
-        return super().arguments(facts)
+    def execute(self) -> Outcome:
+        result = self.experiment.result
+        path = self.working_folder / fill(result, self.values)
+        earlier = _version_of(path)
+        outcome = super().execute()
+        if not outcome.ok:
+            return self.reader.with_curve(outcome)
+        if result and not self.reader.stopped:
+            outcome = self.reader.with_curve(self._read_file(path, earlier, outcome.log))
+        else:
+            outcome = self.reader.outcome(outcome.log)
+            if self.reader.question:
+                outcome = replace(
+                    outcome, output=self.reader.saved_output(self.stdout, self.stderr)
+                )
+        if outcome.cause == "no_metric":  # it may have answered a SIGTERM with exit status 0
+            self.allow_for_shutdown()
+        return outcome
 
     def on_stdout(self, text: str) -> None:
         super().on_stdout(text)
@@ -233,27 +216,26 @@ class _Command(Program):
         super().on_stderr(text)
         self.reader.stderr.add(text)
 
-    def on_end(self, facts: Mapping[str, Any]) -> None:
-        if not self.experiment.result:
-            return
-        path = self._result_file(facts)
-        with suppress(OSError):  # a network drive shows a new file once its folder is listed
-            os.listdir(path.parent)
-        if _version_of(path) in ((), self._earlier_result):
-            fix = "The command must wait for its job, as `sbatch --wait` does"
-            self.result_problem = f"it did not write {path}. {fix}"
-            return
-        try:
-            self.result_text = read_text(path)
-        except InputError as error:
-            self.result_problem = str(error)
-
     def should_end(self) -> bool:
         return self.reader.stopped
 
-    def _result_file(self, facts: Mapping[str, Any]) -> Path:
-        folder = self.job.working_folder or self.experiment.folder
-        return folder / fill(self.experiment.result, self.values(facts))
+    def _read_file(self, path: Path, earlier_version: tuple[int, ...], log: str) -> Outcome:
+        failure = Outcome(log=log, cause="no_metric")
+        with suppress(OSError):  # a network drive shows a new file once its folder is listed
+            os.listdir(path.parent)
+        if _version_of(path) in ((), earlier_version):
+            fix = "The command must wait for its job, as `sbatch --wait` does"
+            return replace(failure, error=f"it did not write {path}. {fix}")
+        try:
+            text = read_text(path)
+        except InputError as error:
+            return replace(failure, error=str(error))
+        if text.count("{") > text.count("}"):
+            problem = "its result file ends in the middle of a JSON object. Close it before exiting"
+            return replace(failure, error=problem)
+        reader = read_output(self._metrics, replace(self.job, pruner=None), text)
+        outcome = reader.outcome(log)
+        return replace(outcome, output={"stdout": text} if reader.question else {})
 
 
 def _version_of(path: Path) -> tuple[int, ...]:
@@ -265,40 +247,37 @@ def _version_of(path: Path) -> tuple[int, ...]:
     return status.st_mtime_ns, status.st_ctime_ns, status.st_size, status.st_ino
 
 
-class FunctionRunner(_ProcessRunner):
-    """Calls the spec's function in a child process."""
-
-    def run_job(self, job: Job) -> Outcome:
-        program = _Child(self, job)
-        outcome = self.run_program(program)
-        if outcome.ok and program.reply:
-            outcome = self.read_reply(program.reply, outcome.log)
-            if outcome.error.startswith("SystemExit"):  # as Lightning answers a SIGTERM
-                program.allow_for_shutdown()
-        elif outcome.ok:
-            problem = f"the process ended before {self.experiment.function.split(':')[-1]} returned"
-            outcome = replace(outcome, cause="no_metric", error=problem)
-        return program.recorder.add_curve_to(outcome)
-
-
 class _Child(Program):
-    """Our end of the conversation that `child.main` describes."""
+    """Calls the spec's function in a child process, and talks to it as `child.main` describes."""
 
-    def __init__(self, runner: FunctionRunner, job: Job) -> None:
+    def __init__(self, runner: ProcessRunner, job: Job) -> None:
         super().__init__(runner.experiment, job, runner.flags)
         self.recorder = CurveRecorder(runner.main_metric, job.pruner)
         self.reply: dict[str, Any] = {}
         self._runner = runner
         self._lines = Lines(self._on_message, _LONGEST_MESSAGE)
 
-    def arguments(self, facts: Mapping[str, Any]) -> Sequence[str]:
+    def execute(self) -> Outcome:
+        outcome = super().execute()
+        if outcome.ok and self.reply:
+            outcome = self._runner.read_reply(self.reply, outcome.log)
+            if outcome.error.startswith("SystemExit"):  # as Lightning answers a SIGTERM
+                self.allow_for_shutdown()
+        elif outcome.ok:
+            problem = f"the process ended before {self.experiment.function.split(':')[-1]} returned"
+            outcome = replace(outcome, cause="no_metric", error=problem)
+        return self.recorder.add_curve_to(outcome)
+
+    def arguments(self) -> Sequence[str]:
         return [sys.executable, "-P", child.__file__]
 
-    def send_input(self, facts: Mapping[str, Any]) -> None:
-        request = {"function": self.experiment.function, "params": dict(self.job.params)}
-        self.process.send(
-            json.dumps(request | {"tuned": self._runner.tuned, "facts": facts}) + "\n"
-        )
+    def send_input(self) -> None:
+        request: dict[str, Any] = {
+            "function": self.experiment.function,
+            "params": dict(self.job.params),
+        }
+        request |= {"tuned": self._runner.tuned, "facts": self.facts}
+        self.process.send(json.dumps(request) + "\n")
 
     def on_stdout(self, text: str) -> None:
         self._lines.add(text)
