@@ -52,6 +52,8 @@ class NumberColumn:
         self, table: Table, index: int, file_style: NumberStyle, name: str = "", unit: str = ""
     ) -> None:
         self.table, self.index = table, index
+        below = "".join(table.subheadings[index : index + 1])  # in a second header row
+        self._subheading = below.strip("()[]").removeprefix("in ")
         self._refuse_merged_heading()
         if name:
             self._refuse_other_quantity(name, unit)
@@ -92,9 +94,7 @@ class NumberColumn:
     def _heading_unit(self) -> str:
         """The unit in the heading, or in a second header row."""
         beside = [unit for _, unit in split_unit(self.table.headings[self.index])]
-        below = self.table.subheadings[self.index : self.index + 1]
-        below = [cell.strip("()[]").removeprefix("in ") for cell in below]
-        return next(filter(is_unit, beside + below), "")
+        return next(filter(is_unit, [*beside, self._subheading]), "")
 
     def _unit_beside(self, name: str) -> str:
         """The unit in a column of its own: "mass unit", or the next one if that is just "unit"."""
@@ -117,8 +117,7 @@ class NumberColumn:
 
     def _refuse_other_quantity(self, name: str, unit: str) -> None:
         """What stands under a name is held to the same rule as what stands beside it."""
-        table, index = self.table, self.index
-        below = "".join(table.subheadings[index : index + 1]).strip("()[]").removeprefix("in ")
+        table, index, below = self.table, self.index, self._subheading
         is_repeated = name_key(below) == name_key(table.headings[index])  # a merged cell
         is_remark = not any(table.subheadings[1:]) and not is_summary_label(below)  # "Day 1"
         if is_repeated or is_remark or _TYPE.fullmatch(fold(below)) or fold(below) in NO_VALUE:

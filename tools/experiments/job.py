@@ -38,14 +38,10 @@ class Cancellation:
             with suppress(OSError):
                 self.file.touch()
 
-    def is_set(self) -> bool:
-        if self.id in _cancelled_ids or campaign_is_gone.get()():
-            return True
-        return self.file is not None and os.path.exists(self.file)
-
     def check(self) -> None:
         """Raise CancelledError if it is set."""
-        if self.is_set():
+        has_file = self.file is not None and os.path.exists(self.file)
+        if has_file or self.id in _cancelled_ids or campaign_is_gone.get()():
             raise CancelledError("The experiment was stopped.")
 
 

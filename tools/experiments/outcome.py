@@ -79,9 +79,7 @@ def from_value(
     for metric in metrics:
         key, unit = _find_key(metric, reported, metrics)
         if metric in optional and reported.get(key, "") is None:
-            reported[metric] = reported.pop(
-                key
-            )  # it stays an observation, to show that it was said
+            reported[metric] = reported.pop(key)  # an observation, to show that it was said
             continue
         given = reported.pop(key, None)
         if given is None:

@@ -51,7 +51,7 @@ class Process:
             launcher, rulesets = held.enter_context(sandbox.enforced()) if sandbox else ([], [])
             self._tree = _ProcessTree([*launcher, *arguments], folder, environment, rulesets)
         self._events: Queue[Callable[[], None]] = Queue(maxsize=1000)  # a flood has to wait
-        self._open_pipes, self._has_exited, self._gone_at = 2, False, 0.0
+        self._open_pipes, self._has_exited, self._is_gone = 2, False, False
         _in_thread(self._read, self._tree.popen.stdout, on_stdout)
         _in_thread(self._read, self._tree.popen.stderr, on_stderr)
         _in_thread(self._watch)
@@ -75,7 +75,7 @@ class Process:
         """Ask whatever still runs to end, kill it after `grace` seconds, and take its output."""
         try:
             self._tree.ask_to_end(grace)
-            while not self._gone_at:
+            while not self._is_gone:
                 self._poll()
             # A daemon that got away may hold the pipes open for ever.
             deadline = time.monotonic() + GRACE_SECONDS
@@ -113,7 +113,7 @@ class Process:
         self._has_exited = True
         self._events.put(lambda: setattr(self, "exit_status", status))
         self._tree.wait_until_gone()
-        self._gone_at = time.monotonic()
+        self._is_gone = True
         self._events.put(lambda: None)  # so that `_poll` returns at once
 
 
