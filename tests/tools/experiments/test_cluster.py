@@ -13,6 +13,7 @@ from steploop.agents import optimize
 from steploop.agents.campaign.labs.pool import default_slots
 from steploop.agents.campaign.labs.run_files import liveness_of
 from steploop.tools.experiments import Job, dask_executor, load_spec, make_runner
+from steploop.tools.experiments.runners import run_and_time
 from support.processes import SLEEPING_FAMILY, is_running, started_pids, wait_until
 
 pytest.importorskip("distributed")
@@ -75,7 +76,9 @@ def test_a_trial_whose_worker_is_killed_runs_again_elsewhere(cluster, tmp_path, 
         victim = int(next(tmp_path.glob("worker-*")).name.removeprefix("worker-"))
         workers[victim].kill()
         outcome = future.result(60)
-        replicates = [executor.submit(runner.run_job, Job({"x": 1}, 0)) for _ in range(2)]
+        replicates = [
+            executor.submit(run_and_time, runner.run_job, Job({"x": 1}, 0)) for _ in range(2)
+        ]
         assert len({each.result(60).seconds for each in replicates}) == 2
     assert outcome.metrics == {"y": 2}
     assert outcome.observations["worker"] in workers.keys() - {victim}
