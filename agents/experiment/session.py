@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
 
 from ...engine import BaseMessage, interrupt
 from ...tools.function_tool import Tool
 from ...tools.search import Candidate, Observation, Params, suggest
+from ..campaign.labs.machine import Machine
 from ..campaign.session import BaseSession
 from ..campaign.state import Call, Decision, Trial
 from .planning.notes import Notes
@@ -30,22 +30,6 @@ class Situation:
 Prompter = Callable[[Situation], list[BaseMessage]]
 # Chooses the next action. It adds each call to a model to the list, to count even on an error.
 Planner = Callable[[Situation, list[Call]], Decision]
-
-
-class Lab(Protocol):
-    """Where trials run. Pending ones are in the state, so a lab can lose all else and carry on."""
-
-    def room(self, campaign: Campaign) -> int:
-        """How many more trials to plan before waiting for results."""
-
-    def submit(self, campaign: Campaign) -> None:
-        """Start the pending trials that are not running yet."""
-
-    def collect(self, campaign: Campaign, wait: bool) -> list[Trial]:
-        """The trials that have finished since the last call.
-
-        With `wait` there is at least one, unless it is time to try the model again in an outage.
-        """
 
 
 class Bench:
@@ -82,7 +66,8 @@ class Session(BaseSession):
     """The parts that the nodes use."""
 
     notes: Notes
-    lab: Lab = field(default_factory=Bench)
+    # Where trials run. Pending ones are in the state, so a lab can lose all else and carry on.
+    lab: Bench | Machine = field(default_factory=Bench)
     advisor: Planner | None = None  # the planner that asks the model
     tools: Mapping[str, Tool] = field(default_factory=dict)
     full_batch: Sequence[Params] = ()  # one for whose `per_batch` values no settings are left

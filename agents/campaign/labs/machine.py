@@ -29,15 +29,18 @@ class Machine:
         self._remarks_made: set[str] = set()
 
     def room(self, campaign: BaseCampaign) -> int:
+        """How many more trials to plan before waiting for results."""
         return self._pool.room(len(campaign.pending))
 
     def submit(self, campaign: BaseCampaign) -> None:
+        """Start the pending trials that are not running yet."""
         for trial in campaign.pending:
             if trial["trial"] not in self._pool:
                 job = job_for(trial, campaign.spec, campaign.ok, _pruner_for(trial, campaign))
                 self._pool.start(job, self._runner.run_job)
 
     def collect(self, campaign: BaseCampaign, wait: bool) -> list[Trial]:
+        """Newly finished trials. With `wait`, at least one, or none once an outage's pause ends."""
         self.submit(campaign)
         trials: list[Trial] = []
         for result in self._pool.collect(wait):
