@@ -26,7 +26,7 @@ class Machine:
         self, runner: JobRunner, pool: Pool, progress: Callable[[str], None] | None = None
     ) -> None:
         self._runner, self._pool, self._progress = runner, pool, progress
-        self._remarks_made: set[str] = set()
+        self._has_shown_lines = self._has_warned_of_curve = False
 
     def room(self, campaign: BaseCampaign) -> int:
         """How many more trials to plan before waiting for results."""
@@ -46,9 +46,9 @@ class Machine:
         for result in self._pool.collect(wait):
             if "output" in result:
                 result = self._settle(result, campaign, [*campaign.ok, *trials])
-            trials.append(cast(Trial, {**campaign.trial(result["trial"]), **result}))
-            _check_metrics(trials[-1], campaign)
-        trials = in_campaign_units(trials, campaign)
+            trial = cast(Trial, {**campaign.trial(result["trial"]), **result})
+            _check_metrics(trial, campaign)
+            trials.append(in_campaign_units(trial, campaign.spec, [*campaign.trials, *trials]))
         for trial in trials:
             self._remark_on(trial, campaign)
         return [with_advice(trial, campaign) for trial in trials]
@@ -66,20 +66,18 @@ class Machine:
         number = trial["trial"]
         if trial["status"] != "ok":
             return
-        if self._progress and "lines" in trial and self._is_first("lines"):
+        if self._progress and "lines" in trial and not self._has_shown_lines:
+            self._has_shown_lines = True
             for metric, line in trial["lines"].items():
                 self._progress(f"Trial {number}: {metric} was read from the line: {line}")
-        if campaign.spec.early_stop and len(trial.get("curve", [])) < 2 and self._is_first("curve"):
+        lacks_curve = campaign.spec.early_stop and len(trial.get("curve", [])) < 2
+        if lacks_curve and not self._has_warned_of_curve:
+            self._has_warned_of_curve = True
             logger.warning(
                 "Trial %d did not report %s as it went, so early_stop has nothing to go by. "
                 "Print it, or yield it, after each epoch.",
                 *(number, campaign.metric),
             )
-
-    def _is_first(self, remark: str) -> bool:
-        is_first = remark not in self._remarks_made
-        self._remarks_made.add(remark)
-        return is_first
 
 
 def _check_metrics(trial: Trial, campaign: BaseCampaign) -> None:

@@ -6,7 +6,6 @@ from ....tools.experiments import Outcome, Spec
 from ....tools.experiments.outcome import in_units
 from ....tools.tables.units import MAGNITUDE_LETTERS
 from ..state import Trial
-from ..view import BaseCampaign
 
 
 def units_so_far(spec: Spec, trials: Iterable[Trial]) -> dict[str, str]:
@@ -14,24 +13,18 @@ def units_so_far(spec: Spec, trials: Iterable[Trial]) -> dict[str, str]:
     units = {name: unit for name, unit in spec.units.items() if unit}
     for trial in trials:
         if trial["status"] in ("ok", "stopped"):
-            for name, unit in (dict.fromkeys(trial.get("lines", ()), "") | _units(trial)).items():
+            bare = dict.fromkeys(trial.get("lines", ()), "")
+            for name, unit in (bare | trial.get("units", {})).items():
                 units[name] = units.get(name) or unit
     return units
 
 
-def in_campaign_units(finished: list[Trial], campaign: BaseCampaign) -> list[Trial]:
-    """Convert the metrics of trials that have just run. One that cannot be converted fails."""
-    converted: list[Trial] = []
-    for trial in finished:
-        if "units" in trial or "lines" in trial:
-            trial = _converted(trial, campaign.spec, [*campaign.trials, *converted])
-        converted.append(trial)
-    return converted
-
-
-def _converted(trial: Trial, spec: Spec, earlier: list[Trial]) -> Trial:
+def in_campaign_units(trial: Trial, spec: Spec, earlier: list[Trial]) -> Trial:
+    """Convert the metrics of a trial that has just run. If they cannot be converted, it fails."""
+    if "units" not in trial and "lines" not in trial:
+        return trial
     wanted = units_so_far(spec, earlier)
-    outcome = Outcome(trial["metrics"], trial["observations"], units=_units(trial))
+    outcome = Outcome(trial["metrics"], trial["observations"], units=trial.get("units", {}))
     outcome = in_units(outcome, wanted)
     for name in outcome.metrics.keys() - outcome.units.keys():
         # After "1.2 M", a bare 850 may be under a thousandth of it. The spec's `unit` settles that.
@@ -45,7 +38,3 @@ def _converted(trial: Trial, spec: Spec, earlier: list[Trial]) -> Trial:
     if outcome.cause:
         trial["status"], trial["cause"], trial["error"] = "failed", outcome.cause, outcome.error
     return trial
-
-
-def _units(trial: Trial) -> dict[str, str]:
-    return trial.get("units", {})
