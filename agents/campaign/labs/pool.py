@@ -52,11 +52,6 @@ class _Slot:
     started: float = field(default_factory=time.time)
 
 
-@dataclass(frozen=True)
-class _WorkerDied:
-    result: JobResult
-
-
 class Pool:
     """Inside its `with` block the run counts as alive, and SIGTERM ends it in good order.
 
@@ -71,20 +66,21 @@ class Pool:
         size: int = 1,
         executor: Executor | None = None,
         *,
-        outage: Outage | None = None,
-        resume: str = "",
+        outage: Outage,
+        resume: str,
         stoppable: bool = True,
         on_stop: Callable[[], None] = lambda: None,
         show_failure: bool = False,
     ) -> None:
-        self.size, self.outage = size, outage or Outage()
+        self.size, self.outage = size, outage
         self._folder, self._executor = folder, executor
         self._resume, self._stoppable, self._on_stop = resume, stoppable, on_stop
         self._show_failure = show_failure
         self._files = TrialFiles(folder) if folder else None
         self._record: RunRecord | None = None
         self._slots: dict[int, _Slot] = {}  # by the trial's number
-        self._arrivals: SimpleQueue[JobResult | _WorkerDied | BaseException] = SimpleQueue()
+        self._arrivals: SimpleQueue[JobResult | BaseException] = SimpleQueue()
+        self._worker_died = False
         self._hold_up = ""
         # Only another process needs the file, and only a caller's executor has such processes.
         flag = Path(tempfile.gettempdir(), f"steploop-stop-{uuid.uuid4().hex}")
@@ -150,11 +146,11 @@ class Pool:
                 check_for_shutdown()
                 self._deliver(slot.job, outcome)
         self._update_record()
-        arrivals = self._take_arrivals(wait)
-        if any(isinstance(each, _WorkerDied) for each in arrivals):
+        results = self._take_arrivals(wait)
+        if self._worker_died:
+            self._worker_died = False
             time.sleep(SHUTDOWN_LAG_SECONDS)  # if a shutdown killed it, that now reaches us too
-            arrivals += self._take_arrivals(wait=False)
-        results = [each.result if isinstance(each, _WorkerDied) else each for each in arrivals]
+            results += self._take_arrivals(wait=False)
         for result in results:
             del self._slots[result["trial"]]
         self.outage.end_pause_if_due()
@@ -176,8 +172,8 @@ class Pool:
             self._record.close()
             self._files.tidy()
 
-    def _take_arrivals(self, wait: bool) -> list[JobResult | _WorkerDied]:
-        taken: list[JobResult | _WorkerDied] = []
+    def _take_arrivals(self, wait: bool) -> list[JobResult]:
+        taken: list[JobResult] = []
         wait = wait and (bool(self._slots) or self.outage.pause_left is not None)
         while not self._arrivals.empty() or (wait and not taken and self.outage.pause_left != 0):
             try:  # for a second at most, since an endless wait ignores Ctrl-C on Windows
@@ -236,7 +232,8 @@ class Pool:
                 # Not kept on disk: Ctrl-C breaks a pool too, and then the trial must stay pending.
                 died = Outcome(cause="exit", error=f"its worker died: {shorten(str(error), 300)}")
                 self._warn_of_failure(job, died)
-                self._arrivals.put(_WorkerDied(job_result(job, died)))
+                self._worker_died = True
+                self._arrivals.put(job_result(job, died))
             else:
                 self._arrivals.put(error)
 
