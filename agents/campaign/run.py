@@ -1,6 +1,5 @@
 """One run of a campaign: hold the folder, reconcile the spec, and invoke the graph."""
 
-import logging
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any, Generic, Self
@@ -12,10 +11,8 @@ from .folder import CONFIG, PathLike, as_folder, held, saver_for, stored_state
 from .kind import C, Kind
 from .progress import Progress, unfailing
 from .session import BaseSession
-from .spec_changes import SpecWatcher, cautions, current_spec, opening_state, under_spec
+from .spec_changes import SpecWatcher, current_spec, opening_state, under_spec, warn_of_changes
 from .state import FORMAT, Update, by_number, new_state, upgrade
-
-logger = logging.getLogger("steploop.campaign")
 
 
 class CampaignRun(Generic[C]):
@@ -53,8 +50,8 @@ class CampaignRun(Generic[C]):
                 self.kind, self._declared, self.stored, trials=self._trials, confirm=self._confirm
             )
             self.exits = stack.pop_all()  # for whatever must be closed when the run ends
-        for caution in cautions(self._declared, self.stored) if self.stored else ():
-            logger.warning(caution)
+        if self.stored:
+            warn_of_changes(self._declared, self.stored)
         return self
 
     def __exit__(self, *exception: object) -> None:

@@ -37,30 +37,25 @@ def current_spec(
             budget[name] = overrides[name]
         elif stored and stored.state["spec_budget"][name] == getattr(spec.budget, name):
             budget[name] = getattr(stored.spec.budget, name)
-    if stored and _depends_on_spec(stored):
+    binding = stored if stored and _depends_on_spec(stored) else None
+    if binding:
         # With no result yet, renaming a metric may be the very fix that failed trials need.
-        old = (
-            stored.spec
-            if stored.having() or stored.stopped
-            else replace(stored.spec, metrics=spec.metrics)
-        )
-        spec.check_continues(old)
-        kind.check_spec(stored, spec)
-        spec = replace(spec, objective=stored.spec.objective)
-    spec.check_start(stored.spec if stored and _depends_on_spec(stored) else None)
+        has_results, old = binding.having() or binding.stopped, binding.spec
+        spec.check_continues(old if has_results else replace(old, metrics=spec.metrics))
+        kind.check_spec(binding, spec)
+        spec = replace(spec, objective=old.objective)
+    spec.check_start(binding.spec if binding else None)
     spec = with_related_rows(spec, stored.spec if stored else None)
     return replace(spec, budget=replace(spec.budget, **budget))
 
 
-def cautions(declared: Spec, stored: BaseCampaign) -> list[str]:
-    """Changes that are allowed, but that the user may not have meant."""
-    found = []
+def warn_of_changes(declared: Spec, stored: BaseCampaign) -> None:
+    """Warn of changes that are allowed, but that the user may not have meant."""
     if _depends_on_spec(stored) and declared.objective != stored.spec.objective:
-        found.append(f"A campaign keeps its first objective: {stored.spec.objective}")
+        logger.warning("A campaign keeps its first objective: %s", stored.spec.objective)
     old, new = _program(stored.spec), _program(declared)
     if stored.ok and old and new and old != new:
-        found.append("[experiment] has changed. The earlier results are taken to hold still.")
-    return found
+        logger.warning("[experiment] has changed. The earlier results are taken to hold still.")
 
 
 def _program(spec: Spec) -> list[str]:
