@@ -1,7 +1,6 @@
 """What a campaign has found, for programs."""
 
-import copy
-from dataclasses import dataclass, field, fields
+from dataclasses import asdict, dataclass, field
 from statistics import median_high, median_low
 from typing import Any
 
@@ -33,7 +32,7 @@ class Result:
 
     def to_dict(self) -> dict[str, Any]:
         """The JSON that `--json` prints."""
-        return {each.name: copy.deepcopy(getattr(self, each.name)) for each in fields(self)}
+        return asdict(self)
 
 
 def common_result(campaign: BaseCampaign) -> Result:

@@ -184,8 +184,7 @@ class Campaign(BaseCampaign):
     @cached_property
     def winner(self) -> Trial | None:
         """The best trial that today's spec still allows, leaving its replicates aside."""
-        originals = (t for t in self.ranked if "replicate_of" not in t and self.meets_limits(t))
-        return next((t for t in originals if self.spec.space.contains(t["params"])), None)
+        return self.best_of(self._contenders)
 
     @property
     def steered(self) -> bool:

@@ -1,6 +1,6 @@
 """The summarizer. It is code, not a model call, and folds any number of trials into one line."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from pathlib import PureWindowsPath
 
 from ....tools.search import Categorical
@@ -49,11 +49,9 @@ def _results(campaign: Campaign) -> str:
 
 
 def _failures(campaign: Campaign) -> list[str]:
-    causes: defaultdict[str, list[Trial]] = defaultdict(list)
-    for trial in campaign.failed:
-        causes[trial["cause"]].append(trial)
+    causes = Counter(trial["cause"] for trial in campaign.failed)
     # Where they failed is left out: from a few failures, that would be a guess at the cause.
-    return [f"failed ({cause}) ×{len(trials)}" for cause, trials in causes.items()]
+    return [f"failed ({cause}) ×{count}" for cause, count in causes.items()]
 
 
 def _observations(campaign: Campaign) -> list[str]:
