@@ -76,17 +76,13 @@ def stored_state(folder: Path) -> dict[str, Any] | None:
     return state if "format" in state else None
 
 
-class WriteError(OSError):
-    """A file could not be written. Unlike the error of a full disk, it names the file."""
-
-
 @contextmanager
 def errors_naming(path: Path) -> Iterator[Path]:
-    """Around writing a file: turn any failure into a WriteError that names it."""
+    """Around writing a file: have any failure name it, as that of a full disk does not."""
     try:
         yield path
     except OSError as error:
-        problem = WriteError(f"{path}: cannot be written ({error.strerror or error})")
+        problem = OSError(f"{path}: cannot be written ({error.strerror or error})")
         problem.errno = error.errno
         raise problem from error
 

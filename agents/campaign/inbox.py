@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...tools.errors import InputError
-from .folder import WriteError, write_whole
+from .folder import write_whole
 
 INBOX = "inbox"
 STEER, TELL = "steer", "tell"  # the kinds of message
@@ -41,7 +41,7 @@ def post(folder: Path, kind: str, body: dict[str, Any]) -> None:
     text = json.dumps({"version": VERSION, "kind": kind, "body": body})
     try:
         write_whole(folder / INBOX / f"{stamp}-{uuid.uuid4().hex[:8]}.json", text.encode())
-    except WriteError as error:
+    except OSError as error:
         raise InputError(f"{error}.") from None
 
 
