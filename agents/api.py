@@ -239,10 +239,6 @@ def with_versions(dir: PathLike) -> CodeCampaign:
     raise InputError(f"{dir}: this campaign has no [code]. `steploop status` shows its best.")
 
 
-def needs_approval(spec: Spec) -> bool:
-    return spec.code is not None and not spec.code.unattended
-
-
 def _for_the_bench(spec: SpecLike) -> Spec:
     spec = _loaded(spec)
     if spec.code:

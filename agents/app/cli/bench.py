@@ -19,7 +19,6 @@ from .common import (
     Commands,
     add_command,
     add_json_flag,
-    add_model_flags,
     model_from,
     positive_int,
     print_json,
@@ -46,8 +45,6 @@ def register(commands: Commands) -> None:
     where = "write a new .xlsx or .csv file; default: CSV on stdout"
     parser.add_argument("-o", "--output", type=user_path, metavar="FILE", help=where)
     add_campaign_flags(parser)
-    add_json_flag(parser)
-    add_model_flags(parser)
 
     summary = "Record results, corrections or earlier data from CSV or .xlsx."
     parser = add_command(commands, "tell", tell, summary, "steploop tell spec.toml batch.csv")

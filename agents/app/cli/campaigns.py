@@ -12,10 +12,24 @@ from textwrap import TextWrapper
 from typing import TYPE_CHECKING, Any
 
 from ....tools.errors import InputError
-from .common import positive_int, printable, say, user_path, width_of
+from .common import (
+    add_json_flag,
+    add_model_flags,
+    positive_int,
+    printable,
+    say,
+    user_path,
+    width_of,
+)
 
 if TYPE_CHECKING:
     from ...campaign.view import BaseCampaign
+
+
+def add_folder_argument(parser: argparse.ArgumentParser) -> None:
+    """For a command that only needs a campaign, and no spec."""
+    where = "the campaign's folder, or its spec if the folder is the default one"
+    parser.add_argument("dir", type=campaign_path, metavar="D", help=where)
 
 
 def add_folder_flags(parser: argparse.ArgumentParser) -> None:
@@ -32,6 +46,8 @@ def add_campaign_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--confirm", type=int, metavar="N", help="end with N replicates of the best trial"
     )
+    add_json_flag(parser)
+    add_model_flags(parser)
 
 
 def folder_for(args: argparse.Namespace) -> Path:

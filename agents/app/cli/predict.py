@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
 from ....tools.errors import InputError
-from .campaigns import campaign_path
+from .campaigns import add_folder_argument
 from .common import Commands, add_command, add_json_flag, print_json, printable, say
 
 if TYPE_CHECKING:
@@ -16,8 +16,7 @@ def register(commands: Commands) -> None:
     summary = "Estimate what some settings would give, without running them."
     example = "steploop predict steploop-demo temperature=230 pressure=4"
     parser = add_command(commands, "predict", predict, summary, example)
-    where = "the campaign's folder, or its spec if the folder is the default one"
-    parser.add_argument("dir", type=campaign_path, metavar="D", help=where)
+    add_folder_argument(parser)
     parser.add_argument("settings", nargs="+", metavar="NAME=VALUE", help="each active parameter")
     add_json_flag(parser)
 

@@ -12,17 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from ....tools.errors import InputError
 from .campaigns import add_campaign_flags, explained, folder_for, print_outcome
-from .common import (
-    Commands,
-    add_command,
-    add_json_flag,
-    add_model_flags,
-    discard,
-    model_from,
-    positive_int,
-    print_json,
-    say,
-)
+from .common import Commands, add_command, discard, model_from, positive_int, print_json, say
 from .report import write_report
 
 if TYPE_CHECKING:
@@ -47,8 +37,6 @@ def register(commands: Commands) -> None:
         parser.add_argument(
             "--approve", action="store_true", help="accept, edit or reject each trial first"
         )
-        add_json_flag(parser)
-        add_model_flags(parser)
     run_parser.add_argument("--dask", metavar="ADDRESS", help="run trials on this Dask scheduler")
     demo_parser.set_defaults(spec=DEMO_SPEC, dask=None)
 
@@ -63,7 +51,7 @@ def demo(args: argparse.Namespace) -> int:
 def run(args: argparse.Namespace) -> int:
     from ....tools.experiments import dask_executor, load_spec, make_runner
     from ....tools.experiments.programs import without_placeholder
-    from ...api import load_campaign, needs_approval, optimize
+    from ...api import load_campaign, optimize
     from ...campaign.labs.signals import orderly_shutdown
     from .progress_bar import progress_bar
 
@@ -72,6 +60,7 @@ def run(args: argparse.Namespace) -> int:
     say(f"Campaign folder: {folder}")
     if forgotten := ", ".join(without_placeholder(spec)):
         say(f"The command has no placeholder for {forgotten}. Add one, unless it reads stdin.")
+    needs_approval = args.approve or (spec.code and not spec.code.unattended)
     cluster = dask_executor(args.dask) if args.dask else nullcontext()
     with orderly_shutdown(), explained(folder), cluster as executor, progress_bar() as progress:
         result = optimize(
@@ -83,7 +72,7 @@ def run(args: argparse.Namespace) -> int:
             confirm=args.confirm,
             parallel=args.parallel,
             executor=executor,
-            approve=approve_in_terminal if args.approve or needs_approval(spec) else None,
+            approve=approve_in_terminal if needs_approval else None,
             progress=progress,
         )
     campaign = load_campaign(folder)

@@ -6,7 +6,7 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from ...layout import columns
-from .campaigns import campaign_path, print_csv, print_outcome
+from .campaigns import add_folder_argument, print_csv, print_outcome
 from .common import Commands, add_command, add_json_flag, print_json, printable
 
 if TYPE_CHECKING:
@@ -14,16 +14,15 @@ if TYPE_CHECKING:
 
 
 def register(commands: Commands) -> None:
-    where = "the campaign's folder, or its spec if the folder is the default one"
     summary = "Show how a campaign stands."
     parser = add_command(commands, "status", status, summary, "steploop status steploop-demo")
-    parser.add_argument("dir", type=campaign_path, metavar="D", help=where)
+    add_folder_argument(parser)
     add_json_flag(parser)
 
     summary = "List a campaign's trials, with who proposed each and why."
     example = "steploop trials steploop-demo --csv > trials.csv"
     parser = add_command(commands, "trials", trials, summary, example)
-    parser.add_argument("dir", type=campaign_path, metavar="D", help=where)
+    add_folder_argument(parser)
     formats = parser.add_mutually_exclusive_group()
     add_json_flag(formats)
     formats.add_argument("--csv", action="store_true", help="print CSV")
