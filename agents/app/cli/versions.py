@@ -4,7 +4,7 @@ import argparse
 import sys
 
 from ....tools.errors import InputError
-from .campaigns import add_folder_flags, campaign_path, folder_for
+from .campaigns import add_folder_argument, add_folder_flags, folder_for
 from .common import Commands, add_command, add_json_flag, positive_int, print_json, printable, say
 
 
@@ -25,8 +25,7 @@ def register(commands: Commands) -> None:
     example = "steploop discard steploop-spec --trial 7"
     discard_parser = add_command(commands, "discard", discard, summary, example)
     for parser in (diff_parser, apply_parser, discard_parser):
-        where = "the campaign's folder, or its spec if the folder is the default one"
-        parser.add_argument("dir", type=campaign_path, metavar="D", help=where)
+        add_folder_argument(parser)
         must = parser is discard_parser
         which = "the kept version" if must else "this trial's version instead; 1 is the baseline"
         parser.add_argument("--trial", type=positive_int, metavar="N", help=which, required=must)
