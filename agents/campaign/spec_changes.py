@@ -42,7 +42,8 @@ def current_spec(
         # With no result yet, renaming a metric may be the very fix that failed trials need.
         has_results, old = binding.having() or binding.stopped, binding.spec
         spec.check_continues(old if has_results else replace(old, metrics=spec.metrics))
-        kind.check_spec(binding, spec)
+        if kind.check_spec:
+            kind.check_spec(binding, spec)
         spec = replace(spec, objective=old.objective)
     spec.check_start(binding.spec if binding else None)
     spec = with_related_rows(spec, stored.spec if stored else None)

@@ -45,41 +45,43 @@ _ADVICE = {  # by the cause of a baseline's failure
 logger = logging.getLogger("steploop.campaign")
 
 
-class CodeKind:
-    """The `Kind` of a spec that has [code]."""
-
-    trial_fields: tuple[str, ...] = ("verdict", "parent", "source")
-    build_graph = staticmethod(build_code_graph)
-    view = CodeCampaign
-    result = staticmethod(common_result)
-    standing = briefing = staticmethod(standing)
-    conclusion = staticmethod(write_conclusion)
-
-    def details(self, campaign: CodeCampaign) -> list[str]:
-        advice = "`steploop diff` shows the best version, and `steploop apply` takes it."
-        return ["", advice] if len(campaign.kept) > 1 else []
-
-    def check_spec(self, campaign: CodeCampaign, spec: Spec) -> None:
-        """Refuse goals or limits that would change a verdict, since later ones rest on it."""
-        if len(campaign.versions) == 1:
-            return
-        new = CodeCampaign(spec, campaign.state)
-        for trial in campaign.versions:
-            if not (results := trial["metrics"]):
-                continue
-            if campaign.score(trial) != new.score(trial):
-                change = "the goal has changed"
-            elif bool(campaign.spec.broken_limits(results)) != bool(spec.broken_limits(results)):
-                change = f"trial {trial['trial']} now lies on the other side of a limit"
-            else:
-                continue
-            raise InputError(
-                f"{spec.source}: metrics: {change}, so the verdicts so far would not hold. "
-                + START_ANEW
-            )
+def _details(campaign: CodeCampaign) -> list[str]:
+    advice = "`steploop diff` shows the best version, and `steploop apply` takes it."
+    return ["", advice] if len(campaign.kept) > 1 else []
 
 
-CODE: Kind[CodeCampaign] = CodeKind()
+def _check_spec(campaign: CodeCampaign, spec: Spec) -> None:
+    """Refuse goals or limits that would change a verdict, since later ones rest on it."""
+    if len(campaign.versions) == 1:
+        return
+    new = CodeCampaign(spec, campaign.state)
+    for trial in campaign.versions:
+        if not (results := trial["metrics"]):
+            continue
+        if campaign.score(trial) != new.score(trial):
+            change = "the goal has changed"
+        elif bool(campaign.spec.broken_limits(results)) != bool(spec.broken_limits(results)):
+            change = f"trial {trial['trial']} now lies on the other side of a limit"
+        else:
+            continue
+        raise InputError(
+            f"{spec.source}: metrics: {change}, so the verdicts so far would not hold. "
+            + START_ANEW
+        )
+
+
+# The kind of a spec that has [code].
+CODE = Kind(
+    trial_fields=("verdict", "parent", "source"),
+    build_graph=build_code_graph,
+    view=CodeCampaign,
+    result=common_result,
+    standing=standing,
+    conclusion=write_conclusion,
+    details=_details,
+    briefing=standing,
+    check_spec=_check_spec,
+)
 
 
 def improve_code(

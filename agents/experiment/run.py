@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from ...engine.llm import ChatModel
 from ...tools.errors import InputError
-from ...tools.experiments import JobRunner, Spec
+from ...tools.experiments import JobRunner
 from ...tools.experiments.runners import CallableRunner
 from ..campaign.kind import Kind
 from ..campaign.labs.machine import Machine
@@ -31,35 +31,33 @@ SHOWN_CANDIDATES = 3  # to someone else's assistant
 logger = logging.getLogger("steploop.campaign")
 
 
-class ParameterKind:
-    """The `Kind` of a spec that has [parameters]."""
-
-    trial_fields: tuple[str, ...] = ("source",)
-    build_graph = staticmethod(build_graph)
-    view = Campaign
-    standing = staticmethod(verdict)
-    conclusion = staticmethod(write_conclusion)
-    details = staticmethod(details)
-
-    def check_spec(self, campaign: Campaign, spec: Spec) -> None:
-        """Results hold under any spec that `Spec.check_continues` allows."""
-
-    def result(self, campaign: Campaign) -> Result:
-        common, confirmed = common_result(campaign), confirmation(campaign)
-        return replace(
-            common, estimate=best_estimate(campaign), confirmation=confirmed, pareto=campaign.front
-        )
-
-    def briefing(self, campaign: Campaign) -> list[str]:
-        """What the campaign's own model would be shown, less the form of its reply."""
-        campaign = campaign.after({"summary": write_summary(campaign)})
-        goes_on = len(campaign.budgeted) < campaign.spec.budget.trials
-        situation = Situation(campaign, suggestions(campaign, SHOWN_CANDIDATES) if goes_on else [])
-        candidates = candidate_lines(situation) if situation.candidates else []
-        return [instructions(situation), *what_is_known(campaign), *verdict(campaign), *candidates]
+def _result(campaign: Campaign) -> Result:
+    common, confirmed = common_result(campaign), confirmation(campaign)
+    return replace(
+        common, estimate=best_estimate(campaign), confirmation=confirmed, pareto=campaign.front
+    )
 
 
-PARAMETERS: Kind[Campaign] = ParameterKind()
+def _briefing(campaign: Campaign) -> list[str]:
+    """What the campaign's own model would be shown, less the form of its reply."""
+    campaign = campaign.after({"summary": write_summary(campaign)})
+    goes_on = len(campaign.budgeted) < campaign.spec.budget.trials
+    situation = Situation(campaign, suggestions(campaign, SHOWN_CANDIDATES) if goes_on else [])
+    candidates = candidate_lines(situation) if situation.candidates else []
+    return [instructions(situation), *what_is_known(campaign), *verdict(campaign), *candidates]
+
+
+# The kind of a spec that has [parameters].
+PARAMETERS = Kind(
+    trial_fields=("source",),
+    build_graph=build_graph,
+    view=Campaign,
+    result=_result,
+    standing=verdict,
+    conclusion=write_conclusion,
+    details=details,
+    briefing=_briefing,
+)
 
 
 def session_for(
