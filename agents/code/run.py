@@ -164,7 +164,6 @@ def _run_graph(
         session.model_name = model.model if model else None
         session.approve, session.outage = approve, outage
         campaign = run.invoke(opening, session)
-        pool.tidy()
     if problem := campaign.baseline_problem:
         advice = _advice_for_baseline(campaign, project, sandbox)
         raise InputError(

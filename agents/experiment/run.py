@@ -114,9 +114,7 @@ def search_settings(
         show_failure=not (run.progress and run.folder),  # or the progress names its log
     ) as pool:
         session.lab = Machine(runner, pool, run.progress)
-        campaign = advance(run, session)
-        pool.tidy()
-    return campaign
+        return advance(run, session)
 
 
 def advance(run: CampaignRun[Campaign], session: Session) -> Campaign:

@@ -99,8 +99,10 @@ class Pool:
             self._exits = stack.pop_all()
         return self
 
-    def __exit__(self, *exception: Any) -> None:
-        self._exits.__exit__(*exception)
+    def __exit__(self, error_type: type[BaseException] | None, *details: Any) -> None:
+        self._exits.__exit__(error_type, *details)
+        if self._files and error_type is None:  # then every result is in the journal
+            self._files.tidy()
 
     def __contains__(self, trial: int) -> bool:
         """Whether this trial has been started, and not yet collected."""
@@ -165,12 +167,6 @@ class Pool:
     def saved_at(self, trial: int) -> Path | None:
         """The file that keeps a trial's result until it is in the journal."""
         return self._files.result_file(trial) if self._files else None
-
-    def tidy(self) -> None:
-        """Call this when the campaign has ended, and every result is in the journal."""
-        if self._files and self._record:
-            self._record.close()
-            self._files.tidy()
 
     def _take_arrivals(self, wait: bool) -> list[JobResult]:
         taken: list[JobResult] = []
