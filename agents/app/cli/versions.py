@@ -9,7 +9,7 @@ from .common import Commands, add_command, add_json_flag, positive_int, print_js
 
 
 def register(commands: Commands) -> None:
-    summary = "Judge your files as they stand against a code experiment's best version."
+    summary = "Judge your files against a code experiment's best version."
     example = 'steploop try spec.toml --idea "cache the parsed rules"'
     try_parser = add_command(commands, "try", try_, summary, example)
     try_parser.add_argument("spec", metavar="SPEC", help="the experiment's TOML file")
@@ -21,7 +21,7 @@ def register(commands: Commands) -> None:
     diff_parser = add_command(commands, "diff", diff, summary, example)
     summary = "Write a code experiment's best version into your files."
     apply_parser = add_command(commands, "apply", apply, summary, "steploop apply steploop-spec")
-    summary = "Stop keeping a version of a code experiment, and those built on it."
+    summary = "Discard a code experiment's version, and those built on it."
     example = "steploop discard steploop-spec --trial 7"
     discard_parser = add_command(commands, "discard", discard, summary, example)
     for parser in (diff_parser, apply_parser, discard_parser):
