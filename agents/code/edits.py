@@ -13,7 +13,7 @@ from itertools import pairwise
 
 from ...tools.errors import InputError
 from .omissions import PROSE, check_replacement, check_whole_file
-from .reply import Replacement, WholeFile, paths_meant, split_lines
+from .reply import Edit, paths_meant, split_lines
 from .state import Files
 
 TAB_WIDTH = 4
@@ -31,9 +31,7 @@ class NotFound(InputError):
 
 
 def apply_edits(
-    files: Files,
-    edits: Sequence[Replacement | WholeFile],
-    may_add: Callable[[str], bool] = lambda path: False,
+    files: Files, edits: Sequence[Edit], may_add: Callable[[str], bool] = lambda path: False
 ) -> Files:
     """The edited files. Raises InputError, with words for the model, if an edit does not fit."""
     edited = dict(files)
@@ -64,9 +62,9 @@ def _check_is_free(path: str, files: Files) -> None:
             raise InputError(f"{path} cannot be added beside {other}. Give it another name")
 
 
-def _unnamed_path(edit: Replacement | WholeFile, files: Files) -> str:
+def _unnamed_path(edit: Edit, files: Files) -> str:
     fitting = list(files)
-    if len(files) > 1 and isinstance(edit, Replacement):
+    if len(files) > 1 and not edit.is_whole_file:
         first = "".join(_filled(edit.lines)[:1]).strip()
         fitting = [path for path in files if first in files[path]]
         fitting = [path for path in fitting if _fits(edit, path, files[path])]
@@ -75,7 +73,7 @@ def _unnamed_path(edit: Replacement | WholeFile, files: Files) -> str:
     return fitting[0]
 
 
-def _fits(edit: Replacement, path: str, text: str) -> bool:
+def _fits(edit: Edit, path: str, text: str) -> bool:
     try:
         _apply(edit, path, text)
     except InputError:
@@ -83,13 +81,13 @@ def _fits(edit: Replacement, path: str, text: str) -> bool:
     return True
 
 
-def _apply(edit: Replacement | WholeFile, path: str, text: str) -> str:
+def _apply(edit: Edit, path: str, text: str) -> str:
     """One file's new text, with its byte order mark, line endings and last newline as they were."""
     mark = BYTE_ORDER_MARK if text.startswith(BYTE_ORDER_MARK) else ""
     lines = split_lines(text.removeprefix(mark))
     newline = "\r\n" if 2 * text.count("\r\n") > text.count("\n") else "\n"
     bare = [line.rstrip("\r\n") for line in lines]
-    if isinstance(edit, WholeFile):
+    if edit.is_whole_file:
         (start, end), new = (0, len(lines)), edit.lines
         check_whole_file(path, bare, new)
     else:

@@ -27,26 +27,19 @@ _SHELL = {"sh", "bash", "shell", "console"}  # such a block usually shows how to
 
 
 @dataclass(frozen=True)
-class Replacement:
-    """A SEARCH/REPLACE block. `lines` is all that stands between its two markers."""
+class Edit:
+    """A SEARCH/REPLACE block, or a fenced block that holds a file's new text."""
 
     path: str | None  # None if the reply does not say
-    lines: list[str]
-
-
-@dataclass(frozen=True)
-class WholeFile:
-    """A fenced block that holds a file's new text."""
-
-    path: str | None
-    lines: list[str]
+    lines: list[str]  # all that stands between its two markers or fences
+    is_whole_file: bool = False
 
 
 @dataclass
 class Reply:
     idea: str = ""
     note: str | None = None  # None keeps the earlier note
-    edits: list[Replacement | WholeFile] = field(default_factory=list)
+    edits: list[Edit] = field(default_factory=list)
     tunes: list[str] = field(default_factory=list)  # what follows each TUNE
     lookups: list[str] = field(default_factory=list)  # each FIND or READ, with that word
 
@@ -90,14 +83,14 @@ class _Reader:
         reply = self.reply
         reply.idea = reply.idea or next(iter(self.prose), "")
         if len(reply.edits) > 1 or reply.lookups:  # then a block without a name only illustrates
-            reply.edits = [e for e in reply.edits if e.path or isinstance(e, Replacement)]
+            reply.edits = [e for e in reply.edits if e.path or not e.is_whole_file]
         return reply
 
     def _read_from(self, at: int) -> int:
         line = self.lines[at]
         if _SEARCH.fullmatch(line):
             end = _end_of_replacement(self.lines, at)
-            self._add(Replacement(self.path, self.lines[at + 1 : end]))
+            self._add(Edit(self.path, self.lines[at + 1 : end]))
             return end
         if fence := _FENCE.fullmatch(line):
             return self._read_fence(at, fence)
@@ -140,7 +133,7 @@ class _Reader:
             raise InputError("a diff cannot be applied. Use SEARCH/REPLACE")
         is_script = self.after_heading or (self.path or self.paths[0]).endswith("sh")
         if is_script or language not in _SHELL:
-            self._add(WholeFile(path, body))
+            self._add(Edit(path, body, is_whole_file=True))
             self.last_fence = fence["marks"] if path or not self.has_replacements else ""
         return end
 
@@ -186,7 +179,7 @@ class _Reader:
     def _take_heading(self, path: str) -> None:
         self.path, self.path_is_free, self.after_heading = path, True, True
 
-    def _add(self, edit: Replacement | WholeFile) -> None:
+    def _add(self, edit: Edit) -> None:
         self.reply.edits.append(edit)
         self.path_is_free = self.after_heading = False
 
