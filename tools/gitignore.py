@@ -39,10 +39,10 @@ class IgnoreRules:
         return False
 
 
-class _Pattern:
+class Pattern:
     """One line of a .gitignore."""
 
-    def __init__(self, line: str, flags: int) -> None:
+    def __init__(self, line: str, flags: int = 0) -> None:
         self.is_exception, self.only_folders = line.startswith("!"), line.endswith("/")
         line = line.removeprefix("!").removesuffix("/")
         # With no slash it matches at any depth. A final ** matches what is inside a folder.
@@ -71,11 +71,11 @@ def _compile(glob: str, flags: int) -> re.Pattern[str]:
     return re.compile(fnmatch.translate(glob), flags)
 
 
-def _read_patterns(top: Path, names: tuple[str, ...]) -> list[_Pattern]:
+def _read_patterns(top: Path, names: tuple[str, ...]) -> list[Pattern]:
     file = top.joinpath(*names, ".gitignore")
     if not file.is_file():
         return []
     # Where the file system ignores case, PROD.ENV would open prod.env.
     flags = re.IGNORECASE if file.with_name(".GITIGNORE").exists() else 0
     lines = [re.sub(r"(?<![\\ ]) +$", "", line) for line in read_text(file, _MAX_BYTES).split("\n")]
-    return [_Pattern(line, flags) for line in lines if line and not line.startswith("#")]
+    return [Pattern(line, flags) for line in lines if line and not line.startswith("#")]

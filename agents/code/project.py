@@ -5,13 +5,13 @@ import posixpath
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from math import inf
 from pathlib import Path, PurePosixPath
 
 from ...tools.errors import InputError
 from ...tools.experiments import Spec
 from ...tools.experiments.spec import Code
+from ...tools.gitignore import Pattern
 from .state import Files
 
 MAX_FILE_BYTES = 10_000_000  # of a file that the model may read
@@ -34,9 +34,6 @@ class Project:
     context: Files
     modes: dict[str, int]  # the editable files' permissions, as a script must stay executable
 
-    def size(self) -> int:
-        return sum((self.root / path).stat().st_size for path in self.paths)
-
     def may_add(self, code: Code, path: str) -> bool:
         """Whether an edit may make this file: `files` allows it, and it would replace no other."""
         if path in self.editable:  # an earlier version added it, and the user has applied that
@@ -44,13 +41,11 @@ class Project:
         parts = path.split("/")
         if not all(map(_PLAIN_NAME.fullmatch, parts)) or _CACHES.union(_MARKERS) & set(parts):
             return False
-        if not _matches_any(parts, code.files) or path in self.folders:
+        if not _matches_any(path, code.files) or path in self.folders:
             return False
         # Where `context` matches too, as among the tests, it must stand beside an editable file.
-        folder = posixpath.dirname(path)
-        if _matches_any(parts, code.context) and folder not in map(
-            posixpath.dirname, self.editable
-        ):
+        is_beside = posixpath.dirname(path) in map(posixpath.dirname, self.editable)
+        if _matches_any(path, code.context) and not is_beside:
             return False
         new = {path, *map(str, PurePosixPath(path).parents[:-1])} - set(self.folders)
         is_free = not any(os.path.lexists(self.root / each) for each in new)
@@ -130,17 +125,10 @@ def _matching(spec: Spec, key: str, patterns: tuple[str, ...], paths: set[str]) 
     return files
 
 
-def _matches_any(parts: list[str], patterns: tuple[str, ...]) -> bool:
-    return any(_matches(parts, PurePosixPath(pattern).parts) for pattern in patterns)
-
-
-def _matches(parts: list[str], pattern: tuple[str, ...]) -> bool:
+def _matches_any(path: str, patterns: tuple[str, ...]) -> bool:
     """Whether a glob would match a file that does not exist yet."""
-    if not parts or not pattern:
-        return not parts and not pattern
-    if pattern[0] == "**":
-        return _matches(parts, pattern[1:]) or _matches(parts[1:], pattern)
-    return fnmatchcase(parts[0], pattern[0]) and _matches(parts[1:], pattern[1:])
+    names = PurePosixPath(path).parts
+    return any(Pattern(f"/{PurePosixPath(each)}").matches(names) for each in patterns)
 
 
 def _is_hidden(path: str) -> bool:

@@ -234,7 +234,8 @@ def _advice_for_baseline(campaign: CodeCampaign, project: Project, sandbox: Sand
 
 
 def _check_disk_space(project: Project, folder: Path, copies: int) -> None:
-    needed, free = project.size() * copies, shutil.disk_usage(folder).free
+    needed = copies * sum((project.root / path).stat().st_size for path in project.paths)
+    free = shutil.disk_usage(folder).free
     if needed > free:
         raise InputError(
             f"Copying {project.root} {plural(copies, 'time')} takes {needed / 1e9:.1f} GB, and "
