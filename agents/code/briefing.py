@@ -14,7 +14,6 @@ from typing import NamedTuple
 
 from ...engine import BaseMessage, HumanMessage, SystemMessage
 from ...engine.llm import count_tokens, estimate_tokens
-from ...tools.errors import InputError
 from ..campaign.phrases import assignments, clip, number
 from .lab import EXCERPT_PART, excerpt
 from .lineage import STALL, StartingPoint
@@ -27,7 +26,7 @@ from .view import CodeCampaign
 
 # In tokens. The passages of a large project get all that the other parts leave of a call.
 MAX_CALL = 7900
-MIN_CALL = 1500
+MIN_CONTEXT = 2000
 ROOM_FOR_REPLY = 500
 MAX_OUTPUT = 1500
 MAX_PROFILE = 600
@@ -68,17 +67,6 @@ Each reply costs a call, so ask for all that you need at once. Outline:"""
 MIN_IDEAS = 20  # the latest so many are listed, however little room there is
 IDEA_LENGTHS = (40, 28, 22, 18, 15, 12, 9, 6)  # in tokens; the longest that fits is used
 MAX_IDEAS = 60
-
-
-def room_for_a_call(context_size: int | None) -> int:
-    """How many tokens a call may take. Raises InputError if the model's context is too small."""
-    room = min(MAX_CALL, context_size - ROOM_FOR_REPLY) if context_size else MAX_CALL
-    if room < MIN_CALL:
-        raise InputError(
-            f"A context of {context_size:,} tokens is too small for a code experiment, which needs "
-            f"{MIN_CALL + ROOM_FOR_REPLY:,}. Give the model's real --context-size."
-        )
-    return room
 
 
 @dataclass(frozen=True)

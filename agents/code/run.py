@@ -23,7 +23,7 @@ from ..campaign.result import common_result
 from ..campaign.run import CampaignRun
 from ..campaign.session import Approver
 from ..campaign.state import Update, upgrade
-from .briefing import room_for_a_call
+from .briefing import MIN_CONTEXT
 from .conclusion import standing, write_conclusion
 from .graph import build_code_graph
 from .lab import CodeLab
@@ -103,7 +103,11 @@ def improve_code(
             "Each edit needs a person's approval before it runs. Pass approve=, or set "
             "unattended = true under [code] to run the model's code unread."
         )
-    room_for_a_call(model.context_size)  # refuses a context that is too small
+    if model.context_size and model.context_size < MIN_CONTEXT:
+        raise InputError(
+            f"A context of {model.context_size:,} tokens is too small for a code experiment, which "
+            f"needs {MIN_CONTEXT:,}. Give the model's real --context-size."
+        )
     project = read_project(run.spec, run.folder)
     opening = for_a_model(run, project, model.model)
     return _run_graph(run, project, opening, model, parallel, approve, resume)
