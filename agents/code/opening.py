@@ -12,18 +12,20 @@ from ...tools.gitignore import IgnoreRules
 from ..campaign.phrases import shorten
 from ..campaign.run import CampaignRun
 from ..campaign.state import Update
-from .judging import is_cheap
+from .judging import is_cheap, next_run
 from .project import Project
 from .proposals import MAX_IDEA, new_trial
 from .state import CodeState, Confirmation, digest, digests
 from .view import CodeCampaign
+
+Run = CampaignRun[CodeCampaign]
 
 START_ANEW = "Undo that, or start a new campaign with another --dir."
 
 logger = logging.getLogger("steploop.campaign")
 
 
-def for_a_model(run: CampaignRun[CodeCampaign], project: Project, model: str) -> Update:
+def for_a_model(run: Run, project: Project, model: str) -> Update:
     """The graph's input, when a model is to write the edits."""
     stored, update = run.stored, _common(run, project, model) | {"model": model}
     if not (stored and stored.versions):
@@ -40,10 +42,10 @@ def for_a_model(run: CampaignRun[CodeCampaign], project: Project, model: str) ->
     for path, key in judges.items():
         if stored.state["judges"].get(path, key) != key:
             logger.warning("%s has changed since the baseline, so old scores may not hold.", path)
-    return _going_on(run.spec, stored, project, update)
+    return _going_on(run, stored, project, update)
 
 
-def for_a_try(run: CampaignRun[CodeCampaign], project: Project, idea: str) -> Update:
+def for_a_try(run: Run, project: Project, idea: str) -> Update:
     """The graph's input, when the files as they stand are to be judged."""
     spec, stored, update = run.spec, run.stored, _common(run, project, None)
     if not (stored and stored.ok) or stored.baseline_problem:
@@ -56,7 +58,7 @@ def for_a_try(run: CampaignRun[CodeCampaign], project: Project, idea: str) -> Up
         if judges.get(path) != were.get(path) and not is_new_profile:
             raise InputError(f"{path} differs from the baseline's. {START_ANEW}")
     _check_files(stored, project, may_be_new=True)
-    update = _going_on(spec, stored, project, update)
+    update = _going_on(run, stored, project, update)
     known = stored.trial_with(project.editable)
     if known and known["status"] != "withdrawn":
         return update
@@ -66,12 +68,12 @@ def for_a_try(run: CampaignRun[CodeCampaign], project: Project, idea: str) -> Up
     return update | new | {"trials": [*update["trials"], trial]}
 
 
-def _common(run: CampaignRun[CodeCampaign], project: Project, model: str | None) -> Update:
+def _common(run: Run, project: Project, model: str | None) -> Update:
     beside_spec = run.folder is not None and run.folder.resolve().parent == project.root
     return run.opening(model) | {"inside_project": beside_spec, "wasted_replies": 0}
 
 
-def _afresh(run: CampaignRun[CodeCampaign], project: Project, update: Update) -> Update:
+def _afresh(run: Run, project: Project, update: Update) -> Update:
     """Take the files as they stand for the baseline."""
     spec, stored = run.spec, run.stored
     update |= {"kept": [], "tuning": None, "problem": "", "texts": {}, "outdated": 0}
@@ -83,10 +85,9 @@ def _afresh(run: CampaignRun[CodeCampaign], project: Project, update: Update) ->
     return update
 
 
-def _going_on(spec: Spec, stored: CodeCampaign, project: Project, update: Update) -> Update:
+def _going_on(run: Run, stored: CodeCampaign, project: Project, update: Update) -> Update:
     """Distrust the stored scores where the inputs have changed, or where checking costs little."""
-    assert spec.code
-    update["inputs"] = inputs = _inputs(spec, project)
+    update["inputs"] = inputs = _inputs(run.spec, project)
     if not stored.kept:
         return update
     best, has_changed = stored.kept[-1], stored.state.get("inputs", inputs) != inputs
@@ -99,11 +100,7 @@ def _going_on(spec: Spec, stored: CodeCampaign, project: Project, update: Update
                 {**trial, "confirmation": again, "jobs_done": trial["jobs_done"] + 1}
             )
     # A profile may have been added to the spec since the best version was kept.
-    if (
-        spec.code.profile
-        and "profiled" not in best
-        and ("holdout" in best or not spec.code.holdout)
-    ):
+    if next_run(run.campaign, best) == "profile":
         update["trials"].append({**best, "status": "pending"})
     return update
 
