@@ -1,6 +1,7 @@
 """Hand a version to the user: as a patch, or by writing it into the project."""
 
 from difflib import unified_diff
+from io import StringIO
 from pathlib import Path
 
 from ...tools.errors import InputError
@@ -14,14 +15,13 @@ def patch_between(old: Files, new: Files, context: int = 3) -> str:
     lines = []
     for path in old | new:
         name = f"{path}\t" if " " in path else path  # a tab tells git where such a name ends
-        names = (
-            f"a/{name}" if path in old else "/dev/null",
-            f"b/{name}" if path in new else "/dev/null",
-        )
+        was = f"a/{name}" if path in old else "/dev/null"
+        now = f"b/{name}" if path in new else "/dev/null"
         if path not in old:  # without this, an empty file such as __init__.py would be lost
             lines.append(f"diff --git a/{path} b/{path}\nnew file mode 100644\n")
-        before, after = _git_lines(old.get(path, "")), _git_lines(new.get(path, ""))
-        for line in unified_diff(before, after, *names, n=context):
+        # For git, as for StringIO, only a line feed ends a line.
+        before, after = list(StringIO(old.get(path, ""))), list(StringIO(new.get(path, "")))
+        for line in unified_diff(before, after, was, now, n=context):
             lines.append(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n")
     return "".join(lines)
 
@@ -77,9 +77,3 @@ def apply_version(campaign: CodeCampaign, trial: CodeTrial, project: Path) -> li
         else:
             write_whole(file, text.encode("utf-8"))
     return list(due)
-
-
-def _git_lines(text: str) -> list[str]:
-    """A text's lines as git sees them: only a line feed ends one."""
-    *lines, last = text.split("\n")
-    return [f"{line}\n" for line in lines] + ([last] if last else [])
