@@ -17,7 +17,6 @@ from .judging import after_run, next_run
 from .lab import EXCERPT_PART, CodeLab
 from .lineage import MAX_REPAIRS, starting_point
 from .patch import own_patch
-from .project import Project
 from .proposals import from_reply, from_values, next_values
 from .reading import reading_so_far
 from .reply import Reply, read_reply
@@ -36,7 +35,6 @@ class CodeSession(BaseSession):
 
     lab: CodeLab
     model: ChatModel | None
-    project: Project
 
 
 def guard(campaign: CodeCampaign, session: CodeSession) -> Update:
@@ -54,7 +52,7 @@ def propose(campaign: CodeCampaign, session: CodeSession) -> Update:
     """Ask the model for one idea. If nothing comes of the reply, the next call is told why."""
     assert session.model
     start = starting_point(campaign)
-    briefing = Briefing(campaign, start, session.project, session.model.context_size)
+    briefing = Briefing(campaign, start, session.lab.project, session.model.context_size)
     messages = briefing.messages()
     update: Update = {}
     reply = Reply()

@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import posixpath
+from operator import attrgetter
 from pathlib import Path
 from typing import cast
 
@@ -21,6 +22,7 @@ from .view import CodeCampaign
 Run = CampaignRun[CodeCampaign]
 
 START_ANEW = "Undo that, or start a new campaign with another --dir."
+FOR_PARAMETERS = ("notes", "memory", "tools", "mcp", "early_stop", "budget.confirm")
 
 logger = logging.getLogger("steploop.campaign")
 
@@ -64,8 +66,7 @@ def for_a_try(run: Run, project: Project, idea: str) -> Update:
         return update
     idea = shorten(idea, MAX_IDEA) or "an edit"
     new = new_trial(stored, project.editable, idea, stored.kept[-1]["trial"], "person")
-    trial = {**new["trials"][0], "approved": True, "chosen_by": "person"}
-    return update | new | {"trials": [*update["trials"], trial]}
+    return update | new | {"trials": update["trials"] + new["trials"]}
 
 
 def _common(run: Run, project: Project, model: str | None) -> Update:
@@ -135,15 +136,7 @@ def warn_about_spec(spec: Spec, project: Project) -> None:
             "If that is your evaluator, narrow the pattern.",
             path,
         )
-    for_parameters = {
-        "notes": spec.notes,
-        "memory": spec.memory,
-        "tools": spec.tools,
-        "mcp": spec.mcp,
-        "early_stop": spec.early_stop,
-        "confirm": spec.budget.confirm,
-    }
-    if unused := [key for key, value in for_parameters.items() if value]:
+    if unused := [key.rpartition(".")[2] for key in FOR_PARAMETERS if attrgetter(key)(spec)]:
         logger.warning("A code experiment makes no use of %s.", ", ".join(unused))
 
 

@@ -12,7 +12,7 @@ from ...tools.errors import InputError
 from ...tools.experiments import trial_seed
 from ...tools.search import Observation, Params, Space, suggest
 from ..campaign.phrases import assignments, shorten
-from ..campaign.state import Source, Update
+from ..campaign.state import Decider, Source, Update
 from .briefing import Briefing, outcome
 from .edits import apply_edits, editable_path
 from .reading import MAX_READING_CALLS, reading_so_far
@@ -26,6 +26,7 @@ MIN_TRIALS = 8
 TRIALS_PER_CONSTANT = 4
 MAX_CONSTANTS = 8
 
+_CHOSEN_BY: dict[Source, Decider] = {"model": "model", "person": "person", "surrogate": "builtin"}
 _NUMBER = r"[+-]?(?:\d[\d_]*\.?[\d_]*|\.\d+)(?:[eE][+-]?\d+)?"
 _REQUEST = re.compile(
     rf"(?P<path>.+?)\s+(?P<name>[^\W\d]\w*)\s+(?P<low>{_NUMBER}),?\s+(?P<high>{_NUMBER})"
@@ -93,14 +94,14 @@ def new_trial(
         metrics={},
         observations={},
         source=source,
-        chosen_by="builtin" if source == "surrogate" else "model" if parent else "person",
+        chosen_by=_CHOSEN_BY[source],
         reason=idea,
         seed=trial_seed(campaign.state["seed"], number),
         idea=idea,
         parent=parent,
         verdict=None,
         files=changed,
-        approved=parent is None,
+        approved=source == "person",
         runs=[],
         jobs_done=0,
     )

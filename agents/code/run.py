@@ -164,7 +164,7 @@ def _run_graph(
         _check_disk_space(project, home, parallel + bool(spec.code and spec.code.build))
         stack.callback(lab.remove_copies)
         stack.enter_context(pool)
-        session = CodeSession(**run.session_fields(), lab=lab, model=model, project=project)
+        session = CodeSession(**run.session_fields(), lab=lab, model=model)
         session.model_name = model.model if model else None
         session.approve, session.outage = approve, outage
         campaign = run.invoke(opening, session)
