@@ -8,6 +8,7 @@ keeps its line endings. omissions.py refuses an edit that would remove more than
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from difflib import SequenceMatcher
 from itertools import pairwise
 
@@ -63,22 +64,18 @@ def _check_is_free(path: str, files: Files) -> None:
 
 
 def _unnamed_path(edit: Edit, files: Files) -> str:
-    fitting = list(files)
-    if len(files) > 1 and not edit.is_whole_file:
-        first = "".join(_filled(edit.lines)[:1]).strip()
-        fitting = [path for path in files if first in files[path]]
-        fitting = [path for path in fitting if _fits(edit, path, files[path])]
+    """The only file, or else the only one that a SEARCH text fits."""
+    if len(files) == 1:
+        return next(iter(files))
+    fitting, first = [], "".join(_filled(edit.lines)[:1]).strip()
+    for path, text in files.items():
+        if first in text and not edit.is_whole_file:
+            with suppress(InputError):
+                _apply(edit, path, text)
+                fitting.append(path)
     if len(fitting) != 1:
         raise InputError("an edit names no file. Put the file's name on the line before it")
     return fitting[0]
-
-
-def _fits(edit: Edit, path: str, text: str) -> bool:
-    try:
-        _apply(edit, path, text)
-    except InputError:
-        return False
-    return True
 
 
 def _apply(edit: Edit, path: str, text: str) -> str:
