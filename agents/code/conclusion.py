@@ -12,6 +12,7 @@ from .view import CodeCampaign
 MIN_HOLDOUT_SHARE = 0.25  # of the score's relative gain, below which the two have parted ways
 MAX_LISTED = 12  # kept versions
 MAX_WARNINGS = 3
+NOTICE_SECONDS = 30  # of fresh runs, between two lines of progress
 
 
 def write_conclusion(campaign: CodeCampaign) -> str:
@@ -120,8 +121,16 @@ def progress_lines(
             yield warning
     elif "confirmation" in trial and "confirmation" not in before:
         yield f"{name}: {measurements(trial['metrics'])} at first; fresh runs will decide"
+    elif _notices_due(trial) > _notices_due(before):
+        runs = plural(len(trial["confirmation"]["own_scores"]), "fresh run")
+        yield f"{name}: still confirming, with {measurements(trial['metrics'])} after {runs}"
     elif is_baseline and trial["runs"] and not before["runs"]:
         # So that the user can check that the right number was read. Metrics may share a line.
         lines = dict.fromkeys(trial.get("lines", {}).values())
         read_from = "".join(f", from the line “{line}”" for line in lines)
         yield f"{name}: {measurements(trial['metrics'])}{read_from}; repeating it for its noise"
+
+
+def _notices_due(trial: CodeTrial) -> float:
+    pairs = trial.get("confirmation")
+    return pairs.get("seconds", 0) // NOTICE_SECONDS if pairs else 0

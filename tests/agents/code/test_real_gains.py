@@ -36,6 +36,15 @@ def test_cheap_runs_notice_a_change_of_data_outside_the_project(project, tmp_pat
     assert best["trial"] == 3 and "where trial 1 had 10" in best["why"]
 
 
+@pytest.mark.parametrize(("seconds", "is_told"), [(0.001, True), (3600, False)])
+def test_only_a_long_confirmation_says_that_it_goes_on(project, monkeypatch, seconds, is_told):
+    monkeypatch.setattr("steploop.agents.code.conclusion.NOTICE_SECONDS", seconds)
+    lines = []
+    project.run([set_score(11)], progress=lines.append)
+    notice = "trial 2: still confirming, with score=11 after 1 fresh run"
+    assert any(notice in line for line in lines) == is_told
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="needs flock")
 def test_versions_that_slow_each_other_are_compared_alone(project, tmp_path, cheap_runs):
     # Whoever cannot get the device to itself for a moment loses 50.
