@@ -31,7 +31,7 @@ def trial_table(
         facts = {**trial, BEYOND_LIMIT: ", ".join(spec.broken_limits(trial["metrics"]))}
         rows.append(
             trial["observations"]
-            | {name: facts[field] for field, name in names.items() if field in facts}
+            | {name: facts[field] for field, name in names.items() if facts.get(field) is not None}
             | {"trial": trial["trial"], "status": trial["status"]}
             | trial["params"]
             | trial["metrics"]

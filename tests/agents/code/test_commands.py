@@ -38,6 +38,7 @@ def test_the_starter_runs_as_it_is_with_approval_in_the_terminal(tmp_path):
     assert json.loads(done.stdout)["trials"][1]["status"] == "ok"
     for command, expected in (("status", b"holdout length="), ("trials", b"baseline")):
         assert expected in steploop(command, "spec.toml", cwd=tmp_path).stdout
+    assert b"None" not in steploop("trials", "spec.toml", cwd=tmp_path).stdout
     for command in (["ask"], ["predict", "a=1"], ["run"], ["steer", "--try", "a=1"]):
         refused = steploop(command[0], "spec.toml", *command[1:], cwd=tmp_path)
         assert refused.returncode == 2 and b"Traceback" not in refused.stderr
