@@ -68,11 +68,6 @@ class SqliteDatabase:
             cursor.row_factory = None
             return cursor.execute(query, values).fetchall()
 
-    def erase(self, query: str, values: Sequence[Any]) -> None:
-        """Run a DELETE, and overwrite what it deleted."""
-        with self.erasing():
-            self.execute(query, values)
-
     @contextmanager
     def erasing(self) -> Iterator[None]:
         """Overwrite what the block deletes, in the file and in its log."""

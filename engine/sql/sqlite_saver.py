@@ -81,7 +81,7 @@ class SqliteSaver(BaseCheckpointSaver):
             yield append
 
     def remove(self, name: str) -> None:
-        self._database.erase(_REMOVE, [name])
+        self.replace(name, [])
 
     def replace(self, name: str, lines: list[bytes]) -> None:
         rows = [(name, id_of_line(line), line.decode()) for line in lines]

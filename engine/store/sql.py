@@ -5,13 +5,12 @@ stop after every label, so all that lie under a prefix are one range of the prim
 """
 
 import json
-import os
 import struct
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from ..extras.values import FullCodec
 from ..hints import classes_in
@@ -21,9 +20,6 @@ from ..sql.sqlite import SqliteDatabase
 from .base import TICK, BaseStore, IndexedItem
 from .items import Item, Namespace, StoreError
 from .vectors import IndexConfig, ModelMark, Vector
-
-if TYPE_CHECKING:
-    from sqlite3 import Connection
 
 VERSION = 2
 _EPOCH = datetime.fromtimestamp(0, UTC)
@@ -58,11 +54,18 @@ class SqlStore(BaseStore):
     A search lists first the item that was put last.
     """
 
-    _database: SqliteDatabase | PostgresDatabase
     _placeholder = "?"
 
-    def __init__(self, index: IndexConfig | None, types: Iterable[type], ttl: None) -> None:
+    def __init__(
+        self,
+        conn: Any,
+        *,
+        index: IndexConfig | None = None,
+        types: Iterable[type] = (),
+        ttl: None = None,
+    ) -> None:
         super().__init__(index=index, ttl=ttl)
+        self._database = self._open(conn)
         self._codec = FullCodec(classes_in(types).copy)
         self._is_ready = False
 
@@ -71,7 +74,7 @@ class SqlStore(BaseStore):
         options.pop("pipeline", None)  # a way to send statements, which changes no result
         if options.pop("pool_config", None):
             warn("`pool_config` is ignored. To set up the pool, give the store one of your own.")
-        return cls(conn_string, **options)  # type: ignore[arg-type]
+        return cls(conn_string, **options)
 
     def setup(self) -> None:
         """Make the tables now, and not on first use."""
@@ -79,6 +82,9 @@ class SqlStore(BaseStore):
 
     def close(self) -> None:
         self._database.close()
+
+    @abstractmethod
+    def _open(self, conn: Any) -> SqliteDatabase | PostgresDatabase: ...
 
     @abstractmethod
     def _make_tables(self) -> None:
@@ -173,19 +179,11 @@ class SqliteStore(SqlStore):
 
     _database: SqliteDatabase
 
-    def __init__(
-        self,
-        conn: "str | os.PathLike[str] | Connection",
-        *,
-        index: IndexConfig | None = None,
-        types: Iterable[type] = (),
-        ttl: None = None,
-    ) -> None:
+    def _open(self, conn: Any) -> SqliteDatabase:
         import sqlite3
 
-        super().__init__(index, types, ttl)
         try:
-            self._database = SqliteDatabase(conn)
+            return SqliteDatabase(conn)
         except sqlite3.Error as error:
             raise StoreError(
                 f"Cannot open {conn}: {error}. Name an SQLite file in a folder that exists."
@@ -205,8 +203,8 @@ class SqliteStore(SqlStore):
                         connection.execute(statement)
 
     def _remove(self, namespace: Namespace, key: str) -> None:
-        with self._ready():
-            self._database.erase(_REMOVE, [_path(namespace), key])
+        with self._ready(), self._database.erasing():
+            super()._remove(namespace, key)
 
 
 class PostgresStore(SqlStore):
@@ -214,16 +212,8 @@ class PostgresStore(SqlStore):
 
     _placeholder = "%s"
 
-    def __init__(
-        self,
-        conn: Any,
-        *,
-        index: IndexConfig | None = None,
-        types: Iterable[type] = (),
-        ttl: None = None,
-    ) -> None:
-        super().__init__(index, types, ttl)
-        self._database = PostgresDatabase(conn)
+    def _open(self, conn: Any) -> PostgresDatabase:
+        return PostgresDatabase(conn)
 
     def _make_tables(self) -> None:
         # "C" sorts by bytes, whatever the database's language, which a prefix's range relies on.
