@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from numbers import Integral
-from typing import Any, TypeGuard, TypeVar
+from typing import Any, Self, TypeGuard, TypeVar
 
 
 def is_plain_number(value: Any) -> TypeGuard[int | float]:
@@ -39,6 +39,25 @@ async def off_loop(function: Callable[..., Returned], *args: Any, **options: Any
     from asyncio import to_thread
 
     return await to_thread(function, *args, **options)
+
+
+class Closable:
+    """A saver or a store. Leaving its `with` or `async with` block closes it."""
+
+    def close(self) -> None:
+        """Close the connections that it opened itself."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *error: object) -> None:
+        self.close()
 
 
 class NotOffered:

@@ -16,7 +16,7 @@ from io import BufferedReader
 from itertools import chain, islice
 from math import inf
 from threading import Semaphore
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from . import kernel
 from .extras.index import RecentIndex, TailReader, ThreadReplacedError
@@ -24,7 +24,7 @@ from .extras.long_threads import LongThreadWriter, ThreadCache
 from .kernel.control import Config, ThreadBusyError, merge, thread_of
 from .kernel.journal import Append, Durability, Saver, storage_name
 from .kernel.json_file import SUFFIX, JournalFile, whole_lines
-from .plain import off_loop
+from .plain import Closable, off_loop
 from .processes import NameLocks, PerProcess, replace_file, shared_file_lock
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ class CheckpointTuple(NamedTuple):
     parent_config: dict[str, Any] | None
 
 
-class BaseCheckpointSaver(Saver):
+class BaseCheckpointSaver(Saver, Closable):
     """A back end stores lines under a name. Write `read`, `lock`, `remove` and `first_lines`."""
 
     @abstractmethod
@@ -193,21 +193,6 @@ class BaseCheckpointSaver(Saver):
 
     def setup(self) -> None:
         """Nothing to do: savers make what they need. LangGraph programs call this."""
-
-    def close(self) -> None:
-        """Close any connection that the saver opened."""
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        self.close()
 
 
 class InMemorySaver(BaseCheckpointSaver):

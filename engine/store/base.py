@@ -8,9 +8,9 @@ import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-from ..plain import check_whole
+from ..plain import Closable, check_whole
 from .filters import begins_with, compile_filter
 from .items import (
     Document,
@@ -37,7 +37,7 @@ class IndexedItem(NamedTuple):
     model: ModelMark | None = None
 
 
-class BaseStore(ABC):
+class BaseStore(Closable, ABC):
     """Documents by namespace and key, shared by all threads. Nodes get it as their `store`.
 
     With an `index`, documents are embedded as they are put, and `search` can rank them by a query.
@@ -171,25 +171,11 @@ class BaseStore(ABC):
         }
         return [results[place] for place in sorted(results)]
 
-    async def _off_the_loop(self, action: Callable[[], Returned]) -> Returned:
-        return await asyncio.to_thread(action)
-
-    # Opening and closing
-
-    def close(self) -> None:  # noqa: B027
-        """Close the connections that the store itself opened."""
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self.close()
-
-    async def __aenter__(self) -> Self:
-        return self
-
     async def __aexit__(self, *error: object) -> None:
         await self._off_the_loop(self.close)
+
+    async def _off_the_loop(self, action: Callable[[], Returned]) -> Returned:
+        return await asyncio.to_thread(action)
 
     # What each kind of store supplies. Any thread may call these.
 
