@@ -98,8 +98,8 @@ class CompiledStateGraph(
             options["output_keys"] = options.get("output_keys") or self.blueprint.output_keys
             stream = partial(self.stream, stream_mode=stream_mode, subgraphs=subgraphs)
             return list(stream(input, config, **options))
-        run = new_run(self, config, options, SyncDriver(), input)
-        return run_blocking(run.loop(run, input))
+        run = self._new_run(config, options, SyncDriver(), input)
+        return run_blocking(run.loop(run, run.input))
 
     async def ainvoke(
         self,
@@ -115,8 +115,8 @@ class CompiledStateGraph(
             stream = partial(self.astream, stream_mode=stream_mode, subgraphs=subgraphs)
             return [chunk async for chunk in stream(input, config, **options)]
         driver = _async_driver()
-        run = new_run(self, config, options, driver, input)
-        return await driver.run(run.loop(run, input))
+        run = self._new_run(config, options, driver, input)
+        return await driver.run(run.loop(run, run.input))
 
     def stream(
         self,
@@ -132,8 +132,8 @@ class CompiledStateGraph(
 
         driver = StreamingDriver()
         listener = Listener(stream_mode or self.stream_mode, subgraphs, driver)
-        run = new_run(self, config, options, driver, input, listener)
-        return driver.iterate(lambda: run.loop(run, input))
+        run = self._new_run(config, options, driver, input, listener)
+        return driver.iterate(lambda: run.loop(run, run.input))
 
     def astream(
         self,
@@ -148,8 +148,8 @@ class CompiledStateGraph(
 
         driver = _async_driver()
         listener = Listener(stream_mode or self.stream_mode, subgraphs, driver)
-        run = new_run(self, config, options, driver, input, listener)
-        chunks = driver.iterate(lambda: run.loop(run, input))
+        run = self._new_run(config, options, driver, input, listener)
+        chunks = driver.iterate(lambda: run.loop(run, run.input))
         # After a `break`, asyncio closes the generator only later. The thread is freed at once.
         weakref.finalize(chunks, run.__exit__, GeneratorExit, GeneratorExit(), None).atexit = False
         return chunks
@@ -238,7 +238,7 @@ class CompiledStateGraph(
 
         self._saver()
         # In an empty context no node is running, so the edit is never taken for a subgraph.
-        run = Context().run(new_run, self, config, {"debug": False}, driver, None)
+        run = Context().run(self._new_run, config, {"debug": False}, driver, None)
         return await apply_update(run, values, as_node)
 
     # The graph's own shape
@@ -259,56 +259,59 @@ class CompiledStateGraph(
     async def aget_graph(self, config: Config = None, *, xray: int = False) -> "Drawing":
         return self.get_graph(config, xray=xray)
 
+    # Making a run
 
-def new_run(
-    graph: CompiledStateGraph,
-    config: Config,
-    options: RunOptions,
-    driver: Driver,
-    input: Any,
-    listener: "Listener | None" = None,
-) -> FullRun:
-    """Settle what is fixed for one call, from its arguments and the graph's defaults."""
-    if options:
-        _check_options(options)
-    blueprint, debug = graph.blueprint, options.get("debug")
-    # As in LangGraph, the output schema narrows what a call returns, but not what it streams.
-    default_keys = blueprint.state.visible if listener else blueprint.output_keys
-    before, after = options.get("interrupt_before"), options.get("interrupt_after")
-    run = FullRun(
-        blueprint=blueprint,
-        config=merge(DEFAULT_CONFIG, graph.config, config),
-        driver=driver,
-        task_class=FullTask,
-        output_keys=ROOT if blueprint.state.is_root else options.get("output_keys") or default_keys,
-        context=options.get("context"),
-        store=graph.store,
-        break_before=breakpoints(blueprint, before) if before else graph.interrupt_before,
-        break_after=breakpoints(blueprint, after) if after else graph.interrupt_after,
-        wrappers=graph.wrappers,
-        watchers=graph.watchers,
-        is_narrated=graph.debug if debug is None else debug,
-    )
-    if "callbacks" in run.config:
-        warn_of_callbacks(run.config["callbacks"])
-    if current.get() and (caller := _calling_task(graph, run.config)):
-        from .extras.subgraphs import as_subgraph
+    def _new_run(
+        self,
+        config: Config,
+        options: RunOptions,
+        driver: Driver,
+        input: Any,
+        listener: "Listener | None" = None,
+    ) -> FullRun:
+        """Settle what is fixed for one call, from its arguments and the graph's defaults."""
+        if options:
+            _check_options(options)
+        blueprint, debug = self.blueprint, options.get("debug")
+        # As in LangGraph, the output schema narrows what a call returns, but not what it streams.
+        default_keys = blueprint.state.visible if listener else blueprint.output_keys
+        output_keys = options.get("output_keys") or default_keys
+        before, after = options.get("interrupt_before"), options.get("interrupt_after")
+        run = FullRun(
+            blueprint=blueprint,
+            config=merge(DEFAULT_CONFIG, self.config, config),
+            input=input,
+            driver=driver,
+            task_class=FullTask,
+            output_keys=ROOT if blueprint.state.is_root else output_keys,
+            context=options.get("context"),
+            store=self.store,
+            break_before=breakpoints(blueprint, before) if before else self.interrupt_before,
+            break_after=breakpoints(blueprint, after) if after else self.interrupt_after,
+            wrappers=self.wrappers,
+            watchers=self.watchers,
+            is_narrated=self.debug if debug is None else debug,
+        )
+        if "callbacks" in run.config:
+            warn_of_callbacks(run.config["callbacks"])
+        if current.get() and (caller := _calling_task(self, run.config)):
+            from .extras.subgraphs import as_subgraph
 
-        run = as_subgraph(run, input, caller, graph.checkpointer, [graph.config, config])
-    elif graph.checkpointer:
-        run.recorder = _recorder(graph, run.config, options.get("durability") or "sync")
-    schema = graph.builder.context_schema
-    if isinstance(run.context, dict) and isinstance(schema, type) and not issubclass(schema, dict):
-        run.context = schema(**run.context)
-    if graph.step_timeout is not None:
-        from .extras.policies import StepTimeout
+            run = as_subgraph(run, caller, self.checkpointer, [self.config, config])
+        elif self.checkpointer:
+            run.recorder = _recorder(self, run.config, options.get("durability") or "sync")
+        schema, context = self.builder.context_schema, run.context
+        if isinstance(context, dict) and isinstance(schema, type) and not issubclass(schema, dict):
+            run.context = schema(**context)
+        if self.step_timeout is not None:
+            from .extras.policies import StepTimeout
 
-        run.wrappers = [*run.wrappers, StepTimeout(graph.step_timeout)]
-    if listener or run.is_narrated or run.parent:
-        _add_watchers(run, listener)
-    if "run" in observers:  # asked here, so that a run that nobody observes makes no further call
-        run.loop = partial(observers["run"], super_steps)
-    return run
+            run.wrappers = [*run.wrappers, StepTimeout(self.step_timeout)]
+        if listener or run.is_narrated or run.parent:
+            _add_watchers(run, listener)
+        if "run" in observers:  # asked here, so that an unobserved run makes no further call
+            run.loop = partial(observers["run"], super_steps)
+        return run
 
 
 def _check_options(options: RunOptions) -> None:

@@ -5,7 +5,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, Self, TypedDict, Unpack, overload
 
 from . import kernel
-from .compiled import CompiledStateGraph, RunOptions, new_run
+from .compiled import CompiledStateGraph, RunOptions
 from .extras.values import FullCodec
 from .generics import ContextT, InputT, NodeOf, NodeOfOwn, OutputT, OwnState, StateT
 from .hints import COUNTDOWN, FullFunction, classes_in, is_pydantic, read_any_schema
@@ -195,7 +195,7 @@ class StateGraph(kernel.StateGraph, Generic[StateT, ContextT, InputT, OutputT]):
 
         self._subgraphs[name] = graph.blueprint
         everything: RunOptions = {"output_keys": graph.blueprint.state.visible}  # to stream
-        return SubgraphNode(graph.name, partial(new_run, graph, None, everything))
+        return SubgraphNode(graph.name, partial(graph._new_run, None, everything))
 
     def _full_blueprint(self, name: str, types: tuple[type, ...]) -> FullBlueprint:
         plain = self._blueprint()

@@ -189,6 +189,7 @@ class FullRun(Run):
     blueprint: FullBlueprint
     recorder: FullRecorder | None = None
     parent: "FullTask | None" = None
+    input: Any = None
     context: Any = None
     store: Any = None
     lifetime: Lifetime = field(default_factory=Lifetime)

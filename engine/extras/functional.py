@@ -6,19 +6,22 @@ crash. What must not happen twice goes in a task, whose result is saved (futures
 
 import inspect
 import sys
-from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial, update_wrapper, wraps
 from itertools import islice
 from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, overload
 
-from ..compiled import CompiledStateGraph
+from ..compiled import CompiledStateGraph, RunOptions
 from ..context import RunnableConfig
 from ..graph import StateGraph
 from ..hints import INJECTED, FullFunction, classes_in, hints_of, is_async, signature_of
-from ..kernel.control import END, START, Command, Config
+from ..kernel.control import END, START, Config
+from ..kernel.driver import Driver
 from ..kernel.graph import StateSnapshot, name_of
+from ..kernel.run import is_resume
+from ..run import FullRun
 from ..savers import BaseCheckpointSaver
 from .futures import TaskCall, calling_code, is_on_loop, start
 from .policies import Retries, wrappers_for
@@ -112,10 +115,6 @@ class _WorkflowState(TypedDict, total=False):
     previous: Any
 
 
-class _Input(dict[str, Any]):
-    """A workflow's argument, already put under its key of the state."""
-
-
 class entrypoint:  # lower case, since it is used as a decorator
     """Make a function of one argument into a Workflow, with `invoke`, `stream` and the rest.
 
@@ -172,21 +171,13 @@ class entrypoint:  # lower case, since it is used as a decorator
 class Workflow(CompiledStateGraph):
     """What `@entrypoint` makes: a graph whose input and output are any values, and not a state."""
 
-    def invoke(self, input: Any, config: Config = None, **options: Any) -> Any:
-        return super().invoke(_as_input(input), config, **_result_only(options))
-
-    async def ainvoke(self, input: Any, config: Config = None, **options: Any) -> Any:
-        return await super().ainvoke(_as_input(input), config, **_result_only(options))
-
-    def stream(
-        self, input: Any, config: Config = None, **options: Any
-    ) -> Generator[Any, None, None]:
-        return super().stream(_as_input(input), config, **_result_only(options))
-
-    def astream(
-        self, input: Any, config: Config = None, **options: Any
-    ) -> AsyncGenerator[Any, None]:
-        return super().astream(_as_input(input), config, **_result_only(options))
+    def _new_run(
+        self, config: Config, options: RunOptions, driver: Driver, input: Any, listener: Any = None
+    ) -> FullRun:
+        """The argument goes in under one key of the state, and the result comes from another."""
+        input = input if is_resume(input) else {"input": input}
+        options = options | {"output_keys": "result"}
+        return super()._new_run(config, options, driver, input, listener)
 
     def get_state(self, config: Config, *, subgraphs: bool = False) -> StateSnapshot:
         return self._with_results(super().get_state(config, subgraphs=subgraphs))
@@ -238,18 +229,10 @@ def _as_node(func: Callable[..., Any]) -> Callable[..., Any]:
     return wraps(func)(awaitable if is_async(func) else blocking)
 
 
-def _as_input(input: Any) -> Any:
-    return input if input is None or isinstance(input, Command | _Input) else _Input(input=input)
-
-
 def _as_update(returned: Any) -> _WorkflowState:
     if isinstance(returned, entrypoint.final):
         return {"result": returned.value, "previous": returned.save}
     return {"result": returned, "previous": returned}
-
-
-def _result_only(options: dict[str, Any]) -> dict[str, Any]:
-    return options | {"output_keys": "result"}
 
 
 def _classes_near(func: Callable[..., Any]) -> list[type]:

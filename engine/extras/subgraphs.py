@@ -70,7 +70,6 @@ class SubgraphRun(FullRun):
 
 def as_subgraph(
     run: FullRun,
-    input: Any,
     caller: FullTask,
     checkpointer: Saver | bool | None,
     configs: Sequence[Mapping[str, Any] | None],
@@ -78,7 +77,11 @@ def as_subgraph(
     """The run inside its caller's, from which it takes whatever it does not set itself."""
     outer, calls = caller.run, calls_of(caller)
     run = SubgraphRun(**vars(run))
-    run.remembers = checkpointer is True
+    run.parent, run.lifetime, run.remembers = caller, outer.lifetime, checkpointer is True
+    run.config = merge(caller.config, *(each for each in configs if each is not caller.config))
+    run.context = outer.context if run.context is None else run.context
+    run.store = outer.store if run.store is None else run.store
+    run.is_narrated = run.is_narrated or outer.is_narrated
     with calls.lock:
         namespace = _namespace_of(caller, calls.next_number())
         if outer.recorder and checkpointer is not False:
@@ -86,25 +89,15 @@ def as_subgraph(
             run.is_in_order = calls.caller() is None
             if run.remembers:
                 _check_memory_is_clear(caller, label, run.is_in_order)
-            namespace, slot, goes_on = _match(run, input, caller, label, namespace)
+            namespace, slot, goes_on = _match(run, caller, label, namespace)
             codec = outer.recorder.codec.including(run.blueprint.codec.classes)
             stamp = {"ns": namespace, "graph": label, "digest": slot, "forgets": not run.remembers}
-            recorder = FullRecorder(outer.recorder.journal, run.blueprint.state, codec, stamp)
-            run = replace(
-                run, recorder=recorder, goes_on=goes_on and namespace not in calls.entered
-            )
+            run.recorder = FullRecorder(outer.recorder.journal, run.blueprint.state, codec, stamp)
+            run.goes_on = goes_on and namespace not in calls.entered
             calls.entered.add(namespace)  # a retry starts it afresh, or it would end as before
         calls.namespaces.add(namespace)
-    return replace(
-        run,
-        config=merge(caller.config, *(each for each in configs if each is not caller.config)),
-        context=outer.context if run.context is None else run.context,
-        store=outer.store if run.store is None else run.store,
-        lifetime=outer.lifetime,
-        is_narrated=run.is_narrated or outer.is_narrated,
-        parent=caller,
-        namespace=namespace,
-    )
+    run.namespace = namespace
+    return run
 
 
 def _check_memory_is_clear(caller: FullTask, label: str, is_in_order: bool) -> None:
@@ -125,9 +118,7 @@ def _namespace_of(caller: FullTask, number: int) -> str:
     return f"{first}+{number}" if number else first
 
 
-def _match(
-    run: FullRun, input: Any, caller: FullTask, label: str, by_order: str
-) -> tuple[str, str, bool]:
+def _match(run: FullRun, caller: FullTask, label: str, by_order: str) -> tuple[str, str, bool]:
     """A call's namespace and slot (matching.py), and whether it repeats a saved call."""
     calls, outer, first = calls_of(caller), caller.run, _namespace_of(caller, 0)
     if by_order == first and outer.blueprint.subgraphs.get(caller.name) is run.blueprint:
@@ -148,11 +139,11 @@ def _match(
     if label not in calls.matchers:
         slots = {slot: True for namespace, slot in saved.items() if namespace not in calls.entered}
         calls.matchers[label] = CallMatcher(caller, slots, calls.first_number)
-    arguments = [_saved_part(input, run.blueprint, outer.blueprint)]
+    arguments = [_saved_part(run.input, run.blueprint, outer.blueprint)]
     slot = calls.matchers[label].slot_for(calls.caller(), "subgraph", arguments, ("", ()))
 
     # An older journal has a bare digest for a coroutine's call, and for any other only its order.
-    older = saved and Digest([((label, input),), {}], into_objects=False).text
+    older = saved and Digest([((label, run.input),), {}], into_objects=False).text
     for namespace, known_by in saved.items():
         if known_by in (slot, older) or (namespace == by_order and not known_by):
             return namespace, slot, True
