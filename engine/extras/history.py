@@ -146,13 +146,12 @@ def _steps_before(
     """The checkpoints at which work was done on the way to this one, each with when it was left."""
     yield checkpoint, until
     child = checkpoint
-    while parent := thread.parent_of(child):
-        record = thread.checkpoints.get(child, {})
-        if record.get("source") == "input" and "ns" in record:
+    while parent := (record := thread.checkpoints[child])["parent"]:
+        if record["source"] == "input" and "ns" in record:
             return  # this call began here. Its caller knows which calls came before it
         # A fork or an edit takes the place of its parent's step. So does input that went back to
         # a step which had already ended. What was done there belongs to another history.
-        is_replaced = record.get("source") in ("fork", "update")
+        is_replaced = record["source"] in ("fork", "update")
         if not is_replaced and thread.successors.get(parent, inf) >= child:
             yield parent, child
         child = parent

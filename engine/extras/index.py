@@ -101,13 +101,13 @@ class HistoryIndex(ThreadIndex):
         record = self.checkpoints.get(checkpoint) if checkpoint else None
         return bool(record and not record.get("pruned"))
 
-    def parent_of(self, checkpoint: int) -> int | None:
-        parent: int | None = self.checkpoints[checkpoint]["parent"]
-        return parent
-
     def newest_first(self, before: float, after: int) -> Iterator[Record]:
         """The checkpoints whose ids lie between these two, of every branch and subgraph."""
-        return (r for r in reversed(self.checkpoints.values()) if after < r["id"] < before)
+        ids = range(int(min(before - 1, self.last_id)), max(after, self.floor), -1)
+        yield from filter(None, map(self.checkpoints.get, ids))
+        if after < self.floor > 1:  # what pruning has left
+            left = [id for id in self.checkpoints if after < id < min(before, self.floor + 1)]
+            yield from (self.checkpoints[id] for id in sorted(left, reverse=True))
 
     def subgraph_heads(self, checkpoint: int, until: float = inf) -> dict[str, int]:
         """Where each subgraph called at a checkpoint stood before the record `until`."""
@@ -325,16 +325,6 @@ class RecentIndex(HistoryIndex):
             self.absorb(HistoryIndex(records))
             self.records = records
 
-    def newest_first(self, before: float, after: int) -> Iterator[Record]:
-        for id in range(int(min(before - 1, self.last_id)), max(after, self.floor), -1):
-            if record := self.checkpoints.get(id):
-                yield record
-        if after < self.floor > 1:
-            older = [record for id, record in self.checkpoints.items() if id <= self.floor]
-            yield from (
-                r for r in sorted(older, key=lambda r: -r["id"]) if after < r["id"] < before
-            )
-
     def current_states(self) -> dict[int, EncodedState]:
         """The states that a run goes on from: the root's, and each remembering subgraph's."""
         calls = [record for record in self.records if "ns" in record]
@@ -409,9 +399,9 @@ def _first_mention(namespace: str | None) -> float:
     if namespace is None:
         return 1
     try:
-        return calling_checkpoint(namespace) if namespace else float("inf")
+        return calling_checkpoint(namespace) if namespace else inf
     except IndexError:  # a path, which is never a namespace
-        return float("inf")
+        return inf
 
 
 def _follows_a_call(checkpoint: Record) -> bool:

@@ -33,7 +33,22 @@ class JournalReader:
 
     def steps(self) -> list["Step"]:
         """All that happened, in order. A subgraph's steps come before the node that ran it."""
-        return read_steps(self._thread, self._records)
+        thread, steps = self._thread, []
+        folded_into = {
+            task: record["id"]
+            for record in thread.checkpoints.values()
+            for task in record.get("tasks", ())
+            if type(task) is int
+        }
+        current = {record["id"] for record in thread.lineage(self.head)}
+        for record in _without_copies(thread, self._records):
+            if record["type"] == "checkpoint":
+                step = _from_checkpoint(thread, record)
+            else:
+                step = _from_progress(thread, record, folded_into.get(record["id"]))
+            step.superseded = not step.subgraph and (step.checkpoint or step.parent) not in current
+            steps.append(step)
+        return steps
 
     def events(self, step: "Step") -> list[dict[str, Any]]:
         """What `record_event` noted in a step, as stored: `plain` takes the tags off a value.
@@ -116,25 +131,6 @@ class Step:
     def name(self) -> str:
         own = f"({self.kind})" if self.node is None else self.node
         return " › ".join([*filter(None, self.subgraph.split("|")), own])
-
-
-def read_steps(thread: HistoryIndex, records: list[Record]) -> list[Step]:
-    folded_into = {
-        task: record["id"]
-        for record in thread.checkpoints.values()
-        for task in record.get("tasks", ())
-        if type(task) is int
-    }
-    current = {record["id"] for record in thread.lineage(thread.heads.get(""))}
-    steps = []
-    for record in _without_copies(thread, records):
-        if record["type"] == "checkpoint":
-            step = _from_checkpoint(thread, record)
-        else:
-            step = _from_progress(thread, record, folded_into.get(record["id"]))
-        step.superseded = not step.subgraph and (step.checkpoint or step.parent) not in current
-        steps.append(step)
-    return steps
 
 
 def details_of(record: Record) -> Record:
