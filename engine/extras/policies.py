@@ -20,6 +20,7 @@ from ..kernel.task import describe
 from ..run import FullTask
 
 if TYPE_CHECKING:
+    from asyncio import Timeout
     from datetime import timedelta
 
 
@@ -225,23 +226,13 @@ class AttemptTimeout:
                     return limit.reschedule(0)  # a time in the past, so it cancels at once
                 await asyncio.sleep(seconds_left)
 
+        limit = asyncio.timeout(None)
         token = progress_listeners.set((*progress_listeners.get(), on_progress))
         watchdog = asyncio.create_task(watch())
         try:
-            async with asyncio.timeout(None) as limit:
-                await attempt()
-            if limit.expired():  # the node caught its cancellation, and returned
-                raise TimeoutError
-        except TimeoutError as error:
-            if not limit.expired():  # the node's own error
-                raise
-            raise NodeTimeoutError(
-                self._name,
-                monotonic() - started,
-                kind=broken,
-                run_timeout=self._run_limit,
-                idle_timeout=self._idle_limit,
-            ) from error
+            if cause := await _cut_short(limit, attempt):
+                elapsed, limits = monotonic() - started, (self._run_limit, self._idle_limit)
+                raise NodeTimeoutError(self._name, elapsed, broken, *limits) from cause
         finally:
             watchdog.cancel()
             progress_listeners.reset(token)
@@ -268,14 +259,20 @@ class StepTimeout:
 
         import asyncio
 
-        try:
-            async with asyncio.timeout(deadline - monotonic()) as limit:
-                await attempt()
-        except TimeoutError:
-            if not limit.expired():  # the node's own error
-                raise
-        if limit.expired():  # even if the node caught its cancellation, and returned
+        if await _cut_short(asyncio.timeout(deadline - monotonic()), attempt):
             raise too_slow
+
+
+async def _cut_short(limit: "Timeout", attempt: Attempt) -> TimeoutError | None:
+    """Make an attempt within a limit. If that expires, the result shows where the node was."""
+    try:
+        async with limit:
+            await attempt()
+    except TimeoutError as error:
+        if not limit.expired():  # the node's own error
+            raise
+        return error
+    return TimeoutError() if limit.expired() else None  # it caught its cancellation, and returned
 
 
 def _seconds(name: str, given: Any) -> float | None:
