@@ -34,13 +34,14 @@ from .kernel.graph import name_of
 from .kernel.routing import Function
 from .kernel.state import Schema, Scratch, StateKey, read_key, read_schema
 
+# No annotation can make these two fail, since they resolve none. `hints_of` does that.
 if sys.version_info >= (3, 14):
     from annotationlib import Format, get_annotations
 
     _annotations = functools.partial(get_annotations, format=Format.FORWARDREF)
-    _signature = functools.partial(inspect.signature, annotation_format=Format.FORWARDREF)
+    signature_of = functools.partial(inspect.signature, annotation_format=Format.FORWARDREF)
 else:
-    _annotations, _signature = inspect.get_annotations, inspect.signature
+    _annotations, signature_of = inspect.get_annotations, inspect.signature
 
 
 class Unresolved(type):
@@ -60,11 +61,6 @@ class Unresolved(type):
 
     def __get_pydantic_core_schema__(cls, _source: Any, handler: Any) -> Any:
         return handler(Any)
-
-
-def signature_of(function: Any) -> inspect.Signature:
-    """As `inspect.signature`, but no annotation can make it fail. `hints_of` resolves them."""
-    return _signature(function)
 
 
 def hints_of(owner: Any) -> dict[str, Any]:

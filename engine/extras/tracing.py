@@ -21,6 +21,7 @@ from ..messages import BaseMessage, ToolMessage
 from ..plain import without_surrogates
 from ..run import FullRun, FullTask, ParentCommand
 from .streams import StreamingDriver
+from .transcripts import OPENAI_ROLES
 
 if TYPE_CHECKING:
     from opentelemetry.trace import Span, Tracer
@@ -30,7 +31,6 @@ Steps = Generator[Any, Any, Any]
 
 _SETTINGS = ("temperature", "top_p", "top_k", "seed", "frequency_penalty", "presence_penalty")
 _PROVIDER_NAMES = {"google_genai": "gcp.gemini", "mistralai": "mistral_ai", "xai": "x_ai"}
-_ROLES = {"human": "user", "ai": "assistant"}
 
 
 def instrument(*, content: bool = False, tracer_provider: Any = None) -> Callable[[], None]:
@@ -280,7 +280,7 @@ def _turn(message: BaseMessage) -> Attributes:
         {"type": "tool_call", "id": call.get("id"), "name": call["name"], "arguments": call["args"]}
         for call in getattr(message, "tool_calls", ())
     ]
-    return {"role": _ROLES.get(message.type, message.type), "parts": parts}
+    return {"role": OPENAI_ROLES.get(message.type, message.type), "parts": parts}
 
 
 def _without_scratch(run: FullRun, values: Any) -> Any:

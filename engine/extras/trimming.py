@@ -1,6 +1,7 @@
 """`trim_messages`: cut a conversation down to a number of tokens, as LangChain's function does."""
 
 import math
+import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from ..messages import BaseMessage, SystemMessage, ToolMessage, openai_block
 from .transcripts import OPENAI_ROLES, calls_as_text, read_conversation
 
 TokenCounter = Callable[[list[BaseMessage]], float]
+_LINE_END = re.compile(r"(?<=\n)")
 
 
 def count_tokens_approximately(
@@ -68,8 +70,7 @@ class Trimmer:
         kept = self._most_that_fit(messages[len(system) :], room)
         return system + _ending_on(self.start_on, kept[::-1])[::-1]
 
-    def __call__(self, messages: Any) -> list[BaseMessage]:
-        return self.invoke(messages)
+    __call__ = invoke
 
     def _most_that_fit(self, messages: list[BaseMessage], room: float) -> list[BaseMessage]:
         """The most whole messages that fit, and part of the next one if that is allowed."""
@@ -88,7 +89,7 @@ class Trimmer:
             if blocks:
                 return with_part(blocks)
             cut = cut.model_copy(update={"content": cut.content[:1] if first else cut.content[-1:]})
-        split = getattr(self.text_splitter, "split_text", self.text_splitter) or _lines
+        split = getattr(self.text_splitter, "split_text", self.text_splitter) or _LINE_END.split
         pieces = split(cut.text) if cut.text else []
         pieces = self._longest(pieces, lambda some: self._count(with_part("".join(some))), room)
         return with_part("".join(pieces)) if pieces else kept
@@ -156,8 +157,3 @@ def _is_one_of(names: set[str], message: BaseMessage) -> bool:
 
 def _blocks(message: BaseMessage) -> Sequence[Any]:
     return message.content if isinstance(message.content, list) else [message.text]
-
-
-def _lines(text: str) -> list[str]:
-    *whole, last = text.split("\n")
-    return [*(line + "\n" for line in whole), last]
