@@ -1,7 +1,7 @@
 """Chat messages, and the reducer that keeps a list of them."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import KW_ONLY, asdict, dataclass, field, fields, replace
 from operator import attrgetter
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypedDict
@@ -194,6 +194,33 @@ def messages_in(value: Any, depth: int = 2) -> Iterator[BaseMessage]:
     elif depth and isinstance(value, dict | list | tuple):
         for item in value.values() if isinstance(value, dict) else value:
             yield from messages_in(item, depth - 1)
+
+
+def all_calls(message: BaseMessage) -> list[ToolCall]:
+    """A message's tool calls, valid or not. Each needs a result before the next request."""
+    return message.tool_calls + message.invalid_tool_calls if isinstance(message, AIMessage) else []
+
+
+def with_results(messages: Iterable[BaseMessage]) -> list[tuple[BaseMessage, list[Any]]]:
+    """Each message with the result of each of its calls, or None for a call that has none.
+
+    Ids may recur, so a result answers the latest message with its id. One that answers nothing
+    stands as a message of its own.
+    """
+    paired = []
+    waiting: dict[str, list[tuple[list[Any], int]]] = {}  # by id, the places for a result
+    for message in messages:
+        if isinstance(message, ToolMessage) and waiting.get(message.tool_call_id):
+            results, position = waiting[message.tool_call_id].pop(0)
+            results[position] = message
+        else:
+            ids = [str(call.get("id") or "") for call in all_calls(message)]
+            results = [None] * len(ids)
+            waiting |= {call_id: [] for call_id in ids}
+            for position, call_id in enumerate(ids):
+                waiting[call_id].append((results, position))
+            paired.append((message, results))
+    return paired
 
 
 def _from_mapping(value: Mapping[str, Any]) -> BaseMessage:

@@ -3,19 +3,19 @@
 import inspect
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, get_args, overload
 
-from ..engine import Command, ToolMessage
-from ..engine.context import observable
+from ..engine import Command, Runtime, ToolMessage
+from ..engine.context import get_runtime, observable, running_task
 from ..engine.extras.batches import Configs, in_asyncio_tasks, in_threads
 from ..engine.hints import is_async
-from ..engine.llm import signature
+from ..engine.injection import ToolRuntime
+from ..engine.llm.signature import ToolArgumentError, ToolSignature, function_name, read_docstring
 from ..engine.llm.values import MEDIA_BLOCKS
 from ..engine.messages import messages_in, openai_block
-from .arguments import Arguments, ToolArgumentError
 
 ResponseFormat = Literal["content", "content_and_artifact"]
 
@@ -80,11 +80,11 @@ class Tool:
         self.coroutine = coroutine or (function if is_async(function) else None)
         self.response_format = response_format
         self.return_direct = return_direct  # for the agent to read: ToolNode does not act on it
-        self.name = name or signature.function_name(function)
+        self.name = name or function_name(function)
         self._given_schema = args_schema
         self.description: str = (
             description
-            or signature.read_docstring(function)[0]
+            or read_docstring(function)[0]
             or (isinstance(args_schema, type) and args_schema.__doc__)
             or ""
         )
@@ -92,18 +92,18 @@ class Tool:
             raise ValueError(f"The tool {self.name!r} needs a docstring: the model reads it.")
 
     @cached_property
-    def arguments(self) -> Arguments:
+    def signature(self) -> ToolSignature:
         """Made on first use, when the types that the annotations name have all been defined."""
-        return Arguments(self.name, self.func, self._given_schema)
+        return ToolSignature(self.name, self.func, self._given_schema)
 
     @cached_property
     def args_schema(self) -> Any:
-        return self._given_schema or self.arguments.model
+        return self._given_schema or self.signature.model
 
     @cached_property
     def parameters(self) -> dict[str, Any]:
         """The JSON schema of the arguments that a model may set."""
-        return self.arguments.schema
+        return self.signature.schema
 
     @property
     def args(self) -> dict[str, Any]:
@@ -115,7 +115,7 @@ class Tool:
     def invoke(self, input: Any, config: Any = None, *, state: Any = None) -> Any:
         """Validate the arguments and call. Given a whole tool call, return a ToolMessage."""
         with self._calling(input) as call:
-            result = self._run(self.arguments.keywords(call.args, state, call.id, config))
+            result = self._run(self._keywords(call, state, config))
             if inspect.isawaitable(result) or inspect.isasyncgen(result):
                 if inspect.iscoroutine(result):
                     result.close()  # or Python would warn that it was never awaited
@@ -127,7 +127,7 @@ class Tool:
         from ..engine.extras.async_driver import in_thread
 
         with self._calling(input) as call:
-            arguments = self.arguments.keywords(call.args, state, call.id, config)
+            arguments = self._keywords(call, state, config)
             if self.coroutine:
                 result = self.coroutine(**arguments)
             else:
@@ -179,6 +179,30 @@ class Tool:
             return handler(cause)
         return str(error) if handler is True else handler or None
 
+    def _keywords(self, call: _Call, state: Any, config: Any) -> dict[str, Any]:
+        """The call's arguments, validated, and what the run has for each marked parameter."""
+        task = running_task()
+        runtime = get_runtime() if task else Runtime(None, None, lambda chunk: None)
+        config = config or (task.config if task else {"configurable": {}})
+        by_source = {
+            "state": state,
+            "call_id": call.id,
+            "config": config,
+            "store": runtime.store,
+            "runtime": runtime,
+            "tool_runtime": ToolRuntime(
+                state, call.id, config, runtime.context, runtime.store, runtime.stream_writer
+            ),
+        }
+        injected = {}
+        for name, injection in self.signature.injections.items():
+            if injection.state_key is not None:
+                with suppress(KeyError, AttributeError):  # a key that is not set gives nothing
+                    injected[name] = read_key(state, injection.state_key)
+            elif injection.source in by_source:
+                injected[name] = by_source[injection.source]
+        return self.signature.keywords(call.args, injected)
+
     def _run(self, arguments: dict[str, Any]) -> Any:
         result = self.func(**arguments)
         return list(result) if inspect.isgenerator(result) else result  # or it would never run
@@ -218,28 +242,21 @@ def tool(
     return_direct: bool = False,
     parse_docstring: bool = True,
 ) -> Callable[[Callable[..., Any]], Tool]: ...
-def tool(
-    subject: Any = None,
-    /,
-    *,
-    description: str | None = None,
-    args_schema: Any = None,
-    response_format: ResponseFormat = "content",
-    return_direct: bool = False,
-    parse_docstring: bool = True,
-) -> Any:
+def tool(subject: Any = None, /, *, parse_docstring: bool = True, **options: Any) -> Any:
     """Use as `@tool`, or as `@tool("name", description=…, args_schema=…)`.
 
     With "content_and_artifact", the function returns a pair, and the model sees only the first
     half. With `return_direct`, an agent ends with the tool's result instead of asking the model.
     A docstring's `Args:` section is always read, whatever `parse_docstring` says.
     """
-    name = None if callable(subject) else subject
+    if callable(subject):
+        return Tool(subject, **options)
+    return lambda function: Tool(function, subject, **options)
 
-    def wrap(function: Callable[..., Any]) -> Tool:
-        return Tool(function, name, description, args_schema, response_format, return_direct)
 
-    return wrap(subject) if callable(subject) else wrap
+def read_key(state: Any, key: str) -> Any:
+    """A key of a state, which may be a dict, a dataclass or a pydantic model."""
+    return state[key] if isinstance(state, Mapping) else getattr(state, key)
 
 
 def _as_content(result: Any) -> Any:

@@ -8,9 +8,9 @@ from ..engine import AIMessage, Command, ReplayError, Send, ToolMessage
 from ..engine.extras.subtasks import Wanted, arun_subtasks, run_subtasks
 from ..engine.hints import hints_of
 from ..engine.kernel.task import Task, current
+from ..engine.llm.signature import ToolArgumentError
 from ..engine.messages import ToolCall, to_message, to_messages
-from .arguments import ToolArgumentError, read_key
-from .function_tool import AsyncToolError, RemoteToolError, Tool
+from .function_tool import AsyncToolError, RemoteToolError, Tool, read_key
 from .langchain import as_tool
 
 ErrorRule = bool | str | type[Exception] | tuple[type[Exception], ...] | Callable[[Any], str]
@@ -71,7 +71,7 @@ class ToolNode:
             return lambda _: error_result(
                 call, f"There is no tool {call['name']!r}. Choose from: {known}"
             )
-        wanted_keys = {injection.state_key for injection in tool.arguments.injections.values()}
+        wanted_keys = {injection.state_key for injection in tool.signature.injections.values()}
         if _is_list_of_messages(state) and self.messages_key in wanted_keys:
             state = {self.messages_key: state}
         return _ToolPart(tool, {"id": None, **call}, state, config, self.handle_tool_errors)
@@ -116,7 +116,7 @@ class _ToolPart:
 
     def _trusted_call(self) -> ToolCall:
         """The call without any value that the model made up for an InjectedToolArg."""
-        args, reserved = self.call["args"], self.tool.arguments.set_by_caller
+        args, reserved = self.call["args"], self.tool.signature.set_by_caller
         if isinstance(args, Mapping):
             args = {key: args[key] for key in args if key not in reserved}
         return {**self.call, "args": args}

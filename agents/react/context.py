@@ -13,7 +13,7 @@ from typing import Any
 
 from ...engine import AIMessage, BaseMessage, HumanMessage
 from ...engine.llm.tokens import LONGEST_TOKEN, clip_tokens, count_tokens
-from ...engine.llm.tool_calls import all_calls
+from ...engine.messages import all_calls
 from ...tools.errors import InputError
 from .history import Round, as_json, task_start, text_of
 

@@ -12,7 +12,7 @@ from functools import partial
 from typing import Any, Literal
 
 from ...engine import END, START, CompiledStateGraph, StateGraph
-from ...engine.llm.tool_calls import all_calls
+from ...engine.messages import all_calls
 from ...engine.plain import is_whole
 from ...tools import Tool, ToolNode
 from ...tools.errors import InputError

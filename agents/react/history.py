@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...engine import AIMessage, BaseMessage, HumanMessage, ToolMessage
-from ...engine.llm.tool_calls import all_calls
+from ...engine.messages import all_calls, with_results
 from ...tools.tool_node import error_result
 
 Round = list[BaseMessage]
@@ -28,20 +28,12 @@ def as_json(value: Any) -> str:
 
 def rounds_of(messages: Sequence[BaseMessage]) -> list[Round]:
     """Group messages. An open call gets an error result, and a result with no call is left out."""
-    grouped: list[Round] = []
-    waiting: dict[Any, list[tuple[Round, int]]] = {}  # by call id, the places for results
-    for message in messages:
+    rounds = []
+    for message, results in with_results(messages):
         if not isinstance(message, ToolMessage):
-            round_ = [message, *(error_result(call, _UNFINISHED) for call in all_calls(message))]
-            grouped.append(round_)
-            ids = [call.get("id") or "" for call in all_calls(message)]
-            waiting |= {call_id: [] for call_id in ids}  # ids may recur: results answer the latest
-            for position, call_id in enumerate(ids, start=1):
-                waiting[call_id].append((round_, position))
-        elif places := waiting.get(message.tool_call_id):
-            round_, position = places.pop(0)
-            round_[position] = message
-    return grouped
+            pairs = zip(all_calls(message), results, strict=True)
+            rounds.append([message, *(got or error_result(c, _UNFINISHED) for c, got in pairs)])
+    return rounds
 
 
 def last_reply(messages: Sequence[BaseMessage]) -> tuple[AIMessage, set[str]]:

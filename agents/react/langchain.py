@@ -7,8 +7,8 @@ from typing import Any
 from ...engine import CompiledStateGraph
 from ...engine.llm import init_chat_model
 from ...engine.llm.providers import PROVIDERS
+from ...engine.llm.signature import ToolArgumentError
 from ...tools import ToolNode
-from ...tools.arguments import ToolArgumentError
 from ...tools.errors import InputError
 from ...tools.function_tool import RemoteToolError
 from .graph import create_react_agent

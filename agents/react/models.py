@@ -9,7 +9,7 @@ from ...engine import get_runtime
 from ...engine.hints import signature_of
 from ...engine.llm import ChatModel, count_tokens, init_chat_model
 from ...engine.llm.providers import OPENAI
-from ...engine.llm.schema import tool_definition
+from ...engine.llm.signature import tool_definition
 from ...tools.errors import InputError
 from .context import budget_for
 from .history import as_json

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from ...engine import BaseMessage, Command, ToolMessage
 from ...engine.llm.tokens import clip_tokens, count_tokens
-from ...engine.llm.tool_calls import all_calls
+from ...engine.messages import all_calls
 from ...tools import InjectedState, InjectedToolCallId, Tool, tool
 from ...tools.errors import InputError
 from ...tools.retrieval import Index, chunk

@@ -21,8 +21,7 @@ from ...engine import (
 from ...engine.hints import FullFunction
 from ...engine.llm import ContextOverflowError, ReplyError, count_tokens
 from ...engine.llm.tokens import clip_tokens
-from ...engine.llm.tool_calls import all_calls
-from ...engine.messages import to_messages
+from ...engine.messages import all_calls, to_messages
 from ...engine.plain import off_loop
 from ...tools.errors import InputError
 from .context import DEFAULT_BUDGET, LEAST_ROOM, HistoryView, budget_after, fair_share, size_of

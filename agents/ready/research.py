@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from ...engine import END, BaseMessage, CompiledStateGraph, ToolMessage
-from ...engine.llm.tool_calls import all_calls
+from ...engine.messages import all_calls
 from ...tools.web import SOURCE, WebLimits, web_tools
 from ..react import AgentState, react_graph
 from ..react.history import rounds_of

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, Generic, Self
 
 from ..context import emit_message, observable, record_event
-from ..messages import AIMessage, new_message_id
+from ..messages import AIMessage, all_calls, new_message_id
 from .adaptations import FOR_ONE_CALL, changes_for, worth_remembering
 from .endpoint import Endpoint
 from .errors import ContextOverflowError, MissingToolCallError, ModelError, ModelTimeoutError
@@ -25,7 +25,6 @@ from .tokens import (
     sign_of_cut,
     was_surely_cut,
 )
-from .tool_calls import all_calls
 from .transport import Steps, T, Transport
 from .values import REASONING, Json
 

@@ -13,7 +13,7 @@ from .errors import SetupError, check_number
 from .exchange import Exchange, PayloadHandler
 from .request import ChatRequest, merge_params
 from .responses import UNSUPPORTED_FIELDS, ResponsesExchange
-from .schema import strict_tool
+from .signature import tool_definition
 from .streaming import AIMessageChunk
 from .structured import AnswerSchema, Method, StructuredModel
 from .tokens import Usage, count_tokens
@@ -154,7 +154,7 @@ class ChatModel(ModelClient, Invokable[AIMessage]):
         **params: Any,
     ) -> Self:
         """A copy that offers `tools`. `tool_choice` is "auto", "none", "required" or a name."""
-        tools = [strict_tool(tool) if strict else tool for tool in tools]
+        tools = [tool_definition(tool, bool(strict)) for tool in tools]
         return self.bind(tools=tools, tool_choice=tool_choice or None, **params)
 
     def with_structured_output(

@@ -3,12 +3,12 @@
 from collections import ChainMap
 from typing import Any
 
-from ..messages import AIMessage
+from ..messages import AIMessage, all_calls
 from .endpoint import Endpoint
 from .errors import EmptyReplyError, RefusalError, ServerError, TruncatedError
 from .markup import calls_in_text, lone_closing_tag, split_thinking, thinking_tags
 from .request import ChatRequest
-from .tool_calls import CallMerger, all_calls, sort_calls, without_repeats
+from .tool_calls import CallMerger, sort_calls, without_repeats
 from .values import REASONING, Json, as_dict, as_list, as_text, bracketed, is_json
 
 # A finish reason is an open string: any that is not listed here counts as success.

@@ -11,7 +11,7 @@ from ..messages import BaseMessage, SystemMessage, to_messages
 from . import responses
 from .adaptations import OUTPUT_CAPS, TUNING_FIELDS, Adaptation, Change, LeaveOut, StepDown
 from .errors import ContextOverflowError, SetupError, check_number
-from .schema import tool_definition
+from .signature import tool_definition
 from .tokens import count_tokens
 from .tool_calls import wire_name
 from .turns import TurnWriter

@@ -1,16 +1,11 @@
-"""JSON schemas for tools and structured output, from functions and pydantic classes."""
+"""JSON schemas: making one from a type, and putting one in the forms that servers want."""
 
+import sys
 from collections.abc import Callable, Mapping
-from typing import Any
+from types import UnionType
+from typing import Any, Union, cast, get_args, get_origin, is_typeddict
 
 from .errors import SetupError
-from .signature import (
-    for_pydantic,
-    hiding_fields,
-    is_langchain_tool,
-    langchain_schema,
-    signature_model,
-)
 
 Schema = dict[str, Any]
 
@@ -29,6 +24,25 @@ def json_schema(model: Any) -> Schema:
 
     schema = TypeAdapter(for_pydantic(model)).json_schema()
     return dict(rewrite(schema, lambda node: {key: node[key] for key in node if key != "title"}))
+
+
+def for_pydantic(hint: Any, copies: dict[Any, Any] | None = None) -> Any:
+    """A type with each `typing.TypedDict` in it remade, as pydantic needs before Python 3.12."""
+    import typing_extensions
+
+    copies = {} if copies is None else copies
+    if is_typeddict(hint) and sys.version_info < (3, 12):
+        if hint not in copies:  # it is entered first, because its fields may refer to it
+            copy = copies[hint] = cast(Any, typing_extensions.TypedDict)(hint.__name__, {})
+            copy.__doc__, copy.__required_keys__ = hint.__doc__, hint.__required_keys__
+            fields = typing_extensions.get_type_hints(hint, include_extras=True)
+            copy.__annotations__ = {key: for_pydantic(fields[key], copies) for key in fields}
+        return copies[hint]
+    arguments = tuple(for_pydantic(argument, copies) for argument in get_args(hint))
+    if arguments == get_args(hint):
+        return hint
+    origin: Any = Union if isinstance(hint, UnionType) else get_origin(hint)
+    return origin[arguments if len(arguments) > 1 else arguments[0]]
 
 
 def rewrite(schema: Any, change: Callable[[Schema], Schema]) -> Any:
@@ -58,10 +72,6 @@ def resolve(reference: str, root: Schema) -> Any:
     except (LookupError, TypeError, ValueError):
         pass
     raise SetupError(f"The schema has no {reference!r}", "A $ref must point inside the schema.")
-
-
-def check_references(schema: Schema) -> None:
-    rewrite(schema, lambda node: resolve(node.get("$ref", "#"), schema))
 
 
 def wrap_in_object(schema: Schema) -> tuple[Schema, bool]:
@@ -117,46 +127,7 @@ def _nullable(schema: Any) -> Any:
     return schema if null in schema["anyOf"] else {**schema, "anyOf": [*schema["anyOf"], null]}
 
 
-def strict_tool(tool: Any) -> Schema:
-    definition = tool_definition(tool)
-    function = definition.get("function", {})
-    if closed := strict_schema(function.get("parameters", {}), nulls=False):
-        definition["function"] = {**function, "parameters": closed, "strict": True}
-    return definition
-
-
-def tool_definition(tool: Any) -> Schema:
-    """OpenAI's form of a tool, a function, a pydantic class or a dict."""
-    if isinstance(tool, Mapping):
-        if "type" in tool and "properties" not in tool:
-            return dict(tool)
-        if "name" in tool:
-            return {"type": "function", "function": dict(tool)}
-        if "title" not in tool:
-            raise ValueError("A tool given as a dict needs a 'name' and its 'parameters'.")
-        name, parameters = tool["title"], dict(tool)
-    elif hasattr(tool, "name") and isinstance(getattr(tool, "parameters", None), Mapping):
-        name, parameters = tool.name, {**tool.parameters, "description": tool.description}
-    elif is_langchain_tool(tool):
-        given = langchain_schema(tool)
-        parameters = given if isinstance(given, dict) else json_schema(hiding_fields(given))
-        name, parameters = tool.name, {**parameters, "description": tool.description}
-    elif callable(tool):
-        model = hiding_fields(tool) if isinstance(tool, type) else signature_model(tool)
-        name, parameters = model.__name__, json_schema(model)
-    else:
-        raise ValueError(
-            f"Cannot use a {type(tool).__name__} as a tool. Give a function, a @tool, "
-            "a pydantic class or a dict in OpenAI's format."
-        )
-    parameters = {"type": "object", "properties": {}, **rewrite(parameters, _with_plain_items)}
-    function = {"name": name, "parameters": parameters}
-    if description := parameters.pop("description", None):
-        function["description"] = description
-    return {"type": "function", "function": function}
-
-
-def _with_plain_items(node: Schema) -> Schema:
+def with_plain_items(node: Schema) -> Schema:
     """OpenAI wants one `items` schema on every array, where a tuple has one for each position."""
     if node.get("type") != "array":
         return node

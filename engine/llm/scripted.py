@@ -4,12 +4,11 @@ import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from ..messages import AIMessage, BaseMessage
+from ..messages import AIMessage, BaseMessage, all_calls
 from .errors import SetupError
 from .exchange import PayloadHandler
 from .models import ChatModel
 from .request import ChatRequest
-from .tool_calls import all_calls
 from .transport import Steps
 from .values import REASONING, Json, to_json
 

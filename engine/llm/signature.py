@@ -1,19 +1,20 @@
-"""What a function's signature and docstring tell a model about calling it as a tool."""
+"""A tool as a model sees it, and how the model's arguments become a function's keywords.
+
+pydantic does the work of both. It is imported on first use, since that is slow.
+"""
 
 import inspect
 import re
-import sys
 import textwrap
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from types import UnionType
-from typing import TYPE_CHECKING, Annotated, Any, Union, cast, get_args, get_origin, is_typeddict
+from typing import Annotated, Any, get_args, get_origin
 
 from ..hints import hints_of, signature_of
 from ..injection import injections_of
-
-if TYPE_CHECKING:
-    from pydantic import BaseModel
+from ..kernel.control import warn
+from .schema import Schema, for_pydantic, json_schema, rewrite, strict_schema, with_plain_items
+from .validate import decode_json_text, describe_faults
 
 _SECTION = re.compile(
     r"^(Args|Arguments|Parameters|Returns|Yields|Raises|Examples?): *$", re.MULTILINE
@@ -21,83 +22,149 @@ _SECTION = re.compile(
 _FIELD_PREFIX = "field_"  # a parameter may have a name that pydantic reserves, such as `json`
 
 
-def signature_model(function: Callable[..., Any]) -> "type[BaseModel]":
-    """A pydantic model with a field for each parameter that a model may set.
+class ToolArgumentError(ValueError):
+    """The arguments of a call do not fit the tool."""
 
-    Descriptions come from `Annotated[T, "text"]` or a Google-style docstring. Read the validated
-    values with `call_arguments`.
+
+class ToolSignature:
+    """The parameters of one tool. The model sets those in `schema`, and the rest are hidden.
+
+    They are the function's, unless a pydantic class or a JSON schema is given. A hidden parameter
+    is either fixed by `functools.partial` or marked as injected.
     """
-    from pydantic import ConfigDict, Field, create_model
 
-    summary, described = read_docstring(function)
-    hints, hidden = hints_of(_annotated(function)), hidden_parameters(function)
-    fields: dict[str, Any] = {}
-    for name, parameter in signature_of(function).parameters.items():
-        if name in hidden or parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
-            continue
-        hint = for_pydantic(hints.get(name, Any))
-        notes = get_args(hint)[1:] if get_origin(hint) is Annotated else ()
-        text = next((note for note in notes if isinstance(note, str)), described.get(name))
-        if text and not any(getattr(note, "description", None) for note in notes):
-            details = Field(alias=name, description=text)
-        else:
-            details = Field(alias=name)
-        default = Field() if parameter.default is parameter.empty else parameter.default
-        fields[_FIELD_PREFIX + name] = (Annotated[hint, details], default)
-    config = ConfigDict(extra="forbid")
-    return create_model(function_name(function), __config__=config, __doc__=summary, **fields)
+    def __init__(self, name: str, function: Callable[..., Any] | None, given: Any = None) -> None:
+        self.name, self.fixed = name, _fixed_arguments(function)
+        marked = injections_of(function) if function else {}
+        marked |= injections_of(given) if isinstance(given, type) else {}
+        self.injections = {key: marked[key] for key in marked if key not in self.fixed}
+        self.hidden = marked.keys() | self.fixed.keys()
+        self.set_by_caller = {n for n, each in self.injections.items() if each.source == "caller"}
+
+        self._names: set[str] | None = None  # a given schema has its own rule for unknown names
+        self.model: Any = None  # the pydantic class that validates; a JSON schema has none
+        if function and given is None:
+            self._names = set(signature_of(function).parameters)
+            self.model = self._model_of(function)
+        elif isinstance(given, type):
+            self.model = self._hiding_fields(given)
+        self.schema = json_schema(self.model) if self.model else self._hiding_properties(given)
+        self.description = self.schema.pop("description", None)
+
+    def keywords(self, given: Any, injected: dict[str, Any]) -> dict[str, Any]:
+        """What to call the function with: the given arguments, validated, and the injected ones."""
+        if not isinstance(given, Mapping):  # a lone value is the first argument
+            given = dict.fromkeys(list(self.schema.get("properties", ()))[:1], given)
+        injected = injected | {key: given[key] for key in self.set_by_caller if key in given}
+        allowed = (given.keys() if self._names is None else self._names) - self.hidden
+        if dropped := [key for key in given if key not in allowed | self.set_by_caller]:
+            warn(f"The tool {self.name!r} takes no {dropped}: dropped.")
+        values = {key: given[key] for key in given if key in allowed}
+        values = decode_json_text(values, [self.schema], self.schema)
+        if self.model:
+            values = self._validate(values, self.fixed | injected)
+        return {key: values[key] for key in values if key not in self.hidden} | injected
+
+    def _validate(self, given: dict[str, Any], hidden_values: dict[str, Any]) -> dict[str, Any]:
+        from pydantic import ValidationError
+
+        # A given schema's validators may read its hidden fields.
+        fields = hidden_values.keys() & self.model.model_fields
+        try:
+            values = self.model.model_validate(given | {key: hidden_values[key] for key in fields})
+        except ValidationError as error:
+            text = f"Bad arguments for {self.name}. {describe_faults(error.errors())}"
+            raise ToolArgumentError(text) from error
+        prefix = "" if self._names is None else _FIELD_PREFIX
+        return {key.removeprefix(prefix): value for key, value in values}
+
+    def _model_of(self, function: Callable[..., Any]) -> Any:
+        """A pydantic class with a field for each parameter that a model may set.
+
+        Descriptions come from `Annotated[T, "text"]` or a Google-style docstring.
+        """
+        from pydantic import ConfigDict, Field, create_model
+
+        summary, described = read_docstring(function)
+        # The hints of a class itself would be those of its fields, and not of its parameters.
+        hints = hints_of(partial(function) if isinstance(function, type) else function)
+        fields: dict[str, Any] = {}
+        for name, each in signature_of(function).parameters.items():
+            if name in self.hidden or each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD):
+                continue
+            hint = for_pydantic(hints.get(name, Any))
+            notes = get_args(hint)[1:] if get_origin(hint) is Annotated else ()
+            text = next((note for note in notes if isinstance(note, str)), described.get(name))
+            if text and not any(getattr(note, "description", None) for note in notes):
+                details = Field(alias=name, description=text)
+            else:
+                details = Field(alias=name)
+            default = Field() if each.default is each.empty else each.default
+            fields[_FIELD_PREFIX + name] = (Annotated[hint, details], default)
+        config = ConfigDict(extra="forbid")
+        return create_model(function_name(function), __config__=config, __doc__=summary, **fields)
+
+    def _hiding_fields(self, model: Any) -> Any:
+        """A pydantic class whose hidden fields take any value and are not shown."""
+        from pydantic import create_model
+        from pydantic.json_schema import SkipJsonSchema
+
+        if not (hidden := getattr(model, "model_fields", {}).keys() & self.hidden):
+            return model
+        unseen = Annotated[Any, SkipJsonSchema()]
+        fields: dict[str, Any] = dict.fromkeys(hidden, (unseen, None))
+        return create_model(model.__name__, __base__=model, __doc__=model.__doc__, **fields)
+
+    def _hiding_properties(self, schema: Schema) -> Schema:
+        """A JSON schema that neither shows nor requires the hidden properties."""
+        shown = dict(schema)
+        if fields := schema.get("properties"):
+            shown["properties"] = {key: fields[key] for key in fields if key not in self.hidden}
+        if required := schema.get("required"):
+            shown["required"] = [key for key in required if key not in self.hidden]
+        return shown
 
 
-def for_pydantic(hint: Any, copies: dict[Any, Any] | None = None) -> Any:
-    """A type with each `typing.TypedDict` in it remade, as pydantic needs before Python 3.12."""
-    import typing_extensions
+def tool_definition(tool: Any, strict: bool = False) -> Schema:
+    """OpenAI's form of a tool, a function, a pydantic class or a dict.
 
-    copies = {} if copies is None else copies
-    if is_typeddict(hint) and sys.version_info < (3, 12):
-        if hint not in copies:  # it is entered first, because its fields may refer to it
-            copy = copies[hint] = cast(Any, typing_extensions.TypedDict)(hint.__name__, {})
-            copy.__doc__, copy.__required_keys__ = hint.__doc__, hint.__required_keys__
-            fields = typing_extensions.get_type_hints(hint, include_extras=True)
-            copy.__annotations__ = {key: for_pydantic(fields[key], copies) for key in fields}
-        return copies[hint]
-    arguments = tuple(for_pydantic(argument, copies) for argument in get_args(hint))
-    if arguments == get_args(hint):
-        return hint
-    origin: Any = Union if isinstance(hint, UnionType) else get_origin(hint)
-    return origin[arguments if len(arguments) > 1 else arguments[0]]
+    With `strict`, it asks the server to enforce the schema, if that is of a kind that it can.
+    """
+    if isinstance(tool, Mapping) and "type" in tool and "properties" not in tool:
+        definition = dict(tool)
+    else:
+        definition = {"type": "function", "function": _function_definition(tool)}
+    function = definition.get("function", {})
+    if strict and (closed := strict_schema(function.get("parameters", {}), nulls=False)):
+        definition["function"] = {**function, "parameters": closed, "strict": True}
+    return definition
 
 
-def call_arguments(values: "BaseModel") -> dict[str, Any]:
-    """An instance of a `signature_model`, as keyword arguments for its function."""
-    return {name.removeprefix(_FIELD_PREFIX): value for name, value in values}
-
-
-def hidden_parameters(function: Callable[..., Any]) -> set[str]:
-    """The parameters that a model may not set: injected ones, and those that a partial fixes."""
-    return injections_of(function).keys() | fixed_arguments(function).keys()
-
-
-def fixed_arguments(function: Callable[..., Any]) -> dict[str, Any]:
-    """The values that `functools.partial` has given to a function, by parameter."""
-    fixed: dict[str, Any] = {}
-    for layer in layers_of(function):
-        if isinstance(layer, partial):
-            by_position = zip(signature_of(layer.func).parameters, layer.args, strict=False)
-            fixed = {**dict(by_position), **layer.keywords, **fixed}
-    return fixed
-
-
-def hiding_fields(model: Any, names: Collection[str] = ()) -> Any:
-    """A pydantic class whose injected fields, and those named, take any value and are not shown."""
-    from pydantic import create_model
-    from pydantic.json_schema import SkipJsonSchema
-
-    hidden = getattr(model, "model_fields", {}).keys() & {*names, *injections_of(model)}
-    if not hidden:
-        return model
-    unseen = Annotated[Any, SkipJsonSchema()]
-    fields: dict[str, Any] = dict.fromkeys(hidden, (unseen, None))
-    return create_model(model.__name__, __base__=model, __doc__=model.__doc__, **fields)
+def _function_definition(tool: Any) -> Schema:
+    if isinstance(tool, Mapping):
+        if "name" in tool:
+            return dict(tool)
+        if "title" not in tool:
+            raise ValueError("A tool given as a dict needs a 'name' and its 'parameters'.")
+        name, description, schema = tool["title"], tool.get("description"), tool
+    elif hasattr(tool, "name") and isinstance(getattr(tool, "parameters", None), Mapping):
+        name, description, schema = tool.name, tool.description, tool.parameters
+    elif is_langchain_tool(tool):
+        name, description = tool.name, tool.description
+        schema = ToolSignature(name, None, langchain_schema(tool)).schema
+    elif callable(tool):
+        name = tool.__name__ if isinstance(tool, type) else function_name(tool)
+        signature = ToolSignature(name, *((None, tool) if isinstance(tool, type) else (tool, None)))
+        description, schema = signature.description, signature.schema
+    else:
+        raise ValueError(
+            f"Cannot use a {type(tool).__name__} as a tool. Give a function, a @tool, "
+            "a pydantic class or a dict in OpenAI's format."
+        )
+    parameters = {"type": "object", "properties": {}, **rewrite(schema, with_plain_items)}
+    parameters.pop("description", None)
+    function = {"name": name, "parameters": parameters}
+    return {**function, "description": description} if description else function
 
 
 def is_langchain_tool(tool: Any) -> bool:
@@ -115,7 +182,7 @@ def langchain_schema(tool: Any) -> Any:
 
 def function_name(function: Any) -> str:
     """The name of a function, a partial or a callable object."""
-    for layer in layers_of(function):
+    for layer in _layers_of(function):
         for name in (getattr(layer, "name", None), getattr(layer, "__name__", None)):
             if isinstance(name, str):
                 return name
@@ -124,7 +191,7 @@ def function_name(function: Any) -> str:
 
 def read_docstring(function: Any) -> tuple[str, dict[str, str]]:
     """The text above a docstring's sections, and what its `Args:` says of each parameter."""
-    texts = (inspect.getdoc(layer) for layer in layers_of(function) if _has_own_docstring(layer))
+    texts = (inspect.getdoc(layer) for layer in _layers_of(function) if _has_own_docstring(layer))
     summary, *sections = _SECTION.split(next(filter(None, texts), ""))
     described = {}
     for heading, body in zip(sections[::2], sections[1::2], strict=True):
@@ -135,7 +202,7 @@ def read_docstring(function: Any) -> tuple[str, dict[str, str]]:
     return summary.strip(), described
 
 
-def layers_of(function: Any) -> Iterator[Any]:
+def _layers_of(function: Any) -> Iterator[Any]:
     """A callable, then each one that it wraps as a partial or as a decorator."""
     while function is not None:
         yield function
@@ -149,6 +216,11 @@ def _has_own_docstring(layer: Any) -> bool:
     return not is_wrapper or layer.__doc__ not in (type(layer).__doc__, partial.__doc__)
 
 
-def _annotated(function: Any) -> Any:
-    """What holds the annotations of a callable's parameters."""
-    return partial(function) if isinstance(function, type) else function
+def _fixed_arguments(function: Any) -> dict[str, Any]:
+    """The values that `functools.partial` has given to a function, by parameter."""
+    fixed: dict[str, Any] = {}
+    for layer in _layers_of(function):
+        if isinstance(layer, partial):
+            by_position = zip(signature_of(layer.func).parameters, layer.args, strict=False)
+            fixed = {**dict(by_position), **layer.keywords, **fixed}
+    return fixed

@@ -5,18 +5,16 @@ from collections.abc import AsyncIterator, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from ..messages import AIMessage, HumanMessage
+from ..messages import AIMessage, HumanMessage, all_calls
 from .adaptations import Change, StepDown
 from .call import ChatCall, Invokable, Sender
 from .errors import ModelError, SetupError, StructuredOutputError, TruncatedError
 from .reply import TRUNCATED
 from .request import ChatRequest, schema_instruction
-from .schema import check_references, json_schema, strict_schema, wrap_in_object
-from .signature import for_pydantic
+from .schema import for_pydantic, json_schema, resolve, rewrite, strict_schema, wrap_in_object
 from .tokens import add_usage, make_usage
-from .tool_calls import all_calls
 from .transport import Steps, Transport
-from .validate import SchemaValidator
+from .validate import SchemaValidator, describe_faults
 from .values import Json, as_dict, bracketed, from_json, is_json, to_json
 
 Method = Literal["json_schema", "json_mode", "function_calling", "prompt"]
@@ -104,7 +102,8 @@ class AnswerSchema:
             self.adapter = TypeAdapter(for_pydantic(wanted))
             name, self.original = getattr(wanted, "__name__", None), json_schema(wanted)
         self.name = re.sub(r"[^\w-]", "_", str(name or "answer"), flags=re.ASCII)[:64]
-        check_references(self.original)
+        # A broken reference is refused now, before any request.
+        rewrite(self.original, lambda node: resolve(node.get("$ref", "#"), self.original))
         self.schema, self.wrapped = wrap_in_object(self.original)
 
     def forms(self, method: Method, strict: bool) -> dict[StepDown, Json]:
@@ -138,8 +137,7 @@ class AnswerSchema:
         try:
             return self.adapter.validate_json(to_json(value))
         except ValidationError as error:
-            found = [f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()[:10]]
-            raise ValueError("; ".join(line.removeprefix(": ") for line in found)) from None
+            raise ValueError(describe_faults(error.errors()[:10])) from None
 
 
 def _answer_text(reply: AIMessage) -> str:

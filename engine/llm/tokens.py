@@ -11,8 +11,7 @@ from collections.abc import Callable, Iterator
 from functools import cache, lru_cache
 from typing import Any
 
-from ..messages import BaseMessage, openai_block, to_messages
-from .tool_calls import all_calls
+from ..messages import BaseMessage, all_calls, openai_block, to_messages
 from .values import MEDIA_BLOCKS, REASONING, Json, as_dict, to_json
 
 Usage = dict[str, Any]  # LangChain's keys, plus `estimated` and `requests`

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from itertools import combinations
 from typing import Any
 
-from ..messages import AIMessage, BaseMessage
 from .values import Json, as_dict, as_text, bracketed, from_json, is_json, json_or, to_json
 
 _LONGEST_NAME, _ALLOWED = 64, "A-Za-z0-9_-"  # what servers allow in a tool's name
@@ -20,11 +19,6 @@ def wire_name(name: str) -> str:
     checksum = f"_{zlib.crc32(name.encode(errors='backslashreplace')):08x}"
     readable = re.sub(f"[^{_ALLOWED}]+", "_", name).strip("_") or "tool"
     return readable[: _LONGEST_NAME - len(checksum)] + checksum
-
-
-def all_calls(message: BaseMessage) -> list[Json]:
-    """A message's tool calls, valid or not. Each needs a result before the next request."""
-    return message.tool_calls + message.invalid_tool_calls if isinstance(message, AIMessage) else []
 
 
 @dataclass

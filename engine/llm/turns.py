@@ -5,10 +5,10 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from ..messages import BaseMessage, ToolMessage, openai_block
+from ..messages import BaseMessage, ToolMessage, all_calls, openai_block, with_results
 from .adaptations import Adaptation, Change, LeaveOut
 from .errors import SetupError
-from .tool_calls import all_calls, wire_name
+from .tool_calls import wire_name
 from .values import MEDIA_BLOCKS, REASONING, Json, as_dict, to_json
 
 _NO_RESULT = "This call was cancelled and has no result."
@@ -45,11 +45,11 @@ class TurnWriter:
 
     def _in_order(self, messages: list[BaseMessage]) -> Iterator[Json]:
         system_first = sorted(messages, key=lambda message: message.type != "system")
-        for message, results in _with_results(system_first):
+        for message, results in with_results(system_first):
             turn, attachments = self._turn(message), []
             yield turn
             for call, result in zip(turn.get("tool_calls", ()), results, strict=True):
-                text, media = self._split_result(result)
+                text, media = self._split_result(_content(result) if result else _NO_RESULT)
                 attachments += media
                 yield {"role": "tool", "tool_call_id": call["id"], "content": text}
             if attachments:
@@ -100,23 +100,6 @@ class TurnWriter:
         if not wire["id"] or Change.SHORT_IDS in self.changes:
             wire["id"] = f"c{zlib.crc32(ascii((wire['id'], function)).encode()):08x}"
         return wire
-
-
-def _with_results(messages: list[BaseMessage]) -> list[tuple[BaseMessage, list[Any]]]:
-    """Each message with its calls' results. Ids may recur, so a result answers the latest."""
-    paired: list[tuple[BaseMessage, list[Any]]] = []
-    waiting: dict[Any, list[tuple[list[Any], int]]] = {}  # by id, the places for a result
-    for message in messages:
-        if isinstance(message, ToolMessage) and waiting.get(message.tool_call_id):
-            results, position = waiting[message.tool_call_id].pop()
-            results[position] = _content(message)
-        else:
-            calls = all_calls(message)
-            results = [_NO_RESULT] * len(calls)
-            for position, call in reversed(list(enumerate(calls))):
-                waiting.setdefault(call.get("id"), []).append((results, position))
-            paired.append((message, results))
-    return paired
 
 
 def _content(message: BaseMessage) -> Any:

@@ -1,4 +1,7 @@
-"""Checking a value against a JSON schema, for callers who give a dict and not a pydantic class."""
+"""A model's JSON against its schema: mending what servers do to it, and saying what is wrong.
+
+pydantic checks a value for a class. `SchemaValidator` is for callers who give a dict.
+"""
 
 import json
 import operator
@@ -8,7 +11,7 @@ from itertools import islice
 from typing import Any
 
 from .schema import Schema, resolve
-from .values import as_dict, to_json
+from .values import as_dict, json_or, to_json
 
 _TYPES = {dict: "object", list: "array", str: "string", bool: "boolean", type(None): "null"}
 # keyword: the type that it constrains, and the test of a value against the keyword's own value
@@ -20,7 +23,7 @@ _LIMITS: dict[str, tuple[str, Callable[[Any, Any], Any]]] = {
     "multipleOf": ("number", lambda value, step: _is_multiple(value, step)),
     "minLength": ("string", lambda value, size: len(value) >= size),
     "maxLength": ("string", lambda value, size: len(value) <= size),
-    "pattern": ("string", lambda value, pattern: re.search(pattern, value)),
+    "pattern": ("string", lambda value, pattern: _matches(pattern, value)),
     "format": ("string", lambda value, name: _has_format(value, name)),
     "minItems": ("array", lambda value, size: len(value) >= size),
     "maxItems": ("array", lambda value, size: len(value) <= size),
@@ -28,6 +31,43 @@ _LIMITS: dict[str, tuple[str, Callable[[Any, Any], Any]]] = {
     "minProperties": ("object", lambda value, size: len(value) >= size),
     "maxProperties": ("object", lambda value, size: len(value) <= size),
 }
+
+
+def describe_faults(errors: list[Any]) -> str:
+    """pydantic's errors on one line, each after the place of its value."""
+    lines = (f"{'.'.join(map(str, error['loc']))}: {error['msg']}" for error in errors)
+    return "; ".join(line.removeprefix(": ") for line in lines)
+
+
+def decode_json_text(value: Any, schemas: list[Any], root: Schema) -> Any:
+    """The value with text such as "[3, 4]" decoded, wherever none of `schemas` allows text.
+
+    Some servers and small models send a list or an object as JSON inside a string.
+    """
+    forms = [form for schema in schemas for form in _forms_of(schema, root)]
+    if isinstance(value, str) and not any(_has_type(value, form) for form in forms):
+        decoded = json_or(value, value)
+        value = decoded if any(_has_type(decoded, form) for form in forms) else value
+    members = dict(enumerate(value)) if isinstance(value, list) else as_dict(value)
+    mended = {}
+    for key, item in members.items():
+        if children := [child for form in forms for child in _member_schemas(key, form)]:
+            mended[key] = decode_json_text(item, children, root)
+    if not mended:
+        return value
+    return members | mended if isinstance(value, dict) else list((members | mended).values())
+
+
+def _forms_of(schema: Any, root: Schema) -> list[Schema]:
+    """The alternatives that a schema allows, with its references followed."""
+    if not isinstance(schema, dict):
+        return [{}] if schema else []
+    if schema.get("$ref", "").startswith("#"):
+        return _forms_of(resolve(schema["$ref"], root), root)
+    options = [option for key in ("anyOf", "oneOf", "allOf") for option in schema.get(key, ())]
+    if options and "type" not in schema:
+        return [form for option in options for form in _forms_of(option, root)]
+    return [schema]
 
 
 class SchemaValidator:
@@ -137,12 +177,17 @@ class SchemaValidator:
         return self._found[key][0]
 
 
-def _own_problems(value: Any, schema: Schema) -> Iterator[str]:
+def _has_type(value: Any, schema: Schema) -> bool:
     kind = _TYPES.get(type(value), "number")
     kinds = {kind, "integer"} if kind == "number" and value == int(value) else {kind}
     wanted = schema.get("type", kind)
-    if kinds.isdisjoint([wanted] if isinstance(wanted, str) else wanted):
-        yield f"must be of type {wanted}"
+    return not kinds.isdisjoint([wanted] if isinstance(wanted, str) else wanted)
+
+
+def _own_problems(value: Any, schema: Schema) -> Iterator[str]:
+    kind = _TYPES.get(type(value), "number")
+    if not _has_type(value, schema):
+        yield f"must be of type {schema['type']}"
     allowed = [schema["const"]] if "const" in schema else schema.get("enum", [value])
     if not any(value == one and isinstance(one, bool) == (kind == "boolean") for one in allowed):
         yield f"must be one of {to_json(allowed)}"
@@ -154,6 +199,15 @@ def _own_problems(value: Any, schema: Schema) -> Iterator[str]:
             yield f"breaks {keyword} {limit}"
     if kind == "object":
         yield from (f"lacks {key!r}" for key in schema.get("required", ()) if key not in value)
+
+
+def _matches(pattern: str, text: Any) -> bool:
+    try:
+        return bool(re.search(pattern, str(text)))
+    except re.error:  # pydantic's engine knows what Python's lacks, such as \p{L}
+        from pydantic_core import SchemaValidator, core_schema
+
+        return SchemaValidator(core_schema.str_schema(pattern=pattern)).isinstance_python(text)
 
 
 def _is_multiple(value: float, step: float) -> bool:
@@ -204,6 +258,6 @@ def _member_schemas(key: str | int, schema: Schema) -> list[Any]:
         found = schema.get(first, [])[key : key + 1]
     else:
         patterns, rest = schema.get("patternProperties", {}), "additionalProperties"
-        found = [child for pattern, child in patterns.items() if re.search(pattern, key)]
+        found = [child for pattern, child in patterns.items() if _matches(pattern, key)]
         found += [schema["properties"][key]] if key in schema.get("properties", ()) else []
     return found or ([schema[rest]] if rest in schema else [])

@@ -9,7 +9,7 @@ import pytest
 from steploop import agents, tools as our_tools
 from steploop.engine import AIMessage, Command, MessagesState, RunnableConfig, ToolMessage
 from steploop.engine.llm import ScriptedModel
-from steploop.engine.llm.schema import tool_definition
+from steploop.engine.llm.signature import tool_definition
 
 their_agents = pytest.importorskip("langchain.agents")
 

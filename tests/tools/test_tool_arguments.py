@@ -14,7 +14,7 @@ import pydantic
 import pytest
 
 from steploop.engine import AIMessage, RunnableConfig
-from steploop.engine.llm.schema import tool_definition
+from steploop.engine.llm.signature import tool_definition
 from steploop.engine.llm.tool_calls import wire_name
 from steploop.tools import InjectedState, InjectedToolArg, InjectedToolCallId, Tool, ToolNode, tool
 
@@ -208,6 +208,15 @@ def test_json_inside_a_string_is_decoded_only_where_text_is_not_allowed():
     assert result_of(mix, {"steps": "null"}).text == '[null, "", 1]'
     for bad in ({"steps": "[1,"}, {"steps": "[" * 100_000}, {"steps": None, "level": "true"}):
         assert "Bad arguments" in result_of(mix, bad).text
+
+
+def test_json_inside_a_string_is_decoded_in_a_tuple_and_in_a_dict_too():
+    def dose(first: tuple[str, list[int]], rest: dict[str, list[int]]):
+        """Dose."""
+        return [first, rest]
+
+    result = result_of(dose, {"first": ["[1]", "[2]"], "rest": {"a": "[3]"}})
+    assert json.loads(result.text) == [["[1]", [2]], {"a": [3]}]
 
 
 def test_a_json_schema_is_shown_and_its_arguments_passed_on():

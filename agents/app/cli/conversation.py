@@ -9,7 +9,7 @@ from typing import Any
 
 from ....engine import AIMessage, BaseMessage, Command, CompiledStateGraph, ToolMessage
 from ....engine.llm import ModelError
-from ....engine.llm.tool_calls import all_calls
+from ....engine.messages import all_calls
 from ....tools.errors import InputError
 from ...layout import cut
 from ...react.history import as_json

@@ -367,3 +367,11 @@ def test_a_field_that_may_guard_the_user_goes_only_if_it_is_unknown(serve, words
     with pytest.raises(llm.RequestError):
         model.invoke("Hi")
     assert [name for name in fields if name not in server.requests[-1]] == dropped
+
+
+def test_a_result_finds_a_call_whose_id_is_a_number():
+    asked = AIMessage(tool_calls=[{"name": "f", "args": {}, "id": 7}])
+    model = llm.ScriptedModel(["OK"])
+    model.invoke(["Hi", asked, ToolMessage("Done", tool_call_id=7)])
+    *_, result = model.requests[0]["messages"]
+    assert (result["role"], result["content"]) == ("tool", "Done")

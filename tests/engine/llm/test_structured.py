@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 
 from steploop.engine import llm
 from steploop.engine.llm.schema import json_schema
-from steploop.engine.llm.signature import call_arguments, signature_model
+from steploop.engine.llm.signature import ToolSignature
 from support.endpoint import Error, Reply, call
 
 
@@ -299,12 +299,12 @@ def test_a_signature_becomes_a_schema():
                 in full.
         """
 
-    model = signature_model(find)
-    assert json_schema(model)["properties"] == {
+    signature = ToolSignature("find", find)
+    assert signature.schema["properties"] == {
         "title": {"type": "string", "description": "Its title, in full."},
         "json": {"type": "integer", "description": "How many", "default": 1},
     }
-    assert call_arguments(model(title="a", json="2")) == {"title": "a", "json": 2}
+    assert signature.keywords({"title": "a", "json": "2"}, {}) == {"title": "a", "json": 2}
 
 
 def test_every_kind_of_tool_can_be_bound():
@@ -520,3 +520,17 @@ def test_a_property_may_demand_another(rule):
     model = llm.ScriptedModel([{"a": 1}, {"a": 1, "b": 2}, {}])
     answers = model.with_structured_output({"type": "object", **rule})
     assert [answers.invoke("Hi"), answers.invoke("Hi")] == [{"a": 1, "b": 2}, {}]
+
+
+class Named(BaseModel):
+    name: Annotated[str, Field(pattern=r"^\p{L}+$")] | None = None
+
+
+class Meeting(BaseModel):
+    host: Named | None
+
+
+@pytest.mark.parametrize("schema", [Meeting, json_schema(Meeting)])
+def test_a_pattern_may_use_what_pythons_regular_expressions_lack(schema):
+    model = llm.ScriptedModel([{"host": {"name": "R2"}}, {"host": {"name": "Zoë"}}])
+    assert "Zoë" in str(model.with_structured_output(schema).invoke("Hi"))
