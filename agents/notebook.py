@@ -38,7 +38,12 @@ class CampaignResult(Result):
 
     def to_dataframe(self) -> Any:
         """One row for each trial, with the columns of `trials --csv` under their bare names."""
-        campaign, pandas = self.campaign(), import_module("pandas")
+        try:
+            pandas = import_module("pandas")
+        except ModuleNotFoundError as error:
+            fix = "Run: pip install pandas. Without it, `trials` has the same trials as dicts"
+            raise ModuleNotFoundError(f"A DataFrame needs pandas. {fix}.", name="pandas") from error
+        campaign = self.campaign()
         names, rows = trial_table(campaign, self._kind.trial_fields)
         frame = pandas.DataFrame(rows, columns=names)
         for name, parameter in campaign.spec.space.parameters.items():

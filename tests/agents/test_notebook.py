@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import sys
 from dataclasses import asdict
 
 import pytest
@@ -86,3 +87,9 @@ def test_a_dataframe_has_every_trial_and_can_be_predicted_from(result):
         assert predicted.loc[trial["trial"], "<y>_mean"] == expected
     with pytest.raises(InputError, match="columns x, depth, width"):
         predict(result, frame[["ms"]])
+
+
+def test_without_pandas_the_error_says_the_fix(result, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pandas", None)
+    with pytest.raises(ModuleNotFoundError, match="pip install pandas"):
+        result.to_dataframe()
