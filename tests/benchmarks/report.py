@@ -15,7 +15,7 @@ from statistics import median
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from steploop.agents import optimize
-from steploop.agents.app.cli.report import write_report
+from steploop.agents.app.report.page import write_report
 from steploop.engine import JsonFileSaver
 from support.campaigns import DEMO_SPEC, journal_bytes, scripted, synthesize
 from support.reports import chat_thread, chromium

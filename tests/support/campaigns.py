@@ -8,7 +8,7 @@ from itertools import count
 from pathlib import Path
 from random import Random
 
-from steploop.agents.app.cli.run import DEMO_SPEC
+from steploop.agents.app.cli.arguments import DEMO_SPEC
 from steploop.agents.experiment.demo.material_x import synthesize
 from steploop.engine.llm import ScriptedModel, count_tokens
 from steploop.tools.experiments import load_spec

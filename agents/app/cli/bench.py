@@ -1,63 +1,29 @@
-"""`steploop ask` and `steploop tell`."""
+"""`steploop ask`, `tell` and `steer`: what a person takes from a campaign, and gives to it."""
 
-import argparse
 import os
+from argparse import Namespace
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ....tools.errors import InputError
-from .campaigns import (
-    add_campaign_flags,
-    add_folder_flags,
-    explained,
-    folder_for,
-    print_csv,
-    print_outcome,
-)
-from .common import (
-    Commands,
-    add_command,
-    add_json_flag,
-    model_from,
-    positive_int,
-    print_json,
-    say,
-    user_path,
-)
-
-if TYPE_CHECKING:
-    from ....tools.experiments import Spec
-    from ...campaign.state import Trial
-    from ...campaign.view import BaseCampaign
+from ....tools.experiments import Spec, load_spec
+from ....tools.tables import format_csv
+from ....tools.tables.workbook import format_workbook, import_openpyxl
+from ... import api
+from ...campaign.budget import STOP_REASONS
+from ...campaign.folder import write_whole
+from ...campaign.phrases import assignments
+from ...campaign.state import Trial
+from ...campaign.view import BaseCampaign
+from .campaigns import explained, folder_for, print_outcome, read_assignments
+from .models import model_from
+from .terminal import print_csv, print_json, say
 
 MAX_NOTES = 20
 
 
-def register(commands: Commands) -> None:
-    summary = "Write the next trials as CSV or .xlsx, for a person to run."
-    parser = add_command(commands, "ask", ask, summary, "steploop ask spec.toml -n 8 > batch.csv")
-    parser.add_argument("spec", metavar="SPEC", help="the experiment's TOML file")
-    parser.add_argument("-n", type=positive_int, default=1, help="how many; default: 1")
-    parser.add_argument(
-        "--pending", action="store_true", help="plan nothing, and write the waiting trials again"
-    )
-    where = "write a new .xlsx or .csv file; default: CSV on stdout"
-    parser.add_argument("-o", "--output", type=user_path, metavar="FILE", help=where)
-    add_campaign_flags(parser)
-
-    summary = "Record results, corrections or earlier data from CSV or .xlsx."
-    parser = add_command(commands, "tell", tell, summary, "steploop tell spec.toml batch.csv")
-    parser.add_argument("spec", metavar="SPEC", help="the experiment's TOML file")
-    parser.add_argument("file", metavar="FILE", help="the results")
-    add_folder_flags(parser)
-    add_json_flag(parser)
-
-
-def ask(args: argparse.Namespace) -> None:
-    from ....tools.experiments import load_spec
-    from ... import api
-
+def ask(args: Namespace) -> None:
     folder, spec = folder_for(args), load_spec(args.spec)
     if args.output:
         _check_output(args.output)
@@ -74,7 +40,7 @@ def ask(args: argparse.Namespace) -> None:
     if args.json:
         print_json(batch)
     elif not args.output:
-        print_csv(columns, rows)
+        print_csv(format_csv(columns, rows))
     campaign = api.load_campaign(folder)
     if not args.pending and len(batch) < args.n:
         say(f"Planned {len(batch)} of {args.n}, as {_why_no_more(campaign)}.")
@@ -85,9 +51,47 @@ def ask(args: argparse.Namespace) -> None:
         say(f"Earlier trials that still wait for results: {earlier}. --pending lists them.")
 
 
-def tell(args: argparse.Namespace) -> None:
-    from ... import api
+def _row(spec: Spec, trial: Trial) -> dict[str, Any]:
+    """A trial's number and what is known of it beforehand, by heading."""
+    formulas = {name: each.formula for name, each in spec.metrics.items() if each.formula}
+    known = {name: spec.space.formula(text)(trial["params"]) for name, text in formulas.items()}
+    cells = {spec.headings[name]: value for name, value in (trial["params"] | known).items()}
+    return {"trial": trial["trial"], **cells}
 
+
+def _check_output(path: Path) -> None:
+    """Find out before any trial is planned whether the batch can be written."""
+    if path.suffix.lower() not in (".xlsx", ".csv"):
+        raise InputError(f"{path}: its name must end in .xlsx or .csv.")
+    if os.path.lexists(path):
+        raise InputError(f"{path} already exists, and may hold results. Name another file.")
+    if not path.parent.is_dir():
+        raise InputError(f"{path}: there is no folder {path.parent}. Create it, or name another.")
+    if path.suffix.lower() == ".xlsx":
+        import_openpyxl()
+
+
+def _write_batch(path: Path, columns: list[str], rows: list[dict[str, Any]]) -> None:
+    if path.suffix.lower() == ".xlsx":
+        data = format_workbook(columns, rows)
+    else:
+        text = format_csv(columns, rows)
+        data = text.encode("ascii" if text.isascii() else "utf-8-sig")  # Excel needs the mark
+    try:
+        write_whole(path, data)
+    except OSError:
+        say("The trials are planned and saved: --pending writes them again.")
+        raise
+    say(f"Wrote {path}.")
+
+
+def _why_no_more(campaign: BaseCampaign) -> str:
+    if not (reason := campaign.state["stop_reason"]):
+        return "no other untried settings share this batch's `per_batch` values"
+    return STOP_REASONS[reason] + (". A larger --trials extends it" if reason == "trials" else "")
+
+
+def tell(args: Namespace) -> None:
     folder = folder_for(args)
     say(f"Campaign folder: {folder}")
     told = api.tell(args.spec, args.file, folder, args.seed, encoding=args.encoding)
@@ -111,49 +115,16 @@ def tell(args: argparse.Namespace) -> None:
         print_outcome(campaign)
 
 
-def _row(spec: "Spec", trial: "Trial") -> dict[str, Any]:
-    """A trial's number and what is known of it beforehand, by heading."""
-    formulas = {name: each.formula for name, each in spec.metrics.items() if each.formula}
-    known = {name: spec.space.formula(text)(trial["params"]) for name, text in formulas.items()}
-    cells = {spec.headings[name]: value for name, value in (trial["params"] | known).items()}
-    return {"trial": trial["trial"], **cells}
-
-
-def _check_output(path: Path) -> None:
-    """Find out before any trial is planned whether the batch can be written."""
-    from ....tools.tables.workbook import import_openpyxl
-
-    if path.suffix.lower() not in (".xlsx", ".csv"):
-        raise InputError(f"{path}: its name must end in .xlsx or .csv.")
-    if os.path.lexists(path):
-        raise InputError(f"{path} already exists, and may hold results. Name another file.")
-    if not path.parent.is_dir():
-        raise InputError(f"{path}: there is no folder {path.parent}. Create it, or name another.")
-    if path.suffix.lower() == ".xlsx":
-        import_openpyxl()
-
-
-def _write_batch(path: Path, columns: list[str], rows: list[dict[str, Any]]) -> None:
-    from ....tools.tables import format_csv
-    from ....tools.tables.workbook import format_workbook
-    from ...campaign.folder import write_whole
-
-    if path.suffix.lower() == ".xlsx":
-        data = format_workbook(columns, rows)
-    else:
-        text = format_csv(columns, rows)
-        data = text.encode("ascii" if text.isascii() else "utf-8-sig")  # Excel needs the mark
-    try:
-        write_whole(path, data)
-    except OSError:
-        say("The trials are planned and saved: --pending writes them again.")
-        raise
-    say(f"Wrote {path}.")
-
-
-def _why_no_more(campaign: "BaseCampaign") -> str:
-    from ...campaign.budget import STOP_REASONS
-
-    if not (reason := campaign.state["stop_reason"]):
-        return "no other untried settings share this batch's `per_batch` values"
-    return STOP_REASONS[reason] + (". A larger --trials extends it" if reason == "trials" else "")
+def steer(args: Namespace) -> None:
+    campaign = api.load_campaign(args.dir)
+    params = args.settings and api.whole_settings(campaign, read_assignments(args.settings))
+    api.steer(args.dir, " ".join(args.text), params or None)
+    if params:  # they have been rounded to their steps, and filled in from the best trial
+        say(f"To be tried: {assignments(params)}.")
+    state = campaign.state
+    say("The campaign takes this at its next decision or, if it is not running, its next run.")
+    if args.text and not state["model"]:
+        say("Only a model reads a sentence, and this campaign has had none.")
+        say("To run settings, give them with --try. To ban some, edit the spec.")
+    if state["stop_reason"] == "trials":
+        say("Its trial budget is spent, so that run needs a larger --trials.")

@@ -13,7 +13,7 @@ from ....engine.messages import all_calls
 from ....tools.errors import InputError
 from ...layout import cut
 from ...react.history import as_json
-from .common import printable, say
+from .terminal import say, show
 
 _CHOICES = 'Run it? y, n [reason], or edit {"name": "new value"}: '
 _COMMANDS = "/resume finishes a turn that was cut off, and /quit leaves."
@@ -105,7 +105,7 @@ class TerminalChat:
     def _print(self, message_id: str | None, text: str) -> None:
         self.printed[message_id] = self.printed.get(message_id, "") + text
         if text:
-            print(printable(text), end="", flush=True)
+            show(text, end="")
             self.mid_line = not text.endswith("\n")
 
     def _note(self, text: str) -> None:

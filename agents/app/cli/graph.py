@@ -1,31 +1,23 @@
 """`steploop graph`."""
 
-import argparse
 import os
 import sys
 import warnings
+from argparse import Namespace
 from contextlib import redirect_stdout
 from functools import reduce
 from typing import Any
 
+from .... import agents
+from ....engine import CompiledStateGraph, StateGraph
 from ....tools.errors import InputError
-from .common import Commands, add_command, add_json_flag, print_json, say
-
-BUILT_IN = ("experiment", "code-experiment", "react", "research", "repo", "code")
-
-
-def register(commands: Commands) -> None:
-    summary = "Print a graph as a Mermaid flowchart."
-    example = "steploop graph experiment\n  steploop graph my_agent.py:graph"
-    parser = add_command(commands, "graph", graph, summary, example)
-    what = f"{', '.join(BUILT_IN)}, or your own as MODULE:NAME or FILE.py:NAME, which is imported"
-    parser.add_argument("graph", nargs="?", default="experiment", metavar="GRAPH", help=what)
-    add_json_flag(parser)
+from .arguments import GRAPHS
+from .terminal import print_json, say
 
 
-def graph(args: argparse.Namespace) -> None:
+def graph(args: Namespace) -> None:
     with redirect_stdout(sys.stderr):  # whatever the user's module prints is not the flowchart
-        compiled = _built_in(args.graph) if args.graph in BUILT_IN else _users_own(args.graph)
+        compiled = _built_in(args.graph) if args.graph in GRAPHS else _users_own(args.graph)
     with warnings.catch_warnings(record=True, action="always") as gaps:
         shape = compiled.get_graph()
     for gap in gaps:
@@ -38,7 +30,6 @@ def graph(args: argparse.Namespace) -> None:
 
 
 def _built_in(name: str) -> Any:
-    from .... import agents
     from ....engine.llm import ScriptedModel
     from ....tools import tool
     from ...code.graph import build_code_graph
@@ -61,14 +52,11 @@ def _built_in(name: str) -> Any:
 
 def _users_own(target: str) -> Any:
     """A compiled graph, from one, from a StateGraph, or from a function that returns either."""
-    from ....engine import CompiledStateGraph, StateGraph
     from ....tools.experiments.child import load_module
 
     location, _, name = target.rpartition(":")
     if not location or not name:
-        raise InputError(
-            f"There is no graph {target!r}. Give {', '.join(BUILT_IN)} or MODULE:NAME."
-        )
+        raise InputError(f"There is no graph {target!r}. Give {', '.join(GRAPHS)} or MODULE:NAME.")
     if location.endswith(".py"):
         location = os.path.realpath(location)
     sys.path.insert(0, os.getcwd())  # a file, too, may import from the current folder

@@ -1,60 +1,53 @@
 """`steploop demo` and `steploop run`."""
 
-import argparse
 import errno
-import re
 import sys
+from argparse import Namespace
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, redirect_stderr, suppress
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, TextIO, cast
 
 from ....tools.errors import InputError
-from .campaigns import add_campaign_flags, explained, folder_for, print_outcome
-from .common import Commands, add_command, discard, model_from, positive_int, print_json, say
-from .report import write_report
+from ....tools.experiments import dask_executor, load_spec, make_runner
+from ....tools.experiments.programs import without_placeholder
+from ...api import find_campaign, load_campaign, optimize
+from ...campaign.labs.signals import orderly_shutdown
+from ...campaign.phrases import assignments, duration
+from ...campaign.progress import Progress, ProgressLine
+from ...campaign.state import Trial
+from ...layout import cut
+from .campaigns import explained, folder_for, print_outcome, read_assignments
+from .models import model_from
+from .terminal import discard, print_json, printable, say, width_of
 
-if TYPE_CHECKING:
-    from ...campaign.state import Trial
-
-DEMO_SPEC = Path(__file__).parents[2] / "experiment" / "demo" / "spec.toml"
-
-
-def register(commands: Commands) -> None:
-    demo_parser = add_command(
-        commands, "demo", demo, "Optimise a simulated synthesis.", "steploop demo --trials 30"
-    )
-    run_parser = add_command(
-        commands, "run", run, "Run a campaign, or resume it.", "steploop run spec.toml --parallel 4"
-    )
-    run_parser.add_argument("spec", metavar="SPEC", help="the experiment's TOML file")
-    for parser in (demo_parser, run_parser):
-        add_campaign_flags(parser)
-        parser.add_argument(
-            "--parallel", type=positive_int, metavar="N", help="keep N trials running"
-        )
-        parser.add_argument(
-            "--approve", action="store_true", help="accept, edit or reject each trial first"
-        )
-    run_parser.add_argument("--dask", metavar="ADDRESS", help="run trials on this Dask scheduler")
-    demo_parser.set_defaults(spec=DEMO_SPEC, dask=None)
+BAR_CELLS = 20
 
 
-def demo(args: argparse.Namespace) -> int:
+def demo(args: Namespace) -> int:
+    from ..report.page import write_report  # which `run` need not load
+
     args.dir = args.dir or _demo_folder(args.seed or 0)
     status = run(args)
     say(f"Report: {write_report(args.dir)}")
     return status
 
 
-def run(args: argparse.Namespace) -> int:
-    from ....tools.experiments import dask_executor, load_spec, make_runner
-    from ....tools.experiments.programs import without_placeholder
-    from ...api import load_campaign, optimize
-    from ...campaign.labs.signals import orderly_shutdown
-    from .progress_bar import progress_bar
+def _demo_folder(seed: int) -> Path:
+    """The folder of a demo that was cut short, or else a new one."""
+    folders = (Path("steploop-demo" + (f"-{n}" if n > 1 else "")) for n in count(1))
+    while (folder := next(folders)).exists():
+        campaign = find_campaign(folder)
+        if campaign is None and folder.is_dir():
+            break
+        over = campaign and campaign.state["conclusion"] and campaign.state["stop_reason"]
+        if campaign and campaign.state["seed"] == seed and over in ("", "model_error"):
+            break
+    return folder
 
+
+def run(args: Namespace) -> int:
     folder, spec, model = folder_for(args), load_spec(args.spec), model_from(args)
     make_runner(spec)  # so that a manual spec is refused before anything is announced
     say(f"Campaign folder: {folder}")
@@ -99,9 +92,7 @@ def terminal_may_be_closed() -> Iterator[None]:
         discard(sys.stdout)
 
 
-def approve_in_terminal(trial: "Trial") -> bool | dict[str, Any]:
-    from ...campaign.phrases import assignments
-
+def approve_in_terminal(trial: Trial) -> bool | dict[str, Any]:
     if diff := trial.get("diff"):
         say(f"Trial {trial['trial']}: {trial['reason']}\n{diff}")
         question = "Run this code? [y]es or [n]o"
@@ -126,23 +117,54 @@ def approve_in_terminal(trial: "Trial") -> bool | dict[str, Any]:
             return read_assignments(line)
 
 
-def read_assignments(line: str) -> dict[str, Any]:
-    """Settings as a person types them: "a=1; b=2"."""
-    # A comma may also belong to a level, as in "1,4-dioxane", so it parts only before NAME=.
-    pairs = (pair.partition("=") for pair in re.split(r"[;,](?=[^;,=]+=)", line.strip(" ;\r\n")))
-    return {name.strip(): value.strip() for name, _, value in pairs}
+@contextmanager
+def progress_bar() -> Iterator[Progress]:
+    """A function for `optimize` to report to. A file or a pipe gets whole lines, and no bar."""
+    if not sys.stderr.isatty():
+        yield say
+        return
+    bar = ProgressBar(sys.stderr)
+    with redirect_stderr(cast(TextIO, bar)):
+        try:
+            yield bar.report
+        finally:
+            bar.draw("")
 
 
-def _demo_folder(seed: int) -> Path:
-    """The folder of a demo that was cut short, or else a new one."""
-    from ...api import find_campaign
+class ProgressBar:
+    """A bar with the time left, kept below the lines of progress.
 
-    folders = (Path("steploop-demo" + (f"-{n}" if n > 1 else "")) for n in count(1))
-    while (folder := next(folders)).exists():
-        campaign = find_campaign(folder)
-        if campaign is None and folder.is_dir():
-            break
-        over = campaign and campaign.state["conclusion"] and campaign.state["stop_reason"]
-        if campaign and campaign.state["seed"] == seed and over in ("", "model_error"):
-            break
-    return folder
+    It stands in for stderr, so that a warning or a question first wipes the bar off its line.
+    """
+
+    def __init__(self, terminal: TextIO) -> None:
+        self._terminal = terminal
+        self._bar, self._shown = "", ""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._terminal, name)
+
+    def write(self, text: str) -> int:
+        self.draw("")
+        return self._terminal.write(text)
+
+    def report(self, line: str) -> None:
+        if isinstance(line, ProgressLine):
+            self._bar, shown = self._bar_for(line), cut(line.news, width_of(self._terminal))
+            line = shown if len(shown) > line.essential else line.news
+        say(line)
+        self.draw(cut(printable(self._bar), width_of(self._terminal)))
+
+    def draw(self, text: str) -> None:
+        """Put this text in the place of the bar."""
+        if text or self._shown:
+            with suppress(OSError):
+                blank = " " * len(self._shown)
+                print(f"\r{blank}\r{text}", end="", file=self._terminal, flush=True)
+        self._shown = text
+
+    def _bar_for(self, line: ProgressLine) -> str:
+        full, empty = "█░" if self._terminal.encoding.lower() == "utf-8" else "#-"
+        bar = (full * (BAR_CELLS * line.done // line.total)).ljust(BAR_CELLS, empty)[:BAR_CELLS]
+        left = [f"about {duration(max(line.seconds_left, 1))} left"] if line.seconds_left else []
+        return " | ".join([f"{bar} {line.done}/{line.total}", *left, *line.standing])

@@ -1,37 +1,27 @@
-"""`steploop status` and `steploop trials`. They only read, so a running campaign is safe."""
+"""`steploop status`, `trials` and `predict`. They only read, so a running campaign is safe."""
 
-import argparse
+from argparse import Namespace
 from collections import Counter
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from ....tools.errors import InputError
+from ....tools.search import Categorical
+from ....tools.tables import format_csv
+from ...api import for_predicting, kind_of, load_campaign, result_of, under_saved_spec
+from ...campaign.labs.run_files import describe_run, liveness_of
+from ...campaign.phrases import estimate, shorten, with_unit
+from ...campaign.table import trial_table
+from ...campaign.view import BaseCampaign
+from ...experiment.prediction import check_settings, predict_from
+from ...experiment.view import Campaign
 from ...layout import columns
-from .campaigns import add_folder_argument, print_csv, print_outcome
-from .common import Commands, add_command, add_json_flag, print_json, printable
-
-if TYPE_CHECKING:
-    from ...campaign.view import BaseCampaign
+from .campaigns import print_outcome
+from .terminal import print_csv, print_json, say, show
 
 
-def register(commands: Commands) -> None:
-    summary = "Show how a campaign stands."
-    parser = add_command(commands, "status", status, summary, "steploop status steploop-demo")
-    add_folder_argument(parser)
-    add_json_flag(parser)
-
-    summary = "List a campaign's trials, with who proposed each and why."
-    example = "steploop trials steploop-demo --csv > trials.csv"
-    parser = add_command(commands, "trials", trials, summary, example)
-    add_folder_argument(parser)
-    formats = parser.add_mutually_exclusive_group()
-    add_json_flag(formats)
-    formats.add_argument("--csv", action="store_true", help="print CSV")
-
-
-def status(args: argparse.Namespace) -> None:
-    from ...api import result_of, under_saved_spec
-    from ...campaign.labs.run_files import describe_run, liveness_of
-
+def status(args: Namespace) -> None:
     campaign = under_saved_spec(args.dir)
     ended = bool(campaign.state["conclusion"])
     if args.json:
@@ -43,15 +33,12 @@ def status(args: argparse.Namespace) -> None:
     tally = ", ".join(f"{count} {word}" for word, count in counts.items()) or "no trials yet"
     spent = f"{len(campaign.budgeted)} of {campaign.spec.budget.trials}"
     standing = "Ended" if ended else "Not ended"
-    print(printable(f"{campaign.spec.objective}\n{standing}: {tally}; budget used: {spent}."))
-    print(printable("\n".join(describe_run(args.dir, ended, campaign.spec.manual))), end="\n\n")
+    show(f"{campaign.spec.objective}\n{standing}: {tally}; budget used: {spent}.")
+    show("\n".join(describe_run(args.dir, ended, campaign.spec.manual)), end="\n\n")
     print_outcome(campaign)
 
 
-def trials(args: argparse.Namespace) -> None:
-    from ...api import kind_of, load_campaign
-    from ...campaign.table import trial_table
-
+def trials(args: Namespace) -> None:
     campaign = load_campaign(args.dir)
     if args.json:
         print_json(campaign.trials)
@@ -60,17 +47,58 @@ def trials(args: argparse.Namespace) -> None:
     headings = {name: campaign.spec.headings.get(name, name) for name in names}
     rows = [{headings[name]: row[name] for name in names if name in row} for row in rows]
     if args.csv:
-        print_csv(list(headings.values()), rows)
+        print_csv(format_csv(list(headings.values()), rows))
     else:
         _print_table(campaign, list(headings.values()), rows)
 
 
-def _print_table(campaign: "BaseCampaign", names: list[str], rows: list[dict[str, Any]]) -> None:
-    from ...campaign.phrases import shorten
-
+def _print_table(campaign: BaseCampaign, names: list[str], rows: list[dict[str, Any]]) -> None:
     table = [[*names, "why"]]
     for trial, row in zip(campaign.trials, rows, strict=True):
         cells = [f"{v:.8g}" if isinstance(v := row.get(n, ""), float) else str(v) for n in names]
         why = trial.get("error") or trial.get("note") or trial["reason"]
         table.append([shorten(cell, 70) for cell in (*cells, why)])
-    print(printable("\n".join(columns(table))))
+    show("\n".join(columns(table)))
+
+
+def predict(args: Namespace) -> None:
+    campaign, params = for_predicting(args.dir), _parse(args.settings)
+    predicted = predict_from(campaign, params)
+    for caution in _cautions(campaign, params):
+        say(caution)
+    if args.json:
+        print_json(predicted)
+        return
+    for name, each in predicted.items():
+        goal = campaign.spec.metrics[name]
+        limit = f" (it must be {goal.limits_in_words()})" if goal.has_limit else ""
+        show(f"{name}: {with_unit(estimate(**each), goal.unit)}{limit}")
+    say("± is one standard deviation of the true value. A measurement adds its own noise.")
+
+
+def _parse(settings: list[str]) -> dict[str, str]:
+    params = {}
+    for text in settings:
+        name, sign, value = (part.strip() for part in text.partition("="))
+        if not sign or name in params:
+            raise InputError(f"{text!r}: give each parameter once, as NAME=VALUE.")
+        params[name] = value
+    return params
+
+
+def _cautions(campaign: Campaign, params: Mapping[str, str]) -> Iterator[str]:
+    """Whatever makes the answer mean less than it seems to."""
+    space = campaign.spec.space
+    settings = check_settings(space, params)
+    for name, parameter in space.parameters.items():
+        if name not in settings:
+            if name in params:
+                yield f"{name} plays no part here. It applies when {parameter.when}."
+        elif name not in params:
+            yield f"{name} is taken to be {settings[name]}, its value in the earlier trials."
+        elif isinstance(parameter, Categorical) and not any(
+            trial["params"].get(name, ...) == settings[name] for trial in campaign.ok
+        ):
+            yield f"No trial with {name}={settings[name]} has given a result, so this is a guess."
+    if not space.meets_constraints(settings):
+        yield "These settings break a constraint."

@@ -1,57 +1,37 @@
 """`steploop vocabulary`: put tiktoken's vocabulary on disk, from a download or from a file."""
 
-import argparse
+import hashlib
+from argparse import Namespace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from ....engine.llm import ModelError, SetupError, tokens
+from ....engine.llm.endpoint import Endpoint
+from ....engine.llm.transport import ReadBody, SendRequest, Steps, Transport
 from ....tools.errors import InputError
-from .common import Commands, add_command, add_json_flag, positive_int, print_json, printable, say
-
-if TYPE_CHECKING:
-    from ....engine.llm.transport import Steps
+from ...campaign.folder import write_whole
+from .terminal import print_json, say, show
 
 _MAX_BYTES = 8 * 2**20  # twice the larger file
 
 
-def register(commands: Commands) -> None:
-    summary = "Fetch or import the vocabulary for exact token counts."
-    example = "steploop vocabulary o200k_base.tiktoken"
-    parser = add_command(commands, "vocabulary", vocabulary, summary, example)
-    parser.add_argument(
-        "sources", nargs="*", metavar="FILE_OR_URL", help="default: download from OpenAI"
-    )
-    parser.add_argument("--check", action="store_true", help="only show what is on disk")
-    parser.add_argument(
-        "--timeout", type=positive_int, default=120, metavar="SECONDS", help="for each download"
-    )
-    add_json_flag(parser)
-
-
-def vocabulary(args: argparse.Namespace) -> None:
-    from ....engine.llm.tokens import VOCABULARIES, VOCABULARY_URL, has_vocabulary, vocabulary_path
-
-    names = VOCABULARIES.values()
-    missing = [VOCABULARY_URL.format(name) for name in names if not has_vocabulary(name)]
+def vocabulary(args: Namespace) -> None:
+    names = tokens.VOCABULARIES.values()
+    missing = [tokens.VOCABULARY_URL.format(n) for n in names if not tokens.has_vocabulary(n)]
     for source in [] if args.check else args.sources or missing:
         _install(_download(source, args.timeout) if "://" in source else _read(source))
-    paths = {name: vocabulary_path(name) if has_vocabulary(name) else None for name in names}
+    paths = {n: tokens.vocabulary_path(n) if tokens.has_vocabulary(n) else None for n in names}
     if args.json:
         print_json(paths)
     else:
-        print(printable("\n".join(f"{name:13}{path or 'missing'}" for name, path in paths.items())))
+        show("\n".join(f"{name:13}{path or 'missing'}" for name, path in paths.items()))
 
 
 def _install(data: bytes) -> None:
-    import hashlib
-
-    from ....engine.llm.tokens import VOCABULARIES, VOCABULARY_URL, vocabulary_path
-    from ...campaign.folder import write_whole
-
-    if not (name := VOCABULARIES.get(hashlib.sha256(data).hexdigest())):
-        original = VOCABULARY_URL.format("o200k_base")
+    if not (name := tokens.VOCABULARIES.get(hashlib.sha256(data).hexdigest())):
+        original = tokens.VOCABULARY_URL.format("o200k_base")
         raise InputError(f"That file's checksum is wrong. Use an unchanged copy of {original}.")
     advice = "Set TIKTOKEN_CACHE_DIR to a folder that you can write to."
-    if not (path := vocabulary_path(name)):
+    if not (path := tokens.vocabulary_path(name)):
         raise InputError(f"tiktoken's cache is switched off. {advice}")
     try:
         write_whole(Path(path), data)
@@ -70,11 +50,8 @@ def _read(path: str) -> bytes:
 
 def _download(url: str, timeout: float) -> bytes:
     """Download through the model client's transport, which has a deadline and knows proxies."""
-    from ....engine.llm import ModelError, SetupError
-    from ....engine.llm.endpoint import Endpoint
-    from ....engine.llm.transport import ReadBody, SendRequest, Transport
 
-    def get(deadline: float) -> "Steps[bytes]":
+    def get(deadline: float) -> Steps[bytes]:
         status, _ = yield SendRequest(url, None, deadline)
         if status != 200:
             raise ModelError(f"The download was answered with status {status}")

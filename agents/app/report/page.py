@@ -1,13 +1,15 @@
 """One thread as one page, which needs no other file, no network and no script."""
 
+import os
 from base64 import b64encode
 from hashlib import sha256
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from ....engine.extras.reader import JournalReader, Step
+from ....tools.errors import InputError
 from ...api import campaign_from, kind_of
-from ...campaign.folder import THREAD
+from ...campaign.folder import THREAD, write_whole
 from ...campaign.inbox import peek
 from ...campaign.labs.run_files import liveness_of
 from ...campaign.view import BaseCampaign
@@ -18,11 +20,41 @@ from ...plots.markup import Child, asset, tag
 from . import code_trials, findings
 from .diagram import graph_section
 from .overview import campaign_overview, thread_overview
-from .threads import standing
+from .threads import holds_threads, open_thread, standing
 from .timeline import Transcript, moment, timeline
 
+_PAGE_START = b"<!doctype html>"
 # The module that draws each kind of campaign, with its `best_card` and its `sections`.
 DRAWN_BY = {PARAMETERS: findings, CODE: code_trials}
+
+
+def write_report(
+    source: Path | str, thread_id: str | None = None, path: Path | None = None
+) -> Path:
+    """Write the page of a thread, by default beside its journal, and return the path."""
+    thread = open_thread(source, thread_id)
+    folder = None
+    if isinstance(source, Path):
+        folder = source if source.is_dir() else source.parent
+    if path is None:
+        name = "report" if thread.id == THREAD else f"report-{thread.file_name}"
+        path = (folder or Path()) / f"{name}.html"
+    if holds_threads(path) or _is_a_users_file(path):
+        raise InputError(f"{path}: the report would replace saved data. Give -o another file.")
+    page = render(thread, folder)
+    try:
+        write_whole(path, page.encode("utf-8"))
+    except OSError as error:
+        raise InputError(f"{error}. Give -o another file.") from None
+    return path
+
+
+def _is_a_users_file(path: Path) -> bool:
+    """Whether the path holds something, such as a spec, that is no page by its name or content."""
+    if path.suffix.lower() in (".html", ".htm") or not os.path.isfile(path):
+        return False
+    with path.open("rb") as file:
+        return file.read(len(_PAGE_START)) not in (b"", _PAGE_START)
 
 
 def render(thread: JournalReader, folder: Path | None = None) -> str:

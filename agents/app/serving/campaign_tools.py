@@ -18,7 +18,7 @@ from ...campaign.state import Trial
 from ...campaign.view import BaseCampaign
 from ...experiment.bench import settle
 from ...experiment.run import PARAMETERS
-from ..cli.report import write_report
+from ..report.page import write_report
 
 MAX_BATCH = 384
 

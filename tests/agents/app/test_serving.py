@@ -28,7 +28,7 @@ def test_the_sdks_client_drives_a_whole_campaign(tmp_path):
     server = mcp.StdioServerParameters(command=sys.executable, args=arguments, env=environment())
 
     async def drive():
-        async with mcp.Client(mcp.stdio_client(server)) as client:
+        async with mcp.Client(mcp.stdio_client(server, errlog=sys.stderr)) as client:
 
             async def call(tool, **arguments):
                 result = await client.call_tool(tool, {"name": "hill", **arguments})

@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 from steploop.agents import optimize, predict
-from steploop.agents.app.cli.report import write_report
+from steploop.agents.app.report.page import write_report
 from steploop.agents.experiment import load_campaign, result_of
 from support.campaigns import scripted
 

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from steploop.agents import ask, optimize, tell
-from steploop.agents.app.cli.report import write_report
+from steploop.agents.app.report.page import write_report
 from steploop.agents.experiment import load_campaign
 from steploop.tools import InputError
 from support.campaigns import hill, line_spec, outline, scripted

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from steploop.agents import ask, optimize, tell
-from steploop.agents.app.cli.report import write_report
+from steploop.agents.app.report.page import write_report
 from steploop.agents.experiment import load_campaign
 from steploop.tools.errors import InputError
 from support.campaigns import hill, line_spec

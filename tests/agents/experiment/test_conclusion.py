@@ -5,7 +5,7 @@ import re
 from random import Random
 
 from steploop.agents import optimize, tell
-from steploop.agents.app.cli.report import write_report
+from steploop.agents.app.report.page import write_report
 from steploop.agents.experiment import load_campaign
 from steploop.agents.experiment.wording.conclusion import verdict, write_conclusion
 from support.campaigns import hill, line_spec

@@ -9,7 +9,7 @@ import pytest
 
 from steploop.agents import ask, optimize, predict, steer, tell
 from steploop.agents.app.cli.main import main
-from steploop.agents.app.cli.report import write_report
+from steploop.agents.app.report.page import write_report
 from steploop.agents.experiment import load_campaign, result_of
 from steploop.tools import InputError
 from steploop.tools.experiments import load_spec, parse_results

@@ -6,6 +6,7 @@ import os
 import re
 import shlex
 import subprocess
+from pkgutil import resolve_name
 
 import pytest
 
@@ -33,7 +34,8 @@ def test_every_command_has_a_short_summary_and_examples_that_parse():
         arguments = [a for a in command._actions if not isinstance(a, argparse._SubParsersAction)]
         assert all(argument.help for argument in arguments), name
         for example in examples:
-            assert name in example and parser.parse_args(shlex.split(example)).handler
+            handler = parser.parse_args(shlex.split(example)).handler
+            assert name in example and callable(resolve_name(f"steploop.agents.app.cli.{handler}"))
 
 
 @pytest.mark.parametrize(
@@ -67,6 +69,20 @@ def test_progress_stays_out_of_the_json_when_stderr_is_closed(tmp_path, capsys, 
     monkeypatch.setattr("sys.stderr", None)
     assert main(["demo", "--trials", "1", "--dir", str(tmp_path), "--json"]) == 0
     assert len(json.loads(capsys.readouterr().out)["trials"]) == 1
+
+
+def test_a_closed_stdin_is_no_answer(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("sys.stdin", None)
+    assert main(["demo", "--approve", "--dir", str(tmp_path)]) == 2
+    assert "--approve found no answer on stdin" in capsys.readouterr().err
+
+
+def test_a_path_may_begin_with_a_tilde_that_the_shell_has_left(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(tmp_path / "home"))
+    assert main(["init", "~/study"]) == 0
+    assert os.listdir(tmp_path) == ["home"] and (tmp_path / "home/study/spec.toml").exists()
 
 
 def test_tables_line_up_by_the_cells_that_text_takes():

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from steploop.agents.app.cli.graph import BUILT_IN
+from steploop.agents.app.cli.arguments import GRAPHS
 from steploop.agents.app.cli.main import main
 from steploop.engine import JsonFileSaver, SqliteSaver
 from support.reports import CONFIG, busy_graph, forked_thread
@@ -104,7 +104,7 @@ def test_bad_input_is_explained_and_changes_nothing(cli):
     assert {path: path.read_bytes() for path in Path().rglob("*.*")} == before
 
 
-@pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.parametrize("name", GRAPHS)
 def test_each_built_in_agent_is_drawn(cli, name):
     shape = json.loads(cli(f"graph {name} --json").out)
     assert shape["mermaid"] == cli(f"graph {name}").out

@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from steploop.agents.app.cli.report import write_report
+from steploop.agents.app.report.page import write_report
 from support.reports import chromium
 
 

@@ -6,7 +6,7 @@ from random import Random
 from xml.etree import ElementTree
 
 from steploop.agents import optimize, steer, tell
-from steploop.agents.app.cli.report import write_report
+from steploop.agents.app.report.page import write_report
 from support.campaigns import act, hill, line_spec, scripted
 
 YIELDS = {"DMF": 90, "THF": 60, "water": 20}
