@@ -36,6 +36,9 @@ class SpecFolder:
             raise InputError(f"{text!r} has a control character. Write / in place of \\.")
         return self.path / _as_written(text)
 
+    def absolute(self, text: str) -> str:
+        return os.path.abspath(self.locate(text))
+
     def existing(self, text: str) -> Path:
         """As `locate`, for a file or folder that must be there."""
         path = self.locate(text)
@@ -69,7 +72,7 @@ class SpecFolder:
 
     def command(self, command: Any, may_be_secret: bool = False) -> tuple[str, ...]:
         """A program and its arguments."""
-        if isinstance(command, list) and len(command) == 1 and " " in str(command[0]):
+        if isinstance(command, list | tuple) and len(command) == 1 and " " in str(command[0]):
             is_file = os.path.exists(self.locate(str(command[0])))
             command = command if is_file else str(command[0])  # a whole command line in one item
         if wanted := _better_form(command):

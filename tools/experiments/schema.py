@@ -1,39 +1,29 @@
 """The keys that a spec may have, as pydantic models, and the words for what is wrong with one.
 
-To add a key, add a field: here, or for [budget] and [code] to the dataclass in `spec.py`. `wanted`
-says what to write if its value is refused. A rule that joins several keys is a validator of the
-table that holds them all, and raises `Problem`.
+To add a key, add a field to its table's model or, if `read_into` reads the table, to the dataclass
+in `spec.py`. `wanted` says what to write if its value is refused, and `in_folder` checks what it
+points to. A rule that joins several keys is a validator of the table that holds them all.
 """
 
 import os
 import re
 import reprlib
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import fields
+from functools import partial
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
 import pydantic
-from pydantic import (
-    AfterValidator,
-    BeforeValidator,
-    Field,
-    PlainValidator,
-    StrictBool,
-    StrictFloat,
-    StrictInt,
-    StrictStr,
-    ValidationError,
-    WrapValidator,
-    model_validator,
-)
+from pydantic import AfterValidator, BeforeValidator, Field, StrictStr, model_validator
 
 from ...engine.plain import is_plain_number
 from ..errors import InputError, suggestion
 from ..search.goals import DIRECTIONS
-from .spec import Allow, Budget, Code
-
-KINDS = ("command", "function", "table", "manual")
+from .metric import Metric
+from .programs import SpecFolder
+from .spec import Allow, Budget, Code, McpServer
 
 
 class Problem(ValueError):
@@ -44,29 +34,36 @@ class Problem(ValueError):
         self.key = key
 
 
-def wanted(words: str, may_be_secret: bool = False) -> WrapValidator:
+def wanted(words: str, may_be_secret: bool = False) -> pydantic.WrapValidator:
     """Replace pydantic's complaints about a value with one: what it is, and what to write."""
 
     def check(value: Any, validate: pydantic.ValidatorFunctionWrapHandler) -> Any:
         try:
             return validate(value)
-        except ValidationError:
+        except pydantic.ValidationError:
             found = f"not {words.partition(',')[0]}" if may_be_secret else reprlib.repr(value)
             raise ValueError(f"it is {found}. Write {words}.") from None
 
-    return WrapValidator(check)
+    return pydantic.WrapValidator(check)
+
+
+def in_folder(find: Callable[[SpecFolder, Any], Any], in_place: bool = False) -> AfterValidator:
+    """Replace a path or a program with what `find` makes of it in the spec's folder.
+
+    One that is used `in_place` does not move with a code experiment's copy of the project.
+    """
+    return AfterValidator(
+        lambda value, info: find(SpecFolder(info.context.path) if in_place else info.context, value)
+    )
 
 
 def _or_path(value: Any) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
-def _or_one_table(value: Any) -> Any:
-    return [value] if isinstance(value, Mapping) else value
-
-
-def _or_one_path(value: Any) -> Any:
-    return [value] if isinstance(value, str | os.PathLike) else value
+def _or_one(kind: Any) -> BeforeValidator:
+    """Let a single item of this kind stand for a list of them."""
+    return BeforeValidator(lambda value: [value] if isinstance(value, kind) else value)
 
 
 def _check_variables(table: Any) -> Any:
@@ -81,8 +78,20 @@ def _check_variables(table: Any) -> Any:
     return table
 
 
-_Finite = Annotated[StrictInt | StrictFloat, Field(gt=-1e300, lt=1e300)]
+def _check_pattern(pattern: str) -> str:
+    try:
+        groups = re.compile(pattern).groups
+    except (re.error, RecursionError, OverflowError) as error:
+        raise ValueError(f"it is not a regular expression: {error}. Correct it.") from None
+    if pattern and groups != 1:
+        fix = r"one group around the number, as in 'loss (\S+)', and (?:...) for others"
+        raise ValueError(f"it has {groups} groups. Write {fix}.")
+    return pattern
+
+
+_Finite = Annotated[pydantic.StrictInt | pydantic.StrictFloat, Field(gt=-1e300, lt=1e300)]
 _Whole = Annotated[float, Field(strict=True, ge=0, lt=1e300, multiple_of=1), AfterValidator(int)]
+_Trimmed = Annotated[StrictStr, AfterValidator(lambda text: text.strip())]
 _Variable = Annotated[
     StrictStr, BeforeValidator(lambda x: str(x) if is_plain_number(x) else _or_path(x))
 ]
@@ -93,14 +102,10 @@ Amount = Annotated[_Finite, Field(ge=0), wanted("a number of 0 or more, without 
 Seconds = Annotated[_Finite, Field(ge=0.001), wanted("a number of 0.001 or more, without quotes")]
 Count = Annotated[_Whole, Field(ge=1), wanted("a whole number of 1 or more, without quotes")]
 Whole = Annotated[_Whole, wanted("a whole number of 0 or more, without quotes")]
-Flag = Annotated[StrictBool, wanted("true or false, without quotes")]
-Text = Annotated[
-    StrictStr,
-    BeforeValidator(_or_path),
-    AfterValidator(lambda text: text.strip()),
-    wanted("text in quotes"),
-]
+Flag = Annotated[pydantic.StrictBool, wanted("true or false, without quotes")]
+Text = Annotated[_Trimmed, BeforeValidator(_or_path), wanted("text in quotes")]
 Texts = Annotated[tuple[StrictStr, ...], wanted('a list of texts, such as ["a", "b"]')]
+Address = Annotated[_Trimmed, wanted("text, in quotes", may_be_secret=True)]
 Variables = Annotated[
     dict[str, Annotated[_Variable, wanted("text, in quotes", may_be_secret=True)]],
     BeforeValidator(_check_variables),
@@ -109,11 +114,11 @@ VariableNames = Annotated[
     tuple[Annotated[StrictStr, Field(pattern=r"^\w+$")], ...],
     wanted('a list of names, such as ["HF_TOKEN"]', may_be_secret=True),
 ]
-# `programs.SpecFolder.command` knows its forms.
-Command = Annotated[Any, BeforeValidator(lambda x: list(x) if isinstance(x, tuple) else x)]
-
-_USUAL_CHECKS: dict[Any, Any] = {bool: Flag, tuple[str, ...]: Texts}
-_USUAL_CHECKS |= {int: Count, int | None: Count, float: Amount, float | None: Amount}
+Command = Annotated[Any, in_folder(SpecFolder.command)]
+Server = Annotated[Any, in_folder(partial(SpecFolder.command, may_be_secret=True), in_place=True)]
+Tools = Annotated[Texts, in_folder(lambda at, texts: tuple(map(at.function, texts)), in_place=True)]
+ProjectFiles = Annotated[Texts, in_folder(lambda at, texts: tuple(map(at.project_files, texts)))]
+Places = Annotated[Texts, in_folder(lambda at, texts: tuple(map(at.absolute, texts)))]
 
 
 class SpecTable(pydantic.BaseModel, extra="forbid", hide_input_in_errors=True, defer_build=True):
@@ -132,20 +137,20 @@ class SpecTable(pydantic.BaseModel, extra="forbid", hide_input_in_errors=True, d
         return {key: value for key, value in data.items() if value is not None}
 
 
-def _keys(part: Any) -> dict[str, Any]:
-    """The keys that a dataclass of `spec.py` is written with, and their types."""
-    return {each.name: each.type for each in fields(part) if each.name != "folder"}
-
-
-def read_into(part: Any, **checks: Any) -> PlainValidator:
-    """Read a table into such a dataclass. A key that `checks` lacks is checked by its type."""
-    keys: dict[str, Any] = {
-        key: (checks.get(key) or _USUAL_CHECKS[kind], None) for key, kind in _keys(part).items()
-    }
+def read_into(part: Any, **checks: Any) -> pydantic.PlainValidator:
+    """Read a table into a dataclass of `spec.py`. A key that `checks` lacks goes by its type."""
+    by_type = {bool: Flag, int: Count, int | None: Count, float: Amount, float | None: Amount}
+    types: dict[str, Any] = {each.name: each.type for each in fields(part)}
+    has_folder = types.pop("folder", None)  # which is not written, but is the spec's own
+    keys: dict[str, Any] = {key: (checks.get(key) or by_type[types[key]], None) for key in types}
     table = pydantic.create_model(part.__name__, __base__=SpecTable, **keys)
-    return PlainValidator(
-        lambda data: part(**{k: v for k, v in table.model_validate(data) if v is not None})
-    )
+
+    def read(data: Any, info: Any) -> Any:
+        written = table.model_validate(data, context=info.context)
+        given = {key: value for key, value in written if value is not None}
+        return part(folder=info.context.path, **given) if has_folder else part(**given)
+
+    return pydantic.PlainValidator(read)
 
 
 class MetricTable(SpecTable):
@@ -155,38 +160,24 @@ class MetricTable(SpecTable):
     max: Number | None = None
     best_possible: Number | None = None
     unit: Text = ""
-    pattern: Annotated[StrictStr, wanted("text in quotes")] = ""  # spaces at its ends count
+    pattern: Annotated[StrictStr, wanted("text in quotes"), AfterValidator(_check_pattern)] = ""
     formula: Text = ""
 
-    @model_validator(mode="before")
-    @classmethod
-    def _may_be_a_goal_alone(cls, data: Any) -> Any:
-        if isinstance(data, Mapping):
-            return data
-        if str(data).lower() in DIRECTIONS:
-            return {"goal": data}
+
+def _read_metric(data: Any) -> Metric:
+    """An entry of [metrics]: a table, or a goal alone."""
+    if not isinstance(data, Mapping) and str(data).lower() not in DIRECTIONS:
         fix = '"maximize" or "minimize", or a table such as { max = 20 }'
         raise ValueError(f"it is {reprlib.repr(data)}. Write {fix}.")
-
-    @model_validator(mode="after")
-    def _is_consistent(self) -> Self:
-        if self.goal and self.target is not None:
-            fix = (
-                "Keep the target to come close to that value. To stop at it, move it under [budget]"
-            )
-            raise ValueError(f"it has both a goal and a target. {fix}.")
-        if self.formula and self.pattern:
-            raise Problem("pattern", "a metric with a formula is not measured. Remove one of them.")
-        try:
-            groups = re.compile(self.pattern).groups
-        except (re.error, RecursionError, OverflowError) as error:
-            raise Problem(
-                "pattern", f"it is not a regular expression: {error}. Correct it."
-            ) from None
-        if self.pattern and groups != 1:
-            fix = r"one group around the number, as in 'loss (\S+)', and (?:...) for others"
-            raise Problem("pattern", f"it has {groups} groups. Write {fix}.")
-        return self
+    table = MetricTable.model_validate(data if isinstance(data, Mapping) else {"goal": data})
+    if table.goal and table.target is not None:
+        fix = "Keep the target to come close to that value. To stop at it, move it under [budget]"
+        raise ValueError(f"it has both a goal and a target. {fix}.")
+    if table.formula and table.pattern:
+        raise Problem("pattern", "a metric with a formula is not measured. Remove one of them.")
+    metric = Metric(table.goal, **{key: value for key, value in table if key != "goal"})
+    metric.check_limits()
+    return metric
 
 
 def _has_both_prices(budget: Budget) -> Budget:
@@ -197,24 +188,39 @@ def _has_both_prices(budget: Budget) -> Budget:
     return budget
 
 
+def _is_local_or_remote(server: McpServer) -> McpServer:
+    if bool(server.url) == bool(server.command):
+        raise Problem("command", "a server has a command or a url. Give exactly one.")
+    if server.headers and not server.url:
+        raise Problem("headers", "they go with a url. A command takes env.")
+    if server.env and server.url:
+        raise Problem("env", "it goes with a command. A url takes headers.")
+    if server.url and not _is_web_address(server.url):
+        raise Problem("url", "it is no web address. Write one such as https://host/mcp.")
+    return server
+
+
 BudgetTable = Annotated[
     Budget,
     read_into(Budget, target=Number, seconds=Seconds, confirm=Whole),
     AfterValidator(_has_both_prices),
 ]
-AllowTable = Annotated[Allow, read_into(Allow, env=VariableNames)]
+McpTable = Annotated[
+    McpServer,
+    read_into(McpServer, command=Server, url=Address, env=Variables, headers=Variables),
+    AfterValidator(_is_local_or_remote),
+]
+AllowTable = Annotated[Allow, read_into(Allow, read=Places, write=Places, env=VariableNames)]
+_COMMANDS = dict.fromkeys(("build", "check", "holdout", "profile"), Command)
 CodeTable = Annotated[
-    Code,
-    read_into(
-        Code, check=Command, holdout=Command, build=Command, profile=Command, allow=AllowTable
-    ),
+    Code, read_into(Code, files=ProjectFiles, context=ProjectFiles, allow=AllowTable, **_COMMANDS)
 ]
 
 
 class ExperimentTable(SpecTable):
-    command: Command = None
-    function: Text = ""
-    table: Text = ""
+    command: Command = ()
+    function: Annotated[Text, in_folder(SpecFolder.function)] = ""
+    table: Annotated[Text, in_folder(SpecFolder.table)] = ""
     manual: Flag = False
     result: Text = ""
     timeout: Seconds | None = None
@@ -225,9 +231,7 @@ class ExperimentTable(SpecTable):
     @property
     def kinds(self) -> list[str]:
         """The keys that say what is run. With none, the caller may have a Python function."""
-        return [
-            key for key in KINDS if key in self.model_fields_set and getattr(self, key) is not False
-        ]
+        return [key for key in ("command", "function", "table", "manual") if getattr(self, key)]
 
     @model_validator(mode="after")
     def _fits_its_kind(self) -> Self:
@@ -236,34 +240,9 @@ class ExperimentTable(SpecTable):
         if self.env and not (self.command or self.function):
             raise Problem("env", "it needs a command or a function in the spec. Add one.")
         if self.early_stop and (self.table or self.manual):
-            raise Problem(
-                "early_stop", f"a {self.kinds[0]} experiment cannot be stopped. Remove it."
-            )
+            raise Problem("early_stop", "only a command or a function can be stopped. Remove it.")
         if self.result and not self.command:
             raise Problem("result", "it is a file that a command writes. Add the command.")
-        return self
-
-
-class McpTable(SpecTable):
-    command: Command = None
-    env: Variables = {}
-    url: Annotated[
-        StrictStr,
-        AfterValidator(lambda text: text.strip()),
-        wanted("text, in quotes", may_be_secret=True),
-    ] = ""
-    headers: Variables = {}
-
-    @model_validator(mode="after")
-    def _is_local_or_remote(self) -> Self:
-        if bool(self.url) == (self.command is not None):
-            raise Problem("command", "a server has a command or a url. Give exactly one.")
-        if self.headers and not self.url:
-            raise Problem("headers", "they go with a url. A command takes env.")
-        if self.env and self.url:
-            raise Problem("env", "it goes with a command. A url takes headers.")
-        if self.url and not _is_web_address(self.url):
-            raise Problem("url", "it is no web address. Write one such as https://host/mcp.")
         return self
 
 
@@ -272,23 +251,21 @@ class SpecFile(SpecTable):
 
     objective: Text = ""
     hypothesis: Text = ""
-    notes: Text = ""
-    memory: Text = ""
+    notes: Annotated[Text, in_folder(lambda at, text: text and str(at.existing(text)))] = ""
+    memory: Annotated[Text, in_folder(lambda at, text: text and str(at.locate(text)))] = ""
     constraints: Texts = ()
     ignore: Texts = ()
-    start: Annotated[
-        list[dict[Any, Any]], BeforeValidator(_or_one_table), wanted("[{ x = 1 }]")
-    ] = []
+    start: Annotated[list[dict[Any, Any]], _or_one(Mapping), wanted("[{ x = 1 }]")] = []
     related: Annotated[
-        tuple[Text, ...], BeforeValidator(_or_one_path), wanted('a list of paths: ["old.csv"]')
+        tuple[Text, ...], _or_one(str | os.PathLike), wanted('a list of paths: ["old.csv"]')
     ] = ()
-    tools: Texts = ()
+    tools: Tools = ()
     consult: Annotated[Literal["auto", "always"], wanted('"auto" or "always"')] = "auto"
     parameters: dict[Any, Any] = {}
-    metrics: dict[Any, MetricTable] = {}
+    metrics: dict[Any, Annotated[Metric, pydantic.PlainValidator(_read_metric)]] = {}
     experiment: ExperimentTable = Field(default_factory=ExperimentTable)
     budget: BudgetTable = Budget()
-    mcp: Annotated[list[McpTable], BeforeValidator(_or_one_table)] = []
+    mcp: Annotated[list[McpTable], _or_one(Mapping)] = []
     code: CodeTable | None = None
 
     @model_validator(mode="before")
@@ -299,9 +276,7 @@ class SpecFile(SpecTable):
                 if not isinstance(name, str) or not name.strip():
                     raise Problem(f"{table}.{name!r}", "a name must be text. Rename it.")
                 if name == "trial":
-                    raise Problem(
-                        f"{table}.trial", "this name is kept for the trial's number. Rename it."
-                    )
+                    raise Problem(f"{table}.trial", "it is kept for the trial's number. Rename it.")
                 if table == "parameters" and _may_be_a_range(value):
                     as_range = {"low": value[0], "high": value[1]}
                     fix = f"Write {as_range} for a range, or {list(value)} for levels"
@@ -312,7 +287,7 @@ class SpecFile(SpecTable):
 
     @model_validator(mode="after")
     def _tables_agree(self) -> Self:
-        objectives = sum(bool(x.goal) or x.target is not None for x in self.metrics.values())
+        objectives = sum(metric.is_objective for metric in self.metrics.values())
         if not self.metrics:
             raise Problem("metrics", 'none is given. Add [metrics], then yield = "maximize".')
         if not objectives:
@@ -326,7 +301,7 @@ class SpecFile(SpecTable):
         if len(formulas) == len(self.metrics):
             raise Problem("metrics", "each has a formula, so nothing is measured. Add what is.")
         for name, each in formulas.items():
-            if self.code or (self.experiment.early_stop and (each.goal or each.target is not None)):
+            if self.code or (self.experiment.early_stop and each.is_objective):
                 needs = "[code]" if self.code else "early_stop"
                 raise Problem(f"metrics.{name}.formula", f"{needs} needs it measured. Remove one.")
         if not self.code:
@@ -341,19 +316,21 @@ class SpecFile(SpecTable):
         return self
 
 
-def check_spec(data: Mapping[str, Any], source: str) -> SpecFile:
+def check_spec(data: Mapping[str, Any], source: str, folder: Path) -> SpecFile:
     """The spec's keys, or an InputError about the first fault: the file, the key, cause and fix."""
+    code = data.get("code")
+    has_build = isinstance(code, Mapping) and bool(code.get("build"))
     try:
-        return SpecFile.model_validate(data)
-    except ValidationError as errors:
+        return SpecFile.model_validate(data, context=SpecFolder(folder, bool(code), has_build))
+    except pydantic.ValidationError as errors:
         error = errors.errors()[0]
     cause = error.get("ctx", {}).get("error")
     path = [f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in error["loc"]]
     key = "".join(path) + (f".{cause.key}" if isinstance(cause, Problem) else "")
     # Only [parameters], [metrics] and [[mcp]] have no words of their own.
     form = "[[mcp]]" if key == ".mcp" else f"[{key[1:]}]"
-    problem = cause or f"it is not a table. Write a line {form}, with its keys below."
-    raise InputError(f"{source}: {key[1:]}: {problem}")
+    problem = str(cause or f"it is not a table. Write a line {form}, with its keys below")
+    raise InputError(f"{source}: {key[1:]}: {problem}" + "." * (problem[-1] not in ".?"))
 
 
 def _move(key: object) -> str:
@@ -365,19 +342,15 @@ def _move(key: object) -> str:
 
 
 _TABLES: dict[str, Collection[str]] = dict.fromkeys(("parameters", "metrics", "mcp"), ())
-_TABLES |= {
-    "experiment": ExperimentTable.model_fields,
-    "budget": _keys(Budget),
-    "code": _keys(Code),
-}
+_TABLES |= {"experiment": ExperimentTable.model_fields, "budget": vars(Budget())}
+_TABLES |= {"code": vars(Code()).keys() - {"folder"}}
 
 
 def _is_misplaced(name: str, value: object) -> bool:
     """Whether this is a key of another table, and not a parameter or metric of the same name."""
     if isinstance(value, list):
-        return name in ("constraints", "related") or any(
-            isinstance(item, Mapping) for item in value
-        )
+        has_tables = any(isinstance(item, Mapping) for item in value)
+        return has_tables or name in ("constraints", "related")
     return isinstance(value, str | int | float) and str(value).lower() not in DIRECTIONS
 
 
