@@ -5,7 +5,7 @@ import os
 import re
 import tempfile
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from decimal import Decimal
 from pathlib import Path
@@ -29,7 +29,7 @@ _OPTION = re.compile(r"--?\w[\w.-]*")
 
 
 class Program:
-    """One run of a command for a trial. A subclass may follow its output, and answer it.
+    """One run of a program for a trial, whose job has its `dir`.
 
     `flags` has all the spec's parameters, even inactive ones, each with its `flag` or "".
     """
@@ -38,59 +38,63 @@ class Program:
         self.experiment, self.job = experiment, job
         self.working_folder = job.working_folder or experiment.folder
         # What each parameter's placeholder becomes, if the parameter is active or is a flag.
-        self._settings = dict(job.params)
-        self._settings |= {
-            k: flag if job.params.get(k) else "" for k, flag in flags.items() if flag
-        }
+        switches = {k: flag if job.params.get(k) else "" for k, flag in flags.items() if flag}
+        self._settings = {**job.params, **switches}
         self._inactive = {name: "" for name in flags if name not in self._settings}
-        self._flags = {f"{{{name}}}" for name, flag in flags.items() if flag}
-        self.stdout, self.stderr = TextTail(), TextTail()
-        self._live_log = LiveLog(job.log)
+        self._flags = {f"{{{name}}}" for name in switches}
+        self.values = job.facts | self._inactive | self._settings  # of all the placeholders
+        self.stdout, self.stderr, live_log = TextTail(), TextTail(), LiveLog(job.log)
+        # Each of these is given the stream's text as it comes. A runner may add its own.
+        self.on_stdout = [self.stdout.add, live_log.add]
+        self.on_stderr = [self.stderr.add, live_log.add]
         self._seconds_run = 0.0
 
-    def run(self) -> Outcome:
-        """Run it, with a folder of its own. Raises CancelledError if it is called off."""
-        self.job.cancellation.check()
-        with own_folder(self.job) as folder:
-            self.facts = trial_facts(self.job, folder)
-            self.values = self.facts | self._inactive | self._settings  # of the placeholders
-            return self.execute()
+    def run(self, should_end: Callable[[], bool] = lambda: False) -> Outcome:
+        """Run the command, until it exits or we have seen enough, as when it is stopped early."""
+        return self.execute(self._arguments(), dict(self.job.params), should_end)
 
-    def execute(self) -> Outcome:
-        """Returns its log and any failure. It is for a subclass to add the metrics."""
-        arguments = self.arguments()
+    def execute(
+        self, arguments: list[str], request: object, should_end: Callable[[], bool] = lambda: False
+    ) -> Outcome:
+        """Run a program with the `request` on its stdin. Returns its log and any failure.
+
+        Raises CancelledError if the trial is called off.
+        """
+
+        def stop_waiting() -> bool:
+            self.job.cancellation.check()
+            return should_end()
+
+        self.job.cancellation.check()
+        setting = self.working_folder, self._environment(), self.job.sandbox
         try:
-            self.process = Process(
-                arguments,
-                self.working_folder,
-                self._environment(),
-                self.on_stdout,
-                self.on_stderr,
-                self.job.sandbox,
-            )
+            self.process = Process(arguments, *setting, self.on_stdout, self.on_stderr)
         except (OSError, ValueError) as error:
             return Outcome(cause="exception", error=f"{arguments[0]} did not start: {error}")
         started, grace = time.monotonic(), SHUTDOWN_GRACE_SECONDS
         try:
-            self.send_input()
-            in_time = self.process.wait(self.experiment.timeout, self._stop_waiting)
+            # A function's child process goes on reading, for the answers to what it yields.
+            self.process.send(json.dumps(request) + "\n", last=self.experiment.kind != "function")
+            in_time = self.process.wait(self.experiment.timeout, stop_waiting)
             grace = GRACE_SECONDS
         finally:
             self.process.end(grace)
         self._seconds_run = time.monotonic() - started
         if problem := self.process.start_error:
             return Outcome(cause="exception", error=f"{arguments[0]} did not start: {problem}")
-        if self.should_end():
-            return Outcome(log=self.log)
+        streams = (without_secrets(each.text()) for each in (self.stdout, self.stderr))
+        log = "".join(text.removesuffix("\n") + "\n" for text in streams if text)
+        if should_end():
+            return Outcome(log=log)
         if not in_time:
             problem = f"timed out after {self.experiment.timeout:g} s"
-            return Outcome(log=self.log, cause="timeout", error=problem)
+            return Outcome(log=log, cause="timeout", error=problem)
         self._rule_out_shutdown()
         if status := self.process.exit_status:
-            return Outcome(log=self.log, cause="exit", error=_explain_exit(status, self.log))
-        return Outcome(log=self.log)
+            return Outcome(log=log, cause="exit", error=_explain_exit(status, log))
+        return Outcome(log=log)
 
-    def arguments(self) -> Sequence[str]:
+    def _arguments(self) -> list[str]:
         """The command, filled in. In inline code {trial} and the like are the code's own braces."""
         in_code = {"seed": self.job.seed, **self._settings}
         command, arguments = self.experiment.command, []
@@ -109,26 +113,6 @@ class Program:
         names = {each["name"] for each in PLACEHOLDER.finditer(template) if each["name"]}
         return bool(names) and names <= self._inactive.keys() and not is_inline_code(template)
 
-    def send_input(self) -> None:
-        self.process.send(json.dumps(dict(self.job.params)) + "\n", last=True)
-
-    def on_stdout(self, text: str) -> None:
-        self.stdout.add(text)
-        self._live_log.add(text)
-
-    def on_stderr(self, text: str) -> None:
-        self.stderr.add(text)
-        self._live_log.add(text)
-
-    def should_end(self) -> bool:
-        """Whether we have seen enough of it, as when a trial is stopped early."""
-        return False
-
-    @property
-    def log(self) -> str:
-        streams = (without_secrets(each.text()) for each in (self.stdout, self.stderr))
-        return "".join(text.removesuffix("\n") + "\n" for text in streams if text)
-
     def _environment(self) -> dict[str, str]:
         # An experiment of the user's own may need OPENAI_API_KEY for itself.
         own = {name: value for name, value in os.environ.items() if name != "STEPLOOP_API_KEY"}
@@ -138,7 +122,7 @@ class Program:
             "PYTHONIOENCODING": "utf-8",
             **(self.job.sandbox.environment() if self.job.sandbox else own),
             "STEPLOOP_TRIAL": str(self.job.trial),
-            "STEPLOOP_TRIAL_DIR": self.facts["dir"],
+            "STEPLOOP_TRIAL_DIR": str(self.job.dir),
             "STEPLOOP_WORKER": str(self.job.worker),
             **{name: self._variable(name, text) for name, text in passed.items()},
         }
@@ -149,15 +133,11 @@ class Program:
             return fill(template, self.values)
         given = os.environ[name].split(",")
         gpu = given[self.job.worker % len(given)].strip()
-        return fill(template, self.facts | {"worker": gpu} | self._inactive | self._settings)
+        return fill(template, self.job.facts | {"worker": gpu} | self._inactive | self._settings)
 
     def allow_for_shutdown(self, share: float = 1) -> None:
         """Wait for that share of the time that it ran, in case a shutdown is about to reach us."""
         self._wait_for_shutdown(min(share * self._seconds_run, SHUTDOWN_LAG_SECONDS))
-
-    def _stop_waiting(self) -> bool:
-        self.job.cancellation.check()
-        return self.should_end()
 
     def _rule_out_shutdown(self) -> None:
         """A scheduler may signal a trial before it signals us. That trial must stay pending.
@@ -177,11 +157,6 @@ class Program:
         while (left := until - time.monotonic()) > 0:
             time.sleep(min(left, 0.02))
             self.job.cancellation.check()
-
-
-def trial_facts(job: Job, folder: Path) -> dict[str, Any]:
-    """What a trial knows of itself, under the names of its placeholders and arguments."""
-    return {"seed": job.seed, "trial": job.trial, "dir": str(folder), "worker": job.worker}
 
 
 @contextmanager

@@ -65,6 +65,11 @@ class Job:
     part: str = ""  # sets it apart from the trial's other jobs, if the trial has several
 
     @property
+    def facts(self) -> dict[str, Any]:
+        """What a trial knows of itself, under the names of its placeholders and arguments."""
+        return {"seed": self.seed, "trial": self.trial, "dir": str(self.dir), "worker": self.worker}
+
+    @property
     def name(self) -> str:
         """What its log and its folder are called."""
         return f"{self.trial}-{self.part}" if self.part else str(self.trial)

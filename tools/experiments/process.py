@@ -39,9 +39,9 @@ class Process:
         arguments: Sequence[str],
         folder: Path,
         environment: Mapping[str, str],
-        on_stdout: Callable[[str], None],
-        on_stderr: Callable[[str], None],
-        sandbox: Sandbox | None = None,
+        sandbox: Sandbox | None,
+        on_stdout: Sequence[Callable[[str], None]],
+        on_stderr: Sequence[Callable[[str], None]],
     ) -> None:
         self.exit_status: int | None = None  # negative for a signal
         self.signalled = False  # whether someone else signalled its whole group or job
@@ -95,10 +95,14 @@ class Process:
         with suppress(Empty):
             self._events.get(timeout=_POLL_SECONDS)()
 
-    def _read(self, pipe: IO[bytes], callback: Callable[[str], None]) -> None:
+    def _read(self, pipe: IO[bytes], callbacks: Sequence[Callable[[str], None]]) -> None:
+        def pass_on(text: str) -> None:
+            for callback in callbacks:
+                callback(text)
+
         with pipe:
             for text in codecs.iterdecode(iter(partial(pipe.read, 65536), b""), "utf-8", "replace"):
-                self._events.put(partial(callback, text))
+                self._events.put(partial(pass_on, text))
         self._events.put(lambda: setattr(self, "_open_pipes", self._open_pipes - 1))
 
     def _write(self, pipe: IO[bytes], data: bytes, last: bool) -> None:
@@ -133,7 +137,7 @@ def run_process(
 ) -> Finished:
     """Run a program to its end, for a caller who needs only the end of its output."""
     stdout, stderr = TextTail(), TextTail()
-    process = Process(arguments, folder, environment, stdout.add, stderr.add, sandbox)
+    process = Process(arguments, folder, environment, sandbox, [stdout.add], [stderr.add])
     try:
         process.send("", last=True)
         process.wait(timeout, lambda: False)
@@ -155,11 +159,7 @@ if sys.platform != "win32":
         """A program and its descendants, under `supervisor.py`."""
 
         def __init__(
-            self,
-            arguments: Sequence[str],
-            folder: Path,
-            env: Mapping[str, str],
-            rulesets: list[int],
+            self, command: Sequence[str], folder: Path, env: Mapping[str, str], rulesets: list[int]
         ) -> None:
             self._channel, theirs = socket.socketpair()
             self._channel.settimeout(None)  # whatever default the host program has set
@@ -181,7 +181,7 @@ if sys.platform != "win32":
                     stderr=subprocess.PIPE,
                 )
             self._messages = self._channel.makefile(encoding="utf-8")
-            request = ([*map(str, arguments)], dict(env), GRACE_SECONDS)
+            request = ([*map(str, command)], dict(env), GRACE_SECONDS)
             with suppress(OSError):  # a shutdown has killed it already, as `wait_for_exit` will see
                 self._channel.sendall(marshal.dumps(request))
             self._next_line()  # "ready": only now may a grace time follow the request

@@ -6,8 +6,8 @@ import os
 import sys
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
@@ -18,7 +18,7 @@ from ..search.rules import ABSENT
 from ..text import read_text
 from . import child
 from .capture import Lines, fit_for_storing
-from .execution import Program, fill, own_folder, trial_facts
+from .execution import Program, fill, own_folder
 from .job import Job
 from .outcome import Outcome, from_value
 from .output import OutputReader, read_output
@@ -54,9 +54,9 @@ def make_runner(spec: Spec, function: Callable[..., Any] | None = None) -> JobRu
         )
     if spec.manual:
         raise InputError(f"{spec.source}: the experiment is manual. Use `steploop ask` and `tell`.")
-    if spec.experiment.kind == "table":
-        return TableRunner(spec, spec.experiment)
-    return ProcessRunner(spec, spec.experiment)
+    runners: dict[str, Callable[[Spec], JobRunner]]
+    runners = {"table": TableRunner, "command": CommandRunner, "function": ChildRunner}
+    return runners[spec.experiment.kind](spec)
 
 
 class Runner(ABC):
@@ -92,14 +92,25 @@ def run_and_time(run_job: Callable[[Job], Outcome], job: Job) -> Outcome:
 
 
 class _BuiltInRunner:
-    """What our own runners know of the spec."""
+    """What our own runners keep of the spec, which cannot be pickled whole."""
 
     def __init__(self, spec: Spec) -> None:
-        self.tuned, self.metrics = list(spec.space.parameters), spec.reported
-        self.main_metric, self.optional = spec.objectives[0], spec.optional
+        self.experiment = spec.experiment or Experiment("function", spec.folder)
+        self.metrics, self.optional = spec.reported, spec.optional
+        self.main_metric, self._public_names = spec.objectives[0], spec.public_names
+        self.flags = {name: each.flag for name, each in spec.space.parameters.items()}
+        self.tuned = list(spec.space.parameters)
+        self.has_own_copy = spec.code is not None  # of the project, for each trial
 
     def stop(self) -> None:
         """There is nothing to do, as each job watches its own cancellation."""
+
+    @contextmanager
+    def program(self, job: Job) -> Iterator[Program]:
+        """A process for the trial, so that a time-out or a crash ends only that trial."""
+        hide_variables(self.experiment.env, self._public_names)  # here, as this may be a worker
+        with own_folder(job) as folder:
+            yield Program(self.experiment, replace(job, dir=folder), self.flags)
 
     def follow_yield(self, value: Any, recorder: CurveRecorder) -> bool:
         """Take what a generator yields as a report. Returns whether it should go on."""
@@ -116,11 +127,21 @@ class _BuiltInRunner:
         return from_value(reply["value"], self.metrics, log, self.optional)
 
 
+class TableRunner(_BuiltInRunner):
+    """Looks the result up in a table of measurements."""
+
+    def run_job(self, job: Job) -> Outcome:
+        key = nested([job.params.get(name, ABSENT) for name in self.tuned], tuple)  # as `Space.key`
+        if (row := self.experiment.measured.get(key)) is None:
+            return Outcome(cause="no_metric", error="the table has no result for these settings")
+        return from_value(row, self.metrics, optional=self.optional)
+
+
 class CallableRunner(_BuiltInRunner):
     """Calls a function in this process."""
 
     def __init__(self, spec: Spec, function: Callable[..., Any]) -> None:
-        super().__init__(spec)
+        super().__init__(replace(spec, experiment=None))  # whose table or secrets it has no use for
         self.function = function
 
     def run_job(self, job: Job) -> Outcome:
@@ -133,7 +154,7 @@ class CallableRunner(_BuiltInRunner):
         signature = child.signature_of(self.function)
         wants_folder = signature is not None and "dir" in signature.parameters
         with own_folder(job) if wants_folder else nullcontext(Path()) as folder:
-            facts = trial_facts(job, folder)
+            facts = job.facts | {"dir": str(folder)}
             params = copy.deepcopy(job.params)  # the function may change a level that is a list
             reply = child.call(self.function, params, self.tuned, facts, on_yield)
         if "error" in reply:  # `on_yield` may have raised it
@@ -141,89 +162,73 @@ class CallableRunner(_BuiltInRunner):
         return recorder.add_curve_to(self.read_reply(reply))
 
 
-class TableRunner(_BuiltInRunner):
-    """Looks the result up in a table of measurements."""
-
-    def __init__(self, spec: Spec, experiment: Experiment) -> None:
-        super().__init__(spec)
-        self.measured = experiment.measured
+class ChildRunner(_BuiltInRunner):
+    """Calls the spec's function in a child process, and talks to it as `child.main` describes."""
 
     def run_job(self, job: Job) -> Outcome:
-        settings = [job.params.get(name, ABSENT) for name in self.tuned]
-        row = self.measured.get(nested(settings, tuple))  # as `Space.key`, which cannot be pickled
-        if row is None:
-            return Outcome(cause="no_metric", error="the table has no result for these settings")
-        return from_value(row, self.metrics, optional=self.optional)
+        recorder, function = CurveRecorder(self.main_metric, job.pruner), self.experiment.function
+        request = {"function": function, "params": dict(job.params), "tuned": self.tuned}
+        reply: dict[str, Any] = {}
+
+        def on_line(line: str) -> None:
+            """Take a message. Any other line, such as a greeting from sitecustomize.py, is lost."""
+            if line.startswith('{"yielded":'):
+                go_on = self.follow_yield(json.loads(line)["yielded"], recorder)
+                program.process.send(json.dumps(go_on) + "\n")
+            elif line.startswith(('{"value":', '{"error":')):
+                reply.update(json.loads(line))
+
+        with self.program(job) as program:
+            program.on_stdout = [Lines(on_line, _LONGEST_MESSAGE).add]
+            arguments = [sys.executable, "-P", child.__file__]
+            outcome = program.execute(arguments, request | {"facts": program.job.facts})
+        if outcome.ok and reply:
+            outcome = self.read_reply(reply, outcome.log)
+            if outcome.error.startswith("SystemExit"):  # as Lightning answers a SIGTERM
+                program.allow_for_shutdown()
+        elif outcome.ok:
+            problem = f"the process ended before {function.split(':')[-1]} returned"
+            outcome = replace(outcome, cause="no_metric", error=problem)
+        return recorder.add_curve_to(outcome)
 
 
-class ProcessRunner(_BuiltInRunner):
-    """Each trial has a process of its own, so that a time-out or a crash ends only that trial."""
-
-    def __init__(self, spec: Spec, experiment: Experiment) -> None:
-        super().__init__(spec)
-        self.experiment = experiment
-        self.has_own_copy = spec.code is not None  # of the project, for each trial
-        self.flags = {name: each.flag for name, each in spec.space.parameters.items()}
-        self._public_names = spec.public_names
-
-    def run_job(self, job: Job) -> Outcome:
-        hide_variables(self.experiment.env, self._public_names)  # here, as this may be a worker
-        program = _Command if self.experiment.kind == "command" else _Child
-        return program(self, job).run()
-
-
-class _Command(Program):
+class CommandRunner(_BuiltInRunner):
     """Runs a command, and reads the result from its `result` file or from what it prints.
 
     Each line is read as soon as it is printed, so none is lost however much follows it.
     """
 
-    def __init__(self, runner: ProcessRunner, job: Job) -> None:
-        super().__init__(runner.experiment, job, runner.flags)
-        self.reader, self._metrics = OutputReader(runner.metrics, job), runner.metrics
-        result = runner.experiment.result
+    def run_job(self, job: Job) -> Outcome:
+        result, reader = self.experiment.result, OutputReader(self.metrics, job)
         is_shared = result and not any(f"{{{name}}}" in result for name in TRIAL_PLACEHOLDERS)
-        if is_shared and job.worker and not runner.has_own_copy:
+        if is_shared and job.worker and not self.has_own_copy:
             raise InputError(
                 f"experiment.result: trials that run side by side would all write {result}. "
                 'Give each its own, as in "{dir}/metrics.json".'
             )
-
-    def execute(self) -> Outcome:
-        result = self.experiment.result
-        path = self.working_folder / fill(result, self.values)
-        earlier = _version_of(path)
-        outcome = super().execute()
-        if not outcome.ok:
-            return self.reader.with_curve(outcome)
-        if result and not self.reader.stopped:
-            outcome = self.reader.with_curve(self._read_file(path, earlier, outcome.log))
-        else:
-            outcome = self.reader.outcome(outcome.log)
-            if self.reader.question:
-                outcome = replace(
-                    outcome, output=self.reader.saved_output(self.stdout, self.stderr)
-                )
+        with self.program(job) as program:
+            program.on_stdout.append(reader.stdout.add)
+            program.on_stderr.append(reader.stderr.add)
+            path = program.working_folder / fill(result, program.values)
+            earlier = _version_of(path)
+            outcome = program.run(should_end=lambda: reader.stopped)
+            if not outcome.ok:
+                return reader.with_curve(outcome)
+            if result and not reader.stopped:
+                outcome = reader.with_curve(self._read_file(path, earlier, job, outcome.log))
+            else:
+                outcome = reader.outcome(outcome.log)
+        if reader.question:
+            outcome = replace(outcome, output=reader.saved_output(program.stdout, program.stderr))
         if outcome.cause == "no_metric":  # it may have answered a SIGTERM with exit status 0
-            self.allow_for_shutdown()
+            program.allow_for_shutdown()
         return outcome
 
-    def on_stdout(self, text: str) -> None:
-        super().on_stdout(text)
-        self.reader.stdout.add(text)
-
-    def on_stderr(self, text: str) -> None:
-        super().on_stderr(text)
-        self.reader.stderr.add(text)
-
-    def should_end(self) -> bool:
-        return self.reader.stopped
-
-    def _read_file(self, path: Path, earlier_version: tuple[int, ...], log: str) -> Outcome:
+    def _read_file(self, path: Path, earlier: tuple[int, ...], job: Job, log: str) -> Outcome:
         failure = Outcome(log=log, cause="no_metric")
         with suppress(OSError):  # a network drive shows a new file once its folder is listed
             os.listdir(path.parent)
-        if _version_of(path) in ((), earlier_version):
+        if _version_of(path) in ((), earlier):
             fix = "The command must wait for its job, as `sbatch --wait` does"
             return replace(failure, error=f"it did not write {path}. {fix}")
         try:
@@ -233,7 +238,7 @@ class _Command(Program):
         if text.count("{") > text.count("}"):
             problem = "its result file ends in the middle of a JSON object. Close it before exiting"
             return replace(failure, error=problem)
-        reader = read_output(self._metrics, replace(self.job, pruner=None), text)
+        reader = read_output(self.metrics, replace(job, pruner=None), text)
         outcome = reader.outcome(log)
         return replace(outcome, output={"stdout": text} if reader.question else {})
 
@@ -245,49 +250,3 @@ def _version_of(path: Path) -> tuple[int, ...]:
     except (OSError, ValueError):
         return ()
     return status.st_mtime_ns, status.st_ctime_ns, status.st_size, status.st_ino
-
-
-class _Child(Program):
-    """Calls the spec's function in a child process, and talks to it as `child.main` describes."""
-
-    def __init__(self, runner: ProcessRunner, job: Job) -> None:
-        super().__init__(runner.experiment, job, runner.flags)
-        self.recorder = CurveRecorder(runner.main_metric, job.pruner)
-        self.reply: dict[str, Any] = {}
-        self._runner = runner
-        self._lines = Lines(self._on_message, _LONGEST_MESSAGE)
-
-    def execute(self) -> Outcome:
-        outcome = super().execute()
-        if outcome.ok and self.reply:
-            outcome = self._runner.read_reply(self.reply, outcome.log)
-            if outcome.error.startswith("SystemExit"):  # as Lightning answers a SIGTERM
-                self.allow_for_shutdown()
-        elif outcome.ok:
-            problem = f"the process ended before {self.experiment.function.split(':')[-1]} returned"
-            outcome = replace(outcome, cause="no_metric", error=problem)
-        return self.recorder.add_curve_to(outcome)
-
-    def arguments(self) -> Sequence[str]:
-        return [sys.executable, "-P", child.__file__]
-
-    def send_input(self) -> None:
-        request: dict[str, Any] = {
-            "function": self.experiment.function,
-            "params": dict(self.job.params),
-        }
-        request |= {"tuned": self._runner.tuned, "facts": self.facts}
-        self.process.send(json.dumps(request) + "\n")
-
-    def on_stdout(self, text: str) -> None:
-        self._lines.add(text)
-
-    def _on_message(self, line: str) -> None:
-        if not line.startswith(('{"yielded":', '{"value":', '{"error":')):
-            return  # such as a greeting from sitecustomize.py
-        message = json.loads(line)
-        if "yielded" in message:
-            go_on = self._runner.follow_yield(message["yielded"], self.recorder)
-            self.process.send(json.dumps(go_on) + "\n")
-        else:
-            self.reply = message
