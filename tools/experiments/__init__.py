@@ -2,8 +2,7 @@
 
 A spec:      spec.py is what it means; loading.py makes one, with schema.py and programs.py.
 A trial:     runners.py, then execution.py, process.py and supervisor.py; child.py for a function.
-Its output:  output.py, then mentions.py, tracker.py, agreement.py and question.py;
-             capture.py and redaction.py.
+Its output:  output.py, then mentions.py, tracker.py and question.py; capture.py and redaction.py.
 A table:     results.py, then rows.py and columns.py.
 """
 

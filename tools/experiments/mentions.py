@@ -42,12 +42,19 @@ _BAR_FIELD = re.compile(r"(?<![\w/])[\w/]++(?= ?[:=] ?(?:[+-]?\d|nan)(?!\d*%\|))
 _REMARK = re.compile(r" ?(?:[(\[](?P<text>[^()\[\]\d][^()\[\]]{0,40})[)\]]|/?(?P<percent>%))")
 _SIGN = re.compile(r"[:=]|->|[→≈]")
 _ASSIGNMENT = re.compile(r"""["']?\s*[:=][\s"']*""")
+# After a name: one more word that is no "is" or "was", and a whole number that ends the field.
+_SETTING = re.compile(r" (\w{4,}) ?[:=] *\d+(?:\.0)?(?:$|[,;] | [|-] | \w+ ?[:=])")
 # A field ends at punctuation, or at a sign with a word after it.
 _END_OF_FIELD = re.compile(r"[,;|│] | - |[:=][\s\"']*+(?!nan\b|inf\b)[^\W\d]", re.I)
 _ONLY_MARKS = re.compile(r"(?:[\s(\[,;|│~–→…]|-*>|=>|- )+")
 _WORD_AFTER_NUMBER = re.compile(r"(?<=#) (?![A-Z]\b)([^\s\d,;:=|()\[\]]++)(?! ?[:=])")  # not "G"
 # A part of a path that has digits, or an id. These differ from line to line, as numbers do.
 _SERIAL = re.compile(r"(?<=[/\\])[\w-]*\d[\w-]*|\b\w*\d(?:[a-z]\w*|(?=[/\\]|\.[a-z]))")
+# A number as a whole, with any commas in it: a pattern's group may catch just a part.
+_WHOLE_NUMBER = re.compile(
+    rf"(?:(?<![\w.])[+-])?(?:(?<!\d,)\d++(?:(?:,\d{{3}})++(?:\.\d++)?|,\d++)(?![.,]?\d)|(?![+-]){NUMBER})",
+    re.IGNORECASE,
+)
 
 
 class PrintedNumber(NamedTuple):
@@ -63,10 +70,11 @@ class Mention(NamedTuple):
     line: str
     candidates: list[PrintedNumber]
     shape: str = ""
-    heading: str = ""  # of a plain line
+    heading: str = ""  # of a plain line, or of one that is indented under a numbered title
     is_clear: bool = True  # there is no doubt which number belongs to the name
     is_plain: bool = False  # it is only `name: number`, or a JSON object
     is_sentence: bool = False  # words, and no `:` or `=`, lie between name and number
+    may_be_a_setting: bool = False  # as in "loss scale: 65536": a longer name, and a whole number
 
     @property
     def has_a_number(self) -> bool:
@@ -100,13 +108,14 @@ class MetricName:
         message = without_log_prefix(line)
         is_object = message.startswith(('{"', "{'", '{ "')) and message.endswith("}")
         is_plain = is_object or found[0].is_plain
-        heading, start = heading if is_plain else "", candidates[0].start
+        heading, start = heading if is_plain or "\n" in heading else "", candidates[0].start
         # `loss: None` has the shape of `loss: 0.3`.
         text = line if found[0].has_a_number else line[:start] + line[start:].partition(" ")[2]
         shape = " ".join(self._words(heading) + self._words(text))
         is_clear = len(candidates) == 1 and found[0].is_clear
         is_sentence = all(each.is_sentence for each in found)
-        return Mention(line, candidates, shape, heading, is_clear, is_plain, is_sentence)
+        traits = is_clear, is_plain, is_sentence, found[0].may_be_a_setting
+        return Mention(line, candidates, shape, heading, *traits)
 
     def _places(self, line: str) -> list[re.Match[str]]:
         """Where the name stands, outside another metric's. In JSON, the outermost keys count."""
@@ -150,7 +159,9 @@ class MetricName:
             is_sentence = not has_sign or (words > 2 and ". " in gap)
             if is_sentence and (words > 1 or self._counts_something(line, after[0])):
                 return among(before + after, is_clear=False, is_sentence=True)
-            return among(before + in_field, is_sentence=is_sentence)
+            setting = _SETTING.match(line, name.end())
+            is_setting = bool(setting and not is_unit(setting[1]))
+            return among(before + in_field, is_sentence=is_sentence, may_be_a_setting=is_setting)
         if before and re.search(r"[^\W\d]\W*$", line[-_NEARBY_CHARS:]):  # 1730 ns/op 96 B/op
             return among(before + self._in_a_row(line, after))
         rest = line[after[0].end() :].strip("\"'*,. ")
@@ -205,6 +216,28 @@ class MetricName:
         return [word for word in _WORD.findall(text.casefold()) if word not in self.settings]
 
 
+def last_match(pattern: re.Pattern[str], line: str, heading: str) -> re.Match[str] | None:
+    """A pattern's last match in a line. One that has a `\\n` sees the line's heading too."""
+    text = f"{heading}\n{line}" if r"\n" in pattern.pattern.replace(r"[^\n", "") else line
+    return [*pattern.finditer(text)][-1] if pattern.search(text) else None
+
+
+def read_match(match: re.Match[str], unit: str) -> PrintedNumber:
+    """The number that a pattern's group points to, whole and with its unit."""
+    text, (start, end) = match.string, match.span(1 if match.re.groups else 0)
+    numbers = _WHOLE_NUMBER.finditer(text, max(start - 100, 0), end + 100)
+    number = next((each for each in numbers if each.end() > start), None)
+    if not number or number.start() >= end or re.search(r"\w", text[start : number.start()]):
+        return PrintedNumber(start, None)
+    rest = text[number.start() : number.end() + 100]
+    # What the pattern spells out after its group parts two fields, as in '(\d+),' for "12,345".
+    if end < match.end() and text[end] in ",:/-" and text[end - 1].isdigit():
+        rest = text[number.start() : end]
+    elif end == number.end() and text.startswith("/", end):
+        rest = number[0]
+    return PrintedNumber(number.start(), read_measurement(rest, unit))
+
+
 def _any_spelling(name: str) -> str:
     letters = ["[2²]" if each in "2²" else re.escape(each) for each in name if each not in " _-"]
     return f"(?i:{'[ _-]?'.join(letters)})" if letters else re.escape(name)
@@ -212,6 +245,12 @@ def _any_spelling(name: str) -> str:
 
 def without_log_prefix(line: str) -> str:
     return _LOG_PREFIX.sub("", line, count=1)
+
+
+def logger_of(line: str) -> str:
+    """The letters of the logger's name in the line's prefix, if it has one."""
+    prefix = line.removesuffix(without_log_prefix(line))
+    return re.sub(r"DEBUG|INFO|WARNING|\d[TZ]?|\W", "", prefix)
 
 
 def _numeral_before(line: str, end: int) -> list[re.Match[str]]:

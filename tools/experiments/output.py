@@ -33,6 +33,8 @@ _NEEDS_CLEANING = re.compile(r"[(\[：−D$€£¥]")
 # A line's *layout* has a 0 for each number and hash. A name's digits, as in f1 or top-5, stay.
 _DIGITS = re.compile(rf"{HASH}|\d(?<![\w@].)(?<![^\W\d]-.)\d*+(?:\.\d++)?")
 _HEADING = re.compile(r"[^:=\d]*[^\W\d][^:=\d]*|.*[^\W\d].*:|([=*#-])\1.*[^\W\d][^:]*|\[[^:=]*\]")
+_NUMBERED_TITLE = re.compile(r"\w+ #?\d+: (?![\w ]*[:=])[^\s\d]")  # Benchmark 2: ./new --fast
+_OPENING = re.compile(r"""\{\s*(?:["']|$)""")  # of a JSON object
 
 
 @dataclass
@@ -42,14 +44,18 @@ class _Stream:
     label: str
     heading: str = ""
     heading_layout: str = ""
+    title: str = ""  # a numbered one, which holds for the lines that are indented under it
+    title_layout: str = ""
     last_line: str = ""
+    is_cut_off: bool = False  # so far, it ends in the middle of a JSON object
     open_object: list[str] = field(default_factory=list)  # pretty-printed JSON, so far
     observations: Observations = field(default_factory=Observations)
 
     def offer(self, tracker: Tracker, line: str, layout: str) -> bool:
         """Hand a line to a tracker, and return whether it gives that metric."""
-        key = f"{self.label}{self.heading_layout}\n{layout}"
-        return tracker.add(line, self.heading, self.label, key)
+        key = f"{self.label}{self.heading_layout}\n{self.title_layout}\n{layout}"
+        heading = f"{self.heading}\n{self.title}" if self.title else self.heading
+        return tracker.add(line, heading, self.label, key)
 
 
 class OutputReader:
@@ -91,7 +97,11 @@ class OutputReader:
         outcome = assemble(found, observations, log, _failure(observations, read.values()))
         outcome = in_units(outcome, self._units)
         questions = [each for each in results.values() if isinstance(each, Question)]
-        if questions and outcome.cause != "reported" and not self.stopped:
+        is_settled = outcome.cause == "reported" or self.stopped
+        if self._streams[0].is_cut_off and not is_settled:
+            problem = "its output ends in the middle of a JSON object. Close it before exiting"
+            outcome = outcome.as_failure("no_metric", problem)
+        elif questions and not is_settled:
             self.question = questions[0]
             outcome = outcome.as_failure("no_metric", word_question(questions[0]))
         lines_read = {name: quoted(each.mention) for name, each in read.items()}
@@ -111,7 +121,7 @@ class OutputReader:
         lost: dict[str, list[str]] = {"": [], STDERR: []}
         for tracker in self._trackers.values():
             for shape, (line, heading) in tracker.last_lines().items():
-                lost[STDERR if shape.startswith(STDERR) else ""] += [heading, line]
+                lost[STDERR if shape.startswith(STDERR) else ""] += [heading, f" {line}"]
         return {"stdout": stdout.text(lost[""]), "stderr": stderr.text(lost[STDERR])}
 
     def _has_no_value(self, name: str, reading: ValueReading | None) -> bool:
@@ -161,7 +171,7 @@ class OutputReader:
             return
         if stream.open_object:
             self._close_object(stream)
-        if line.endswith("{") or (line.startswith("{") and not line.endswith("}")):
+        if _is_unclosed(line):
             stream.open_object = [line]
         else:
             self._read(stream, line)
@@ -169,8 +179,10 @@ class OutputReader:
     def _close_object(self, stream: _Stream) -> None:
         lines, stream.open_object = [line.strip() for line in stream.open_object], []
         whole = " ".join(lines)
-        for line in [whole] if parse_object(_cleaned(whole)) else lines:
+        is_object = bool(parse_object(_cleaned(whole)))
+        for line in [whole] if is_object else lines:
             self._read(stream, line)
+        stream.is_cut_off |= not is_object and _is_unclosed(whole)
 
     def _read(self, stream: _Stream, text: str) -> None:
         # A progress bar goes back over its line with \r or \b. Its last version with a value wins.
@@ -178,12 +190,17 @@ class OutputReader:
         if not versions:
             return
         stream.last_line = line = versions.pop()
-        layout = _DIGITS.sub("0", line)
+        layout, stream.is_cut_off = _DIGITS.sub("0", line), False
+        is_indented = text[0] in " \t" and line[:1].isalpha()
+        if not is_indented:
+            stream.title = stream.title_layout = ""
         for tracker in self._trackers.values():
             if not stream.offer(tracker, line, layout) and versions:
                 any(stream.offer(tracker, old, _DIGITS.sub("0", old)) for old in reversed(versions))
         if (is_heading := _is_heading(layout[:_MAX_HEADING_CHARS])) is not None:
             stream.heading, stream.heading_layout = (line, layout) if is_heading else ("", "")
+        if not is_indented and _NUMBERED_TITLE.match(line, 0, _MAX_HEADING_CHARS):
+            stream.title, stream.title_layout = line, layout
         stream.observations.add(line, layout)
 
 
@@ -202,6 +219,10 @@ def _failure(observations: Mapping[str, Any], readings: Iterable[ValueReading]) 
     beside = {name for each in readings for name in parse_object(each.mention.line)}
     entries = {k: v for k, v in observations.items() if k.lower() != "error" or k in beside}
     return reported_failure(entries)
+
+
+def _is_unclosed(text: str) -> bool:
+    return _OPENING.search(text) is not None and text.count("{") > text.count("}")
 
 
 def _cleaned(line: str) -> str:

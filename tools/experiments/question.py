@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterator
 from functools import partial
 
-from .mentions import NUMERAL, Mention, without_log_prefix
+from .mentions import NUMERAL, Mention, last_match, read_match, without_log_prefix
 from .outcome import Shape
 from .redaction import masked
-from .tracker import Question, ValueReading, last_match, read_match
+from .tracker import Question, ValueReading
 
 MAX_LINE_CHARS = 200  # of a line that is quoted or recorded
 _MAX_LINES = 12
@@ -89,7 +89,8 @@ def _ever_longer_patterns(reading: ValueReading, question: Question) -> Iterator
         whole = f"{general(line[:start].rstrip())}{group}"
         rest = general(line[max(numeral.end(), name.end()) :])
         above = general(masked(reading.mention.heading))
-        yield from (f"^{whole}", f"^{whole}{rest}$", f"^{above}\\n{whole}{rest}$")
+        for before in ("^", f"^{above}\\n"):
+            yield from (f"{before}{whole}", f"{before}{whole}{rest}$")
 
 
 def _any_text_like(text: str, settings: set[str]) -> str:

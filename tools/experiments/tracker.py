@@ -6,16 +6,16 @@ docs/reference/results.md to them. Where that cannot tell, the result is a `Ques
 
 import math
 import re
-from collections import deque
-from collections.abc import Sequence
+from collections import Counter, deque
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
-from .agreement import agree, remarks
+from ..tables.units import is_unit
 from .job import Job
-from .measurement import NUMBER, read_measurement
-from .mentions import Mention, MetricName, PrintedNumber
+from .measurement import read_measurement
+from .mentions import Mention, MetricName, PrintedNumber, last_match, logger_of, read_match
 from .outcome import Shape
 from .pruner import CurveRecorder
 
@@ -27,12 +27,8 @@ _MAX_LAYOUTS = 5_000
 _MAX_RECENT = 500  # lines of one shape, in which the number that a sentence quotes is looked for
 _MAX_RECENT_CHARS = 1_000
 # In a JSON object: a text, or an object inside it. Either may say whose result this is.
-_LABEL = re.compile(r"""["']: *(?:["'][^\W\d]|\{)""")
-# A number as a whole, with any commas in it: a pattern's group may catch just a part.
-_WHOLE_NUMBER = re.compile(
-    rf"(?:(?<![\w.])[+-])?(?:(?<!\d,)\d++(?:(?:,\d{{3}})++(?:\.\d++)?|,\d++)(?![.,]?\d)|(?![+-]){NUMBER})",
-    re.IGNORECASE,
-)
+_LABEL = re.compile(r"""["']: *(?:["']([^\W\d]\w*)|\{)""")
+_TITLE = re.compile(r"^\W|:$", re.MULTILINE)  # a heading such as "Train:" or "== Test =="
 
 
 class ValueReading(NamedTuple):
@@ -150,9 +146,11 @@ class Tracker:
         if not reports:
             return ValueReading(lines[-1], 0) if lines else None
         *earlier, last = reports
+        if last.may_be_a_setting and not earlier:
+            return Question(self.name, reports)
         if last.is_clear and all(self._replaces(last, each) for each in earlier):
             return ValueReading(last, 0, None if last.shape == _BARE else Shape(words=last.shape))
-        if all(each.is_clear and agree(each, last) for each in reports):
+        if all(each.is_clear and _agree(each, last) for each in reports):
             return ValueReading(last, 0)  # perhaps by chance, so it settles nothing
         if not any(number.measurement for each in reports for number in each.candidates):
             return ValueReading(last, 0)  # there is nothing to choose from
@@ -166,8 +164,13 @@ class Tracker:
         if earlier.is_plain:  # only a run of JSON lines with nothing but numbers is progress
             is_numbers = earlier.line.endswith("}") and not _LABEL.search(earlier.line)
             return is_series and is_numbers and not last.line.endswith("}")
-        # With a title such as "Train:" or a label, it ends a series but replaces no other result.
-        return is_series or not (re.search(r"^\W|:$", last.heading) or _LABEL.search(last.line))
+        # A title, a logger's name or a label in JSON may say that it is someone else's result.
+        labels, logger = _LABEL.findall(last.line.casefold()), logger_of(last.line)
+        if not (labels or logger not in ("", logger_of(earlier.line))):
+            return is_series or not _TITLE.search(last.heading)
+        # It may still end a series, unless it is one too, or the series uses the label as well.
+        is_rival = last.shape in self._repeated() or set(labels) & set(earlier.shape.split())
+        return is_series and not is_rival
 
     def _without_remarks(self, lines: list[Mention]) -> list[Mention]:
         """Leave out the sentences that only comment on the other lines."""
@@ -175,7 +178,7 @@ class Tracker:
         sentences = {x.shape: self._recent(x) for x in lines if x.is_sentence}
         if not (others and sentences):
             return lines
-        dropped = remarks(sentences, [self._recent(each) for each in others], lines[-1] in others)
+        dropped = _remarks(sentences, list(map(self._recent, others)), lines[-1] in others)
         return [each for each in lines if each.shape not in dropped]
 
     def _recent(self, line: Mention) -> list[Mention]:
@@ -225,28 +228,6 @@ class Tracker:
         return self.pattern and last_match(self.pattern, line, heading)
 
 
-def last_match(pattern: re.Pattern[str], line: str, heading: str) -> re.Match[str] | None:
-    """A pattern's last match in a line. One that has a `\\n` sees the line's heading too."""
-    text = f"{heading}\n{line}" if r"\n" in pattern.pattern.replace(r"[^\n", "") else line
-    return [*pattern.finditer(text)][-1] if pattern.search(text) else None
-
-
-def read_match(match: re.Match[str], unit: str) -> PrintedNumber:
-    """The number that a pattern's group points to, whole and with its unit."""
-    text, (start, end) = match.string, match.span(1 if match.re.groups else 0)
-    numbers = _WHOLE_NUMBER.finditer(text, max(start - 100, 0), end + 100)
-    number = next((each for each in numbers if each.end() > start), None)
-    if not number or number.start() >= end or re.search(r"\w", text[start : number.start()]):
-        return PrintedNumber(start, None)
-    rest = text[number.start() : number.end() + 100]
-    # What the pattern spells out after its group parts two fields, as in '(\d+),' for "12,345".
-    if end < match.end() and text[end] in ",:/-" and text[end - 1].isdigit():
-        rest = text[number.start() : end]
-    elif end == number.end() and text.startswith("/", end):
-        rest = number[0]
-    return PrintedNumber(number.start(), read_measurement(rest, unit))
-
-
 def _reports(lines: list[Mention]) -> list[Mention]:
     """Of one stream's lines, those that may give the result.
 
@@ -261,3 +242,65 @@ def _goes_on(line: Mention, later: Mention) -> bool:
     if line.is_plain or later.is_plain:
         return line.is_plain and later.is_plain
     return set(line.shape.split()) <= set(later.shape.split())
+
+
+def _agree(first: Mention, second: Mention) -> bool:
+    """Whether two lines give one value, which one of them may round to three digits or more."""
+    one, other = first.candidates[0].measurement, second.candidates[0].measurement
+    if not one or not other or one.unit != other.unit:
+        return False
+    if not math.isfinite(one.value - other.value):
+        return repr(one.value) == repr(other.value)
+    digits = max(min(_digits(first), _digits(second)), 3)
+    return f"{one.value:.{digits}g}" == f"{other.value:.{digits}g}"
+
+
+def _remarks(
+    sentences: Mapping[str, Sequence[Mention]], series: Sequence[Sequence[Mention]], goes_on: bool
+) -> set[str]:
+    """The shapes of the sentences that only comment on a series. Each comes with its recent lines.
+
+    "Epoch 3: loss improved from 0.9 to 0.8" recurs, and quotes the series. "Best loss was 0.8" is
+    said once, so it may be the result. `goes_on` is whether a series has the last line.
+    """
+    shown = [span for lines in series for line in lines if (span := _before_rounding(line))]
+    last = [span for lines in series if (span := _before_rounding(lines[-1]))]
+    openings = Counter(_opening(line) for lines in sentences.values() for line in lines)
+    is_outlasted = goes_on and len(series[-1]) > 1 and bool(_values(series[-1][-1]))
+
+    def is_remark(line: Mention) -> bool:
+        values = _values(line)
+        if not values:  # only counts, as in "until loss has not improved in 10 rounds"
+            return is_outlasted and not line.is_clear
+        if openings[_opening(line)] > 1:
+            return any(low <= value <= high for value in values for low, high in shown)
+        is_last = [any(low <= value <= high for low, high in last) for value in values]
+        return all(is_last) or (goes_on and is_last[-1])
+
+    return {shape for shape, lines in sentences.items() if all(map(is_remark, lines[-3:]))}
+
+
+def _opening(line: Mention) -> str:
+    return " ".join(line.shape.split()[:2])
+
+
+def _values(line: Mention) -> list[float]:
+    """The finite numbers of a line that have decimals or a unit."""
+    found = (each.measurement for each in line.candidates if each.measurement)
+    values = (value for value, unit in found if isinstance(value, float) or is_unit(unit))
+    return list(filter(math.isfinite, values))
+
+
+def _before_rounding(line: Mention) -> tuple[float, float] | None:
+    """The least and the most that a line's value may have been."""
+    value = next(iter(_values(line)), 0)
+    if not value:
+        return None
+    margin = 0.51 * 10.0 ** (math.floor(math.log10(abs(value))) - max(_digits(line), 2) + 1)
+    return value - margin, value + margin
+
+
+def _digits(line: Mention) -> int:
+    """How many significant digits were printed."""
+    number = re.search(r"[\d,]*\.?\d+", line.line[line.candidates[0].start :])
+    return len(re.sub(r"\D", "", number[0]).lstrip("0")) if number else 0

@@ -5,7 +5,7 @@ import tomllib
 
 import pytest
 
-from steploop.tools.experiments.capture import LiveLog
+from steploop.tools.experiments.capture import LiveLog, TextTail
 from steploop.tools.experiments.job import Job
 from steploop.tools.experiments.metric import Metric
 from steploop.tools.experiments.output import read_output
@@ -101,6 +101,14 @@ def test_ways_to_print_a_result(output, observations):
         "INFO:root:epoch 1 loss=0.9\nINFO:root:loss: 0.254",
         "2025-01-31 12:00:00,123 - train - INFO - step 1 loss 0.9\n"
         "2025-01-31 12:00:07,004 - train - INFO - loss: 0.254",
+        "INFO:fit:step 1 loss 0.9\nINFO:fit:step 2 loss 0.5\nINFO:main:loss: 0.254",
+        "DEBUG:root:first loss 0.9\nINFO:root:loss: 0.254",
+        'step 1 loss 0.9\nstep 2 loss 0.5\n{"status": "ok", "loss": 0.254}',
+        "Loss value: 0.254",
+        "Epoch 1: started\n  step 9 loss=0.9\nEpoch 2: started\n  step 9 loss=0.254",
+        "Epoch 1: saved\n 9/10 loss=0.9\nEpoch 2: best\n10/10 loss=0.254",
+        'config {"rate": 0.1, "lay\nloss: 0.254',
+        '{"note": "{", "loss": 0.254}',
         '{"metrics": {"loss": 0.254}, "config": {"rate": 0.1}}',
         '{"epoch": 1, "loss": 0.9}\n{"epoch": 2, "loss": 0.254}',
         'Results: {\n  "loss": 0.254,\n  "train": {\n    "loss": 0.1\n  }\n}',
@@ -140,6 +148,12 @@ def test_ordinary_output_needs_no_question(text):
         ('{"test": {"loss": 0.3}, "train": {"loss": 0.1}}', [0.3, 0.1]),
         ('Test loss 0.3\n{"set": "train", "loss": 0.1}', [0.3, 0.1]),
         ('Test loss 0.3\n{"train": {"loss": 0.1}}', [0.3, 0.1]),
+        ("step 1 loss=3\nstep 2 loss=2\n" + '{"set": "train", "loss": 0.1}\n' * 2, [2, 0.1]),
+        ("fit loss 3\nheld loss 2\n" * 2 + '{"set": "fit", "loss": 0.1}', [3, 2, 0.1]),
+        ("INFO:eval:Test loss: 0.3\nINFO:train:loss: 0.1", [0.3, 0.1]),
+        ("INFO:eval:step 1 loss: 0.3\nINFO:train:loss: 0.1\n" * 2, [0.3, 0.1]),
+        ("loss scale: 65536", [65536]),
+        ("step 9, loss scale=65536.0, lr=0.1", [65536]),
         ('{"loss": {"n": 200, "mean": 0.3}}', [200, 0.3]),
         ("Range (best … loss):  1.5 ms … 2.5 ms", [1.5, 2.5]),
         ("Outliers: far from the loss; 1.5 IQR", [1.5]),
@@ -169,6 +183,10 @@ def test_an_unclear_output_is_a_question_with_a_pattern_for_each_reading(text, r
         ("loss: 1,5", "no_metric", "comma"),
         ("loss: 1,250", "no_metric", "comma"),
         ('{"loss": true}', "no_metric", "not a number"),
+        ('{"loss": 0.9}\n{"loss": 0.', "no_metric", "middle of a JSON object"),
+        ('{"loss": 0.9}\n{"lo\n\n', "no_metric", "middle of a JSON object"),
+        ('{\n  "loss": 0.2', "no_metric", "middle of a JSON object"),
+        ('RESULT {"a": {"b": 1}, "loss": 0.2', "no_metric", "middle of a JSON object"),
         ("loss: 1\nloss: nan", "nan", "loss is NaN"),
         ("loss: 1\nloss: -inf", "nan", "-inf"),
         ('{"loss": -Infinity}', "nan", "-inf"),
@@ -185,6 +203,28 @@ def test_an_empty_result_does_not_let_a_progress_line_stand_in(last):
     progress = "epoch 1 loss=0.6\nepoch 2 loss=0.5\n"
     assert not read(progress + last).ok
     assert not read("loss:", stderr=progress).ok
+
+
+HYPERFINE = (
+    "Benchmark {}: {}\n  Time (mean ± σ):     {} ms ±   1.0 ms    [User: 1.1 ms, System: 2.0 ms]\n"
+    "  Range (min … max):   50.1 ms … 104.0 ms    28 runs\n \n"
+).format
+
+
+def test_a_numbered_title_tells_apart_the_lines_that_are_indented_under_it():
+    old, new = HYPERFINE(1, "./old", 102.0), HYPERFINE(2, "./new --n=3", 52.0)
+    assert read(old, "time").metrics == {"time": 102}
+    assert offered(old + new, "time") == [102, 52]
+
+
+def test_titles_still_tell_lines_apart_in_an_output_that_was_saved_without_its_start():
+    text = HYPERFINE(1, "./old", 102.0) + HYPERFINE(2, "./new", 52.0) + "filler\n" * 150_000
+    tail = TextTail()
+    tail.add(text)
+    saved = read_output({"time": Metric("minimize")}, Job({}, 0), text).saved_output(
+        tail, TextTail()
+    )
+    assert offered(saved["stdout"], "time") == [102, 52]
 
 
 def test_a_bars_percentage_is_no_value():
@@ -312,6 +352,7 @@ def later_trial(first, second, params=({}, {})):
 def test_a_later_trial_is_read_in_the_shape_of_the_first():
     assert later_trial("loss: 1", "loss: 2\nLoaded (loss=9)").metrics == {"loss": 2}
     assert later_trial("loss: 1", "Final loss 2").metrics == {"loss": 2}
+    assert later_trial("loss value: 0.5", "loss value: 2").metrics == {"loss": 2}
     settings = {"solver": "adam"}, {"solver": "sgd"}
     assert later_trial("adam loss=1", "sgd loss=2\nold loss=9", settings).metrics == {"loss": 2}
 
