@@ -19,11 +19,11 @@ from ...tools.errors import InputError
 from ...tools.tool_node import ErrorRule
 from .context import DEFAULT_BUDGET, budget_for
 from .history import last_reply
-from .models import ModelChooser, as_chat_model, bind
+from .models import BoundModel, ModelChooser, as_chat_model
 from .own_tools import make_own_tools
 from .state import state_schemas
 from .tool_step import RETURN_DIRECT, ReviewedTools
-from .turn import Guards, ModelNode, SideCall, extend_summary, structure_answer
+from .turn import ModelNode, ModelTurn, TurnSettings, extend_summary, structure_answer
 
 _STEPS_PER_TURN = 10  # room for the user's own nodes
 _MOST_STEPS = 9_999  # with no limit on turns, as in LangChain
@@ -103,14 +103,16 @@ def react_graph(
     budget = budget_for(model, context_tokens) if context_tokens else DEFAULT_BUDGET
     added = _add_own_tools(tool_node, budget, max_turns) if own_tools else []
     offered = [*tool_node.tools_by_name.values(), *providers_tools]
-    agent = ModelNode(
-        models=(
+    agent = TurnSettings(
+        model=(
             ModelChooser(model, added, context_tokens)
             if is_chosen_each_turn
-            else bind(model, offered, context_tokens)
+            else BoundModel(model, offered, context_tokens)
         ),
         prompt=prompt,
-        guards=Guards(max_turns, max_total_tokens, max_repeats),
+        max_turns=max_turns,
+        max_total_tokens=max_total_tokens,
+        max_repeats=max_repeats,
         can_read_back="read_back" in tool_node.tools_by_name,
         window=window,
         summarizes=summarize,
@@ -129,8 +131,8 @@ def react_graph(
     )
     chain = {
         "pre_model_hook": pre_model_hook,
-        "summarize": SideCall(agent, extend_summary) if summarize else None,
-        model_node: agent,
+        "summarize": ModelNode(agent, extend_summary) if summarize else None,
+        model_node: ModelNode(agent, ModelTurn.take),
         "post_model_hook": post_model_hook,
     }
     names = [key for key, node in chain.items() if node]
@@ -147,7 +149,7 @@ def react_graph(
     else:
         graph.add_edge("tools", paths["agent"])
     if response_format:
-        structure = SideCall(agent, partial(structure_answer, *response_format))
+        structure = ModelNode(agent, partial(structure_answer, *response_format))
         graph.add_node("generate_structured_response", structure)
         graph.add_edge("generate_structured_response", paths[END])
         paths[END] = "generate_structured_response"

@@ -15,26 +15,17 @@ from .context import budget_for
 from .history import as_json
 
 
-@dataclass(frozen=True)
 class BoundModel:
     """A model with and without its tools, and the size of the requests that it may be sent."""
 
-    with_tools: Any
-    without_tools: Any
-    tool_tokens: int  # what the tools' schemas take of each request
-    context_tokens: int | None
-
-    def choose(self, state: dict[str, Any]) -> "BoundModel":
-        """A fixed model stands where a ModelChooser would, and always chooses itself."""
-        return self
-
-    async def achoose(self, state: dict[str, Any]) -> "BoundModel":
-        return self
-
-
-def bind(model: Any, tools: Sequence[Any], context_tokens: int | None) -> BoundModel:
-    """A model that is offered exactly these tools."""
-    return _measured(model, model.bind_tools(tools) if tools else None, tools, context_tokens)
+    def __init__(
+        self, model: Any, tools: Sequence[Any], context_tokens: int | None, with_tools: Any = None
+    ) -> None:
+        """It is offered exactly these `tools`. `with_tools` is given if they are bound already."""
+        self.without_tools = model.bind_tools([]) if isinstance(model, ChatModel) else model
+        self.with_tools = (with_tools or model.bind_tools(tools)) if tools else self.without_tools
+        self.tool_tokens = sum(count_tokens(as_json(tool_definition(tool))) + 2 for tool in tools)
+        self.context_tokens = context_tokens and budget_for(model, context_tokens)
 
 
 def as_chat_model(model: Any) -> Any:
@@ -46,19 +37,6 @@ def as_chat_model(model: Any) -> Any:
     if not hasattr(model, "invoke"):
         raise InputError(f"model must be a ChatModel or its name, not a {type(model).__name__}.")
     return model
-
-
-def schema_tokens(tool: Any) -> int:
-    return count_tokens(as_json(tool_definition(tool))) + 2
-
-
-def _measured(
-    model: Any, with_tools: Any, tools: Sequence[Any], context_tokens: int | None
-) -> BoundModel:
-    without_tools = model.bind_tools([]) if isinstance(model, ChatModel) else model
-    budget = context_tokens and budget_for(model, context_tokens)
-    tool_tokens = sum(map(schema_tokens, tools))
-    return BoundModel(with_tools or without_tools, without_tools, tool_tokens, budget)
 
 
 @dataclass(frozen=True)
@@ -73,27 +51,18 @@ class ModelChooser:
     own_tools: Sequence[Any]
     context_tokens: int | None
 
-    def choose(self, state: dict[str, Any]) -> BoundModel:
-        model = self._call(state)
-        if inspect.iscoroutine(model):
-            model.close()
-            raise TypeError("The function that gives the model is async. Use ainvoke or astream.")
-        return self._bind(model)
-
-    async def achoose(self, state: dict[str, Any]) -> BoundModel:
-        model = self._call(state)
-        return self._bind(await model if inspect.isawaitable(model) else model)
-
-    def _call(self, state: dict[str, Any]) -> Any:
+    async def choose(self, state: dict[str, Any], is_async: bool) -> BoundModel:
         try:
             signature_of(self.function).bind(state, None)
+            arguments = [state, get_runtime()]
         except TypeError:
-            return self.function(state)
-        return self.function(state, get_runtime())
-
-    def _bind(self, chosen: Any) -> BoundModel:
-        model = as_chat_model(chosen)
+            arguments = [state]
+        chosen = self.function(*arguments)
+        if inspect.iscoroutine(chosen) and not is_async:
+            chosen.close()
+            raise TypeError("The function that gives the model is async. Use ainvoke or astream.")
+        model = as_chat_model(await chosen if is_async and inspect.isawaitable(chosen) else chosen)
         if isinstance(model, ChatModel) and model.bound_tools:
             tools = [*model.bound_tools, *self.own_tools]
-            return _measured(model, model.bind(tools=tools), tools, self.context_tokens)
-        return _measured(model, None, [], self.context_tokens)
+            return BoundModel(model, tools, self.context_tokens, model.bind(tools=tools))
+        return BoundModel(model, [], self.context_tokens)

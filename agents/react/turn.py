@@ -1,11 +1,11 @@
 """The model's node: check the guards, fit the request into its budget, ask the model.
 
 Two optional nodes beside it ask for something that is no turn: a summary, and a structured answer.
+Each of the three is written once, as a coroutine. In a sync run it blocks, and so never suspends.
 """
 
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from itertools import takewhile
 from typing import Any
@@ -19,14 +19,15 @@ from ...engine import (
     SystemMessage,
 )
 from ...engine.hints import FullFunction
+from ...engine.kernel.driver import run_blocking
 from ...engine.llm import ContextOverflowError, ReplyError, count_tokens
+from ...engine.llm.structured import AnswerSchema
 from ...engine.llm.tokens import clip_tokens
 from ...engine.messages import all_calls, to_messages
-from ...engine.plain import off_loop
 from ...tools.errors import InputError
 from .context import DEFAULT_BUDGET, LEAST_ROOM, HistoryView, budget_after, fair_share, size_of
 from .history import Round, as_json, rounds_of, task_start, text_of
-from .models import BoundModel, ModelChooser, schema_tokens
+from .models import BoundModel, ModelChooser
 from .own_tools import LOOK_UPS, NOTES_SHARE, render_notes
 
 _REASONS = {
@@ -53,12 +54,19 @@ _SUMMARIZED_ROUND = 150  # the fewest tokens of a round that are worth summarizi
 
 
 @dataclass(frozen=True)
-class Guards:
-    """The limits on one task."""
+class TurnSettings:
+    """What the nodes that ask the model share. `react_graph` has an option for most of them."""
 
+    model: BoundModel | ModelChooser
+    prompt: Any
     max_turns: int | None
     max_total_tokens: int | None
     max_repeats: int | None
+    can_read_back: bool
+    window: int | None
+    summarizes: bool
+    structures: bool
+    name: str | None
 
     def stop_reason(self, counters: dict[str, Any], task: list[Round]) -> str | None:
         """The key in _REASONS of the limit that has been reached, if any."""
@@ -95,52 +103,27 @@ def _calls_and_results(round_: Round) -> list[tuple[Any, ...]]:
 
 @dataclass(frozen=True)
 class ModelNode:
-    """The node that takes one turn. It holds the agent's settings, for other nodes to use too."""
+    """A node that does `work`, such as `ModelTurn.take`, in a sync or an async run."""
 
-    models: BoundModel | ModelChooser
-    prompt: Any
-    guards: Guards
-    can_read_back: bool
-    window: int | None
-    summarizes: bool
-    structures: bool
-    name: str | None
-
-    def invoke(self, state: dict[str, Any]) -> dict[str, Any]:
-        turn = ModelTurn(self, self.models.choose(state), state)
-        while turn.needs_reply:
-            with turn.recovering():
-                turn.reply = turn.model.invoke(turn.request())
-        return turn.update()
-
-    async def ainvoke(self, state: dict[str, Any]) -> dict[str, Any]:
-        turn = ModelTurn(self, await self.models.achoose(state), state)
-        while turn.needs_reply:
-            with turn.recovering():
-                turn.reply = await turn.model.ainvoke(turn.request())
-        return turn.update()
-
-
-@dataclass(frozen=True)
-class SideCall:
-    """A node that asks the model for something that is no turn, such as a summary."""
-
-    agent: ModelNode
-    ask: Callable[["ModelTurn"], dict[str, Any] | None]
+    agent: TurnSettings
+    work: Callable[["ModelTurn"], Awaitable[dict[str, Any] | None]]
 
     def invoke(self, state: dict[str, Any]) -> dict[str, Any] | None:
-        return self.ask(ModelTurn(self.agent, self.agent.models.choose(state), state))
+        return run_blocking(self.ainvoke(state, is_async=False))
 
-    async def ainvoke(self, state: dict[str, Any]) -> dict[str, Any] | None:
-        model = await self.agent.models.achoose(state)
-        return await off_loop(lambda: self.ask(ModelTurn(self.agent, model, state)))
+    async def ainvoke(self, state: dict[str, Any], is_async: bool = True) -> dict[str, Any] | None:
+        model = self.agent.model
+        bound = await model.choose(state, is_async) if isinstance(model, ModelChooser) else model
+        return await self.work(ModelTurn(self.agent, bound, state, is_async))
 
 
 class ModelTurn:
-    """One call to the model: its request and the update that follows. The caller sends it."""
+    """Where the task stands, and what the model is shown of it."""
 
-    def __init__(self, agent: ModelNode, bound: BoundModel, state: dict[str, Any]) -> None:
-        self.agent, self.bound, self.state = agent, bound, state
+    def __init__(
+        self, agent: TurnSettings, bound: BoundModel, state: dict[str, Any], is_async: bool
+    ) -> None:
+        self.agent, self.bound, self.state, self.is_async = agent, bound, state, is_async
         self.history = rounds_of(state["messages"])
         start = task_start(self.history)
         task_id = self.history[start][0].id if start >= 0 else None
@@ -148,21 +131,16 @@ class ModelTurn:
         self.counters = {key: so_far.get(key, zero) for key, zero in _NEW_TASK.items()}
         self.counters["task_id"] = task_id
         self.gave_last_answer = self.counters["stop_reason"] in _REASONS
-        self.stop_reason = agent.guards.stop_reason(self.counters, self.history[start + 1 :])
-        self.model = bound.without_tools if self.stop_reason else bound.with_tools
+        self.stop_reason = agent.stop_reason(self.counters, self.history[start + 1 :])
         self.tool_tokens = 0 if self.stop_reason else bound.tool_tokens
         self.instructions, self.shown = _apply_prompt(agent.prompt, state)
         self.view = HistoryView(
             rounds_of(self.shown), state["messages"] if agent.can_read_back else ()
         )
-        self.reply: AIMessage | None = None
         self.hidden = 0  # how many old rounds the last request left out
-        self.sent: list[BaseMessage] = []
-        self.overflowed = False
 
-    @property
-    def needs_reply(self) -> bool:
-        return self.reply is None and not self.gave_last_answer
+    async def ask(self, model: Any, request: list[BaseMessage]) -> Any:
+        return await model.ainvoke(request) if self.is_async else model.invoke(request)
 
     @property
     def budget(self) -> int | None:
@@ -180,8 +158,7 @@ class ModelTurn:
                 )
             room = max(room, LEAST_ROOM)
         messages, self.hidden = self.view.fit(room, self.agent.window)
-        self.sent = [*system, *messages]
-        return self.sent
+        return [*system, *messages]
 
     def _system(self) -> list[BaseMessage]:
         """The system message, if any. Its fixed part comes first, for a provider's prompt cache."""
@@ -200,27 +177,31 @@ class ModelTurn:
         text = "\n\n".join(filter(None, parts))
         return [SystemMessage(text)] if text else []
 
-    @contextmanager
-    def recovering(self) -> Iterator[None]:
-        """Allow one smaller try after an overflow, and let a stopped run end without an answer."""
-        try:
-            yield
-        except ContextOverflowError as error:
-            if self.overflowed:
-                raise
-            self.overflowed = True
-            system = size_of(self._system())
-            fixed, variable = self.tool_tokens + system, size_of(self.sent) - system
-            self.counters["context_limit"] = budget_after(error, fixed, variable)
-        except ReplyError as error:
-            if not self.stop_reason:
-                raise
-            self.reply = AIMessage(usage_metadata=error.usage)
-
-    def update(self) -> dict[str, Any]:
-        """What the node writes: the reply, and the task's counters."""
-        if (reply := self.reply) is None:
+    async def take(self) -> dict[str, Any]:
+        """Ask the model, once more at a smaller size after an overflow, and give the update."""
+        if self.gave_last_answer:
             return {"sent_back": True}
+        request = self.request()
+        try:
+            reply = await self._reply_to(request)
+        except ContextOverflowError as error:
+            system = size_of(self._system())
+            fixed, variable = self.tool_tokens + system, size_of(request) - system
+            self.counters["context_limit"] = budget_after(error, fixed, variable)
+            reply = await self._reply_to(request := self.request())
+        return self._update(request, reply)
+
+    async def _reply_to(self, request: list[BaseMessage]) -> Any:
+        """A run that a guard has stopped gets no tools, and may end without an answer."""
+        if not self.stop_reason:
+            return await self.ask(self.bound.with_tools, request)
+        try:
+            return await self.ask(self.bound.without_tools, request)
+        except ReplyError as error:
+            return AIMessage(usage_metadata=error.usage)
+
+    def _update(self, request: list[BaseMessage], reply: AIMessage) -> dict[str, Any]:
+        """What the node writes: the reply, and the task's counters."""
         if self.stop_reason:
             content = reply.content or f"Stopped without an answer: {_REASONS[self.stop_reason]}."
             reply = replace(reply, content=content, tool_calls=[], invalid_tool_calls=[])
@@ -236,7 +217,7 @@ class ModelTurn:
             **self._what_was_shown(reply),
             "messages": [*rewritten, reply],
             "turns": self.counters["turns"] + 1,
-            "tokens": self.counters["tokens"] + _tokens_used(self.sent, reply),
+            "tokens": self.counters["tokens"] + _tokens_used(request, reply),
             "stop_reason": self.stop_reason or ("answered" if answered else None),
         }
 
@@ -255,7 +236,7 @@ class ModelTurn:
         return update
 
 
-def extend_summary(turn: ModelTurn) -> dict[str, Any] | None:
+async def extend_summary(turn: ModelTurn) -> dict[str, Any] | None:
     """Extend the summary, if the coming turn would leave out rounds that it does not cover."""
     state = turn.state
     turn.request()  # only to learn how many rounds it leaves out
@@ -277,24 +258,26 @@ def extend_summary(turn: ModelTurn) -> dict[str, Any] | None:
         HumanMessage(f"Summary:\n{old}\n\nNew messages:\n{clip_tokens(new, room)}"),
     ]
     try:
-        reply = turn.bound.without_tools.invoke(request)
+        reply = await turn.ask(turn.bound.without_tools, request)
     except (ReplyError, ContextOverflowError):
         return None  # the turn can do without, and the next one tries again
     tokens = turn.counters["tokens"] + _tokens_used(request, reply)
     return {**turn.counters, "tokens": tokens, "summary": reply.text, "summarized": end}
 
 
-def structure_answer(request: str, schema: Any, turn: ModelTurn) -> dict[str, Any]:
+async def structure_answer(request: str, schema: Any, turn: ModelTurn) -> dict[str, Any]:
     """Ask for the answer once more, in the form of `schema`."""
     state, ask, update = turn.state, HumanMessage(request), dict[str, Any]()
     if from_hook := state.get("llm_input_messages"):  # the answer was made from these
         with_answer = [*to_messages(from_hook), state["messages"][-1]]
-        turn = ModelTurn(turn.agent, turn.bound, {**state, "llm_input_messages": with_answer})
+        state = {**state, "llm_input_messages": with_answer}
+        turn = ModelTurn(turn.agent, turn.bound, state, turn.is_async)
         update["llm_input_messages"] = None
     # No guard applies here, and the schema takes the place of the tools.
-    turn.stop_reason, turn.tool_tokens = None, schema_tokens(schema) + size_of([ask])
+    turn.stop_reason = None
+    turn.tool_tokens = count_tokens(as_json(AnswerSchema(schema).schema)) + size_of([ask])
     structured = turn.bound.without_tools.with_structured_output(schema)
-    return {**update, "structured_response": structured.invoke([*turn.request(), ask])}
+    return {**update, "structured_response": await turn.ask(structured, [*turn.request(), ask])}
 
 
 def _tokens_used(request: list[BaseMessage], reply: AIMessage) -> int:
