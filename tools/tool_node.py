@@ -1,7 +1,8 @@
 """ToolNode runs the tool calls of the last model reply. tools_condition routes to it."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from types import SimpleNamespace
 from typing import Any, Literal, get_args
 
 from ..engine import AIMessage, Command, ReplayError, Send, ToolMessage
@@ -9,7 +10,7 @@ from ..engine.extras.subtasks import Wanted, arun_subtasks, run_subtasks
 from ..engine.hints import hints_of
 from ..engine.kernel.task import Task, current
 from ..engine.llm.signature import ToolArgumentError
-from ..engine.messages import ToolCall, to_message, to_messages
+from ..engine.messages import ToolCall, all_calls, to_message
 from .function_tool import AsyncToolError, RemoteToolError, Tool, read_key
 from .langchain import as_tool
 
@@ -63,18 +64,46 @@ class ToolNode:
         raise ValueError("ToolNode found no model reply to take tool calls from.")
 
     def _part(self, call: ToolCall, state: Any, config: Any) -> Any:
+        """The code that answers one call."""
         if "error" in call:
             return lambda _: error_result(call, f"The call was not run: {call['error']}")
-        tool = self.tools_by_name.get(call["name"])
-        if tool is None:
-            known = ", ".join(self.tools_by_name)
-            return lambda _: error_result(
-                call, f"There is no tool {call['name']!r}. Choose from: {known}"
-            )
+        if (tool := self.tools_by_name.get(call["name"])) is None:
+            unknown = f"There is no tool {call['name']!r}. Choose from: "
+            return lambda _: error_result(call, unknown + ", ".join(self.tools_by_name))
         wanted_keys = {injection.state_key for injection in tool.signature.injections.values()}
         if _is_list_of_messages(state) and self.messages_key in wanted_keys:
             state = {self.messages_key: state}
-        return _ToolPart(tool, {"id": None, **call}, state, config, self.handle_tool_errors)
+        args = call.get("args", {})
+        if isinstance(args, Mapping):  # less what the model made up for an InjectedToolArg
+            args = {key: args[key] for key in args if key not in tool.signature.set_by_caller}
+        trusted = {"id": None, **call, "args": args}
+
+        def invoke(_: None) -> Any:
+            try:
+                return tool.invoke(trusted, config, state=state)
+            except Exception as error:
+                return self._explain(call, error)
+
+        async def ainvoke(_: None) -> Any:
+            try:
+                return await tool.ainvoke(trusted, config, state=state)
+            except Exception as error:
+                return self._explain(call, error)
+
+        return SimpleNamespace(invoke=invoke, ainvoke=ainvoke)
+
+    def _explain(self, call: ToolCall, error: Exception) -> ToolMessage:
+        """A tool's exception as an error result, if `handle_tool_errors` allows that."""
+        rule = self.handle_tool_errors
+        is_for_the_programmer = isinstance(error, AsyncToolError | ReplayError)
+        if is_for_the_programmer or not isinstance(error, _caught_by(rule)):
+            raise error
+        if isinstance(rule, bool | type | tuple):
+            speaks_for_itself = isinstance(error, ToolArgumentError | RemoteToolError)
+            kind = "" if speaks_for_itself else f"{type(error).__name__}: "
+            return error_result(call, f"{kind}{error}")
+        text = rule if isinstance(rule, str) else rule(error)
+        return replace(error_result(call, ""), content=text)
 
     def _merge(self, state: Any, results: list[Any]) -> Any:
         """The results as one update, or as a list of updates if any result is a Command."""
@@ -92,53 +121,9 @@ class ToolNode:
         return [each if isinstance(each, Command) else update([each]) for each in results]
 
 
-@dataclass(frozen=True)
-class _ToolPart:
-    """One call of one tool, whose exception becomes an error result as `on_error` says."""
-
-    tool: Tool
-    call: ToolCall
-    state: Any
-    config: Any
-    on_error: ErrorRule
-
-    def invoke(self, _: None) -> Any:
-        try:
-            return self.tool.invoke(self._trusted_call(), self.config, state=self.state)
-        except Exception as error:
-            return self._explain(error)
-
-    async def ainvoke(self, _: None) -> Any:
-        try:
-            return await self.tool.ainvoke(self._trusted_call(), self.config, state=self.state)
-        except Exception as error:
-            return self._explain(error)
-
-    def _trusted_call(self) -> ToolCall:
-        """The call without any value that the model made up for an InjectedToolArg."""
-        args, reserved = self.call["args"], self.tool.signature.set_by_caller
-        if isinstance(args, Mapping):
-            args = {key: args[key] for key in args if key not in reserved}
-        return {**self.call, "args": args}
-
-    def _explain(self, error: Exception) -> ToolMessage:
-        rule = self.on_error
-        is_for_the_programmer = isinstance(error, AsyncToolError | ReplayError)
-        if is_for_the_programmer or not isinstance(error, _caught_by(rule)):
-            raise error
-        if isinstance(rule, bool | type | tuple):
-            speaks_for_itself = isinstance(error, ToolArgumentError | RemoteToolError)
-            kind = "" if speaks_for_itself else f"{type(error).__name__}: "
-            return error_result(self.call, f"{kind}{error}")
-        text = rule if isinstance(rule, str) else rule(error)
-        return replace(error_result(self.call, ""), content=text)
-
-
 def tools_condition(state: Any, messages_key: str = "messages") -> Literal["tools", "__end__"]:
     """Route to "tools" when the last message calls any, and otherwise to END."""
-    last = to_messages(_messages(state, messages_key)[-1:])[0]
-    calls = isinstance(last, AIMessage) and (last.tool_calls or last.invalid_tool_calls)
-    return "tools" if calls else "__end__"
+    return "tools" if all_calls(to_message(_messages(state, messages_key)[-1])) else "__end__"
 
 
 def _messages(state: Any, key: str) -> list[Any]:

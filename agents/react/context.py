@@ -1,21 +1,27 @@
-"""Fit a history of any length into a token budget.
+"""A conversation as rounds, and fitting any number of them into a token budget.
+
+A round is one message, then a result for each of its tool calls. Servers refuse a call without its
+result, so a round is always kept or dropped as one.
 
 The current task and the newest round always stay. If the rest does not fit, it is added newest
 first, with each round's results capped at a third of the room that is left. What no longer fits
 then is dropped whole. A message that is cut ends with a pointer for `read_back` (own_tools.py).
 """
 
+import json
 import re
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import accumulate
 from typing import Any
 
-from ...engine import AIMessage, BaseMessage, HumanMessage
+from ...engine import AIMessage, BaseMessage, HumanMessage, ToolMessage
 from ...engine.llm.tokens import LONGEST_TOKEN, clip_tokens, count_tokens
-from ...engine.messages import all_calls
+from ...engine.messages import all_calls, with_results
 from ...tools.errors import InputError
-from .history import Round, as_json, task_start, text_of
+from ...tools.tool_node import error_result
+
+Round = list[BaseMessage]
 
 DEFAULT_BUDGET = 8000
 LEAST_ROOM = 300  # for a task, a call and its result, each cut short
@@ -23,7 +29,45 @@ _LEAST_ROUND = 150  # for a call and its result, each cut short
 _LEAST_MESSAGE = 40  # for the pointer to its rest
 _FRAME_TOKENS, _CALL_TOKENS = 8, 56  # what chat templates add: roles, and the ids of calls
 _GAP = HumanMessage("[Earlier messages are left out.]")
+_UNFINISHED = "This call was cut off before it gave a result. It may or may not have run."
 _STATED_LIMIT = re.compile(r"context (?:length|size|window)(?: is| of)? \(?(\d{3,})")
+
+
+def text_of(message: BaseMessage) -> str:
+    """Everything that a message says, its calls included."""
+    calls = [f"{call['name']}({as_json(call.get('args'))})" for call in all_calls(message)]
+    return "\n".join(filter(None, [message.text, *calls]))
+
+
+def as_json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, default=str)
+
+
+def rounds_of(messages: Sequence[BaseMessage]) -> list[Round]:
+    """Group messages. An open call gets an error result, and a result with no call is left out."""
+    rounds = []
+    for message, results in with_results(messages):
+        if not isinstance(message, ToolMessage):
+            pairs = zip(all_calls(message), results, strict=True)
+            rounds.append([message, *(got or error_result(c, _UNFINISHED) for c, got in pairs)])
+    return rounds
+
+
+def last_reply(messages: Sequence[BaseMessage]) -> tuple[AIMessage, set[str]]:
+    """The model's newest reply, and the ids of its calls that already have a result."""
+    answered: set[str] = set()
+    for message in reversed(messages):
+        if isinstance(message, AIMessage):
+            return message, answered
+        if isinstance(message, ToolMessage):
+            answered.add(message.tool_call_id)
+    return AIMessage(), answered
+
+
+def task_start(history: Sequence[Round]) -> int:
+    """The position of the newest human message, or -1."""
+    asked = [at for at, (first, *_) in enumerate(history) if isinstance(first, HumanMessage)]
+    return max(asked, default=-1)
 
 
 def budget_for(model: Any, wanted: int) -> int:

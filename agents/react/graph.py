@@ -17,8 +17,7 @@ from ...engine.plain import is_whole
 from ...tools import Tool, ToolNode
 from ...tools.errors import InputError
 from ...tools.tool_node import ErrorRule
-from .context import DEFAULT_BUDGET, budget_for
-from .history import last_reply
+from .context import DEFAULT_BUDGET, budget_for, last_reply
 from .models import BoundModel, ModelChooser, as_chat_model
 from .own_tools import make_own_tools
 from .state import state_schemas

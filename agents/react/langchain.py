@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from ...engine import CompiledStateGraph
-from ...engine.llm import init_chat_model
+from ...engine.llm import ChatModel, init_chat_model
 from ...engine.llm.providers import PROVIDERS
 from ...engine.llm.signature import ToolArgumentError
 from ...tools import ToolNode
@@ -58,6 +58,8 @@ def create_agent(
         )
     if isinstance(model, str) and model.partition(":")[0] in PROVIDERS:
         model = init_chat_model(model)
+    elif isinstance(model, ChatModel):
+        model = model.bind_tools([])  # LangChain binds afresh, so no earlier tool_choice stays
     is_langchains = type(response_format).__module__.startswith("langchain")
     if is_langchains or isinstance(response_format, ToolStrategy | ProviderStrategy):
         response_format = response_format.schema

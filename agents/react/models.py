@@ -11,19 +11,21 @@ from ...engine.llm import ChatModel, count_tokens, init_chat_model
 from ...engine.llm.providers import OPENAI
 from ...engine.llm.signature import tool_definition
 from ...tools.errors import InputError
-from .context import budget_for
-from .history import as_json
+from .context import as_json, budget_for
 
 
 class BoundModel:
     """A model with and without its tools, and the size of the requests that it may be sent."""
 
-    def __init__(
-        self, model: Any, tools: Sequence[Any], context_tokens: int | None, with_tools: Any = None
-    ) -> None:
-        """It is offered exactly these `tools`. `with_tools` is given if they are bound already."""
-        self.without_tools = model.bind_tools([]) if isinstance(model, ChatModel) else model
-        self.with_tools = (with_tools or model.bind_tools(tools)) if tools else self.without_tools
+    def __init__(self, model: Any, tools: Sequence[Any], context_tokens: int | None) -> None:
+        """It is offered exactly these tools. If it has some bound, it keeps how they were bound."""
+        if isinstance(model, ChatModel):  # as in LangGraph, `strict` and `tool_choice` stay
+            bound = {t["function"]["name"]: t for t in model.bound_tools if "function" in t}
+            tools = [bound.get(getattr(tool, "name", ""), tool) for tool in tools]
+            self.with_tools, self.without_tools = model.bind(tools=tools), model.bind_tools([])
+        else:
+            self.with_tools = model.bind_tools(tools) if tools else model
+            self.without_tools = model
         self.tool_tokens = sum(count_tokens(as_json(tool_definition(tool))) + 2 for tool in tools)
         self.context_tokens = context_tokens and budget_for(model, context_tokens)
 
@@ -62,7 +64,5 @@ class ModelChooser:
             chosen.close()
             raise TypeError("The function that gives the model is async. Use ainvoke or astream.")
         model = as_chat_model(await chosen if is_async and inspect.isawaitable(chosen) else chosen)
-        if isinstance(model, ChatModel) and model.bound_tools:
-            tools = [*model.bound_tools, *self.own_tools]
-            return BoundModel(model, tools, self.context_tokens, model.bind(tools=tools))
-        return BoundModel(model, [], self.context_tokens)
+        bound = model.bound_tools if isinstance(model, ChatModel) else []
+        return BoundModel(model, [*bound, *self.own_tools] if bound else [], self.context_tokens)

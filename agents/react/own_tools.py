@@ -8,7 +8,7 @@ from ...engine.messages import all_calls
 from ...tools import InjectedState, InjectedToolCallId, Tool, tool
 from ...tools.errors import InputError
 from ...tools.retrieval import Index, chunk
-from .history import text_of
+from .context import text_of
 from .state import merge_notes
 
 WholeState = Annotated[dict[str, Any], InjectedState]

@@ -7,7 +7,7 @@ from typing import Any
 from ...engine import BaseMessage, RunnableConfig, ToolMessage, interrupt
 from ...tools import ToolNode
 from ...tools.tool_node import error_result
-from .history import last_reply
+from .context import last_reply
 
 RETURN_DIRECT = "return_direct"  # the stop_reason when a tool's result ends the task
 _HOW_TO_ANSWER = (

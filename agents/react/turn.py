@@ -25,8 +25,19 @@ from ...engine.llm.structured import AnswerSchema
 from ...engine.llm.tokens import clip_tokens
 from ...engine.messages import all_calls, to_messages
 from ...tools.errors import InputError
-from .context import DEFAULT_BUDGET, LEAST_ROOM, HistoryView, budget_after, fair_share, size_of
-from .history import Round, as_json, rounds_of, task_start, text_of
+from .context import (
+    DEFAULT_BUDGET,
+    LEAST_ROOM,
+    HistoryView,
+    Round,
+    as_json,
+    budget_after,
+    fair_share,
+    rounds_of,
+    size_of,
+    task_start,
+    text_of,
+)
 from .models import BoundModel, ModelChooser
 from .own_tools import LOOK_UPS, NOTES_SHARE, render_notes
 

@@ -35,9 +35,9 @@ from ..react.context import (
     HistoryView,
     budget_after,
     budget_for,
+    rounds_of,
     size_of,
 )
-from ..react.history import rounds_of
 from ..react.tool_step import review
 
 MAX_PREFERENCES = 20  # in one prompt

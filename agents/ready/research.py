@@ -13,7 +13,7 @@ from ...engine import END, BaseMessage, CompiledStateGraph, ToolMessage
 from ...engine.messages import all_calls
 from ...tools.web import SOURCE, WebLimits, web_tools
 from ..react import AgentState, react_graph
-from ..react.history import rounds_of
+from ..react.context import rounds_of
 
 PROMPT = (
     "You are a careful researcher. Search the web, read the most promising pages, and save key "

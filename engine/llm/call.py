@@ -42,11 +42,6 @@ class Invokable(Generic[T]):
     _transport: Transport
     _request: ChatRequest  # the settings that every call starts from
 
-    @property
-    def params(self) -> dict[str, Any]:
-        """The body fields that every call sends."""
-        return dict(self._request.fields)
-
     def invoke(self, input: Any, config: Any = None, **params: Any) -> T:
         """Reply to a string, a message, a list of messages or a prompt value.
 

@@ -6,6 +6,7 @@ from types import UnionType
 from typing import Any, Union, cast, get_args, get_origin, is_typeddict
 
 from .errors import SetupError
+from .values import as_dict
 
 Schema = dict[str, Any]
 
@@ -54,7 +55,7 @@ def rewrite(schema: Any, change: Callable[[Schema], Schema]) -> Any:
     node = dict(schema)
     for key, value in schema.items():
         if key in _NAMED_CHILDREN:
-            node[key] = {name: rewrite(child, change) for name, child in value.items()}
+            node[key] = {name: rewrite(child, change) for name, child in as_dict(value).items()}
         elif key in _CHILDREN:
             node[key] = rewrite(value, change)
     return change(node)
@@ -74,11 +75,15 @@ def resolve(reference: str, root: Schema) -> Any:
     raise SetupError(f"The schema has no {reference!r}", "A $ref must point inside the schema.")
 
 
+def with_root_inlined(schema: Schema) -> Schema:
+    """A recursive type's schema is only a `$ref`, and a server looks for properties at the root."""
+    rest = {key: schema[key] for key in schema if key != "$ref"}
+    return {**resolve(schema["$ref"], schema), **rest} if "$ref" in schema else rest
+
+
 def wrap_in_object(schema: Schema) -> tuple[Schema, bool]:
     """Servers want an object at the root. Anything else becomes its `value`, and True is given."""
-    if "$ref" in schema:
-        schema = {**resolve(schema["$ref"], schema), **schema}
-        del schema["$ref"]
+    schema = with_root_inlined(schema)
     if schema.get("type") == "object" or "properties" in schema:
         return schema, False
     inner = dict(schema)

@@ -13,7 +13,15 @@ from typing import Annotated, Any, get_args, get_origin
 from ..hints import hints_of, signature_of
 from ..injection import injections_of
 from ..kernel.control import warn
-from .schema import Schema, for_pydantic, json_schema, rewrite, strict_schema, with_plain_items
+from .schema import (
+    Schema,
+    for_pydantic,
+    json_schema,
+    rewrite,
+    strict_schema,
+    with_plain_items,
+    with_root_inlined,
+)
 from .validate import decode_json_text, describe_faults
 
 _SECTION = re.compile(
@@ -48,7 +56,10 @@ class ToolSignature:
             self.model = self._model_of(function)
         elif isinstance(given, type):
             self.model = self._hiding_fields(given)
-        self.schema = json_schema(self.model) if self.model else self._hiding_properties(given)
+        if self.model:
+            self.schema = with_root_inlined(json_schema(self.model))
+        else:
+            self.schema = self._hiding_properties(given)
         self.description = self.schema.pop("description", None)
 
     def keywords(self, given: Any, injected: dict[str, Any]) -> dict[str, Any]:

@@ -259,5 +259,5 @@ def _member_schemas(key: str | int, schema: Schema) -> list[Any]:
     else:
         patterns, rest = schema.get("patternProperties", {}), "additionalProperties"
         found = [child for pattern, child in patterns.items() if _matches(pattern, key)]
-        found += [schema["properties"][key]] if key in schema.get("properties", ()) else []
+        found += [schema["properties"][key]] if key in as_dict(schema.get("properties")) else []
     return found or ([schema[rest]] if rest in schema else [])

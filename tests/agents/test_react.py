@@ -5,6 +5,7 @@ import subprocess
 import sys
 from typing import Annotated, TypedDict
 
+import httpx
 import pytest
 from pydantic import BaseModel
 
@@ -456,3 +457,34 @@ def test_a_direct_call_ends_the_task_only_if_it_is_approved(verdict, last):
     agent = create_react_agent(model, [direct], approve=["double"], checkpointer=InMemorySaver())
     agent.invoke(HELLO, THREAD)
     assert agent.invoke(Command(resume=verdict), THREAD)["messages"][-1].text == last
+
+
+@pytest.mark.parametrize("create, keeps", [(create_react_agent, True), (create_agent, False)])
+def test_a_model_keeps_how_its_tools_were_bound_where_langgraph_does(create, keeps):
+    model, tools = ScriptedModel([doubling(1)]), [tool(return_direct=True)(double.func)]
+    create(model.bind_tools(tools, tool_choice="double", strict=True), tools).invoke(HELLO)
+    (body,) = model.requests
+    assert ("tool_choice" in body, "strict" in body["tools"][0]["function"]) == (keeps, keeps)
+
+
+def test_a_forced_tool_does_not_keep_a_stopped_run_from_its_answer():
+    model = ScriptedModel([doubling(1), "Two"]).bind_tools([double], tool_choice="any")
+    state = create_react_agent(model, [double], max_turns=1).invoke(HELLO)
+    assert (state["messages"][-1].text, state["stop_reason"]) == ("Two", "max_turns")
+
+
+@pytest.mark.parametrize("schema", [list[int], {"type": "array", "items": {"type": "integer"}}])
+def test_a_response_format_is_anything_that_structured_output_takes(schema):
+    agent = create_react_agent(ScriptedModel(["One", {"value": [1]}]), response_format=schema)
+    assert agent.invoke(HELLO)["structured_response"] == [1]
+
+
+def test_an_async_run_makes_every_call_with_the_async_client():
+    def refuse(request):
+        raise AssertionError("This is the blocking client.")
+
+    blocking = httpx.Client(transport=httpx.MockTransport(refuse))
+    with Endpoint(["One", {"value": 1}]) as server, blocking:
+        model = ChatModel("m", server.url, http_client=blocking)
+        state = asyncio.run(create_react_agent(model, response_format=int).ainvoke(HELLO))
+    assert state["structured_response"] == 1

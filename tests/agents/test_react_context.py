@@ -6,8 +6,7 @@ from dataclasses import replace
 import pytest
 
 from steploop.agents import create_react_agent
-from steploop.agents.react.context import HistoryView, size_of
-from steploop.agents.react.history import rounds_of
+from steploop.agents.react.context import HistoryView, rounds_of, size_of
 from steploop.engine import AIMessage, HumanMessage, JsonFileSaver, ToolMessage, add_messages
 from steploop.engine.llm import ChatModel, ContextOverflowError, ScriptedModel, count_tokens
 from steploop.tools import InputError, tool

@@ -241,3 +241,22 @@ def test_a_given_json_schema_does_not_show_what_a_partial_fixed():
     schema = {"properties": {"path": {}, "dry_run": {}}, "required": ["path", "dry_run"]}
     safe = Tool(functools.partial(delete, dry_run=True), args_schema=schema)
     assert safe.parameters == {"properties": {"path": {}}, "required": ["path"]}
+
+
+class Outline(pydantic.BaseModel):
+    """Write an outline."""
+
+    title: str
+    parts: list["Outline"] = []
+
+
+def test_a_recursive_class_shows_its_fields_and_its_docstring():
+    for each in (Outline, Tool(lambda title, parts: title, "write", args_schema=Outline)):
+        assert list(shown(each)) == ["title", "parts"]
+        assert tool_definition(each)["function"]["description"] == "Write an outline."
+
+
+@pytest.mark.parametrize("nothing", [None, []])
+def test_a_json_schema_may_give_no_properties_as_null_or_as_a_list(nothing):
+    echo = Tool(lambda **given: given, "echo", "Echo.", {"type": "object", "properties": nothing})
+    assert shown(echo) == {} and echo.invoke({"a": "1"}) == {"a": "1"}

@@ -12,7 +12,7 @@ from ....engine.llm import ModelError
 from ....engine.messages import all_calls
 from ....tools.errors import InputError
 from ...layout import cut
-from ...react.history import as_json
+from ...react.context import as_json
 from .terminal import say, show
 
 _CHOICES = 'Run it? y, n [reason], or edit {"name": "new value"}: '
