@@ -9,11 +9,8 @@ from .campaign.kind import Kind
 from .campaign.result import Result
 from .campaign.table import trial_table
 from .campaign.view import BaseCampaign
-from .code.view import CodeCampaign
-from .experiment.view import Campaign
-from .plots.charts import Charts
-from .plots.code_chart import score_chart
-from .plots.markup import Child, Markup, asset, tag
+from .plots.charts import plots_of
+from .plots.markup import Markup, asset, tag
 
 _LAYOUT = """
 & { background: var(--card); color: var(--ink); padding: 12px; font: 14px system-ui, sans-serif }
@@ -54,13 +51,7 @@ class CampaignResult(Result):
     def _repr_html_(self) -> str:
         """What a notebook shows: the conclusion, and the report's plots."""
         campaign = self.campaign()
-        words = self.conclusion.splitlines() or self._kind.standing(campaign)
-        plots: Child = None
-        if isinstance(campaign, Campaign):
-            plots = Charts(campaign).all()
-        elif isinstance(campaign, CodeCampaign) and campaign.kept:
-            plots = score_chart(campaign)
         # Nested under one class, the rules leave the rest of the notebook as it is.
         style = Markup(f".steploop {{ {asset('plot.css').replace(':root', '&')}{_LAYOUT} }}")
-        paragraphs = (tag("p", line) for line in words)
-        return tag("div", tag("style", style), paragraphs, plots, class_="steploop mathjax_ignore")
+        body = (tag("p", line) for line in self._kind.findings(campaign)), plots_of(campaign)
+        return tag("div", tag("style", style), body, class_="steploop mathjax_ignore")

@@ -26,3 +26,7 @@ class Kind(Generic[C]):
     briefing: Callable[[C], list[str]]  # what someone else's assistant is shown
     # Raises InputError if the record would not hold under a spec that `check_continues` allows.
     check_spec: Callable[[C, Spec], None] | None = None
+
+    def findings(self, campaign: C) -> list[str]:
+        """The conclusion or, until there is one, how the campaign stands."""
+        return campaign.state["conclusion"].splitlines() or self.standing(campaign)

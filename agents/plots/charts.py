@@ -1,24 +1,20 @@
-"""A campaign's plots, and the plot of tokens that any thread can have.
+"""The plots of a campaign's trials. Each is a <figure> that needs only plot.css."""
 
-Each is a <figure> that needs only plot.css. What the surrogate estimates is a slice through a good
-trial. It is drawn once there are enough results, and never at settings that are ruled out.
-"""
-
-import math
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
-from itertools import combinations, groupby, pairwise, product
-from typing import Any
+from dataclasses import replace
+from itertools import combinations, pairwise
 
-from ...tools.search import Categorical, Goal, Parameter, Params, Range, Surrogate, Value
-from ..campaign.phrases import describe, number, shorten
+from ...tools.search import Parameter, Range
+from ..campaign.phrases import describe, shorten
 from ..campaign.state import Trial
 from ..campaign.view import BaseCampaign
+from ..code.state import CodeTrial
+from ..code.view import CodeCampaign
 from ..experiment.view import BALANCED, Campaign
-from ..experiment.wording.certainty import SURE
 from ..experiment.wording.conclusion import recommended
-from .markup import Markup, card, labelled
-from .plot import Color, Heat, Mark, PlotAxis, Point, Series, plot
+from .markup import Markup, labelled
+from .plot import Color, Mark, PlotAxis, Point, Series, chart
+from .slices import levels_of, line_along, map_over, most_important, place
 
 TRIAL_AXIS = PlotAxis("trial", whole=True)
 SOURCE_COLORS: dict[str, Color] = {
@@ -38,36 +34,35 @@ MOST_METRICS = 4  # that are plotted against each other
 MOST_CURVES = 40
 WIDE_RESULTS = 1000  # a ratio of largest to smallest that calls for a log scale
 WIDE_LEVELS = 100  # the same, for a parameter's ordered levels
-MANY_CALLS = 50  # are drawn as a line, and fewer as dots
-COLUMNS, ROWS = 56, 40  # of the map; a curve has as many points as there are columns
-RESULTS_FOR_A_CURVE = 5  # in which the parameter was active
-BAND_POINTS = 15  # fewer, as an uncertainty costs far more than an estimate
+WIDE_GAINS = 30  # a ratio of kept scores that would hide the later gains on a linear scale
+
+
+def plots_of(campaign: BaseCampaign) -> list[Markup]:
+    """Every plot that has something to show, for either kind of campaign."""
+    if isinstance(campaign, CodeCampaign):
+        return [score_chart(campaign)] if campaign.kept else []
+    assert isinstance(campaign, Campaign)
+    return list(Charts(campaign).all()) if campaign.finished else []
 
 
 class Charts:
-    """The plots of one campaign. Each public method but `all` and `effects` draws one."""
+    """The plots of a search. Each public method but `all` and `effects` draws one."""
 
     def __init__(self, campaign: Campaign) -> None:
         self.campaign, self.space, self.metric = campaign, campaign.spec.space, campaign.metric
         self.best = recommended(campaign)
 
     def all(self) -> Iterator[Markup]:
-        """Every plot that has something to show."""
         campaign, spec = self.campaign, self.campaign.spec
-        if not campaign.finished:
-            return
         yield self.progress()
         if any("curve" in trial for trial in campaign.finished):
             yield self.curves()
         if campaign.front:
             pairs = combinations(spec.objectives[:MOST_METRICS], 2)
             yield from (self.pareto(*pair) for pair in pairs)
-        limited = [name for name, goal in spec.metrics.items() if goal.has_limit]
-        yield from (
-            self.limit(name)
-            for name in limited
-            if campaign.having(self.metric, name) and name != self.metric
-        )
+        for name, goal in spec.metrics.items():
+            if goal.has_limit and name != self.metric and campaign.having(self.metric, name):
+                yield self.limit(name)
         for name in spec.objectives[:MOST_METRICS]:
             if campaign.having(name) or name == self.metric:
                 yield from Charts(campaign.led_by(name)).effects()
@@ -77,8 +72,8 @@ class Charts:
         effects = self.campaign.effects
         # Where the results are no more than noise, every importance is 0 and a map would mislead.
         if len(effects) > 1 and any(each["importance"] for each in effects):
-            if len(names := self._most_important()) == 2:
-                yield self.surrogate_map(*names)
+            if len(pair := most_important(self.campaign)) == 2:
+                yield self.surrogate_map(*pair)
             yield self.importance()
         yield from (self.against(name) for name in self.space.parameters if self._using(name))
 
@@ -113,16 +108,16 @@ class Charts:
         many = max(len(trials) for _, trials, _ in kinds) > MOST_CURVES
         caption = f"The latest {MOST_CURVES} of each kind." if many else "A line for each trial."
         x, y = PlotAxis("report", whole=True), self._axis(self.metric)
-        return _chart("As the trials ran", caption, x, y, series)
+        return chart("As the trials ran", caption, x, y, series)
 
     def against(self, name: str) -> Markup:
         """The main metric against one parameter."""
         parameter, trials = self.space.parameters[name], self._using(name)
         title = f"{self.metric} against {name}"
         caption = f"Only where {parameter.when}." if parameter.when else ""
-        if isinstance(parameter, Categorical):  # names need the room of the upright axis
+        if levels_of(parameter):  # names need the room of the upright axis
             return self._scatter(title, caption, self.metric, name, trials)
-        estimate = self._estimate_along(parameter)
+        estimate = line_along(self.campaign, name, self._axis(self.metric).log)
         if estimate and len(self.space.parameters) > 1:
             best = "best such" if parameter.when else "best"
             caption += f" The line holds the other settings at the {best} trial's."
@@ -151,7 +146,7 @@ class Charts:
             Series("balanced", _points(balanced, x, y), "ring", "orange"),
         ]
         caption = "No other trial beats these in every metric."
-        return _chart("Pareto front", caption, self._axis(x), self._axis(y), series)
+        return chart("Pareto front", caption, self._axis(x), self._axis(y), series)
 
     def importance(self) -> Markup:
         """A bar for each parameter's share of the variation."""
@@ -160,22 +155,22 @@ class Charts:
         x = PlotAxis("share of the variation (%)", include=[0, 100], margin=0)
         y = PlotAxis("parameter", levels=[bar.y for bar in reversed(bars)])
         caption = f"How much each parameter moves {self.metric}, as the surrogate estimates."
-        return _chart(self._title("Importance"), caption, x, y, [Series("", bars, "bar")])
+        return chart(self._title("Importance"), caption, x, y, [Series("", bars, "bar")])
 
-    def surrogate_map(self, x: str, y: str) -> Markup:
+    def surrogate_map(self, across: Parameter, up: Parameter) -> Markup:
         """The main metric's estimate over two parameters, beneath the trials."""
-        heat = self._estimate_over(x, y)
+        x, y, heat = across.name, up.name, map_over(self.campaign, across, up)
         held = ", with the rest at the best trial's" if len(self.space.parameters) > 2 else ""
         caption = f"Estimated {self.metric}{held}."
-        for name, trend in ((each["name"], each["trend"]) for each in self.campaign.effects):
-            if name in (x, y) and trend == "flat":
+        for name in (each["name"] for each in self.campaign.effects if each["trend"] == "flat"):
+            if name in (x, y):
                 caption += f" No clear effect of {name}: any change along it may be noise."
         if heat is None or None in heat.cells.values():
             caption += " Blank is ruled out, an untried level, or likely to be beyond a limit."
-        trials = [t for t in self._using(x, y) if self._on_map(t, x) and self._on_map(t, y)]
+        trials = [t for t in self._using(x, y) if _on_map(t, across) and _on_map(t, up)]
         axes = self._axis(x, margin=0), self._axis(y, margin=0)
         marks = self._marks(trials, x, y, by_source=False)
-        return _chart(self._title("The surrogate's map"), caption, *axes, marks, heat)
+        return chart(self._title("The surrogate's map"), caption, *axes, marks, heat)
 
     # Axes and trials. An axis is named by its metric or parameter, and None is the trial's number.
 
@@ -202,7 +197,7 @@ class Charts:
         metrics = {x, y} & self.campaign.spec.metrics.keys()
         placed = [t for t in trials if t["status"] != "ok" or metrics <= t["metrics"].keys()]
         series = [*rules, *lines, *self._marks(placed, x, y)]
-        return _chart(title, caption, self._axis(x), self._axis(y), series)
+        return chart(title, caption, self._axis(x), self._axis(y), series)
 
     def _marks(
         self, trials: list[Trial], x: str | None, y: str, by_source: bool = True
@@ -224,17 +219,6 @@ class Charts:
         having = (t for t in self.campaign.finished if t["params"].keys() >= {*names})
         return [t for t in having if all(self.space.is_active(n, t["params"]) for n in names)]
 
-    def _on_map(self, trial: Trial, name: str) -> bool:
-        """Whether a setting is within today's bounds or levels, as earlier data may not be."""
-        parameter = self.space.parameters[name]
-        last = len(self._levels(name)) - 1 if self._levels(name) else 1 + 1e-9
-        return 0 <= parameter.position(trial["params"][name]) <= last
-
-    def _levels(self, name: str) -> Sequence[Value]:
-        """A category's levels. A number has none."""
-        parameter = self.space.parameters[name]
-        return parameter.levels if isinstance(parameter, Categorical) else ()
-
     def _axis(self, name: str | None, margin: float = 0.05) -> PlotAxis:
         if name is None:
             return TRIAL_AXIS
@@ -242,7 +226,7 @@ class Charts:
             return metric_axis(self.campaign, name)
         parameter = self.space.parameters[name]
         label = labelled(name, parameter.unit)
-        if levels := self._levels(name):
+        if levels := levels_of(parameter):
             tried = [trial["params"][name] for trial in self._using(name)]
             banned = [str(each) for each in [*levels, *tried] if not self.space.allows(name, each)]
             return PlotAxis(label, levels=levels, struck_out=banned)
@@ -253,110 +237,36 @@ class Charts:
         whole = isinstance(parameter.at(0), int) and isinstance(parameter.at(1), int)
         return PlotAxis(label, log=log, include=[low, high], whole=whole, margin=margin)
 
-    # The surrogate's estimates.
 
-    def _centre(self, *names: str) -> Params:
-        """The settings to slice through: the best that are allowed, and have these parameters."""
-        ranked = (self.space.backfill(trial["params"]) for trial in self.campaign.ranked)
-        having = [params for params in ranked if params.keys() >= {*names}]
-        return next(filter(self.space.contains, having), having[0] if having else {})
+def score_chart(campaign: CodeCampaign) -> Markup:
+    """Each version's score, and the kept score from one gain to the next."""
+    name, kept = campaign.metric, campaign.kept
 
-    def _most_important(self) -> list[str]:
-        """Up to two of the centre's parameters, for a map. None may switch others on."""
-        axes = dict(zip(self.space.parameters, self.space.axes, strict=True))
-        centre, ranked = self._centre(), (effect["name"] for effect in self.campaign.effects)
-        names = [name for name in ranked if name in centre and not axes[name].switch]
-        # The one with more levels goes upright, where their names have room.
-        return sorted(names[:2], key=lambda name: len(self._levels(name)))
+    def point(trial: CodeTrial, value: float | None) -> Point:
+        return Point(trial["trial"], value, f"trial {trial['trial']}: {trial['idea']}")
 
-    def _estimate_along(self, parameter: Parameter) -> list[Series]:
-        """The line of estimates along one parameter, in its band of doubt, if there is one."""
-        campaign, name = self.campaign, parameter.name
-        results = sum(name in trial["params"] for trial in campaign.ok)
-        if results < RESULTS_FOR_A_CURVE or all(e["name"] != name for e in campaign.effects):
-            return []
-        centre, surrogate = self._centre(name), campaign.surrogate(self.metric)
-        along = [(x, self._moved(centre, {name: x})) for x in parameter.spread(COLUMNS)]
-        # The line is broken wherever settings are ruled out.
-        runs = groupby(along, key=lambda point: point[1] is None)
-        stretches = [[(x, p) for x, p in run if p] for is_gap, run in runs if not is_gap]
+    def kept_line(sds: int) -> list[Point]:
+        """The kept score, or so many standard deviations beside it."""
+        gains = [Point(t["trial"], t["metrics"][name] + sds * campaign.noise_of(t)) for t in kept]
+        return staircase(gains, len(campaign.versions))
 
-        def point(x: Value, y: float) -> Point:
-            return Point(x, campaign.goal.within_reason(y))
-
-        bands, lines, log = [], [], self._axis(self.metric).log
-        for stretch in stretches:
-            line = [point(x, surrogate.mean(params)) for x, params in stretch]
-            lines.append(Series("estimate", [p for p in line if p.y > 0 or not log], color="ink"))
-            sparse = [*stretch[: -1 : math.ceil(len(along) / BAND_POINTS)], stretch[-1]]
-            doubt = {x: surrogate.predict(params) for x, params in sparse}
-            upper = [point(x, mean + SURE * sd) for x, (mean, sd) in doubt.items()]
-            lower = [point(x, mean - SURE * sd) for x, (mean, sd) in doubt.items()]
-            bands.append(Series("±2 sd", upper + lower[::-1], "band", "grey"))
-        return bands + lines
-
-    def _moved(self, centre: Params, changes: Params) -> Params | None:
-        """The centre with a change, or None if that is ruled out or switches a parameter on."""
-        params = self.campaign.allowed.vary(centre, changes)
-        return params if params and params.keys() <= centre.keys() else None
-
-    def _estimate_over(self, x: str, y: str) -> Heat | None:
-        """The map's shades, or None if all of it would be blank."""
-        campaign, centre = self.campaign, self._centre()
-        # Every level has a cell of its own, as it is nothing like its neighbours.
-        columns = self._levels(x) or self.space.parameters[x].spread(COLUMNS)
-        rows = self._levels(y) or self.space.parameters[y].spread(ROWS)
-        tried = {n: [t["params"][n] for t in campaign.ok if n in t["params"]] for n in (x, y)}
-        values: dict[Any, float | None] = {}
-        for across, up in product(columns, rows):
-            place, changes = (_place(across), _place(up)), {x: across, y: up}
-            known = all(value in tried[n] for n, value in changes.items() if self._levels(n))
-            params = self._moved(centre, changes) if known else None
-            values[place] = None
-            if params and self.space.contains(params) and self._likely_within_limits(params):
-                values[place] = campaign.surrogate(self.metric).mean(params)
-        shown = {place: value for place, value in values.items() if value is not None}
-        return _shaded(campaign, shown, values) if shown else None
-
-    def _likely_within_limits(self, params: Params) -> bool:
-        return all(goal.allows(model.mean(params)) for goal, model in self._limited)
-
-    @cached_property
-    def _limited(self) -> list[tuple[Goal, Surrogate]]:
-        """Each metric that has a limit and some results, with its model."""
-        campaign, goals = self.campaign, self.campaign.spec.metrics.items()
-        return [(g, campaign.surrogate(n)) for n, g in goals if g.has_limit and campaign.having(n)]
-
-
-def _shaded(campaign: Campaign, values: dict[Any, float], grid: Iterable[Any]) -> Heat:
-    """Estimates as shades, the best deepest. The rest of the grid is blank."""
-    merit = campaign.goal.merit
-    lowest, best = min(values.values(), key=merit), max(values.values(), key=merit)
-    # The scale ends at the worst result. Past it an estimate may be impossible, as a yield below 0.
-    worst_result = min((trial["metrics"][campaign.metric] for trial in campaign.ok), key=merit)
-    worst = worst_result if merit(lowest) < merit(worst_result) < merit(best) else lowest
-    span = merit(best) / 2 - merit(worst) / 2 or 1.0  # halves cannot overflow
-    shades: dict[Any, float | None] = dict.fromkeys(grid)
-    for place, value in values.items():
-        shades[place] = max(merit(value) / 2 - merit(worst) / 2, 0) / span
-    palest, deepest = (number(value, abs(best - worst), digits=3) for value in (worst, best))
-    if campaign.goal.target is not None:  # one shade stands for a value on either side of it
-        palest, deepest = (f"{number(-merit(value), digits=2)} off" for value in (worst, best))
-    return Heat(shades, palest if worst == lowest else f"{palest} or worse", deepest)
-
-
-def tokens_chart(usages: list[dict[str, Any]]) -> Markup:
-    """The tokens of each model call."""
-    calls = [(call, usage) for call, usage in enumerate(usages, 1) if usage["input_tokens"]]
-    mark: Mark = "line" if len(calls) > MANY_CALLS else "dot"
-    series = [
-        Series("prompt", [Point(n, usage["input_tokens"]) for n, usage in calls], mark, "purple"),
-        Series("reply", [Point(n, usage["output_tokens"]) for n, usage in calls], mark, "green"),
+    series = [Series("best so far", kept_line(0))]
+    if campaign.is_noisy:
+        series += [Series("± noise", kept_line(side), color="grey") for side in (1, -1)]
+    discarded = [t for t in campaign.versions if t["verdict"] == "discarded" and t["metrics"]]
+    holdouts = [point(t, t["holdout"][name]) for t in kept if t.get("holdout")]
+    failed = [t for t in campaign.versions if t["status"] == "failed"]
+    series += [
+        Series("discarded", [point(t, t["metrics"][name]) for t in discarded], "dot", "grey"),
+        Series("kept", [point(t, t["metrics"][name]) for t in kept], "dot", "green"),
+        Series("holdout", holdouts, "ring", "purple"),
+        Series("failed", [point(t, None) for t in failed], "cross", "red"),
     ]
-    estimated = any(usage["estimated"] for usage in usages)
-    caption = "Estimated where the server gave no count." if estimated else "As the server counted."
-    axes = PlotAxis("model call", whole=True), PlotAxis("tokens", include=[0], whole=True)
-    return _chart("Tokens per call", caption, *axes, series)
+    scores = [trial["metrics"][name] for trial in kept]
+    axis = replace(metric_axis(campaign, name), log=max(scores) > WIDE_GAINS * min(scores))
+    noise = "Noise is one standard deviation of a single run."
+    caption = noise if campaign.is_noisy else "No noise was seen."
+    return chart(f"{name} by trial", caption, TRIAL_AXIS, axis, series)
 
 
 def metric_axis(campaign: BaseCampaign, metric: str) -> PlotAxis:
@@ -380,27 +290,17 @@ def _points(trials: Iterable[Trial], x: str | None, y: str) -> list[Point]:
     """Where trials lie, with their settings to show under the pointer."""
     points = []
     for trial in trials:
-        values = {k: _place(v) for k, v in trial["params"].items()} | trial["metrics"]
+        values = {k: place(v) for k, v in trial["params"].items()} | trial["metrics"]
         across = trial["trial"] if x is None else values.get(x)
         points.append(Point(across, values.get(y), shorten(describe(trial), 160)))
     return points
 
 
-def _place(setting: Value) -> Value:
-    """A level that is None or a list goes by its text."""
-    return str(setting) if setting is None or isinstance(setting, list) else setting
+def _on_map(trial: Trial, parameter: Parameter) -> bool:
+    """Whether a setting is within today's bounds or levels, as earlier data may not be."""
+    last = len(levels) - 1 if (levels := levels_of(parameter)) else 1 + 1e-9
+    return 0 <= parameter.position(trial["params"][parameter.name]) <= last
 
 
 def _rules(values: list[float | None], upright: bool) -> list[Point]:
     return [Point(v, None) if upright else Point(None, v) for v in values if v is not None]
-
-
-def _chart(
-    title: str,
-    caption: str,
-    x: PlotAxis,
-    y: PlotAxis,
-    series: list[Series],
-    heat: Heat | None = None,
-) -> Markup:
-    return card(title, plot(title, x, y, series, heat), caption)

@@ -8,7 +8,7 @@ from itertools import pairwise
 from typing import Any, Literal, NamedTuple
 from unicodedata import east_asian_width
 
-from .markup import Markup, asset, tag
+from .markup import Markup, asset, card, tag
 
 LETTER = 6.6  # about how wide a character is
 LINE = 14  # how high a line of text is
@@ -63,6 +63,18 @@ class PlotAxis:
     whole: bool = False  # no ticks between whole numbers
     margin: float = 0.05  # of the range, left free at each end
     missing: float = 0.0  # where a value of None lies, from 0 at the start to 1 at the end
+
+
+def chart(
+    title: str,
+    caption: str,
+    x: PlotAxis,
+    y: PlotAxis,
+    series: list[Series],
+    heat: Heat | None = None,
+) -> Markup:
+    """A plot on a card, under its title and caption."""
+    return card(title, plot(title, x, y, series, heat), caption)
 
 
 def plot(

@@ -8,7 +8,7 @@ from dataclasses import asdict
 import pytest
 
 from steploop.agents import optimize, predict
-from steploop.agents.plots.charts import Charts
+from steploop.agents.plots.charts import plots_of
 from steploop.tools import InputError
 from support.campaigns import line_spec
 from support.code_projects import Project, set_score
@@ -49,7 +49,7 @@ def test_the_first_failure_is_shown_with_its_traceback(caplog):
 
 def test_a_result_draws_the_reports_plots_and_leaves_the_page_alone(result):
     page = result._repr_html_()
-    plots = list(Charts(result.campaign()).all())
+    plots = plots_of(result.campaign())
     assert len(plots) > 3 and all(plot in page for plot in plots)
     assert "Best: &lt;y&gt;=" in page and "<y>" not in page and ":root" not in page
     assert "No trial has given a result" in optimize(line_spec(1), lambda x: 1 / 0)._repr_html_()

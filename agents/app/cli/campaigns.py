@@ -46,7 +46,7 @@ def explained(folder: Path) -> Iterator[None]:
 
 def print_outcome(campaign: BaseCampaign) -> None:
     kind, state, usage = kind_of(campaign.spec), campaign.state, campaign.state["usage"]
-    lines = state["conclusion"].splitlines() or kind.standing(campaign)
+    lines = kind.findings(campaign)
     if sys.stdout.isatty():  # which would break a line in the middle of a word or a number
         wrapper = TextWrapper(width_of(sys.stdout), subsequent_indent="  ", break_on_hyphens=False)
         wrapper.break_long_words = False

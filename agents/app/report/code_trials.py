@@ -1,4 +1,4 @@
-"""A code experiment in the report: the kept line, the score over time, and each trial's diff."""
+"""A code experiment in the report: the kept line, and each trial's diff."""
 
 from collections.abc import Iterator
 
@@ -8,7 +8,6 @@ from ...code.conclusion import holdout_warning
 from ...code.patch import own_patch
 from ...code.state import CodeTrial
 from ...code.view import CodeCampaign
-from ...plots.code_chart import score_chart
 from ...plots.markup import Child, Markup, badge, cell, table, tag
 from .overview import headline
 
@@ -22,14 +21,11 @@ def best_card(campaign: CodeCampaign) -> Child:
     return (headline(campaign, best), tag("p", best["reason"])) if best else None
 
 
-def sections(campaign: CodeCampaign, steps: list[Step], tokens: Markup | None) -> dict[str, Child]:
-    """The sections that have something to show, by heading."""
+def sections(campaign: CodeCampaign, steps: list[Step]) -> dict[str, Child]:
+    """The sections by heading. One with nothing to show is empty."""
     rows = (_trial(campaign, each) for each in campaign.versions)
-    trials = tag("div", rows, class_="card timeline")
-    if not campaign.kept:
-        return {"Trials": trials}
-    plots = tag("div", score_chart(campaign), tokens, class_="plots")
-    return {"Plots": plots, "Kept": _kept_table(campaign), "Trials": trials}
+    kept = _kept_table(campaign) if campaign.kept else None
+    return {"Kept": kept, "Trials": tag("div", rows, class_="card timeline")}
 
 
 def _kept_table(campaign: CodeCampaign) -> Markup:

@@ -1,7 +1,7 @@
-"""A parameter campaign in the report: its best result, plots, trials, hypotheses and guidance."""
+"""A parameter campaign in the report: its best result, trials, hypotheses and guidance."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from ....engine.extras.reader import Step, as_text
 from ....engine.plain import is_plain_number
@@ -12,7 +12,7 @@ from ...campaign.state import SEARCH, USE_TOOL, Trial
 from ...experiment.view import BALANCED, Campaign
 from ...experiment.wording.certainty import limits_in_doubt, recommendation, true_value, true_values
 from ...experiment.wording.conclusion import recommended, replicates_sentence
-from ...plots.charts import SOURCE_COLORS, Charts
+from ...plots.charts import SOURCE_COLORS
 from ...plots.markup import Child, Markup, badge, cell, table, tag
 from .overview import headline
 
@@ -69,53 +69,35 @@ def _choice(campaign: Campaign, label: str, trial: Trial) -> Markup:
     return tag("div", parts, tag("p", doubt), class_="choice")
 
 
-def sections(campaign: Campaign, steps: list[Step], tokens: Markup | None) -> dict[str, Child]:
-    """The sections that have something to show, by heading."""
-    shown: dict[str, Child] = {}
-    if campaign.finished or tokens:
-        shown["Plots"] = tag("div", Charts(campaign).all(), tokens, class_="plots")
-    if campaign.trials:
-        proposers = _proposers_table(campaign) if campaign.finished else None
-        shown["Trials"] = [_trials_table(campaign, steps), proposers]
-    if hypotheses := list(_hypotheses(campaign)):
-        shown["Hypotheses"] = _entries(hypotheses)
-    if guidance := sorted(_guidance(campaign), key=lambda entry: entry[0]):
-        shown["Guidance"] = _entries(guidance)
-    return shown
-
-
-def _columns(campaign: Campaign) -> list[str]:
-    return [*campaign.spec.metrics, *campaign.spec.parameters]
+def sections(campaign: Campaign, steps: list[Step]) -> dict[str, Child]:
+    """The sections by heading. One with nothing to show is empty."""
+    proposers = _proposers_table(campaign) if campaign.finished else None
+    return {
+        "Trials": [_trials_table(campaign, steps), proposers] if campaign.trials else None,
+        "Hypotheses": _entries(_hypotheses(campaign)),
+        "Guidance": _entries(sorted(_guidance(campaign), key=lambda entry: entry[0])),
+    }
 
 
 def _trials_table(campaign: Campaign, steps: list[Step]) -> Markup:
-    columns = [campaign.spec.headings[name] for name in _columns(campaign)]
-    headings = ["trial", *columns, "status", "proposed by", "time", "why"]
-    decisions = _decisions(steps)
-    batch_sizes = Counter(decisions.values())
+    spec, decisions = campaign.spec, _decisions(steps)
+    names, batch_sizes = [*spec.metrics, *spec.parameters], Counter(decisions.values())
+    winner = campaign.choices.get(BALANCED) or recommended(campaign)
     rows = []
     for trial in campaign.trials:
-        step = decisions.get(trial["trial"], 0)
-        rows.append(_row(campaign, trial, _chosen_by(trial, step, batch_sizes[step])))
-    return table("Trials", headings, rows)
-
-
-def _row(campaign: Campaign, trial: Trial, chosen_by: Child) -> Markup:
-    known = trial["params"] | trial["metrics"]
-    values = [known.get(name, "") for name in _columns(campaign)]
-    seconds = trial.get("seconds")
-    return tag(
-        "tr",
-        cell(trial["trial"], trial["trial"]),
-        (cell(f"{v:.8g}", v) if is_plain_number(v) else cell(str(v)) for v in values),
-        cell(Markup(" ".join(_badges(campaign, trial)))),
-        cell(badge(trial["source"], SOURCE_COLORS[trial["source"]])),
-        cell(None if seconds is None else duration(seconds), seconds),
-        tag("td", _why(trial, chosen_by), class_="why"),
-        class_="winner"
-        if trial is (campaign.choices.get(BALANCED) or recommended(campaign))
-        else None,
-    )
+        values = [(trial["params"] | trial["metrics"]).get(name, "") for name in names]
+        step, seconds = decisions.get(trial["trial"], 0), trial.get("seconds")
+        cells = (
+            cell(trial["trial"], trial["trial"]),
+            (cell(f"{v:.8g}", v) if is_plain_number(v) else cell(str(v)) for v in values),
+            cell(Markup(" ".join(_badges(campaign, trial)))),
+            cell(badge(trial["source"], SOURCE_COLORS[trial["source"]])),
+            cell(None if seconds is None else duration(seconds), seconds),
+            tag("td", _why(trial, step, batch_sizes[step]), class_="why"),
+        )
+        rows.append(tag("tr", cells, class_="winner" if trial is winner else None))
+    columns = [spec.headings[name] for name in names]
+    return table("Trials", ["trial", *columns, "status", "proposed by", "time", "why"], rows)
 
 
 def _badges(campaign: Campaign, trial: Trial) -> Iterator[Markup]:
@@ -131,15 +113,12 @@ def _badges(campaign: Campaign, trial: Trial) -> Iterator[Markup]:
         yield badge("baseline")
 
 
-def _chosen_by(trial: Trial, step: int, batch_size: int) -> Child:
-    """Who decided on a trial, as a link to the step in which they did."""
-    text = f"Chosen by {DECIDERS[trial['chosen_by']]}"
-    text += f", in a batch of {batch_size}" if batch_size > 1 else ""
-    return tag("a", text, href=f"#step-{step}") if step else text
-
-
-def _why(trial: Trial, chosen_by: Child) -> Iterator[Child]:
+def _why(trial: Trial, step: int, batch_size: int) -> Iterator[Child]:
+    """A trial's reason, who decided on it as a link to that `step`, and any remarks."""
     yield trial["reason"]
+    who = f"Chosen by {DECIDERS[trial['chosen_by']]}"
+    who += f", in a batch of {batch_size}" if batch_size > 1 else ""
+    chosen_by = tag("a", who, href=f"#step-{step}") if step else who
     observed = assignments({name: as_text(v) for name, v in trial["observations"].items()})
     stopped = outcome(trial) if trial["status"] == "stopped" else ""
     remarks = filter(None, (stopped, trial.get("note"), shorten(observed, MAX_OBSERVED)))
@@ -171,13 +150,13 @@ def _proposers_table(campaign: Campaign) -> Markup:
     return table("Proposers", ["proposed by", "trials", "failed", "best", "median"], rows)
 
 
-def _entries(entries: list[Entry]) -> Markup:
+def _entries(entries: Iterable[Entry]) -> Child:
     items = []
     for trial, heading, text, small_print in entries:
         when = f"After trial {trial}" if trial else "At the start"
         parts = tag("h3", f"{when}, {heading}"), tag("p", text), tag("small", small_print)
         items.append(tag("li", parts))
-    return tag("ol", items, class_="card entries")
+    return tag("ol", items, class_="card entries") if items else None
 
 
 def _hypotheses(campaign: Campaign) -> Iterator[Entry]:

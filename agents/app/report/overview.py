@@ -42,9 +42,8 @@ def campaign_overview(
     if not best_card:
         none = "None within the limits" if campaign.ok else "None yet"
         best_card = tag("h3", "Best result"), tag("strong", none)
-    conclusion = campaign.state["conclusion"].splitlines()
-    lines = conclusion or kind_of(campaign.spec).standing(campaign)
-    title = "Conclusion" if conclusion else "So far"
+    lines = kind_of(campaign.spec).findings(campaign)
+    title = "Conclusion" if campaign.state["conclusion"] else "So far"
     status = _tile("Status", *_status(campaign, standing, run))
     return tag(
         "div",

@@ -15,13 +15,13 @@ from ...campaign.labs.run_files import liveness_of
 from ...campaign.view import BaseCampaign
 from ...code.run import CODE
 from ...experiment.run import PARAMETERS
-from ...plots.charts import tokens_chart
+from ...plots.charts import plots_of
 from ...plots.markup import Child, asset, tag
 from . import code_trials, findings
 from .diagram import graph_section
 from .overview import campaign_overview, thread_overview
 from .threads import holds_threads, open_thread, standing
-from .timeline import Transcript, moment, timeline
+from .timeline import Transcript, moment, timeline, tokens_chart
 
 _PAGE_START = b"<!doctype html>"
 # The module that draws each kind of campaign, with its `best_card` and its `sections`.
@@ -69,8 +69,12 @@ def render(thread: JournalReader, folder: Path | None = None) -> str:
         title, run = campaign.spec.objective, liveness_of(folder) if folder else None
         own = DRAWN_BY[kind_of(campaign.spec)]
         overview = campaign_overview(campaign, own.best_card(campaign), status, run)
-        sections = own.sections(campaign, steps, tokens)
-        sections["Graph"] = graph_section(thread, steps)
+        plots = [*plots_of(campaign), tokens]
+        sections = {
+            "Plots": tag("div", plots, class_="plots") if any(plots) else None,
+            **own.sections(campaign, steps),
+            "Graph": graph_section(thread, steps),
+        }
     else:
         title = f"Thread {thread.id}"
         overview = thread_overview(steps, status, transcript.usages)
@@ -108,7 +112,8 @@ def _without_folders(value: Any) -> Any:
 
 
 def _document(title: str, byline: str, overview: Child, sections: dict[str, Child]) -> str:
-    """The whole HTML file, with its style and script inside."""
+    """The whole HTML file, with its style and script inside. An empty section is left out."""
+    sections = {name: body for name, body in sections.items() if body}
     script = asset("report.js", __file__)
     digest = b64encode(sha256(script.encode()).digest()).decode()
     # Should escaping ever fail, the browser still runs no other script and fetches nothing.

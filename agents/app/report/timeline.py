@@ -8,10 +8,12 @@ from ....engine.extras.reader import JournalReader, Step, as_text, plain
 from ....engine.messages import to_message
 from ...campaign.phrases import duration, plural, shorten
 from ...plots.markup import TROUBLE_COLORS, Child, Markup, badge, tag
+from ...plots.plot import Mark, PlotAxis, Point, Series, chart
 from .threads import gist_of, remarks_on
 
 PAGE = 100  # steps; a browser lays out only the pages that are open
 LONGEST_VALUE = 4000
+MANY_CALLS = 50  # are drawn as a line, and fewer as dots
 ROLES = {"human": "user", "ai": "assistant"}
 PARTS = ("name", "tool_call_id", "tool_calls", "invalid_tool_calls", "additional_kwargs")
 MOST_SPANS = 8  # in one prompt; without a limit, each repeated "yes" would start another
@@ -81,6 +83,20 @@ def _value(key: str, how: str, value: Any) -> Markup:
     cut = len(text) - LONGEST_VALUE
     rest = tag("i", f" … and {cut:,} more characters") if cut > 0 else None
     return tag("pre", tag("b", key), tag("i", f" {how} "), text[:LONGEST_VALUE], rest)
+
+
+def tokens_chart(usages: list[dict[str, Any]]) -> Markup:
+    """The tokens of each model call."""
+    calls = [(call, usage) for call, usage in enumerate(usages, 1) if usage["input_tokens"]]
+    mark: Mark = "line" if len(calls) > MANY_CALLS else "dot"
+    series = [
+        Series("prompt", [Point(n, usage["input_tokens"]) for n, usage in calls], mark, "purple"),
+        Series("reply", [Point(n, usage["output_tokens"]) for n, usage in calls], mark, "green"),
+    ]
+    estimated = any(usage["estimated"] for usage in usages)
+    caption = "Estimated where the server gave no count." if estimated else "As the server counted."
+    axes = PlotAxis("model call", whole=True), PlotAxis("tokens", include=[0], whole=True)
+    return chart("Tokens per call", caption, *axes, series)
 
 
 class Span(NamedTuple):
