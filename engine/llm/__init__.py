@@ -27,8 +27,8 @@ from .errors import (
 )
 from .langchain import ChatOpenAI, OpenAIEmbeddings, init_chat_model
 from .models import ChatModel
+from .reply import AIMessageChunk
 from .scripted import ScriptedModel
-from .streaming import AIMessageChunk
 from .tokens import count_tokens, counts_are_estimates, estimate_tokens
 
 __all__ = [

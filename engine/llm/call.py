@@ -1,10 +1,9 @@
 """One chat call from start to finish: send, adapt, retry, account, record."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from copy import copy
 from dataclasses import replace
-from functools import partial
 from typing import Any, Generic, Self
 
 from ..context import emit_message, observable, record_event
@@ -12,10 +11,9 @@ from ..messages import AIMessage, all_calls, new_message_id
 from .adaptations import FOR_ONE_CALL, changes_for, worth_remembering
 from .endpoint import Endpoint
 from .errors import ContextOverflowError, MissingToolCallError, ModelError, ModelTimeoutError
-from .exchange import PayloadHandler, with_retries
-from .reply import ReplyBuilder, check_reply
+from .exchange import with_retries
+from .reply import AIMessageChunk, ReplyBuilder, StreamPreview, check_reply
 from .request import ChatRequest
-from .streaming import AIMessageChunk, StreamPreview
 from .tokens import (
     Usage,
     add_usage,
@@ -28,8 +26,8 @@ from .tokens import (
 from .transport import Steps, T, Transport
 from .values import REASONING, Json
 
-# Sends a request's body before a deadline, and gives each payload of the response to the handler.
-Sender = Callable[[ChatRequest, Json, float, PayloadHandler], Steps[Any]]
+# Sends a request's body before a deadline. The response's payloads come among its steps.
+Sender = Callable[[ChatRequest, Json, float], Iterable[Any]]
 _WINDOW_ADVICE = (
     "Enlarge its context window (for Ollama, set OLLAMA_CONTEXT_LENGTH), "
     "or set context_size to match."
@@ -151,7 +149,11 @@ class ChatCall:
             hidden = [*endpoint.secrets, *self.request.unsent_stops]
             self.preview = StreamPreview(reply.tags, hidden, endpoint.lone_closing_tag)
         try:
-            yield from self.send(self.request, body, self.deadline, partial(self._receive, reply))
+            for item in self.send(self.request, body, self.deadline):
+                if isinstance(item, dict):
+                    yield from self._receive(reply, item)
+                else:
+                    yield item  # a step, for the transport
             arrived_whole = True
         except ModelTimeoutError:
             reply.started = True  # the server may well have done the work

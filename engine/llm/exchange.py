@@ -4,16 +4,15 @@ import json
 import random
 import re
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from ..plain import without_surrogates
 from .endpoint import Endpoint
 from .errors import ModelError, ReplyTooLargeError, SetupError, StreamCutError, log_warning
-from .transport import ClientStep, ReadBody, SendRequest, Steps, T, Wait
+from .transport import ReadBody, SendRequest, Steps, T, Wait
 from .values import Json, as_dict, as_list, from_json
 
-PayloadHandler = Callable[[Json], Iterable[ClientStep]]  # it gives the chunks to show
 _LONGEST_WAIT = 120  # seconds; a server that asks for more is not waited for
 _USAGE_GRACE = 5  # seconds to wait for the usage that follows a finish reason
 _CLOSE_GRACE = 0.05  # seconds to wait for a stream's end, which frees its connection for reuse
@@ -53,47 +52,43 @@ class Exchange:
         self.ended = False  # it has said that nothing more will come
         self.size = 0
 
-    def run(
-        self, path: str, body: Json | None, handle: PayloadHandler = lambda _: ()
-    ) -> Steps[Json]:
-        """POST `body`, or GET. `handle` gets every payload, and a whole body is also returned."""
-        content = None if body is None else _encode(body)
-        self.status, self.headers = yield SendRequest(
-            self.endpoint.url(path), content, self.deadline
-        )
+    def run(self, path: str, body: Json | None) -> Steps[Json]:
+        """POST `body`, or GET. Each payload comes among the steps, and a whole body is returned."""
+        url, content = self.endpoint.url(path), None if body is None else _encode(body)
+        self.status, self.headers = yield from SendRequest(url, content, self.deadline)
         # The first bytes tell a stream from a whole body more reliably than the content type does.
         data = bytearray()
         while len(data) < len("retry:") and (piece := (yield from self._read())):
             data += piece if data else piece.lstrip(_PADDING)
         if self.status < 300 and re.match(rb"(data|event|error|id|retry)?:", data):
-            yield from self._stream(bytes(data), handle)
+            yield from self._stream(bytes(data))
             return {}
         while piece := (yield from self._read()):
             data += piece
         if self.status < 300 and not data:
             raise StreamCutError("The endpoint closed its response without sending anything")
         payload = self._parse(data.decode("utf-8", "replace"))
-        yield from self._deliver(payload, handle)
+        yield from self._deliver(payload)
         return payload
 
     def translate(self, payload: Json) -> Iterator[Json]:
         """A payload in the format of chat completions. Another wire format overrides this."""
         yield payload
 
-    def _deliver(self, received: Json, handle: PayloadHandler) -> Steps[None]:
+    def _deliver(self, received: Json) -> Steps[None]:
         for payload in self.translate(received):
             for choice in as_list(payload.get("choices")):
                 self.complete |= bool(as_dict(choice).get("finish_reason"))
-            yield from handle(payload)
+            yield payload
 
-    def _stream(self, piece: bytes, handle: PayloadHandler) -> Steps[None]:
+    def _stream(self, piece: bytes) -> Steps[None]:
         parser = EventParser()
         while True:
             for event in parser.feed(piece):
                 if event == "[DONE]":
                     self.complete = self.ended = True
                 else:
-                    yield from self._deliver(self._parse(event), handle)
+                    yield from self._deliver(self._parse(event))
                 if self.ended:
                     yield from self._read(_CLOSE_GRACE)
                     return
@@ -107,7 +102,7 @@ class Exchange:
         """Once the reply is complete, wait only `grace` seconds, and take a failure as the end."""
         deadline = min(self.deadline, time.monotonic() + grace) if self.complete else self.deadline
         try:
-            piece: bytes = yield ReadBody(deadline)
+            piece: bytes = yield from ReadBody(deadline)
         except ModelError:
             if self.complete or self.status >= 300:
                 return b""

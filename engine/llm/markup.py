@@ -27,21 +27,15 @@ _OTHER_TAGS = {
 }
 _BEFORE_A_QUOTE = (" ", '"', "'", "“", "(")
 # gpt-oss writes messages in channels: a header that names one, the text, and an ending.
-CHANNEL_MARKERS = ("<|start|>", "<|channel|>", "<|end|>")
 _CHANNEL_HEADER = re.compile(r"((?:<\|start\|>[^<]{0,100})?<\|channel\|>.{0,200}?<\|message\|>)")
 _CHANNEL_ENDING = re.compile(r"<\|(end|return|call)\|>\s*\Z")
 # How the chat templates of open models begin or end a call.
 CALL_MARKERS = (
     *("<tool_call>", "</tool_call>", "<function=", "<function_call", "<invoke name="),
-    *(
-        "[TOOL_REQUEST]",
-        "[TOOL_CALLS]",
-        "<|tool_call",
-        "<|python_tag|>",
-        "<｜tool▁call",
-        "<｜DSML｜",
-    ),
+    *("[TOOL_REQUEST]", "[TOOL_CALLS]", "<|tool_call", "<|python_tag|>"),
+    *("<｜tool▁call", "<｜DSML｜"),
 )
+MARKERS = (*CALL_MARKERS, "<|start|>", "<|channel|>", "<|end|>")  # those of calls and of channels
 _MARKER = "|".join(map(re.escape, CALL_MARKERS))
 _QUOTED = re.compile(r"```.*?```|`[^`\n]*`", re.S)
 _CALL_OR_QUOTE = re.compile(  # quotes are matched to step over them; a call's content is group 1

@@ -1,6 +1,6 @@
 """`ChatModel`: what a user holds. It gathers settings, and call.py does the work."""
 
-from collections.abc import AsyncGenerator, Generator, Sequence
+from collections.abc import AsyncGenerator, Generator, Iterable, Sequence
 from copy import copy
 from dataclasses import fields, replace
 from typing import Any, Literal, Self
@@ -10,14 +10,14 @@ from ..plain import NotOffered
 from .call import ChatCall, Invokable
 from .endpoint import Endpoint
 from .errors import SetupError, check_number
-from .exchange import Exchange, PayloadHandler
+from .exchange import Exchange
+from .reply import AIMessageChunk
 from .request import ChatRequest, merge_params
 from .responses import UNSUPPORTED_FIELDS, ResponsesExchange
 from .signature import tool_definition
-from .streaming import AIMessageChunk
 from .structured import AnswerSchema, Method, StructuredModel
 from .tokens import Usage, count_tokens
-from .transport import Stepper, Steps, Transport
+from .transport import Steps, Transport
 from .values import Json, as_dict, as_list, as_text
 
 _CONNECTION_SETTINGS = frozenset(field.name for field in fields(Endpoint))
@@ -113,13 +113,13 @@ class ChatModel(ModelClient, Invokable[AIMessage]):
     ) -> Generator[AIMessageChunk, None, None]:
         """As `invoke`, but yield the reply in chunks as it is written."""
         request = self._request.asking(input, config, params, stream=True)
-        return self._transport.drive(Stepper(self._call(request)))
+        return self._transport.drive(self._call(request))
 
     def astream(
         self, input: Any, config: Any = None, **params: Any
     ) -> AsyncGenerator[AIMessageChunk, None]:
         request = self._request.asking(input, config, params, stream=True)
-        return self._transport.adrive(Stepper(self._call(request)))
+        return self._transport.adrive(self._call(request))
 
     @property
     def context_size(self) -> int | None:
@@ -184,12 +184,10 @@ class ChatModel(ModelClient, Invokable[AIMessage]):
         call = ChatCall(request, self._endpoint, self._send, self._endpoint.deadline())
         return (yield from call.run())  # so that a stream's deadline starts when it is first read
 
-    def _send(
-        self, request: ChatRequest, body: Json, deadline: float, handle: PayloadHandler
-    ) -> Steps[Any]:
+    def _send(self, request: ChatRequest, body: Json, deadline: float) -> Iterable[Any]:
         """The one place where a request leaves. `ScriptedModel` replaces it."""
         if not request.uses_responses:
-            return Exchange(self._endpoint, deadline).run("/chat/completions", body, handle)
+            return Exchange(self._endpoint, deadline).run("/chat/completions", body)
         for name in request.params.keys() & UNSUPPORTED_FIELDS - {"stop"}:  # that is applied here
             self._endpoint.warn_once(f"The Responses API has no `{name}`, so it is not sent.")
-        return ResponsesExchange(self._endpoint, deadline).run("/responses", body, handle)
+        return ResponsesExchange(self._endpoint, deadline).run("/responses", body)

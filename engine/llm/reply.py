@@ -1,12 +1,18 @@
-"""Reading a reply: its payloads, in the format of chat completions, become one message."""
+"""Reading a reply: its payloads, in the format of chat completions, become one message.
+
+While it arrives they become chunks too, which show nothing that may have to be taken back.
+"""
 
 from collections import ChainMap
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ..messages import AIMessage, all_calls
+from ..plain import without_surrogates
+from . import markup
 from .endpoint import Endpoint
 from .errors import EmptyReplyError, RefusalError, ServerError, TruncatedError
-from .markup import calls_in_text, lone_closing_tag, split_thinking, thinking_tags
 from .request import ChatRequest
 from .tool_calls import CallMerger, sort_calls, without_repeats
 from .values import REASONING, Json, as_dict, as_list, as_text, bracketed, is_json
@@ -15,6 +21,7 @@ from .values import REASONING, Json, as_dict, as_list, as_text, bracketed, is_js
 TRUNCATED = ("length", "max_tokens", "model_length", "model_context_window_exceeded")
 _FILTERED = ("content_filter", "sensitive", "safety", "refusal")
 _FAILED = ("error", "network_error", "abort", "aborted", "insufficient_system_resource")
+_LONGEST_WAIT_FOR_TAG = 1000  # characters of blank space at the start of a reply
 
 
 class ReplyBuilder:
@@ -22,7 +29,7 @@ class ReplyBuilder:
 
     def __init__(self, request: ChatRequest, endpoint: Endpoint) -> None:
         self.request, self.endpoint = request, endpoint
-        self.tags = thinking_tags(request.messages)
+        self.tags = markup.thinking_tags(request.messages)
         self.text: list[str] = []
         self.reasoning: list[str] = []
         self.merger = CallMerger()
@@ -98,20 +105,20 @@ class ReplyBuilder:
 
     def lone_closing_tag(self) -> str | None:
         """The tag that ended the thoughts, if no tag opened them."""
-        return lone_closing_tag("".join(self.text), self.tags)
+        return markup.lone_closing_tag("".join(self.text), self.tags)
 
     def message(self, arrived_whole: bool) -> AIMessage:
         """The reply so far, without the key."""
         truncated = not arrived_whole or self.metadata.get("finish_reason") in TRUNCATED
         choices = [self, *self._later_choices.values()]
         text = next(filter(None, ("".join(choice.text) for choice in choices)), "")
-        thoughts, content = split_thinking(text, self.tags)
+        thoughts, content = markup.split_thinking(text, self.tags)
         reasoning = "".join(self.reasoning) + thoughts
         if stops := self.request.unsent_stops:
             content = min((content.partition(stop)[0] for stop in stops), key=len)
         calls = without_repeats([choice.merger for choice in choices])
         if not calls and (tools := self.request.tool_parameters):
-            content, calls = calls_in_text(content, tools, run=self.request.text_tool_calls)
+            content, calls = markup.calls_in_text(content, tools, run=self.request.text_tool_calls)
         asked_for_json = self.request.schema or "response_format" in self.request.fields
         if asked_for_json and not (content.strip() or calls or truncated):
             reasoning, content = _split_final_json(reasoning)
@@ -185,3 +192,113 @@ def _read_content(content: Any) -> tuple[str, str]:
         else:
             text.append(as_text(block) or as_text(as_dict(block).get("text")))
     return "".join(reasoning), "".join(text)
+
+
+@dataclass(kw_only=True)
+class AIMessageChunk(AIMessage):
+    """A piece of a reply. Pieces add up with `+`, and the last has the tool calls and the usage.
+
+    A chunk with `replaces` set corrects those before it, as when text turns out to have been
+    reasoning whose opening tag the server left out.
+    """
+
+    replaces: bool = False
+
+    def __add__(self, other: "AIMessageChunk") -> "AIMessageChunk":
+        if not isinstance(other, AIMessageChunk):
+            return NotImplemented
+        if other.replaces:
+            return other
+        extras = {**self.additional_kwargs, **other.additional_kwargs}
+        if REASONING in self.additional_kwargs and REASONING in other.additional_kwargs:
+            extras[REASONING] = self.additional_kwargs[REASONING] + extras[REASONING]
+        return replace(
+            self,
+            content=self.content + other.content,
+            additional_kwargs=extras,
+            response_metadata={**self.response_metadata, **other.response_metadata},
+            tool_calls=self.tool_calls + other.tool_calls,
+            invalid_tool_calls=self.invalid_tool_calls + other.invalid_tool_calls,
+            usage_metadata=other.usage_metadata or self.usage_metadata,
+        )
+
+    def __radd__(self, other: object) -> "AIMessageChunk":
+        """Lets `sum(chunks)` work."""
+        return self if other in (0, None) else NotImplemented
+
+
+class StreamPreview:
+    """The part of an arriving reply that is safe to show.
+
+    It stops at anything doubtful: a stray tag, a call written as text, the key. The rest goes out
+    in the last chunk, once the whole reply has been read.
+    """
+
+    def __init__(self, tags: markup.Tags, hidden: Sequence[str], closing_tag: str | None) -> None:
+        """`hidden` are keys and stop sequences. `closing_tag` is given if this server's replies
+        begin in the middle of their thoughts."""
+        self._tags = tags
+        self._thoughts = _HoldBack(*tags.values(), *hidden)
+        self._answer = _HoldBack(*tags, *tags.values(), *markup.MARKERS, *hidden)
+        self._start: str | None = ""  # the text so far, while it may become an opening tag
+        self._closing_tag = closing_tag  # set while the text is thoughts
+        self._after_thoughts = False  # the space before the answer is still to be dropped
+
+    def feed(self, reasoning: str, text: str) -> tuple[str, str]:
+        """Take what has just arrived, and return the reasoning and the content to show now."""
+        if self._start is not None:
+            text = self._without_opening_tag(self._start + text)
+        if self._closing_tag:
+            reasoning, text = reasoning + text, ""
+        reasoning = self._thoughts.feed(reasoning)
+        if self._closing_tag and self._thoughts.held.startswith(self._closing_tag):
+            text = self._thoughts.held.removeprefix(self._closing_tag)
+            self._closing_tag, self._after_thoughts = None, True
+        if self._after_thoughts:
+            text = text.lstrip()
+            self._after_thoughts = not text
+        return reasoning, self._answer.feed(text)
+
+    def last_chunk(self, reply: AIMessage) -> AIMessageChunk:
+        """What must be added to the chunks so far to make `reply`."""
+        text, thoughts = "".join(self._answer.passed), "".join(self._thoughts.passed)
+        chunk, reasoning = AIMessageChunk(**vars(reply)), reply.additional_kwargs.get(REASONING, "")
+        if not (reply.content.startswith(text) and reasoning.startswith(thoughts)):
+            return replace(chunk, replaces=True)
+        rest = {REASONING: reasoning.removeprefix(thoughts)} if thoughts else {}
+        chunk.content = reply.content.removeprefix(text)
+        chunk.additional_kwargs = reply.additional_kwargs | rest
+        return chunk
+
+    def _without_opening_tag(self, text: str) -> str:
+        """Hold the start of the text back until it is clear whether a tag opens it."""
+        start = text.lstrip()
+        if any(tag.startswith(start) for tag in self._tags) and len(text) < _LONGEST_WAIT_FOR_TAG:
+            self._start = text
+            return ""
+        self._start = None
+        if opening := markup.opening_tag(start, self._tags):
+            self._closing_tag = self._tags[opening]
+        return start.removeprefix(opening or "") if self._closing_tag else text
+
+
+class _HoldBack:
+    """Lets text through up to the first of `stops`, holding back what may be the start of one."""
+
+    def __init__(self, *stops: str) -> None:
+        self.stops, self.initials = stops, {stop[0] for stop in stops}
+        self.passed: list[str] = []
+        self.held = ""
+
+    def feed(self, piece: str) -> str:
+        if not piece or self.held.startswith(self.stops):
+            return ""
+        text = self.held + piece
+        end = len(text) - ("\ud800" <= text[-1] <= "\udbff")  # half of a surrogate pair
+        for at in (at for at, character in enumerate(text) if character in self.initials):
+            if any(stop.startswith(text[at : at + len(stop)]) for stop in self.stops):
+                end = at
+                break
+        self.held = text[end:]
+        self.passed.append(without_surrogates(text[:end]))
+        return self.passed[-1]

@@ -6,10 +6,8 @@ from typing import Any
 
 from ..messages import AIMessage, BaseMessage, all_calls
 from .errors import SetupError
-from .exchange import PayloadHandler
 from .models import ChatModel
 from .request import ChatRequest
-from .transport import Steps
 from .values import REASONING, Json, to_json
 
 
@@ -37,17 +35,14 @@ class ScriptedModel(ChatModel):
             used_up = SetupError("The script has no replies left", "Add one for each call.")
             self._script = lambda messages: next(remaining, used_up)
 
-    def _send(
-        self, request: ChatRequest, body: Json, deadline: float, handle: PayloadHandler
-    ) -> Steps[Any]:
+    def _send(self, request: ChatRequest, body: Json, deadline: float) -> Iterable[Any]:
         with self._endpoint._lock.get():
             self.prompts.append(request.messages)
             self.requests.append(body)
         reply = self._script(request.messages)
         if isinstance(reply, BaseException):
             raise reply
-        for payload in _payloads(_as_message(reply)):
-            yield from handle(payload)
+        return _payloads(_as_message(reply))
 
 
 def _as_message(reply: Any) -> AIMessage:

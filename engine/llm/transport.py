@@ -1,8 +1,8 @@
 """The only module that touches the network.
 
 The client's logic is written as generators. One yields a step, such as "read the next bytes", and
-is sent the answer, or has a `ModelError` thrown in. `Transport` carries the steps out with httpx,
-in one way that blocks and one that awaits. So `invoke` and `ainvoke` share every decision.
+finds the outcome on that step when it goes on. `Transport` carries the steps out with httpx, in one
+way that blocks and one that awaits. So `invoke` and `ainvoke` share every decision.
 """
 
 import os
@@ -12,17 +12,18 @@ from contextlib import AsyncExitStack, ExitStack, closing, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from ..processes import PerProcess
 from .endpoint import Endpoint
 from .errors import ModelError, ModelTimeoutError, SetupError, StreamCutError, UnreachableError
-from .streaming import AIMessageChunk
 
 if TYPE_CHECKING:
     import httpx
 
 T = TypeVar("T")
+# It yields steps, and things for its caller, such as chunks. It returns its result.
+Steps: TypeAlias = Generator[Any, None, T]
 _CONNECT_SECONDS = 10
 _PROXY_ADVICE = "Write the proxy as http://HOST:PORT; for socks5://, install httpx[socks]."
 _TLS_ADVICE = (
@@ -34,17 +35,30 @@ _HTTP_LOGGERS = ("httpx", "httpcore.http11", "httpcore.http2", "httpcore.proxy")
 _step_in_progress: ContextVar[tuple[Endpoint, float]] = ContextVar("steploop_request")
 
 
+class NetworkStep:
+    """`yield from step` has the transport carry it out, and gives its answer or raises."""
+
+    deadline: float  # on the clock of time.monotonic
+    outcome: Any  # set by the transport: the answer, or a ModelError
+
+    def __iter__(self) -> Steps[Any]:
+        yield self
+        if isinstance(self.outcome, ModelError):
+            raise self.outcome
+        return self.outcome
+
+
 @dataclass
-class SendRequest:
+class SendRequest(NetworkStep):
     """A step: POST `content`, or GET if it is None. The answer is the status and the headers."""
 
     url: str
     content: bytes | None
-    deadline: float  # on the clock of time.monotonic
+    deadline: float
 
 
 @dataclass
-class ReadBody:
+class ReadBody(NetworkStep):
     """A step whose answer is the next piece of the response's body, or b"" at its end."""
 
     deadline: float
@@ -55,33 +69,6 @@ class Wait:
     """A step: pause before a retry."""
 
     seconds: float
-
-
-ClientStep: TypeAlias = SendRequest | ReadBody | Wait | AIMessageChunk  # a chunk goes to the caller
-Steps: TypeAlias = Generator[ClientStep, Any, T]
-
-
-class Stepper(Generic[T]):
-    """Lets a `for` loop run a generator of steps.
-
-    Set `answer` after each step, and find the generator's `result` when the loop has ended.
-    """
-
-    result: T
-
-    def __init__(self, steps: Steps[T]) -> None:
-        self.steps = steps
-        self.answer: Any = None
-
-    def __iter__(self) -> Iterator[ClientStep]:
-        while True:
-            answer, self.answer = self.answer, None
-            try:
-                failed = isinstance(answer, ModelError)
-                yield self.steps.throw(answer) if failed else self.steps.send(answer)
-            except StopIteration as end:
-                self.result = end.value
-                return
 
 
 class Transport:
@@ -99,83 +86,77 @@ class Transport:
 
     def run(self, steps: Steps[T]) -> T:
         """Carry out the steps, and return their result."""
-        for _chunk in self.drive(stepper := Stepper(steps)):
-            pass
-        return stepper.result
+        for item in self.drive(_then_result(steps)):
+            last: T = item
+        return last
 
     async def arun(self, steps: Steps[T]) -> T:
-        async for _chunk in self.adrive(stepper := Stepper(steps)):
-            pass
-        return stepper.result
+        async for item in self.adrive(_then_result(steps)):
+            last: T = item
+        return last
 
-    def drive(self, stepper: Stepper[Any]) -> Generator[AIMessageChunk, None, None]:
-        """Carry out the steps, and yield the chunks among them."""
-        with ExitStack() as opened, closing(stepper.steps):
-            for step in stepper:
-                if isinstance(step, AIMessageChunk):
-                    yield step
-                elif isinstance(step, Wait):
-                    time.sleep(step.seconds)
-                elif isinstance(step, SendRequest):
-                    with self._answering_failures(stepper, step):
+    def drive(self, steps: Steps[Any]) -> Generator[Any, None, None]:
+        """Carry out the steps, and yield whatever else comes among them."""
+        with ExitStack() as opened, closing(steps):
+            for step in steps:
+                if isinstance(step, SendRequest):
+                    with self._carrying_out(step):
                         opened.close()
                         trace = {"trace": _watch_new_sockets}
-                        request = self._client().stream(
-                            **self._request_arguments(step), extensions=trace
-                        )
+                        request = self._client().stream(**self._arguments(step), extensions=trace)
                         response = opened.enter_context(request)
                         _limit_reads_to_deadline(response.extensions.get("network_stream"))
                         pieces = response.iter_bytes()
-                        stepper.answer = response.status_code, response.headers
-                else:
-                    with self._answering_failures(stepper, step):
+                        step.outcome = response.status_code, response.headers
+                elif isinstance(step, ReadBody):
+                    with self._carrying_out(step):
                         _time_left(step.deadline)
-                        stepper.answer = next(pieces, b"")
+                        step.outcome = next(pieces, b"")
+                elif isinstance(step, Wait):
+                    time.sleep(step.seconds)
+                else:
+                    yield step
 
-    async def adrive(self, stepper: Stepper[Any]) -> AsyncGenerator[AIMessageChunk, None]:
+    async def adrive(self, steps: Steps[Any]) -> AsyncGenerator[Any, None]:
         import asyncio
 
         async with AsyncExitStack() as opened:
-            with closing(stepper.steps):
-                for step in stepper:
-                    if isinstance(step, AIMessageChunk):
-                        yield step
-                    elif isinstance(step, Wait):
-                        await asyncio.sleep(step.seconds)
-                    elif isinstance(step, SendRequest):
-                        with self._answering_failures(stepper, step):
+            with closing(steps):
+                for step in steps:
+                    if isinstance(step, SendRequest):
+                        with self._carrying_out(step):
                             await opened.aclose()
-                            request = (await self._async_client()).stream(
-                                **self._request_arguments(step)
-                            )
+                            request = (await self._async_client()).stream(**self._arguments(step))
                             async with asyncio.timeout(_time_left(step.deadline)):
                                 response = await opened.enter_async_context(request)
                             pieces = response.aiter_bytes()
-                            stepper.answer = response.status_code, response.headers
-                    else:
-                        with self._answering_failures(stepper, step):
+                            step.outcome = response.status_code, response.headers
+                    elif isinstance(step, ReadBody):
+                        with self._carrying_out(step):
                             async with asyncio.timeout(_time_left(step.deadline)):
-                                stepper.answer = await anext(pieces, b"")
+                                step.outcome = await anext(pieces, b"")
+                    elif isinstance(step, Wait):
+                        await asyncio.sleep(step.seconds)
+                    else:
+                        yield step
 
     def close(self) -> None:
         self._own_client.close()
 
     @contextmanager
-    def _answering_failures(
-        self, stepper: Stepper[Any], step: SendRequest | ReadBody
-    ) -> Iterator[None]:
-        """A step that fails is answered with our error."""
+    def _carrying_out(self, step: NetworkStep) -> Iterator[None]:
+        """If the step fails, its outcome is our error."""
         token = _step_in_progress.set((self.endpoint, step.deadline))
         try:
             yield
         except ModelError as error:
-            stepper.answer = error
+            step.outcome = error
         except Exception as error:
-            stepper.answer = _as_model_error(error, self.endpoint, step)
+            step.outcome = _as_model_error(error, self.endpoint, step)
         finally:
             _step_in_progress.reset(token)
 
-    def _request_arguments(self, step: SendRequest) -> dict[str, Any]:
+    def _arguments(self, step: SendRequest) -> dict[str, Any]:
         import logging
 
         import httpx
@@ -231,6 +212,12 @@ class Transport:
                 await client.aclose()
 
 
+def _then_result(steps: Steps[Any]) -> Steps[None]:
+    """The steps, and their result as a last item. An async generator could not return it."""
+    result = yield from steps
+    yield result
+
+
 def _new_client(endpoint: Endpoint, is_async: bool = False) -> Any:
     import ssl
 
@@ -254,7 +241,7 @@ def _new_client(endpoint: Endpoint, is_async: bool = False) -> Any:
         raise SetupError("The proxy setting cannot be used", _PROXY_ADVICE) from None
 
 
-def _as_model_error(error: Exception, endpoint: Endpoint, step: ClientStep) -> ModelError:
+def _as_model_error(error: Exception, endpoint: Endpoint, step: NetworkStep) -> ModelError:
     """Our error for one that httpx raised. Any other is a bug, and is raised as it is."""
     import httpx
 

@@ -52,11 +52,11 @@ def _download(url: str, timeout: float) -> bytes:
     """Download through the model client's transport, which has a deadline and knows proxies."""
 
     def get(deadline: float) -> Steps[bytes]:
-        status, _ = yield SendRequest(url, None, deadline)
+        status, _ = yield from SendRequest(url, None, deadline)
         if status != 200:
             raise ModelError(f"The download was answered with status {status}")
         data = bytearray()
-        while len(data) < _MAX_BYTES and (piece := (yield ReadBody(deadline))):
+        while len(data) < _MAX_BYTES and (piece := (yield from ReadBody(deadline))):
             data += piece
         return bytes(data)
 

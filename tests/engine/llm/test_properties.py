@@ -8,7 +8,7 @@ import pytest
 from steploop.engine import llm
 from steploop.engine.llm.exchange import EventParser
 from steploop.engine.llm.markup import CALL_MARKERS, calls_in_text
-from steploop.engine.llm.transport import ReadBody, SendRequest, Stepper
+from steploop.engine.llm.transport import ReadBody, SendRequest
 from steploop.engine.messages import to_message
 from support.endpoint import delta
 
@@ -42,15 +42,17 @@ def play(pieces, status=200, model=None):
     """The chunks and the reply of a streamed call that is sent these pieces."""
     model = model or llm.ChatModel("m", "http://unused.invalid", KEY, max_retries=0)
     request = model._request.asking("Hi", None, {}, stream=True)
-    job, remaining, chunks = Stepper(model._call(request)), iter(pieces), []
-    for step in job:
-        if isinstance(step, SendRequest):
-            job.answer = status, {}
-        elif isinstance(step, ReadBody):
-            job.answer = next(remaining, b"")
-        else:
-            chunks.append(step)
-    return chunks, job.result
+    steps, remaining, chunks = model._call(request), iter(pieces), []
+    try:
+        while step := next(steps):
+            if isinstance(step, SendRequest):
+                step.outcome = status, {}
+            elif isinstance(step, ReadBody):
+                step.outcome = next(remaining, b"")
+            else:
+                chunks.append(step)
+    except StopIteration as end:
+        return chunks, end.value
 
 
 def wire(rng, payloads):
