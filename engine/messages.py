@@ -6,13 +6,15 @@ from dataclasses import KW_ONLY, asdict, dataclass, field, fields, replace
 from operator import attrgetter
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypedDict
 
+from .lazy_fields import LazyFields, make_lazy
+
 REMOVE_ALL_MESSAGES = "__remove_all__"
 ToolCall = dict[str, Any]  # `name`, `args` and `id`
 _ID = attrgetter("id")
 
 
 @dataclass
-class BaseMessage:
+class BaseMessage(LazyFields):
     """One turn of a conversation. `content` is text, or a list of content blocks."""
 
     type: str = field(default="", init=False, repr=False)  # each subclass sets its own
@@ -121,6 +123,11 @@ class RemoveMessage(BaseMessage):
             self.id, self.content = self.content, ""
         super().__post_init__()
 
+
+# A message of a long, saved chat comes with its content and id, and gets these when one is read.
+make_lazy(BaseMessage, "name", "additional_kwargs", "response_metadata")
+make_lazy(AIMessage, "tool_calls", "invalid_tool_calls", "usage_metadata")
+make_lazy(ToolMessage, "tool_call_id", "status", "artifact")
 
 AnyMessage = BaseMessage  # LangGraph's other name for it
 MESSAGE_TYPES: dict[str, type[BaseMessage]] = {

@@ -227,10 +227,11 @@ def as_text(value: Any) -> str:
 def checkpoint_fields(thread: HistoryIndex, thread_id: str, id: int) -> tuple[Any, ...]:
     """The fields of a saver's CheckpointTuple."""
     record, config = thread.checkpoints[id], address_of(thread, thread_id, id)
+    decode = _WithoutGraph().decode
     checkpoint = {
         "id": config["configurable"]["checkpoint_id"],
         "ts": iso_time(record["at"]),
-        "channel_values": {key: _decode(value) for key, value in thread.state_at(id).items()},
+        "channel_values": {key: decode(value) for key, value in thread.state_at(id).items()},
     }
     parent = (
         address_of(thread, thread_id, record["parent"]) if thread.has(record["parent"]) else None
@@ -238,8 +239,11 @@ def checkpoint_fields(thread: HistoryIndex, thread_id: str, id: int) -> tuple[An
     return config, checkpoint, metadata_of(record), parent
 
 
-def _decode(value: Json) -> Any:
-    try:
-        return FullCodec().decode(value)
-    except JournalError:  # it holds a class that only the graph knows
-        return plain(value)
+class _WithoutGraph(FullCodec):
+    """A codec that gives plain data in place of a class that only the graph knows."""
+
+    def decode(self, data: Json) -> Any:
+        try:
+            return super().decode(data)
+        except (JournalError, TypeError):  # or a set of such objects, since a dict has no hash
+            return plain(data)

@@ -1,63 +1,123 @@
 """Chat messages in a journal: how one is stored, and how an event points to those of the state."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
+from itertools import chain, repeat
 from typing import Any
 
 from ..kernel.codec import Codec, Json, in_parts, same
 from ..kernel.control import MISSING, JournalError
-from ..messages import MESSAGE_TYPES, AIMessage, BaseMessage, ToolMessage, to_message
+from ..lazy_fields import attributes_so_far
+from ..messages import MESSAGE_TYPES, AIMessage, BaseMessage, to_message
 
-# By tag, what makes a message with every field at its default.
-_BLANK: dict[str, Callable[..., BaseMessage]] = {
-    **MESSAGE_TYPES,
-    "tool": partial(ToolMessage, tool_call_id=""),
+
+def _other_fields(codec: Codec, data: dict[str, Json]) -> dict[str, Any]:
+    """A stored message's fields, but for its content and id. Those left out have their defaults."""
+    fields: dict[str, Any] = {"name": None, "additional_kwargs": {}, "response_metadata": {}}
+    if data["$"] == "ai":
+        fields["tool_calls"], fields["invalid_tool_calls"], fields["usage_metadata"] = [], [], None
+    elif data["$"] == "tool":
+        fields["tool_call_id"], fields["status"], fields["artifact"] = None, "success", None
+    for key in data:
+        if key not in {"$", "content", "id"}:
+            fields[key] = codec.decode(data[key])
+    return fields
+
+
+_DEFAULTS = {
+    tag: {"content": "", "id": None, **_other_fields(Codec(), {"$": tag})} for tag in MESSAGE_TYPES
 }
-_DEFAULTS = {kind: vars(_BLANK[tag]()) for tag, kind in MESSAGE_TYPES.items()}
-_DEFAULTS[ToolMessage]["tool_call_id"] = _DEFAULTS[MESSAGE_TYPES["remove"]]["id"] = None
 
 
 def encode_message(codec: Codec, message: Any, old: Json) -> Json:
     """A message's fields, less those at their defaults. It is `old` itself, if that still holds."""
-    was = old if type(old) is dict else {}
-    if (  # it was only a text and an id, and still is. Most of a long chat ends here
-        len(was) == 3
-        and message.content is was.get("content", was)
-        and message.id is was.get("id", was)
-        and (tag := message.type) == was.get("$") != "tool"
-        and message.name is None
-        and len(message.__dict__) == len(_DEFAULTS[type(message)])
-        and message.additional_kwargs == message.response_metadata == {}
-        and (tag != "ai" or message.tool_calls == message.invalid_tool_calls == [])
-        and (tag != "ai" or message.usage_metadata is None)
-    ):
-        return old
-    data, defaults = {"$": message.type}, _DEFAULTS[type(message)]
-    for key, item in (defaults | vars(message)).items():  # with any attribute that a program added
-        default = defaults.get(key, MISSING)
-        if type(item) is not type(default) or item != default:
-            data[key] = item if type(item) is str else codec.encode(item, was.get(key))
-    is_unchanged = data == was and all(map(same, data.values(), was.values()))
-    return old if is_unchanged else data
+    defaults = _DEFAULTS[message.type]
+    fields = {
+        key: item
+        for key, item in (defaults | vars(message)).items()  # with any that a program added
+        if type(item) is not type(default := defaults.get(key, MISSING)) or item != default
+    }
+    was = old.copy() if type(old) is dict else {}
+    was_tag, encoded = was.pop("$", None), codec.encode(fields, was)
+    return old if was_tag == message.type and same(encoded, was) else {"$": message.type, **encoded}
 
 
 def decode_message(codec: Codec, data: dict[str, Json]) -> BaseMessage:
-    """The message that was stored."""
-    tag, text, id = data["$"], data.get("content"), data.get("id")
-    if len(data) == 3 and type(text) is type(id) is str and tag != "tool":
-        # Only a text and an id, as most of a long chat is. This is quicker than __init__.
-        plain = object.__new__(MESSAGE_TYPES[tag])
-        plain.content, plain.id, plain.name = text, id, None
-        plain.additional_kwargs, plain.response_metadata = {}, {}
-        if type(plain) is AIMessage:
-            plain.tool_calls, plain.invalid_tool_calls, plain.usage_metadata = [], [], None
-        return plain
-    message = _BLANK[tag]()  # its fields are set afterwards, so that none is converted
-    for key, item in data.items():
-        if key != "$":
-            setattr(message, key, item if type(item) is str else codec.decode(item))
+    """The message that was stored. It is made without __init__, which would convert some fields."""
+    message = object.__new__(MESSAGE_TYPES[data["$"]])
+    message.content = codec.decode(data.get("content", ""))
+    message.id = codec.decode(data.get("id"))
+    vars(message).update(_other_fields(codec, data))
     return message
+
+
+# A long chat. Each turn decodes all of it, and each step looks at all of it for changes made in
+# place. So these two loops call as little as they can, and leave whatever is unusual to the codec.
+
+# An artifact is not left for later: if the graph has lost its class, that is better said at once.
+_LAZY_KEYS = {"$"}.union(*_DEFAULTS.values()) - {"artifact"}
+_UNREAD = 4  # the attributes that `decode_chat` sets. With just those, no other was read or set
+
+
+def decode_chat(codec: Codec, items: list[Json]) -> list[Any]:
+    """Decode a list. Its messages get their content and id now, and the rest when it is read."""
+    decoded, decode_rest, new = [], partial(_other_fields, codec), object.__new__
+    for data in items:
+        try:
+            message = new(MESSAGE_TYPES[data["$"]])
+        except (KeyError, TypeError):  # it is no message
+            decoded.append(codec.decode(data))
+            continue
+        message.content = text = data.get("content", "")
+        message.id = id = data.get("id")
+        message._stored = data
+        message._decode = decode_rest
+        if (len(data) == 3 and type(text) is type(id) is str and text) or _can_wait(data, text, id):
+            decoded.append(message)
+        else:
+            decoded.append(codec.decode(data))
+    return decoded
+
+
+def _can_wait(data: dict[str, Json], text: Json, id: Json) -> bool:
+    return type(text) is str and (type(id) is str or id is None) and _LAZY_KEYS.issuperset(data)
+
+
+def encode_chat(codec: Codec, messages: list[Any], old: list[Json]) -> list[Json]:
+    """Encode a list. A message that is plainly as it was keeps its encoding."""
+    items: list[Json] = []
+    was: Json
+    for message, was in zip(messages, chain(old, repeat(None)), strict=False):
+        try:
+            so_far = attributes_so_far(message)
+            is_as_it_was = (
+                so_far["content"] is was.get("content", "")
+                and so_far["id"] is was.get("id")
+                and type(message) is MESSAGE_TYPES[was["$"]]
+                and (
+                    (len(so_far) == _UNREAD and so_far["_stored"] is was)
+                    or (len(was) == 3 and _is_bare(so_far, was["$"]))
+                )
+            )
+        except (KeyError, TypeError, AttributeError):  # one of the two is no message
+            is_as_it_was = False
+        items.append(was if is_as_it_was else codec.encode(message, was))
+    return items
+
+
+def _is_bare(fields: dict[str, Any], tag: str) -> bool:
+    """Whether a message has a text and an id, and all else is at its default."""
+    return bool(
+        tag != "tool"
+        and len(fields) == len(_DEFAULTS[tag])
+        and fields["content"]
+        and fields["id"]
+        and fields["name"] is None
+        and fields["additional_kwargs"] == fields["response_metadata"] == {}
+        and (tag != "ai" or fields["tool_calls"] == fields["invalid_tool_calls"] == [])
+        and (tag != "ai" or fields["usage_metadata"] is None)
+    )
 
 
 ENCODERS = dict.fromkeys(MESSAGE_TYPES.values(), encode_message)

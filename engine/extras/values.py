@@ -49,6 +49,20 @@ class FullCodec(Codec):
     def _table(self) -> "ClassTable":
         return ClassTable(self.classes)
 
+    def encode_long(self, value: list[Any], old: list[Json]) -> list[Json] | None:
+        if not _is_chat(old):
+            return None
+        from .stored_messages import encode_chat
+
+        return encode_chat(self, value, old)
+
+    def decode_long(self, data: list[Json]) -> list[Any] | None:
+        if not _is_chat(data):
+            return None
+        from .stored_messages import decode_chat
+
+        return decode_chat(self, data)
+
     def encode_unknown(self, value: Any) -> Json:
         from . import stored_messages
 
@@ -108,6 +122,11 @@ class FullCodec(Codec):
         if "json" in data:
             return kind.model_validate_json(data["json"])
         return _restore_model(kind, data)
+
+
+def _is_chat(items: list[Json]) -> bool:
+    """Whether a list begins with a message. Only the speed depends on it."""
+    return type(items[0]) is dict and items[0].keys() >= {"$", "content"}
 
 
 def _restore_dataclass(kind: Any, stored: dict[str, Any]) -> Any:

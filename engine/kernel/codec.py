@@ -15,10 +15,10 @@ from .control import MISSING, Command, JournalError, Missing, Overwrite, Send, U
 
 Json = Any
 Change = dict[str, Any]
-Encoder = Callable[["Codec", Any, Json], Json]  # is given the codec, the value and its old JSON
-Decoder = Callable[["Codec", dict[str, Json]], Any]
 
+LONG_LIST = 16
 _LONGEST_INT = 10**300  # JSON's parser refuses much longer ones
+_TAG = marshal.dumps("$", 2)  # as it shows in a `fingerprint`
 _OWN_CLASSES = {kind.__name__: kind for kind in (Send, Command, Overwrite)}
 _MISSING = {"$": "object", "class": "Missing", "value": MISSING.value}
 
@@ -43,12 +43,12 @@ def _decode_own(codec: "Codec", data: dict[str, Json]) -> Any:
 class Codec:
     """Encodes and decodes values. All codecs share the tables below, so extend one with `add`."""
 
-    encoders: Mapping[type, Encoder] = {  # by type
+    encoders: Mapping[type, Callable[["Codec", Any, Json], Json]] = {  # given the value and `old`
         **dict.fromkeys((tuple, set, frozenset), _encode_collection),
         **dict.fromkeys(_OWN_CLASSES.values(), _encode_own),
         Missing: lambda codec, value, old: _MISSING,
     }
-    decoders: Mapping[str, Decoder] = {  # by what "$" says
+    decoders: Mapping[str, Callable[["Codec", dict[str, Json]], Any]] = {  # by what "$" says
         "int": lambda codec, data: int(data["value"], 16),
         "float": lambda codec, data: float(data["value"]),
         "tuple": lambda codec, data: tuple(codec.decode(data["value"])),
@@ -107,7 +107,7 @@ class Codec:
     def _encode_list(self, value: list[Any], old: list[Json]) -> Json:
         if old and _is_plain_copy(value[: len(old)], old):
             items = old + [self.encode(item) for item in value[len(old) :]]
-        else:
+        elif not (len(old) >= LONG_LIST and (items := self.encode_long(value, old))):
             items = list(map(self.encode, value, chain(old, repeat(None))))
         return old if len(items) == len(old) and all(map(is_, items, old)) else items
 
@@ -126,12 +126,18 @@ class Codec:
 
     def decode(self, data: Json) -> Any:
         if type(data) is list:
-            return list(map(self.decode, data))
+            return (len(data) >= LONG_LIST and self.decode_long(data)) or [*map(self.decode, data)]
         if type(data) is not dict:
             return data
         if (tag := data.get("$")) is None:
-            return dict(zip(data, map(self.decode, data.values()), strict=True))
+            return {key: self.decode(item) for key, item in data.items()}
         return self.decoders[tag](self, data) if tag in self.decoders else self.decode_unknown(data)
+
+    def encode_long(self, value: list[Any], old: list[Json]) -> Any:
+        """A subclass may have a quicker way with some long lists. For others it returns None."""
+
+    def decode_long(self, data: list[Json]) -> Any:
+        """The same, for decoding."""
 
     def encode_unknown(self, value: Any) -> Json:
         raise UnstorableValueError(
@@ -140,9 +146,7 @@ class Codec:
 
     def decode_unknown(self, data: dict[str, Json]) -> Any:
         kind = data.get("class", data["$"])
-        raise JournalError(
-            f"The thread holds a value of kind {kind!r}, which needs the full engine or codec.add."
-        )
+        raise JournalError(f"The thread holds {kind!r}, which needs the full engine or codec.add.")
 
 
 def fingerprint(value: Any) -> bytes | None:
@@ -156,9 +160,6 @@ def fingerprint(value: Any) -> bytes | None:
         return None
 
 
-_TAG = fingerprint("$") or b""
-
-
 def _is_plain_copy(value: Any, encoded: Json) -> bool:
     """Whether the value is plain data, and so its own encoding, and is the same as `encoded`."""
     data = fingerprint(value)
@@ -167,9 +168,9 @@ def _is_plain_copy(value: Any, encoded: Json) -> bool:
 
 def same(a: Json, b: Json) -> bool:
     """Whether two JSON values would be written alike."""
-    if a is b or a != b:
-        return a is b
-    return (type(a) is list and all(map(is_, a, b))) or fingerprint(a) == fingerprint(b)
+    if a is b or (type(a) is type(b) is list and len(a) == len(b) and all(map(is_, a, b))):
+        return True
+    return bool(a == b and fingerprint(a) == fingerprint(b))
 
 
 # The difference between two JSON values, so that a record holds only what is new:

@@ -1,7 +1,9 @@
 """What a call returns is what a reopened thread holds, whoever changes what in place."""
 
+import copy
 import dataclasses
 import os
+import pickle
 import random
 import sys
 import threading
@@ -22,6 +24,7 @@ from steploop.engine import (
     record_event,
 )
 from steploop.engine.extras.values import FullCodec
+from steploop.engine.kernel.codec import LONG_LIST
 from steploop.engine.messages import BaseMessage
 from support.graphs import THREAD, graph, saved, thread
 
@@ -127,6 +130,70 @@ def test_a_call_returns_what_a_reopened_thread_holds(reopen, seed):
         meddle(rng, *result.values(), input, app.get_state(THREAD).values)  # as a caller
         assert repr(app.get_state(THREAD).values) == returned
         assert repr(saved(builder, reopen(), types=[Box]).get_state(THREAD).values) == returned
+
+
+def long_chat(rng):
+    """Messages of every kind, enough of them to be decoded only as they are read."""
+    chat = [message(rng) for _ in range(2 * LONG_LIST)]
+    for number, each in enumerate(chat):
+        each.id = str(number)
+    return [HumanMessage("First", id="first"), *chat]
+
+
+def meddle_with_one(rng, chat):
+    """Change one message and read no other. Often it is not read either."""
+    target, new = rng.choice(chat), anything(rng, 1)
+    if rng.random() < 0.5:
+        meddle(rng, [target])
+    elif rng.random() < 0.2:
+        target.additional_kwargs["note"] = new
+    else:
+        setattr(target, rng.choice(["content", "name", "response_metadata", "flag"]), new)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_long_chat_is_saved_exactly_however_little_of_it_is_read(reopen, seed):
+    rng, twin_rng = random.Random(seed), random.Random(seed)
+    twin = long_chat(twin_rng)  # it gets the same changes, and is never saved
+
+    def node(state):
+        meddle_with_one(rng, state["messages"])
+        meddle_with_one(twin_rng, twin)
+
+    builder = graph("^>a a>b", MessagesState, a=node, b=node)
+    app = saved(builder, reopen(), types=[Box])
+    app.invoke({"messages": long_chat(rng)}, THREAD)
+    for _ in range(30):
+        returned = app.invoke({"messages": []}, THREAD)["messages"]
+        held = saved(builder, reopen(), types=[Box]).get_state(THREAD).values["messages"]
+        assert repr(held) == repr(returned) == repr(twin)
+        assert len({repr([getattr(m, "flag", 7) for m in c]) for c in (held, returned, twin)}) == 1
+        meddle_with_one(random.Random(0), returned)  # as a caller
+
+
+@pytest.mark.parametrize(
+    "look", [vars, copy.copy, copy.deepcopy, pickle.dumps, BaseMessage.model_dump, dir]
+)
+def test_a_message_that_has_not_been_read_looks_like_any_other(look):
+    codec, chat = FullCodec([Box].copy), long_chat(random.Random(0))
+    for unread, original in zip(codec.decode(codec.encode(chat)), chat, strict=True):
+        if look is pickle.dumps:
+            assert pickle.loads(look(unread)) == original and b"_stored" not in look(unread)
+        else:
+            assert look(unread) == look(original)
+
+
+def test_the_usage_that_nobody_reads_is_not_decoded():
+    def decode_box(held):
+        decoded.append(held)
+        return Box(held)
+
+    decoded, codec = [], FullCodec()
+    codec.add(Box, lambda box: box.held, decode_box)
+    stored = codec.encode([AIMessage("Hi", usage_metadata={"n": Box(n)}) for n in range(100)])
+    chat = codec.decode(stored)
+    assert [each.text for each in chat] == ["Hi"] * 100 and codec.encode(chat, stored) is stored
+    assert chat[7].usage_metadata == {"n": Box(7)} and decoded == [7]
 
 
 def test_an_earlier_encoding_never_changes_the_result():

@@ -1,0 +1,56 @@
+"""Objects that get the rest of their fields when one of those is first read.
+
+Each call of a graph gets messages of its own, and must find out which of them it has changed. Most
+of a long chat is never read beyond its text. What nobody has read need not be made, and cannot have
+been changed. None of this shows: `vars`, `copy` and `pickle` see every field.
+"""
+
+from collections.abc import Callable
+from dataclasses import MISSING
+from typing import Any
+
+
+class _Ordinary:
+    """A class whose `__dict__` is the usual one."""
+
+
+_ORDINARY_DICT = vars(_Ordinary)["__dict__"]
+attributes_so_far = _ORDINARY_DICT.__get__  # as `vars`, but it makes none
+
+
+class LazyFields(_Ordinary):
+    """While an object has `_stored`, the fields that it lacks are `_decode(_stored)`."""
+
+    _stored: Any = None
+    _decode: Callable[[Any], dict[str, Any]] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Every attribute, now that all are made. Parallel tasks may do this at once."""
+        attributes: dict[str, Any] = attributes_so_far(self)
+        if (stored := self._stored) and (decode := self._decode):
+            for name, value in decode(stored).items():
+                attributes.setdefault(name, value)  # it may have been set without being read
+            attributes.pop("_stored", None)
+            attributes.pop("_decode", None)
+        return attributes
+
+    __dict__ = property(__getstate__, _ORDINARY_DICT.__set__)
+
+
+def make_lazy(kind: type[LazyFields], *names: str) -> None:
+    """Let these fields of a dataclass wait until they are read."""
+    for name in names:
+        setattr(kind, name, _LazyField(name, getattr(kind, name, MISSING)))
+
+
+class _LazyField:
+    """Python asks this for a field only while the object itself does not have it."""
+
+    def __init__(self, name: str, default: Any) -> None:
+        self._name, self._default = name, default
+
+    def __get__(self, instance: LazyFields | None, kind: type) -> Any:
+        attributes = {} if instance is None else instance.__getstate__()
+        if (value := attributes.get(self._name, self._default)) is MISSING:
+            raise AttributeError(f"{kind.__name__} has no {self._name!r}.")
+        return value
