@@ -74,7 +74,7 @@ class Tool:
             )
         if response_format not in get_args(ResponseFormat):
             raise ValueError(f"response_format must be one of {get_args(ResponseFormat)}.")
-        if not isinstance(args_schema, type | dict | None):
+        if not (isinstance(args_schema, dict | None) or hasattr(args_schema, "model_fields")):
             raise TypeError("args_schema must be a pydantic class or a JSON schema.")
         self.func = self.__wrapped__ = function  # so that a partial of a tool can be a tool too
         self.coroutine = coroutine or (function if is_async(function) else None)
@@ -226,7 +226,8 @@ class Tool:
         return result
 
     def _message(self, call: _Call, result: Any, **fields: Any) -> ToolMessage:
-        return ToolMessage(_as_content(result), name=self.name, tool_call_id=call.id, **fields)
+        content, call_id = _as_content(result), call.id or ""
+        return ToolMessage(content, name=self.name, tool_call_id=call_id, **fields)
 
 
 @overload

@@ -215,10 +215,8 @@ def _get(client: httpx.Client, url: httpx.URL, limits: WebLimits) -> httpx.Respo
         return client.send(request, stream=True)
 
     for address in others:
-        try:
+        with suppress(httpx.ConnectError):
             return send(address)
-        except httpx.ConnectError:
-            continue
     return send(last)
 
 

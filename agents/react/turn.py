@@ -300,9 +300,10 @@ def _apply_prompt(prompt: Any, state: dict[str, Any]) -> tuple[str, list[BaseMes
     messages = to_messages(state.get("llm_input_messages") or state["messages"])
     if callable(prompt):
         prompt = FullFunction(prompt).call({**state, "messages": messages})  # as a node is called
-        if isinstance(prompt, list):
+        if isinstance(prompt, list) or hasattr(prompt, "to_messages"):  # LangChain's prompt value
             prompt, messages = None, to_messages(prompt)
     if prompt:
-        messages = [SystemMessage(prompt) if isinstance(prompt, str) else prompt, *messages]
+        opening = to_messages(SystemMessage(prompt) if isinstance(prompt, str) else prompt)
+        messages = opening + messages
     system = list(takewhile(lambda message: isinstance(message, SystemMessage), messages))
     return "\n\n".join(message.text for message in system), messages[len(system) :]

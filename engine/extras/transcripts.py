@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
-from ..messages import AIMessage, BaseMessage, ToolMessage, openai_block, to_messages
+from ..messages import AIMessage, BaseMessage, ToolMessage, all_calls, openai_block, to_messages
 
 OPENAI_ROLES = {"human": "user", "ai": "assistant", "system": "system", "tool": "tool"}
 
@@ -108,17 +108,12 @@ def _openai_content(message: BaseMessage, text_format: str) -> Any:
 
 def _openai_calls(message: BaseMessage) -> list[dict[str, Any]]:
     """Invalid calls are kept, with no arguments, since a server refuses a result without a call."""
-    if not isinstance(message, AIMessage):
-        return []
-    calls = message.tool_calls + [{**call, "args": {}} for call in message.invalid_tool_calls]
-    return [
-        {
-            "type": "function",
-            "id": call.get("id"),
-            "function": {"name": call["name"], "arguments": _json(call["args"])},
-        }
-        for call in calls
-    ]
+    calls = []
+    for call in all_calls(message):
+        arguments = _json(call["args"] if isinstance(call.get("args"), Mapping) else {})
+        function = {"name": call["name"], "arguments": arguments}
+        calls.append({"type": "function", "id": call.get("id"), "function": function})
+    return calls
 
 
 def _json(value: Any) -> str:

@@ -3,7 +3,7 @@
 import math
 import re
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Literal, cast, overload
 
@@ -29,7 +29,8 @@ def count_tokens_approximately(
         texts = [OPENAI_ROLES.get(message.type, ""), calls_as_text(message)]
         texts.append(message.name or "" if count_name else "")
         texts.append(message.tool_call_id if isinstance(message, ToolMessage) else "")
-        for block in map(openai_block, _blocks(message)):
+        blocks = message.content if isinstance(message.content, list) else [message.text]
+        for block in map(openai_block, blocks):
             kind = block.get("type") if isinstance(block, dict) else None
             if kind == "image_url":
                 total += tokens_per_image
@@ -153,7 +154,3 @@ def _type_name(kind: type) -> str:
 
 def _is_one_of(names: set[str], message: BaseMessage) -> bool:
     return message.type in names or _type_name(type(message)) in names
-
-
-def _blocks(message: BaseMessage) -> Sequence[Any]:
-    return message.content if isinstance(message.content, list) else [message.text]

@@ -97,15 +97,19 @@ def locate(base_url: str | None, provider: Provider | None) -> tuple[SplitResult
     return url, variables if own or is_picked_by_prefix else [*variables, "STEPLOOP_API_KEY"]
 
 
+def web_address(url: str) -> SplitResult | None:
+    """The parts of a URL, if it is one for http or https with a host and a usable port."""
+    with suppress(ValueError):
+        parts = urlsplit(url)
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+            return parts
+    return None
+
+
 def split_url(url: str) -> SplitResult:
     """A base URL, checked, and without the name of an operation that was pasted with it."""
     url = url.strip()
-    try:
-        parts = urlsplit(url)
-        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        valid = False
-    if not valid or " " in url or not url.isprintable():
+    if not (parts := web_address(url)) or " " in url or not url.isprintable():
         raise SetupError(
             "The base URL, given or in the environment, is not valid",  # not shown: it may be a key
             "Write it in full with http:// or https://, as in http://127.0.0.1:8080/v1.",

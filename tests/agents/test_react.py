@@ -488,3 +488,25 @@ def test_an_async_run_makes_every_call_with_the_async_client():
         model = ChatModel("m", server.url, http_client=blocking)
         state = asyncio.run(create_react_agent(model, response_format=int).ainvoke(HELLO))
     assert state["structured_response"] == 1
+
+
+@pytest.mark.parametrize("form", ["pair", "list", "LangChain's", "from a function", "prompt value"])
+def test_a_system_prompt_in_any_form_stays_when_old_messages_go(form):
+    theirs = pytest.importorskip("langchain_core.messages").SystemMessage("Be brief.")
+    value = pytest.importorskip("langchain_core.prompt_values").ChatPromptValue(messages=[theirs])
+    prompt = {
+        "pair": ("system", "Be brief."),
+        "list": [theirs],
+        "LangChain's": theirs,
+        "from a function": lambda state: theirs,
+        "prompt value": lambda state: value,
+    }[form]
+    model, history = ScriptedModel(["OK"]), ["a", AIMessage("b"), "c", AIMessage("d"), "e"]
+    create_react_agent(model, prompt=prompt, window=1).invoke({"messages": history})
+    assert model.requests[0]["messages"][0] == {"role": "system", "content": "Be brief."}
+
+
+def test_the_result_of_a_call_with_no_id_reaches_the_model():
+    asked, model = doubling(2), ScriptedModel(["OK"])
+    model.invoke(["Hi", asked, *ToolNode([double]).invoke([asked])])
+    assert [turn["content"] for turn in model.requests[0]["messages"][2:]] == ["4"]

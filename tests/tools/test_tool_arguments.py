@@ -1,6 +1,7 @@
 """What a model is shown of a tool, and what it can and cannot set."""
 
 import asyncio
+import dataclasses
 import functools
 import json
 import random
@@ -260,3 +261,8 @@ def test_a_recursive_class_shows_its_fields_and_its_docstring():
 def test_a_json_schema_may_give_no_properties_as_null_or_as_a_list(nothing):
     echo = Tool(lambda **given: given, "echo", "Echo.", {"type": "object", "properties": nothing})
     assert shown(echo) == {} and echo.invoke({"a": "1"}) == {"a": "1"}
+
+
+def test_an_args_schema_that_cannot_validate_is_refused_at_once():
+    with pytest.raises(TypeError, match="pydantic class or a JSON schema"):
+        Tool(erase, args_schema=dataclasses.make_dataclass("Erasure", ["root", "path"]))

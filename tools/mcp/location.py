@@ -6,8 +6,9 @@ import shutil
 import sysconfig
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import parse_qsl
 
+from ...engine.llm.providers import web_address
 from ..errors import InputError
 
 _SHORTEST_SECRET = 8  # a shorter value, such as "1" or "debug", would also match ordinary words
@@ -48,14 +49,7 @@ class RemoteServer:
     """An address that speaks MCP's streamable HTTP."""
 
     def __init__(self, url: str, headers: Mapping[str, str] | None) -> None:
-        try:
-            parts = urlsplit(url)
-            is_web_address = (
-                parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-            )
-        except ValueError:
-            is_web_address = False
-        if not is_web_address:
+        if not (parts := web_address(url)):
             raise InputError("An MCP server's URL must look like http://localhost:8000/mcp.")
         self.url = url
         self.name = parts.netloc.rpartition("@")[2]  # any other part may hold a key
