@@ -105,30 +105,30 @@ def _reopen(spec: Spec, stored: BaseCampaign) -> dict[str, Any]:
     """Let the guards judge afresh whether the campaign is over."""
     state = stored.state
     update: dict[str, Any] = {"conclusion": ""}
-    old, new = stored.spec.to_json(), spec.to_json()
-    moved = any(old[key] != new[key] for key in ("parameters", "constraints", "metrics"))
+    edited = _edited(stored.spec, spec)
+    moved = edited & {"parameters", "constraints", "metrics"}
     resized = stored.spec.budget.trials != spec.budget.trials
     if moved or resized or state["stop_reason"] != "finished":  # a granted FINISH stands
         update["stop_reason"] = None
-    if _may_have_been_fixed(spec, stored):
+    # If nothing has worked yet, a new start or a mended spec suggests that the fault is fixed.
+    all_failed = stored.failed and not any(trial["status"] == "ok" for trial in stored.budgeted)
+    has_ended = state["conclusion"] and state["stop_reason"] in ("failures", "trials")
+    is_mended = edited & {"experiment", "parameters", "metrics"}
+    if all_failed and not spec.manual and (has_ended or is_mended):
         update["failures_excused"] = sum(trial["status"] == "failed" for trial in stored.planned)
     if state["decision"] and (moved or "stop_reason" in state["decision"]):
         update["decision"] = None
-    if old != new:
+    if edited:
         update["asked"] = None
     if moved:
         update |= {"analysis": [], "summary": Summary(text="", covers=0)}
     return update
 
 
-def _may_have_been_fixed(spec: Spec, stored: BaseCampaign) -> bool:
-    """Whether nothing has worked yet, and that run has ended or the spec has been mended."""
-    if spec.manual or any(trial["status"] == "ok" for trial in stored.budgeted):
-        return False
-    old, new = stored.spec.to_json(), spec.to_json()
-    is_edited = any(old[key] != new[key] for key in ("experiment", "parameters", "metrics"))
-    has_ended = stored.state["conclusion"] and stored.state["stop_reason"] in ("failures", "trials")
-    return bool(stored.failed and (is_edited or has_ended))
+def _edited(old: Spec, new: Spec) -> set[str]:
+    """The keys in which two specs differ, as they are stored."""
+    before = old.to_json()
+    return {key for key, value in new.to_json().items() if before.get(key) != value}
 
 
 def under_spec(spec: Spec, stored: C) -> C:
@@ -241,8 +241,7 @@ def with_saved_spec(kind: Kind[C], stored: C) -> C:
     except InputError as error:
         logger.warning("This shows the spec of the last run. %s", error)
         return stored
-    old, new = stored.spec.to_json(), spec.to_json()
-    if all(old[key] == new[key] for key in CHANGES_THE_FINDINGS):
+    if _edited(stored.spec, spec).isdisjoint(CHANGES_THE_FINDINGS):
         return stored
     logger.warning("%s has been edited. This shows the results under the edited spec.", path.name)
     campaign = under_spec(spec, stored).after({"analysis": [], "conclusion": ""})
