@@ -26,7 +26,8 @@ from .campaign.run import CampaignRun, check_count, opened
 from .campaign.session import Approver
 from .campaign.spec_changes import spec_file, where_it_lies, with_saved_spec
 from .campaign.state import Trial
-from .campaign.told_rows import Told, as_rows
+from .campaign.table import as_rows
+from .campaign.told_rows import Told
 from .campaign.view import BaseCampaign
 from .code.run import CODE, improve_code
 from .code.view import CodeCampaign

@@ -4,23 +4,19 @@ import hashlib
 import json
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import islice
+from itertools import combinations
 from typing import Any, Literal
 
-from ...engine.plain import is_plain_number
 from ...tools.errors import InputError
-from ...tools.experiments import Row, Spec
-from ...tools.experiments.child import plain
-from ...tools.experiments.statuses import status_of
+from ...tools.experiments import Row
 from ...tools.search import Params
-from ...tools.tables.reader import MAX_ROWS
 from ...tools.tables.units import same_unit
 from .labs.units import units_so_far
 from .phrases import assignments, outcome, plural
 from .state import Trial
-from .table import BEYOND_LIMIT
+from .table import BEYOND_LIMIT, rounded
 from .view import BaseCampaign
 
 _TRIAL_STATUS: dict[str, Literal["ok", "pending", "stopped", "failed", "withdrawn"]] = {
@@ -58,6 +54,7 @@ class Matcher:
             {**trial, "metrics": {k: v for k, v in trial["metrics"].items() if k not in formulas}}
             for trial in campaign.state["trials"]
         ]
+        self._has_corrections = any("first_told" in trial for trial in self._trials)
         self.told = Told()
         self.changed: dict[int, Trial] = {}
 
@@ -137,7 +134,7 @@ class Matcher:
         old = self._trials[number - 1]
         new = _filled(old, row, self._settings_run(row, old["params"]))
         is_other_result = (new["status"], new["metrics"]) != (old["status"], old["metrics"])
-        is_elsewhere = _rounded(new["params"]) != _rounded(old["params"])
+        is_elsewhere = rounded(new["params"]) != rounded(old["params"])
         if old["status"] != "pending" and is_other_result and is_elsewhere:
             raise self._error(
                 row,
@@ -155,7 +152,7 @@ class Matcher:
             self.told.notes.append(f"Trial {number} is recorded at {assignments(new['params'])}.")
             new["note"] = f"run at other settings than {assignments(old['params'])}"
         if old["source"] == "imported":
-            new.setdefault("first_told", _settings_and_result(old))
+            new.setdefault("first_told", json.dumps(_settings_and_result(old)))
         self.changed[number] = new
         if row.status == "withdrawn":
             self.told.withdrawn.append(number)
@@ -266,23 +263,35 @@ class Matcher:
     ) -> list[Trial]:
         """The rows left once each has claimed any trial with its settings, result and `mark`."""
         alike: defaultdict[object, list[int]] = defaultdict(list)
-        for number, trial in reversed(unclaimed.items()):
-            for text in {_settings_and_result(trial), trial.get("first_told", "[]")}:
-                alike[_rounded(json.loads(text)), mark(trial)].append(number)
+        for number, trial in unclaimed.items():
+            alike[_identity(trial), mark(trial)].append(number)
+            if first := trial.get("first_told"):
+                alike[rounded(json.loads(first)), mark(trial)].append(number)
+        queues = {key: iter(numbers) for key, numbers in alike.items()}
         left = []
         for row in rows:
-            twins = alike[_rounded(json.loads(_settings_and_result(row))), mark(row)]
-            while twins and twins[-1] not in unclaimed:
-                twins.pop()
-            if not twins:
+            twins = (n for key in self._known_by(row) for n in queues.get((key, mark(row)), ()))
+            if not (twin := next((unclaimed.pop(n) for n in twins if n in unclaimed), None)):
                 left.append(row)
                 continue
-            twin = unclaimed.pop(twins.pop())
             self.told.known += 1
             if self._file and not self._is_from_this_file(twin):  # a copy, which may grow too
                 files = [*twin.get("told_in", []), self._file]
                 self.changed[twin["trial"]] = {**twin, "told_in": files}
         return left
+
+    def _known_by(self, row: Trial) -> Iterator[str]:
+        """A row's identity, and then each `first_told` that it may have left in a correction."""
+        yield _identity(row)
+        if not self._has_corrections:
+            return
+        # A correction may be older than any of the parameters that stand at their `was`.
+        known, params = self._campaign.spec.space.parameters, row["params"]
+        at_was = [n for n, value in params.items() if known[n].has_was and known[n].was == value]
+        for count in range(len(at_was) + 1):
+            for newer in combinations(at_was, count):
+                then = {name: value for name, value in params.items() if name not in newer}
+                yield rounded(_settings_and_result({**row, "params": then}))
 
     def _is_from_this_file(self, trial: Trial) -> bool:
         # Where a campaign has not recorded the file, only its name is known.
@@ -308,42 +317,6 @@ class Matcher:
         return InputError(f"{self._source}, row {row.number}, column {column!r}: {problem}.")
 
 
-def as_rows(records: Iterable[Any], campaign: BaseCampaign | None, spec: Spec) -> list[Any]:
-    """Dicts to tell, of which any that is a whole trial, as a result has them, becomes a row.
-
-    Trials keep their numbers if they are all this campaign's. Otherwise they are earlier data.
-    """
-
-    def is_trial(record: Any) -> bool:
-        return isinstance(record, Mapping) and record.keys() >= Trial.__required_keys__
-
-    def identity(trial: Mapping[str, Any]) -> str:
-        return _rounded(plain([trial["trial"], trial["params"], trial.get("seconds")]))
-
-    records = list(islice(records, MAX_ROWS + 1))
-    finished = [each for each in records if is_trial(each) and each["status"] != "pending"]
-    own = set(map(identity, campaign.state["trials"] if campaign else []))
-    are_ours = own.issuperset(map(identity, finished))
-    return [_as_row(each, spec, are_ours) if is_trial(each) else each for each in records]
-
-
-def _as_row(trial: Mapping[str, Any], spec: Spec, is_ours: bool) -> dict[str, Any]:
-    """A trial's settings, results and observations, and any keys that a person has added."""
-    added = {key: value for key, value in trial.items() if key not in Trial.__annotations__}
-    seen = trial["observations"]
-    # What a whole trial observed may be a metric here.
-    numbers = {k: v for k, v in seen.items() if trial["status"] == "ok" and is_plain_number(v)}
-    cells: dict[str, Any] = seen | dict.fromkeys(spec.reported) | numbers | added
-    cells |= trial["params"] | trial["metrics"]
-    for name, unit in trial.get("units", {}).items():
-        if spec.units.get(name) and name in trial["metrics"]:  # so that another unit is refused
-            cells[name] = f"{cells[name]} {unit}"
-    status, error = trial["status"], trial.get("error", "")
-    if status == "failed" and error:
-        status = error if status_of(error) == "failed" else f"failed: {error}"
-    return cells | {"trial": trial["trial"] if is_ours else None, "status": status}
-
-
 def _is_renumbered(old: Sequence[Mapping[str, Any]], new: Sequence[Mapping[str, Any]]) -> bool:
     """Whether a column has other numbers throughout, in the same words, as a date has."""
     # A column of fractions may be worked out anew from all the rows.
@@ -361,11 +334,15 @@ def _adds_metrics(new: Trial, old: Trial) -> bool:
     return is_alike and old["metrics"].items() < new["metrics"].items()
 
 
-def _settings_and_result(trial: Trial) -> str:
+def _identity(trial: Trial) -> str:
     """A text that is equal for trials with the same status, settings and results."""
+    return rounded([trial["status"], trial["params"], trial["metrics"]])
+
+
+def _settings_and_result(trial: Trial) -> list[Any]:
+    """The same without the names, as `first_told` stores it."""
     values = sorted({**trial["params"], **trial["metrics"]}.items())
-    floats = [value + 0.0 if isinstance(value, int) else value for _, value in values]
-    return json.dumps([trial["status"], *floats])
+    return [trial["status"], *(v + 0.0 if isinstance(v, int) else v for _, v in values)]
 
 
 def _other_columns(trial: Trial) -> str:
@@ -373,17 +350,7 @@ def _other_columns(trial: Trial) -> str:
 
 
 def _digest(cells: Mapping[str, Any]) -> str:
-    return hashlib.sha256(_rounded(cells).encode()).hexdigest()[:16]
-
-
-def _rounded(values: object) -> str:
-    """Values as text, with fewer digits than a workbook keeps, so that it matches a CSV file."""
-
-    def rounded(number: str) -> float:
-        value = float(f"{float(number):.12g}")
-        return int(value) if value.is_integer() else value
-
-    return json.dumps(json.loads(json.dumps(values), parse_float=rounded), sort_keys=True)
+    return hashlib.sha256(rounded(cells).encode()).hexdigest()[:16]
 
 
 def _echoes(own: Mapping[str, Any], heading: str, value: Any) -> bool:

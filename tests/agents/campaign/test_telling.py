@@ -139,3 +139,23 @@ def test_a_campaigns_folder_keeps_the_umask_because_labs_share_it(tmp_path):
     modes = {path.name: path.stat().st_mode & 0o777 for path in tmp_path.rglob("*")}
     assert {"c", "campaign.jsonl", "inbox", "run.json"} <= modes.keys()
     assert set(modes.values()) == {0o775, 0o664}
+
+
+def test_the_same_number_in_another_metric_is_another_result(tmp_path):
+    spec = {**SPEC, "metrics": {"y": "maximize", "a": {"max": 9}, "b": {"max": 9}}}
+    tell(spec, {"x": 1, "y": 50, "a": 3, "b": None}, tmp_path)
+    assert tell(spec, {"x": 1, "y": 50, "a": None, "b": 3}, tmp_path).imported == [2]
+
+
+@pytest.mark.parametrize("correction", [50, "withdrawn"])
+def test_a_corrected_row_stays_corrected_when_parameters_join(tmp_path, correction):
+    file, folder, spec = tmp_path / "a.csv", tmp_path / "campaign", SPEC
+    file.write_text("x,y\n1,500\n2,300\n")
+    tell(spec, file, folder)
+    for trial, name in (1, "a"), (2, "z"):
+        tell(spec, {"trial": trial, "y": correction}, folder)
+        joined = {name: {"low": 0, "high": 9, "was": 4}}
+        spec = {**spec, "parameters": spec["parameters"] | joined}
+        assert tell(spec, file, folder).known == 2
+    file.write_text("x,a,y\n1,5,500\n")
+    assert tell(spec, file, folder).imported == [3]
