@@ -114,8 +114,9 @@ def schema_tokens(spec: Spec) -> int:
 
 
 def _schema_tokens(situation: Situation) -> int:
-    asking = for_decisions(ScriptedModel([]), situation)
-    return count_tokens(to_json(asking.params["response_format"]))
+    model = ScriptedModel(["{}"])
+    for_decisions(model, situation).invoke("Decide.")
+    return count_tokens(to_json(model.requests[0]["response_format"]))
 
 
 def stand_in(spec: Spec, params: Params, seed: int) -> dict[str, float]:
