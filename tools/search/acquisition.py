@@ -17,13 +17,13 @@ from random import Random
 
 from .estimates import Ensemble, Estimate
 from .geometry import Point
-from .goals import Goal, Observation, meets_limits, objectives, unbeaten
+from .goals import Goal, meets_limits, objectives, unbeaten
 from .gp import Forecast
 from .model import MAX_POINTS, Model, results_of
 from .numerics import log_chance_below, log_chance_between, mean_excess
 from .parameters import Params
 from .related import Related, follow
-from .space import Space
+from .space import Placed, Space
 
 MAX_FAILURES = 20  # how many of the latest failures get a stand-in result
 BEYOND = 1.0  # how far past the ends of the Pareto front a gain counts, in scores
@@ -72,9 +72,29 @@ class Objective:
     def merit(self, score: float) -> float:
         return score if self._target is None else -abs(score - self._target)
 
-    def suppose_failure(self, point: Point) -> None:
-        """Without a stand-in result, a region of failures would stay unknown, so look promising."""
-        self.model.process.suppose(point, FAILURE_BELOW if self._target is None else 0.0)
+    def suppose_failures(self, trials: Sequence[Placed]) -> None:
+        """Without a stand-in result, a region of failures would stay unknown, so look promising.
+
+        A trial that lacks this metric counts as one too, if an earlier trial had it.
+        """
+        measured = {each.point for each in self.model.results}
+        first = [trial.point for trial in trials].index(self.model.results[0].point)
+        failures = [
+            trial.point
+            for index, trial in enumerate(trials)
+            if trial.point not in measured and (index > first or not trial.metrics)
+        ]
+        for point in failures[-MAX_FAILURES:]:
+            self.model.process.suppose(point, FAILURE_BELOW if self._target is None else 0.0)
+
+    def best_stands_out(self) -> bool:
+        """Whether the best result is new, or stands far above the rest."""
+        goal = self.model.goal
+        merits = [goal.merit(goal.sign * each.result) for each in self.model.results]
+        ranked = sorted(set(merits))
+        worst, middle, best = ranked[0], ranked[(len(ranked) - 1) // 2], ranked[-1]
+        just_improved = merits[-1] == best > worst
+        return just_improved or best - worst > STANDS_OUT * (middle - worst)
 
     def improvement(self, forecast: Forecast | Known, bar: float) -> tuple[float, float]:
         """The log of the chance that the merit beats the bar, and its likely excess if it does."""
@@ -104,21 +124,20 @@ class Acquisition:
     def __init__(
         self,
         space: Space,
-        trials: Sequence[Observation],
-        points: Sequence[Point],
+        trials: Sequence[Placed],
         goals: Mapping[str, Goal],
         related: Sequence[Related],
     ) -> None:
         self._formulas = {m: space.formula(g.formula) for m, g in goals.items() if g.formula}
         self._models = {
-            metric: Model(space.axes, results_of(trials, points, metric, goal), goal, MAX_POINTS)
+            metric: Model(space.axes, results_of(trials, metric, goal), goal, MAX_POINTS)
             for metric, goal in goals.items()
         }
         self._measured = {m: model for m, model in self._models.items() if m not in self._formulas}
         self.weights = {m: follow(model, m, related) for m, model in self._measured.items()}
         self._turn = len(trials)
         self.has_limits = any(goal.has_limit for goal in goals.values())
-        self._objectives = [
+        self.objectives = [
             Objective(metric, self._models[metric], space.coarse, self.has_limits)
             for metric in objectives(goals)
         ]
@@ -127,23 +146,23 @@ class Acquisition:
             for metric, model in self._measured.items()
             if model.goal.has_limit
         }
-        contenders = _contenders(space, trials, points, goals)
-        self._scores = {point: self._scores_of(each) for point, each in contenders}
-        self._merits = {
-            point: self._merits_of(self._scores[point])
-            for point, each in contenders
-            if meets_limits(each, goals)
+        # The trial to beat is whole and allowed today, if there is any such.
+        complete = [trial for trial in trials if None not in map(trial.value, goals)]
+        contenders = list(filter(space.may_lead, complete)) or complete
+        self._scores = {
+            trial.point: {m: x.score(trial.value(m) or 0.0) for m, x in self._models.items()}
+            for trial in contenders
         }
-        self._front = self._estimate_front()
+        within = [trial.point for trial in contenders if meets_limits(trial, goals)]
+        self._front = self._estimate_front(within)
         self._boxes: list[Box] = []  # none until a trial has met the limits
         if self._front:
             ends = zip(*map(self._front.get, unbeaten(self._front)), strict=True)
             self._boxes = [tuple((min(merits) - BEYOND, math.inf) for merits in ends)]
         for merits in sorted(self._front.values(), reverse=True):
             self._take_out(merits)
-        for objective in self._objectives:
-            for point in _gaps(objective.model, trials, points)[-MAX_FAILURES:]:
-                objective.suppose_failure(point)
+        for objective in self.objectives:
+            objective.suppose_failures(trials)
         self._rows_before_pending = {m: len(x.process.vectors) for m, x in self._models.items()}
 
     @cached_property
@@ -152,14 +171,8 @@ class Acquisition:
         evidence = [model.process.evidence() for model in self._measured.values()]
         return max(evidence, default=math.inf) > CONVINCING
 
-    def best_stands_out(self) -> bool:
-        """Whether the best result is new, or stands far above the rest."""
-        return any(_best_stands_out(objective.model) for objective in self._objectives)
-
     def predict(self, params: Params, point: Point) -> dict[str, Estimate]:
-        known = {
-            metric: Estimate(formula(params), 0.0) for metric, formula in self._formulas.items()
-        }
+        known = {m: Estimate(formula(params), 0.0) for m, formula in self._formulas.items()}
         return {m: known.get(m) or self._ensembles[m].estimate(point) for m in self._models}
 
     @cached_property
@@ -204,12 +217,12 @@ class Acquisition:
             log_chance += log_chance_between((low - mean) / sd, (high - mean) / sd)
         if not self._boxes:
             return log_chance
-        if len(self._objectives) == 1:  # kept in logs, which tell even the least of gains apart
-            objective, (bar, _) = self._objectives[0], self._boxes[0][0]
+        if len(self.objectives) == 1:  # kept in logs, which tell even the least of gains apart
+            objective, (bar, _) = self.objectives[0], self._boxes[0][0]
             log_clears, excess = objective.improvement(forecasts[objective.metric], bar)
             return log_chance + log_clears + math.log(excess)
         shares: list[list[float]] = []
-        for objective, sides in zip(self._objectives, zip(*self._boxes, strict=True), strict=True):
+        for objective, sides in zip(self.objectives, zip(*self._boxes, strict=True), strict=True):
             own = forecasts[objective.metric]
             forecast = Known(own.mean, own.sd * (SHARE_OF_SD if self._turn % BOLD_TURN else 1))
             excess_over = {
@@ -221,18 +234,18 @@ class Acquisition:
 
     def score_range(self) -> float:
         """The size of the range of results, in the units of a gain."""
-        values = [objective.model.process.data.values for objective in self._objectives]
+        values = [objective.model.process.data.values for objective in self.objectives]
         return math.prod(max(scores) - min(scores) or 1.0 for scores in values)
 
-    def _estimate_front(self) -> dict[Point, list[float]]:
+    def _estimate_front(self, points: Sequence[Point]) -> dict[Point, list[float]]:
         """The leading trials' estimated merits, since the best of noisy results is mostly luck."""
-        merits = self._merits
+        merits = {point: self._merits_of(self._scores[point]) for point in points}
         leading = [*nlargest(LEADERS, merits, key=merits.__getitem__), *unbeaten(merits)]
         return {
             point: self._merits_of(
                 self._scores[point] | {m: x.process.mean(point) for m, x in self._measured.items()}
             )
-            for point in (leading if len(self._objectives) > 1 else leading[:LEADERS])
+            for point in (leading if len(self.objectives) > 1 else leading[:LEADERS])
         }
 
     def _take_out(self, merits: Sequence[float]) -> None:
@@ -253,11 +266,8 @@ class Acquisition:
     def _known_scores(self, params: Params) -> dict[str, float]:
         return {m: self._models[m].score(formula(params)) for m, formula in self._formulas.items()}
 
-    def _scores_of(self, observation: Observation) -> dict[str, float]:
-        return {m: model.score(observation.value(m) or 0.0) for m, model in self._models.items()}
-
     def _merits_of(self, scores: Mapping[str, float]) -> list[float]:
-        return [objective.merit(scores[objective.metric]) for objective in self._objectives]
+        return [objective.merit(scores[objective.metric]) for objective in self.objectives]
 
     def _shortfall(self, point: Point) -> float:
         """How far a tried point is beyond the limits, in scores."""
@@ -265,32 +275,3 @@ class Acquisition:
         return sum(
             max(low - scores[m], scores[m] - high, 0) for m, (low, high) in self._limits.items()
         )
-
-
-def _contenders(
-    space: Space, trials: Sequence[Observation], points: Sequence[Point], goals: Mapping[str, Goal]
-) -> list[tuple[Point, Observation]]:
-    """The trials that may be the one to beat: whole and allowed today, if there are any such."""
-    pairs = zip(points, trials, strict=True)
-    complete = [(point, each) for point, each in pairs if None not in map(each.value, goals)]
-    return [(point, each) for point, each in complete if space.may_lead(each, point)] or complete
-
-
-def _gaps(model: Model, trials: Sequence[Observation], points: Sequence[Point]) -> list[Point]:
-    """Where trials failed, or lack a model's metric although an earlier trial had it."""
-    measured = {each.point for each in model.results}
-    first = points.index(model.results[0].point)
-    return [
-        point
-        for index, (point, each) in enumerate(zip(points, trials, strict=True))
-        if point not in measured and (index > first or not each.metrics)
-    ]
-
-
-def _best_stands_out(model: Model) -> bool:
-    merits = [model.goal.merit(model.goal.sign * each.result) for each in model.results]
-    ranked = sorted(set(merits))
-    worst, middle, best = ranked[0], ranked[(len(ranked) - 1) // 2], ranked[-1]
-    just_improved = merits[-1] == best > worst
-    stands_out = best - worst > STANDS_OUT * (middle - worst)
-    return just_improved or stands_out

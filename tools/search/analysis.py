@@ -41,16 +41,15 @@ def analyze(
     """
     goal = Goal.of(goal)
     goals = read_goals({**(limits or {}), metric: goal})
-    observations = space.with_formulas(observations, goals)
-    values = {i: v for i, o in enumerate(observations) if (v := o.value(metric)) is not None}
-    tried = list(
-        map(space.params_of, dict.fromkeys(space.key(observations[i].params) for i in values))
-    )
+    trials = space.place(observations, goals)
+    values = {i: v for i, o in enumerate(trials) if (v := o.value(metric)) is not None}
+    settings = dict.fromkeys(space.rules.key(trials[i].params) for i in values)
+    tried = list(map(space.params_of, settings))
     analysis: dict[str, Any] = {
         "metric": metric,
         "results": len(values),
-        "stopped": sum(observations[i].stopped for i in values),
-        "failures": len(observations) - len(values),
+        "stopped": sum(trials[i].stopped for i in values),
+        "failures": len(trials) - len(values),
         "replicates": len(values) - len(tried),
         "best": None,
         "estimated_best": None,
@@ -62,15 +61,15 @@ def analyze(
     if not values:
         return analysis
     surrogate = Surrogate(space, observations, metric, goal)
-    whole = [i for i in values if not observations[i].stopped]
-    eligible = [i for i in whole if meets_limits(observations[i], goals)]
+    whole = [i for i in values if not trials[i].stopped]
+    eligible = [i for i in whole if meets_limits(trials[i], goals)]
     if eligible:
         index = max(eligible, key=lambda i: goal.merit(values[i]))
-        winner = dict(observations[index].params)
+        winner = dict(trials[index].params)
         analysis["best"] = {"index": index, "params": winner, "value": values[index]}
         analysis["best"].update(surrogate.predict(winner)._asdict())
     # What is recommended must be allowed today, whatever the spec was when it was tried.
-    contenders = [observations[i] for i in eligible or whole or values]
+    contenders = [trials[i] for i in eligible or whole or values]
     allowed = [each for each in contenders if space.contains(each.params)]
     leader, estimate = surrogate.best(allowed or contenders)
     if eligible:

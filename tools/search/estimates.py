@@ -21,7 +21,7 @@ from .gp import Data, GaussianProcess, Kernel
 from .model import Model, results_of
 from .numerics import chance_below, dot
 from .parameters import Params, Value
-from .space import Space
+from .space import Placed, Space
 
 MAX_POINTS = 120  # the most distinct settings that estimates are drawn from
 # The noise's sd, in scores, and its odds before any result is seen. Experiments are often exact,
@@ -58,14 +58,13 @@ class Surrogate:
     ) -> None:
         self._space, self._goal = space, Goal.of(goal)
         self._formula = space.formula(self._goal.formula) if self._goal.formula else None
-        observations = space.with_formulas(observations, {metric: self._goal})
-        self._measured = [each for each in observations if each.value(metric) is not None]
+        trials = space.place(observations, {metric: self._goal})
+        self._measured = [each for each in trials if each.value(metric) is not None]
         if not self._measured:
             raise ValueError(f"no trial has a result for {metric} yet")
-        points = [space.encode(each.params) for each in self._measured]
-        results = results_of(self._measured, points, metric, self._goal)
+        results = results_of(trials, metric, self._goal)
         self.model = Model(space.axes, results, self._goal, MAX_POINTS)
-        self.ensemble = Ensemble.thorough(self.model)
+        self.ensemble = Ensemble(self.model, _plausible_kernels(self.model.at_milestone))
 
     @property
     def noise(self) -> float:
@@ -98,12 +97,12 @@ class Surrogate:
         value = self._formula(self._space.backfill(params)) if self._formula else math.nan
         return value if math.isfinite(value) else None
 
-    def best(self, among: Sequence[Observation] = ()) -> tuple[Params, Estimate]:
+    def best(self, among: Sequence[Placed] = ()) -> tuple[Params, Estimate]:
         """The tried settings with the best estimate: under noise, not always the best result."""
         whole = [each for each in self._measured if not each.stopped]
         modelled = set(self.model.process.data.points)
-        tried = [each.params for each in among or whole or self._measured]
-        tried = [params for params in tried if self._space.encode(params) in modelled] or tried
+        trials = among or whole or self._measured
+        tried = [each.params for each in [t for t in trials if t.point in modelled] or trials]
         params = max(tried, key=lambda params: self._goal.merit(self.mean(params)))
         return dict(params), self.predict(params)
 
@@ -120,11 +119,6 @@ class Ensemble:
         self._weights = _weights(self._processes)
         measured = zip(data.points, data.values, data.known_noise, strict=True)
         self._measured = {point: score for point, score, known in measured if not known}
-
-    @classmethod
-    def thorough(cls, model: Model) -> "Ensemble":
-        """For what is reported: each level of noise gets the length scales that suit it."""
-        return cls(model, _plausible_kernels(model.at_milestone))
 
     @classmethod
     def quick(cls, model: Model) -> "Ensemble":
@@ -182,13 +176,14 @@ class Ensemble:
 
 @lru_cache(maxsize=32)
 def _plausible_kernels(data: Data) -> list[Kernel]:
-    """A kernel for each level of noise that the data leave open, the quietest first."""
+    """A kernel for each level of noise that the data leave open, the quietest first.
+
+    These are for what is reported, so each level gets the length scales that suit it.
+    """
     fitted = GaussianProcess(data, fit_kernel(data))
     levels, own = list(NOISE_LEVELS), list(NOISE_LEVELS).index(_level(fitted.kernel))
-    quieter, noisier = (
-        _vary_noise(fitted, levels[:own][::-1]),
-        _vary_noise(fitted, levels[own + 1 :]),
-    )
+    quieter = _vary_noise(fitted, levels[:own][::-1])
+    noisier = _vary_noise(fitted, levels[own + 1 :])
     processes = [*quieter[::-1], fitted, *noisier]
     return [p.kernel for p, w in zip(processes, _weights(processes), strict=True) if w > NEGLIGIBLE]
 

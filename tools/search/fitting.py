@@ -7,7 +7,7 @@ costs little more than the gradient and needs only a few steps.
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from functools import lru_cache, partial
+from functools import lru_cache
 from operator import add, mul, sub
 from typing import NamedTuple
 
@@ -75,7 +75,8 @@ def _surprises(logs: Iterable[float], priors: Sequence[Prior]) -> list[float]:
 
 
 def _length_priors(axes: Sequence[Axis]) -> list[Prior]:
-    return list(map(partial(_length_prior, active=dimensions(axes)), axes))
+    active = dimensions(axes)
+    return [_length_prior(axis, active) for axis in axes]
 
 
 def _length_prior(axis: Axis, active: float) -> Prior:

@@ -120,13 +120,6 @@ class Goal:
         bound = self.best_possible
         return estimate if bound is None else min(estimate, bound, key=self.merit)
 
-    def describe(self) -> str:
-        """The goal in a few words, such as "maximize, at most 20"."""
-        phrases = {"as near {:.12g} as possible": self.target}
-        phrases |= {"at least {:.12g}": self.min, "at most {:.12g}": self.max}
-        parts = [text.format(number) for text, number in phrases.items() if number is not None]
-        return ", ".join(filter(None, [self.direction, *parts]))
-
 
 Goals = Mapping[str, Goal | str]  # by the name of the metric
 

@@ -129,11 +129,8 @@ class Forecast:
     """The function's `mean` and `sd` at one point, given the first `rows` results of a process."""
 
     def __init__(self, process: GaussianProcess, point: Point, rows: int) -> None:
-        self._process, self._vector, self._trend = (
-            process,
-            process.embed(point),
-            process.trend(point),
-        )
+        self._process = process
+        self._vector, self._trend = process.embed(point), process.trend(point)
         self._solved: list[float] = []  # v
         self.catch_up(rows)
 

@@ -12,8 +12,9 @@ from typing import NamedTuple
 
 from .fitting import fit_kernel
 from .geometry import Axis, Point, in_bounds, spread_out
-from .goals import Goal, Observation
+from .goals import Goal
 from .gp import MIN_NOISE, Data, GaussianProcess, Trend
+from .space import Placed
 
 MAX_POINTS = 80  # the most distinct settings that one model of the search is fitted to
 EARLIEST = 12  # results that count as spread over the space
@@ -33,16 +34,14 @@ class Reading(NamedTuple):
     stopped: bool = False
 
 
-def results_of(
-    observations: Sequence[Observation], points: Sequence[Point], metric: str, goal: Goal
-) -> list[Reading]:
-    """The trials that measured a metric, each at its point."""
+def results_of(trials: Sequence[Placed], metric: str, goal: Goal) -> list[Reading]:
+    """The trials that measured a metric."""
     results = []
-    for observation, point in zip(observations, points, strict=True):
-        if (value := observation.value(metric)) is not None:
-            error = (observation.errors or {}).get(metric, 0.0)
+    for trial in trials:
+        if (value := trial.value(metric)) is not None:
+            error = (trial.errors or {}).get(metric, 0.0)
             usable = error if 0 < error < math.inf else 0.0
-            results.append(Reading(point, goal.sign * value, usable, observation.stopped))
+            results.append(Reading(trial.point, goal.sign * value, usable, trial.stopped))
     return results
 
 

@@ -1,4 +1,4 @@
-"""One parameter of a search space: its values, where each lies, and how a spec describes it.
+"""One parameter of a search space: its values, and where each lies.
 
 A numeric value has a *position*: 0 at the low end and 1 at the high end. Old trials may lie beyond
 both. A category's position only tells it from the others.
@@ -9,7 +9,7 @@ import reprlib
 import zlib
 from abc import ABC, abstractmethod
 from bisect import bisect_left
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from decimal import Decimal
 from itertools import groupby
 from random import Random
@@ -26,11 +26,6 @@ FINE_GRID = 1000  # a grid with more values than this is drawn like a continuum
 DIGITS = 5  # of a continuous range, that a proposal keeps
 DEEPEST_LIST = 4  # lists within lists, in one level
 MOST_SHOWN = 30  # levels in a description
-MAX_PARAMETERS = 100
-RANGE_KEYS = ("low", "high", "step", "log")
-OTHER_KEYS = ("was", "per_batch", "flag")
-_TYPE_KEYS = ("type", "dtype", "kind", "int", "integer")  # how other tools ask for whole numbers
-TEXT_KEYS = {"unit": "°C", "description": "oven temperature", "when": "family == 'svm'"}  # examples
 
 
 class Parameter(ABC):
@@ -41,16 +36,16 @@ class Parameter(ABC):
 
     kind: str
     size: int | None  # how many values there are; None for a continuum
-    description: str = ""
+    unit = ""
+    description = ""
     when: str | None = None  # the condition under which it is active, in the constraint language
     was: Value = None  # its value in the trials made before it joined the campaign
     has_was = False  # None can be a level, so `was` alone cannot tell
     per_batch = False  # all the trials of a batch share one value of it
     flag = ""  # the option that stands for true on a command line
 
-    def __init__(self, name: str, unit: str = "") -> None:
+    def __init__(self, name: str) -> None:
         self.name = name
-        self.unit = unit
 
     @abstractmethod
     def describe(self) -> str:
@@ -100,15 +95,9 @@ class Range(Parameter):
     """A number between two bounds: continuous or stepped, on a linear or a log scale."""
 
     def __init__(
-        self,
-        name: str,
-        low: float,
-        high: float,
-        step: float | None = None,
-        log: bool = False,
-        unit: str = "",
+        self, name: str, low: float, high: float, step: float | None = None, log: bool = False
     ) -> None:
-        super().__init__(name, unit)
+        super().__init__(name)
         self.low, self.high, self.step, self.log = low, high, step, log
         self.kind = "stepped" if step else "continuous"
         self._whole = step is not None and low % 1 == 0 and step % 1 == 0
@@ -174,16 +163,15 @@ class Range(Parameter):
         step = self.step or 0
         if self._whole:
             return int(self.low) + index * int(step)
-        return (
-            float(min(to_number(round(self.low + index * step, self._decimals)), self.high)) + 0.0
-        )
+        number = to_number(round(self.low + index * step, self._decimals))
+        return float(min(number, self.high)) + 0.0
 
 
 class Levels(Parameter):
     """A parameter whose values are listed."""
 
-    def __init__(self, name: str, levels: Sequence[Value], unit: str = "") -> None:
-        super().__init__(name, unit)
+    def __init__(self, name: str, levels: Sequence[Value]) -> None:
+        super().__init__(name)
         self.levels, self.size = tuple(levels), len(levels)
 
     def describe(self) -> str:
@@ -205,8 +193,8 @@ class Ordered(Levels):
     kind = "ordered"
     levels: tuple[float, ...]
 
-    def __init__(self, name: str, levels: Sequence[float], unit: str = "") -> None:
-        super().__init__(name, sorted(levels), unit)
+    def __init__(self, name: str, levels: Sequence[float]) -> None:
+        super().__init__(name, sorted(levels))
         self.low, self.high = self.levels[0], self.levels[-1]
 
     def describe(self) -> str:
@@ -241,8 +229,8 @@ class Categorical(Levels):
 
     kind = "categorical"
 
-    def __init__(self, name: str, levels: Sequence[Value], unit: str = "") -> None:
-        super().__init__(name, levels, unit)
+    def __init__(self, name: str, levels: Sequence[Value]) -> None:
+        super().__init__(name, levels)
         self._index = {str(level): index for index, level in enumerate(levels)}
         self._spellings: dict[object, list[Value]] = {}
         for level in levels:
@@ -317,104 +305,3 @@ def _plain_spelling(level: Value) -> object:
         return repr(float(text))
     except ValueError:
         return text
-
-
-def parse_parameters(specs: Mapping[str, object]) -> dict[str, Parameter]:
-    if not isinstance(specs, Mapping):
-        raise InputError("parameters: give a table of them, such as x = { low = 0, high = 1 }")
-    if len(specs) > MAX_PARAMETERS:
-        raise InputError(f"parameters: there are {len(specs)}; keep at most {MAX_PARAMETERS}")
-    parameters = {}
-    for name, spec in specs.items():
-        if not isinstance(name, str) or not name.strip():
-            raise InputError(f"parameters: {name!r} cannot be a name; use some text")
-        try:
-            parameters[name] = parse_parameter(name, spec)
-        except InputError as error:
-            raise InputError(f"parameters.{name}: {error}") from None
-    return parameters
-
-
-def parse_parameter(name: str, spec: object) -> Parameter:
-    """Build a parameter from its entry in the table."""
-    if isinstance(spec, list | tuple):
-        return _parse_levels(name, spec)
-    if isinstance(spec, str | int | float):
-        raise InputError(
-            "write a range such as { low = 0, high = 1 }, or a list of levels. "
-            "To keep it fixed, put its one value in a list, as in [32]"
-        )
-    if not isinstance(spec, Mapping):
-        raise InputError('write a range such as { low = 0, high = 1 } or a list such as ["a", "b"]')
-    _check_keys(spec)
-    parameter: Parameter
-    if "levels" in spec:
-        parameter = _parse_levels(name, spec["levels"], spec.get("unit", ""))
-    else:
-        parameter = _parse_range(name, spec)
-    parameter.description, parameter.when = spec.get("description", ""), spec.get("when")
-    parameter.per_batch, parameter.flag = bool(spec.get("per_batch")), spec.get("flag", "")
-    if "flag" in spec and not (isinstance(parameter.flag, str) and _is_on_or_off(spec)):
-        raise InputError('a flag is on or off; write { levels = [true, false], flag = "--amp" }')
-    if "was" in spec:
-        try:
-            parameter.was, parameter.has_was = parameter.read(spec["was"]), True
-        except InputError as error:
-            raise InputError(f"was: {error}") from None
-    return parameter
-
-
-def _is_on_or_off(spec: Mapping[str, Any]) -> bool:
-    return bool(spec["flag"]) and all(isinstance(x, bool) for x in spec.get("levels", [None]))
-
-
-def _check_keys(spec: Mapping[str, Any]) -> None:
-    allowed = [*(["levels"] if "levels" in spec else RANGE_KEYS), *TEXT_KEYS, *OTHER_KEYS]
-    for key in spec:
-        if key not in allowed:
-            hint = ". For whole numbers, write step = 1" if key in _TYPE_KEYS else ""
-            raise InputError(f"unknown key {key!r}; the keys are {', '.join(allowed)}{hint}")
-    for key, example in TEXT_KEYS.items():
-        if not isinstance(spec.get(key, ""), str):
-            raise InputError(f'{key} must be text, such as {key} = "{example}"')
-    for key in ("log", "per_batch"):
-        if not isinstance(spec.get(key), bool | None):
-            raise InputError(f"{key} must be true or false, without quotes")
-
-
-def _parse_range(name: str, spec: Mapping[str, Any]) -> Range:
-    stepped = spec.get("step") is not None
-    for key in ("low", "high", "step") if stepped else ("low", "high"):
-        if key not in spec:
-            raise InputError(f"{key} is missing; write a range such as {{ low = 0, high = 1 }}")
-        if not is_number(spec[key]):
-            raise InputError(
-                f"{key} is {reprlib.repr(spec[key])}; write a number within ±1e100, without quotes"
-            )
-    low, high, log = to_number(spec["low"]), to_number(spec["high"]), spec.get("log")
-    step = to_number(spec["step"]) if stepped else None
-    if low > high:
-        raise InputError(f"low is above high ({low} > {high}); swap them")
-    if log and low < 1 / LARGEST:
-        raise InputError(f"a log scale needs low above 0, not {low}; raise low or remove log")
-    if step is not None and step < 1 / LARGEST:
-        raise InputError(f"step must be above 0, not {step}; remove it for a continuous range")
-    if step is not None and 0 < high - low < step * (1 - 1e-9):
-        raise InputError(f"step {step} is wider than the range {low} to {high}; make it smaller")
-    return Range(name, low, high, step, bool(log), spec.get("unit", ""))
-
-
-def _parse_levels(name: str, levels: object, unit: str = "") -> Ordered | Categorical:
-    if not isinstance(levels, list | tuple) or not levels:
-        raise InputError('list at least one level, such as ["a", "b"] or [1, 2, 5]')
-    seen: set[object] = set()
-    for level in levels:
-        if not is_level(level):
-            raise InputError(f"{reprlib.repr(level)} cannot be a level; use text, numbers or lists")
-        spellings = {nested(level, tuple), str(nested(level, list))}
-        if spellings & seen:
-            raise InputError(f"the level {level!r} is listed twice; remove one")
-        seen |= spellings
-    if all(map(is_number, levels)):
-        return Ordered(name, levels, unit)
-    return Categorical(name, nested(levels, list), unit)

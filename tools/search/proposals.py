@@ -9,7 +9,6 @@ from collections.abc import Mapping, Sequence
 from copy import copy, deepcopy
 from dataclasses import dataclass, field
 from heapq import nlargest
-from itertools import accumulate
 from random import Random
 from typing import Literal
 
@@ -130,12 +129,11 @@ class _History:
     ) -> None:
         self.space, self.goals, self.seed = space, read_goals(goals), seed
         self.allowed = space.within_limits(self.goals)
-        self.trials = space.with_formulas(observations, self.goals)
-        self.points = [space.rules.encode(each.params) for each in self.trials]
+        self.trials = space.place(observations, self.goals)
         self.taken = {space.rules.key(each.params) for each in self.trials}
         self.tilts = [Tilt(space, each, self.trials, goals) for each in favoured]
         self.related = [Related(space, rows, self.goals) for rows in related]
-        self.region = TrustRegion(space, self.trials, self.points, self.goals)
+        self.region = TrustRegion(space, self.trials, self.goals)
 
     def rivals(
         self, pending: Sequence[Mapping[str, Value]], shared: Sequence[str], fixed: Params
@@ -190,18 +188,18 @@ class _Search:
         self.space = space = copy(history.space)
         space.axes = view.axes
         trials = [history.trials[index] for index in view.trials]
-        self.finished = [history.points[index] for index in view.trials]
-        self.params_at = dict(zip(self.finished, (each.params for each in trials), strict=True))
+        self.finished = [trial.point for trial in trials]
+        self.params_at = {trial.point: trial.params for trial in trials}
         self.count = len(history.trials)
         self.pending: list[Point] = []
         self.gains: list[float] = []  # that the climbs so far expect
         self.opening = min(OPENING + OPENING_PER_PARAMETER * dimensions(space.axes), MAX_OPENING)
         self.promising = [source for source in self.related if source.keeps_promise(trials)]
 
-        self.risk = Risk(space.axes, self.finished, *_outcomes(trials, history.goals))
+        self.risk = Risk(space.axes, trials, history.goals)
         goals, self.climb = _modelled(trials, history.goals), None
         if goals and len(self.params_at) >= (RESULTS_TO_FIT if self.related else TRIALS_TO_FIT):
-            acquisition = Acquisition(space, trials, self.finished, goals, related)
+            acquisition = Acquisition(space, trials, goals, related)
             self.climb = Climb(space, self.allowed, acquisition, self.risk, self.tilts, self.taken)
 
     def choose(self, running: Sequence[Params]) -> Candidate | None:
@@ -251,7 +249,8 @@ class _Search:
             return True
         if self.space.coarse or acquisition.convinced:
             return False
-        return count % 2 == 0 if acquisition.best_stands_out() else count % 4 < 3
+        stands_out = any(objective.best_stands_out() for objective in acquisition.objectives)
+        return count % 2 == 0 if stands_out else count % 4 < 3
 
     def _climb(self, climb: Climb, pool: list[Params], effort: float, rng: Random) -> Params:
         starts = [self.allowed.clip(self.params_at[p]) for p in climb.acquisition.leaders(rng)]
@@ -285,16 +284,6 @@ class _Search:
         safe = likely or nlargest(len(points) // 4 + 1, points, key=self.risk.log_success)
         tried = (self.finished + self.pending)[-MAX_COVERED:]
         return points[safe[least_covered(self.space.axes, safe, tried)]]
-
-
-def _outcomes(
-    trials: Sequence[Observation], goals: Mapping[str, Goal]
-) -> tuple[list[bool], list[bool]]:
-    """Whether each trial gave every metric that any before it had, and whether it gave none."""
-    measured = [metric for metric, goal in goals.items() if not goal.formula] or list(goals)
-    given = [{metric for metric in measured if each.value(metric) is not None} for each in trials]
-    pairs = zip(given, accumulate(given, lambda earlier, own: earlier | own), strict=True)
-    return [bool(own) and own == so_far for own, so_far in pairs], [not own for own in given]
 
 
 def _modelled(trials: Sequence[Observation], goals: Mapping[str, Goal]) -> dict[str, Goal]:

@@ -42,15 +42,14 @@ class Related:
         self, space: Space, rows: Sequence[Observation], goals: Mapping[str, Goal]
     ) -> None:
         self._space = space
-        self._rows = [replace(row, params=_readable(space, row.params)) for row in rows]
-        points = [space.rules.encode(row.params) for row in self._rows]
+        self._rows = space.place((_readable(space, row) for row in rows), {})
         named, lacking = {name for row in self._rows for name in row.params}, {}
-        for point, row in zip(points, self._rows, strict=True):
+        for row in self._rows:
             missing = [n for n in named - row.params.keys() if space.is_active(n, row.params)]
-            lacking[point] = len(missing) / max(len(named), 1)
+            lacking[row.point] = len(missing) / max(len(named), 1)
         self.hints = {}
         for metric, goal in goals.items():
-            results = results_of(rows, points, metric, goal)
+            results = results_of(self._rows, metric, goal)
             halves = [each.result / 2 for each in results] or [0.0]
             if (spread := max(halves) - min(halves)) and not goal.formula:
                 # A missing value is put in mid-range, which makes the row's result less certain.
@@ -81,7 +80,7 @@ class Related:
         """The new settings that it expects most of, in the pool or near its own best rows."""
         space = self._space
         best = nlargest(BEST_ROWS, self._rows, key=lambda row: merit_of(row, self._goals))
-        moved = (allowed.domain.complete(dict(row.params), rng) for row in best)
+        moved = (allowed.rules.complete(row.params, rng) for row in best)
         rows = list(filter(None, (allowed.domain.settle(allowed.clip(p), rng) for p in moved)))
         near = [allowed.domain.neighbour(params, RADIUS, rng) for params in rows * NEIGHBOURS]
         options = {space.encode(params): params for params in filter(None, [*rows, *near, *pool])}
@@ -175,10 +174,10 @@ def _weight(predicted: Sequence[float], results: Sequence[float], log_credit: fl
     return dot(chances, means) / sum(chances)
 
 
-def _readable(space: Space, params: Mapping[str, object]) -> Params:
-    """The settings that mean something here. Any other is taken to be missing."""
+def _readable(space: Space, row: Observation) -> Observation:
+    """A row with the settings that mean something here. Any other is taken to be missing."""
     readable = {}
-    for name in params.keys() & space.parameters.keys():
+    for name in row.params.keys() & space.parameters.keys():
         with suppress(InputError):
-            readable[name] = space.parameters[name].read(params[name])
-    return space.backfill(readable)
+            readable[name] = space.parameters[name].read(row.params[name])
+    return replace(row, params=readable)

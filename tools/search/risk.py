@@ -8,7 +8,9 @@ together, and stays sure of failure deep beyond it.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import accumulate
+from operator import or_
 from typing import NamedTuple
 
 from .geometry import Axis, Point
@@ -16,6 +18,7 @@ from .goals import Goal
 from .gp import Data, GaussianProcess, Kernel
 from .model import Model, Reading
 from .numerics import dot, log_chance_below, mean_excess
+from .space import Placed
 
 MAX_POINTS = 40
 SPREAD_OUT = 10  # the first trials, which fail by chance and not for chasing an edge
@@ -34,21 +37,22 @@ class Risk:
     """Where trials succeed, and how much risk the next one may take."""
 
     def __init__(
-        self,
-        axes: tuple[Axis, ...],
-        points: Sequence[Point],
-        succeeded: Sequence[bool],
-        failed: Sequence[bool],
+        self, axes: tuple[Axis, ...], trials: Sequence[Placed], goals: Mapping[str, Goal]
     ) -> None:
-        """A trial that gave only some of its metrics has neither `succeeded` nor `failed`."""
+        """A trial succeeds if it gives every metric that any before it gave. It fails if it gives
+        none, so one that gives only some does neither.
+        """
+        measured = [metric for metric, goal in goals.items() if not goal.formula] or list(goals)
+        given = [{m for m in measured if trial.value(m) is not None} for trial in trials]
+        outcomes = [
+            Reading(trial.point, float(bool(own) and own == so_far))
+            for trial, own, so_far in zip(trials, given, accumulate(given, or_), strict=True)
+        ]
         self._safety = None
-        if len(set(succeeded)) > 1:
-            outcomes = list(map(Reading, points, map(float, succeeded)))
+        if len({each.result for each in outcomes}) > 1:
             regression = Model(axes, outcomes, Goal("maximize"), MAX_POINTS).process
             kept = set(regression.data.points)
-            signs = {
-                p: 1 if ok else -1 for p, ok in zip(points, succeeded, strict=True) if p in kept
-            }
+            signs = {x.point: 1 if x.result else -1 for x in outcomes if x.point in kept}
             lengths = tuple(STRETCH * length for length in regression.kernel.lengths)
             kernel = Kernel(lengths, SIGNAL, noise=0.0)
             self._safety = _fit_safety(axes, signs, kernel, CLEAN)
@@ -57,7 +61,7 @@ class Risk:
                 self._safety = max(fits, key=lambda fit: sum(fit.foresights))
         # The best results often lie at the edge of failure. Backing off further with each failure
         # keeps the search from spending its whole budget just over that edge.
-        failures = sum(failed[SPREAD_OUT:][-RECENT:])
+        failures = sum(not own for own in given[SPREAD_OUT:][-RECENT:])
         self._least_sureness = LEAST_SURENESS[min(failures, len(LEAST_SURENESS) - 1)]
 
     def assess(self, point: Point) -> tuple[float, float]:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence, Set
 from copy import copy
 from graphlib import CycleError, TopologicalSorter
+from random import Random
 from typing import Any
 
 from ..errors import InputError
@@ -56,6 +57,10 @@ class Rules:
         if not self.whens:
             return params
         return {name: params[name] for name in self.parameters if name in params}  # in spec order
+
+    def complete(self, params: Mapping[str, Value], rng: Random) -> Params:
+        """Draw the active parameters that have no value, and drop the inactive ones."""
+        return self.build(lambda p: params[p.name] if p.name in params else p.sample(rng))
 
     def allow(self, params: Mapping[str, Value]) -> bool:
         return all(condition.holds(params) for condition in self.conditions)

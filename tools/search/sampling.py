@@ -5,7 +5,6 @@ onto the constraints, and then *stirred*, which spreads the repaired draws evenl
 """
 
 import math
-from abc import ABC, abstractmethod
 from collections.abc import Sequence, Set
 from functools import cached_property
 from itertools import product
@@ -32,64 +31,18 @@ DAMPING = 1e-11  # makes a step toward limits that contradict each other a compr
 NUDGE = 1e-6  # in positions, for measuring a slope
 
 
-class Domain(ABC):
-    """Where allowed settings come from."""
+class Domain:
+    """Where allowed settings come from: everything within the bounds that meets the constraints."""
 
     def __init__(self, rules: Rules) -> None:
         self.rules = rules
-
-    @abstractmethod
-    def draw(self, rng: Random) -> Params | None:
-        """Random allowed settings, or None if this attempt found none."""
-
-    @abstractmethod
-    def settle(self, params: Params, rng: Random) -> Params | None:
-        """These settings if they are allowed, else nearby ones that are, or None."""
-
-    @property
-    @abstractmethod
-    def listed(self) -> list[Params]:
-        """All allowed settings, where there are few enough."""
-
-    def neighbour(self, params: Params, radius: float, rng: Random) -> Params | None:
-        """Move one parameter for certain and about half of the others, then mend what broke."""
-        moved = dict(params)
-        chosen = rng.choice(list(params))
-        radius *= rng.lognormvariate(0, RADIUS_SPREAD)
-        for name, value in params.items():
-            parameter = self.rules.parameters[name]
-            # A change of level is a big jump, so two at once should be rare.
-            jumps = isinstance(parameter, Categorical) or (parameter.size or math.inf) < FEW_LEVELS
-            if name == chosen or rng.random() < (0.5 / len(moved) if jumps else 0.5):
-                moved[name] = parameter.move(value, radius, rng)
-        return self.settle(self.complete(moved, rng) if self.rules.whens else moved, rng)
-
-    def stride(self, params: Params, behind: Params, ahead: Params, rng: Random) -> Params | None:
-        """Move the numbers by a random share of the way that leads from `behind` to `ahead`."""
-        moved, share = dict(params), rng.uniform(SHORTEST_STRIDE, LONGEST_STRIDE)
-        for name in params.keys() & behind.keys() & ahead.keys():
-            parameter = self.rules.parameters[name]
-            if not isinstance(parameter, Categorical):
-                way = parameter.position(ahead[name]) - parameter.position(behind[name])
-                moved[name] = parameter.at(parameter.position(params[name]) + share * way)
-        return self.settle(self.complete(moved, rng) if self.rules.whens else moved, rng)
-
-    def complete(self, params: Params, rng: Random) -> Params:
-        """Draw the active parameters that have no value, and drop the inactive ones."""
-        return self.rules.build(lambda p: params[p.name] if p.name in params else p.sample(rng))
-
-
-class Bounds(Domain):
-    """Everything within the bounds that meets the constraints."""
-
-    def __init__(self, rules: Rules) -> None:
-        super().__init__(rules)
         self._numeric = {n: p for n, p in rules.parameters.items() if isinstance(p, Numeric)}
 
     def draw(self, rng: Random) -> Params | None:
+        """Random allowed settings, or None if this attempt found none."""
         kept: Params = {}
         for _ in range(REDRAWS):
-            params = self.complete(kept, rng)
+            params = self.rules.complete(kept, rng)
             conditions = choose_options(self.rules.conditions, params, rng)
             broken = [condition for condition in conditions if not condition.holds(params)]
             if not broken:
@@ -102,11 +55,14 @@ class Bounds(Domain):
         edge = self.settle(params, rng)
         return edge and self._stir(edge, rng)
 
-    def settle(self, params: Params, rng: Random, only: Set[str] | None = None) -> Params | None:
-        """If `only` is given, no other parameter moves."""
+    def settle(self, params: Params, rng: Random) -> Params | None:
+        """These settings if they are allowed, else nearby ones that are, or None."""
+        return self.mend(params, params.keys(), rng)
+
+    def mend(self, params: Params, movable: Set[str], rng: Random) -> Params | None:
+        """Make these settings meet the constraints, if moving the `movable` numbers can do that."""
         if self.rules.allow(params):
             return params
-        movable = params.keys() if only is None else params.keys() & only
         free = [parameter for name, parameter in self._numeric.items() if name in movable]
         free = rng.sample(free, len(free))
         # The last one has to absorb the rounding: let it be fine, and not stuck at a bound.
@@ -114,8 +70,31 @@ class Bounds(Domain):
         conditions = choose_options(self.rules.conditions, params, rng)
         mended = _repair(params, free, [c for c in conditions if c.names <= params.keys()])
         if mended and self.rules.whens:  # moving a number may have switched parameters on or off
-            mended = self.complete(mended, rng)
+            mended = self.rules.complete(mended, rng)
         return mended if mended and self.rules.allow(mended) else None
+
+    def neighbour(self, params: Params, radius: float, rng: Random) -> Params | None:
+        """Move one parameter for certain and about half of the others, then mend what broke."""
+        moved = dict(params)
+        chosen = rng.choice(list(params))
+        radius *= rng.lognormvariate(0, RADIUS_SPREAD)
+        for name, value in params.items():
+            parameter = self.rules.parameters[name]
+            # A change of level is a big jump, so two at once should be rare.
+            jumps = isinstance(parameter, Categorical) or (parameter.size or math.inf) < FEW_LEVELS
+            if name == chosen or rng.random() < (0.5 / len(moved) if jumps else 0.5):
+                moved[name] = parameter.move(value, radius, rng)
+        return self.settle(self.rules.complete(moved, rng) if self.rules.whens else moved, rng)
+
+    def stride(self, params: Params, behind: Params, ahead: Params, rng: Random) -> Params | None:
+        """Move the numbers by a random share of the way that leads from `behind` to `ahead`."""
+        moved, share = dict(params), rng.uniform(SHORTEST_STRIDE, LONGEST_STRIDE)
+        for name in params.keys() & behind.keys() & ahead.keys():
+            parameter = self.rules.parameters[name]
+            if not isinstance(parameter, Categorical):
+                way = parameter.position(ahead[name]) - parameter.position(behind[name])
+                moved[name] = parameter.at(parameter.position(params[name]) + share * way)
+        return self.settle(self.rules.complete(moved, rng) if self.rules.whens else moved, rng)
 
     def _stir(self, params: Params, rng: Random) -> Params:
         """Walk at random through the allowed settings. Repairs alone would pile up on the limits.
@@ -154,6 +133,7 @@ class Bounds(Domain):
 
     @cached_property
     def listed(self) -> list[Params]:
+        """All allowed settings, where there are few enough."""
         rules = self.rules
         grid = product(*(parameter.values() for parameter in rules.parameters.values()))
         cells = map(rules.params_of, grid)
@@ -190,24 +170,20 @@ def _exchange_rate(tie: Condition, params: Params, lead: Numeric, follower: Nume
 
 
 class Rows(Domain):
-    """The rows of a table of measurements."""
+    """A domain that has only the rows of a table of measurements."""
 
     def __init__(self, rules: Rules, axes: Sequence[Axis], rows: dict[Key, Params]) -> None:
         super().__init__(rules)
         self._axes, self._rows = axes, rows
+        self.listed = list(rows.values())
 
     def draw(self, rng: Random) -> Params | None:
         return rng.choice(self.listed) if self.listed else None
 
     def settle(self, params: Params, rng: Random) -> Params:
-        return self._rows.get(self.rules.key(params)) or self._nearby_row(params, rng)
-
-    @cached_property
-    def listed(self) -> list[Params]:
-        return list(self._rows.values())
-
-    def _nearby_row(self, params: Params, rng: Random) -> Params:
-        """The nearest of a few hundred rows, taken at even intervals through the table."""
+        """This row, or the nearest of a few hundred, taken at even intervals through the table."""
+        if row := self._rows.get(self.rules.key(params)):
+            return row
         embed, vectors = self._embedded
         interval = len(vectors) // ROWS_COMPARED + 1
         start = rng.randrange(interval)

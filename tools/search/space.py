@@ -4,25 +4,17 @@ import math
 import reprlib
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from copy import copy
-from dataclasses import replace
+from dataclasses import dataclass, field
 from random import Random
 
 from ..errors import InputError
 from .constraints import Constraint, Formula
 from .geometry import Axis, Point, in_bounds
 from .goals import Goal, Observation
-from .parameters import (
-    LARGEST,
-    Categorical,
-    Ordered,
-    Parameter,
-    Params,
-    Range,
-    Value,
-    parse_parameters,
-)
+from .parameters import LARGEST, Categorical, Ordered, Parameter, Params, Range, Value
+from .parsing import parse_parameters
 from .rules import ABSENT, Key, Rules
-from .sampling import Bounds, Domain, Rows
+from .sampling import Domain, Rows
 
 MAX_LISTED = 100_000  # a larger grid is only ever sampled
 QUICKLY_LISTED = 5_000  # a grid this small is listed as soon as draws fall short
@@ -34,6 +26,13 @@ LEAST_PATIENCE = 4
 WALK = (0.2, 0.05, 0.015, 0.004)  # steps from allowed settings, as shares of a range
 MAX_QUOTED = 5  # constraints in one message
 SURVEY = 200  # draws that show how often each parameter is active
+
+
+@dataclass(frozen=True)
+class Placed(Observation):
+    """A trial under today's spec, with the point at which the surrogate sees it."""
+
+    point: Point = field(kw_only=True)
 
 
 class Space:
@@ -51,7 +50,7 @@ class Space:
         self.parameters = parse_parameters(parameters)
         self.rules = Rules(self.parameters, constraints)
         self.constraints = self.rules.constraints
-        self.domain: Domain = Bounds(self.rules)
+        self.domain = Domain(self.rules)
         self.axes = self._axes()
         self.coarse = all(a.categorical or (a.size or math.inf) <= FEW_VALUES for a in self.axes)
         self._rows: dict[Key, Params] | None = None
@@ -117,11 +116,12 @@ class Space:
         In a blend, the other components make up the difference. Parameters that the change
         switches on get values that depend on `params` alone.
         """
-        rng, bounds = Random(repr(params)), Bounds(self.rules)
-        changed = bounds.complete(params | changes, rng)
+        rng = Random(repr(params))
+        changed = self.rules.complete(params | changes, rng)
         if any(each.indicators and not each.holds(changed) for each in self.rules.conditions):
             return None  # to drop another component would put a jump in the curve
-        return bounds.settle(changed, rng, only=self.rules.blended_with(changes.keys()))
+        others = changed.keys() & self.rules.blended_with(changes.keys())
+        return self.domain.mend(changed, others, rng)
 
     def narrowed(
         self, ends: Mapping[str, tuple[Value, Value]], constraints: Sequence[Constraint] = ()
@@ -132,7 +132,7 @@ class Space:
         part = copy(self)
         part.rules = rules = self.rules.narrowed(ends, constraints)
         part.parameters, part.constraints = rules.parameters, rules.constraints
-        part.domain = Bounds(rules)
+        part.domain = Domain(rules)
         if self._rows is not None:
             part._rows = {
                 key: row
@@ -148,18 +148,17 @@ class Space:
             self._formulas[text] = Formula(text, self.parameters)
         return self._formulas[text]
 
-    def with_formulas(
-        self, observations: Sequence[Observation], goals: Mapping[str, Goal]
-    ) -> list[Observation]:
+    def place(self, trials: Iterable[Observation], goals: Mapping[str, Goal]) -> list[Placed]:
         """The trials under today's spec, each with the value of every formula unless it failed."""
         formulas = {name: self.formula(g.formula) for name, g in goals.items() if g.formula}
-        completed = []
-        for each in observations:
+        placed = []
+        for each in trials:
             params = self.backfill(each.params)
             known = {name: formula(params) for name, formula in formulas.items()}
             metrics = None if each.metrics is None else {**each.metrics, **known}
-            completed.append(replace(each, params=params, metrics=metrics))
-        return completed
+            point = self.rules.encode(params)
+            placed.append(Placed(params, metrics, each.stopped, each.errors, point=point))
+        return placed
 
     def within_limits(self, goals: Mapping[str, Goal]) -> "Space":
         """The part in which every formula is defined, and within its metric's limits."""
@@ -183,9 +182,10 @@ class Space:
 
         return self.rules.build(value_of)
 
-    def may_lead(self, trial: Observation, point: Point) -> bool:
+    def may_lead(self, trial: Placed) -> bool:
         """Whether a trial may be the one to beat: whole, and within today's bounds and rules."""
-        return not trial.stopped and in_bounds(self.axes, point) and self.rules.allow(trial.params)
+        is_inside = in_bounds(self.axes, trial.point)
+        return is_inside and not trial.stopped and self.rules.allow(trial.params)
 
     def meets_constraints(self, params: Mapping[str, Value]) -> bool:
         return self.rules.allow(params)
@@ -256,7 +256,7 @@ class Space:
 
     def _axes(self) -> tuple[Axis, ...]:
         whens, rng = self.rules.whens, Random(0)
-        survey = [self.domain.complete({}, rng) for _ in range(SURVEY if whens else 1)]
+        survey = [self.rules.complete({}, rng) for _ in range(SURVEY if whens else 1)]
         return tuple(
             Axis(
                 categorical=isinstance(parameter, Categorical),

@@ -61,18 +61,15 @@ class Tilt:
                 pulled[name] = parameter.at(parameter.position(value) + rng.gauss(0, REACH / 2))
             elif value in parameter.levels:
                 pulled[name] = value
-        return allowed.domain.settle(allowed.clip(allowed.domain.complete(pulled, rng)), rng)
+        return allowed.domain.settle(allowed.clip(allowed.rules.complete(pulled, rng)), rng)
 
     def _closeness(self, params: Mapping[str, Value]) -> list[float]:
         """For each favoured setting, 1 if `params` has that very value, falling to 0."""
-        return [
-            self._likeness(name, params[name], value) if name in params else 0.0
-            for name, value in self._favoured.items()
-        ] or [0.0]
-
-    def _likeness(self, name: str, value: Value, favoured: Value) -> float:
-        parameter = self._space.parameters[name]
-        gap = parameter.position(value) - parameter.position(favoured)
-        if isinstance(parameter, Categorical):
-            return float(gap == 0)
-        return math.exp(-((gap / REACH) ** 2) / 2)
+        closeness = []
+        for name, favoured in self._favoured.items():
+            parameter = self._space.parameters[name]
+            position = parameter.position(params[name]) if name in params else math.inf
+            gap = position - parameter.position(favoured)
+            is_level = isinstance(parameter, Categorical)
+            closeness.append(float(gap == 0) if is_level else math.exp(-((gap / REACH) ** 2) / 2))
+        return closeness or [0.0]

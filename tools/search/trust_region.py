@@ -15,10 +15,10 @@ from functools import cache
 from heapq import nsmallest
 from typing import NamedTuple
 
-from .geometry import Axis, Embedding, Point, distances
-from .goals import Goal, Observation, merit_of, objectives
+from .geometry import Axis, Embedding, distances
+from .goals import Goal, merit_of, objectives
 from .parameters import Params, Value
-from .space import Space
+from .space import Placed, Space
 
 START, FRESH_START = 60, 30  # trials before the first pass, and before one that starts afresh
 WIDTHS = (1.0, 0.4, 0.2, 0.1, 0.05, 0.025, 0.0125, 0.006)  # of the box, as a share of each range
@@ -40,19 +40,11 @@ class View(NamedTuple):
 class TrustRegion:
     """The box that the trials so far have led to. Several objectives or a coarse grid get none."""
 
-    def __init__(
-        self,
-        space: Space,
-        trials: Sequence[Observation],
-        points: Sequence[Point],
-        goals: Mapping[str, Goal],
-    ) -> None:
-        self._space, self._trials, self._points = space, trials, points
+    def __init__(self, space: Space, trials: Sequence[Placed], goals: Mapping[str, Goal]) -> None:
+        self._space, self._trials = space, trials
+        self._points = [trial.point for trial in trials]
         self._applies = len(trials) >= START and not space.coarse and len(objectives(goals)) == 1
-        self._merits = [
-            merit_of(each, goals) if space.may_lead(each, point) else -math.inf
-            for each, point in zip(trials, points, strict=True)
-        ]
+        self._merits = [merit_of(t, goals) if space.may_lead(t) else -math.inf for t in trials]
         self.whole = View(tuple(range(len(trials))), space.axes, {})
         self._box = cache(self._box_around_best)
 
@@ -102,9 +94,8 @@ class TrustRegion:
             axes.append(axis)
         embed = Embedding(axes, self._points, [axis.width for axis in axes])
         gaps = distances(embed(self._points[best]), map(embed, self._points))
-        nearest = nsmallest(
-            max(NEAREST, NEAREST_PER_PARAMETER * len(centre)), counted, gaps.__getitem__
-        )
+        count = max(NEAREST, NEAREST_PER_PARAMETER * len(centre))
+        nearest = nsmallest(count, counted, gaps.__getitem__)
         return View(tuple(sorted(nearest)), tuple(axes), ends), centre
 
 

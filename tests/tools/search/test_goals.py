@@ -50,7 +50,6 @@ def test_what_a_goal_makes_of_a_value():
     assert [Goal(min=1, max=2).shortfall(x) for x in (0.5, 1, 2, 4)] == [0.5, 0, 0, 2]
     assert Goal("minimize", best_possible=0).is_unbeatable(0)
     assert not Goal("maximize", best_possible=100).is_unbeatable(99.9)
-    assert Goal("maximize", max=20).describe() == "maximize, at most 20"
 
 
 def test_the_best_trial_meets_the_limits_and_ran_to_its_end():
@@ -80,7 +79,7 @@ def test_the_gain_of_a_known_result_is_the_hypervolume_that_it_adds():
     space, rng = Space(box(3, 0, 1)), Random(0)
     goals = {name: Goal("minimize", formula=name) for name in space.parameters}
     seen = [Observation(params, params) for params in space.sample(rng, 25)]
-    search = Acquisition(space, seen, [space.encode(each.params) for each in seen], goals, ())
+    search = Acquisition(space, space.place(seen, goals), goals, ())
 
     def losses(params):
         return tuple(-each.mean for each in search.forecast(params, ()).values())

@@ -19,7 +19,7 @@ def history(results, space=SQUARE):
 
 def box_after(results, pending=0, space=SPECK):
     seen = history(results, space)
-    region = TrustRegion(SQUARE, seen, [SQUARE.encode(each.params) for each in seen], DOWN)
+    region = TrustRegion(SQUARE, SQUARE.place(seen, {}), DOWN)
     return region.views(pending)[-2]
 
 
