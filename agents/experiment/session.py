@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from ...engine import BaseMessage, interrupt
 from ...tools.function_tool import Tool
-from ...tools.search import Candidate, Observation, Params, suggest
+from ...tools.search import Candidate, Estimate, Observation, Params, suggest
 from ..campaign.labs.machine import Machine
 from ..campaign.session import BaseSession
 from ..campaign.state import Call, Decision, Trial
@@ -103,23 +103,21 @@ def suggestions(campaign: Campaign, count: int, held: Params | None = None) -> l
     spec = campaign.spec
     # Settings that a person rejected are passed as failures, so that the search keeps away.
     rejected = [Observation(params, None) for params in campaign.rejected]
-    return suggest(
+    # Candidates lean toward the settings that the model's latest hypothesis names.
+    # The built-in planner's hypotheses only repeat what the surrogate already believes.
+    stated = [each for each in campaign.state["hypotheses"] if each["by"] == "model"]
+    candidates = suggest(
         spec.space,
         campaign.observations + rejected,
         pending=[trial["params"] for trial in campaign.pending],
         n=count,
         seed=campaign.state["seed"],
         goals=spec.metrics,
-        favoured=_favoured(campaign),
+        favoured=[each["params"] for each in stated[-1:] if each["params"]],
         related=campaign.related,
         held=held,
     )
-
-
-def _favoured(campaign: Campaign) -> list[Params]:
-    """The settings that the model's latest hypothesis names, for the candidates to lean toward.
-
-    The built-in planner's hypotheses only repeat what the surrogate already believes.
-    """
-    stated = [each for each in campaign.state["hypotheses"] if each["by"] == "model"]
-    return [each["params"] for each in stated[-1:] if each["params"]]
+    for candidate in candidates:  # no prediction that is shown may beat `best_possible`
+        for name, (mean, sd) in candidate.predicted.items():
+            candidate.predicted[name] = Estimate(spec.metrics[name].within_reason(mean), sd)
+    return candidates

@@ -163,23 +163,18 @@ class Campaign(BaseCampaign):
     @cached_property
     def ranked(self) -> list[Trial]:
         """The results, best first. Those beyond a limit come last, the nearest miss first."""
-        return sorted(self.ok, key=lambda trial: (self._miss(trial), -self.score(trial)))
+        limited = {name: goal for name, goal in self.spec.metrics.items() if goal.has_limit}
+        worst = {n: max(map(g.shortfall, self.values(n)), default=0) for n, g in limited.items()}
 
-    def _miss(self, trial: Trial) -> float:
-        """How far a trial is beyond the limits, each as a share of its metric's worst miss.
+        def miss(trial: Trial) -> float:
+            """Each limit's miss as a share of the worst. A missing metric counts as the worst."""
+            results = trial["metrics"]
+            return sum(
+                goal.shortfall(results[name]) / (worst[name] or 1) if name in results else 1
+                for name, goal in limited.items()
+            )
 
-        A metric that it lacks counts as the worst.
-        """
-        goals, results = self.spec.metrics, trial["metrics"]
-        return sum(
-            goals[name].shortfall(results[name]) / (worst or 1) if name in results else 1
-            for name, worst in self._worst_miss.items()
-        )
-
-    @cached_property
-    def _worst_miss(self) -> dict[str, float]:
-        limited = ((name, goal) for name, goal in self.spec.metrics.items() if goal.has_limit)
-        return {name: max(map(g.shortfall, self.values(name)), default=0) for name, g in limited}
+        return sorted(self.ok, key=lambda trial: (miss(trial), -self.score(trial)))
 
     @cached_property
     def winner(self) -> Trial | None:

@@ -1,4 +1,8 @@
-"""How far a trial's result can be trusted, in words that claim no more than is known."""
+"""How far a trial's result can be trusted, in words that claim no more than is known.
+
+The surrogate does not know that a yield ends at 0 and at 100, and nor does the spec say so. So no
+figure here leaves the range that a metric is known to cover: see `_possible`.
+"""
 
 from ....tools.search import Estimate
 from ...campaign.phrases import assignments, estimate, number, outcome, plural, with_unit
@@ -15,32 +19,51 @@ MAX_SAFER = 50  # trials to look through for one that is safely within the limit
 
 def true_value(campaign: Campaign, trial: Trial) -> str:
     """What a trial's settings would give on average, or why that is not known yet."""
-    metric, unit = campaign.metric, campaign.goal.unit
+    metric = campaign.metric
     if campaign.goal.formula:
         return f"Its {metric} is exact, from the formula."
     if not (found := _estimate(campaign, trial)):
-        results = plural(len(campaign.ok), "result")
-        given = (
-            f"{results}, all equally good" if campaign.ok[1:] and not campaign.spread else results
-        )
+        given = plural(len(campaign.ok), "result")
+        given += ", all equally good" if campaign.ok[1:] and not campaign.spread else ""
         return f"With {given}, the true {metric} is not known. {_how_to_find_out(campaign)}"
     if not _is_too_wide(campaign, found):
-        value = with_unit(estimate(*found), unit)
+        value = _in_words(campaign, metric, found)
         return f"The surrogate puts its true {metric} at {value} (one standard deviation)."
-    low, high = (
-        campaign.goal.within_reason(found.mean + side * SURE * found.sd) for side in (-1, 1)
-    )
-    ends = " to ".join(number(end, high - low, digits=2) for end in (low, high))
     return (
         f"The results do not yet tell luck from merit: its true {metric} may be anything from "
-        f"{with_unit(ends, unit)}. {_how_to_find_out(campaign)}"
+        f"{_interval(campaign, found)}. {_how_to_find_out(campaign)}"
     )
+
+
+def _interval(campaign: Campaign, found: Estimate) -> str:
+    """Such as "62 to 99 %". It says so if the results, and not the doubt, set one of its ends."""
+    metric, goal = campaign.metric, campaign.goal
+    mean = _possible(campaign, metric, found.mean)
+    low, high = (goal.within_reason(mean + side * SURE * found.sd) for side in (-1, 1))
+    rounded = [goal.within_reason(float(number(end, high - low, digits=2))) for end in (low, high)]
+    ends = [_possible(campaign, metric, end) for end in rounded]
+    text = with_unit(" to ".join(number(end, high - low, digits=6) for end in ends), goal.unit)
+    return text if ends == rounded else f"{text} (cut to the range of the results)"
+
+
+def _possible(campaign: Campaign, metric: str, value: float) -> float:
+    """The nearest value that a metric surely can have: between two results, or `best_possible`."""
+    goal, known = campaign.spec.metrics[metric], campaign.values(metric)
+    if goal.best_possible is not None:
+        known.append(goal.best_possible)
+    return goal.within_reason(min(max(value, min(known)), max(known)))
+
+
+def _in_words(campaign: Campaign, metric: str, found: Estimate) -> str:
+    """Such as "79.1±1.2 %"."""
+    text = estimate(_possible(campaign, metric, found.mean), found.sd)
+    return with_unit(text, campaign.spec.metrics[metric].unit)
 
 
 def true_values(campaign: Campaign, trial: Trial) -> str:
     """What a trial's settings would give on average in each measured objective, if known."""
     values = [
-        f"{name} at {with_unit(estimate(*found), goal.unit)}"
+        f"{name} at {_in_words(campaign, name, found)}"
         for name, goal in campaign.spec.reported.items()
         if goal.is_objective
         and name in trial["metrics"]
@@ -86,7 +109,7 @@ def recommendation(campaign: Campaign, best: Trial) -> str:
     is_repeated = len(settings) < len(results)
     if is_repeated and len(set(results)) == len(settings):  # every repeat gave the same
         return ""
-    value = with_unit(estimate(top["mean"], top["sd"]), campaign.goal.unit)
+    value = _in_words(campaign, campaign.metric, Estimate(top["mean"], top["sd"]))
     advice = (
         f"{assignments(top['params'])} (trial {trial['trial']}), which has the best estimate "
         f"of the true {campaign.metric}, {value}."
@@ -114,19 +137,17 @@ def _how_to_find_out(campaign: Campaign) -> str:
     experiment = campaign.spec.experiment
     if experiment and experiment.kind == "table":  # a repeat would only read the same row
         return "More trials would narrow that."
-    replicates = len(campaign.replicates) + 3
-    return (
-        f"To find out, run more trials, or repeat this one at the end with --confirm {replicates}."
-    )
+    count = len(campaign.replicates) + 3
+    return f"To find out, run more trials, or repeat this one at the end with --confirm {count}."
 
 
 def limits_in_doubt(campaign: Campaign, trial: Trial) -> list[str]:
     """The limits that a trial may have met only by luck, and a safer trial if there is one."""
     sentences = []
-    for name, (mean, sd) in _close_calls(campaign, trial).items() if campaign.estimates else ():
-        goal = campaign.spec.metrics[name]
-        value = with_unit(estimate(mean, sd), goal.unit)
-        verb = "is probably" if goal.shortfall(mean) > sd else "may be"
+    for name, found in _close_calls(campaign, trial).items() if campaign.estimates else ():
+        beyond = campaign.spec.metrics[name].shortfall(_possible(campaign, name, found.mean))
+        value = _in_words(campaign, name, found)
+        verb = "is probably" if beyond > found.sd else "may be"
         sentences.append(f"Its true {name}, about {value}, {verb} beyond the limit.")
     for other in campaign.ranked[:MAX_SAFER] if sentences and not campaign.choices else ():
         allowed = campaign.meets_limits(other) and campaign.spec.space.contains(other["params"])

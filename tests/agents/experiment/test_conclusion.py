@@ -4,6 +4,8 @@ import math
 import re
 from random import Random
 
+import pytest
+
 from steploop.agents import optimize, tell
 from steploop.agents.app.report.page import write_report
 from steploop.agents.experiment import load_campaign
@@ -41,6 +43,39 @@ def test_an_interval_ends_at_what_is_possible(tmp_path):
     spec = line_spec(goal={"goal": "maximize", "best_possible": 100, "unit": "%"})
     tell(spec, [{"x": x, "y": y} for x, y in [(10, 99), (40, 60), (60, 98), (90, 70)]], tmp_path)
     assert " to 100 %." in verdict(load_campaign(tmp_path))[1]
+
+
+@pytest.mark.parametrize(
+    ("goal", "results"),
+    [
+        ("maximize", [99, 60, 98, 70]),
+        ("minimize", [0.2, 40, 1, 30]),
+        ({"goal": "maximize", "best_possible": 100}, [90, 0, 80, 1]),
+        ({"goal": "maximize", "best_possible": 255}, [254, 20, 250, 60]),  # two digits make it 260
+        ({"target": 1}, [0.5, 14, 2, 9]),
+    ],
+)
+def test_an_interval_holds_only_values_that_are_known_to_be_possible(tmp_path, goal, results):
+    rows = [{"x": x, "y": y} for x, y in zip([10, 40, 60, 90], results, strict=True)]
+    text = concluded(tmp_path, line_spec(goal=goal), rows)
+    low, high, remark = re.search(r"anything from (\S+) to ([\d.]+)(.*)\. To", text).groups()
+    bound = goal.get("best_possible", 0) if isinstance(goal, dict) else 0
+    assert min(results) <= float(low) < float(high) <= max(*results, bound)
+    assert bool(remark) == bool({float(low), float(high)} & {min(results), max(results)})
+
+
+def test_no_true_value_overshoots_every_result(tmp_path):
+    rows = [{"x": x, "y": max(100 - 2 * x, 0)} for x in [55, *range(0, 101, 10)]]
+    text = concluded(tmp_path, line_spec(goal="minimize"), rows)
+    assert load_campaign(tmp_path).estimates["best"]["mean"] < 0
+    assert "true y at 0±" in text
+
+
+def test_no_candidate_is_expected_to_beat_the_best_possible():
+    spec = line_spec(12, goal={"goal": "minimize", "best_possible": 0})
+    trials = optimize(spec, lambda params: max(70 - params["x"], 0)).trials
+    reasons = " ".join(trial["reason"] for trial in trials)
+    assert "expects y 0±" in reasons and "expects y -" not in reasons
 
 
 def test_a_level_that_wins_only_on_average_is_not_said_to_do_best(tmp_path):
