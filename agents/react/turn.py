@@ -174,19 +174,17 @@ class ModelTurn:
     def _system(self) -> list[BaseMessage]:
         """The system message, if any. Its fixed part comes first, for a provider's prompt cache."""
         budget = self.budget or sys.maxsize
-        spare = budget - self.tool_tokens - count_tokens(self.instructions) - LEAST_ROOM
+        spare = budget - self.tool_tokens - size_of(self.instructions) - LEAST_ROOM
         share = min(budget // NOTES_SHARE, spare // 2 - _TITLE_TOKENS)
         summary = self.state.get("summary", "") if self.agent.summarizes else ""
         remembered = {
             "Your notes": clip_tokens(render_notes(self.state.get("notes", {})), share),
             "Summary of the conversation so far": clip_tokens(summary, share),
         }
-        parts = [self.instructions]
-        parts += [f"{title}:\n{text}" for title, text in remembered.items() if text]
+        parts = [f"{title}:\n{text}" for title, text in remembered.items() if text]
         if self.stop_reason:
             parts.append(f"Use no more tools: {_REASONS[self.stop_reason]}. Give your answer now.")
-        text = "\n\n".join(filter(None, parts))
-        return [SystemMessage(text)] if text else []
+        return _one_system_message([*self.instructions, *map(SystemMessage, parts)])
 
     async def take(self) -> dict[str, Any]:
         """Ask the model, once more at a smaller size after an overflow, and give the update."""
@@ -295,8 +293,10 @@ def _tokens_used(request: list[BaseMessage], reply: AIMessage) -> int:
     return (reply.usage_metadata or {}).get("total_tokens") or count_tokens([*request, reply])
 
 
-def _apply_prompt(prompt: Any, state: dict[str, Any]) -> tuple[str, list[BaseMessage]]:
-    """The system prompt and the messages after it. A function may give the first, or both."""
+def _apply_prompt(
+    prompt: Any, state: dict[str, Any]
+) -> tuple[list[BaseMessage], list[BaseMessage]]:
+    """The system messages and those after them. A function may give the first, or both."""
     messages = to_messages(state.get("llm_input_messages") or state["messages"])
     if callable(prompt):
         prompt = FullFunction(prompt).call({**state, "messages": messages})  # as a node is called
@@ -306,4 +306,13 @@ def _apply_prompt(prompt: Any, state: dict[str, Any]) -> tuple[str, list[BaseMes
         opening = to_messages(SystemMessage(prompt) if isinstance(prompt, str) else prompt)
         messages = opening + messages
     system = list(takewhile(lambda message: isinstance(message, SystemMessage), messages))
-    return "\n\n".join(message.text for message in system), messages[len(system) :]
+    return system, messages[len(system) :]
+
+
+def _one_system_message(messages: list[BaseMessage]) -> list[BaseMessage]:
+    """The messages as one, or none. Blocks stay blocks, since one may carry `cache_control`."""
+    contents = [message.content for message in messages if message.content]
+    if all(isinstance(content, str) for content in contents):
+        return [SystemMessage("\n\n".join(map(str, contents)))] if contents else []
+    lists = ([{"type": "text", "text": c}] if isinstance(c, str) else c for c in contents)
+    return [SystemMessage([block for blocks in lists for block in blocks])]

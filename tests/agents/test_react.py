@@ -510,3 +510,13 @@ def test_the_result_of_a_call_with_no_id_reaches_the_model():
     asked, model = doubling(2), ScriptedModel(["OK"])
     model.invoke(["Hi", asked, *ToolNode([double]).invoke([asked])])
     assert [turn["content"] for turn in model.requests[0]["messages"][2:]] == ["4"]
+
+
+def test_the_blocks_of_a_system_prompt_reach_the_server_with_their_cache_control():
+    cached = {"type": "text", "text": "Be brief.", "cache_control": {"type": "ephemeral"}}
+    with Endpoint([Reply("", [call("double", {"x": 1})]), "Two"]) as server:
+        model, prompt = ChatModel("m", server.url), [{"role": "system", "content": [cached]}]
+        create_react_agent(model, [double], prompt=prompt, max_turns=1).invoke(HELLO)
+    first, last = (body["messages"][0]["content"] for body in server.requests)
+    assert first == [cached]
+    assert last[0] == cached and last[1]["text"].startswith("Use no more tools")
