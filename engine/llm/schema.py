@@ -10,8 +10,9 @@ from .values import as_dict
 
 Schema = dict[str, Any]
 
+_DEFINITIONS = ("$defs", "definitions")
 # The keywords whose values are schemas. Any other value is data, even when it has a "title" key.
-_NAMED_CHILDREN = ("properties", "patternProperties", "$defs", "definitions")
+_NAMED_CHILDREN = ("properties", "patternProperties", *_DEFINITIONS)
 _CHILDREN = (
     *("items", "prefixItems", "contains", "additionalProperties", "propertyNames"),
     *("anyOf", "oneOf", "allOf", "not"),
@@ -86,9 +87,17 @@ def wrap_in_object(schema: Schema) -> tuple[Schema, bool]:
     schema = with_root_inlined(schema)
     if schema.get("type") == "object" or "properties" in schema:
         return schema, False
-    inner = dict(schema)
-    shared: Schema = {key: inner.pop(key) for key in ("$defs", "definitions") if key in inner}
+    inner = rewrite(schema, _pointing_into_value)
+    shared: Schema = {key: inner.pop(key) for key in _DEFINITIONS if key in inner}
     return {"type": "object", "properties": {"value": inner}, "required": ["value"], **shared}, True
+
+
+def _pointing_into_value(node: Schema) -> Schema:
+    """A `$ref` follows what it points to. Only the definitions stay at the root."""
+    path = node.get("$ref", "#/$defs").split("/")[1:]
+    if path and path[0] in _DEFINITIONS:
+        return node
+    return {**node, "$ref": "/".join(["#/properties/value", *path])}
 
 
 def strict_schema(schema: Schema, nulls: bool = True) -> Schema | None:

@@ -103,6 +103,11 @@ class ToolSignature:
         for name, each in signature_of(function).parameters.items():
             if name in self.hidden or each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD):
                 continue
+            if each.kind == each.POSITIONAL_ONLY:
+                raise TypeError(
+                    f"The tool {self.name!r} takes {name!r} only by position, and a model gives "
+                    "names. Remove the `/`, or call it from a function of your own."
+                )
             hint = for_pydantic(hints.get(name, Any))
             notes = get_args(hint)[1:] if get_origin(hint) is Annotated else ()
             text = next((note for note in notes if isinstance(note, str)), described.get(name))

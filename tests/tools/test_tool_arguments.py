@@ -266,3 +266,11 @@ def test_a_json_schema_may_give_no_properties_as_null_or_as_a_list(nothing):
 def test_an_args_schema_that_cannot_validate_is_refused_at_once():
     with pytest.raises(TypeError, match="pydantic class or a JSON schema"):
         Tool(erase, args_schema=dataclasses.make_dataclass("Erasure", ["root", "path"]))
+
+
+def test_a_parameter_that_has_no_name_to_give_is_refused_before_any_call():
+    def halve(x: float, /):
+        """Halve a number."""
+
+    with pytest.raises(TypeError, match="takes 'x' only by position"):
+        tool_definition(Tool(halve))

@@ -534,3 +534,13 @@ class Meeting(BaseModel):
 def test_a_pattern_may_use_what_pythons_regular_expressions_lack(schema):
     model = llm.ScriptedModel([{"host": {"name": "R2"}}, {"host": {"name": "Zoë"}}])
     assert "Zoë" in str(model.with_structured_output(schema).invoke("Hi"))
+
+
+def test_a_schema_that_refers_to_itself_still_does_inside_its_wrapper(serve):
+    nested = {"type": "array", "items": {"anyOf": [{"$ref": "#/$defs/leaf"}, {"$ref": "#"}]}}
+    model, server = serve({"value": [1, [2]]})
+    answer = model.with_structured_output({**nested, "$defs": {"leaf": {"type": "integer"}}})
+    assert answer.invoke("Hi") == [1, [2]]
+    sent = server.requests[0]["response_format"]["json_schema"]["schema"]
+    choices = sent["properties"]["value"]["items"]["anyOf"]
+    assert choices == [{"$ref": "#/$defs/leaf"}, {"$ref": "#/properties/value"}]
