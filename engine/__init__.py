@@ -53,8 +53,8 @@ if TYPE_CHECKING:
         ThreadBusyError as ThreadBusyError,
         UnstorableValueError as UnstorableValueError,
     )
-    from .kernel.graph import PregelTask as PregelTask, StateSnapshot as StateSnapshot
     from .kernel.journal import Durability as Durability
+    from .kernel.snapshot import PregelTask as PregelTask, StateSnapshot as StateSnapshot
     from .kernel.state import Scratch as Scratch
     from .kernel.task import interrupt as interrupt
     from .messages import (
@@ -126,8 +126,8 @@ else:
                 "InvalidUpdateError JournalError Overwrite ReplayError Send ThreadBusyError "
                 "UnstorableValueError"
             ),
-            ".kernel.graph": "PregelTask StateSnapshot",
             ".kernel.journal": "Durability",
+            ".kernel.snapshot": "PregelTask StateSnapshot",
             ".kernel.state": "Scratch",
             ".kernel.task": "interrupt",
             ".messages": (

@@ -8,37 +8,35 @@ those that it uses.
 import weakref
 from collections.abc import AsyncGenerator, Callable, Generator, Iterator, Mapping, Sequence
 from contextvars import Context
-from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypedDict, Unpack
 
-from .context import RunnableConfig, observers, running_task, warn_of_callbacks
+from .context import RunnableConfig, running_task, warn_of_callbacks
 from .generics import ContextT, InputT, OutputT, StateT
 from .kernel import graph as kernel_graph
 from .kernel.control import DEFAULT_CONFIG, START, Command, Config, merge, thread_of, warn
-from .kernel.driver import Driver, Returned, SyncDriver, run_blocking
-from .kernel.graph import NodeNames, StateSnapshot, breakpoints
+from .kernel.driver import Driver, Returned, run_blocking
+from .kernel.graph import NodeNames, breakpoints
 from .kernel.journal import Durability, Saver
-from .kernel.loop import super_steps
 from .kernel.routing import Node
+from .kernel.snapshot import StateSnapshot
 from .kernel.state import ROOT
 from .kernel.task import current
 from .plain import NotOffered, off_loop
-from .run import FullBlueprint, FullRecorder, FullRun, FullTask, plain_metadata
+from .run import FullBlueprint, FullRecorder, FullRun, FullTask, Lifetime, plain_metadata
 
 if TYPE_CHECKING:
     from .extras.async_driver import AsyncDriver
     from .extras.drawing import Drawing
-    from .extras.streams import Listener
     from .extras.time_travel import SnapshotReader
     from .savers import BaseCheckpointSaver
-
-Modes = str | Sequence[str] | None
 
 
 class RunOptions(TypedDict, Generic[ContextT], total=False):
     """The keyword arguments of invoke, stream and their async twins."""
 
+    stream_mode: str | Sequence[str] | None
+    subgraphs: bool
     context: ContextT | None
     output_keys: str | Sequence[str] | None
     interrupt_before: NodeNames
@@ -49,7 +47,6 @@ class RunOptions(TypedDict, Generic[ContextT], total=False):
     version: Literal["v1"]
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
 class CompiledStateGraph(
     kernel_graph.CompiledStateGraph, Generic[StateT, ContextT, InputT, OutputT]
 ):
@@ -85,71 +82,51 @@ class CompiledStateGraph(
         self,
         input: InputT | Command[Any] | None,
         config: Config = None,
-        *,
-        stream_mode: Modes = "values",
-        subgraphs: bool = False,
         **options: Unpack[RunOptions[ContextT]],
     ) -> Any:
         """Run until the graph ends or pauses, and return the state.
 
-        An input of None or a Command resumes the thread. Another `stream_mode` returns its chunks.
+        An input of None or a Command resumes the thread. A `stream_mode` other than "values"
+        returns its chunks.
         """
-        if stream_mode != "values":
+        if options.get("stream_mode", "values") != "values":
             options["output_keys"] = options.get("output_keys") or self.blueprint.output_keys
-            stream = partial(self.stream, stream_mode=stream_mode, subgraphs=subgraphs)
-            return list(stream(input, config, **options))
-        run = self._new_run(config, options, SyncDriver(), input)
-        return run_blocking(run.loop(run, run.input))
+            return list(self.stream(input, config, **options))
+        return run_blocking(self._new_run(config, options, Driver(), input).loop())
 
     async def ainvoke(
         self,
         input: InputT | Command[Any] | None,
         config: Config = None,
-        *,
-        stream_mode: Modes = "values",
-        subgraphs: bool = False,
         **options: Unpack[RunOptions[ContextT]],
     ) -> Any:
-        if stream_mode != "values":
+        if options.get("stream_mode", "values") != "values":
             options["output_keys"] = options.get("output_keys") or self.blueprint.output_keys
-            stream = partial(self.astream, stream_mode=stream_mode, subgraphs=subgraphs)
-            return [chunk async for chunk in stream(input, config, **options)]
+            return [chunk async for chunk in self.astream(input, config, **options)]
         driver = _async_driver()
-        run = self._new_run(config, options, driver, input)
-        return await driver.run(run.loop(run, run.input))
+        return await driver.run(self._new_run(config, options, driver, input).loop())
 
     def stream(
         self,
         input: InputT | Command[Any] | None,
         config: Config = None,
-        *,
-        stream_mode: Modes = None,
-        subgraphs: bool = False,
         **options: Unpack[RunOptions[ContextT]],
     ) -> Generator[Any, None, None]:
         """Run, and yield what happens. With a list of modes, a chunk is `(mode, data)`."""
-        from .extras.streams import Listener, StreamingDriver
+        from .extras.streams import StreamingDriver
 
         driver = StreamingDriver()
-        listener = Listener(stream_mode or self.stream_mode, subgraphs, driver)
-        run = self._new_run(config, options, driver, input, listener)
-        return driver.iterate(lambda: run.loop(run, run.input))
+        return driver.iterate(self._new_run(config, options, driver, input, is_stream=True).loop)
 
     def astream(
         self,
         input: InputT | Command[Any] | None,
         config: Config = None,
-        *,
-        stream_mode: Modes = None,
-        subgraphs: bool = False,
         **options: Unpack[RunOptions[ContextT]],
     ) -> AsyncGenerator[Any, None]:
-        from .extras.streams import Listener
-
         driver = _async_driver()
-        listener = Listener(stream_mode or self.stream_mode, subgraphs, driver)
-        run = self._new_run(config, options, driver, input, listener)
-        chunks = driver.iterate(lambda: run.loop(run, run.input))
+        run = self._new_run(config, options, driver, input, is_stream=True)
+        chunks = driver.iterate(run.loop)
         # After a `break`, asyncio closes the generator only later. The thread is freed at once.
         weakref.finalize(chunks, run.__exit__, GeneratorExit, GeneratorExit(), None).atexit = False
         return chunks
@@ -182,7 +159,7 @@ class CompiledStateGraph(
 
     def with_config(self, config: Config = None, **more: Any) -> Self:
         """The same graph with defaults for every call's config."""
-        return replace(self, config=merge(self.config, config, more))
+        return self.replace(config=merge(self.config, config, more))
 
     # Reading and editing a thread
 
@@ -205,7 +182,7 @@ class CompiledStateGraph(
         self, config: Config, values: Any, as_node: str | None = None
     ) -> RunnableConfig:
         """Write `values` as if `as_node` had returned them; by default, the node that ran last."""
-        return run_blocking(self._edit(config, SyncDriver(), values, as_node))
+        return run_blocking(self._edit(config, Driver(), values, as_node))
 
     async def aget_state(self, config: Config, *, subgraphs: bool = False) -> StateSnapshot:
         return await off_loop(self.get_state, config, subgraphs=subgraphs)
@@ -267,20 +244,21 @@ class CompiledStateGraph(
         options: RunOptions,
         driver: Driver,
         input: Any,
-        listener: "Listener | None" = None,
+        is_stream: bool = False,
     ) -> FullRun:
         """Settle what is fixed for one call, from its arguments and the graph's defaults."""
         if options:
             _check_options(options)
         blueprint, debug = self.blueprint, options.get("debug")
         # As in LangGraph, the output schema narrows what a call returns, but not what it streams.
-        default_keys = blueprint.state.visible if listener else blueprint.output_keys
+        default_keys = blueprint.state.visible if is_stream else blueprint.output_keys
         output_keys = options.get("output_keys") or default_keys
         before, after = options.get("interrupt_before"), options.get("interrupt_after")
         run = FullRun(
             blueprint=blueprint,
             config=merge(DEFAULT_CONFIG, self.config, config),
             input=input,
+            lifetime=Lifetime(),
             driver=driver,
             task_class=FullTask,
             output_keys=ROOT if blueprint.state.is_root else output_keys,
@@ -307,10 +285,9 @@ class CompiledStateGraph(
             from .extras.policies import StepTimeout
 
             run.wrappers = [*run.wrappers, StepTimeout(self.step_timeout)]
-        if listener or run.is_narrated or run.parent:
-            _add_watchers(run, listener)
-        if "run" in observers:  # asked here, so that an unobserved run makes no further call
-            run.loop = partial(observers["run"], super_steps)
+        if is_stream or run.is_narrated or run.parent:
+            modes = (options.get("stream_mode") or self.stream_mode) if is_stream else None
+            _add_watchers(run, modes, options.get("subgraphs", False))
         return run
 
 
@@ -346,12 +323,13 @@ def _recorder(
     return FullRecorder(journal, graph.blueprint.state, graph.codec, stamp)
 
 
-def _add_watchers(run: FullRun, listener: "Listener | None") -> None:
+def _add_watchers(run: FullRun, modes: str | Sequence[str] | None, subgraphs: bool) -> None:
     """Give the run its own stream and narration, and those that reach it from its parent."""
     from .extras.debug_streams import DEBUG_MODES, DebugStream
     from .extras.narration import Narrator
-    from .extras.streams import Audience, StateStream
+    from .extras.streams import Audience, Listener, StateStream
 
+    listener = Listener(modes, subgraphs, run.driver) if modes else None
     audience, watchers = Audience(run, listener), list(run.watchers)
     if run.is_narrated:
         watchers.append(Narrator())

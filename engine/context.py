@@ -7,7 +7,7 @@ from typing import Annotated, Any, Generic, NamedTuple, TypeVar, cast
 
 from .kernel.control import warn
 from .kernel.task import current
-from .run import Abandoned, FullTask
+from .run import Abandoned, FullTask, observers
 
 Context = TypeVar("Context")
 StreamWriter = Callable[[Any], None]
@@ -126,9 +126,6 @@ def warn_of_callbacks(callbacks: Any) -> None:
         warn("`callbacks` is ignored. Watch a run with stream(), or read its journal.")
 
 
-# By kind of work, what surrounds it in the whole process (extras/tracing.py). An observer is called
-# in the place of the function that does the work, with that function and its arguments.
-observers: dict[str, Callable[..., Any]] = {}
 Work = TypeVar("Work", bound=Callable[..., Any])
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypedDict, Unpack, overloa
 from . import kernel
 from .compiled import CompiledStateGraph, RunOptions
 from .extras.values import FullCodec
-from .generics import ContextT, InputT, NodeOf, NodeOfOwn, OutputT, OwnState, StateT
+from .generics import ContextT, InputT, OutputT, StateT
 from .hints import COUNTDOWN, FullFunction, classes_in, is_pydantic, read_any_schema
 from .kernel.control import END, START
 from .kernel.graph import NodeNames, Paths, breakpoints, name_of
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from typing import _SpecialForm
 
     from .extras.policies import Retries
+    from .generics import NodeOf, NodeOfOwn, OwnState
 
 
 class NodeOptions(TypedDict, total=False):
@@ -114,7 +115,7 @@ class StateGraph(kernel.StateGraph, Generic[StateT, ContextT, InputT, OutputT]):
 
             wrappers = wrappers_for(name, function, retry_policy or retry, timeout, error_handler)
         schema = self._schema(input_schema or function.input_class())
-        self.nodes[name] = Node(function, schema, defer, wrappers)
+        self.nodes[name] = Node(function=function, schema=schema, defer=defer, wrappers=wrappers)
         labels = destinations if isinstance(destinations, Mapping) else {}
         targets = destinations or function.named_targets()
         self._destinations[name] = {target: labels.get(target) for target in targets}
@@ -185,6 +186,8 @@ class StateGraph(kernel.StateGraph, Generic[StateT, ContextT, InputT, OutputT]):
             interrupt_before=breakpoints(blueprint, interrupt_before),
             interrupt_after=breakpoints(blueprint, interrupt_after),
             debug=debug,
+            watchers=[],
+            wrappers=[],
         )
 
     def _read_schema(self, kind: Any) -> Schema:
@@ -211,6 +214,7 @@ class StateGraph(kernel.StateGraph, Generic[StateT, ContextT, InputT, OutputT]):
             **vars(plain),
             name=name,
             countdowns=countdowns,
+            output_keys=[key for key in plain.output.keys if key not in countdowns],
             metadata=dict(self._metadata),
             destinations=dict(self._destinations),
             subgraphs=subgraphs,

@@ -1,7 +1,6 @@
 """Small helpers that every layer needs: checks of plain values, and the like."""
 
 from collections.abc import Callable
-from numbers import Integral
 from typing import Any, Self, TypeGuard, TypeVar
 
 
@@ -12,6 +11,8 @@ def is_plain_number(value: Any) -> TypeGuard[int | float]:
 
 def is_whole(value: Any, at_least: int | None = None) -> bool:
     """Whether a value is an integer, NumPy's included. True and 2.0 are not."""
+    from numbers import Integral
+
     if isinstance(value, bool) or not isinstance(value, Integral):
         return False
     return at_least is None or int(value) >= at_least

@@ -4,8 +4,8 @@ This is where the full engine meets the kernel's seams. The features themselves 
 """
 
 from collections.abc import Callable, Coroutine, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 from math import isfinite
 from operator import is_
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
@@ -14,7 +14,6 @@ from .extras.values import FullCodec
 from .kernel import control
 from .kernel.codec import SHORT_TEXT, Change, Codec, Json, diff
 from .kernel.control import END, START, Command, GraphInterrupt, merge
-from .kernel.graph import task_id
 from .kernel.journal import JournalWriter, Record
 from .kernel.loop import super_steps
 from .kernel.recorder import Recorder
@@ -28,6 +27,10 @@ if TYPE_CHECKING:
 
 UNNAMED = "graph"  # the name of a graph that `compile` was given none for
 control.own_modules += (f"{__package__}.",)  # so that a copy's warnings point at the user's line
+
+# By kind of work, what surrounds it in the whole process (extras/tracing.py). An observer is called
+# in the place of the function that does the work, with that function and its arguments.
+observers: dict[str, Callable[..., Any]] = {}
 
 
 class ParentCommand(BaseException):
@@ -51,26 +54,22 @@ class Edge(NamedTuple):
     conditional: bool = False
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class FullBlueprint(Blueprint):
     """A Blueprint with what drawings, subgraphs and the storing of objects need."""
 
     name: str = UNNAMED
     countdowns: Sequence[str] = ()  # the keys that are a RemainingSteps or an IsLastStep
+    output_keys: Sequence[str] = ()  # those of the output, less the countdowns
     # By node. Its destinations are where its Commands may go, with labels, and only for drawings.
-    metadata: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
-    destinations: Mapping[str, Mapping[str, str | None]] = field(default_factory=dict)
-    subgraphs: Mapping[str, "FullBlueprint"] = field(default_factory=dict)
-    codec: FullCodec = field(default_factory=FullCodec)
+    metadata: Mapping[str, Mapping[str, Any]] = {}
+    destinations: Mapping[str, Mapping[str, str | None]] = {}
+    subgraphs: Mapping[str, "FullBlueprint"] = {}
+    codec: FullCodec
     streams_eagerly: bool = False  # a `@task`'s update is streamed while its node still runs
 
     @cached_property
-    def output_keys(self) -> list[str]:
-        return [key for key in self.output.keys if key not in self.countdowns]
-
-    @cached_property
     def declared_edges(self) -> list[Edge]:
-        """The edges that the graph declares. A node with none ends the run."""
+        """The edges that the graph declares. A node with no edge and no router ends the run."""
         edges = [Edge(source, join.target) for join in self.joins for source in join.sources]
         edges += [Edge(source, to) for source, targets in self.edges.items() for to in targets]
         for name, destinations in self.destinations.items():
@@ -78,7 +77,7 @@ class FullBlueprint(Blueprint):
         for source, branches in self.branches.items():
             for choice, to in (path for each in branches for path in (each.paths or {}).items()):
                 edges.append(Edge(source, to, None if choice == to else str(choice), True))
-        sources = {edge.source for edge in edges}
+        sources = {*self.branches, *(edge.source for edge in edges)}
         edges += [Edge(name, END) for name in (START, *self.nodes) if name not in sources]
         return sorted(set(edges), key=lambda edge: edge._replace(data=edge.data or ""))
 
@@ -182,7 +181,6 @@ class Unfinished(Protocol):
         """Wait for it. This is called at the end of every attempt."""
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
 class FullRun(Run):
     """A Run that may be streamed, be a subgraph, or start from any checkpoint."""
 
@@ -192,12 +190,16 @@ class FullRun(Run):
     input: Any = None
     context: Any = None
     store: Any = None
-    lifetime: Lifetime = field(default_factory=Lifetime)
+    lifetime: Lifetime
     audience: Stream | None = None
     is_narrated: bool = False
     namespace: str = ""  # where a subgraph's checkpoints lie in the thread (extras/index.py)
     remembers: bool = False  # a subgraph with checkpointer=True keeps its state between calls
-    loop: Callable[[Run, Any], Coroutine[Any, Any, Any]] = super_steps  # or an observer around it
+
+    def loop(self) -> Coroutine[Any, Any, Any]:
+        """The kernel's loop for this run, inside its observer if there is one."""
+        loop = partial(observers["run"], super_steps) if "run" in observers else super_steps
+        return loop(self, self.input)
 
     def before_step(self, position: Position, steps_left: int) -> None:
         if self.lifetime.abandoned:  # a subgraph may be left running after Ctrl-C, in its thread
@@ -238,7 +240,7 @@ class FullRun(Run):
 
     def id_of(self, position: Position, task: TaskResult) -> str:
         """The id of a task that is due at `position`. With no saver, steps are counted from 0."""
-        return task_id(task, position.checkpoint or position.step - BEFORE_INPUT)
+        return task.id_at(position.checkpoint or position.step - BEFORE_INPUT)
 
     def config_of(self, position: Position, task: TaskResult) -> dict[str, Any]:
         """The config that a task's code gets: the call's, with where the task stands."""
@@ -272,6 +274,7 @@ class FullTask(Task):
     """A Task whose code may read its config, note events, and call tools, tasks and subgraphs."""
 
     run: FullRun
+    events: list[dict[str, Any]]
     calls: Unfinished | None = None
 
     async def attempt(self, handler: Function | None = None) -> None:

@@ -9,7 +9,7 @@ from contextvars import ContextVar, copy_context
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from ..kernel.driver import Code, Job, Returned
+from ..kernel.driver import Code, Driver, Job, Returned
 from ..kernel.routing import TaskResult
 
 # Threads are made only on demand. asyncio's own pool is too small for a parallel step.
@@ -60,13 +60,15 @@ def _shared_threads() -> Iterator[_SharedThreads]:
             threads.nodes.shutdown(wait=False)
 
 
-class AsyncDriver:
+class AsyncDriver(Driver):
     """Runs async code on the event loop, and blocking code in threads."""
 
+    blocks = False
+
     def __init__(self) -> None:
-        self._inbox: asyncio.Queue[Any] = asyncio.Queue()
+        self._arrivals: asyncio.Queue[Any] = asyncio.Queue()
         self._chunks: asyncio.Queue[Any] = asyncio.Queue()
-        self._jobs: list[asyncio.Task[None]] = []
+        self._running: list[asyncio.Task[None]] = []
         self._own_threads: ThreadPoolExecutor | None = None
 
     async def call(self, blocking: Code, awaitable: Code | None, state: Any) -> Any:
@@ -96,14 +98,14 @@ class AsyncDriver:
             async with slots:
                 await job()
 
-        self._jobs = [asyncio.create_task(in_turn(job)) for job in jobs]
+        self._running = [asyncio.create_task(in_turn(job)) for job in jobs]
 
     def post(self, item: Any) -> None:
         with suppress(RuntimeError):  # a thread may outlive the loop of a cancelled run
-            self._loop.call_soon_threadsafe(self._inbox.put_nowait, item)
+            self._loop.call_soon_threadsafe(self._arrivals.put_nowait, item)
 
     async def receive(self) -> Any:
-        while not isinstance(arrival := await self._inbox.get(), TaskResult):
+        while not isinstance(arrival := await self._arrivals.get(), TaskResult):
             await self.emit(arrival)  # running nodes post their chunks among the tasks
         return arrival
 
@@ -112,7 +114,7 @@ class AsyncDriver:
         await self._chunks.join()
 
     def stop(self, wait: bool) -> None:
-        for job in self._jobs:
+        for job in self._running:
             job.cancel()
 
     async def run(self, program: Coroutine[Any, Any, Returned]) -> Returned:
@@ -124,7 +126,7 @@ class AsyncDriver:
             finally:
                 if self._own_threads:
                     self._own_threads.shutdown(wait=False)
-                if unfinished := [job for job in self._jobs if not job.done()]:
+                if unfinished := [job for job in self._running if not job.done()]:
                     await asyncio.wait(unfinished)
 
     async def iterate(self, make: Job) -> AsyncGenerator[Any, None]:

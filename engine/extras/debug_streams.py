@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..kernel.control import MISSING, START
-from ..kernel.graph import listed_tasks
 from ..kernel.routing import TaskResult, in_start_order
 from ..kernel.run import Position, Watcher
+from ..kernel.snapshot import listed_tasks
 from ..kernel.state import shallow_copy
 from ..run import FullRun, plain_metadata
 from .history import address, iso_time, metadata_of

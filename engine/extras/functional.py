@@ -8,7 +8,7 @@ import inspect
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial, update_wrapper, wraps
 from itertools import islice
 from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, overload
@@ -19,8 +19,9 @@ from ..graph import StateGraph
 from ..hints import INJECTED, FullFunction, classes_in, hints_of, is_async, signature_of
 from ..kernel.control import END, START, Config
 from ..kernel.driver import Driver
-from ..kernel.graph import StateSnapshot, name_of
+from ..kernel.graph import name_of
 from ..kernel.run import is_resume
+from ..kernel.snapshot import StateSnapshot
 from ..run import FullRun
 from ..savers import BaseCheckpointSaver
 from .futures import TaskCall, calling_code, is_on_loop, start
@@ -164,7 +165,7 @@ class entrypoint:  # lower case, since it is used as a decorator
         )
         types = [*self._types, *_classes_near(func)]
         graph = builder.compile(self._checkpointer, store=self._store, name=name, types=types)
-        graph.blueprint = replace(graph.blueprint, streams_eagerly=True)
+        graph.blueprint = graph.blueprint.replace(streams_eagerly=True)
         return Workflow(**vars(graph))
 
 
@@ -172,12 +173,17 @@ class Workflow(CompiledStateGraph):
     """What `@entrypoint` makes: a graph whose input and output are any values, and not a state."""
 
     def _new_run(
-        self, config: Config, options: RunOptions, driver: Driver, input: Any, listener: Any = None
+        self,
+        config: Config,
+        options: RunOptions,
+        driver: Driver,
+        input: Any,
+        is_stream: bool = False,
     ) -> FullRun:
         """The argument goes in under one key of the state, and the result comes from another."""
         input = input if is_resume(input) else {"input": input}
         options = options | {"output_keys": "result"}
-        return super()._new_run(config, options, driver, input, listener)
+        return super()._new_run(config, options, driver, input, is_stream)
 
     def get_state(self, config: Config, *, subgraphs: bool = False) -> StateSnapshot:
         return self._with_results(super().get_state(config, subgraphs=subgraphs))

@@ -18,7 +18,7 @@ from typing import Any
 
 from ..context import RunnableConfig, note_progress, observable, running_task, write_message
 from ..kernel.control import MISSING, GraphInterrupt, UnstorableValueError, merge
-from ..kernel.driver import DEFAULT_THREADS, SyncDriver, run_blocking
+from ..kernel.driver import DEFAULT_THREADS, Driver, run_blocking
 from ..kernel.routing import Wrapper
 from ..messages import identified, messages_in
 from ..run import Abandoned, FullTask
@@ -46,9 +46,7 @@ class TaskCall(Subtask):
         wrappers: Sequence[Wrapper],
         classes: Sequence[type],
     ) -> None:
-        super().__init__(
-            caller, slot, source, caller.driver if is_on_loop(caller) else SyncDriver()
-        )
+        super().__init__(caller, slot, source, caller.driver if is_on_loop(caller) else Driver())
         self.title, self.arguments = title, arguments
         self.wrappers, self.classes = wrappers, classes
 
@@ -173,7 +171,7 @@ class Futures:
 
     def start(self, call: TaskCall) -> AnyFuture:
         future: AnyFuture
-        if isinstance(call.driver, SyncDriver):
+        if call.driver.blocks:
             future = self._threads.submit(copy_context().run, lambda: run_blocking(call.finish()))
         else:
             future = asyncio.create_task(self._in_turn(call))
@@ -230,4 +228,4 @@ def start(call: TaskCall) -> AnyFuture:
 
 def is_on_loop(caller: FullTask) -> bool:
     """Whether async code is calling. Under `invoke` in a notebook a loop runs, but is blocked."""
-    return not isinstance(caller.driver, SyncDriver) and running_coroutine() is not None
+    return not caller.driver.blocks and running_coroutine() is not None

@@ -20,14 +20,12 @@ class Narrator(Watcher[FullRun]):
     def __init__(self) -> None:
         self._reasons: dict[str, list[str]] = {}  # why each node is due, or waits to be
 
-    async def input_arrives(self, run: FullRun, input: Any) -> None:
-        if isinstance(input, Command) and input.update is not None:
-            _say(run, f"The input is a Command that writes {_brief(input.update)}.")
-        if isinstance(input, Command):
-            for target in input.targets:
-                self._reasons[node_of(target)] = ["the input's Command goes to it"]
-
     async def run_begins(self, run: FullRun, position: Position) -> None:
+        if isinstance(command := run.input, Command):
+            if command.update is not None:
+                _say(run, f"The input is a Command that writes {_brief(command.update)}.")
+            for target in command.targets:
+                self._reasons[node_of(target)] = ["the input's Command goes to it"]
         saved = (run.recorder and run.recorder.head) or {}
         if position.resumed:
             fork = f", a fork of {saved['parent']}" if saved["source"] == "fork" else ""

@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from ..context import progress_listeners
 from ..hints import FullFunction
 from ..kernel.control import ReplayError, warn
-from ..kernel.driver import SyncDriver
 from ..kernel.routing import Attempt, Wrapper
 from ..kernel.task import describe
 from ..run import FullTask
@@ -206,7 +205,7 @@ class AttemptTimeout:
     async def __call__(self, task: FullTask, attempt: Attempt) -> None:
         import asyncio
 
-        if isinstance(task.driver, SyncDriver):
+        if task.driver.blocks:
             raise ValueError(f"{self._name!r} has a timeout. Run it with ainvoke or astream.")
         started = last_progress = monotonic()
         broken: Literal["run", "idle"] = "run"
@@ -250,7 +249,7 @@ class StepTimeout:
         deadline = self._deadlines.get(step) or monotonic() + self._limit
         self._deadlines = {step: deadline}
         too_slow = TimeoutError(f"{task.name!r} ran past the step_timeout of {self._limit:g} s.")
-        if isinstance(task.driver, SyncDriver):
+        if task.driver.blocks:
             warn("step_timeout can stop a running node only under ainvoke or astream.")
             await attempt()
             if monotonic() > deadline:

@@ -2,12 +2,11 @@
 
 from collections import deque
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from dataclasses import replace
 from types import coroutine
-from typing import TYPE_CHECKING, Any, Literal, get_args
+from typing import Any, Literal, get_args
 
 from ..kernel.control import INTERRUPT, START, Overwrite, Write, warn
-from ..kernel.driver import Job, SyncDriver
+from ..kernel.driver import Driver, Job
 from ..kernel.loop import with_finished, with_interrupts
 from ..kernel.routing import TaskResult
 from ..kernel.run import Position, Watcher
@@ -16,10 +15,6 @@ from ..messages import BaseMessage, add_messages, identified, messages_in
 from ..run import FullRun
 from .index import inside, path_of
 
-if TYPE_CHECKING:
-    from .async_driver import AsyncDriver
-
-
 StreamMode = Literal["values", "updates", "custom", "messages", "tasks", "checkpoints", "debug"]
 MODES: tuple[str, ...] = get_args(StreamMode)
 
@@ -27,12 +22,10 @@ MODES: tuple[str, ...] = get_args(StreamMode)
 class Listener:
     """The reader of one `stream` call, with the modes that it asked for."""
 
-    def __init__(
-        self, mode: str | Sequence[str], subgraphs: bool, driver: "StreamingDriver | AsyncDriver"
-    ) -> None:
+    def __init__(self, mode: str | Sequence[str], subgraphs: bool, driver: Any) -> None:
         self.modes = {mode} if isinstance(mode, str) else set(mode)
         self.subgraphs = subgraphs
-        self.driver = driver
+        self.driver = driver  # a StreamingDriver or an AsyncDriver
         self._names_mode = isinstance(mode, list)
         if unknown := self.modes.difference(MODES):
             raise ValueError(f"Unknown stream mode {unknown.pop()!r}. Choose from {MODES}.")
@@ -95,7 +88,7 @@ def _stream_path(run: FullRun) -> str:
     return inside(_stream_path(run.parent.run), run.namespace.rpartition("|")[2])
 
 
-class StreamingDriver(SyncDriver):
+class StreamingDriver(Driver):
     """The driver of `stream`. It blocks as the kernel's does, but can also yield a chunk."""
 
     @coroutine
@@ -127,7 +120,7 @@ class StateStream(Watcher[FullRun]):
             if run.parent and "messages" in self._audience.modes:
                 earlier = (*messages_in(position.values), *messages_in(finished))
                 self._audience.streamed_ids.update(message.id for message in earlier)
-            await self._audience.emit("values", run.output(position))
+            await self._audience.emit("values", run.output(position.values))
 
     async def task_ends(self, run: FullRun, position: Position, task: TaskResult) -> None:
         if task.status != "done" or task.name == START:
@@ -147,14 +140,14 @@ class StateStream(Watcher[FullRun]):
         self, run: FullRun, position: Position, tasks: Sequence[TaskResult], after: Position
     ) -> None:
         if "values" in self._audience.modes and run.changes_output(tasks):
-            await self._audience.emit("values", run.output(after))
+            await self._audience.emit("values", run.output(after.values))
 
     async def run_pauses(
         self, run: FullRun, position: Position, tasks: Sequence[TaskResult]
     ) -> None:
         asking = [task for task in tasks if task.interrupts]
         for task in asking:
-            output = run.output(replace(position, has_output=True))
+            output = run.output(position.values)
             await self._audience.emit("updates", {INTERRUPT: task.interrupts})
             await self._audience.emit("values", with_interrupts(output, task.interrupts))
         if run.parent:  # the rest is for the outermost graph to say

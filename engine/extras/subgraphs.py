@@ -6,14 +6,13 @@ parent's journal, under a namespace, so that one lock and one resume cover them 
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
 
 from ..context import note_progress
 from ..hints import OWN_KEY, has_fields
 from ..kernel.control import START, Command, Overwrite, ReplayError, Write, merge
-from ..kernel.driver import Driver, SyncDriver, run_blocking
+from ..kernel.driver import Driver, run_blocking
 from ..kernel.journal import Saver
 from ..kernel.routing import TaskResult
 from ..kernel.run import Position, Watcher, restore_state, restore_step
@@ -27,7 +26,6 @@ from .nesting import label_of, was_written_by
 from .subtasks import calls_of
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
 class SubgraphRun(FullRun):
     """The run of a graph that a node has called. Its parent's run holds the thread."""
 
@@ -180,7 +178,7 @@ class SubgraphNode:
         self._new_run = new_run
 
     def invoke(self, state: Any) -> Any:
-        return run_blocking(self._run(SyncDriver(), state))
+        return run_blocking(self._run(Driver(), state))
 
     async def ainvoke(self, state: Any) -> Any:
         from .async_driver import AsyncDriver
@@ -196,7 +194,7 @@ class SubgraphNode:
         namesakes = set() if own.issubset(outer.state.keys) else own.intersection(outer.state.keys)
         if namesakes:
             state = {key: value for key, value in pairs(state, "The input") if key not in namesakes}
-        await run.loop(replace(run, watchers=[*run.watchers, collector]), state)
+        await run.replace(watchers=[*run.watchers, collector], input=state).loop()
 
         if inner.state.is_root != outer.state.is_root:  # they share no keys: hand over the output
             output, values = inner.output, collector.values

@@ -11,19 +11,20 @@ from itertools import count
 from threading import RLock, get_ident
 from typing import Any
 
+from .. import kernel
 from ..context import running_task
 from ..hints import FullFunction
-from ..kernel.control import START, GraphInterrupt, merge, thread_of
-from ..kernel.driver import Driver, SyncDriver, run_blocking
+from ..kernel.control import END, START, GraphInterrupt, merge, thread_of
+from ..kernel.driver import Driver, run_blocking
 from ..kernel.journal import Record
 from ..kernel.loop import perform_together
 from ..kernel.routing import Agenda, TaskKey, TaskResult
-from ..kernel.run import Position
-from ..kernel.state import StateRules, read_schema
+from ..kernel.run import BEFORE_INPUT, Position
 from ..kernel.task import Task
-from ..run import FullBlueprint, FullRun, FullTask
+from ..run import FullBlueprint, FullRun, FullTask, Lifetime
 from .index import calling_node, calling_slot
 from .matching import CallMatcher
+from .values import FullCodec
 
 _HANDLERS_FIRST = 1_000_000  # an error handler numbers its calls from here, clear of its node's
 _CREATING = RLock()
@@ -59,7 +60,7 @@ class Calls:
 
     def caller(self) -> Hashable:
         """The coroutine or thread that is calling, or None if it is the task's own code."""
-        if not isinstance(self.task.driver, SyncDriver):
+        if not self.task.driver.blocks:
             from .async_driver import running_code, running_coroutine
 
             if coroutine := running_coroutine():
@@ -174,7 +175,7 @@ Wanted = Sequence[tuple[str, Any, Any]]
 
 def run_subtasks(wanted: Wanted) -> list[Any]:
     """Run the subtasks that have not finished before, and return the results of all."""
-    return run_blocking(_run(wanted, SyncDriver()))
+    return run_blocking(_run(wanted, Driver()))
 
 
 async def arun_subtasks(wanted: Wanted) -> list[Any]:
@@ -215,7 +216,13 @@ async def _run(wanted: Wanted, driver: Driver) -> list[Any]:
 
 def _stand_in() -> FullTask:
     """Outside a graph, the subtasks belong to a task of an empty one."""
-    schema = read_schema(dict)
-    blueprint = FullBlueprint(StateRules([schema]), schema, schema, {}, {}, {}, (), frozenset())
-    run = FullRun(blueprint=blueprint, config=merge(), driver=SyncDriver(), task_class=FullTask)
-    return FullTask(run, Position({}, Agenda()), START)
+    plain = kernel.StateGraph(dict).add_edge(START, END).compile().blueprint
+    blueprint = FullBlueprint(**vars(plain), codec=FullCodec())
+    run = FullRun(
+        blueprint=blueprint,
+        config=merge(),
+        driver=Driver(),
+        task_class=FullTask,
+        lifetime=Lifetime(),
+    )
+    return FullTask(run, Position({}, Agenda(), BEFORE_INPUT), START)

@@ -1,13 +1,11 @@
 """`get_state`, `get_state_history` and `update_state`: seeing and editing any checkpoint."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from itertools import chain
 from typing import Any
 
 from ..context import RunnableConfig
 from ..kernel.control import END, START, Config, GraphInterrupt, InvalidUpdateError, warn
-from ..kernel.graph import PregelTask, StateSnapshot, snapshot_of
 from ..kernel.journal import Record
 from ..kernel.recorder import RestoredCheckpoint
 from ..kernel.routing import (
@@ -20,6 +18,7 @@ from ..kernel.routing import (
     open_joins,
 )
 from ..kernel.run import BEFORE_INPUT, Position, restore
+from ..kernel.snapshot import PregelTask, StateSnapshot, snapshot_of
 from ..run import FullBlueprint, FullRecorder, FullRun, FullTask
 from .history import address, address_of, history_of, iso_time, locate, metadata_of, results_of
 from .index import HistoryIndex, inside
@@ -130,7 +129,7 @@ async def _open(run: FullRun) -> tuple[FullRun, Position]:
         blueprint, codec = graph_at(journal.thread, run.blueprint, checkpoint)
         stamp = {"ns": record["ns"], "graph": record.get("graph"), "forgets": record.get("forgets")}
         recorder = FullRecorder(journal, blueprint.state, codec, stamp)
-        run = replace(run, blueprint=blueprint, recorder=recorder, namespace=record["ns"])
+        run = run.replace(blueprint=blueprint, recorder=recorder, namespace=record["ns"])
     position = restore(run, checkpoint)
     position.resumed = None  # the edit replaces the open step, with all that was done of it
     return run, position
@@ -146,7 +145,7 @@ async def _act_as_node(
     if name != START and name not in run.blueprint.nodes:
         names = [START, *run.blueprint.nodes]
         raise InvalidUpdateError(f"There is no node {name!r}. Choose from {names}.")
-    task = FullTask(replace(run, recorder=None), position, name)  # it is never saved alone
+    task = FullTask(run.replace(recorder=None), position, name)  # it is never saved alone
     task.node, task.wrappers = None, ()  # so that only its routers run
     task.accept(update)
     # Edges and routers are followed afresh, but no node is there to repeat its jump.

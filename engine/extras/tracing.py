@@ -1,6 +1,6 @@
 """`instrument`: an OpenTelemetry span for each run, node, `@task`, model call and tool call.
 
-Each method of `_Spans` is an observer (context.py). It is given the real function, and calls it
+Each method of `_Spans` is an observer (run.py). It is given the real function, and calls it
 inside a span. Spans nest because OpenTelemetry keeps the current one in a context variable, which
 follows the code into threads and asyncio tasks. Names follow the GenAI semantic conventions, and
 what they have no name for starts with `steploop.`.
@@ -13,13 +13,13 @@ from contextlib import contextmanager
 from types import coroutine
 from typing import TYPE_CHECKING, Any
 
-from ..context import observable, observers
+from ..context import observable
 from ..kernel.control import START, GraphInterrupt
 from ..kernel.run import Position, Tasks, Watcher
 from ..kernel.task import describe
 from ..messages import BaseMessage, ToolMessage
 from ..plain import without_surrogates
-from ..run import FullRun, FullTask, ParentCommand
+from ..run import FullRun, FullTask, ParentCommand, observers
 from .streams import StreamingDriver
 from .transcripts import OPENAI_ROLES
 

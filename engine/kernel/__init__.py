@@ -52,7 +52,7 @@ The order in which to read it
 4. state.py      keys, reducers and the fold
 5. routing.py    a graph as data, and what is due next
 6. run.py        what one call carries, and how it resumes a thread
-7. graph.py      StateGraph, `invoke` and `get_state`
+7. graph.py      StateGraph, `invoke` and `get_state`, whose result is in snapshot.py
 8. driver.py     threads, and why the loop is `async`
 9. recorder.py   from a run to records and back. It stands on the last three
 10. journal.py   records as lines, their index, and the writer
@@ -68,7 +68,7 @@ A feature is a file beside the kernel. The full engine adds all of its own throu
   and timeouts are wrappers.
 - To store threads elsewhere, subclass `Saver` (journal.py). To store another type of value, call
   `app.codec.add` (codec.py).
-- To wait in another way, write a `Driver` (driver.py). `ainvoke` is this loop with one for asyncio.
+- To wait in another way, subclass `Driver` (driver.py). `ainvoke` uses one for asyncio.
 - Subclass `Run` and `Task` for the rest. Their methods that are meant for it say so.
 """
 

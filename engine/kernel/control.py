@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
-from typing import Any, ClassVar, Final, Generic, TypeVar
+from typing import Any, ClassVar, Final, Generic, Self, TypeVar, dataclass_transform
 
 START: Final = "__start__"
 END: Final = "__end__"
@@ -21,6 +21,17 @@ class Missing(Enum):
 
 
 MISSING: Final = Missing.MISSING
+
+
+@dataclass_transform(kw_only_default=True)
+class Struct:
+    """A class of named fields, given by keyword. Unlike a dataclass, it takes no time to define."""
+
+    def __init__(self, **fields: Any) -> None:
+        self.__dict__ = fields
+
+    def replace(self, **changes: Any) -> Self:
+        return type(self)(**vars(self) | changes)
 
 
 @dataclass(frozen=True)

@@ -2,17 +2,15 @@
 
 The loop is written once, as coroutines, so that it can serve both blocking and asyncio programs.
 The driver below blocks, and `run_blocking` runs the loop with it and with no asyncio at all. For
-`ainvoke`, the full engine hands the same loop a driver that really waits.
+`ainvoke`, the full engine hands the same loop a subclass that really waits.
 """
 
-import threading
 import time
 from collections import deque
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from contextvars import copy_context
-from queue import SimpleQueue
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 Returned = TypeVar("Returned")
 Job = Callable[[], Coroutine[Any, Any, Any]]
@@ -22,10 +20,10 @@ DEFAULT_THREADS = 64
 
 
 def run_blocking(program: Coroutine[Any, Any, Returned]) -> Returned:
-    """Run a coroutine that uses a SyncDriver, as if it were a plain function.
+    """Run a coroutine that uses a blocking Driver, as if it were a plain function.
 
     `await` by itself never waits: it just runs the other coroutine, and a coroutine is suspended
-    only when something at the bottom yields, as asyncio's futures do. A SyncDriver blocks instead.
+    only when something at the bottom yields, as asyncio's futures do. This driver blocks instead.
     So one `send`, which starts the coroutine, takes it all the way to its `return`, and that
     arrives as StopIteration.
     """
@@ -37,65 +35,52 @@ def run_blocking(program: Coroutine[Any, Any, Returned]) -> Returned:
     raise RuntimeError("A blocking call met code that needs an event loop.")
 
 
-class Driver(Protocol):
-    """What the loop asks of a driver. A plain call needs only `call`, and a saver `block`."""
+class Driver:
+    """Runs a lone task in the caller's thread, and parallel ones in threads of their own."""
+
+    blocks = True  # rather than waits for asyncio
+
+    def __init__(self) -> None:
+        self._jobs: deque[Job] = deque()
+        self._threads: list[Any] = []
+        self._inbox: Any = None  # a queue of the tasks that have ended
 
     async def call(self, blocking: Code, awaitable: Code | None, state: Any) -> Any:
         """Run a node or router, in whichever of its two forms suits this driver."""
-
-    async def block(self, action: Callable[[], Returned]) -> Returned:
-        """Do storage I/O."""
-
-    async def sleep(self, seconds: float) -> None:
-        """Wait, as a wrapper may between two attempts."""
-
-    def start(self, jobs: list[Job], limit: int | None) -> None:
-        """Set jobs going side by side, at most `limit` at a time."""
-
-    def post(self, task: Any) -> None:
-        """Hand a task that has ended to the loop, from any thread."""
-
-    async def receive(self) -> Any:
-        """Wait for the next task that is posted."""
-
-    def stop(self, wait: bool) -> None:
-        """Start no more jobs and end the running ones: cancel them, or else `wait` for them."""
-
-
-class SyncDriver:
-    """Runs a lone task in the caller's thread, and parallel ones in threads of their own."""
-
-    def __init__(self) -> None:
-        self._inbox: SimpleQueue[Any] = SimpleQueue()
-        self._jobs: deque[Job] = deque()
-        self._threads: list[threading.Thread] = []
-
-    async def call(self, blocking: Code, awaitable: Code | None, state: Any) -> Any:
         return copy_context().run(blocking, state)  # context variables that it sets stay its own
 
     async def block(self, action: Callable[[], Returned]) -> Returned:
+        """Do storage I/O."""
         return action()
 
     async def sleep(self, seconds: float) -> None:
+        """Wait, as a wrapper may between two attempts."""
         time.sleep(seconds)
 
     def start(self, jobs: list[Job], limit: int | None) -> None:
-        self._jobs, self._threads = deque(jobs), []
+        """Set jobs going side by side, at most `limit` at a time."""
+        from queue import SimpleQueue  # only now, since a run of lone tasks needs neither
+        from threading import Thread
+
+        self._jobs, self._threads, self._inbox = deque(jobs), [], self._inbox or SimpleQueue()
         for _ in range(int(min(len(jobs), limit or DEFAULT_THREADS))):
             if not self._jobs:
                 break  # quick jobs need few threads
             work = (_work_through, self._jobs)
-            thread = threading.Thread(target=copy_context().run, args=work, daemon=True)
+            thread = Thread(target=copy_context().run, args=work, daemon=True)
             thread.start()
             self._threads.append(thread)
 
     def post(self, task: Any) -> None:
+        """Hand a task that has ended to the loop, from any thread."""
         self._inbox.put(task)
 
     async def receive(self) -> Any:
+        """Wait for the next task that is posted."""
         return self._inbox.get()
 
     def stop(self, wait: bool) -> None:
+        """Start no more jobs and end the running ones: cancel them, or else `wait` for them."""
         self._jobs.clear()
         for thread in self._threads if wait else ():
             thread.join()

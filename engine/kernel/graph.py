@@ -3,28 +3,17 @@
 import inspect
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 from .codec import Codec
-from .control import DEFAULT_CONFIG, END, MISSING, START, Config, Interrupt, merge, thread_of
-from .driver import SyncDriver, run_blocking
+from .control import DEFAULT_CONFIG, END, START, Config, Struct, merge, thread_of
+from .driver import Driver, run_blocking
 from .journal import JournalWriter, Saver
 from .loop import super_steps
 from .recorder import Recorder, RestoredCheckpoint
-from .routing import (
-    Agenda,
-    Blueprint,
-    Branch,
-    Function,
-    Join,
-    Node,
-    TaskResult,
-    Wrapper,
-    in_start_order,
-    tasks_due,
-)
+from .routing import Blueprint, Branch, Function, Join, Node, Wrapper
 from .run import Run, Watcher
+from .snapshot import StateSnapshot, snapshot_of
 from .state import ROOT, Schema, StateRules, read_schema
 from .task import Task, current
 
@@ -55,7 +44,9 @@ class StateGraph:
         A deferred node waits until no other node is due.
         """
         name, action = self._name_and_action(node, action)
-        self.nodes[name] = Node(_plain_function(action), self._schema(), defer)
+        self.nodes[name] = Node(
+            function=_plain_function(action), schema=self._schema(), defer=defer
+        )
         return self
 
     def add_edge(self, start_key: str | Sequence[str], end_key: str) -> Self:
@@ -91,6 +82,9 @@ class StateGraph:
             checkpointer=checkpointer,
             interrupt_before=breakpoints(blueprint, interrupt_before),
             interrupt_after=breakpoints(blueprint, interrupt_after),
+            codec=Codec(),
+            watchers=[],
+            wrappers=[],
         )
 
     def _name_and_action(self, node: Any, action: Any) -> tuple[str, Any]:
@@ -177,17 +171,16 @@ def breakpoints(blueprint: Blueprint, names: NodeNames) -> frozenset[str]:
     return wanted
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
-class CompiledStateGraph:
+class CompiledStateGraph(Struct):
     """A graph that can run. It holds nothing of a run, so any number of callers may share it."""
 
     blueprint: Blueprint
     checkpointer: Any  # a Saver, or None
     interrupt_before: frozenset[str]
     interrupt_after: frozenset[str]
-    codec: Codec = field(default_factory=Codec)
-    watchers: list[Watcher[Any]] = field(default_factory=list)
-    wrappers: list[Wrapper] = field(default_factory=list)
+    codec: Codec
+    watchers: list[Watcher[Any]]
+    wrappers: list[Wrapper]
 
     def invoke(self, input: Any, config: Config = None) -> Any:
         """Run until the graph ends or pauses, and return the state.
@@ -202,7 +195,7 @@ class CompiledStateGraph:
         run = Run(
             blueprint=blueprint,
             config=config,
-            driver=SyncDriver(),
+            driver=Driver(),
             task_class=Task,
             output_keys=ROOT if blueprint.state.is_root else list(blueprint.output.keys),
             recorder=recorder,
@@ -214,7 +207,7 @@ class CompiledStateGraph:
         )
         return run_blocking(super_steps(run, input))
 
-    def get_state(self, config: Config) -> "StateSnapshot":
+    def get_state(self, config: Config) -> StateSnapshot:
         """The thread as it stands. Reading takes no lock."""
         config = merge(config)
         thread = self._saver().load(_present_thread(config))
@@ -233,80 +226,3 @@ def _present_thread(config: Mapping[str, Any]) -> str:
     if config["configurable"].get("checkpoint_id"):
         raise ValueError("Going back to a checkpoint_id needs the full engine. Leave it out.")
     return thread_of(config)
-
-
-# A thread as its user sees it
-
-
-class PregelTask(NamedTuple):
-    """A task that is due at a checkpoint. `state` leads to its subgraph, if it has one."""
-
-    id: str
-    name: str
-    path: tuple[str | int, ...]
-    error: str | None = None
-    interrupts: tuple[Interrupt, ...] = ()
-    state: Any = None
-    result: Any = None
-
-
-class StateSnapshot(NamedTuple):
-    """A thread at one checkpoint. `next` names the nodes still to run.
-
-    Pass `config` to a call to go on from here. The next three fields are the full engine's.
-    """
-
-    values: Any
-    next: tuple[str, ...]
-    config: dict[str, Any]
-    metadata: dict[str, Any] | None = None
-    created_at: str | None = None
-    parent_config: dict[str, Any] | None = None
-    tasks: tuple[PregelTask, ...] = ()
-    interrupts: tuple[Interrupt, ...] = ()
-
-
-def snapshot_of(
-    blueprint: Blueprint, saved: RestoredCheckpoint, config: dict[str, Any], is_open: bool = True
-) -> StateSnapshot:
-    """The snapshot of a checkpoint. That of an open step counts the tasks that are done as past."""
-    rules, values = blueprint.state, saved.current_values()
-    due = listed_tasks(saved.agenda if is_open else saved.saved_agenda)
-    results = waiting = [saved.progress.results.get(task.key, task) for task in due]
-    if is_open:
-        done = [task for task in results if task.status == "done"]
-        waiting = [task for task in results if task.status != "done"] or results
-        with suppress(Exception):  # writes that conflict leave the state as it was
-            values = rules.fold(values, [write for task in done for write in task.writes])
-    answered = saved.progress.answers if is_open else {}
-
-    def shown(task: TaskResult) -> PregelTask:
-        writes = dict(task.writes) if task.status == "done" else None
-        return PregelTask(
-            id=task_id(task, saved.record["id"]),
-            name=task.name,
-            path=("__pregel_push", int(task.slot)) if task.slot else ("__pregel_pull", task.name),
-            error=task.error,
-            interrupts=tuple(each for each in task.interrupts if each.id not in answered),
-            result=(writes or {}).get(ROOT) if rules.is_root else writes,
-        )
-
-    tasks = tuple(map(shown, in_start_order(blueprint, results)))
-    return StateSnapshot(
-        values=rules.visible_part(values),
-        next=tuple(task.name for task in in_start_order(blueprint, waiting)),
-        config=config,
-        tasks=tasks,
-        interrupts=tuple(question for task in tasks for question in task.interrupts),
-    )
-
-
-def listed_tasks(agenda: Agenda) -> list[TaskResult]:
-    """A blank for each task that is due. As in LangGraph, waiting input is listed as START."""
-    tasks = [TaskResult(*due) for due in tasks_due(agenda)]
-    return tasks if agenda.input is MISSING else [TaskResult(START), *tasks]
-
-
-def task_id(task: TaskResult, checkpoint: int) -> str:
-    """The name of a task that is due at `checkpoint`, which no other task of the thread has."""
-    return f"{task.name}:{checkpoint}.{task.slot}".removesuffix(".")

@@ -11,12 +11,12 @@ A record is one JSON object. Its `id` is its line number, and a checksum closes 
 Records of other types, which the full engine adds, say nothing new and are passed over.
 """
 
-import json
 import re
+from _thread import allocate_lock
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from threading import Lock
+from functools import cache
 from time import time_ns
 from typing import Any, Literal, get_args
 from zlib import crc32
@@ -36,11 +36,17 @@ _SEAL_SIZE = len(_SEAL % 0)
 _BATCH = 100  # lines parsed in one call: quicker than one by one, and leaner than all at once
 # Some readers of text break lines at these.
 _LINE_BREAKS = {"\x85": "\\u0085", "\u2028": "\\u2028", "\u2029": "\\u2029"}
-_to_json = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
+
+
+@cache
+def _encoder() -> Any:
+    from json import JSONEncoder  # slow to import, and only a saver needs it
+
+    return JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":"))
 
 
 def to_line(record: Record) -> bytes:
-    text = _to_json(record)
+    text: str = _encoder().encode(record)
     if not text.isascii():
         for character, escape in _LINE_BREAKS.items():
             text = text.replace(character, escape)
@@ -50,6 +56,8 @@ def to_line(record: Record) -> bytes:
 
 def from_lines(lines: list[bytes], place: str, first: int = 1) -> list[Record]:
     """Read whole lines, from line `first` on. Any that was changed, lost or moved is an error."""
+    import json
+
     gap = read_header(lines[0], place).get("first", 2) - 2 if lines and first == 1 else 0
     for number, line in enumerate(lines, first):
         body, seal = line[:-_SEAL_SIZE], line[-_SEAL_SIZE:]
@@ -74,6 +82,8 @@ def _damaged(place: str, line: int, reason: str) -> JournalError:
 
 
 def read_header(first_line: bytes, place: str) -> Record:
+    import json
+
     try:
         header: Record = json.loads(first_line)
         version = header["version"]
@@ -250,7 +260,7 @@ class JournalWriter:
         self._unsynced = False
         self._ended: JournalError | None = None  # why nothing more can be written
         self._cut_short = JournalError(f"A write to thread {thread_id!r} was cut short.")
-        self._queue_lock, self._write_lock = Lock(), Lock()
+        self._queue_lock, self._write_lock = allocate_lock(), allocate_lock()
 
     def open(self) -> None:
         """Lock the thread and read it."""

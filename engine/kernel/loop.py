@@ -13,11 +13,11 @@ asyncio too. Under `invoke` nothing ever waits, so read each `await` as a plain 
 """
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from .control import (
+    END,
     INTERRUPT,
     MISSING,
     START,
@@ -30,17 +30,9 @@ from .control import (
     warn,
 )
 from .driver import Driver
-from .routing import (
-    Agenda,
-    TaskResult,
-    check_targets,
-    in_start_order,
-    route,
-    tasks_due,
-    warn_of_open_joins,
-)
+from .routing import Agenda, TaskResult, check_targets, in_start_order, route, tasks_due
 from .run import BEFORE_INPUT, Position, Run, is_answer
-from .state import pairs, shallow_copy
+from .state import Values, pairs, shallow_copy
 from .task import Task
 
 
@@ -76,8 +68,8 @@ async def super_steps(run: Run, input: Any) -> Any:
                 return await pause(run, position)
 
         if position.agenda.joins:
-            warn_of_open_joins(run.blueprint, position.agenda)
-        return run.output(position)
+            warn_of_open_joins(run, position.agenda)
+        return run.output(position.values) if position.has_output else None
 
 
 # One step: plan, execute, advance
@@ -142,6 +134,16 @@ def out_of_steps(run: Run, position: Position) -> GraphRecursionError:
         f"in a loop, raise the limit: config={{'recursion_limit': {limit * 4}}}.",
         run.blueprint.state.visible_part(position.values),
     )
+
+
+def warn_of_open_joins(run: Run, agenda: Agenda) -> None:
+    for join in run.blueprint.joins:
+        if join.key in agenda.joins and join.target != END:
+            absent = sorted(join.sources.difference(agenda.joins[join.key]))
+            warn(
+                f"The run ended while {join.target!r} still waited for {absent}. "
+                "If a branch may be skipped, use separate edges and defer=True."
+            )
 
 
 # Tasks side by side. Each is saved as it ends, so that a crash or a pause loses none of them.
@@ -210,19 +212,16 @@ async def pause(run: Run, position: Position, tasks: Sequence[TaskResult] = ()) 
     questions = [each for task in in_start_order(run.blueprint, tasks) for each in task.interrupts]
     if run.parent:
         raise GraphInterrupt(questions)  # which pauses the task that called this graph
-    shown = with_finished(run, position, tasks) or position
-    if not questions:
-        return run.output(shown)
-    return with_interrupts(run.output(replace(shown, has_output=True)), questions)
+    shown = with_finished(run, position, tasks) or position.values
+    if questions:
+        return with_interrupts(run.output(shown), questions)
+    return run.output(shown) if position.has_output or shown is not position.values else None
 
 
-def with_finished(run: Run, position: Position, tasks: Sequence[TaskResult]) -> Position | None:
-    """The position with the writes of the tasks that did finish, if any. It is only for show."""
+def with_finished(run: Run, position: Position, tasks: Sequence[TaskResult]) -> Values | None:
+    """The state with the writes of the tasks that did finish, if any. It is only for show."""
     writes = [write for task in tasks if task.status == "done" for write in task.writes]
-    if not writes:
-        return None
-    values = run.blueprint.state.fold(position.values, writes)
-    return replace(position, values=values, has_output=True)
+    return run.blueprint.state.fold(position.values, writes) if writes else None
 
 
 def with_interrupts(output: Any, questions: Sequence[Interrupt]) -> dict[str, Any]:
@@ -234,11 +233,9 @@ def with_interrupts(output: Any, questions: Sequence[Interrupt]) -> dict[str, An
 
 async def begin(run: Run, input: Any) -> Position:
     """Where the run starts: at a step that it resumes, or with new input on its agenda."""
-    for watcher in run.watchers:
-        await watcher.input_arrives(run, input)
     position = await run.open_thread(input) if run.recorder else None
     if position is None:  # a new thread, or none at all
-        position = Position(run.blueprint.state.start(), Agenda())
+        position = Position(run.blueprint.state.start(), Agenda(), BEFORE_INPUT)
     if not position.resumed:
         position = receive_input(run, position, input)
         if run.recorder:  # so that the input is safe, and in the history, before any code sees it

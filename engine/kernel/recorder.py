@@ -6,7 +6,6 @@ restoring never runs a reducer on a step that has ended.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any
 
@@ -174,15 +173,15 @@ class Recorder:
         return [{"id": each.id, "value": encode(owner, each.value)} for each in questions]
 
 
-@dataclass(eq=False, repr=False)
 class Progress:
     """What earlier runs did of the open step, and the answers that it has been given."""
 
-    results: dict[TaskKey, TaskResult] = field(default_factory=dict)  # the latest of each task
-    # These go by the id of a question.
-    questions: dict[str, Any] = field(default_factory=dict)  # as they were shown
-    answers: dict[str, Any] = field(default_factory=dict)
-    early_answers: dict[str, Any] = field(default_factory=dict)  # their question is still to come
+    def __init__(self) -> None:
+        self.results: dict[TaskKey, TaskResult] = {}  # the latest of each task
+        # These go by the id of a question.
+        self.questions: dict[str, Any] = {}  # as they were shown
+        self.answers: dict[str, Any] = {}
+        self.early_answers: dict[str, Any] = {}  # their question is still to come
 
 
 class RestoredCheckpoint:

@@ -5,11 +5,10 @@ none of the user's code: each task has asked its own routers already.
 """
 
 from collections.abc import Awaitable, Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple, TypeVar
 
-from .control import END, MISSING, START, Interrupt, InvalidUpdateError, Send, Target, Write, warn
+from .control import END, MISSING, START, Interrupt, InvalidUpdateError, Send, Struct, Target, Write
 from .driver import Code
 from .state import Schema, StateRules, Values
 
@@ -27,7 +26,7 @@ class Function:
         self.name, self.call, self.acall = name, call, acall
 
 
-class Node(NamedTuple):
+class Node(Struct):
     """A function of the graph. `schema` says which keys of the state it sees."""
 
     function: Function
@@ -67,8 +66,7 @@ class Join(NamedTuple):
         return f"{'|'.join(sorted(self.sources))}:{self.target}"
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Blueprint:
+class Blueprint(Struct):
     """A graph's state, nodes and edges. START is no node, but edges and branches may leave it."""
 
     state: StateRules  # its keys and reducers. The values belong to a run
@@ -84,7 +82,6 @@ class Blueprint:
 TaskKey = tuple[str, str]
 
 
-@dataclass(eq=False, repr=False)
 class TaskResult:
     """What one task did: its status, its writes, and where they lead.
 
@@ -92,7 +89,7 @@ class TaskResult:
     """
 
     name: str
-    slot: str = ""
+    slot: str
     arg: Any = MISSING  # what a Send gave it in place of the state
     status: Literal["pending", "done", "paused", "failed"] = "pending"
     writes: Sequence[Write] = ()
@@ -109,17 +106,24 @@ class TaskResult:
     # For the journal, and for watchers
     seconds: float = 0.0
     retries: int = 0  # counted by the wrapper that retries
-    events: list[dict[str, Any]] = field(default_factory=list)  # notes for the journal
+    events: Sequence[dict[str, Any]] = ()  # notes for the journal
     record_id: int | None = None  # of its own record, if it was saved ahead of its step
     recalled: bool = False  # an earlier run finished it
     returned: Sequence[Write] = ()  # its writes as given, before they were prepared
     choices: Sequence[Any] = ()  # what each of its routers returned
     is_subtask: bool = False  # a call that a node made, such as a tool's. It writes no state
 
+    def __init__(self, name: str, slot: str = "", **fields: Any) -> None:
+        vars(self).update(fields, name=name, slot=slot)
+
     @property
     def key(self) -> TaskKey:
         """What tells it apart from the other tasks of its step."""
         return self.name, self.slot
+
+    def id_at(self, checkpoint: int) -> str:
+        """Its name when it is due at `checkpoint`, which no other task of the thread has."""
+        return f"{self.name}:{checkpoint}.{self.slot}".removesuffix(".")
 
 
 AnyTask = TypeVar("AnyTask", bound=TaskResult)
@@ -230,13 +234,3 @@ def hold_deferred(
         due = [target for target in targets if isinstance(target, Send) or target not in held]
         return arrange(due), sorted({*waiting, *held})
     return arrange([*targets, *waiting]), []
-
-
-def warn_of_open_joins(blueprint: Blueprint, agenda: Agenda) -> None:
-    for join in blueprint.joins:
-        if join.key in agenda.joins and join.target != END:
-            absent = sorted(join.sources.difference(agenda.joins[join.key]))
-            warn(
-                f"The run ended while {join.target!r} still waited for {absent}. "
-                "If a branch may be skipped, use separate edges and defer=True."
-            )

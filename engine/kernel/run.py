@@ -8,10 +8,9 @@ input drops that step, and keeps only the state.
 import re
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from .control import MISSING, Command, EmptyInputError, JournalError, node_of, warn
+from .control import MISSING, Command, EmptyInputError, JournalError, Struct, node_of, warn
 from .driver import Driver
 from .journal import Record
 from .recorder import Progress, Recorder, is_subtask
@@ -23,21 +22,19 @@ UNASKED = ""  # stands for the id of a question that is answered before any has 
 _QUESTION_ID = "[0-9a-f]{32}(-key-.*|-again|-[0-9a-f-]{17,33})?"  # older journals have the last
 
 
-@dataclass(eq=False, repr=False, slots=True)
 class Position:
     """Where a run stands between two steps."""
 
-    values: Values  # the state
-    agenda: Agenda  # what is to run
-    step: int = BEFORE_INPUT  # the number of the step that led here
-    has_output: bool = False  # until something is written, a run returns None
-    checkpoint: int | None = None  # the id under which it is saved
-    # What earlier runs did of the step that is due. Only a run's first position can have it.
-    resumed: Progress | None = None
+    def __init__(self, values: Values, agenda: Agenda, step: int, has_output: bool = False) -> None:
+        self.values, self.agenda = values, agenda  # the state, and what is to run
+        self.step = step  # the number of the step that led here
+        self.has_output = has_output  # until something is written, a run returns None
+        self.checkpoint: int | None = None  # the id under which it is saved
+        # What earlier runs did of the step that is due. Only a run's first position can have it.
+        self.resumed: Progress | None = None
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
-class Run(AbstractContextManager["Run"]):
+class Run(Struct, AbstractContextManager["Run"]):
     """What is fixed for one call of a graph."""
 
     blueprint: Blueprint
@@ -56,13 +53,11 @@ class Run(AbstractContextManager["Run"]):
     def before_step(self, position: Position, steps_left: int) -> None:
         """A subclass may change the position, or stop the run, before any task sees it."""
 
-    def output(self, position: Position) -> Any:
+    def output(self, values: Values) -> Any:
         """The state as the caller gets it."""
-        if not position.has_output:
-            return None
         if isinstance(self.output_keys, str):
-            return shallow_copy(position.values.get(self.output_keys))
-        return pick(position.values, self.output_keys)
+            return shallow_copy(values.get(self.output_keys))
+        return pick(values, self.output_keys)
 
     def changes_output(self, tasks: Sequence[TaskResult]) -> bool:
         """Whether the tasks wrote to any key that the caller gets."""
@@ -124,9 +119,6 @@ class Watcher(Generic[AnyRun]):
     An override is an `async def`, yet under `invoke` it cannot wait for asyncio (driver.py).
     """
 
-    async def input_arrives(self, run: AnyRun, input: Any) -> None:
-        """The graph has been called, and nothing has been done yet."""
-
     async def run_begins(self, run: AnyRun, position: Position) -> None:
         """The thread has been restored, or new input has been received."""
 
@@ -160,8 +152,9 @@ def restore(run: Run, checkpoint: int) -> Position:
     """The position at a checkpoint, with all that has been done of its step."""
     assert run.recorder
     saved = run.recorder.restore(checkpoint)
-    values, step = saved.current_values(), saved.record["step"]
-    return Position(values, saved.agenda, step, True, checkpoint, resumed=saved.progress)
+    position = Position(saved.current_values(), saved.agenda, saved.record["step"], has_output=True)
+    position.checkpoint, position.resumed = checkpoint, saved.progress
+    return position
 
 
 def restore_state(run: Run, checkpoint: int) -> Position:

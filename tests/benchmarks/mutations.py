@@ -1,14 +1,18 @@
 """Break the runtime on purpose, and see that the tests notice: python tests/benchmarks/mutations.py
 
 Each break is made alone, in a copy of the project. Numbers as arguments choose some of them.
-LangGraph is not used, so this shows what the README's test command catches.
+LangGraph is not used, so this shows what the README's test command catches. A break that makes the
+tests hang counts as caught. `--check` runs no test: it only sees that each break still applies.
 """
 
+import argparse
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
@@ -73,33 +77,66 @@ BREAKS = {
 }
 
 
-def is_caught(copy):
+NUMBERED = [(name, *each) for name, listed in BREAKS.items() for each in listed]
+
+
+def inapplicable():
+    """The breaks whose piece of code is no longer there."""
+    return [
+        f"{number}: {name} no longer has {code!r}"
+        for number, (name, code, _) in enumerate(NUMBERED)
+        if code not in Path(ROOT, "engine", name).read_text(encoding="utf-8")
+    ]
+
+
+def exit_status(command, seconds, **options):
+    """None if the time ran out. Either way, every process that the command started is ended."""
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(command, start_new_session=True, **quiet, **options) as process:
+        try:
+            return process.wait(seconds)
+        except subprocess.TimeoutExpired:
+            return None
+        finally:
+            if sys.platform == "win32":
+                subprocess.run(["taskkill", "/F", "/T", "/PID", str(process.pid)], **quiet)
+            else:
+                with suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+
+
+def verdict(copy, seconds):
     tests = [f"tests/engine/test_{name}.py" for name in QUICKEST_FIRST]
     command = [sys.executable, "-P", "-m", "pytest", "-xq", "-k", "not recording", *tests]
-    environment = os.environ | {"PYTHONPATH": ".pkg"}
-    status = subprocess.run(command, cwd=copy, env=environment, capture_output=True).returncode
-    assert status in (0, 1), "the tests did not run"
-    return status == 1
+    status = exit_status(command, seconds, cwd=copy, env=os.environ | {"PYTHONPATH": ".pkg"})
+    assert status in (0, 1, None), "the tests did not run"
+    return {0: "MISSED", 1: "caught", None: f"caught (hung for {seconds:g} s)"}[status]
 
 
 def main():
-    breaks = [(name, *each) for name, listed in BREAKS.items() for each in listed]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("numbers", nargs="*", type=int)
+    parser.add_argument("--check", action="store_true")
+    parser.add_argument("--timeout", type=float, default=180, help="seconds for each break")
+    args = parser.parse_args()
+    if (stale := inapplicable()) or args.check:
+        sys.exit("\n".join(stale) or 0)
     missed = 0
     with tempfile.TemporaryDirectory() as copy:
         for folder in ("engine", "tools", "agents", "tests", ".pkg"):
             uncached = shutil.ignore_patterns("__pycache__")
             shutil.copytree(ROOT / folder, Path(copy, folder), symlinks=True, ignore=uncached)
         shutil.copy(ROOT / "pyproject.toml", copy)
-        assert sys.argv[1:] or not is_caught(copy), "the tests fail with nothing broken"
-        for number in map(int, sys.argv[1:] or range(len(breaks))):
-            name, code, broken = breaks[number]
+        if not args.numbers and verdict(copy, args.timeout) != "MISSED":
+            sys.exit("With nothing broken, the tests fail or need a longer --timeout.")
+        for number in args.numbers or range(len(NUMBERED)):
+            name, code, broken = NUMBERED[number]
             source = (file := Path(copy, "engine", name)).read_text(encoding="utf-8")
-            assert code in source, f"{name} no longer has {code!r}"
             file.write_text(source.replace(code, broken, 1), encoding="utf-8")
-            caught = is_caught(copy)
+            outcome = verdict(copy, args.timeout)
             file.write_text(source, encoding="utf-8")
-            missed += not caught
-            print(number, "caught" if caught else "MISSED", name, code, flush=True)
+            missed += outcome == "MISSED"
+            print(number, outcome, name, code, flush=True)
     sys.exit(missed)
 
 

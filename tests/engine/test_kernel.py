@@ -98,6 +98,19 @@ def test_a_node_starts_few_frames_deep():
     assert graph("^>a", a=depth).compile().invoke({})["n"] <= 9
 
 
+def test_every_mutation_still_applies():
+    script = Path(__file__).parents[1] / "benchmarks/mutations.py"
+    done = subprocess.run([sys.executable, script, "--check"], capture_output=True, text=True)
+    assert (done.stderr, done.returncode) == ("", 0)
+
+
+def test_importing_the_graph_api_loads_nothing_that_only_savers_or_parallel_steps_need():
+    code = "import sys; old = set(sys.modules); from steploop.engine import StateGraph; "
+    code += "print(*sys.modules.keys() - old)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"json", "threading", "queue", "hashlib", "asyncio"}.intersection(loaded)
+
+
 # Copied alone
 
 PROGRAM = """

@@ -327,7 +327,7 @@ def test_the_drawing_has_declared_jumps_and_keeps_names_as_text():
     assert '"]-->' not in text
     assert "    end" not in text
     with pytest.warns(UserWarning, match="does not list its paths"):
-        counter(1).compile().get_graph()
+        assert counter(1).compile().get_graph().edges == [(START, "tick", None, False)]
 
 
 def test_a_node_can_see_the_limit_coming_and_the_count_is_neither_returned_nor_saved():
