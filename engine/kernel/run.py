@@ -62,7 +62,10 @@ class Run(Struct, AbstractContextManager["Run"]):
     def changes_output(self, tasks: Sequence[TaskResult]) -> bool:
         """Whether the tasks wrote to any key that the caller gets."""
         keys = [self.output_keys] if isinstance(self.output_keys, str) else self.output_keys
-        return any(key in keys for task in tasks for key, _ in task.writes)
+        written: Values = {}
+        for task in tasks:
+            written.update(task.writes)
+        return not written.keys().isdisjoint(keys)
 
     async def save(self, source: str, position: Position, tasks: Sequence[TaskResult]) -> None:
         """Write the checkpoint of a position, to which `tasks` led."""
