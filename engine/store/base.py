@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple, TypeVar
 
+from ..kernel.control import warn
 from ..plain import Closable, check_whole
 from .filters import begins_with, compile_filter
 from .items import (
@@ -87,11 +88,14 @@ class BaseStore(Closable, ABC):
     ) -> list[SearchItem]:
         """The items under a prefix that pass `filter`, nearest to `query` first.
 
-        A store without an index ignores the query. With none, each kind of store has its own order.
+        Without a query, each kind of store has its own order. So it has if nothing was embedded,
+        as in LangGraph, and then a query gets a warning.
         """
         prefix, page = checked_namespace(namespace_prefix), _page(limit, offset)
         vector = self._embedder.embed([query], True)[0] if self._embedder and query else None
-        return self._find(prefix, filter, vector, page)
+        found = self._find(prefix, filter, vector, page)
+        self._warn_if_unranked(query, found, page)
+        return found
 
     def list_namespaces(
         self,
@@ -159,7 +163,9 @@ class BaseStore(Closable, ABC):
         prefix, page, vector = checked_namespace(namespace_prefix), _page(limit, offset), None
         if self._embedder and query:
             [vector] = await self._embedder.aembed([query], True)
-        return await self._off_the_loop(lambda: self._find(prefix, filter, vector, page))
+        found = await self._off_the_loop(lambda: self._find(prefix, filter, vector, page))
+        self._warn_if_unranked(query, found, page)
+        return found
 
     async def alist_namespaces(self, **options: Any) -> list[Namespace]:
         return await self._off_the_loop(lambda: self.list_namespaces(**options))
@@ -235,6 +241,15 @@ class BaseStore(Closable, ABC):
         else:
             found = [(each.item, None) for each in self._entries(prefix, page, with_vectors=False)]
         return [self._search_item(item, score) for item, score in found]
+
+    def _warn_if_unranked(self, query: str | None, found: list[SearchItem], page: slice) -> None:
+        # Scored items come first, so a first page that begins with none means that none is scored.
+        if query and found and found[0].score is None and not (self._embedder and page.start):
+            fix = "Put them again" if self._embedder else "Give the store index={'embed': …}"
+            warn(
+                "The query is ignored, since none of these items is embedded: they are not the "
+                f"nearest to it. {fix}, or leave out `query`."
+            )
 
     def _score(self, entry: IndexedItem, query: Vector | None) -> float | None:
         """How near the nearest of an item's texts is to the query."""

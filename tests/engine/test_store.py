@@ -88,7 +88,21 @@ def test_a_database_lists_the_last_put_first_and_memory_the_first(store):
     assert keys(store.search(ADA)) == order[:10]
     assert keys(store.search(ADA, limit=3, offset=10)) == order[10:]
     assert keys(store.search(ADA, filter={"vowel": True}, limit=1, offset=1)) == ["e"]
-    assert [item.score for item in store.search(ADA, query="no index", limit=1)] == [None]
+
+
+@only_ours
+def test_a_query_that_can_rank_nothing_says_so(open_store, recwarn):
+    bare, indexed = open_store(), open_store(index={"embed": lambda texts: [[1]] * len(texts)})
+    assert bare.search(ADA, query="tea") == []
+    for store, fix in {bare: "Give the store index=", indexed: "Put them again"}.items():
+        store.put(ADA, "k", {"text": "cat"}, index=False)
+        with pytest.warns(UserWarning, match=f"query is ignored.*{fix}") as warned:
+            [found] = store.search(ADA, query="tea")
+            assert asyncio.run(store.asearch(ADA, query="tea")) == [found]
+        assert found.score is None and len(warned) == 2 and warned[0].filename == __file__
+    indexed.put(ADA, "embedded", {"text": "tea"})
+    assert keys(indexed.search(ADA, query="tea", offset=1)) == ["k"]
+    assert not recwarn
 
 
 @pytest.mark.parametrize(
@@ -229,7 +243,8 @@ def test_a_replaced_item_keeps_its_birth_and_loses_its_vectors(open_store):
     store.put(ADA, "k", {"text": "tea"})
     born = store.get(ADA, "k").created_at
     store.put(ADA, "k", {"text": "cat"}, index=False)
-    [found] = store.search(ADA, query="tea")
+    with pytest.warns(UserWarning, match="none of these items is embedded"):
+        [found] = store.search(ADA, query="tea")
     assert (found.created_at, found.score) == (born, None)
     store.delete(ADA, "k")
     assert store.list_namespaces() == []
