@@ -6,7 +6,7 @@ from functools import partial
 from itertools import chain, repeat
 from typing import Any
 
-from ..kernel.codec import Codec, Json, in_parts, same
+from ..kernel.codec import Codec, Json, in_parts, is_plain_copy, same
 from ..kernel.control import MISSING, JournalError
 from ..lazy_fields import attributes_so_far
 from ..messages import MESSAGE_TYPES, AIMessage, BaseMessage, to_message
@@ -32,15 +32,16 @@ _DEFAULTS = {
 
 def encode_message(codec: Codec, message: Any, old: Json) -> Json:
     """A message's fields, less those at their defaults. It is `old` itself, if that still holds."""
-    defaults = _DEFAULTS[message.type]
-    fields = {
-        key: item
-        for key, item in (defaults | vars(message)).items()  # with any that a program added
-        if type(item) is not type(default := defaults.get(key, MISSING)) or item != default
-    }
-    was = old.copy() if type(old) is dict else {}
-    was_tag, encoded = was.pop("$", None), codec.encode(fields, was)
-    return old if was_tag == message.type and same(encoded, was) else {"$": message.type, **encoded}
+    defaults, fields = _DEFAULTS[message.type], vars(message)
+    was = old if type(old) is dict else {}
+    old_fields = defaults | was
+    if old_fields.pop("$", None) == message.type and is_plain_copy(fields, old_fields):
+        return old
+    data = {"$": message.type}
+    for key, item in (defaults | fields).items():  # with any attribute that a program added
+        if type(item) is not type(default := defaults.get(key, MISSING)) or item != default:
+            data[key] = codec.encode(item, was.get(key))
+    return old if same(data, was) else data
 
 
 def decode_message(codec: Codec, data: dict[str, Json]) -> BaseMessage:

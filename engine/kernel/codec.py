@@ -105,14 +105,14 @@ class Codec:
         return self.encode_unknown(value)
 
     def _encode_list(self, value: list[Any], old: list[Json]) -> Json:
-        if old and _is_plain_copy(value[: len(old)], old):
+        if old and is_plain_copy(value[: len(old)], old):
             items = old + [self.encode(item) for item in value[len(old) :]]
         elif not (len(old) >= LONG_LIST and (items := self.encode_long(value, old))):
             items = list(map(self.encode, value, chain(old, repeat(None))))
         return old if len(items) == len(old) and all(map(is_, items, old)) else items
 
     def _encode_dict(self, value: dict[Any, Any], old: dict[str, Json]) -> Json:
-        if old and len(value) == len(old) and _is_plain_copy(value, old):
+        if old and len(value) == len(old) and is_plain_copy(value, old):
             return old
         value = value.copy()  # a parallel task may be changing it
         return self.pack_dict(value, [self.encode(v, old.get(key)) for key, v in value.items()])
@@ -130,7 +130,7 @@ class Codec:
         if type(data) is not dict:
             return data
         if (tag := data.get("$")) is None:
-            return {key: self.decode(item) for key, item in data.items()}
+            return {k: self.decode(v) if type(v) in (dict, list) else v for k, v in data.items()}
         return self.decoders[tag](self, data) if tag in self.decoders else self.decode_unknown(data)
 
     def encode_long(self, value: list[Any], old: list[Json]) -> Any:
@@ -160,7 +160,7 @@ def fingerprint(value: Any) -> bytes | None:
         return None
 
 
-def _is_plain_copy(value: Any, encoded: Json) -> bool:
+def is_plain_copy(value: Any, encoded: Json) -> bool:
     """Whether the value is plain data, and so its own encoding, and is the same as `encoded`."""
     data = fingerprint(value)
     return data is not None and _TAG not in data and data == fingerprint(encoded)
