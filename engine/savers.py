@@ -19,8 +19,13 @@ from threading import Semaphore
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from . import kernel
-from .extras.index import RecentIndex, TailReader, ThreadReplacedError
-from .extras.long_threads import LongThreadWriter, ThreadCache
+from .extras.index import RecentIndex
+from .extras.long_threads import (
+    LongThreadWriter,
+    TailReader,
+    ThreadCache,
+    ThreadReplacedError,
+)
 from .kernel.control import Config, ThreadBusyError, merge, thread_of
 from .kernel.journal import Append, Durability, Saver, storage_name
 from .kernel.json_file import SUFFIX, JournalFile, whole_lines
@@ -68,13 +73,16 @@ class BaseCheckpointSaver(Saver, Closable):
 
     def load(self, thread_id: str) -> RecentIndex:
         """A thread as it stands. Only its end is read, and older records when they are wanted."""
+        return self.thread_cache.open(storage_name(thread_id), self._tail_reader(thread_id))
+
+    def _tail_reader(self, thread_id: str) -> TailReader:
         name = storage_name(thread_id)
 
         def read_ends(count: int) -> builtins.list[bytes]:
             with self.reporting("read", name):
                 return self.read_ends(name, count)
 
-        return self.thread_cache.open(name, TailReader(read_ends, self.place(name)))
+        return TailReader(read_ends, self.place(name))
 
     def consult(self, thread_id: str, ask: Callable[[RecentIndex], Answer]) -> Answer:
         """Ask about a thread without its lock, and start again if it is deleted meanwhile."""
@@ -83,7 +91,9 @@ class BaseCheckpointSaver(Saver, Closable):
                 return ask(self.load(thread_id))
 
     def writer(self, thread_id: str, durability: Durability) -> LongThreadWriter:
-        return LongThreadWriter(self, self.thread_cache, thread_id, durability)
+        return LongThreadWriter(
+            self, self.thread_cache, self._tail_reader(thread_id), thread_id, durability
+        )
 
     @cached_property  # made on first use, because a subclass need not call our __init__
     def thread_cache(self) -> ThreadCache:
@@ -98,12 +108,11 @@ class BaseCheckpointSaver(Saver, Closable):
                     ids.append(str(json.loads(line)["thread_id"]))
         if idle_for is not None:
             since = time.time() - idle_for.total_seconds()
-            ids = [id for id in ids if self._last_written(storage_name(id)) <= since]
+            ids = [id for id in ids if self._last_written(id) <= since]
         return sorted(ids)
 
-    def _last_written(self, name: str) -> float:
-        with self.reporting("read", name):
-            lines = self.read_ends(name, _LINES_WITH_A_TIME)[-_LINES_WITH_A_TIME:]
+    def _last_written(self, thread_id: str) -> float:
+        lines = self._tail_reader(thread_id).read_ends(_LINES_WITH_A_TIME)[-_LINES_WITH_A_TIME:]
         try:
             return max((json.loads(line).get("at", 0.0) for line in lines), default=inf)
         except ValueError:  # a damaged thread is not offered for deletion
@@ -193,6 +202,11 @@ class BaseCheckpointSaver(Saver, Closable):
 
     def setup(self) -> None:
         """Nothing to do: savers make what they need. LangGraph programs call this."""
+
+
+def id_of_line(line: bytes) -> int:
+    """The id of a line's record. `replace` needs it where a back end numbers its lines."""
+    return int(line[len(b'{"id":') : line.index(b",")])
 
 
 class InMemorySaver(BaseCheckpointSaver):

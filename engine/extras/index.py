@@ -1,4 +1,4 @@
-"""The full engine's indexes of a thread: one of its whole past, and one of just its end.
+"""The full engine's indexes of a thread's records: one of its whole past, and one of just its end.
 
 A subgraph's checkpoints lie in its parent's thread, under a *namespace*. The root graph's is "". A
 subgraph's names each task on the way down to it, as in `outer:4|inner:9.0+1`. That reads: the node
@@ -14,10 +14,10 @@ from threading import RLock
 from typing import Any, NamedTuple
 
 from ..kernel.codec import Json, patch
-from ..kernel.control import JournalError
-from ..kernel.journal import EncodedState, Record, ThreadIndex, from_lines
+from ..kernel.journal import EncodedState, Record, ThreadIndex
 
 KEYFRAME_VERSION = 1
+_NEAREST_KEPT_STATE = 4
 
 
 def inside(namespace: str, task_id: str) -> str:
@@ -45,17 +45,9 @@ def path_of(namespace: str) -> str:
     return re.sub(r":[^|+]*", "", namespace)
 
 
-def is_keyframe(record: Record) -> bool:
-    """Whether it is a keyframe (long_threads.py) that we can read. Any other is passed over."""
-    return bool(record["type"] == "keyframe" and record["version"] == KEYFRAME_VERSION)
-
-
 def node_names(targets: list[Json]) -> list[str]:
     """The nodes that stored targets lead to. Each is a name or a Send."""
     return [each if type(each) is str else each["fields"]["node"] for each in targets]
-
-
-_NEAREST_KEPT_STATE = 4
 
 
 class HistoryIndex(ThreadIndex):
@@ -90,11 +82,6 @@ class HistoryIndex(ThreadIndex):
             self.graph = record
         elif "checkpoint" in record:
             self._progress_by_id[record["id"]] = record
-
-    def absorb(self, longer: "HistoryIndex") -> None:
-        """Take over the entries of an index of the same records and some older ones."""
-        for table in ("checkpoints", "heads", "progress", "calls", "successors", "_progress_by_id"):
-            getattr(self, table).update(getattr(longer, table))
 
     def has(self, checkpoint: int | None) -> bool:
         """Whether there is such a checkpoint, and it is more than what pruning leaves of one."""
@@ -168,94 +155,10 @@ class HistoryIndex(ThreadIndex):
         return super().questions_at(checkpoint).union(*inner)
 
 
-# Reading a journal from its end, no further back than is needed
-
-_EVERY_LINE = 2**62
-_LINE_ID = re.compile(rb'\{"id":(\d{1,18}),')
-_BOOKMARK_BYTES = 4096
-
-
-class ThreadReplacedError(JournalError):
-    """A thread was pruned, or deleted and perhaps made again, between two reads of it."""
-
-
-class Tail(NamedTuple):
-    """The last `lines` of a journal, the first of which has the id `first`."""
-
-    first: int
-    lines: list[bytes]
-    floor: int = 1  # the id of the oldest record, which pruning raises
-
-    def bookmark(self) -> "Tail":
-        """Its last few lines. They hold times and checksums, so no other journal has the same."""
-        count, size = 0, 0
-        for line in reversed(self.lines):
-            size += len(line)
-            if count and size > _BOOKMARK_BYTES:
-                break
-            count += 1
-        return self.since(self.end - count)
-
-    @property
-    def end(self) -> int:
-        """The id that the next line will have."""
-        return self.first + len(self.lines)
-
-    def since(self, first: int) -> "Tail":
-        return Tail(first, self.lines[first - self.first :], self.floor)
-
-    def holds(self, other: "Tail") -> bool:
-        """Whether the other's lines are here, in the same place."""
-        lines = self.lines[other.first - self.first : other.end - self.first]
-        return self.floor == other.floor and lines == other.lines
-
-
-def id_of_line(line: bytes) -> int:
-    return int(line[len(b'{"id":') : line.index(b",")])
-
-
-class TailReader(NamedTuple):
-    """Reads one journal. `read_ends` is its saver's, and `place` is how errors speak of it."""
-
-    read_ends: Callable[[int], list[bytes]]
-    place: str
-
-    def tails(self, count: int) -> Iterator[Tail]:
-        """Ever longer tails, from `count` lines up to the whole journal. Each is one read."""
-        while True:
-            lines = self.read_ends(count)
-            header = from_lines(lines[:1], self.place)  # it says whether we can read the rest
-            floor = header[0].get("first", 1) if header else 1
-            second = _LINE_ID.match(lines[1]) if len(lines) > count else None
-            if len(lines) <= count or (second and int(second[1]) == max(floor, 2)):
-                yield Tail(floor, lines[1:] if floor > 1 else lines, floor)
-                return
-            if second:
-                yield Tail(int(second[1]), lines[1:], floor)
-            count = 4 * len(lines)
-
-    def parse(self, tail: Tail) -> list[Record]:
-        try:
-            return from_lines(tail.lines, self.place, tail.first)
-        except JournalError:
-            # Only counting from the start is sure to name the first damaged line.
-            from_lines(self.read_ends(_EVERY_LINE), self.place)
-            raise
-
-    def records(self, first: int, end: int, bookmark: Tail) -> list[Record]:
-        """The records from `first` up to `end`, of the journal in which `bookmark` was made."""
-        start = min(first, bookmark.first)
-        tails = self.tails(bookmark.end - start)
-        tail = next(each for each in tails if each.first <= max(start, each.floor))
-        if not tail.holds(bookmark):
-            self.parse(tail)  # unless it is damage
-            raise ThreadReplacedError(
-                f"{self.place} was deleted or pruned while it was being read."
-            )
-        return self.parse(Tail(first, tail.since(first).lines[: end - first]))
-
+# An index of the end of a thread
 
 _RECORDS_KEPT = 32  # enough for the last few turns' history
+_TABLES = ("checkpoints", "heads", "progress", "calls", "successors", "_progress_by_id")
 
 
 class Excerpt(NamedTuple):
@@ -263,8 +166,8 @@ class Excerpt(NamedTuple):
 
     records: list[Record]  # they include the root graph's newest checkpoint
     states: dict[int, EncodedState]  # those that cannot be replayed from `records` alone
-    graph: Record | None
-    bookmark: Tail  # the journal's last lines
+    graph: Record | None = None
+    floor: int = 1
     keyframed: int = 0  # the root's checkpoint in the last keyframe
     backlog: int = 0  # the bytes from that keyframe on, which is what a new process must read
 
@@ -274,14 +177,16 @@ class RecentIndex(HistoryIndex):
 
     All that is said about a checkpoint comes after it in the journal. So the records from one on
     are the whole truth about it and every later one. States are the exception, since each builds
-    on its parent's: keyframes supply those.
+    on its parent's: keyframes (long_threads.py) supply those.
+
+    `fetch` gives the records from one id up to another.
     """
 
-    def __init__(self, journal: TailReader, excerpt: Excerpt) -> None:
+    def __init__(self, fetch: Callable[[int, int], list[Record]], excerpt: Excerpt) -> None:
         super().__init__([])
-        self.journal, self.graph, self.bookmark = journal, excerpt.graph, excerpt.bookmark
+        self._fetch, self.graph, self.floor = fetch, excerpt.graph, excerpt.floor
         self.keyframed, self.backlog = excerpt.keyframed, excerpt.backlog
-        self.floor, self.was_cached = excerpt.bookmark.floor, False
+        self.was_cached = bool(excerpt.records)
         self.records: list[Record] = []
         self._lock = RLock()  # parallel tasks add records, and may ask for old ones
 
@@ -303,7 +208,7 @@ class RecentIndex(HistoryIndex):
                 self.records.append(record)
             self.backlog += size
             super().add(record)
-            if is_keyframe(record):
+            if _is_keyframe(record):
                 self.graph, self.keyframed = record["graph"], record["head"]
                 self.backlog = size or self.backlog
                 self._remember_states_in(record)
@@ -318,11 +223,13 @@ class RecentIndex(HistoryIndex):
                 return
             # At least doubling, so that a walk back through the thread takes linear time.
             first = max(self.floor, int(min(wanted, start - len(self.records))))
-            older = self.journal.records(first, start, self.bookmark)
-            for record in filter(is_keyframe, older):
+            older = self._fetch(first, start)
+            for record in filter(_is_keyframe, older):
                 self._remember_states_in(record)
             records = older + self.records
-            self.absorb(HistoryIndex(records))
+            longer = HistoryIndex(records)
+            for table in _TABLES:
+                getattr(self, table).update(getattr(longer, table))
             self.records = records
 
     def current_states(self) -> dict[int, EncodedState]:
@@ -342,7 +249,7 @@ class RecentIndex(HistoryIndex):
                 if record["type"] == "checkpoint" and (record["parent"] or first) < first:
                     states[record["id"]] = self.state_at(record["id"])
             states |= self.current_states()
-        return Excerpt(records[:], states, self.graph, self.bookmark, self.keyframed, self.backlog)
+        return Excerpt(records[:], states, self.graph, self.floor, self.keyframed, self.backlog)
 
     def _remember_states_in(self, keyframe: Record) -> None:
         for checkpoint, state in keyframe["states"].items():
@@ -402,6 +309,11 @@ def _first_mention(namespace: str | None) -> float:
         return calling_checkpoint(namespace) if namespace else inf
     except IndexError:  # a path, which is never a namespace
         return inf
+
+
+def _is_keyframe(record: Record) -> bool:
+    """Whether it is a keyframe that we can read. Any other is passed over."""
+    return bool(record["type"] == "keyframe" and record["version"] == KEYFRAME_VERSION)
 
 
 def _follows_a_call(checkpoint: Record) -> bool:

@@ -5,12 +5,11 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any, Self
 
-from ..extras.index import id_of_line
 from ..kernel.control import JournalError
 from ..kernel.journal import Append
 from ..plain import off_loop
 from ..processes import PerProcess
-from ..savers import BaseCheckpointSaver
+from ..savers import BaseCheckpointSaver, id_of_line
 from . import leases
 from .postgres import PostgresDatabase
 

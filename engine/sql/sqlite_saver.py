@@ -5,11 +5,10 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING, Self
 
-from ..extras.index import id_of_line
 from ..kernel.control import JournalError
 from ..kernel.journal import Append
 from ..processes import NameLocks, shared_file_lock
-from ..savers import BaseCheckpointSaver
+from ..savers import BaseCheckpointSaver, id_of_line
 from .sqlite import SqliteDatabase
 
 if TYPE_CHECKING:

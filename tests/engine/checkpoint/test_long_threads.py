@@ -30,7 +30,7 @@ def tiny_limits(monkeypatch):
     monkeypatch.setattr(long_threads, "MIN_BACKLOG", 600)
     monkeypatch.setattr(long_threads, "_GAIN", 0)
     monkeypatch.setattr(index, "_RECORDS_KEPT", 2)
-    monkeypatch.setattr(index, "_BOOKMARK_BYTES", 1)
+    monkeypatch.setattr(long_threads, "_BOOKMARK_BYTES", 1)
     monkeypatch.setattr(long_threads, "_MOST_RECORDS_HELD", 3)
     monkeypatch.setattr(long_threads, "_FIRST_READ", 2)
 
