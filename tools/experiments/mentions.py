@@ -42,8 +42,6 @@ _BAR_FIELD = re.compile(r"(?<![\w/])[\w/]++(?= ?[:=] ?(?:[+-]?\d|nan)(?!\d*%\|))
 _REMARK = re.compile(r" ?(?:[(\[](?P<text>[^()\[\]\d][^()\[\]]{0,40})[)\]]|/?(?P<percent>%))")
 _SIGN = re.compile(r"[:=]|->|[→≈]")
 _ASSIGNMENT = re.compile(r"""["']?\s*[:=][\s"']*""")
-# After a name: one more word that is no "is" or "was", and a whole number that ends the field.
-_SETTING = re.compile(r" (\w{4,}) ?[:=] *\d+(?:\.0)?(?:$|[,;] | [|-] | \w+ ?[:=])")
 # A field ends at punctuation, or at a sign with a word after it.
 _END_OF_FIELD = re.compile(r"[,;|│] | - |[:=][\s\"']*+(?!nan\b|inf\b)[^\W\d]", re.I)
 _ONLY_MARKS = re.compile(r"(?:[\s(\[,;|│~–→…]|-*>|=>|- )+")
@@ -74,7 +72,6 @@ class Mention(NamedTuple):
     is_clear: bool = True  # there is no doubt which number belongs to the name
     is_plain: bool = False  # it is only `name: number`, or a JSON object
     is_sentence: bool = False  # words, and no `:` or `=`, lie between name and number
-    may_be_a_setting: bool = False  # as in "loss scale: 65536": a longer name, and a whole number
 
     @property
     def has_a_number(self) -> bool:
@@ -114,8 +111,7 @@ class MetricName:
         shape = " ".join(self._words(heading) + self._words(text))
         is_clear = len(candidates) == 1 and found[0].is_clear
         is_sentence = all(each.is_sentence for each in found)
-        traits = is_clear, is_plain, is_sentence, found[0].may_be_a_setting
-        return Mention(line, candidates, shape, heading, *traits)
+        return Mention(line, candidates, shape, heading, is_clear, is_plain, is_sentence)
 
     def _places(self, line: str) -> list[re.Match[str]]:
         """Where the name stands, outside another metric's. In JSON, the outermost keys count."""
@@ -159,9 +155,7 @@ class MetricName:
             is_sentence = not has_sign or (words > 2 and ". " in gap)
             if is_sentence and (words > 1 or self._counts_something(line, after[0])):
                 return among(before + after, is_clear=False, is_sentence=True)
-            setting = _SETTING.match(line, name.end())
-            is_setting = bool(setting and not is_unit(setting[1]))
-            return among(before + in_field, is_sentence=is_sentence, may_be_a_setting=is_setting)
+            return among(before + in_field, is_sentence=is_sentence)
         if before and re.search(r"[^\W\d]\W*$", line[-_NEARBY_CHARS:]):  # 1730 ns/op 96 B/op
             return among(before + self._in_a_row(line, after))
         rest = line[after[0].end() :].strip("\"'*,. ")

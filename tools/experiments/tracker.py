@@ -146,8 +146,6 @@ class Tracker:
         if not reports:
             return ValueReading(lines[-1], 0) if lines else None
         *earlier, last = reports
-        if last.may_be_a_setting and not earlier:
-            return Question(self.name, reports)
         if last.is_clear and all(self._replaces(last, each) for each in earlier):
             return ValueReading(last, 0, None if last.shape == _BARE else Shape(words=last.shape))
         if all(each.is_clear and _agree(each, last) for each in reports):

@@ -152,8 +152,7 @@ def test_ordinary_output_needs_no_question(text):
         ("fit loss 3\nheld loss 2\n" * 2 + '{"set": "fit", "loss": 0.1}', [3, 2, 0.1]),
         ("INFO:eval:Test loss: 0.3\nINFO:train:loss: 0.1", [0.3, 0.1]),
         ("INFO:eval:step 1 loss: 0.3\nINFO:train:loss: 0.1\n" * 2, [0.3, 0.1]),
-        ("loss scale: 65536", [65536]),
-        ("step 9, loss scale=65536.0, lr=0.1", [65536]),
+        ("loss: 0.3\nloss scale: 65536", [0.3, 65536]),
         ('{"loss": {"n": 200, "mean": 0.3}}', [200, 0.3]),
         ("Range (best … loss):  1.5 ms … 2.5 ms", [1.5, 2.5]),
         ("Outliers: far from the loss; 1.5 IQR", [1.5]),
@@ -531,3 +530,10 @@ def test_any_jumble_is_read_without_a_crash():
         text = "".join(rng.choices(pieces, k=rng.randrange(25)))
         outcome = read(text, pattern=rng.choice(["", "", r"loss\W*(\S*)"]))
         assert outcome.ok == bool(outcome.metrics), text
+
+
+@pytest.mark.parametrize(
+    ("line", "name"), [("Steps taken: 134", "steps"), ("Tests passed: 134", "tests")]
+)
+def test_a_count_with_a_word_after_its_name_needs_no_question(line, name):
+    assert read(line, name).metrics == {name: 134}
