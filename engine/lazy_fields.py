@@ -24,6 +24,12 @@ class LazyFields(_Ordinary):
     _stored: Any = None
     _decode: Callable[[Any], dict[str, Any]] | None = None
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        # Objects are small and quick only with attributes that their class's first ones had too.
+        first = object.__new__(cls)
+        first._stored = first._decode = None
+
     def __getstate__(self) -> dict[str, Any]:
         """Every attribute, now that all are made. Parallel tasks may do this at once."""
         attributes: dict[str, Any] = attributes_so_far(self)

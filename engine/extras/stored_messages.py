@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
+from gc import get_referents
 from itertools import chain, repeat
 from typing import Any
 
@@ -58,7 +59,10 @@ def decode_message(codec: Codec, data: dict[str, Json]) -> BaseMessage:
 
 # An artifact is not left for later: if the graph has lost its class, that is better said at once.
 _LAZY_KEYS = {"$"}.union(*_DEFAULTS.values()) - {"artifact"}
-_UNREAD = 4  # the attributes that `decode_chat` sets. With just those, no other was read or set
+# A message of which no more has been read or set refers to just its class and the four attributes
+# that `decode_chat` gave it. Counting them by `vars` would make a dict for each message. Any other
+# count only sends the message the long way, as does a change of its class, which makes that dict.
+_UNREAD = 5
 
 
 def decode_chat(codec: Codec, items: list[Json]) -> list[Any]:
@@ -91,14 +95,12 @@ def encode_chat(codec: Codec, messages: list[Any], old: list[Json]) -> list[Json
     was: Json
     for message, was in zip(messages, chain(old, repeat(None)), strict=False):
         try:
-            so_far = attributes_so_far(message)
             is_as_it_was = (
-                so_far["content"] is was.get("content", "")
-                and so_far["id"] is was.get("id")
-                and type(message) is MESSAGE_TYPES[was["$"]]
+                message.content is was.get("content", "")
+                and message.id is was.get("id")
                 and (
-                    (len(so_far) == _UNREAD and so_far["_stored"] is was)
-                    or (len(was) == 3 and _is_bare(so_far, was["$"]))
+                    (message._stored is was and len(get_referents(message)) == _UNREAD)
+                    or (len(was) == 3 and _is_bare(message, was["$"]))
                 )
             )
         except (KeyError, TypeError, AttributeError):  # one of the two is no message
@@ -107,10 +109,12 @@ def encode_chat(codec: Codec, messages: list[Any], old: list[Json]) -> list[Json
     return items
 
 
-def _is_bare(fields: dict[str, Any], tag: str) -> bool:
-    """Whether a message has a text and an id, and all else is at its default."""
+def _is_bare(message: Any, tag: str) -> bool:
+    """Whether it is a message of this type with a text and an id, and all else at its default."""
+    fields = attributes_so_far(message)
     return bool(
-        tag != "tool"
+        type(message) is MESSAGE_TYPES[tag]
+        and tag != "tool"
         and len(fields) == len(_DEFAULTS[tag])
         and fields["content"]
         and fields["id"]

@@ -18,6 +18,7 @@ from steploop.engine import (
     HumanMessage,
     JsonFileSaver,
     MessagesState,
+    SystemMessage,
     ToolMessage,
     add_messages,
     interrupt,
@@ -181,6 +182,19 @@ def test_a_message_that_has_not_been_read_looks_like_any_other(look):
             assert pickle.loads(look(unread)) == original and b"_stored" not in look(unread)
         else:
             assert look(unread) == look(original)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("__class__", SystemMessage), ("id", "other"), ("name", "ada"), ("flag", 0), ("content", "")],
+)
+def test_any_attribute_that_is_set_on_an_unread_message_is_seen(name, value):
+    codec, chat = FullCodec(), [HumanMessage("Hi", id=str(number)) for number in range(200)]
+    stored = codec.encode(chat)
+    unread = codec.decode(stored)
+    setattr(chat[150], name, value)
+    setattr(unread[150], name, value)
+    assert codec.encode(unread, stored) == codec.encode(chat) != stored
 
 
 def test_the_usage_that_nobody_reads_is_not_decoded():
