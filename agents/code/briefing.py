@@ -51,8 +51,9 @@ old lines
 new lines
 >>>>>>> REPLACE
 Or give FILE and its whole new text in a fenced block; that adds a file too, but only SEARCH \
-removes code. Never let a comment stand for code. Do not guess numbers: for each line \
-`NAME = number`, even one just added, you may write
+removes code. An edit that removes or rewrites code is refused if it adds a comment anywhere but \
+at the end of a new line of code. Do not guess numbers: for each line `NAME = number`, even one \
+just added, you may write
 TUNE FILE NAME LOW HIGH [log]
 and an optimizer spends 8+ trials on them."""
 

@@ -13,11 +13,10 @@ from difflib import SequenceMatcher
 from itertools import pairwise
 
 from ...tools.errors import InputError
-from .omissions import PROSE, check_replacement, check_whole_file
+from .omissions import PROSE, TAB_WIDTH, check_replacement, check_whole_file, depth_of
 from .reply import Edit, paths_meant, split_lines
 from .state import Files
 
-TAB_WIDTH = 4
 NEAREST_LINES = 8  # at most, in the message for a SEARCH text that is not there
 BYTE_ORDER_MARK = "\ufeff"
 
@@ -180,7 +179,7 @@ def _reindented(new: list[str], old: list[str], found: list[str]) -> list[str] |
     """The new lines, moved as the old ones must be to match. None if they fit no one pattern."""
     depths: dict[int, int] = {}  # from the reply's indentation to the file's
     for quoted, real in zip(_filled(old), _filled(found), strict=True):
-        if depths.setdefault(_depth(quoted), _depth(real)) != _depth(real):
+        if depths.setdefault(depth_of(quoted), depth_of(real)) != depth_of(real):
             return None
     # A level may be two spaces in the reply and four in the file.
     scale = _level_width(found) / _level_width(old) if len(depths) > 1 else 1
@@ -190,7 +189,7 @@ def _reindented(new: list[str], old: list[str], found: list[str]) -> list[str] |
     with_tabs = any(line.startswith("\t") for line in found)
 
     def moved(line: str) -> str:
-        depth = _depth(line)
+        depth = depth_of(line)
         known = max((each for each in depths if each <= depth), default=min(depths))
         spaces = " " * (depths[known] + round(scale * (depth - known)))
         return (spaces.replace(" " * TAB_WIDTH, "\t") if with_tabs else spaces) + line.lstrip()
@@ -198,14 +197,9 @@ def _reindented(new: list[str], old: list[str], found: list[str]) -> list[str] |
     return [moved(line) if line.strip() else "" for line in new]
 
 
-def _depth(line: str) -> int:
-    spaced = line.expandtabs(TAB_WIDTH)
-    return len(spaced) - len(spaced.lstrip())
-
-
 def _level_width(lines: list[str]) -> int:
     """How many spaces one level of indentation has in these lines."""
-    depths = sorted({_depth(line) for line in _filled(lines)})
+    depths = sorted({depth_of(line) for line in _filled(lines)})
     return min((deeper - depth for depth, deeper in pairwise(depths)), default=TAB_WIDTH)
 
 

@@ -1,5 +1,6 @@
 """An edit removes only what it shows, in any language, and an honest edit still goes through."""
 
+import re
 from random import Random
 
 import pytest
@@ -19,9 +20,22 @@ LANGUAGES = [
     ),
     ("a.js", "// {}", "function {0}(n) {{\n  if (n < {1})\n    no_{0}();\n  return n + {2};\n}}\n"),
     ("a.lua", "-- {}", "function {0}(n)\n  assert(n > {1})\n  log_{0}()\n  return n + {2}\nend\n"),
+    (
+        "a.rs",
+        "//{}",
+        "fn {0}(n: u8) -> u8 {{\n  assert!(n > {1});\n  log_{0}();\n  n * n + {2}\n}}\n",
+    ),
+    ("a.rb", "#{}", "def {0}(n)\n  raise if n < {1}\n  log_{0}()\n  return n + {2}\nend\n"),
+    ("a.m", "% {}", "function y = {0}(n)\n  assert(n > {1})\n  log_{0}()\n  y = n + {2}\nend\n"),
+    (
+        "a.f90",
+        "! {}",
+        "function {0}(n)\n  if (n < {1}) stop\n  call log_{0}()\n  y = n + {2}\nend\n",
+    ),
 ]
 NAMES = ["export", "tally", "weigh_rows", "gain", "lookup"]
 REMARKS = ["... existing code ...", "(as it was)", "der Rest bleibt", "其余不变", "see above", "…"]
+REMARKS += ["validation logic", "проверка", "if n is small, fail", "Use a table, for speed."]
 
 
 def applied(reply, path, text):
@@ -70,6 +84,41 @@ def test_a_reply_that_leaves_code_out_is_refused_and_the_full_one_is_applied(see
     assert names[other] not in removed and names[changed] in removed
 
 
+@pytest.mark.parametrize("seed", range(400))
+def test_no_comment_deletes_code_and_a_refusals_advice_gets_through(seed):
+    """Some lines of a function go, a comment comes, and new code may come on either side of it."""
+    rng = Random(seed)
+    path, comment, function = rng.choice(LANGUAGES)
+    others = function.format("other", 100, 1) + "\n"
+    head, *body = function.format("tally", 200, 1).splitlines()
+    pad, body, end = re.match(" +", body[0])[0], body[:3], body[3:]
+    stays = rng.choice([[], body[2:], [body[2].replace("+ 1", "+ 7")]])
+    fresh = [f"{pad}{word}({at})" for at, word in enumerate(rng.sample(NAMES, rng.randint(0, 5)))]
+    code = [*fresh, *stays] or [f"{pad}finish()"]
+    at, remark = rng.randint(0, len(code)), comment.format(rng.choice(REMARKS))
+    blanks = [""] * rng.randint(0, 1)
+
+    def text(*lines):
+        return "\n".join([head, *lines, *end])
+
+    def replies(new):
+        return edit(text(*body), new, path=path), whole(path, f"{others}{new}\n")
+
+    source, bare = f"{others}{text(*body)}\n", text(*code)
+    lazy = [text(*code[:at], pad + remark, *blanks, *code[at:])]
+    if comment[0] not in "%!":  # which are operators elsewhere, and count only at a line's start
+        lazy.append(bare.replace(head, f"{head} {remark}"))
+    for reply in (each for new in lazy for each in replies(new)):
+        with pytest.raises(InputError, match="no new comment, but at the end of a line") as refusal:
+            applied(reply, path, source)
+        advised = bare.replace("(0)", f"(0) {comment.format('why')}")
+        is_sent_to_search = "quote it in SEARCH" in str(refusal.value) or "SEARCH" in reply
+        again = replies(advised)[0 if is_sent_to_search else 1]
+        assert applied(again, path, source) == f"{others}{advised}\n"
+    for reply in replies(new := text(pad + remark, *body[:2], *fresh, body[2])):  # nothing goes
+        assert applied(reply, path, source) == f"{others}{new}\n"
+
+
 @pytest.mark.parametrize("seed", range(100))
 def test_a_file_with_fences_inside_arrives_whole_or_not_at_all(seed):
     rng = Random(seed)
@@ -91,12 +140,15 @@ def test_a_file_with_fences_inside_arrives_whole_or_not_at_all(seed):
 
 LOOP = "import time\n\n\ndef total(items):\n    time.sleep(1)\n    result = 0\n"
 LOOP += "    for item in items:\n        result += item\n    return result\n"
+JAVA = "class A {\n  int f() {\n    return 1;\n  }\n  int g() {\n    return 2;\n  }\n}\n"
 
 
 @pytest.mark.parametrize(
     "new",
     [
-        "def total(items):\n    # The built-in runs in C.\n    return sum(items)\n",
+        "def total(items):\n    return sum(items)  # the built-in runs in C\n",
+        'def total(items):\n    """By the built-in."""\n    return (sum(items)\n      // 1)\n',
+        'def total(items):\n    return sum(items, len("# ."[3:]))\n',
         LOOP.replace("import time\n\n\n", "").replace("    time.sleep(1)\n", ""),
         LOOP.replace("time.sleep", "# time.sleep"),
         LOOP.replace("result += item", "result += item[..., 0]"),
@@ -108,17 +160,31 @@ def test_an_honest_rewrite_may_be_shorter_and_have_comments(new):
     assert applied(edit(LOOP.rstrip(), new.rstrip(), path="a.py"), "a.py", LOOP) == new
 
 
+def test_a_block_of_its_own_may_put_a_comment_above_rewritten_code():
+    new, comment = "def total(items):\n    return sum(items)", "    # The built-in runs in C.\n"
+    wanted = new.replace("    return", f"{comment}    return")
+    reply = edit(LOOP.rstrip(), new, path="a.py") + edit(new, wanted, path="a.py")
+    assert applied(reply, "a.py", LOOP) == f"{wanted}\n"
+
+
 @pytest.mark.parametrize(
     ("path", "old", "new", "words"),
     [
         ("a.py", LOOP, LOOP.replace("import time\n", ""), "lacks time"),
         ("a.py", LOOP + "total([])\n", LOOP, "lacks `total"),
-        ("a.py", LOOP, "def total(items): ...\n", "stands where"),
-        ("a.py", LOOP, "def total(items):\n    # (as it was)\n    yield 1\n", "stands where"),
-        ("a.py", LOOP, "def total(items):\n    go()  # ... and so on\n", "stands where"),
+        ("a.py", LOOP, "def total(items): ...\n", "the body of total"),
+        ("a.py", LOOP, "def total(items):\n    # (as it was)\n    yield 1\n", "may stand for"),
+        ("a.py", LOOP, "def total(items):\n    go()  # ... and so on\n", "may stand for"),
         ("a.py", LOOP, "def total(items):\n    pass\n", "lacks"),
         ("a.py", "class A:\n  x = 1\n  def f(s): s\n", "class A:\n  x = 2\n", r"lacks A\.f"),
         ("a.c", "int f() {\n  return 1;\n}\n", "int f() { /* same */ }\n", "all of"),
+        (
+            "A.java",
+            JAVA,
+            JAVA.replace("  int f() {\n    return 1;\n  }\n", "  int n = 123456789;\n"),
+            "lacks f",
+        ),
+        ("a.json", '{\n  "a": 1,\n  "b": 2,\n  "c": 3\n}\n', '{\n  "a": 5\n}\n', "all of"),
         ("a.md", "Be kind.\nCite it.\nBe brief.\n", "Be kind.\n[the rest]\n", "all of"),
     ],
 )
@@ -133,6 +199,9 @@ def test_the_refusal_names_what_would_be_lost(path, old, new, words):
         "    cache = {}\n    # weiter wie gehabt\n",
         "    # 其余不变\n\n    return [*map(float, items)]\n",
         "    if items:\n        cache = {}\n        # und so weiter\n    yield cache\n",
+        "    # validation logic\n    return sum(items)\n",
+        "    pass  # wie zuvor\n",
+        '    """As it was."""\n',
         "    # The existing loop\n    yield from cache\n",
         "    cache = {}\n    # rest of the function\n    return result\n",
     ],
@@ -140,7 +209,7 @@ def test_the_refusal_names_what_would_be_lost(path, old, new, words):
 def test_a_plain_comment_beside_new_code_does_not_stand_for_old_code(body):
     new = f"def total(items):\n{body}"
     for reply in (whole("a.py", new), edit(LOOP.rstrip(), new.rstrip(), path="a.py")):
-        with pytest.raises(InputError, match="stands where"):
+        with pytest.raises(InputError, match=r"may stand for|the body of total"):
             applied(reply, "a.py", LOOP)
 
 
