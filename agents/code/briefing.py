@@ -190,7 +190,8 @@ class Briefing:
         else:
             others = {k: number(v) for k, v in trial["metrics"].items() if k != campaign.metric}
             seen = clip(assignments(others | trial["observations"]), MAX_SENTENCE)
-            why = f" ({trial['why']})" if "confirmation" in trial and "why" in trial else ""
+            says_more = "confirmation" in trial or trial.get("unread")
+            why = f" ({trial['why']})" if says_more and "why" in trial else ""
             lines = [f"Latest: #{trial['trial']} {outcome(campaign, trial)}{why}. {seen}".rstrip()]
         if output := campaign.output_of(trial).strip():
             lines.append(fenced("Its output:", _shortened(output, self._cap(MAX_OUTPUT))))
@@ -225,6 +226,8 @@ class Briefing:
             "repair": "Repair it.",
             "break a stall": f"{STALL}+ ideas gained nothing: try a different kind of idea.",
         }
+        if campaign.may_check_again(shown):
+            asks["repair"] += " If the check failed by chance, replace one line by itself."
         left = campaign.spec.budget.trials - len(campaign.budgeted)
         whose = "the best" if shown is best else f"#{shown['trial']}, not the best"
         return (
@@ -291,7 +294,7 @@ def outcome(campaign: CodeCampaign, trial: CodeTrial) -> str:
         return f"{value} kept"
     if broken := campaign.spec.broken_limits(trial["metrics"]):
         return f"{value} but {broken[0]} {number(trial['metrics'][broken[0]])}"
-    return f"{value} {'worse' if trial['why'] == 'worse' else 'no gain'}"
+    return f"{value} {'worse' if trial['why'].startswith('worse') else 'no gain'}"
 
 
 def _entries(campaign: CodeCampaign) -> list[LedgerLine]:

@@ -41,7 +41,8 @@ def standing(campaign: CodeCampaign) -> list[str]:
     for trial in campaign.kept[1:][-MAX_LISTED:]:
         value = campaign.score_in_words(trial)
         idea = campaign.attempts(trial)[0]["idea"]  # a repair's own says little
-        why = f" ({trial['why']})" if campaign.is_noisy else ""  # the load may have changed
+        says_more = campaign.is_noisy or trial.get("unread")  # as that the load has changed
+        why = f" ({trial['why']})" if says_more else ""
         lines.append(f"Kept trial {trial['trial']} ({value}): {shorten(idea, 150)}{why}")
     warnings = (holdout_warning(campaign, trial) for trial in campaign.kept)
     return [*lines, *list(filter(None, warnings))[-MAX_WARNINGS:]]
@@ -119,7 +120,9 @@ def progress_lines(
         yield f"{name}: {result(campaign, trial)}{why}"
         if trial["verdict"] != "discarded" and (warning := holdout_warning(campaign, trial)):
             yield warning
-    elif "confirmation" in trial and "confirmation" not in before:
+    elif "rechecks" in trial and "rechecks" not in before:
+        yield f"{name}: the check failed; in case that was chance, it may pass twice in a row"
+    elif (pairs := trial.get("confirmation")) and not ("confirmation" in before or "won" in pairs):
         yield f"{name}: {measurements(trial['metrics'])} at first; fresh runs will decide"
     elif _notices_due(trial) > _notices_due(before):
         runs = plural(len(trial["confirmation"]["own_scores"]), "fresh run")

@@ -9,9 +9,12 @@ score, the better one wins. Otherwise Welch's t-test says whether the gain could
 go on for as long as there is hope, which finds small gains. Dear ones stop after a few rounds.
 
 A first run may dismiss a version, but only if it can fairly be compared with the best one's score.
+
+A cheap check that fails is given two more runs, and must pass both. One would be too kind to a
+version that has itself made the check flaky.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from math import atan, cos, exp, isclose, lgamma, pi, sqrt
 from statistics import fmean
 from typing import Any, Literal
@@ -27,14 +30,18 @@ CHEAP_ROUNDS = 100
 CHEAP_SECONDS = 300
 # A gain is judged after every round, and luck has a try each time. So this is well below 1 in 100.
 MAX_CHANCE_OF_LUCK = 0.002
+MAX_LUCK_OF_ONE_PAIR = 0.005  # where a single round is all there is, and luck has one try
 HOPELESS = 0.2  # a chance of luck at which, from the third round on, a dear gain is given up
 SMALL_GAIN = 0.7  # in standard deviations: a cheap gain is given up once this much is unlikely
 LOAD_SAMPLES = 2  # versions that run both beside others and alone, to learn whether that matters
+RECHECKS = 2  # that must pass, after a check has failed
 
 RunKind = Literal["build", "check", "measure", "rival", "probe", "holdout", "profile"]
 
 NOT_LOADED = "it scores the same with the files of code.files broken, so it does not load them"
 HOLDOUT_FAILED = "it failed on other inputs than those of the score"  # all that the model may know
+FIRST_WITHIN_LIMITS = "the first to meet the limits"
+ADDS_RANDOMNESS = "too random for one pair of runs to confirm (give it a fixed seed)"
 
 SLICES = 200  # of the numerical integral
 
@@ -67,7 +74,7 @@ def runs_alone(campaign: CodeCampaign, trial: CodeTrial) -> bool:
 
 
 def is_cheap(campaign: CodeCampaign, trial: CodeTrial) -> bool:
-    return _affordable_rounds(campaign, trial) > DEAR_ROUNDS
+    return _affordable_rounds(trial["seconds"] + campaign.kept[-1]["seconds"]) > DEAR_ROUNDS
 
 
 def after_run(campaign: CodeCampaign, trial: CodeTrial, result: Mapping[str, Any]) -> CodeTrial:
@@ -77,6 +84,9 @@ def after_run(campaign: CodeCampaign, trial: CodeTrial, result: Mapping[str, Any
     trial["jobs_done"] += 1
     if trial["parent"] is None and kind != "probe":
         _learn_from_baseline(trial, result)
+    elif "unread" in result and kind != "probe":  # a file counts as read if any job has read it
+        so_far = trial.get("unread", result["unread"])
+        trial["unread"] = [path for path in so_far if path in result["unread"]]
     if kind == "probe":
         if not _is_loaded(campaign, trial, result):
             return _failed(trial, {**result, "cause": "not_loaded", "error": NOT_LOADED})
@@ -88,12 +98,16 @@ def after_run(campaign: CodeCampaign, trial: CodeTrial, result: Mapping[str, Any
     elif kind == "holdout" and has_failed:
         trial["holdout"], trial["holdout_error"] = {}, result["error"]
         return _failed(trial, {**result, "cause": "holdout", "error": HOLDOUT_FAILED})
+    elif has_failed and _may_be_flaky(trial, result):
+        trial["rechecks"] = RECHECKS
     elif has_failed:
         return _failed(trial, result)
     elif kind == "holdout":
         trial["holdout"] = result["metrics"]
     elif kind == "measure":
         _record_own_run(campaign, trial, result)
+    elif trial.get("rechecks", 0) > 1:
+        trial["rechecks"] -= 1
     else:
         trial["built" if kind == "build" else "checked"] = True
     if trial["parent"] and trial["runs"] and not trial["verdict"]:
@@ -101,6 +115,24 @@ def after_run(campaign: CodeCampaign, trial: CodeTrial, result: Mapping[str, Any
     if next_run(campaign, trial) is None:
         trial["status"] = "ok"
     return trial
+
+
+def dismissed_while_waiting(campaign: CodeCampaign) -> Iterator[CodeTrial]:
+    """The versions that need no fresh runs after all, since their first has proved to be fair."""
+    for trial in campaign.unfinished:
+        pairs = trial.get("confirmation")
+        if not pairs or pairs["own_scores"] or trial["verdict"]:
+            continue
+        if why := _dismissal(campaign, trial, campaign.kept[-1]):
+            trial = trial.copy()
+            _decide(trial, "discarded", why)
+            yield {**trial, "status": "ok"}
+
+
+def _may_be_flaky(trial: CodeTrial, failure: Mapping[str, Any]) -> bool:
+    """Whether this is a check's first failure, and running it again costs little."""
+    is_first = failure["cause"] == "check" and "rechecks" not in trial
+    return is_first and _affordable_rounds(RECHECKS * failure["seconds"]) > DEAR_ROUNDS
 
 
 def _learn_from_baseline(baseline: CodeTrial, result: Mapping[str, Any]) -> None:
@@ -115,7 +147,8 @@ def _learn_from_baseline(baseline: CodeTrial, result: Mapping[str, Any]) -> None
 
 def _is_loaded(campaign: CodeCampaign, baseline: CodeTrial, probe: Mapping[str, Any]) -> bool:
     """Whether the evaluator noticed the broken files. One may read them and just score 0."""
-    if probe["status"] == "failed" or probe.get("was_read"):
+    was_read = "unread" in probe and len(probe["unread"]) < len(baseline["files"])
+    if probe["status"] == "failed" or was_read:
         return True
     value, usual = probe["metrics"][campaign.metric], baseline["metrics"][campaign.metric]
     return not isclose(value, usual, rel_tol=ROUNDING, abs_tol=10 * campaign.noise_of(baseline))
@@ -162,16 +195,31 @@ def _judge(campaign: CodeCampaign, trial: CodeTrial) -> None:
     may_be_the_load = "crowded" in trial and not pairs and is_cheap(campaign, trial)
     if (broken := campaign.spec.broken_limits(trial["metrics"])) and not may_be_the_load:
         _decide(trial, "discarded", f"breaks the limit on {', '.join(broken)}")
-    elif pairs and pairs["rival"] == best["trial"]:
-        if "won" not in pairs and len(pairs["rival_scores"]) == len(pairs["own_scores"]):
-            _judge_round(campaign, trial, best)
-        # A winner is kept only once its holdout has run.
-        if (why := trial["confirmation"].get("won")) and next_run(campaign, trial) != "holdout":
-            _decide(trial, "kept", why)
-    elif why := _dismissal(campaign, trial, best):
-        _decide(trial, "discarded", why)
-    else:
-        trial["confirmation"] = Confirmation(rival=best["trial"], own_scores=[], rival_scores=[])
+        return
+    if not pairs or pairs["rival"] != best["trial"]:
+        if why := _dismissal(campaign, trial, best):
+            _decide(trial, "discarded", why)
+            return
+        trial["confirmation"] = pairs = _new_confirmation(campaign, trial, best)
+    if "won" not in pairs and 0 < len(pairs["own_scores"]) == len(pairs["rival_scores"]):
+        _judge_round(campaign, trial, best)
+    # A winner is kept only once its holdout has run.
+    if (reason := trial["confirmation"].get("won")) and next_run(campaign, trial) != "holdout":
+        _decide(trial, "kept", reason)
+
+
+def _new_confirmation(campaign: CodeCampaign, trial: CodeTrial, best: CodeTrial) -> Confirmation:
+    """No runs so far, unless they are dear and the verdict can do without."""
+    pairs = Confirmation(rival=best["trial"], own_scores=[], rival_scores=[])
+    if is_cheap(campaign, trial):
+        return pairs
+    if campaign.is_noisy:
+        return {**pairs, "won": FIRST_WITHIN_LIMITS} if campaign.best is None else pairs
+    # Another version has won meanwhile, by a fresh run. That stands in, to spare a second pair.
+    if (begun := trial.get("confirmation")) and "confirmation" in best:
+        pairs["own_scores"] = begun["own_scores"]
+        pairs["rival_scores"] = [campaign.score(best) for _ in begun["rival_scores"]]
+    return pairs
 
 
 def _dismissal(campaign: CodeCampaign, trial: CodeTrial, best: CodeTrial) -> str:
@@ -216,8 +264,8 @@ def _load_matters(campaign: CodeCampaign) -> bool | None:
     return fmean(losses) > 3 * noise
 
 
-def _affordable_rounds(campaign: CodeCampaign, trial: CodeTrial) -> float:
-    seconds = trial["seconds"] + campaign.kept[-1]["seconds"]
+def _affordable_rounds(seconds: float) -> float:
+    """How many rounds of this length a confirmation may take."""
     return CHEAP_SECONDS / max(seconds, CHEAP_SECONDS / CHEAP_ROUNDS)
 
 
@@ -233,32 +281,40 @@ def _judge_round(campaign: CodeCampaign, trial: CodeTrial, best: CodeTrial) -> N
     has_moved = abs(shift) > max(5 * campaign.noise_of(best), ROUNDING * abs(fmean(rivals)))
     all_rivals = [score + shift * has_moved for score in earlier] + rivals
     noise = sqrt((campaign.noise_of(trial) ** 2 + variance(all_rivals)) / 2)
-    luck = chance_of_luck(gain, rounds, own, all_rivals) if rounds > 1 and gain > 0 else 1
+    luck = chance_of_luck(gain, own, all_rivals)
+    doubt = "not confirmed by fresh runs"
     if noise <= ROUNDING * abs(fmean(rivals)):  # both seem exact
         has_won, has_lost = gain > 0 and (rounds >= BASELINE_RUNS or not cheap), gain <= 0
     elif cheap:
         # Luck has more tries here, and no first run has weeded any out.
-        bar = MAX_CHANCE_OF_LUCK / 2 * sqrt(DEAR_ROUNDS / _affordable_rounds(campaign, trial))
-        has_won = luck < bar and rounds > 2
+        tries = _affordable_rounds(trial["seconds"] + best["seconds"])
+        bar = MAX_CHANCE_OF_LUCK / 2 * sqrt(DEAR_ROUNDS / tries)
+        # A few runs of a coarse score may agree by chance, and then luck seems to have none.
+        has_won = luck < bar and rounds >= (3 if luck else BASELINE_RUNS)
         # Wald's sequential test: the logarithm of the odds of a small gain against none.
         odds = rounds * SMALL_GAIN * (gain / noise - SMALL_GAIN / 2) / 2
         is_spent = rounds >= DEAR_ROUNDS and pairs.get("seconds", 0) >= CHEAP_SECONDS
         has_lost = odds < -2.3 or rounds >= CHEAP_ROUNDS or is_spent  # below 1 to 10
+    elif not campaign.is_noisy:  # the edit adds randomness, and an exact program gets one pair
+        both = campaign.scores_of(trial)
+        luck = chance_of_luck(fmean(both) - fmean(rivals), both, all_rivals)
+        has_won, has_lost, doubt = luck < MAX_LUCK_OF_ONE_PAIR, True, ADDS_RANDOMNESS
     else:
-        has_won = luck < MAX_CHANCE_OF_LUCK
-        has_lost = gain <= 0 or rounds >= DEAR_ROUNDS or (rounds > 2 and luck > HOPELESS)
+        # That the best version's score has moved may end dear runs sooner, but never later.
+        unmoved = chance_of_luck(gain, own, earlier + rivals)
+        has_won = min(luck, unmoved) < MAX_CHANCE_OF_LUCK
+        has_lost = gain <= 0 or rounds >= DEAR_ROUNDS or (rounds > 2 and unmoved > HOPELESS)
     # The stored score of the best version may be from a calmer machine, or from other data.
     beside = (
         f", where trial {best['trial']} {_scored(campaign, rivals)}" if noise or has_moved else ""
     )
     if campaign.best is None:
-        trial["confirmation"] = {**pairs, "won": "the first to meet the limits"}
+        trial["confirmation"] = {**pairs, "won": FIRST_WITHIN_LIMITS}
     elif has_won:
         why = f"better in {rounds} fresh runs of each" if rounds > 1 else "better in a fresh run"
         trial["confirmation"] = {**pairs, "won": why + beside}
     elif has_lost:
-        why = "worse" if gain < -2 * noise else f"not confirmed by fresh runs{beside}"
-        _decide(trial, "discarded", why)
+        _decide(trial, "discarded", "worse" if gain < -2 * noise else doubt + beside)
 
 
 def _scored(campaign: CodeCampaign, scores: list[float]) -> str:
@@ -269,22 +325,24 @@ def _scored(campaign: CodeCampaign, scores: list[float]) -> str:
 
 
 def _decide(trial: CodeTrial, verdict: Verdict, why: str) -> None:
+    if unread := trial.get("unread"):
+        why += f"; but {', '.join(unread[:3])} was never opened: unused, or loaded from elsewhere"
     trial["verdict"], trial["why"] = verdict, why
 
 
-def chance_of_luck(
-    gain: float, runs: int, scores: Sequence[float], rival_scores: Sequence[float]
-) -> float:
-    """How often two equal versions would differ by `gain` or more, in the means of `runs` each.
+def chance_of_luck(gain: float, scores: Sequence[float], rival_scores: Sequence[float]) -> float:
+    """How often two equal versions would differ by `gain` or more, in as many runs as `scores`.
 
     Each version's noise comes from its own scores, since a faster program also varies less.
     """
+    if gain <= 0 or len(scores) < 2:  # one run tells no noise
+        return 1.0
     noise, rival_noise = variance(scores), variance(rival_scores)
-    if noise + rival_noise == 0:  # a few runs of a coarse score may agree by chance
-        return 0.0 if runs >= BASELINE_RUNS else 1.0
+    if noise + rival_noise == 0:
+        return 0.0
     share = noise / (noise + rival_noise)
     freedom = 1 / (share**2 / (len(scores) - 1) + (1 - share) ** 2 / (len(rival_scores) - 1))
-    return student_tail(gain / sqrt((noise + rival_noise) / runs), freedom)
+    return student_tail(gain / sqrt((noise + rival_noise) / len(scores)), freedom)
 
 
 def student_tail(t: float, freedom: float) -> float:

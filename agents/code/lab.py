@@ -4,6 +4,7 @@ import os
 import posixpath
 import re
 import time
+from collections.abc import Collection
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -24,7 +25,7 @@ from .judging import RunKind, next_run, runs_alone
 from .project import Project
 from .state import CodeTrial
 from .view import CodeCampaign
-from .workspace import Workspace
+from .workspace import Workspace, records_reads
 
 BROKEN = ")( This file is broken on purpose, to prove that the evaluator loads it.\n"
 EXCERPT_PART = 4000  # characters each of an output's start, its first error and its end
@@ -39,6 +40,7 @@ class CodeLab:
     ) -> None:
         self.spec, self.project, self.sandbox, self.pool = spec, project, sandbox, pool
         self.ignored = IgnoreRules(project.root)
+        self.sees_reads = records_reads(folder.parent)
         self._folder = folder
         self._withheld = {p for p in project.paths if sandbox and sandbox.hides(project.root / p)}
         self._copies: list[Workspace] = []
@@ -110,7 +112,7 @@ class _Run:
 
     Its `notes` are an `excerpt` of its output, the `seconds` of the program alone, whether it ran
     `crowded` beside others, the paths that the baseline has `rewritten`, the metrics that it
-    `printed_once`, and whether a probe's broken file `was_read`.
+    `printed_once`, and which of the files that it was to try went `unread`.
     """
 
     def __init__(
@@ -140,6 +142,9 @@ class _Run:
     def _run_version(self, job: Job) -> Outcome:
         number = self.version["trial"]
         self.copy.prepare(self.campaign.files_of(self.version), number)
+        if self.trial["parent"] and not self.trial["runs"] and self.kind != "check":
+            own, best = map(self.campaign.digests_of, (self.trial, self.campaign.kept[-1]))
+            self._watch([path for path in own if own[path] != best.get(path)])
         # Builds last only as long as the copies, so a resumed campaign makes them anew.
         if self.campaign.code.build and self.copy.built_for != number:
             outcome = self._untampered(self._execute("build", job))
@@ -158,12 +163,13 @@ class _Run:
             for path in self.version.get("rewrites", ()):  # the user's own build is still there
                 if (output := self.copy.folder / path).is_file():
                     output.unlink()
-        files = [file for path in broken if (file := self.copy.folder / path).exists()]
-        for file in files:
-            os.utime(file, (0, file.stat().st_mtime))  # its time of access
-        outcome = self._execute("measure", job)
-        self.notes["was_read"] = any(file.exists() and file.stat().st_atime for file in files)
-        return outcome
+        self._watch(broken)  # only now, since a build may read them and fail to make the program
+        return self._execute("measure", job)
+
+    def _watch(self, paths: Collection[str]) -> None:
+        if self.lab.sees_reads:
+            self.copy.watch(paths)
+            self.notes["unread"] = list(paths)
 
     def _execute(self, kind: RunKind, job: Job) -> Outcome:
         campaign, spec, sandbox = self.campaign, self.lab.spec, self.lab.sandbox
@@ -184,6 +190,8 @@ class _Run:
             else:
                 outcome = make_runner(replace(spec, experiment=experiment)).run_job(job)
             self.notes["seconds"] = round(time.monotonic() - started, 3)
+        if "unread" in self.notes:
+            self.notes["unread"] = self.copy.unread(self.notes["unread"])
         if outcome.cause == "exit" and kind in ("build", "check"):
             return outcome.as_failure(kind, f"the {kind} did not pass: {outcome.error}")
         # The baseline's first run sets the units, even for its own repeats.

@@ -13,13 +13,14 @@ from ..campaign.session import BaseSession
 from ..campaign.state import Update
 from .briefing import Briefing
 from .conclusion import progress_lines, write_conclusion
-from .judging import after_run, next_run
+from .judging import after_run, dismissed_while_waiting, next_run
 from .lab import EXCERPT_PART, CodeLab
 from .lineage import MAX_REPAIRS, starting_point
 from .patch import own_patch
 from .proposals import from_reply, from_values, next_values
 from .reading import reading_so_far
 from .reply import Reply, read_reply
+from .state import CodeTrial
 from .view import CodeCampaign
 
 MAX_WASTED_REPLIES = 10  # in a row: unusable, already tried, or rejected by a person
@@ -122,22 +123,32 @@ def measure(campaign: CodeCampaign, session: CodeSession) -> Update:
         now = campaign.after(update)  # a result is judged against all that came before it
         before = now.version(result["trial"])
         trial, kind = after_run(now, before, result), next_run(now, before)
-        update["trials"].append(trial)
-        if trial["verdict"] != before["verdict"]:
-            others = [each for each in now.state["kept"] if each != trial["trial"]]
-            update["kept"] = others + [trial["trial"]] * (trial["verdict"] != "discarded")
         # The holdout's output is kept only if the baseline fails, and so no model will be asked.
         has_failed = trial["status"] == "failed" and not (kind == "holdout" and trial["parent"])
         if has_failed or (kind == "measure" and not before["runs"]):
             update["outputs"][str(trial["trial"])] = result.get("excerpt", "")
         if kind == "profile":
             update["profiles"][str(trial["trial"])] = _profile_in(result, session)
-        if trial["status"] != "pending":
-            update |= {"latest": [trial["trial"]], "wasted_replies": 0}
-        now = campaign.after(update)
-        for line in progress_lines(now, before, trial, session.folder):
-            session.report(now, line, whole=True)
+        _record(campaign, session, trial, update)
+    for trial in dismissed_while_waiting(campaign.after(update)):
+        if trial["trial"] not in session.lab.pool:
+            _record(campaign, session, trial, update)
     return {key: value for key, value in update.items() if value != {}}
+
+
+def _record(campaign: CodeCampaign, session: CodeSession, trial: CodeTrial, update: Update) -> None:
+    """Add a trial that has changed to the update, and tell the user."""
+    now = campaign.after(update)
+    before = now.version(trial["trial"])
+    update["trials"].append(trial)
+    if trial["verdict"] != before["verdict"]:
+        others = [each for each in now.state["kept"] if each != trial["trial"]]
+        update["kept"] = others + [trial["trial"]] * (trial["verdict"] != "discarded")
+    if trial["status"] != "pending":
+        update |= {"latest": [trial["trial"]], "wasted_replies": 0}
+    now = campaign.after(update)
+    for line in progress_lines(now, before, trial, session.folder):
+        session.report(now, line, whole=True)
 
 
 def _profile_in(result: JobResult, session: CodeSession) -> str:

@@ -16,7 +16,7 @@ from ..campaign.state import Update
 from .judging import is_cheap, next_run
 from .project import Project
 from .proposals import MAX_IDEA, new_trial
-from .state import CodeState, Confirmation, digest, digests
+from .state import CodeState, digest, digests
 from .view import CodeCampaign
 
 Run = CampaignRun[CodeCampaign]
@@ -62,7 +62,7 @@ def for_a_try(run: Run, project: Project, idea: str) -> Update:
     _check_files(stored, project, may_be_new=True)
     update = _going_on(run, stored, project, update)
     known = stored.trial_with(project.editable)
-    if known and known["status"] != "withdrawn":
+    if known and known["status"] not in ("withdrawn", "failed"):  # a failure may be chance
         return update
     idea = shorten(idea, MAX_IDEA) or "an edit"
     new = new_trial(stored, project.editable, idea, stored.kept[-1]["trial"], "person")
@@ -96,10 +96,9 @@ def _going_on(run: Run, stored: CodeCampaign, project: Project, update: Update) 
         update["outdated"] = len(stored.versions)
     for trial in stored.unfinished if has_changed else ():
         if "confirmation" in trial and not trial["verdict"]:
-            again = Confirmation(rival=best["trial"], own_scores=[], rival_scores=[])
-            update["trials"].append(
-                {**trial, "confirmation": again, "jobs_done": trial["jobs_done"] + 1}
-            )
+            unmeasured = {**trial, "runs": [], "metrics": {}, "jobs_done": trial["jobs_done"] + 1}
+            del unmeasured["confirmation"]
+            update["trials"].append(unmeasured)
     # A profile may have been added to the spec since the best version was kept.
     if next_run(run.campaign, best) == "profile":
         update["trials"].append({**best, "status": "pending"})

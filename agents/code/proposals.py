@@ -56,7 +56,8 @@ def _from_changes(campaign: CodeCampaign, reply: Reply, idea: str, briefing: Bri
     parent, may_add = briefing.start.trial, partial(briefing.project.may_add, campaign.code)
     files = apply_edits(campaign.files_of(parent), reply.edits, may_add)
     update: Update = {}
-    if (version := campaign.trial_with(files)) is None:
+    version = campaign.trial_with(files)
+    if version is None or campaign.may_check_again(version):
         update = new_trial(campaign, files, idea, parent["trial"], "model")
         version = update["trials"][0]
     elif not reply.tunes or version["status"] in ("failed", "withdrawn"):

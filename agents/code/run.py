@@ -118,8 +118,9 @@ def try_files(run: CampaignRun[CodeCampaign], idea: str) -> tuple[CodeCampaign, 
     project = read_project(run.spec, run.folder)
     opening = for_a_try(run, project, idea)
     campaign = _run_graph(run, project, opening, resume="run `steploop try` again.")
-    same = (t for t in reversed(campaign.versions) if campaign.files_of(t) == project.editable)
-    return campaign, next(same)
+    trial = campaign.trial_with(project.editable)
+    assert trial
+    return campaign, trial
 
 
 def discard_version(campaign: CodeCampaign, folder: Path, number: int) -> list[int]:
@@ -162,6 +163,12 @@ def _run_graph(
         lab = CodeLab(spec, project, sandbox, pool, home.resolve() / COPIES)
         lab.remove_copies()  # those of a run that was killed
         _check_disk_space(project, home, parallel + bool(spec.code and spec.code.build))
+        if len(project.editable) > 1 and not lab.sees_reads:
+            logger.warning(
+                "The disk of %s records no reads, so an edit of a file that the evaluator loads "
+                "from elsewhere will go unnoticed. Another --dir may lie on one that does.",
+                home,
+            )
         stack.callback(lab.remove_copies)
         stack.enter_context(pool)
         session = CodeSession(**run.session_fields(), lab=lab, model=model)

@@ -37,6 +37,8 @@ class CodeTrial(Trial):
     printed_once: NotRequired[list[str]]  # of the baseline: the metrics that it prints just once
     built: NotRequired[bool]
     checked: NotRequired[bool]
+    rechecks: NotRequired[int]  # its check failed once; so many more had yet to pass
+    unread: NotRequired[list[str]]  # the files that it changed, and that no build or run opened
     profiled: NotRequired[bool]
     crowded: NotRequired[bool]  # its first run shared the machine with another job
     confirmation: NotRequired[Confirmation]

@@ -92,9 +92,15 @@ class CodeCampaign(BaseCampaign):
         return {path: self.state["texts"][key] for path, key in self.digests_of(trial).items()}
 
     def trial_with(self, files: Files) -> CodeTrial | None:
-        """The trial that had these very bytes, if there was one."""
+        """The latest trial that had these very bytes, if there was one."""
         wanted = digests(files)
-        return next((trial for trial in self.versions if self.digests_of(trial) == wanted), None)
+        return next((t for t in reversed(self.versions) if self.digests_of(t) == wanted), None)
+
+    def may_check_again(self, trial: CodeTrial) -> bool:
+        """Whether these files have failed the check just once, which may have been chance."""
+        if trial.get("cause") != "check" or "rechecks" in trial:
+            return False
+        return sum(each["files"] == trial["files"] for each in self.versions) == 1
 
     def scores_of(self, trial: CodeTrial) -> list[float]:
         """Each run's main metric, turned so that higher is better."""

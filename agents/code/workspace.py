@@ -12,6 +12,7 @@ import stat
 from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from ...tools.experiments import Experiment
 from .project import Project
@@ -69,6 +70,18 @@ class Workspace:
         given = (path for path in self._stamps if path not in self._built)
         return [path for path in given if _stamp(self.folder / path) != self._stamps[path]]
 
+    def watch(self, paths: Collection[str]) -> None:
+        """Set these files' times of access back, so that `unread` can tell who opens them."""
+        for path in paths:
+            if (file := self.folder / path).exists():
+                _forget_reads(file)
+                self._stamps[path] = _stamp(file)
+
+    def unread(self, paths: Collection[str]) -> list[str]:
+        """Those of the watched files that nothing has read since."""
+        files = {path: self.folder / path for path in paths}
+        return [path for path, file in files.items() if file.exists() and not file.stat().st_atime]
+
     def remove(self) -> None:
         if self.folder.exists():
             self._clear(self.folder, set())
@@ -124,6 +137,20 @@ class Workspace:
                     path.rmdir()
             elif name not in keep or name in self._folders:  # as a link in a folder's place
                 path.unlink()
+
+
+def records_reads(folder: Path) -> bool:
+    """Whether reading a file there sets its time of access. A mount with `noatime` does not."""
+    with TemporaryDirectory(dir=folder) as temporary:
+        (file := Path(temporary, "sample")).write_bytes(b"x")
+        _forget_reads(file)
+        is_forgotten = not file.stat().st_atime
+        file.read_bytes()
+        return is_forgotten and file.stat().st_atime > 0
+
+
+def _forget_reads(file: Path) -> None:
+    os.utime(file, ns=(0, file.stat().st_mtime_ns))
 
 
 def _stamp(path: Path) -> Stamp | None:

@@ -2,8 +2,9 @@
 
     python tests/benchmarks/code_gains.py [VERSIONS]
 
-The first table gives the real rule simulated scores with normal noise. The second times real
-processes, in turns with and without the sandbox.
+The first table gives the real rule simulated scores with normal noise. The second counts dear runs
+beside those of release 74086e7, on the same scores. Last, real processes are timed, in turns with
+and without the sandbox.
 """
 
 import os
@@ -18,7 +19,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from steploop.tools.experiments.process import run_process
 from steploop.tools.sandbox import CREDENTIALS, Sandbox, secret_paths
-from support.simulated_runs import CHEAP, DEAR, judged
+from support.simulated_runs import CHEAP, DEAR, KINDS, dear_runs, judged
 
 GAINS = (0, 0.5, 1, 2, 4)  # in standard deviations
 
@@ -48,6 +49,12 @@ def main(count=1000):
     for seconds in (CHEAP, 5, DEAR):
         cells = (kept(gain, seconds, count if gain else 5 * count) for gain in GAINS)
         print(f"| {seconds} s |", " | ".join(cells), "|", flush=True)
+    print("\n| Dear runs of | Now | In the release | Most added to one |\n|---|---|---|---|")
+    print(f"| the baseline | {judged(lambda: 1)['jobs_done']} | 5 | 1, the proof of loading |")
+    for kind in KINDS:
+        counts = [dear_runs(kind, seed) for seed in range(count)]
+        now, before = map(fmean, zip(*counts, strict=True))
+        print(f"| {kind} | {now:.2f} | {before:.2f} | {max(a - b for a, b in counts)} |")
     with TemporaryDirectory() as home:  # with every kind of credential, which is the slowest case
         os.environ["HOME"] = home
         for name in CREDENTIALS:

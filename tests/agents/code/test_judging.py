@@ -5,7 +5,7 @@ from random import Random
 import pytest
 
 from steploop.agents.code.judging import student_tail
-from support.simulated_runs import CHEAP, DEAR, judged, share_kept
+from support.simulated_runs import CHEAP, DEAR, KINDS, dear_runs, judged, share_kept
 
 pytestmark = pytest.mark.usefixtures("cheap_runs")  # each test says how long a run takes
 
@@ -39,7 +39,42 @@ def test_confirming_ends_after_five_minutes_or_eight_rounds(seconds, most):
 def test_randomness_added_to_an_exact_program_must_be_better_on_average(seconds):
     rng = Random(8)
     assert share_kept(200, lambda: 100, lambda: rng.gauss(95, 15), seconds) < 0.01
-    assert share_kept(20, lambda: 100, lambda: rng.gauss(150, 5), seconds) == 1
+    spread = 5 if seconds == CHEAP else 0.01  # one dear pair can confirm no more than that
+    assert share_kept(20, lambda: 100, lambda: rng.gauss(150, spread), seconds) == 1
+
+
+def test_randomness_that_one_dear_pair_cannot_confirm_is_told_the_fix():
+    rng, scores = Random(8), iter([140, 160])
+    assert "fixed seed" in judged(lambda: 100, lambda: next(scores))["why"]
+    assert share_kept(3000, lambda: 100, lambda: rng.gauss(100, 15)) < 0.01
+
+
+@pytest.mark.parametrize("digits", [9, 0])
+@pytest.mark.parametrize("kind", KINDS)
+def test_dear_runs_are_no_more_than_the_last_release_spent_but_for_an_exact_gains_pair(
+    kind, digits
+):
+    is_exact_gain = KINDS[kind][0] == 0 < KINDS[kind][1]
+    for seed in range(150):
+        now, before = dear_runs(kind, seed, digits)
+        seems_exact = digits == 0 and (now, before) == (3, 1) and seems_exact_for(seed)
+        assert now <= before + 2 * (is_exact_gain or seems_exact), seed
+
+
+def seems_exact_for(seed):
+    """Whether five runs of a coarse score agree by chance."""
+    rng = Random(seed)
+    return len({round(rng.gauss(0, 1)) for _ in range(5)}) == 1
+
+
+def test_the_baseline_runs_five_times_and_once_more_to_prove_that_it_is_loaded():
+    assert judged(lambda: 1)["jobs_done"] == judged(Random(1).random)["jobs_done"] == 5 + 1
+
+
+def test_after_a_change_of_data_only_the_first_dear_loss_pays_for_measuring_the_best_again():
+    same, worse = (lambda: 1), (lambda: 0)
+    assert judged(same, worse, outdated=1)["jobs_done"] == 3
+    assert judged(same, worse, worse, outdated=1)["jobs_done"] == 1
 
 
 def test_a_dear_exact_program_gets_one_pair_for_a_gain_and_none_for_a_loss():

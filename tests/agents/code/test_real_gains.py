@@ -7,8 +7,9 @@ import sys
 import pytest
 
 from steploop.agents.api import load_campaign
+from steploop.agents.code.workspace import records_reads
 from steploop.tools import InputError
-from support.code_projects import JUDGE, PROGRAM, Project, edit, set_score, verdicts
+from support.code_projects import JUDGE, PROGRAM, Project, edit, set_score, verdicts, writing_to
 
 PYTHON = [sys.executable, "-S"]
 
@@ -61,6 +62,84 @@ time.sleep(0.3 if noise else 0)
     result = project.run([set_score(13), set_score(12)], parallel=2)
     assert min(trial["runs"][0]["score"] for trial in result.trials) < 0
     assert result.best["metrics"]["score"] == 13
+
+
+def test_exact_gains_side_by_side_get_one_dear_pair_each(project):
+    result = project.run([set_score(n) for n in (11, 12, 13, 14)], parallel=4)
+    assert result.best["metrics"] == {"score": 14}
+    assert all(trial["jobs_done"] <= 3 for trial in result.trials[1:])
+
+
+def test_only_two_dear_losses_pay_for_learning_that_load_is_harmless(tmp_path):
+    project, met = Project(tmp_path, noise=1), tmp_path / "met"
+    met.mkdir()
+    meet = f"\nimport os, time; open({str(met)!r} + '/' + str(SCORE), 'w')\n"
+    meet += f"while len(os.listdir({str(met)!r})) < 5: time.sleep(0.01)"
+    project.configure(f"unattended = true\n{writing_to(tmp_path)}", experiment="timeout = 60")
+    result = project.run([set_score(-n, meet) for n in range(1, 6)], parallel=5)
+    assert sorted(trial["jobs_done"] for trial in result.trials[1:]) == [1, 1, 1, 3, 3]
+    assert verdicts(result)[1:] == ["discarded"] * 5
+
+
+def with_flaky_check(project, passes):
+    """A check that passes or fails in this order on each version but the baseline."""
+    counter = project.calls.with_name("checks")
+    project.write(
+        "check.py",
+        f"import program\nwith open({str(counter)!r}, 'a') as file:\n"
+        f"    assert program.SCORE == 10 or {passes}[file.write('.') and file.tell() - 1]",
+    )
+    allow = writing_to(counter.parent)
+    project.configure(f"unattended = true\ncheck = {[*PYTHON, 'check.py']}\n{allow}")
+    return counter
+
+
+@pytest.mark.parametrize(
+    ("passes", "verdict"), [([0, 1, 1], "kept"), ([0, 1, 0], "discarded"), ([0, 0], "discarded")]
+)
+def test_a_cheap_check_that_fails_once_must_then_pass_twice(project, cheap_runs, passes, verdict):
+    counter = with_flaky_check(project, passes)
+    assert project.run([set_score(11)]).trials[1]["verdict"] == verdict
+    assert len(counter.read_text()) == len(passes)
+
+
+def test_the_model_may_ask_once_for_a_dear_check_to_run_again(project):
+    with_flaky_check(project, [0, 1, 0, 0, 1])
+    result = project.run([set_score(n) for n in (11, 11, 12, 12, 12, 13)], trials=5)
+    assert verdicts(result)[1:] == ["discarded", "kept", "discarded", "discarded", "kept"]
+    assert "failed by chance" in project.prompts[1] and "already tried" in project.prompts[5]
+
+
+@pytest.mark.parametrize(("gain", "verdict"), [(0, "discarded"), (1, "kept")])
+def test_a_verdict_names_an_edited_file_that_is_loaded_from_elsewhere(
+    project, tmp_path, gain, verdict
+):
+    if not records_reads(tmp_path):
+        pytest.skip("needs a disk that records reads")
+    for folder in (project.folder, tmp_path):
+        (folder / "part.py").write_text("BONUS = 0\n")
+    elsewhere = f"sys.path.insert(0, {str(tmp_path)!r}); import part; print('score"
+    project.write("judge.py", JUDGE.replace('print("score:"', f"{elsewhere}:'"))
+    project.configure(f"unattended = true\ncheck = {[*PYTHON, '-c', 'import part']}")
+    project.write("spec.toml", project.spec.read_text().replace("['program.py']", "['p*.py']"))
+    both = edit("BONUS = 0", "BONUS = 5", path="part.py") + edit(
+        "SCORE = 10", f"SCORE = {10 + gain}"
+    )
+    result = project.run([both, set_score(20)])
+    first, second = result.trials[1:]
+    assert first["verdict"] == verdict and "part.py was never opened" in first["why"]
+    assert "part.py was never opened" in project.prompts[1] and "opened" not in second["why"]
+    assert ("part.py was never opened" in result.conclusion) == (verdict == "kept")
+
+
+def test_a_disk_that_records_no_reads_gets_a_warning_and_blames_no_file(
+    project, monkeypatch, caplog
+):
+    monkeypatch.setattr("steploop.agents.code.lab.records_reads", lambda folder: False)
+    project.write("part.py", "BONUS = 0\n")
+    project.write("spec.toml", project.spec.read_text().replace("['program.py']", "['p*.py']"))
+    result = project.run([edit("BONUS = 0", "BONUS = 5", path="part.py")])
+    assert result.trials[1]["why"] == "no change" and "records no reads" in caplog.text
 
 
 def test_a_crash_on_the_holdout_is_not_kept_and_its_output_not_shown(project):
@@ -142,6 +221,7 @@ def test_each_version_is_built_once_and_measured_with_its_own_build(project, par
     result = project.run([set_score(n) for n in (12, 11, 15)], parallel=parallel)
     assert sorted(project.scores_run) == [10, 11, 12, 15] and project.contents() == before
     assert [trial["metrics"]["score"] for trial in result.trials] == [10, 12, 11, 15]
+    assert not any(trial.get("unread") for trial in result.trials)  # the build read them
     assert result.best["confirmation"]["rival_scores"][0] in (10, 11, 12)
     assert project.run([set_score(16)], trials=4).best["confirmation"]["rival_scores"] == [15]
 

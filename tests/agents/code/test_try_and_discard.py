@@ -47,6 +47,15 @@ def test_try_judges_the_files_as_they_stand_and_never_touches_them(project, step
     assert "less" in project.prompts[0] and steploop("report")[0] == 0
 
 
+def test_try_runs_files_again_that_have_failed(project, steploop, tmp_path):
+    steploop("try")
+    scoring(project, f"int(open({str(tmp_path / 'late.txt')!r}).read())")
+    assert "Do not keep" in steploop("try")[1]
+    (tmp_path / "late.txt").write_text("12")
+    assert "Keep the change." in steploop("try")[1]
+    assert "Trial 3 had these very files" in steploop("try")[1]
+
+
 @pytest.mark.parametrize("name", ["judge.py", "tests.py"])
 def test_try_refuses_a_changed_evaluator_for_as_long_as_it_differs(project, steploop, name):
     project.write("tests.py", JUDGE)
