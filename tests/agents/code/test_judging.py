@@ -38,7 +38,7 @@ def test_confirming_ends_after_five_minutes_or_eight_rounds(seconds, most):
 @pytest.mark.parametrize("seconds", [CHEAP, DEAR])
 def test_randomness_added_to_an_exact_program_must_be_better_on_average(seconds):
     rng = Random(8)
-    assert share_kept(200, lambda: 100, lambda: rng.gauss(95, 15), seconds) < 0.01
+    assert share_kept(1000, lambda: 100, lambda: rng.gauss(95, 15), seconds) < 0.01
     spread = 5 if seconds == CHEAP else 0.01  # one dear pair can confirm no more than that
     assert share_kept(20, lambda: 100, lambda: rng.gauss(150, spread), seconds) == 1
 
