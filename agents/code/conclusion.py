@@ -121,7 +121,7 @@ def progress_lines(
         if trial["verdict"] != "discarded" and (warning := holdout_warning(campaign, trial)):
             yield warning
     elif "rechecks" in trial and "rechecks" not in before:
-        yield f"{name}: the check failed; in case that was chance, it may pass twice in a row"
+        yield f"{name}: the check failed, perhaps by chance; it must now pass twice in a row"
     elif (pairs := trial.get("confirmation")) and not ("confirmation" in before or "won" in pairs):
         yield f"{name}: {measurements(trial['metrics'])} at first; fresh runs will decide"
     elif _notices_due(trial) > _notices_due(before):

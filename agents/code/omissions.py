@@ -105,9 +105,9 @@ def _what_is_lacking(path: str, old: list[str], new: list[str]) -> str:
         if (tree := syntax_tree("\n".join(new))) is None:
             return "it is not valid Python"
         used = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
-        defined = definitions("\n".join(old)) or ()
+        defined = definitions(path, "\n".join(old))
         needed = [each.name for each in defined if each.kind != "import" or each.name in used]
-        kept = {each.name for each in definitions("\n".join(new)) or ()}
+        kept = {each.name for each in definitions(path, "\n".join(new))}
         names = [name for name in needed if name not in kept]
         emptied = _stubs(tree) - _stubs(old_tree)
         names += (f"the body of {name}" for name in needed if name.split(".")[-1] in emptied)

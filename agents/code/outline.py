@@ -35,14 +35,10 @@ def syntax_tree(text: str) -> ast.Module | None:
 
 
 @lru_cache(maxsize=2048)  # an edit changes few files, so the rest are parsed once in a run
-def definitions(text: str) -> tuple[Definition, ...] | None:
-    """The names that a Python module and its classes define. None if it does not parse."""
-    return tuple(_defined_in(tree, "")) if (tree := syntax_tree(text)) else None
-
-
-def definitions_in(path: str, text: str) -> tuple[Definition, ...]:
-    """Like `definitions`, but simply empty for a file whose structure is not known."""
-    return (definitions(text) or ()) if is_python(path) else ()
+def definitions(path: str, text: str) -> tuple[Definition, ...]:
+    """The names that a Python module and its classes define. Other files have none."""
+    tree = syntax_tree(text) if is_python(path) else None
+    return tuple(_defined_in(tree, "")) if tree else ()
 
 
 def _defined_in(scope: ast.AST, prefix: str) -> Iterator[Definition]:
@@ -79,7 +75,7 @@ def outline(files: Files, room: int) -> list[str]:
         counts = range(1, len(paths))
         fitting = bisect_right(counts, room, key=lambda n: size(_listing(files, paths[:n], [])))
         return _listing(files, paths[:fitting], [])
-    named = [(path, each) for path in paths for each in definitions_in(path, files[path])]
+    named = [(path, each) for path in paths for each in definitions(path, files[path])]
     named = [(path, each) for path, each in named if each.kind != "import"]
     named.sort(key=lambda pair: (pair[1].kind != "code", pair[1].start - pair[1].end))
     counts = range(1, min(len(named), room) + 1)

@@ -13,7 +13,7 @@ from itertools import groupby
 from ...engine.llm import count_tokens
 from ...engine.llm.tokens import clip_tokens
 from ...tools.errors import InputError
-from .outline import definitions_in, outline
+from .outline import definitions, outline
 from .reply import paths_meant, split_lines
 from .state import CodeTrial, Files, Lookups, Passage
 from .view import CodeCampaign
@@ -114,7 +114,7 @@ class Reader:
             return [Passage(kind="outline", subject=folder)]
         path, part = self._path_and_part(subject)
         text = self.files[path]
-        if not part and len(text) > MAX_WHOLE_FILE and definitions_in(path, text):
+        if not part and len(text) > MAX_WHOLE_FILE and definitions(path, text):
             return [Passage(kind="outline", subject=path)]
         return [
             Passage(kind="lines", subject=path, lines=list(span), trial=self.version["trial"])
@@ -183,7 +183,7 @@ def _spans(path: str, text: str, part: str) -> list[tuple[int, int]]:
         if first > last:
             raise InputError(f"give a range within 1-{length}")
         return [(first - 1, last)]
-    defined = definitions_in(path, text)
+    defined = definitions(path, text)
     spans = []
     for name in part.replace(",", " ").split():
         name = name.strip(".()")
@@ -198,7 +198,7 @@ def _spans(path: str, text: str, part: str) -> list[tuple[int, int]]:
 
 def _hits(path: str, text: str, wanted: str) -> list[str]:
     """A file's name, and its lines that hold a text, each with the definition around it."""
-    defined, hits = definitions_in(path, text), [path]
+    defined, hits = definitions(path, text), [path]
     for at, line in enumerate(split_lines(text)):
         if wanted in line and len(hits) < MAX_FOUND // 5:  # more could not be shown
             around = [f" in {each.name}" for each in defined if each.start <= at < each.end]

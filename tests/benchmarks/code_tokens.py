@@ -148,7 +148,7 @@ def fullest_replies(paths):
         missing = "\n".join(["smoothed = [(a + b) / 3 for a, b in zip(values, values)]"] * 8)
         yield f"{paths[0]}\n{edit_of(missing, 0)}"
         level = "1 / 0" if number % 6 == 0 else 1000 - number / 10  # a crash, or a near miss
-        remarks = "".join(f"# Step {n} of idea {number} is explained here.\n" for n in range(60))
+        remarks = "".join(f"STEP_{n} = {number}  # of idea {number}, and why\n" for n in range(60))
         yield f"IDEA: {IDEA.format(number)}\nlevel.py\n```\nLEVEL = {level}\n{remarks}```"
 
 

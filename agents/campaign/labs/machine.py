@@ -1,6 +1,7 @@
 """The lab where trials run by themselves: it turns pending trials into a pool's jobs."""
 
 import logging
+import re
 from collections.abc import Callable
 from typing import cast
 
@@ -9,9 +10,9 @@ from ....tools.experiments import JobRunner
 from ....tools.experiments.capture import fit_for_storing
 from ....tools.experiments.outcome import from_value
 from ....tools.experiments.pruner import CatchUpPruner, Pruner
+from ....tools.search import Parameter, Range, Value
 from ..state import Trial
 from ..view import BaseCampaign
-from .advice import with_advice
 from .pool import JobResult, Pool
 from .unclear import curve_shape, job_for, read_again
 from .units import in_campaign_units
@@ -51,7 +52,7 @@ class Machine:
             trials.append(in_campaign_units(trial, campaign.spec, [*campaign.trials, *trials]))
         for trial in trials:
             self._remark_on(trial, campaign)
-        return [with_advice(trial, campaign) for trial in trials]
+        return [_with_advice(trial, campaign) for trial in trials]
 
     def _settle(self, result: JobResult, campaign: BaseCampaign, earlier: list[Trial]) -> JobResult:
         """Have an unclear output read. If nobody can say how, stop, and lose no trial."""
@@ -90,6 +91,41 @@ def _check_metrics(trial: Trial, campaign: BaseCampaign) -> None:
         trial["observations"] = {**trial["observations"], **fit_for_storing(outcome).observations}
         if outcome.cause:
             trial["status"], trial["cause"], trial["error"] = "failed", outcome.cause, outcome.error
+
+
+def _with_advice(trial: Trial, campaign: BaseCampaign) -> Trial:
+    """A failed trial, with a fix if its error points at a parameter that has never yet worked."""
+    if trial.get("cause") not in ("exit", "exception"):
+        return trial
+    untested = [
+        (campaign.spec.space.parameters[name], value)
+        for name, value in trial["params"].items()
+        if not any(name in each["params"] for each in campaign.ok)
+    ]
+    error = trial["error"]
+    quoted = [(parameter, value) for parameter, value in untested if _quotes(error, value)]
+    # Python's own complaint does not say which value it means.
+    suspects = quoted or (untested if re.search(r"float.*\bint(eger)?s?\b|integers", error) else [])
+    if names := [each.name for each, _ in suspects if _may_be_whole(each)]:
+        fix = f"If {' or '.join(names)} must be a whole number, add step = 1 to its range"
+    elif switches := [each for each, value in quoted if isinstance(value, bool) and not each.flag]:
+        name = switches[0].name
+        fix = f'If {name} is a switch, give it flag = "--{name}", and pass only "{{{name}}}"'
+    else:
+        return trial
+    return {**trial, "error": f"{error.rstrip('.')}. {fix}"}
+
+
+def _quotes(error: str, value: Value) -> bool:
+    text = str(value).lower() if isinstance(value, bool) else str(value)  # as a command gets it
+    return bool(re.search(rf"(?<![\w.]){re.escape(text)}(?!\w|\.\d)", error))
+
+
+def _may_be_whole(parameter: Parameter) -> bool:
+    """A continuous range with whole bounds, and whole numbers between them."""
+    if not isinstance(parameter, Range) or parameter.step:
+        return False
+    return parameter.low % 1 == parameter.high % 1 == 0 and parameter.high - parameter.low > 1
 
 
 def _pruner_for(trial: Trial, campaign: BaseCampaign) -> Pruner | None:
