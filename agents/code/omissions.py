@@ -3,7 +3,8 @@
 Nothing but its wording tells a comment that describes new code from one that stands for old code.
 So no comment is read, and there are two rules, which hold in any language:
 
-1. An edit that loses a line of code may bring a comment only at the end of a new line of code.
+1. An edit that loses code may bring a comment only at the end of a new line of code. SEARCH quotes
+   what it removes, so there a comment may also stand right above new code that takes its place.
 2. A whole file quotes nothing that it removes, so it must also keep all that the file defined.
 
 A refusal costs one call. It gives the way past both rules, so that a second need not follow.
@@ -22,6 +23,7 @@ from ...tools.errors import InputError
 from .outline import definitions, is_python, syntax_tree
 
 ALIKE = 0.75  # from this ratio on, a new line is an old one that was changed
+MAX_SHRINKING = 3  # new code takes the place of old code that is at most this many times as long
 TAB_WIDTH = 4
 PROSE = (".md", ".rst", ".txt")
 
@@ -38,6 +40,7 @@ _GAP = re.compile(
     r"(?:^|\s(?:#|//|/\*|--)\s*)(?:\.\.\.|…)(?!\w)|\bpass\s*#"
     r"|[:={\[]\s*(?:\.\.\.|…|/\*.*\*/)[\s}\];]*(?:#.*)?$"
 )
+_ELISION = re.compile(r"\.\.\.|…|^\W*[(\[]")  # how a quotation marks a gap: dots, or brackets
 _DIFF_MARKER = re.compile(r"@@( .*)?|\*\*\* Begin Patch|[<>]{7}( \w+)?|[-+]{7} (SEARCH|REPLACE)")
 _IMPORT = re.compile(r"(?:import|from|use|using|#include)\s")
 _PYTHON_NAME = re.compile(r"(?:async|def|class|import|from)\b|@|[\w, ]+[:=]")
@@ -55,28 +58,30 @@ class Line(NamedTuple):
     depth: int
 
 
-def check_replacement(path: str, old: list[str], new: list[str]) -> None:
+def check_replacement(path: str, old: list[str], new: list[str], is_quoted: bool = True) -> None:
     """Refuse new lines in which a comment or dots may stand for old code."""
     before, after = _parsed(path, old), _parsed(path, new)
-    brought = [line.code for line in _missing(after, before)]
     added = Counter(line.text for line in after) - Counter(line.text for line in before)
     old_code = {line.code for line in before if line.code}
+    brought = [line.code for line in _missing(after, before)]
 
     def may_stand_for_code(line: Line) -> bool:
         if line.text not in added or _uncommented(line) in old_code:
             return False
         return bool(_GAP.search(line.text) or (line.comment and line.code not in brought))
 
-    if not (remark := next(filter(may_stand_for_code, after), None)):
+    if not (remarks := [at for at, line in enumerate(after) if may_stand_for_code(line)]):
         return
-    for line in _missing(before, after):
-        if not (changed := get_close_matches(line.code, brought, 1, ALIKE)):
-            raise InputError(
-                f"`{remark.text[:80]}` may stand for code that {path} would lose, such as "
-                f"`{line.code[:80]}`. Write out all that stays. If that code is meant to go, send "
-                f"the whole reply again with {_HOW_TO_COMMENT}"
-            )
-        brought.remove(changed[0])
+    lost, fresh = _less_changed_lines([line.code for line in _missing(before, after)], brought)
+    if is_quoted and len("".join(lost)) <= MAX_SHRINKING * len("".join(fresh)):
+        apart = {line.strip() for line, below in pairwise(new) if not below.strip()}
+        remarks = [i for i in remarks if after[i].text in apart or not _heads(after[i:], fresh)]
+    if lost and remarks:
+        raise InputError(
+            f"`{after[remarks[0]].text[:80]}` may stand for code that {path} would lose, such as "
+            f"`{lost[0][:80]}`. Write out all that stays. If that code is meant to go, send "
+            f"the whole reply again with {_HOW_TO_COMMENT}"
+        )
 
 
 def check_whole_file(path: str, old: list[str], new: list[str]) -> None:
@@ -86,13 +91,32 @@ def check_whole_file(path: str, old: list[str], new: list[str]) -> None:
             f"a fenced block seems not to be all of {path}: {reason}. Give the whole text with "
             f"nothing left out. To remove code, quote it in SEARCH/REPLACE, with {_HOW_TO_COMMENT}"
         )
-    check_replacement(path, old, new)
+    check_replacement(path, old, new, is_quoted=False)
 
 
 def depth_of(line: str) -> int:
     """A line's indentation, in spaces."""
     spaced = line.expandtabs(TAB_WIDTH)
     return len(spaced) - len(spaced.lstrip())
+
+
+def _less_changed_lines(gone: list[str], brought: list[str]) -> tuple[list[str], list[str]]:
+    """The code that is lost and the code that is new, less each line that was only changed."""
+    lost, fresh = [], list(brought)
+    for code in gone:
+        if changed := get_close_matches(code, fresh, 1, ALIKE):
+            fresh.remove(changed[0])
+        else:
+            lost.append(code)
+    return lost, fresh
+
+
+def _heads(lines: list[Line], fresh: list[str]) -> bool:
+    """Whether the first line is a comment, with no mark of a gap, right above new code."""
+    remark, below = lines[0], next((line for line in lines if line.code), None)
+    if remark.code or _ELISION.search(remark.text) or below is None:
+        return False
+    return below.depth == remark.depth and below.code in fresh
 
 
 def _what_is_lacking(path: str, old: list[str], new: list[str]) -> str:

@@ -108,7 +108,10 @@ def test_no_comment_deletes_code_and_a_refusals_advice_gets_through(seed):
     lazy = [text(*code[:at], pad + remark, *blanks, *code[at:])]
     if comment[0] not in "%!":  # which are operators elsewhere, and count only at a line's start
         lazy.append(bare.replace(head, f"{head} {remark}"))
-    for reply in (each for new in lazy for each in replies(new)):
+    lazy = [each for new in lazy for each in replies(new)]
+    if at < len(fresh) or not (fresh or stays):  # above new code, where SEARCH may describe it
+        del lazy[0]
+    for reply in lazy:
         with pytest.raises(InputError, match="no new comment, but at the end of a line") as refusal:
             applied(reply, path, source)
         advised = bare.replace("(0)", f"(0) {comment.format('why')}")
@@ -158,6 +161,22 @@ JAVA = "class A {\n  int f() {\n    return 1;\n  }\n  int g() {\n    return 2;\n
 def test_an_honest_rewrite_may_be_shorter_and_have_comments(new):
     assert applied(whole("a.py", new), "a.py", LOOP) == new
     assert applied(edit(LOOP.rstrip(), new.rstrip(), path="a.py"), "a.py", LOOP) == new
+
+
+@pytest.mark.parametrize(("path", "comment", "function"), LANGUAGES)
+def test_search_may_describe_new_code_that_takes_the_place_of_old(path, comment, function):
+    source = function.format("tally", 200, 1)
+    head, check, failure, *rest = source.splitlines()
+    pad, old = re.match(" +", check)[0], f"{check}\n{failure}"
+    new = f"{pad}{comment.format('One call does both.')}\n{pad}require_at_least(n, 200)"
+    wanted = "\n".join([head, new, *rest, ""])
+    assert applied(edit(old, new, path=path), path, source) == wanted
+    for lazy in (
+        new.replace("One call does both.", "..."),
+        new.replace("require_at_least(n, 200)", "g()"),
+    ):
+        with pytest.raises(InputError, match="may stand for"):
+            applied(edit(old, lazy, path=path), path, source)
 
 
 def test_a_block_of_its_own_may_put_a_comment_above_rewritten_code():
