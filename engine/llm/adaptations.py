@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from .errors import MissingToolCallError, ModelError, RequestError, ServerError, SetupError
-from .values import Json
+from .values import Json, to_json
 
 
 class Change(StrEnum):
@@ -70,6 +70,9 @@ _ESSENTIAL_FIELDS = {
 }
 _HARMLESS_FIELDS = {*TUNING_FIELDS, "stream_options", "include_usage", "include", "reasoning"}
 _UNKNOWN = r"unsupported|not support|unknown|unrecogni[sz]ed|extra|not permitted|unexpected|instead"
+_WORD = r"[a-z][\w-]+"
+# An error's code that gives no cause, or one of form. Any other names a cause of its own.
+_FORM_CODE = r"^\d*$|valid|bad|error|support|param|format|schema|unprocessable"
 # The user's mistake, to be reported: leaving the field out would also lose later, valid values.
 _OUT_OF_RANGE = r"between -?\d|(less|greater).than|(above|below).m|(in|of) (the )?range|be in [(\[]"
 
@@ -90,8 +93,9 @@ def changes_for(
     if isinstance(error, RequestError):
         yield from _changes_asked_for(error, body, answer_form)
         is_about_a_value = isinstance(body.get(error.param), int | float) or "image" in error.code
+        may_be_the_form = re.search(_FORM_CODE, error.code.lower()) and not is_about_a_value
         # For unknown words, the parts that servers most often refuse. In a stream, it is a 200.
-        if error.status in (200, 400, 422) and not is_about_a_value:
+        if error.status in (200, 400, 422) and may_be_the_form:
             yield from (Change.NO_TOOL_MEDIA, answer_form, Change.NO_EARLIER_REASONING)
     if "input" in body and error.status in (404, 405, 501):
         yield Change.KEEP_TO_CHAT  # a gateway may lack the Responses API
@@ -174,10 +178,17 @@ def _fields_named(complaint: str, body: Json) -> list[LeaveOut]:
         # `user`, `provider` and `store` do. It goes only if it is called unknown, and is named as
         # a field and not just as an English word.
         if key not in _HARMLESS_FIELDS and not fields[key].in_messages:
-            if not re.search(_UNKNOWN, complaint):
+            if not re.search(_UNKNOWN, complaint) or _is_about_its_value(complaint, body[key]):
                 continue
             if key.isalpha():
                 pattern = rf"(^|['\"`.]|[a-z]: ){word}\b|: {word} is\b"
         if match := re.search(pattern, complaint):
             mentions[fields[key]] = match.start()
     return sorted(mentions, key=mentions.__getitem__)
+
+
+def _is_about_its_value(complaint: str, value: object) -> bool:
+    """Whether a complaint speaks of a value, or names part of this one. Then the field is known."""
+    said = re.split(r"'input':|input_value=", complaint)[0]  # pydantic goes on to echo any value
+    parts = {"value", "unsupported_value", *re.findall(_WORD, to_json(value).lower())}
+    return not parts.isdisjoint(re.findall(_WORD, said))

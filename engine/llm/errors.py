@@ -172,7 +172,10 @@ _LIMIT_FIGURE = (
 )
 # A wait that is stated in the body: "try again in 1m30.5s", "retry after 2 seconds", "retryDelay".
 _DURATION = r"(\d+(?:\.\d+)?) ?(ms|milli|h|m|s)(?:ours?|rs?|in(?:ute)?s?|s?ec(?:ond)?s?)?(?![a-z])"
-_STATED_WAIT = rf"(?:(?:try again|retry) (?:in|after) |retrydelay\W+)((?:{_DURATION}(?:,| |and)*)+)"
+_STATED_WAIT = (
+    r"(?:(?:again|retry|resets?|available)[ -](?:in|after)|\bwait(?: for)?|retrydelay)"
+    rf"\W+(?:about |at least )?((?:{_DURATION}(?:,| |and)*)+)"
+)
 _SECONDS_IN = {"ms": 0.001, "milli": 0.001, "s": 1, "m": 60, "h": 3600}
 
 # The first rule whose statuses or words match decides. Words come first wherever servers are

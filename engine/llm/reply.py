@@ -3,7 +3,8 @@
 While it arrives they become chunks too, which show nothing that may have to be taken back.
 """
 
-from collections import ChainMap
+import re
+from collections import ChainMap, Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,15 +13,18 @@ from ..messages import AIMessage, all_calls
 from ..plain import without_surrogates
 from . import markup
 from .endpoint import Endpoint
-from .errors import EmptyReplyError, RefusalError, ServerError, TruncatedError
+from .errors import EmptyReplyError, RefusalError, ReplyError, ServerError, TruncatedError
 from .request import ChatRequest
 from .tool_calls import CallMerger, sort_calls, without_repeats
 from .values import REASONING, Json, as_dict, as_list, as_text, bracketed, is_json
 
 # A finish reason is an open string: any that is not listed here counts as success.
 TRUNCATED = ("length", "max_tokens", "model_length", "model_context_window_exceeded")
-_FILTERED = ("content_filter", "sensitive", "safety", "refusal")
-_FAILED = ("error", "network_error", "abort", "aborted", "insufficient_system_resource")
+# These are parts of a reason, since servers add to them: "content_filter: RECITATION".
+_FILTERED = re.compile(
+    r"content_filter|sensitive|safety|refusal|guardrail|prohibited|recitation|blocklist|spii"
+)
+_FAILED = re.compile(r"error|abort|malformed|insufficient_system_resource")
 _LONGEST_WAIT_FOR_TAG = 1000  # characters of blank space at the start of a reply
 
 
@@ -56,7 +60,8 @@ class ReplyBuilder:
             else:
                 continue
             self.started |= bool(choice)
-            if self.metadata.get("finish_reason") not in (*TRUNCATED, *_FILTERED, *_FAILED):
+            reason = self.metadata.get("finish_reason", "")
+            if not (reason in TRUNCATED or _FILTERED.search(reason) or _FAILED.search(reason)):
                 self._keep_metadata(finish_reason=as_text(choice.get("finish_reason")).lower())
             self._keep_metadata(token_usage=as_dict(payload.get("usage") or choice.get("usage")))
         return reasoning, text
@@ -111,7 +116,8 @@ class ReplyBuilder:
         """The reply so far, without the key."""
         truncated = not arrived_whole or self.metadata.get("finish_reason") in TRUNCATED
         choices = [self, *self._later_choices.values()]
-        text = next(filter(None, ("".join(choice.text) for choice in choices)), "")
+        texts = ["".join(choice.text) for choice in choices]
+        text = next(filter(str.strip, texts), texts[0])
         thoughts, content = markup.split_thinking(text, self.tags)
         reasoning = "".join(self.reasoning) + thoughts
         if stops := self.request.unsent_stops:
@@ -142,20 +148,36 @@ class ReplyBuilder:
 
 def check_reply(message: AIMessage, endpoint: Endpoint) -> None:
     """Raise if a reply that arrived whole is a failure all the same."""
-    reason = message.response_metadata.get("finish_reason")
+    reason = message.response_metadata.get("finish_reason", "")
     if refusal := message.additional_kwargs.get("refusal"):
         raise RefusalError(f"The model refused: {endpoint.quote(refusal)}")
-    if reason in _FILTERED:
+    if _FILTERED.search(reason):
         raise RefusalError(f"The endpoint's content filter stopped the reply ({reason})")
-    if reason in _FAILED:
+    if _FAILED.search(reason):
         raise ServerError(f"The endpoint gave up during the reply ({reason})")
-    items = message.additional_kwargs.get("output_items", ())
-    has_image = any(as_dict(item).get("result") for item in items)  # from a built-in tool
+    items = [as_dict(item) for item in message.additional_kwargs.get("output_items", ())]
+    if not all_calls(message) and (kind := _item_awaiting_us(items)):
+        raise ReplyError(
+            f"The model waits for an answer to its {kind}, which this client cannot give",
+            "Bind a function in that tool's place, or let the server run it without approval.",
+        )
+    has_image = any(item.get("result") for item in items)  # from a built-in tool
     if message.content.strip() or all_calls(message) or has_image:
         return
     if reason in TRUNCATED:
         raise TruncatedError("The model reached its output limit before it gave any answer")
     raise EmptyReplyError("The model's reply is empty")
+
+
+def _item_awaiting_us(items: list[Json]) -> str | None:
+    """The type of an item that asks for approval, or of a call whose output no other item has."""
+    ids = Counter(as_text(item.get("call_id")) for item in items)
+    for item in items:
+        kind, call_id = as_text(item.get("type")), as_text(item.get("call_id"))
+        is_open_call = kind.endswith("_call") and call_id and ids[call_id] == 1
+        if is_open_call or kind.endswith("_approval_request"):
+            return kind
+    return None
 
 
 def _not_yet_streamed(pieces: list[str], whole: str) -> str:

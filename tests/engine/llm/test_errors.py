@@ -363,6 +363,8 @@ def test_an_answer_to_a_cut_prompt_is_an_error_unless_the_count_has_another_caus
         (Error(500, "blocked: PROHIBITED_CONTENT"), llm.RefusalError),
         (Error(400, "No.", "organization_deactivated"), llm.AuthenticationError),
         (Error(200, "No.", "permission_denied"), llm.AuthenticationError),
+        (Error(400, "Stopped by rule 12", "dlp_block"), llm.RequestError),
+        (Error(400, "Spent 11 of 10", "budget_exceeded"), llm.RequestError),
     ],
 )
 def test_a_refusal_is_not_asked_again_in_another_form(serve, failure, kind):

@@ -165,3 +165,25 @@ def test_arguments_sent_twice_may_differ_in_their_order(serve, ask):
 def test_a_refusal_in_a_later_choice_counts(serve, ask):
     with pytest.raises(llm.RefusalError):
         ask(serve(events(in_choice(0, content="So"), in_choice(1, refusal="No.")))[0])
+
+
+@pytest.mark.parametrize("text", ["", "The dose is"])
+@pytest.mark.parametrize(
+    "reason", ["content_filter: OTHER", "RECITATION", "IMAGE_SAFETY", "guardrail_intervened"]
+)
+def test_a_filter_under_a_providers_own_name_is_a_refusal(serve, text, reason):
+    model, server = serve(Reply(text, finish_reason=reason), max_retries=2)
+    with pytest.raises(llm.RefusalError):
+        model.invoke("Hi")
+    assert len(server.requests) == 1
+
+
+def test_a_call_that_the_server_could_not_parse_leaves_no_answer(serve):
+    lost = Reply("Let me look.", finish_reason="function_call_filter: MALFORMED_FUNCTION_CALL")
+    with pytest.raises(llm.ServerError):
+        serve(lost)[0].invoke("Hi")
+
+
+def test_blank_space_in_the_first_choice_does_not_hide_the_second(serve, ask):
+    choices = [{"message": {"content": text}} for text in ("\n", "42")]
+    assert ask(serve(Raw({"choices": choices}))[0]).content == "42"

@@ -375,3 +375,27 @@ def test_a_result_finds_a_call_whose_id_is_a_number():
     model.invoke(["Hi", asked, ToolMessage("Done", tool_call_id=7)])
     *_, result = model.requests[0]["messages"]
     assert (result["role"], result["content"]) == ("tool", "Done")
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "Unknown parameter: 'provider.only_eu'.",
+        "Bad body: provider: Unrecognized key 'only_eu'",
+        "Unknown guardrail 'pii-msk' in 'guardrails'",
+        "Unsupported value: 'store' must be true",
+        "'store' does not support false",
+    ],
+)
+def test_a_field_that_may_guard_the_user_stays_if_only_its_value_is_refused(serve, words):
+    guards = {"provider": {"zdr": True, "only_eu": True}, "guardrails": ["pii-msk"], "store": False}
+    model, server = serve([Error(400, words), "OK"], extra_body=guards)
+    with pytest.raises(llm.RequestError):
+        model.invoke("Hi")
+    assert len(server.requests) == 1
+
+
+def test_an_unknown_field_goes_although_its_value_is_echoed(serve):
+    words = "[{'loc': ('body', 'store'), 'msg': 'Extra inputs are not permitted', 'input': False}]"
+    model, _ = serve([Error(400, words), "OK"], extra_body={"store": False})
+    assert model.invoke("Hi").content == "OK"

@@ -262,6 +262,10 @@ def test_of_the_documented_failures_only_those_that_may_pass_are_sent_again(serv
         ("Try again in 1m30.5s", 90.5),
         ("Please retry after 35 seconds.", 35),
         ("retry in 1 minute and 5 seconds", 65),
+        ("Limit of 10 per 60s exceeded. Please wait 56 seconds before retrying.", 56),
+        ("Your rate limit resets in ~9s.", 9),
+        ("Throttled. Expected available in 7 seconds.", 7),
+        ("Try again in about 2 minutes", 120),
     ],
 )
 def test_a_wait_in_words_is_obeyed(serve, waits, words, seconds):
@@ -340,3 +344,19 @@ def test_asking_to_include_more_does_not_lose_the_reasoning(serve):
     model, server = serve(THINKS_AND_CALLS, extra_body={"include": ["file_search_call.results"]})
     assert model.invoke("Hi").additional_kwargs["reasoning_items"]
     assert "file_search_call.results" in server.requests[0]["include"]
+
+
+@pytest.mark.parametrize("text", [[], [message("I will run it.", phase="commentary")]])
+@pytest.mark.parametrize(
+    "item", [{"type": "mcp_approval_request", "id": "a"}, {"type": "shell_call", "call_id": "c"}]
+)
+def test_a_reply_that_waits_for_us_is_no_answer_and_is_not_sent_again(serve, text, item):
+    model, server = serve(Raw({"output": [*text, item]}), max_retries=2)
+    with pytest.raises(llm.ReplyError, match=item["type"]):
+        model.invoke("Hi")
+    assert len(server.requests) == 1
+
+
+def test_a_call_that_the_server_has_run_waits_for_nothing(serve):
+    ran = [{"type": kind, "call_id": "c"} for kind in ("shell_call", "shell_call_output")]
+    assert serve(Raw({"output": [*ran, message("Done")]}))[0].invoke("Hi").content == "Done"
