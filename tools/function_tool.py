@@ -13,6 +13,7 @@ from ..engine.context import get_runtime, observable, running_task
 from ..engine.extras.batches import Configs, in_asyncio_tasks, in_threads
 from ..engine.hints import is_async
 from ..engine.injection import ToolRuntime
+from ..engine.llm.request import passing_tags
 from ..engine.llm.signature import ToolArgumentError, ToolSignature, function_name, read_docstring
 from ..engine.llm.values import MEDIA_BLOCKS
 from ..engine.messages import messages_in, openai_block
@@ -114,7 +115,7 @@ class Tool:
 
     def invoke(self, input: Any, config: Any = None, *, state: Any = None) -> Any:
         """Validate the arguments and call. Given a whole tool call, return a ToolMessage."""
-        with self._calling(input) as call:
+        with self._calling(input) as call, passing_tags(config):
             result = self._run(self._keywords(call, state, config))
             if inspect.isawaitable(result) or inspect.isasyncgen(result):
                 if inspect.iscoroutine(result):
@@ -126,7 +127,7 @@ class Tool:
     async def ainvoke(self, input: Any, config: Any = None, *, state: Any = None) -> Any:
         from ..engine.extras.async_driver import in_thread
 
-        with self._calling(input) as call:
+        with self._calling(input) as call, passing_tags(config):
             arguments = self._keywords(call, state, config)
             if self.coroutine:
                 result = self.coroutine(**arguments)

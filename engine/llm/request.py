@@ -2,6 +2,8 @@
 
 import sys
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -19,6 +21,22 @@ from .values import Json, as_dict, as_list, as_text, to_json
 
 _KNOWN = {*TUNING_FIELDS, *OUTPUT_CAPS, "tools", "response_format", "user", "extra_body"}
 _RETURNED_FIELDS = ("reasoning_details", "extra_content")  # of a reply, which go back with it
+_passed_down: ContextVar[tuple[str, ...]] = ContextVar("steploop_tags", default=())
+
+
+@contextmanager
+def passing_tags(config: Any) -> Iterator[None]:
+    """Within this, every model call inherits the config's tags, such as `nostream`."""
+    token = _passed_down.set((*_passed_down.get(), *_tags_in(config)))
+    try:
+        yield
+    finally:
+        _passed_down.reset(token)
+
+
+def _tags_in(config: Any) -> list[str]:
+    tags = (config.get("tags") if isinstance(config, Mapping) else None) or ()
+    return [tags] if isinstance(tags, str) else list(tags)
 
 
 @dataclass(frozen=True)
@@ -51,17 +69,17 @@ class ChatRequest:
         if not config or not isinstance(config, Mapping):
             return self
         warn_of_callbacks(config.get("callbacks"))
-        tags, metadata = config.get("tags") or (), config.get("metadata") or {}
-        tags = dict.fromkeys([*self.tags, *([tags] if isinstance(tags, str) else tags)])
-        return replace(self, tags=tuple(tags), metadata={**self.metadata, **metadata})
+        tags = tuple(dict.fromkeys([*self.tags, *_tags_in(config)]))
+        metadata = {**self.metadata, **(config.get("metadata") or {})}
+        return replace(self, tags=tags, metadata=metadata)
 
     def asking(self, input: Any, config: Any, params: Json, stream: bool = False) -> Self:
-        """The request of one call. It inherits the tags of the node and of any LangChain chain."""
+        """The request of one call. It inherits the tags of any node, tool or chain around it."""
         if not (messages := to_messages(input)):
             raise SetupError("There are no messages to send", "Give at least one.")
         langchain = sys.modules.get("langchain_core.runnables.config")
         chain = langchain and langchain.var_child_runnable_config.get()
-        inherited = [*running_tags(), *((chain or {}).get("tags") or ())]
+        inherited = [*running_tags(), *_passed_down.get(), *_tags_in(chain)]
         request = self.with_params(params).with_labels(config).with_labels({"tags": inherited})
         stream = stream or (streams_messages() and not request.is_private)
         return replace(request, messages=messages, stream=stream)

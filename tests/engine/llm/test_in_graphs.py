@@ -1,5 +1,6 @@
 """The model inside a node, and the scripted model beside the real one."""
 
+import asyncio
 from threading import Event
 
 import pytest
@@ -7,6 +8,7 @@ import pytest
 from steploop.agents import create_react_agent
 from steploop.engine import START, JsonFileSaver, MessagesState, StateGraph, context, llm
 from steploop.engine.messages import AIMessage, HumanMessage
+from steploop.tools import tool
 from support.endpoint import Error, Reply
 
 THREAD = {"configurable": {"thread_id": "t"}}
@@ -191,3 +193,22 @@ def test_an_agent_shows_the_model_a_tools_image_but_not_a_record_of_one(result, 
     create_react_agent(model, [plot]).invoke({"messages": ["Hi"]})
     sent = str(model.requests[1]["messages"])
     assert sent.count("'type': 'image_url'") == images and ("A plot" in sent or "hit" in sent)
+
+
+def test_the_tags_of_a_tools_call_reach_its_model_and_no_later_call():
+    model, private = llm.ScriptedModel(lambda messages: messages[0].text), {"tags": ["nostream"]}
+
+    @tool
+    def judge(text: str) -> str:
+        """Judge a text."""
+        return model.invoke(text).text
+
+    def node(state):
+        judge.invoke("secret", private)
+        judge.batch(["secret"], private)
+        asyncio.run(judge.ainvoke("secret", private))
+        judge.invoke("public")
+
+    graph = StateGraph(MessagesState).add_node(node).add_edge(START, "node").compile()
+    chunks = graph.stream({"messages": []}, stream_mode="messages")
+    assert "".join(chunk.content for chunk, _ in chunks) == "public"
