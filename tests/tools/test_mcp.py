@@ -70,7 +70,20 @@ def test_an_agent_uses_the_time_server_in_sync_and_async_runs():
 
 def test_a_server_gets_only_the_variables_that_are_passed(tools):
     values = [tools["variable"](name=name) for name in ("OPENAI_API_KEY", "TOKEN", "PATH")]
-    assert values == ["unset", TOKEN, os.environ["PATH"]]
+    assert values == ["unset", "<TOKEN>", os.environ["PATH"]]
+
+
+@pytest.mark.parametrize("more", [[], [{"type": "image", "data": "AAAA", "mimeType": "image/png"}]])
+def test_a_key_is_hidden_in_a_result_but_other_settings_are_data(more):
+    echo = f"401 for ?appid={TOKEN} in /srv/data/2026 of PLATFORM"
+    result = {"content": [{"type": "text", "text": echo}, *more], "structuredContent": {"a": TOKEN}}
+    headers = {"X-Folder": "/srv/data/2026", "X-Project-Key": "PLATFORM"}
+    with (
+        serving(result) as site,
+        mcp_tools(url=f"{site.url}?password={TOKEN}", headers=headers) as t,
+    ):
+        shown = str(t[0]())
+    assert TOKEN not in shown and echo.replace(TOKEN, "<password>") in shown
 
 
 def test_results_and_errors_become_observations_with_no_key(tools):
@@ -184,7 +197,7 @@ def http_server():
 def test_a_server_over_http_gets_the_headers_and_may_die():
     with http_server() as (url, process), mcp_tools(url=url, headers={"X-Key": TOKEN}) as listed:
         header = by_name(listed)["header"]
-        assert header(name="x-key") == asyncio.run(header.ainvoke("x-key")) == TOKEN
+        assert header(name="x-key") == asyncio.run(header.ainvoke("x-key")) == "<X-Key>"
         process.kill()
         process.wait()
         with pytest.raises(ToolException, match="has stopped"):

@@ -1,6 +1,7 @@
 """Where an MCP server is, checked, and how to speak of it without giving away a key."""
 
 import os
+import re
 import shlex
 import shutil
 import sysconfig
@@ -12,6 +13,8 @@ from ...engine.llm.providers import web_address
 from ..errors import InputError
 
 _SHORTEST_SECRET = 8  # a shorter value, such as "1" or "debug", would also match ordinary words
+_SHORTEST_KEY = 12  # in a result, where hiding a password such as "postgres" would spoil the data
+_KEY_NAME = re.compile(r"(key|token|secret|password|authorization)$", re.IGNORECASE)
 
 
 class LocalServer:
@@ -59,7 +62,8 @@ class RemoteServer:
                 raise InputError(f"The header {name!r} must be one line of ASCII text.")
         # Of "Bearer abc", a server would quote only the last word.
         self.secrets = {name: value.rpartition(" ")[2] for name, value in self.headers.items()}
-        self.secrets |= dict(parse_qsl(parts.query), password=parts.password or "", path=parts.path)
+        self.secrets |= {"URL's password": parts.password or "", "URL's path": parts.path}
+        self.secrets |= parse_qsl(parts.query)
 
 
 Server = LocalServer | RemoteServer
@@ -69,6 +73,14 @@ def without_secrets(text: str, server: Server) -> str:
     """An error's text, in which each value that we gave the server is replaced by its name."""
     for name, value in server.secrets.items():
         if len(value) >= _SHORTEST_SECRET:
+            text = text.replace(value, f"<{name}>")
+    return text
+
+
+def without_keys(text: str, server: Server) -> str:
+    """A result's text, less the values that are named as keys. Others, such as a path, are data."""
+    for name, value in server.secrets.items():
+        if len(value) >= _SHORTEST_KEY and _KEY_NAME.search(name):
             text = text.replace(value, f"<{name}>")
     return text
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from ..errors import InputError
 from ..function_tool import RemoteToolError, Tool
-from .location import LocalServer, RemoteServer, Server, without_secrets
+from .location import LocalServer, RemoteServer, Server, without_keys, without_secrets
 
 if TYPE_CHECKING:
     from .connection import Connection
@@ -131,7 +131,12 @@ class McpTools:
             blocks.append({"type": "text", "text": texts[-1]})
         if result.is_error:
             raise RemoteToolError(without_secrets("\n".join(texts), self.server) or "It failed.")
-        return "\n".join(texts) if len(texts) == len(blocks) else blocks
+        if len(texts) == len(blocks):
+            return without_keys("\n".join(texts), self.server)
+        for block in blocks:
+            if "text" in block:
+                block["text"] = without_keys(block["text"], self.server)
+        return blocks
 
 
 def _is_written_out(data: Any, texts: list[str]) -> bool:
