@@ -17,7 +17,8 @@ from typing import Any
 
 from ...engine import AIMessage, BaseMessage, HumanMessage, ToolMessage
 from ...engine.llm.tokens import LONGEST_TOKEN, clip_tokens, count_tokens
-from ...engine.messages import all_calls, with_results
+from ...engine.llm.values import MEDIA_BLOCKS, as_dict, as_list
+from ...engine.messages import all_calls, openai_block, with_results
 from ...tools.errors import InputError
 from ...tools.tool_node import error_result
 
@@ -150,7 +151,8 @@ class HistoryView:
 
     def _fit_task(self, task: BaseMessage, room: int) -> BaseMessage:
         """An answer to half of a task would pass for the real one, so the rest must be in reach."""
-        if task.id not in self.refs and size_of([task], room) > room:
+        can_read_back = task.id in self.refs and not _attachments(task)
+        if not can_read_back and size_of([task], room) > room:
             raise InputError(
                 f"The message is too long: a request has room for {room:,} tokens of it. "
                 "Shorten it, or raise context_tokens (--context-tokens) if the model allows."
@@ -191,11 +193,16 @@ class HistoryView:
         return replace(bare, content=start + self._pointer(message, len(start), length))
 
     def _pointer(self, message: BaseMessage, offset: int, length: int) -> str:
-        if message.id not in self.refs:
-            return "\n[Cut.]"
-        return (
-            f"\n[Cut from {length} chars: read_back(ref={self.refs[message.id]}, offset={offset})]"
-        )
+        lost = f"\n[{n} images or files did not fit.]" if (n := _attachments(message)) else ""
+        if (ref := self.refs.get(message.id or "")) is None:
+            return f"{lost}\n[Cut.]"
+        return f"{lost}\n[Cut from {length} chars: read_back(ref={ref}, offset={offset})]"
+
+
+def _attachments(message: BaseMessage) -> int:
+    """How many images and files a message has. A cut drops them, and `read_back` has only text."""
+    blocks = map(openai_block, as_list(message.content))
+    return sum(as_dict(block).get("type") in MEDIA_BLOCKS for block in blocks)
 
 
 def _short_call(call: dict[str, Any], tokens: int) -> dict[str, Any]:

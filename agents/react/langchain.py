@@ -51,6 +51,8 @@ def create_agent(
     As in LangChain, it sends the whole history and only your tools, counts no turns, and lets a
     tool's exception through. Give `context_tokens` to bound its requests.
     """
+    from pydantic import ValidationError  # to LangChain, bad arguments wherever a tool raises it
+
     if middleware:
         raise InputError(
             "Middleware is not supported. Use approve, summarize, max_turns, pre_model_hook, "
@@ -66,7 +68,7 @@ def create_agent(
     defaults: dict[str, Any] = {
         "prompt": system_prompt,
         "max_turns": None,
-        "handle_tool_errors": _TOLD_TO_THE_MODEL,
+        "handle_tool_errors": (*_TOLD_TO_THE_MODEL, ValidationError),
         "model_node": "model",
         "own_tools": context_tokens is not None,
         "share_own_keys": False,

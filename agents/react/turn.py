@@ -20,7 +20,7 @@ from ...engine import (
 )
 from ...engine.hints import FullFunction
 from ...engine.kernel.driver import run_blocking
-from ...engine.llm import ContextOverflowError, ReplyError, count_tokens
+from ...engine.llm import ContextOverflowError, RefusalError, ReplyError, count_tokens
 from ...engine.llm.structured import AnswerSchema
 from ...engine.llm.tokens import clip_tokens
 from ...engine.messages import all_calls, to_messages
@@ -194,6 +194,8 @@ class ModelTurn:
         try:
             reply = await self._reply_to(request)
         except ContextOverflowError as error:
+            if self.bound.context_tokens is None:  # the user wants everything sent, or nothing
+                raise
             system = size_of(self._system())
             fixed, variable = self.tool_tokens + system, size_of(request) - system
             self.counters["context_limit"] = budget_after(error, fixed, variable)
@@ -206,6 +208,8 @@ class ModelTurn:
             return await self.ask(self.bound.with_tools, request)
         try:
             return await self.ask(self.bound.without_tools, request)
+        except RefusalError:
+            raise
         except ReplyError as error:
             return AIMessage(usage_metadata=error.usage)
 
@@ -268,6 +272,8 @@ async def extend_summary(turn: ModelTurn) -> dict[str, Any] | None:
     ]
     try:
         reply = await turn.ask(turn.bound.without_tools, request)
+    except RefusalError:
+        return {"summarized": end}  # what was refused is not sent again
     except (ReplyError, ContextOverflowError):
         return None  # the turn can do without, and the next one tries again
     tokens = turn.counters["tokens"] + _tokens_used(request, reply)

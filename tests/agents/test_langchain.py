@@ -222,3 +222,13 @@ def test_a_strategy_for_structured_output_gives_its_schema(name, ours):
     strategy = getattr(agents if ours else their_agents.structured_output, name)(Doubled)
     agent = agents.create_agent(ScriptedModel(["Two.", {"x": 2}]), response_format=strategy)
     assert agent.invoke(QUESTION)["structured_response"].x == 4
+
+
+def test_create_agent_tells_the_model_of_a_validation_error_inside_a_tool():
+    def book(seats: str):
+        """Book seats."""
+        return pydantic.TypeAdapter(int).validate_python(seats)
+
+    asks = AIMessage(tool_calls=[{"name": "book", "args": {"seats": "two"}, "id": "1"}])
+    state = agents.create_agent(ScriptedModel([asks, "Done"]), [book]).invoke({"messages": "Go"})
+    assert state["messages"][2].status == "error" and state["messages"][-1].text == "Done"

@@ -8,7 +8,13 @@ import pytest
 from steploop.agents import create_react_agent
 from steploop.agents.react.context import HistoryView, rounds_of, size_of
 from steploop.engine import AIMessage, HumanMessage, JsonFileSaver, ToolMessage, add_messages
-from steploop.engine.llm import ChatModel, ContextOverflowError, ScriptedModel, count_tokens
+from steploop.engine.llm import (
+    ChatModel,
+    ContextOverflowError,
+    RefusalError,
+    ScriptedModel,
+    count_tokens,
+)
 from steploop.tools import InputError, tool
 from support.endpoint import Endpoint, Error, Reply, call
 
@@ -295,3 +301,45 @@ def test_a_cut_does_not_point_to_a_tool_that_the_model_lacks():
     model = ScriptedModel([calling("fetch", number=1), "Done"])
     create_react_agent(model, [fetch], own_tools=False, context_tokens=2000).invoke(TASK)
     assert model.prompts[1][-1].text.endswith("[Cut.]") and len(model.requests[0]["tools"]) == 1
+
+
+def test_an_agent_that_must_send_everything_cuts_nothing_after_an_overflow():
+    model = ScriptedModel([ContextOverflowError("Too long"), "An answer to half of it"])
+    with pytest.raises(ContextOverflowError):
+        create_react_agent(model, context_tokens=None).invoke(chat(200))
+
+
+def test_images_that_do_not_fit_are_never_dropped_in_silence():
+    images = [{"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}] * 9
+
+    def scan():
+        """Scan the receipts."""
+        return images
+
+    model = ScriptedModel([calling("scan"), "Done"])
+    agent = create_react_agent(model, [scan])
+    with pytest.raises(InputError, match="context_tokens"):
+        agent.invoke({"messages": [("user", ["Which is the largest?", *images])]})
+    agent.invoke(TASK)
+    assert "9 images or files did not fit" in model.prompts[-1][-1].text
+
+
+def test_a_refusal_of_the_last_answer_is_raised():
+    model = ScriptedModel([calling("fetch", number=1), RefusalError("No")])
+    with pytest.raises(RefusalError):
+        create_react_agent(model, [fetch], max_turns=1).invoke(TASK)
+
+
+def test_what_the_model_refused_to_summarize_is_not_sent_again():
+    asked = []
+
+    def script(messages):
+        if messages[0].text.startswith("Update the summary"):
+            asked.append(messages[1].text)
+            return RefusalError("No")
+        return calling("fetch", number=len(model.prompts)) if len(asked) < 2 else "Done"
+
+    model = ScriptedModel(script)
+    state = create_react_agent(model, [fetch], window=1, summarize=True).invoke(TASK)
+    assert state["stop_reason"] == "answered"
+    assert "human:" in asked[0] and "human:" not in asked[1]
