@@ -3,6 +3,7 @@
 This is where the full engine meets the kernel's seams. The features themselves are in extras/.
 """
 
+from _thread import get_ident
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
@@ -144,6 +145,8 @@ class FullRecorder(Recorder):
         if task.is_subtask and task.status == "done":  # its result is no key of the state
             owner = f"A result within {task.name!r}"
             entry["writes"] = [[k, self.codec.encode_for(owner, v)] for k, v in task.writes]
+        if task.status == "paused" and isinstance(task, FullTask) and task.missed is not None:
+            entry["missed"] = dict(task.missed)
         if task.retries:
             entry["retries"] = task.retries
         if task.events:
@@ -276,9 +279,14 @@ class FullTask(Task):
     run: FullRun
     events: list[dict[str, Any]]
     calls: Unfinished | None = None
+    missed: dict[str, str] | None = (
+        None  # saved calls that it has not repeated (extras/matching.py)
+    )
+    thread = 0  # the operating-system thread of its attempt
 
     async def attempt(self, handler: Function | None = None) -> None:
         """As the kernel's, or with an error handler in the place of the node and its routers."""
+        self.thread = get_ident()
         try:
             try:
                 await (self.call_node(handler) if handler else super().attempt())
@@ -303,6 +311,14 @@ class FullTask(Task):
     @cached_property
     def config(self) -> dict[str, Any]:
         return self.run.config_of(self.position, self)
+
+    def records_of_step(self) -> Sequence[Record]:
+        """The journal's records of all tasks and Commands in its step, if that is resumed."""
+        if not (self.position.resumed and self.run.recorder):
+            return ()
+        return list(
+            self.run.recorder.journal.thread.progress.get(self.position.checkpoint or 0, ())
+        )
 
     def add_event(self, event: dict[str, Any]) -> None:
         self.events.append(event)

@@ -1,11 +1,13 @@
 """The driver for asyncio. It has a module of its own because asyncio is slow to import."""
 
 import asyncio
+import gc
 import inspect
-from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator
+from collections.abc import AsyncGenerator, Callable, Coroutine, Hashable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from contextvars import ContextVar, copy_context
+from contextvars import Context, ContextVar, copy_context
+from threading import get_ident
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -23,7 +25,26 @@ class RunningCode:
     """One call of the user's code, as the asyncio tasks that it starts can see it."""
 
     def __init__(self, is_async: bool) -> None:
-        self.own_task, self.is_async, self.has_ended = asyncio.current_task(), is_async, False
+        self.is_async, self.has_ended, self.outer = is_async, False, running_code.get(None)
+        self.own: set[Hashable] = {asyncio.current_task()}  # and its thread, if it blocks
+
+    def has_coroutines(self) -> bool:
+        """Whether any asyncio task that it started, at any depth, is still running."""
+        for task in asyncio.all_tasks() - self.own:
+            code = _context_of(task).get(running_code)
+            while code and code is not self:
+                code = code.outer
+            if code:
+                return True
+        return False
+
+
+def _context_of(task: Any) -> Context:
+    if hasattr(task, "get_context"):  # from Python 3.12
+        context: Context = task.get_context()
+        return context
+    held = [getattr(task, "_context", None), *gc.get_referents(task)]
+    return next((each for each in held if isinstance(each, Context)), Context())
 
 
 running_code: ContextVar[RunningCode] = ContextVar("steploop_running_code")
@@ -73,10 +94,15 @@ class AsyncDriver(Driver):
 
     async def call(self, blocking: Code, awaitable: Code | None, state: Any) -> Any:
         token = running_code.set(code := RunningCode(is_async=awaitable is not None))
+
+        def in_own_thread() -> Any:
+            code.own.add(get_ident())
+            return blocking(state)
+
         try:
             if awaitable:
                 return await awaitable(state)
-            result = await in_thread(lambda: blocking(state), self._own_threads)
+            result = await in_thread(in_own_thread, self._own_threads)
             return await result if inspect.isawaitable(result) else result
         finally:
             code.has_ended = True

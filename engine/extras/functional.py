@@ -14,7 +14,7 @@ from itertools import islice
 from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, overload
 
 from ..compiled import CompiledStateGraph, RunOptions
-from ..context import RunnableConfig
+from ..context import RunnableConfig, running_task
 from ..graph import StateGraph
 from ..hints import INJECTED, FullFunction, classes_in, hints_of, is_async, signature_of
 from ..kernel.control import END, START, Config
@@ -24,9 +24,11 @@ from ..kernel.run import is_resume
 from ..kernel.snapshot import StateSnapshot
 from ..run import FullRun
 from ..savers import BaseCheckpointSaver
-from .futures import TaskCall, calling_code, is_on_loop, start
+from .digests import Digest, closure_digest
+from .futures import Given, TaskCall, calling_code, is_on_loop, start
+from .matching import Identity
 from .policies import Retries, wrappers_for
-from .subtasks import calls_of
+from .subtasks import Calls, calls_of
 
 Arguments = ParamSpec("Arguments")
 Value = TypeVar("Value")
@@ -41,11 +43,15 @@ class TaskFunction(Generic[Arguments]):
     ) -> None:
         update_wrapper(self, func)
         bound = func if isinstance(func, partial) else None
-        self.func, self.name = func, name or name_of(bound.func if bound else func)
+        self._code = bound.func if bound else func
+        self.func, self.name = func, name or name_of(self._code)
         self._bound = [bound.args, bound.keywords] if bound else []  # they count as arguments
         self._older_name = name or name_of(func)
         self._wrappers = wrappers_for(self.name, FullFunction(func), retries, timeout)
         self._signature = signature_of(func)
+        # One that a running node makes is made again on resuming, so its closure is read each call.
+        self._is_made_in_run = running_task() is not None
+        self._closure = None if self._is_made_in_run else closure_digest(self._code, {})
 
     def __call__(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Any:
         caller, given = calling_code(self.name), (args, kwargs)
@@ -61,9 +67,23 @@ class TaskFunction(Generic[Arguments]):
         source = awaitable if is_async(self.func) else blocking
         calls = calls_of(caller)
         calls.next_number()  # it counts in the namespaces of the subgraphs that follow it
-        slot = calls.slot_for(self.name, [*given, *self._bound], (self._older_name, given))
+        slot = calls.slot_for(self.name, self._identities(given, calls))
         call = TaskCall(caller, slot, self.name, source, given, self._wrappers, self._classes)
         return start(call)
+
+    def _identities(self, given: Given, calls: Calls) -> Iterator[Identity]:
+        """What a call is known by, and then what older journals know it by."""
+        arguments, has_arguments = [*given, *self._bound], any(given) or bool(self._bound)
+        if self._is_made_in_run:
+            if closure := closure_digest(self._code, calls.closures):
+                yield Identity(self.name, Digest([*arguments, closure]))
+        elif closure := self._closure:
+            # An opaque variable is in doubt only once another closure looks the same.
+            is_alone = calls.closures.setdefault((self.name, closure.text), self) is self
+            digest = Digest([*arguments, closure.text if is_alone else closure])
+            yield Identity(self.name, digest, has_arguments)
+        yield Identity(self.name, Digest(arguments), has_arguments)
+        yield Identity(self._older_name, Digest(given, into_objects=False), has_arguments)
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else partial(self, instance)  # so that it can be a method

@@ -127,9 +127,7 @@ async def with_handler(handler: FullFunction, task: FullTask, attempt: Attempt) 
 
 def _handled_error(task: FullTask) -> str | None:
     """The node's error, if an earlier run got as far as the handler."""
-    if not (task.earlier and task.run.recorder):
-        return None
-    for record in task.run.recorder.journal.thread.progress[task.position.checkpoint or 0]:
+    for record in task.records_of_step() if task.earlier else ():
         # In an older journal, the only sign is a pause that comes with an error.
         began = _HANDLER_STARTS in record.get("events", ()) or record.get("status") == "paused"
         if began and (record["node"], record.get("slot", "")) == task.key and record["error"]:

@@ -11,7 +11,7 @@ from typing import Any
 
 from ..context import note_progress
 from ..hints import OWN_KEY, has_fields
-from ..kernel.control import START, Command, Overwrite, ReplayError, Write, merge
+from ..kernel.control import START, Command, Overwrite, Write, merge
 from ..kernel.driver import Driver, run_blocking
 from ..kernel.journal import Saver
 from ..kernel.routing import TaskResult
@@ -19,11 +19,12 @@ from ..kernel.run import Position, Watcher, restore_state, restore_step
 from ..kernel.state import Values, pairs, pick
 from ..messages import add_messages, messages_in
 from ..run import FullBlueprint, FullRecorder, FullRun, FullTask
+from .digests import Digest
 from .history import earlier_calls, results_of
 from .index import inside, path_of
-from .matching import HOW_TO_REPEAT, CallMatcher, Digest
+from .matching import in_the_place_of
 from .nesting import label_of, was_written_by
-from .subtasks import calls_of
+from .subtasks import calls_of, known_by
 
 
 class SubgraphRun(FullRun):
@@ -136,23 +137,20 @@ def _match(run: FullRun, caller: FullTask, label: str, by_order: str) -> tuple[s
     }
     if label not in calls.matchers:
         slots = {slot: True for namespace, slot in saved.items() if namespace not in calls.entered}
-        calls.matchers[label] = CallMatcher(caller, slots, calls.first_number)
-    arguments = [_saved_part(run.input, run.blueprint, outer.blueprint)]
-    slot = calls.matchers[label].slot_for(calls.caller(), "subgraph", arguments, ("", ()))
+        calls.add_matcher(label, slots)
+    identities = known_by("subgraph", _saved_part(run.input, run.blueprint, outer.blueprint))
+    slot = calls.matchers[label].slot_for(calls.caller(), identities)
 
     # An older journal has a bare digest for a coroutine's call, and for any other only its order.
     older = saved and Digest([((label, run.input),), {}], into_objects=False).text
-    for namespace, known_by in saved.items():
-        if known_by in (slot, older) or (namespace == by_order and not known_by):
+    for namespace, saved_slot in saved.items():
+        if saved_slot in (slot, older) or (namespace == by_order and not saved_slot):
             return namespace, slot, True
     # The matcher knows this graph's calls alone, so it cannot see one in the place of another's.
     replaced = {} if by_order in {*saved, *calls.namespaces} else starts.get(by_order, {})
     are_in_order = all(each.startswith("p0.") for each in (slot, replaced.get("digest", "")))
     if are_in_order and not caller.is_retry:
-        raise ReplayError(
-            f"On resuming, {caller.name!r} called the graph {label!r} in the place of its saved "
-            f"call of {replaced.get('graph')!r}. {HOW_TO_REPEAT}"
-        )
+        raise in_the_place_of(caller, label, replaced.get("graph", ""))
     # A graph that remembers finds its earlier calls by their order, so it takes that place.
     kept = set() if run.remembers else starts.keys() - calls.entered
     while by_order in calls.namespaces or by_order in kept:

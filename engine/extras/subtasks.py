@@ -5,7 +5,7 @@ task runs again, after a pause, a retry or a crash, the subtasks that finished a
 """
 
 import sys
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from functools import lru_cache
 from itertools import count
 from threading import RLock, get_ident
@@ -22,12 +22,14 @@ from ..kernel.routing import Agenda, TaskKey, TaskResult
 from ..kernel.run import BEFORE_INPUT, Position
 from ..kernel.task import Task
 from ..run import FullBlueprint, FullRun, FullTask, Lifetime
+from .digests import Digest
 from .index import calling_node, calling_slot
-from .matching import CallMatcher
+from .matching import EXCUSED, SLOT, CallMatcher, Identity
 from .values import FullCodec
 
 _HANDLERS_FIRST = 1_000_000  # an error handler numbers its calls from here, clear of its node's
 _CREATING = RLock()
+_NOTHING = Digest(())
 
 
 class Calls:
@@ -40,6 +42,8 @@ class Calls:
         self.finished: dict[TaskKey, TaskResult] = outer.finished if outer else {}
         self.unsaved: dict[str, Any] = outer.unsaved if outer else _unsaved_calls(task)
         self.entered: set[str] = set()  # the namespaces of the subgraphs that it has called
+        self.missed = self._missed_before()
+        task.missed = self.missed or None  # once there is one, its pauses record what is left
         self._start_over()
 
     def _start_over(self) -> None:
@@ -48,7 +52,8 @@ class Calls:
         self.remembering: dict[str, list[bool]] = {}  # for each that remembers, its calls so far
         self.futures: Any = None  # of this attempt's `@task` calls
         self._order = count()
-        self._own_thread: int | None = None
+        self.closures: dict[Hashable, Any] = {}  # what it has seen of the closures of its tasks
+        self._code: Any = None  # the RunningCode of the task, if that is async
 
     @property
     def first_number(self) -> int:
@@ -60,26 +65,39 @@ class Calls:
 
     def caller(self) -> Hashable:
         """The coroutine or thread that is calling, or None if it is the task's own code."""
-        if not self.task.driver.blocks:
-            from .async_driver import running_code, running_coroutine
+        if self.task.driver.blocks:
+            return None if get_ident() == self.task.thread else get_ident()
+        from .async_driver import running_code, running_coroutine
 
-            if coroutine := running_coroutine():
-                return None if coroutine is running_code.get().own_task else coroutine
-            if running_code.get().is_async:  # it has started this thread
-                return get_ident()
-        self._own_thread = self._own_thread or get_ident()
-        return None if get_ident() == self._own_thread else get_ident()
+        code, caller = running_code.get(), running_coroutine() or get_ident()
+        self._code = code if code.is_async else None
+        return None if caller in code.own else caller
 
-    def slot_for(self, name: str, arguments: Any, older: tuple[str, Any] | None = None) -> str:
+    def slot_for(self, name: str, identities: Iterator[Identity]) -> str:
         """The slot of a subtask that is called now."""
         task = self.task
         if not (task.run.recorder or may_be_retried(task)):
-            arguments = ()  # nothing will ever be matched to it, so spare the digest
+            identities = iter([Identity(name, _NOTHING)])  # nothing will be matched to it
         with self.lock:
             if None not in self.matchers:
-                self.matchers[None] = CallMatcher(task, self.saved_slots(), self.first_number)
-            older = older or (name, arguments)
-            return task.slot + self.matchers[None].slot_for(self.caller(), name, arguments, older)
+                self.add_matcher(None, self.saved_slots())
+            return task.slot + self.matchers[None].slot_for(self.caller(), identities)
+
+    def add_matcher(self, label: str | None, saved: dict[str, bool]) -> None:
+        self.matchers[label] = CallMatcher(self.task, saved, self.missed, self.first_number)
+
+    def _missed_before(self) -> dict[str, str]:
+        """The calls that the last pause had not repeated, or else those from before an edit."""
+        task = self.task
+        missed: dict[str, str] = {}
+        for record in task.records_of_step():
+            slot = record.get("slot", "")
+            is_own = record["node"] == task.name and slot.startswith(task.slot)
+            if is_own and slot == task.slot:
+                missed = dict(record.get("missed", missed))
+            elif is_own and "carried" in record and (found := SLOT.match(slot, len(task.slot))):
+                missed[found[0]] = EXCUSED
+        return missed
 
     def saved_slots(self) -> dict[str, bool]:
         """The slots of earlier subtasks, at any depth, and whether each got anything done."""
@@ -102,15 +120,24 @@ class Calls:
 
     async def settle(self) -> None:
         """End an attempt: wait for its futures, and check that it repeated the saved calls."""
-        futures, matchers, error = self.futures, self.matchers, sys.exception()
+        error = sys.exception()
         try:
-            if futures:
-                await futures.settle(error)
+            if error is None or isinstance(error, GraphInterrupt):
+                self._check_missed(has_paused=error is not None)
         finally:
-            self._start_over()
-        if error is None or isinstance(error, GraphInterrupt):
-            for matcher in matchers.values():
-                matcher.check_coroutines(has_paused=error is not None)
+            try:
+                if self.futures:
+                    await self.futures.settle(error)
+            finally:
+                self._start_over()
+
+    def _check_missed(self, has_paused: bool) -> None:
+        with self.lock:
+            errors = list(filter(None, (each.note_missed() for each in self.matchers.values())))
+        self.task.missed = self.missed or self.task.missed
+        # At a pause, a call may be only late. Threads cannot be listed, so theirs always may be.
+        if errors and not (has_paused and (not self._code or self._code.has_coroutines())):
+            raise errors[0]
 
 
 def _unsaved_calls(task: FullTask) -> dict[str, Any]:
@@ -151,6 +178,7 @@ class Subtask(FullTask):
         self.recall(calls_of(caller).finished.get(self.key))  # if the caller is being retried
 
     async def attempt(self, handler: Any = None) -> None:
+        self.thread = get_ident()
         try:
             self.writes = [("result", await self.call())]
         finally:
@@ -193,7 +221,11 @@ async def _run(wanted: Wanted, driver: Driver) -> list[Any]:
     by_order = {f"p{slot.split('p')[1]}" for slot in calls.saved_slots() if slot.startswith("p")}
     for number, (name, arguments, source) in enumerate(wanted):
         slot = f"p{batch}.{number}"
-        slot = caller.slot + slot if slot in by_order else calls.slot_for(name, [arguments])
+        slot = (
+            caller.slot + slot
+            if slot in by_order
+            else calls.slot_for(name, known_by(name, arguments))
+        )
         subtasks.append(Subtask(caller, slot, source, driver))
     try:
         if len(subtasks) == 1:
@@ -212,6 +244,11 @@ async def _run(wanted: Wanted, driver: Driver) -> list[Any]:
     if any(each.status == "paused" for each in subtasks):
         raise GraphInterrupt([question for each in subtasks for question in each.interrupts])
     return [each.writes[0][1] for each in subtasks]
+
+
+def known_by(name: str, argument: Any) -> Iterator[Identity]:
+    """The identity of a call with one argument. It is worked out only if it is asked for."""
+    yield Identity(name, Digest([argument]))
 
 
 def _stand_in() -> FullTask:

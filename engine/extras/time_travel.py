@@ -5,7 +5,7 @@ from itertools import chain
 from typing import Any
 
 from ..context import RunnableConfig
-from ..kernel.control import END, START, Config, GraphInterrupt, InvalidUpdateError, warn
+from ..kernel.control import END, START, Config, GraphInterrupt, InvalidUpdateError, node_of, warn
 from ..kernel.journal import Record
 from ..kernel.recorder import RestoredCheckpoint
 from ..kernel.routing import (
@@ -22,6 +22,7 @@ from ..kernel.snapshot import PregelTask, StateSnapshot, snapshot_of
 from ..run import FullBlueprint, FullRecorder, FullRun, FullTask
 from .history import address, address_of, history_of, iso_time, locate, metadata_of, results_of
 from .index import HistoryIndex, inside
+from .matching import SLOT
 from .nesting import graph_at, subgraph_at
 
 
@@ -102,6 +103,8 @@ async def apply_update(run: FullRun, update: Any, as_node: str | None) -> Runnab
     """Add a checkpoint with the update in it, and return its config."""
     with run:
         run, position = await _open(run)
+        assert run.recorder
+        journal = run.recorder.journal
         if as_node == END and update is None:
             tasks, values = [], position.values
             agenda = Agenda((), open_joins(run.blueprint, position.agenda))
@@ -109,9 +112,30 @@ async def apply_update(run: FullRun, update: Any, as_node: str | None) -> Runnab
             tasks = [await _act_as_node(run, position, update, as_node)]
             values = tasks[0].preview or run.blueprint.state.fold(position.values, tasks[0].writes)
             agenda = _reroute(run.blueprint, position.agenda, tasks[0])
-        after = Position(values, agenda, position.step + 1)
-        await run.save("update", after, tasks)
-        return address(run.config["configurable"]["thread_id"], run.namespace, after.checkpoint)
+        calls = _finished_calls(run, position, agenda, as_node)
+        checkpoint = run.recorder.checkpoint("update", position.step + 1, values, agenda, tasks)
+        for record in calls:
+            journal.add(record | {"checkpoint": checkpoint, "carried": True})
+        await run.driver.block(journal.flush)
+        return address(run.config["configurable"]["thread_id"], run.namespace, checkpoint)
+
+
+def _finished_calls(
+    run: FullRun, position: Position, agenda: Agenda, as_node: str | None
+) -> list[Record]:
+    """The results of `@task` and tool calls in the open step, for the nodes that are due again.
+
+    Those of `as_node` are left behind, as its run is over. So is all that was done in the past.
+    """
+    assert run.recorder
+    thread, due = run.recorder.journal.thread, set(map(node_of, agenda.due)) - {as_node}
+    if not position.checkpoint or thread.heads[run.namespace] != position.checkpoint:
+        return []
+    return [
+        {key: value for key, value in record.items() if key not in ("id", "crc")}
+        for record in thread.progress.get(position.checkpoint, ())
+        if record["node"] in due and "status" not in record and SLOT.search(record.get("slot", ""))
+    ]
 
 
 async def _open(run: FullRun) -> tuple[FullRun, Position]:
@@ -131,7 +155,7 @@ async def _open(run: FullRun) -> tuple[FullRun, Position]:
         recorder = FullRecorder(journal, blueprint.state, codec, stamp)
         run = run.replace(blueprint=blueprint, recorder=recorder, namespace=record["ns"])
     position = restore(run, checkpoint)
-    position.resumed = None  # the edit replaces the open step, with all that was done of it
+    position.resumed = None  # the edit replaces the open step
     return run, position
 
 

@@ -21,6 +21,7 @@ QUICKEST_FIRST = [
     "pauses",
     "subgraphs",
     "replay",
+    "task_matching",
     "steps",
     "streams",
     "time_travel",
@@ -73,6 +74,10 @@ BREAKS = {
         ('edited["id"] + 1 if edited else checkpoint', "checkpoint + 1"),
         ("if chosen := below.get(original):", "if chosen := None:"),
         ('in ("fork", "update")', 'in ("update",)'),
+    ],
+    "extras/matching.py": [
+        ("self._missed.get(saved.slot) or ", ""),
+        (" and missed.get(call.slot) != EXCUSED", ""),
     ],
 }
 

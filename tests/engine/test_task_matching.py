@@ -30,9 +30,9 @@ from steploop.engine import (
     interrupt,
     task,
 )
-from steploop.engine.extras.matching import Digest
+from steploop.engine.extras.digests import Digest
 from steploop.tools import ToolNode
-from support.graphs import graph, saved
+from support.graphs import graph, questions, saved
 
 THREAD = {"configurable": {"thread_id": "1"}}
 AT_ONCE = RetryPolicy(initial_interval=0, jitter=False, retry_on=Exception)
@@ -406,3 +406,280 @@ def test_a_changed_call_inside_a_tool_stops_the_run_and_is_not_told_to_the_model
         app.invoke(Command(resume="yes"), THREAD)
     assert paid == [5]
     assert app.invoke(None, THREAD)["messages"][-1].text == "yes" and paid == [5, 5000]
+
+
+# A coroutine's changed call, in a node that pauses again
+
+YES = Command(resume="yes")
+
+
+def going_on(app):
+    return lambda input: asyncio.run(app.ainvoke(input, THREAD))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("asks_inside", [False, True])
+@pytest.mark.parametrize("second", ["pay bob", "refund ada"])
+def test_a_coroutines_changed_call_is_an_error_at_the_next_pause(second, asks_inside):
+    orders, ran = ["pay ada", *[second] * 4], []
+    tasks = {name: task(name=name)(ran.append) for name in ("pay", "refund")}
+
+    def ask():
+        return [interrupt(question) for question in "123"]
+
+    async def serve(name, customer):
+        await tasks[name](customer)
+        return asks_inside and ask()
+
+    @entrypoint(checkpointer=InMemorySaver())
+    async def flow(_):
+        [answers] = await asyncio.gather(serve(*orders.pop(0).split()))
+        return answers or ask()
+
+    go = going_on(flow)
+    go(0)
+    with pytest.raises(ReplayError, match=rf"'{second.split()[0]}'.* call of 'pay'.*invoke\(None"):
+        go(YES)
+    assert (questions(go(None)), questions(go(YES)), go(YES)) == (["2"], ["3"], ["yes"] * 3)
+    assert ran == ["ada", second.split()[1]]
+
+
+def test_a_change_that_was_accepted_is_not_held_against_later_calls():
+    names, pay = ["ada", "bob", "bob", "bob"], task(str.upper)
+
+    async def serve(name):
+        return await pay(name)
+
+    @entrypoint(checkpointer=InMemorySaver())
+    async def flow(_):
+        first = await asyncio.gather(serve(names.pop(0)))
+        interrupt("1"), interrupt("2")
+        return first + await asyncio.gather(serve("cy"))
+
+    go = going_on(flow)
+    go(0)
+    with pytest.raises(ReplayError):
+        go(YES)
+    go(None)
+    assert go(YES) == ["BOB", "CY"]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("comes_as", ["ada", "eve"])
+def test_a_coroutine_that_is_still_running_at_a_pause_is_judged_later(comes_as):
+    names, paid = ["ada", None, comes_as, comes_as], []
+    pay = task(name="pay")(paid.append)
+
+    async def slow(name, has_paid):
+        await (pay(name) if name else asyncio.Event().wait())
+        has_paid.set()
+
+    async def asking(has_paid):
+        if len(names) == 3:
+            await has_paid.wait()
+        interrupt("1")
+        await pay("bob")
+        interrupt("2")
+
+    @entrypoint(checkpointer=InMemorySaver())
+    async def flow(_):
+        await asyncio.gather(slow(names.pop(0), has_paid := asyncio.Event()), asking(has_paid))
+        return "done"
+
+    go = going_on(flow)
+    assert (questions(go(0)), questions(go(YES))) == (["1"], ["2"])
+    if comes_as == "ada":
+        assert (go(YES), paid) == ("done", ["ada", "bob"])
+    else:
+        with pytest.raises(ReplayError):
+            go(YES)
+        assert (go(None), paid) == ("done", ["ada", "bob", "eve"])
+
+
+def in_a_thread(function, *arguments):
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(copy_context().run, function, *arguments).result()
+
+
+def test_a_threads_changed_call_is_an_error_by_the_time_that_its_node_returns():
+    names, pay = ["ada", "bob", "bob", "bob"], task(str.upper)
+
+    @entrypoint(checkpointer=InMemorySaver())
+    def flow(_):
+        receipt = in_a_thread(lambda: pay(names.pop(0)).result())
+        return receipt, interrupt("1"), interrupt("2")
+
+    flow.invoke(0, THREAD), flow.invoke(YES, THREAD)
+    with pytest.raises(ReplayError):
+        flow.invoke(YES, THREAD)
+    assert flow.invoke(None, THREAD) == ("BOB", "yes", "yes")
+
+
+def test_the_first_thread_to_call_is_not_taken_for_the_nodes_own_code():
+    orders, pay = ["a", "ba"], task(str.upper)
+
+    @entrypoint(checkpointer=InMemorySaver())
+    def flow(_):
+        return [in_a_thread(lambda n: pay(n).result(), n) for n in orders.pop(0)], interrupt("?")
+
+    flow.invoke(0, THREAD)
+    assert flow.invoke(YES, THREAD) == (["B", "A"], "yes")
+
+
+# An edit during a pause
+
+
+def charging(wrap=int, in_subgraph=False):
+    """A graph that has paused after a charge, the charges, and a function that edits its state."""
+    charges = []
+    charge = task(name="charge")(lambda n: charges.append(getattr(n, "text", n)) or len(charges))
+
+    def pay(state):
+        receipt = charge(wrap(state["n"])).result()
+        return {"value": [receipt, interrupt("ship?"), interrupt("sure?")]}
+
+    builder = graph("^>x x>pay", pay=pay)
+    app = saved(graph("^>sub", sub=builder.compile()) if in_subgraph else builder)
+    app.invoke({"n": 5}, THREAD)
+
+    def edit(update):
+        app.update_state(app.get_state(THREAD).tasks[0].state or THREAD, update)
+
+    return app, charges, edit
+
+
+@pytest.mark.parametrize("in_subgraph", [False, True])
+@pytest.mark.parametrize("prunes", [False, True])
+@pytest.mark.parametrize("update, charged", [({"log": ["note"]}, [5]), ({"n": 7}, [5, 7])])
+def test_an_edit_keeps_the_results_of_tasks_and_lets_new_calls_run(
+    update, charged, prunes, in_subgraph
+):
+    app, charges, edit = charging(in_subgraph=in_subgraph)
+    edit(update), edit({"log": ["again"]})
+    app.checkpointer.prune(["1"] * prunes)
+    assert questions(app.invoke(YES, THREAD)) == ["sure?"]
+    assert (app.invoke(YES, THREAD)["value"], charges) == ([len(charged), "yes", "yes"], charged)
+
+
+def test_after_an_edit_order_does_not_settle_an_opaque_argument():
+    app, charges, edit = charging(Row)
+    edit({"n": 7})
+    with pytest.raises(ReplayError, match="cannot be told apart"):
+        app.invoke(YES, THREAD)
+    app.invoke(None, THREAD)
+    while app.get_state(THREAD).next:
+        app.invoke(YES, THREAD)
+    assert (app.get_state(THREAD).values["value"][0], charges) == (2, [5, 7])
+
+
+def test_an_edit_of_the_past_runs_its_tasks_again():
+    app, charges, _ = charging()
+    paused = app.get_state(THREAD).config
+    app.invoke(YES, THREAD), app.invoke(YES, THREAD)
+    app.invoke(None, app.update_state(paused, {"log": ["note"]}))
+    assert charges == [5, 5]
+
+
+def test_an_edit_in_the_name_of_the_paused_node_starts_its_next_turn_afresh():
+    tickets = count()
+    ticket = task(name="ticket")(lambda: next(tickets))
+    app = saved(graph("^>a a>a", a=lambda state: interrupt(ticket().result())))
+    app.invoke({"n": 0}, THREAD)
+    app.update_state(THREAD, {"n": 1}, as_node="a")
+    assert questions(app.invoke(None, THREAD)) == [1]
+
+
+# Closures
+
+CUSTOMERS = {"text": str, "dict": lambda name: {"name": name}, "dataclass": Point}
+
+
+def closure(customer, paid):
+    return lambda: paid.append(customer) or f"receipt of {customer}"
+
+
+def default(customer, paid):
+    return lambda of=customer: paid.append(of) or f"receipt of {of}"
+
+
+def helper(customer, paid):
+    inner = closure(customer, paid)
+    return lambda: inner()
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("made", ["before the run", "in the run"])
+@pytest.mark.parametrize("gathers", [False, True])
+@pytest.mark.parametrize("customer", CUSTOMERS.values(), ids=CUSTOMERS)
+@pytest.mark.parametrize("make", [closure, default, helper])
+def test_closures_of_one_function_keep_their_own_results(make, customer, gathers, made):
+    orders, paid = ["ab", "ba"], []
+    ready = {name: task(make(customer(name), paid)) for name in "ab" if made == "before the run"}
+
+    async def serve(name):
+        return name, await (ready.get(name) or task(make(customer(name), paid)))()
+
+    @entrypoint(checkpointer=InMemorySaver())
+    async def flow(_):
+        calls = map(serve, orders.pop(0))
+        receipts = await asyncio.gather(*calls) if gathers else [await each for each in calls]
+        return dict(receipts), interrupt("?")
+
+    go = going_on(flow)
+    go(0)
+    assert go(YES)[0] == {name: f"receipt of {customer(name)}" for name in "ab"}
+    assert len(paid) == 2
+
+
+@pytest.mark.parametrize("make", [lambda n: closure(n, []), lambda n: n.upper])
+def test_a_closure_or_a_method_of_another_customer_is_another_call(make):
+    names = ["ada", "bob"]
+    flow = entrypoint(InMemorySaver())(lambda _: (task(make(names.pop()))().result(), interrupt(0)))
+    flow.invoke(0, THREAD)
+    with pytest.raises(ReplayError, match="closure variables"):
+        flow.invoke(YES, THREAD)
+
+
+@pytest.mark.parametrize("is_ready", [False, True])
+def test_concurrent_closures_over_opaque_objects_are_refused(is_ready):
+    orders = ["ab", "ba"]
+
+    def make(name):
+        row = Row(name)
+        return task(lambda: row.text)
+
+    ready = {name: make(name) for name in "ab" if is_ready}
+
+    async def serve(name):
+        return await (ready.get(name) or make(name))()
+
+    @entrypoint(checkpointer=InMemorySaver())
+    async def flow(_):
+        return await asyncio.gather(*map(serve, orders.pop(0))), interrupt("?")
+
+    going_on(flow)(0)
+    with pytest.raises(ReplayError, match="cannot be told apart"):
+        going_on(flow)(YES)
+
+
+def test_a_log_or_a_counter_in_a_closure_is_no_change():
+    log, calls, saver = [], 0, InMemorySaver()
+
+    def build():
+        outer = task(lambda: log.append("outer"))
+
+        @entrypoint(checkpointer=saver)
+        def flow(_):
+            @task
+            def inner():
+                nonlocal calls
+                calls += 1
+                log.append("inner")
+
+            return outer().result(), inner().result(), interrupt("?")
+
+        return flow
+
+    build().invoke(0, THREAD)
+    build().invoke(YES, THREAD)
+    assert (log, calls) == (["outer", "inner"], 1)

@@ -1,0 +1,145 @@
+"""What a call is known by (matching.py): the digests of its arguments and of its closure."""
+
+import dis
+from collections import deque
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence, Set
+from contextlib import suppress
+from dataclasses import fields, is_dataclass
+from enum import Enum
+from functools import lru_cache
+from hashlib import sha256
+from inspect import getattr_static, isroutine
+from numbers import Number
+from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+_VALUE_MODULES = {"datetime", "decimal", "fractions", "pathlib", "uuid"}  # text tells their value
+_MESSAGE_FIELDS = ("type", "content", "tool_calls", "tool_call_id")  # not `id`, which is random
+_MORE_MESSAGE_FIELDS = ("name", "additional_kwargs", "artifact", "status")
+_DEEPEST = 30
+
+
+class Digest:
+    """A short `text` that is the same for the same data, in any process.
+
+    Data is plain values, collections, dataclasses, pydantic models, messages without their ids, and
+    any object whose class defines `==`, such as an array or a DataFrame. Any other, such as a
+    client, is *opaque*: only its class counts, and then the digest is not exact.
+
+    Older journals have digests that do not look `into_objects`.
+    """
+
+    def __init__(self, values: Sequence[Any], into_objects: bool = True) -> None:
+        self.is_exact, self._into_objects = True, into_objects
+        # The digest of each container so far, by id. It is kept too, so its id is not used again.
+        self._seen: dict[int, tuple[str, Any]] = {}
+        self.text = self._digest(values, 0)[:16]
+
+    def _digest(self, value: Any, depth: int) -> str:
+        """A simple value as text, and any other as a hash of its items. Each is read once."""
+        if isinstance(value, Digest):
+            self.is_exact &= value.is_exact
+            return repr(value.text)
+        if type(value).__module__.partition(".")[0] in _VALUE_MODULES:
+            return str(value)
+        if isinstance(value, int) and not isinstance(value, Enum):
+            return hex(value)  # `repr` refuses a very long one
+        if value is None or isinstance(value, str | bytes | bytearray | range | Number | Enum):
+            return repr(value)
+        if depth > _DEEPEST:
+            self.is_exact = False
+            return "..."
+        if id(value) not in self._seen:
+            self._seen[id(value)] = "...", value  # for a value that contains itself
+            kind, items = self._take_apart(value)
+            digests = [self._digest(item, depth + 1) for item in items]
+            text = ascii((kind, sorted(digests) if kind == "unordered" else digests))
+            self._seen[id(value)] = sha256(text.encode()).hexdigest(), value
+        return self._seen[id(value)][0]
+
+    def _take_apart(self, value: Any) -> tuple[str, list[Any]]:
+        """A value's kind, and the data in it."""
+        kind: Any = type(value)
+        if isinstance(value, list | tuple | deque):
+            return "ordered", list(value)
+        if isinstance(value, Mapping | Set):
+            return "unordered", list(value.items() if isinstance(value, Mapping) else value)
+        if self._into_objects and isinstance(value, type | FunctionType | BuiltinFunctionType):
+            has_namesakes = "<" in value.__qualname__ or getattr(value, "__closure__", None)
+            self.is_exact &= not has_namesakes
+            return kind.__name__, [value.__qualname__]
+        names: Iterable[str] = getattr(kind, "model_fields", ())
+        if self._into_objects and hasattr(kind, "model_extra"):
+            names = [*names, "model_extra"]
+        if is_dataclass(value):
+            names = [field.name for field in fields(value)]
+        if any(base.__name__ == "BaseMessage" for base in kind.__mro__):  # ours or LangChain's
+            names = _MESSAGE_FIELDS + (_MORE_MESSAGE_FIELDS if self._into_objects else ())
+        if names:
+            return kind.__name__, [getattr(value, name, None) for name in names]
+        if self._into_objects and hasattr(kind, "axes") and hasattr(kind, "to_numpy"):  # pandas
+            columns = [each for _, each in value.items()] if value.ndim > 1 else [value.to_numpy()]
+            return kind.__name__, [*columns, *(axis.to_numpy() for axis in value.axes)]
+        if self._into_objects and kind.__eq__ is not object.__eq__:
+            with suppress(Exception):  # what `copy` would rebuild it from, if it can be copied
+                return kind.__name__, list(value.__reduce_ex__(4)[1:3])
+        self.is_exact = False
+        return kind.__name__, []
+
+
+# Two closures of one function differ in their variables, so those count as arguments do. But a
+# variable may also be a log or a cache, which changes as the program runs. So an object counts
+# with the data that it had when it was first seen, and one that the function assigns does not.
+
+_last_seen: dict[Hashable, tuple[Any, Digest]] = {}  # by variable, its newest object
+
+
+def closure_digest(function: Any, seen: dict[Hashable, Any]) -> Digest | None:
+    """The digest of what a function holds, if anything. `seen` keeps each object's first digest."""
+    parts = []
+    for variable, value in _variables(function, set()):
+        known = seen.get((variable, id(value))) or _last_seen.get(variable)
+        if not known or known[0] is not value:
+            try:
+                known = value, Digest([value])
+            except Exception:  # it is no argument, so it need not be fit to be read
+                known = value, Digest([object()])
+        seen[variable, id(value)] = _last_seen[variable] = known
+        parts.append(known[1])
+    return Digest(parts) if parts else None
+
+
+def _variables(function: Any, visited: set[int]) -> Iterator[tuple[Hashable, Any]]:
+    """Each variable with its value. A function among them counts by its name and its own."""
+    visited.add(id(function))
+    for variable, value in _held_by(function):
+        if not isinstance(value, FunctionType):  # as a `@task` or a cache, it may wrap one
+            value = getattr_static(value, "__wrapped__", value)
+        if not isinstance(value, FunctionType | MethodType | type | ModuleType):
+            yield variable, value
+        elif id(value) not in visited:
+            yield variable, value.__name__
+            yield from _variables(value, visited)
+
+
+def _held_by(function: Any) -> Iterator[tuple[Hashable, Any]]:
+    """A method's object, or the closure and the defaults of a function that is not top-level."""
+    if isinstance(function, MethodType | BuiltinFunctionType):
+        if not isinstance(function.__self__, ModuleType | None):
+            yield function.__qualname__, function.__self__
+    elif isinstance(function, FunctionType):
+        code = function.__code__
+        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+            with suppress(ValueError):  # it has no value yet
+                if name not in _assigned_in(code):
+                    yield (code, name), cell.cell_contents
+        if "<" in code.co_qualname:  # as in `lambda customer=customer: …`
+            defaults = dict(enumerate(function.__defaults__ or ())), function.__kwdefaults__ or {}
+            yield from (((code, key), value) for each in defaults for key, value in each.items())
+    elif not (isroutine(function) or isinstance(function, type | ModuleType)):
+        yield type(function).__qualname__, function  # an object that can be called
+
+
+@lru_cache(maxsize=1024)
+def _assigned_in(code: CodeType) -> set[str]:
+    return {each.argval for each in dis.get_instructions(code) if each.opname == "STORE_DEREF"}
