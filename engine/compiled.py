@@ -223,15 +223,7 @@ class CompiledStateGraph(
     def get_graph(self, config: Config = None, *, xray: int = False) -> "Drawing":
         from .extras.drawing import draw
 
-        for name in self.blueprint.subgraphs if xray else ():
-            warn(f"xray is not offered: {name!r} is drawn as one node.")
-        for name, branches in self.blueprint.branches.items():
-            if any(branch.paths is None for branch in branches):
-                warn(
-                    f"The router after {name!r} does not list its paths, so they are not drawn. "
-                    "Pass them to add_conditional_edges."
-                )
-        return draw(self.blueprint)
+        return draw(self.blueprint, xray)
 
     async def aget_graph(self, config: Config = None, *, xray: int = False) -> "Drawing":
         return self.get_graph(config, xray=xray)

@@ -1,12 +1,11 @@
 """The stream modes `tasks` and `checkpoints`, and `debug`, which is both with a step and a time."""
 
 import time
-from collections.abc import Sequence
 from typing import Any
 
 from ..kernel.control import MISSING, START
 from ..kernel.routing import TaskResult, in_start_order
-from ..kernel.run import Position, Watcher
+from ..kernel.run import Position, Tasks, Watcher
 from ..kernel.snapshot import listed_tasks
 from ..kernel.state import shallow_copy
 from ..run import FullRun, plain_metadata
@@ -26,9 +25,7 @@ class DebugStream(Watcher[FullRun]):
     async def run_begins(self, run: FullRun, position: Position) -> None:
         await self._checkpoint(run, position)
 
-    async def step_begins(
-        self, run: FullRun, position: Position, tasks: Sequence[TaskResult]
-    ) -> None:
+    async def step_begins(self, run: FullRun, position: Position, tasks: Tasks) -> None:
         for task in in_start_order(run.blueprint, tasks):
             if task.name != START:
                 await self._emit("tasks", "task", position.step + 1, _start(run, position, task))
@@ -38,13 +35,11 @@ class DebugStream(Watcher[FullRun]):
             await self._emit("tasks", "task_result", position.step + 1, _end(run, position, task))
 
     async def step_ends(
-        self, run: FullRun, position: Position, tasks: Sequence[TaskResult], after: Position
+        self, run: FullRun, position: Position, tasks: Tasks, after: Position
     ) -> None:
         await self._checkpoint(run, after)
 
-    async def run_pauses(
-        self, run: FullRun, position: Position, tasks: Sequence[TaskResult]
-    ) -> None:
+    async def run_pauses(self, run: FullRun, position: Position, tasks: Tasks) -> None:
         for task in tasks:
             if task.interrupts:
                 await self.task_ends(run, position, task)

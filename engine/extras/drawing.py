@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from ..kernel.control import END, START
+from ..kernel.control import END, START, warn
 from ..plain import NotOffered
 from ..run import Edge, FullBlueprint
 
@@ -39,7 +39,16 @@ class Drawing(NamedTuple):
         return "\n".join(lines) + "\n"
 
 
-def draw(blueprint: FullBlueprint) -> Drawing:
+def draw(blueprint: FullBlueprint, xray: int) -> Drawing:
+    """The nodes and the declared edges, with a warning for each thing that is left out."""
+    for name in blueprint.subgraphs if xray else ():
+        warn(f"xray is not offered: {name!r} is drawn as one node.")
+    for name, branches in blueprint.branches.items():
+        if any(branch.paths is None for branch in branches):
+            warn(
+                f"The router after {name!r} does not list its paths, so they are not drawn. "
+                "Pass them to add_conditional_edges."
+            )
     names = (START, *blueprint.nodes, END)
     return Drawing({name: Vertex(name, name) for name in names}, list(blueprint.declared_edges))
 

@@ -9,7 +9,7 @@ from ..kernel.control import END, MISSING, START, Command, Overwrite, Send, Targ
 from ..kernel.graph import name_of
 from ..kernel.loop import is_breakpoint
 from ..kernel.routing import TaskResult
-from ..kernel.run import Position, Watcher
+from ..kernel.run import Position, Tasks, Watcher
 from ..messages import BaseMessage
 from ..run import FullRun
 
@@ -41,9 +41,7 @@ class Narrator(Watcher[FullRun]):
         elif not position.agenda.due:
             _say(run, "Nothing is due, so the run ends.")
 
-    async def step_begins(
-        self, run: FullRun, position: Position, tasks: Sequence[TaskResult]
-    ) -> None:
+    async def step_begins(self, run: FullRun, position: Position, tasks: Tasks) -> None:
         if tasks[0].name == START:
             return
         _say(run, f"Step {position.step + 1}")
@@ -76,7 +74,7 @@ class Narrator(Watcher[FullRun]):
             _say(run, "  Saved its result, without waiting for the rest of the step.")
 
     async def step_ends(
-        self, run: FullRun, position: Position, tasks: Sequence[TaskResult], after: Position
+        self, run: FullRun, position: Position, tasks: Tasks, after: Position
     ) -> None:
         for line in _folds(run, position, tasks, after):
             _say(run, f"  {line}")
@@ -95,9 +93,7 @@ class Narrator(Watcher[FullRun]):
         if not after.agenda.due and not is_breakpoint(run.break_after, tasks):
             _say(run, "Nothing is due, so the run ends.")
 
-    async def run_pauses(
-        self, run: FullRun, position: Position, tasks: Sequence[TaskResult]
-    ) -> None:
+    async def run_pauses(self, run: FullRun, position: Position, tasks: Tasks) -> None:
         for task in tasks:
             for question in task.interrupts:
                 _say(run, f"  {_title(task)} asks {_brief(question.value)}.")
@@ -108,9 +104,7 @@ class Narrator(Watcher[FullRun]):
             _say(run, f"The run pauses at a breakpoint. Next is {_names(position.agenda.due)}.")
 
 
-def _folds(
-    run: FullRun, before: Position, tasks: Sequence[TaskResult], after: Position
-) -> Iterator[str]:
+def _folds(run: FullRun, before: Position, tasks: Tasks, after: Position) -> Iterator[str]:
     """A sentence for each key that was written."""
     written: dict[str, list[Any]] = {}
     for key, value in (write for task in tasks for write in task.writes):
@@ -127,9 +121,7 @@ def _folds(
             yield f"{key}: the reducer {name_of(reducer)} took {old} and {new}, and made {result}."
 
 
-def _reasons(
-    run: FullRun, tasks: Sequence[TaskResult], after: Position
-) -> Iterator[tuple[str, str]]:
+def _reasons(run: FullRun, tasks: Tasks, after: Position) -> Iterator[tuple[str, str]]:
     """Each node that a step led to, with how."""
     for task in tasks:
         source = "START" if task.name == START else task.name

@@ -9,7 +9,7 @@ from ..kernel.control import INTERRUPT, START, Overwrite, Write, warn
 from ..kernel.driver import Driver, Job
 from ..kernel.loop import with_finished, with_interrupts
 from ..kernel.routing import TaskResult
-from ..kernel.run import Position, Watcher
+from ..kernel.run import Position, Tasks, Watcher
 from ..kernel.state import shallow_copy
 from ..messages import BaseMessage, add_messages, identified, messages_in
 from ..run import FullRun
@@ -137,14 +137,12 @@ class StateStream(Watcher[FullRun]):
             await self._audience.emit("updates", chunk)
 
     async def step_ends(
-        self, run: FullRun, position: Position, tasks: Sequence[TaskResult], after: Position
+        self, run: FullRun, position: Position, tasks: Tasks, after: Position
     ) -> None:
         if "values" in self._audience.modes and run.changes_output(tasks):
             await self._audience.emit("values", run.output(after.values))
 
-    async def run_pauses(
-        self, run: FullRun, position: Position, tasks: Sequence[TaskResult]
-    ) -> None:
+    async def run_pauses(self, run: FullRun, position: Position, tasks: Tasks) -> None:
         asking = [task for task in tasks if task.interrupts]
         for task in asking:
             output = run.output(position.values)

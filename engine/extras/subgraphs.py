@@ -14,8 +14,7 @@ from ..hints import OWN_KEY, has_fields
 from ..kernel.control import START, Command, Overwrite, Write, merge
 from ..kernel.driver import Driver, run_blocking
 from ..kernel.journal import Saver
-from ..kernel.routing import TaskResult
-from ..kernel.run import Position, Watcher, restore_state, restore_step
+from ..kernel.run import Position, Tasks, Watcher, restore_state, restore_step
 from ..kernel.state import Values, pairs, pick
 from ..messages import add_messages, messages_in
 from ..run import FullBlueprint, FullRecorder, FullRun, FullTask
@@ -224,13 +223,13 @@ class _WriteCollector(Watcher[FullRun]):
             run.audience.streamed_ids.update(m.id for _, v in self.writes for m in messages_in(v))
 
     async def step_ends(
-        self, run: FullRun, position: Position, tasks: Sequence[TaskResult], after: Position
+        self, run: FullRun, position: Position, tasks: Tasks, after: Position
     ) -> None:
         self.writes += _node_writes(tasks)
         self.values = after.values
 
 
-def _node_writes(tasks: Sequence[TaskResult]) -> list[Write]:
+def _node_writes(tasks: Tasks) -> list[Write]:
     return [write for task in tasks if task.name != START for write in task.writes]
 
 

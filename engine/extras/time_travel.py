@@ -104,7 +104,6 @@ async def apply_update(run: FullRun, update: Any, as_node: str | None) -> Runnab
     with run:
         run, position = await _open(run)
         assert run.recorder
-        journal = run.recorder.journal
         if as_node == END and update is None:
             tasks, values = [], position.values
             agenda = Agenda((), open_joins(run.blueprint, position.agenda))
@@ -115,8 +114,8 @@ async def apply_update(run: FullRun, update: Any, as_node: str | None) -> Runnab
         calls = _finished_calls(run, position, agenda, as_node)
         checkpoint = run.recorder.checkpoint("update", position.step + 1, values, agenda, tasks)
         for record in calls:
-            journal.add(record | {"checkpoint": checkpoint, "carried": True})
-        await run.driver.block(journal.flush)
+            run.recorder.journal.add(record | {"checkpoint": checkpoint, "carried": True})
+        await run.driver.block(run.recorder.journal.flush)
         return address(run.config["configurable"]["thread_id"], run.namespace, checkpoint)
 
 
