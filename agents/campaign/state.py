@@ -1,7 +1,8 @@
 """What a campaign remembers. All of it is plain JSON, so a journal reads without this code."""
 
+import json
 import operator
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal, NotRequired, TypedDict
 
 from ...tools.experiments.outcome import Shape
@@ -52,9 +53,9 @@ class Trial(TypedDict):
     replicate_of: NotRequired[int]
     accident: NotRequired[str]  # why a person has to run it again
     ask_again: NotRequired[bool]  # after an accident, until `ask` has handed it out again
-    first_told: NotRequired[str]  # a corrected import's old row, so that it is not imported again
+    told_before: NotRequired[list[dict[str, Any]]]  # of an import: its row before each correction
     told_in: NotRequired[list[str]]  # of an import: a digest of the path of each file that has it
-    other_columns: NotRequired[str]  # of an import: a digest of the rest of its row
+    other_columns: NotRequired[str]  # of an import: a digest of the cells that are not kept
 
 
 class Call(TypedDict):
@@ -219,14 +220,28 @@ def upgrade(state: Mapping[str, Any]) -> Update:
         update |= {"steering": [], "memo": "", "asked": None}
         update["decision"] = state["decision"] and _with_runs(state["decision"])
         update["analysis"] = []  # format 1 stated its uncertainties too narrowly
-    if state["format"] < 3:  # two keys had other names
+    if state["format"] < 3:  # three keys had other names
         update |= {"format": FORMAT, "messages_read": state.get("letters", [])}
-        confirmed = (each for each in state["trials"] if {"duel", "confirmation"} & each.keys())
-        update["trials"] = [
-            {"confirmation" if key == "duel" else key: value for key, value in trial.items()}
-            for trial in confirmed
-        ]
+        renamed = {"duel", "confirmation", "first_told", "told_before"}
+        trials = (each for each in state["trials"] if renamed & each.keys())
+        update["trials"] = [_in_format_3(trial, state["spec"]["metrics"]) for trial in trials]
     return update
+
+
+def _in_format_3(trial: Mapping[str, Any], metrics: Iterable[str]) -> dict[str, Any]:
+    """In format 2 `first_told` held a status, and then floats and texts in their names' order."""
+    new = {"confirmation" if key == "duel" else key: value for key, value in trial.items()}
+    if "first_told" in new:
+        status, *values = json.loads(new.pop("first_told"))
+        params, metrics = trial["params"], list(metrics) if status in ("ok", "stopped") else []
+        names = sorted([*params, *metrics])
+        if len(names) > len(values):  # parameters joined after the correction
+            names = [name for name in names if name not in trial.get("from_was", [])]
+        told = dict(zip(names, values, strict=False))
+        told |= {name: bool(told[name]) for name in told if isinstance(params.get(name), bool)}
+        measured = {name: told.pop(name) for name in metrics if name in told}
+        new["told_before"] = [{"status": status, "params": told, "metrics": measured}]
+    return new
 
 
 def _with_runs(decision: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -1,20 +1,21 @@
 """Match the rows that a person tells to the trials that they answer, correct or add."""
 
 import hashlib
-import json
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import combinations
-from typing import Any, Literal
+from itertools import product
+from typing import Any, Literal, cast
 
 from ...tools.errors import InputError
 from ...tools.experiments import Row
 from ...tools.search import Params
+from ...tools.tables.headings import name_key
 from ...tools.tables.units import same_unit
 from .labs.units import units_so_far
 from .phrases import assignments, outcome, plural
+from .spec_changes import completed
 from .state import Trial
 from .table import BEYOND_LIMIT, rounded
 from .view import BaseCampaign
@@ -26,6 +27,7 @@ _TRIAL_STATUS: dict[str, Literal["ok", "pending", "stopped", "failed", "withdraw
     "failed": "failed",
     "withdrawn": "withdrawn",
 }
+_CORRECTABLE = ("status", "params", "from_was", "metrics", "observations")
 
 
 @dataclass
@@ -48,13 +50,10 @@ class Matcher:
     def __init__(self, campaign: BaseCampaign, source: str, file: str | None = None) -> None:
         """`source` names the rows in messages. `file` tells their file from any other, if known."""
         self._campaign, self._source, self._file = campaign, source, file
-        # Rows are compared with what was measured. A formula's value is added again afterwards.
-        formulas = campaign.spec.metrics.keys() - campaign.spec.reported.keys()
-        self._trials: list[Trial] = [
-            {**trial, "metrics": {k: v for k, v in trial["metrics"].items() if k not in formulas}}
-            for trial in campaign.state["trials"]
-        ]
-        self._has_corrections = any("first_told" in trial for trial in self._trials)
+        spec = campaign.spec
+        self._formulas = spec.metrics.keys() - spec.reported.keys()
+        self._spec_columns = {name_key(each) for pair in spec.headings.items() for each in pair}
+        self._trials = [self._as_measured(trial) for trial in campaign.state["trials"]]
         self.told = Told()
         self.changed: dict[int, Trial] = {}
 
@@ -85,6 +84,16 @@ class Matcher:
                 raise self._error(row, f"{problem}. For a replicate, leave the trial empty")
         self._import([row for row in reported if row.trial is None])
         self._note_gaps(rows)
+
+    def _as_measured(self, trial: Trial) -> Trial:
+        """Rows are compared with what was measured. A formula's value is added again afterwards."""
+        metrics = {k: v for k, v in trial["metrics"].items() if k not in self._formulas}
+        return {**trial, "metrics": metrics}
+
+    def _before_corrections(self, trial: Trial) -> list[Trial]:
+        """What an import was before each correction, with all that has joined the spec since."""
+        earlier = (cast(Trial, {**trial, **each}) for each in trial.get("told_before", []))
+        return [self._as_measured(completed(self._campaign.spec, each)) for each in earlier]
 
     def _note_gaps(self, rows: Sequence[Row]) -> None:
         """Say which rows wait for a metric, and which results are recorded without one."""
@@ -151,8 +160,12 @@ class Matcher:
         if new["params"] != old["params"]:
             self.told.notes.append(f"Trial {number} is recorded at {assignments(new['params'])}.")
             new["note"] = f"run at other settings than {assignments(old['params'])}"
+            if assumed := old.get("from_was"):  # a value that was told is no longer assumed
+                now, then = new["params"], old["params"]
+                new["from_was"] = [name for name in assumed if now.get(name) == then.get(name)]
         if old["source"] == "imported":
-            new.setdefault("first_told", json.dumps(_settings_and_result(old)))
+            was = {key: value for key, value in old.items() if key in _CORRECTABLE}
+            new["told_before"] = [*old.get("told_before", []), was]
         self.changed[number] = new
         if row.status == "withdrawn":
             self.told.withdrawn.append(number)
@@ -160,7 +173,8 @@ class Matcher:
             self.told.answered.append(number)
         else:
             self.told.corrected.append(number)
-            self.told.notes.append(f"Trial {number} was {outcome(old)}, and is {outcome(new)}.")
+            if is_other_result:
+                self.told.notes.append(f"Trial {number} was {outcome(old)}, and is {outcome(new)}.")
 
     def _settings_run(self, row: Row, planned: Params) -> Params:
         """The planned settings with the row's changes, which may switch others on or off."""
@@ -200,7 +214,7 @@ class Matcher:
         unclaimed = {trial["trial"]: trial for trial in trials if trial["source"] == "imported"}
         new = [self._as_earlier_data(row) for row in rows if row.status != "withdrawn"]
         before = [each for each in unclaimed.values() if self._is_from_this_file(each)]
-        unlike = self._unknown(new, unclaimed, _other_columns)
+        unlike = self._unknown(new, unclaimed, self._other_columns)
         shares_a_row = any(each["trial"] not in unclaimed for each in before)
         new = self._unknown(unlike, unclaimed, self._is_from_this_file) if self._file else unlike
         edited = len(unlike) - len(new)
@@ -236,10 +250,20 @@ class Matcher:
     def _completes(self, row: Trial, unclaimed: dict[int, Trial]) -> bool:
         """Whether a row of a file that is told again has gained a metric, which is recorded."""
         for number, old in unclaimed.items() if len(row["metrics"]) > 1 else ():
-            if _adds_metrics(row, old) and self._is_from_this_file(old):
-                self.changed[number] = {**old, **row, "trial": number}
-                self.told.answered.append(unclaimed.pop(number)["trial"])
-                return True
+            earlier = self._before_corrections(old) if "told_before" in old else []
+            is_grown = _adds_metrics(row, old) or any(_adds_metrics(row, each) for each in earlier)
+            if not (is_grown and self._is_from_this_file(old)):
+                continue
+            had = {name for each in (old, *earlier) for name in each["metrics"]}
+            gained = {name: value for name, value in row["metrics"].items() if name not in had}
+            if gained and old["status"] == "ok":  # what was corrected by number stands
+                new: Trial = {**old, **row, "trial": number, "params": old["params"]}
+                self.changed[number] = {**new, "metrics": old["metrics"] | gained}
+                self.told.answered.append(number)
+            else:
+                self.told.known += 1
+            del unclaimed[number]
+            return True
         return False
 
     def _as_earlier_data(self, row: Row) -> Trial:
@@ -254,9 +278,17 @@ class Matcher:
             chosen_by="person",
             reason=f"earlier data from {self._source}",
             told_in=[self._file] if self._file else [],
-            other_columns=_digest(row.cells | row.observations),
         )
-        return _filled(blank, row, row.params)
+        trial = _filled(blank, row, row.params)
+        cells, kept = row.cells | row.observations, trial["observations"]
+        trial["other_columns"] = _digest({k: v for k, v in cells.items() if k not in kept})
+        return trial
+
+    def _other_columns(self, trial: Trial) -> str:
+        """A text that is equal for rows whose other columns are, less any that joined the spec."""
+        seen = trial["observations"]
+        others = {k: v for k, v in seen.items() if name_key(k) not in self._spec_columns}
+        return (trial.get("other_columns") or _digest({})) + rounded(others)
 
     def _unknown(
         self, rows: list[Trial], unclaimed: dict[int, Trial], mark: Callable[[Trial], object]
@@ -265,12 +297,14 @@ class Matcher:
         alike: defaultdict[object, list[int]] = defaultdict(list)
         for number, trial in unclaimed.items():
             alike[_identity(trial), mark(trial)].append(number)
-            if first := trial.get("first_told"):
-                alike[rounded(json.loads(first)), mark(trial)].append(number)
+        for number, trial in unclaimed.items():  # a file may still have what was corrected
+            if earlier := self._before_corrections(trial):
+                for result, columns in product([trial, *earlier], repeat=2):
+                    alike[_identity(result), mark(columns)].append(number)
         queues = {key: iter(numbers) for key, numbers in alike.items()}
         left = []
         for row in rows:
-            twins = (n for key in self._known_by(row) for n in queues.get((key, mark(row)), ()))
+            twins = queues.get((_identity(row), mark(row)), ())
             if not (twin := next((unclaimed.pop(n) for n in twins if n in unclaimed), None)):
                 left.append(row)
                 continue
@@ -279,19 +313,6 @@ class Matcher:
                 files = [*twin.get("told_in", []), self._file]
                 self.changed[twin["trial"]] = {**twin, "told_in": files}
         return left
-
-    def _known_by(self, row: Trial) -> Iterator[str]:
-        """A row's identity, and then each `first_told` that it may have left in a correction."""
-        yield _identity(row)
-        if not self._has_corrections:
-            return
-        # A correction may be older than any of the parameters that stand at their `was`.
-        known, params = self._campaign.spec.space.parameters, row["params"]
-        at_was = [n for n, value in params.items() if known[n].has_was and known[n].was == value]
-        for count in range(len(at_was) + 1):
-            for newer in combinations(at_was, count):
-                then = {name: value for name, value in params.items() if name not in newer}
-                yield rounded(_settings_and_result({**row, "params": then}))
 
     def _is_from_this_file(self, trial: Trial) -> bool:
         # Where a campaign has not recorded the file, only its name is known.
@@ -302,8 +323,13 @@ class Matcher:
         """Withdraw earlier data by its settings. A row that says more must be that trial's own."""
         same = [trial for trial in unclaimed.values() if trial["params"] == row.params]
         if row.cells:
-            columns = _other_columns(self._as_earlier_data(row))
-            same = [t for t in same if self._is_from_this_file(t) or _other_columns(t) == columns]
+            columns = self._other_columns(self._as_earlier_data(row))
+            same = [
+                trial
+                for trial in same
+                if self._is_from_this_file(trial)
+                or columns in map(self._other_columns, [trial, *self._before_corrections(trial)])
+            ]
         gone = [trial for trial in same if trial["status"] == "withdrawn"]
         if not gone and len(same) > 1:
             numbers = ", ".join(str(trial["trial"]) for trial in same[:10])
@@ -337,16 +363,6 @@ def _adds_metrics(new: Trial, old: Trial) -> bool:
 def _identity(trial: Trial) -> str:
     """A text that is equal for trials with the same status, settings and results."""
     return rounded([trial["status"], trial["params"], trial["metrics"]])
-
-
-def _settings_and_result(trial: Trial) -> list[Any]:
-    """The same without the names, as `first_told` stores it."""
-    values = sorted({**trial["params"], **trial["metrics"]}.items())
-    return [trial["status"], *(v + 0.0 if isinstance(v, int) else v for _, v in values)]
-
-
-def _other_columns(trial: Trial) -> str:
-    return trial.get("other_columns") or _digest(trial["observations"])
 
 
 def _digest(cells: Mapping[str, Any]) -> str:

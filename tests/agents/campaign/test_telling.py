@@ -159,3 +159,50 @@ def test_a_corrected_row_stays_corrected_when_parameters_join(tmp_path, correcti
         assert tell(spec, file, folder).known == 2
     file.write_text("x,a,y\n1,5,500\n")
     assert tell(spec, file, folder).imported == [3]
+
+
+WITH_PURITY = {**SPEC, "metrics": {"y": "maximize", "purity": {"min": 50}}}
+
+
+def results_in(folder):
+    return [(t["status"], t["metrics"]) for t in load_campaign(folder).state["trials"]]
+
+
+@pytest.mark.parametrize("was_observed", [True, False])
+@pytest.mark.parametrize("correction", [45, "withdrawn"])
+def test_a_corrected_row_stays_corrected_when_a_metric_joins(tmp_path, correction, was_observed):
+    file, folder = tmp_path / "a.csv", tmp_path / "campaign"
+    file.write_text("x,y,purity\n1,450,90\n" if was_observed else "x,y\n1,450\n")
+    tell(SPEC, file, folder)
+    tell(SPEC, {"trial": 1, "y": correction}, folder)
+    file.write_text("x,y,purity\n1,450,90\n2,30,80\n")
+    assert tell(WITH_PURITY, file, folder).imported == [2]
+    assert tell(WITH_PURITY, file, folder).known == 2
+    first = ("ok", {"y": 45, "purity": 90}) if correction == 45 else ("withdrawn", {})
+    assert results_in(folder) == [first, ("ok", {"y": 30, "purity": 80})]
+
+
+def test_rows_are_known_after_one_of_their_columns_has_become_a_metric(tmp_path):
+    row = {"x": 1, "y": 40, "purity": 90, "day": "Monday"}
+    tell(SPEC, row, tmp_path)
+    told = tell(WITH_PURITY, [{**row, "day": "Friday"}, row], tmp_path)
+    assert (told.known, told.imported) == (1, [2])
+
+
+def test_a_row_is_known_as_it_stood_before_any_of_its_corrections(tmp_path):
+    file, folder = tmp_path / "a.csv", tmp_path / "campaign"
+    for value, correction in (400, 44), (44, 45):
+        file.write_text(f"x,y\n1,{value}\n")
+        tell(SPEC, file, folder)
+        tell(SPEC, {"trial": 1, "y": correction}, folder)
+        assert tell(SPEC, file, folder).known == 1
+    assert results_in(folder) == [("ok", {"y": 45})]
+
+
+def test_a_told_setting_replaces_the_one_that_was_assumed(tmp_path):
+    tell(SPEC, [{"x": 1, "y": 40}, {"x": 2, "y": 50}], tmp_path)
+    for was in 1, 0:
+        joined = {"salt": {"low": 0, "high": 9, "was": was}}
+        spec = {**SPEC, "parameters": SPEC["parameters"] | joined}
+        tell(spec, [{"trial": 1, "salt": 5, "y": 40}, {"x": 3 + was, "y": 9}], tmp_path)
+        assert [t["params"]["salt"] for t in load_campaign(tmp_path).trials[:2]] == [5, was]
