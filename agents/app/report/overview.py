@@ -68,7 +68,9 @@ def _tile(label: str, value: str, *details: Child) -> Markup:
 def _status(campaign: BaseCampaign, standing: Standing, run: Liveness | None) -> Standing:
     """How a campaign's thread stands, in the campaign's terms."""
     if campaign.state["conclusion"]:
-        return "Ended", STOP_REASONS[campaign.state["stop_reason"] or ""].capitalize() + "."
+        if reason := campaign.state["stop_reason"]:
+            return "Ended", STOP_REASONS[reason].capitalize() + "."
+        return "Waiting", "For the next try."
     if run and run.alive:
         return "Running", " ".join(_activity(run))
     if standing[0] == "Failed":

@@ -47,6 +47,12 @@ def test_try_judges_the_files_as_they_stand_and_never_touches_them(project, step
     assert "less" in project.prompts[0] and steploop("report")[0] == 0
 
 
+def test_a_campaign_has_a_report_between_two_tries(steploop):
+    steploop("try")
+    status, out, _ = steploop("report")
+    assert status == 0 and "For the next try." in Path(out.strip()).read_text(encoding="utf-8")
+
+
 def test_try_runs_files_again_that_have_failed(project, steploop, tmp_path):
     steploop("try")
     scoring(project, f"int(open({str(tmp_path / 'late.txt')!r}).read())")
