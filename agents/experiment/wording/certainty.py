@@ -43,7 +43,7 @@ def _interval(campaign: Campaign, found: Estimate) -> str:
     rounded = [goal.within_reason(float(number(end, high - low, digits=2))) for end in (low, high)]
     ends = [_possible(campaign, metric, end) for end in rounded]
     text = with_unit(" to ".join(number(end, high - low, digits=6) for end in ends), goal.unit)
-    return text if ends == rounded else f"{text} (cut to the range of the results)"
+    return text if ends == rounded else f"{text}, or lie outside the results so far"
 
 
 def _possible(campaign: Campaign, metric: str, value: float) -> float:
