@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -30,6 +31,7 @@ def compare(args: Namespace) -> int:
         folder = args.dir or Path(scratch)
         if stand_in:
             folder /= "stand-in"  # so that a later run cannot take its results for real ones
+            spec = replace(spec, early_stop=False)  # it has no curve to follow
         setup = measure.Setup(spec, experiment, folder, args.seed, trials, say)
         sides = measure.run_sides(setup, args.window or [COMPARED_WINDOW], model)
     comparison = Comparison(spec, model.model if model else None, stand_in, sides)

@@ -226,3 +226,8 @@ def test_bad_input_is_refused_before_any_trial(compare, arguments, message):
     write_spec("manual = true")
     assert not compare(*arguments, status=2)
     assert message in compare.stderr and "trial 1" not in compare.stderr
+
+
+def test_a_stand_in_is_not_blamed_for_having_no_curve(compare, caplog):
+    compare(write_spec(f"{COMMAND}\nearly_stop = true"))
+    assert "early_stop" not in caplog.text + compare.stderr
