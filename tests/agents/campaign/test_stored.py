@@ -79,3 +79,12 @@ def test_format_3_opens_with_the_told_trials_in_its_inbox(tmp_path):
     assert before[0][1] == 11.5 and before[1:] == [(7, None), (55, 70)]
     after = points(optimize(line_spec(2), lambda params: 0, dir=folder).trials)
     assert after == [before[0], (7, 0), (55, 70)]
+
+
+def test_a_correction_from_format_2_stands_when_a_metric_joins(tmp_path):
+    folder, spec = copy_of("campaign-v2-bench", tmp_path), line_spec(4)
+    spec["metrics"] = {"y": "maximize", "purity": {"min": 50}}
+    (tmp_path / "earlier.csv").write_text("x,y,purity,day\n55,70,90,Monday\n", encoding="utf-8")
+    assert tell(spec, tmp_path / "earlier.csv", folder).answered == [1]
+    assert tell(spec, tmp_path / "earlier.csv", folder).known == 1
+    assert load_campaign(folder).trial(1)["metrics"] == {"y": 71, "purity": 90}
