@@ -5,8 +5,9 @@ far, and proposes *candidates* for the next. "The model" is always the language 
 chooses the next action: either the built-in one, or the *advisor*, which asks the model.
 
 One turn: `guard` checks the stop rules, and `decide` finds who plans. The advisor briefs the model
-and checks its reply. `design` records the trial as pending, `submit` starts it in a *lab*
-(campaign/labs), and `collect` records its result. docs/build-the-agent.md follows it file by file.
+and checks its reply. `design` records the trial as pending, `submit` hands it to a *lab*
+(campaign/labs), and `collect` waits for its result and records it. The lab runs it with a *runner*
+(tools/experiments/runners.py). docs/build-the-agent.md follows a turn file by file.
 
 A node takes a `Campaign`, which is a read-only view of the state (campaign/state.py), and a
 `Session`, which holds what is never saved. `in_session` (campaign/session.py) passes them in.

@@ -7,6 +7,7 @@ START → guard ┬ receive, if a person has steered, told results or saved the 
               │        ├ FORMULATE_HYPOTHESIS → hypothesize
               │        ├ ANALYZE              → analyze
               │        ├ FINISH               → finish
+              │        ├ not yet, if the model is down or news has come
               │        └ DESIGN_RUN           → design ┐
               ├ no room for another trial ───────── submit → collect → recover, on a failure
               └ conclude → END

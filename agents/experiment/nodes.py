@@ -35,7 +35,10 @@ MAX_FINDINGS = 12  # passages that are kept
 
 
 def guard(campaign: Campaign, session: Session) -> Update:
-    """Every path passes through here, so no decision escapes the stop rules."""
+    """Set the `stop_reason`, if it is time to stop. Every path passes through here.
+
+    A decision is judged elsewhere: as it is read, in actions.py.
+    """
     return check_budget(campaign, session, guards.stop_reason(campaign))
 
 
@@ -153,7 +156,7 @@ def finish(campaign: Campaign, session: Session) -> Update:
 
 
 def submit(campaign: Campaign, session: Session) -> Update:
-    """Start the pending trials. A person's batch counts as handed out once it is complete."""
+    """Give the lab the pending trials. A person's batch counts as handed out once it is full."""
     session.lab.submit(campaign)
     complete = must_wait(campaign, session) and not session.model_error
     return {"handed_out": len(campaign.state["trials"])} if complete else {}

@@ -165,7 +165,7 @@ def test_a_real_turn_enters_the_tables_files_and_functions_in_its_order():
         finally:
             sys.setprofile(None)
     calls = iter(entered)
-    assert len(rows) == 11
+    assert len(rows) == 12
     for path, text in rows:
         name = re.findall(r"`([a-z_]+)`", text)[0]
         assert any(Path(file).match(path) and name in names for file, names in calls), name
