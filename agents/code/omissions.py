@@ -1,11 +1,15 @@
 """An edit removes only what it shows: refuse new text that may leave out what was meant to stay.
 
-Nothing but its wording tells a comment that describes new code from one that stands for old code.
-So no comment is read, and there are two rules, which hold in any language:
+Two rules go by structure, and so hold in any language:
 
 1. An edit that loses code may bring a comment only at the end of a new line of code. SEARCH quotes
-   what it removes, so there a comment may also stand right above new code that takes its place.
+   what it removes, so there a comment may also stand right above new code that takes its place,
+   unless a function or class is lost.
 2. A whole file quotes nothing that it removes, so it must also keep all that the file defined.
+
+In the places that rule 1 allows, nothing but its wording tells a comment that describes new code
+from one that stands for old code. There the usual words for a gap refuse it too. No wording ever
+lets a comment through.
 
 A refusal costs one call. It gives the way past both rules, so that a second need not follow.
 """
@@ -30,7 +34,7 @@ PROSE = (".md", ".rst", ".txt")
 # How a comment begins, by the file's suffix. In prose, it is a line in brackets.
 _COMMENT_MARKS = {
     ".py .pyi .pyx .sh .rb .r .jl .toml .yaml .yml": "#",
-    ".c .h .cc .cpp .hpp .cu .rs .go .java .kt .cs .swift .js .ts": r"//|/\*|^\*(?!\w)",
+    ".c .h .cc .cpp .cxx .hpp .cu .cuh .rs .go .java .kt .cs .swift .js .ts": r"//|/\*",
     " ".join(PROSE): r"<!--|^[(\[].*[)\]]$",
 }
 _ANY_MARK = r"#(?!include|define|pragma|ifn?def|endif)|//|/\*|--|<!--|^(?:[%;!*]|\(\*|\{-)"
@@ -41,13 +45,17 @@ _GAP = re.compile(
     r"|[:={\[]\s*(?:\.\.\.|…|/\*.*\*/)[\s}\];]*(?:#.*)?$"
 )
 _ELISION = re.compile(r"\.\.\.|…|^\W*[(\[]")  # how a quotation marks a gap: dots, or brackets
+_POINTS_BACK = re.compile(
+    r"(?i)\b(?:unchanged|existing|omitted|original|previous|as before|as above|rest of|the rest"
+    r"|stays?|remains?|goes here)\b"
+)
+_DEFINITION = re.compile(r"\b(?:def|class|fn|func|function) \w")
 _DIFF_MARKER = re.compile(r"@@( .*)?|\*\*\* Begin Patch|[<>]{7}( \w+)?|[-+]{7} (SEARCH|REPLACE)")
 _IMPORT = re.compile(r"(?:import|from|use|using|#include)\s")
 _PYTHON_NAME = re.compile(r"(?:async|def|class|import|from)\b|@|[\w, ]+[:=]")
 
 _HOW_TO_COMMENT = (
-    "no `...` and no new comment, but at the end of a line of code that is itself new. Any other "
-    "comment needs a later SEARCH/REPLACE block of its own, which only adds it"
+    "no `...` and no new comment. A later SEARCH/REPLACE block that removes nothing may add one"
 )
 
 
@@ -68,12 +76,14 @@ def check_replacement(path: str, old: list[str], new: list[str], is_quoted: bool
     def may_stand_for_code(line: Line) -> bool:
         if line.text not in added or _uncommented(line) in old_code:
             return False
-        return bool(_GAP.search(line.text) or (line.comment and line.code not in brought))
+        is_gap = _GAP.search(line.text) or _POINTS_BACK.search(line.comment)
+        return bool(is_gap or (line.comment and line.code not in brought))
 
     if not (remarks := [at for at, line in enumerate(after) if may_stand_for_code(line)]):
         return
     lost, fresh = _less_changed_lines([line.code for line in _missing(before, after)], brought)
-    if is_quoted and len("".join(lost)) <= MAX_SHRINKING * len("".join(fresh)):
+    is_made_up_for = len("".join(lost)) <= MAX_SHRINKING * len("".join(fresh))
+    if is_quoted and is_made_up_for and not any(map(_DEFINITION.search, lost)):
         apart = {line.strip() for line, below in pairwise(new) if not below.strip()}
         remarks = [i for i in remarks if after[i].text in apart or not _heads(after[i:], fresh)]
     if lost and remarks:
@@ -114,9 +124,9 @@ def _less_changed_lines(gone: list[str], brought: list[str]) -> tuple[list[str],
 def _heads(lines: list[Line], fresh: list[str]) -> bool:
     """Whether the first line is a comment, with no mark of a gap, right above new code."""
     remark, below = lines[0], next((line for line in lines if line.code), None)
-    if remark.code or _ELISION.search(remark.text) or below is None:
+    if remark.code or _ELISION.search(remark.text) or _POINTS_BACK.search(remark.text):
         return False
-    return below.depth == remark.depth and below.code in fresh
+    return below is not None and below.depth == remark.depth and below.code in fresh
 
 
 def _what_is_lacking(path: str, old: list[str], new: list[str]) -> str:
@@ -180,10 +190,16 @@ def _parsed(path: str, lines: list[str]) -> list[Line]:
     suffix = PurePosixPath(path).suffix.lower()
     mark = next((m for kinds, m in _COMMENT_MARKS.items() if suffix in kinds.split()), _ANY_MARK)
     parts = re.compile(rf"((?:{_STRING}|.)*?)((?:{mark}).*|$)", re.DOTALL)
-    parsed = []
+    parsed: list[Line] = []
+    in_block = False  # of a comment that began a line with /*
     for line, below in pairwise([*filter(str.strip, lines), ""]):
         text = line.strip()
+        if in_block:
+            parsed.append(Line(text, "", text, parsed[-1].depth))
+            in_block = "*/" not in text
+            continue
         code, comment = parts.findall(text)[0]
+        in_block = not code and comment.startswith("/*") and "*/" not in comment
         if text.startswith('"""') and text[3:].endswith('"""') and depth_of(below) < depth_of(line):
             code, comment = "", text  # a docstring that is all of a body
         parsed.append(Line(text, code.strip(), comment, depth_of(line)))

@@ -112,7 +112,7 @@ def test_no_comment_deletes_code_and_a_refusals_advice_gets_through(seed):
     if at < len(fresh) or not (fresh or stays):  # above new code, where SEARCH may describe it
         del lazy[0]
     for reply in lazy:
-        with pytest.raises(InputError, match="no new comment, but at the end of a line") as refusal:
+        with pytest.raises(InputError, match="no new comment") as refusal:
             applied(reply, path, source)
         advised = bare.replace("(0)", f"(0) {comment.format('why')}")
         is_sent_to_search = "quote it in SEARCH" in str(refusal.value) or "SEARCH" in reply
@@ -249,3 +249,38 @@ def test_a_function_without_any_of_its_files_imports_is_an_excerpt():
     function = "int f() {\n  return abs(1);\n}\n"
     with pytest.raises(InputError, match="lacks `#include"):
         applied(whole("a.c", function), "a.c", "#include <stdlib.h>\n" + function)
+
+
+TRAIN = "def train():\n    data = load()\n    drop_test_rows(data)\n    return fit(Net(64), data)"
+TABLE = "T = {\n    'a': 1,\n    'b': 2,\n    'c': 3,\n}"
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (TRAIN, "def train():\n    # existing setup\n    return boosted_trees(data, depth=4)"),
+        (TRAIN, "def train():\n    seed_everything(0)  # rest of the function unchanged"),
+        (TABLE, "T = {\n    # existing entries\n    'zeta': 26000,\n}"),
+        (TABLE, "T = {\n    'a': 5,  # other entries as before\n}"),
+        (TRAIN, "# train 不变\ndef evaluate(model):\n    return score(model, held_out_rows())"),
+    ],
+)
+def test_a_comment_where_a_description_may_stand_still_deletes_nothing(old, new):
+    for reply in (edit(old, new, path="a.py"), whole("a.py", f"{new}\n")):
+        with pytest.raises(InputError, match=r"may stand for|lacks train"):
+            applied(reply, "a.py", f"{old}\n")
+
+
+@pytest.mark.parametrize("path", ["a.c", "a.cxx"])
+@pytest.mark.parametrize(
+    "new",
+    [
+        "  while (n--)\n    *(p++) *= k;",
+        "  while (n--)\n    p[n] = k\n      * p[n];",
+        "  /* Backwards, so that\n     no index is needed. */\n  while (n--) p[n] *= k;",
+        "  /*\n   * Backwards.\n   */\n  while (n--) p[n] *= k;",
+    ],
+)
+def test_a_star_begins_a_comment_only_within_one(path, new):
+    old = "  for (int i = 0; i < n; i++)\n    scale_one(p + i, k);"
+    assert applied(edit(old, new, path=path), path, f"{old}\n") == f"{new}\n"
