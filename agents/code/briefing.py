@@ -148,7 +148,7 @@ class Briefing:
             title = "A near miss, which you may build into an idea"
         blocks, room = [], self._cap(MAX_DIFFS)
         for at, trial in enumerate(trials):
-            base = self._base_of(trial)
+            base = campaign.base_of(trial)
             patch = patch_between(campaign.files_of(base), campaign.files_of(trial), context=1)
             lines = [line for line in patch.splitlines() if not line.startswith("--- ")]
             kept = first_lines(lines, max(room // (len(trials) - at) - 30, 10))
@@ -157,17 +157,13 @@ class Briefing:
             room -= count_tokens(blocks[-1])
         return blocks
 
-    def _base_of(self, trial: CodeTrial) -> CodeTrial:
-        """The version that an idea began from, so that its diff is more than the last repair."""
-        return self.campaign.version(self.campaign.attempts(trial)[0]["parent"] or 1)
-
     def _is_built_in(self, trial: CodeTrial) -> bool:
         """Whether the version that is shown already has the lines that a trial added or removed."""
 
         def lines(version: CodeTrial) -> Counter[str]:
             return Counter("\n".join(self.campaign.files_of(version).values()).splitlines())
 
-        base, own, shown = lines(self._base_of(trial)), lines(trial), lines(self.start.trial)
+        base, own, shown = map(lines, (self.campaign.base_of(trial), trial, self.start.trial))
         is_within = own - base <= shown - base and base - own <= base - shown
         return is_within if own != base else trial is self.start.trial  # it may only move lines
 

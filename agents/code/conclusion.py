@@ -41,7 +41,7 @@ def standing(campaign: CodeCampaign) -> list[str]:
     for trial in campaign.kept[1:][-MAX_LISTED:]:
         value = campaign.score_in_words(trial)
         idea = campaign.attempts(trial)[0]["idea"]  # a repair's own says little
-        says_more = campaign.is_noisy or trial.get("unread")  # as that the load has changed
+        says_more = campaign.is_noisy or trial.get("unread") or "rechecks" in trial
         why = f" ({trial['why']})" if says_more else ""
         lines.append(f"Kept trial {trial['trial']} ({value}): {shorten(idea, 150)}{why}")
     warnings = (holdout_warning(campaign, trial) for trial in campaign.kept)

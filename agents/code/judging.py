@@ -285,6 +285,7 @@ def _judge_round(campaign: CodeCampaign, trial: CodeTrial, best: CodeTrial) -> N
     doubt = "not confirmed by fresh runs"
     if noise <= ROUNDING * abs(fmean(rivals)):  # both seem exact
         has_won, has_lost = gain > 0 and (rounds >= BASELINE_RUNS or not cheap), gain <= 0
+        doubt = doubt if gain else "no change"
     elif cheap:
         # Luck has more tries here, and no first run has weeded any out.
         tries = _affordable_rounds(trial["seconds"] + best["seconds"])
@@ -326,7 +327,10 @@ def _scored(campaign: CodeCampaign, scores: list[float]) -> str:
 
 def _decide(trial: CodeTrial, verdict: Verdict, why: str) -> None:
     if unread := trial.get("unread"):
-        why += f"; but {', '.join(unread[:3])} was never opened: unused, or loaded from elsewhere"
+        paths = ", ".join(unread[:3])
+        why += f"; but the evaluator never opened {paths}: unused, or loaded from elsewhere"
+    if verdict == "kept" and "rechecks" in trial:  # the edit may be what made it fail
+        why += "; but its check failed once, before it passed twice"
     trial["verdict"], trial["why"] = verdict, why
 
 

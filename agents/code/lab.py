@@ -143,8 +143,9 @@ class _Run:
         number = self.version["trial"]
         self.copy.prepare(self.campaign.files_of(self.version), number)
         if self.trial["parent"] and not self.trial["runs"] and self.kind != "check":
-            own, best = map(self.campaign.digests_of, (self.trial, self.campaign.kept[-1]))
-            self._watch([path for path in own if own[path] != best.get(path)])
+            own = self.campaign.digests_of(self.trial)
+            base = self.campaign.digests_of(self.campaign.base_of(self.trial))
+            self._watch([path for path in own if own[path] != base.get(path)])
         # Builds last only as long as the copies, so a resumed campaign makes them anew.
         if self.campaign.code.build and self.copy.built_for != number:
             outcome = self._untampered(self._execute("build", job))

@@ -75,6 +75,10 @@ class CodeCampaign(BaseCampaign):
         is_repair = trial["parent"] and parent["status"] == "failed"
         return [*self.attempts(parent), trial] if is_repair else [trial]
 
+    def base_of(self, trial: CodeTrial) -> CodeTrial:
+        """The version that an idea began from, so that its diff is more than the last repair."""
+        return self.version(self.attempts(trial)[0]["parent"] or 1)
+
     def output_of(self, trial: CodeTrial) -> str:
         """What a version's failure or first measurement printed, cut to its start and its end."""
         return self.state.get("outputs", {}).get(str(trial["trial"]), trial.get("output_tail", ""))

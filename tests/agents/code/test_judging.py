@@ -77,6 +77,10 @@ def test_after_a_change_of_data_only_the_first_dear_loss_pays_for_measuring_the_
     assert judged(same, worse, worse, outdated=1)["jobs_done"] == 1
 
 
+def test_an_exact_score_that_fresh_runs_show_to_be_the_same_is_no_change():
+    assert judged(lambda: 1, lambda: 1, outdated=1)["why"] == "no change"
+
+
 def test_a_dear_exact_program_gets_one_pair_for_a_gain_and_none_for_a_loss():
     assert judged(lambda: 1, lambda: 2)["jobs_done"] == 3
     assert judged(lambda: 1, lambda: 0)["jobs_done"] == 1

@@ -99,7 +99,9 @@ def with_flaky_check(project, passes):
 )
 def test_a_cheap_check_that_fails_once_must_then_pass_twice(project, cheap_runs, passes, verdict):
     counter = with_flaky_check(project, passes)
-    assert project.run([set_score(11)]).trials[1]["verdict"] == verdict
+    result = project.run([set_score(11)])
+    assert result.trials[1]["verdict"] == verdict
+    assert ("its check failed once" in result.conclusion) == (verdict == "kept")
     assert len(counter.read_text()) == len(passes)
 
 
@@ -127,9 +129,17 @@ def test_a_verdict_names_an_edited_file_that_is_loaded_from_elsewhere(
     )
     result = project.run([both, set_score(20)])
     first, second = result.trials[1:]
-    assert first["verdict"] == verdict and "part.py was never opened" in first["why"]
-    assert "part.py was never opened" in project.prompts[1] and "opened" not in second["why"]
-    assert ("part.py was never opened" in result.conclusion) == (verdict == "kept")
+    assert first["verdict"] == verdict and "never opened part.py" in first["why"]
+    assert "never opened part.py" in project.prompts[1] and "opened" not in second["why"]
+    assert ("never opened part.py" in result.conclusion) == (verdict == "kept")
+
+
+def test_a_verdict_names_no_file_that_only_the_best_version_edited(project):
+    project.write("part.py", "BONUS = 0\n")
+    project.write("spec.toml", project.spec.read_text().replace("['program.py']", "['p*.py']"))
+    both = edit("BONUS = 0", "BONUS = 5", path="part.py") + edit("SCORE = 10", "SCORE = 20")
+    last = project.run([both, *map(set_score, range(1, 7))]).trials[-1]
+    assert (last["parent"], last["why"]) == (1, "worse")  # after a stall, from the baseline
 
 
 def test_a_disk_that_records_no_reads_gets_a_warning_and_blames_no_file(
