@@ -216,16 +216,11 @@ class Workflow(CompiledStateGraph):
         shown = (self._with_results(each) for each in snapshots if each.next != (START,))
         return islice(shown, limit)
 
-    def update_state(
-        self, config: Config, values: Any, as_node: str | None = None
+    async def _edit(
+        self, config: Config, driver: Driver, values: Any, as_node: str | None
     ) -> RunnableConfig:
-        """Act as if the function had returned `values`."""
-        return super().update_state(config, _as_update(values), as_node or self.name)
-
-    async def aupdate_state(
-        self, config: Config, values: Any, as_node: str | None = None
-    ) -> RunnableConfig:
-        return await super().aupdate_state(config, _as_update(values), as_node or self.name)
+        """`update_state` acts as if the function had returned `values`."""
+        return await super()._edit(config, driver, _as_update(values), as_node or self.name)
 
     def _with_results(self, snapshot: StateSnapshot) -> StateSnapshot:
         """The snapshot with the function's result in place of the state that holds it."""
