@@ -1,4 +1,4 @@
-"""Objects that get the rest of their fields when one of those is first read.
+"""Objects that get their fields only when one that could be changed in place is first read.
 
 Each call of a graph gets messages of its own, and must find out which of them it has changed. Most
 of a long chat is never read beyond its text. What nobody has read need not be made, and cannot have
@@ -19,9 +19,9 @@ attributes_so_far = _ORDINARY_DICT.__get__  # as `vars`, but it makes none
 
 
 class LazyFields(_Ordinary):
-    """While an object has `_stored`, the fields that it lacks are `_decode(_stored)`."""
+    """While an object has `_stored`, a dict of JSON, the fields that it lacks come from there."""
 
-    _stored: Any = None
+    _stored: Any = None  # it leaves out the fields that are at their defaults
     _decode: Callable[[Any], dict[str, Any]] | None = None
 
     def __init_subclass__(cls, **options: Any) -> None:
@@ -56,6 +56,10 @@ class _LazyField:
         self._name, self._default = name, default
 
     def __get__(self, instance: LazyFields | None, kind: type) -> Any:
+        if instance is not None and (stored := instance._stored):
+            value = stored.get(self._name, self._default)
+            if type(value) is str or value is None:  # nobody can change these, so they are shared
+                return value
         attributes = {} if instance is None else instance.__getstate__()
         if (value := attributes.get(self._name, self._default)) is MISSING:
             raise AttributeError(f"{kind.__name__} has no {self._name!r}.")

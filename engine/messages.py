@@ -124,8 +124,8 @@ class RemoveMessage(BaseMessage):
         super().__post_init__()
 
 
-# A message of a long, saved chat comes with its content and id, and gets these when one is read.
-make_lazy(BaseMessage, "name", "additional_kwargs", "response_metadata")
+# A message of a long, saved chat comes with only its id, and gets these when one is read.
+make_lazy(BaseMessage, "content", "name", "additional_kwargs", "response_metadata")
 make_lazy(AIMessage, "tool_calls", "invalid_tool_calls", "usage_metadata")
 make_lazy(ToolMessage, "tool_call_id", "status", "artifact")
 

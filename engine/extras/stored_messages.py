@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 from gc import get_referents
-from itertools import chain, repeat
+from itertools import count
 from typing import Any
 
 from ..kernel.codec import Codec, Json, in_parts, is_plain_copy, same
@@ -13,33 +13,32 @@ from ..lazy_fields import attributes_so_far
 from ..messages import MESSAGE_TYPES, AIMessage, BaseMessage, to_message
 
 
-def _other_fields(codec: Codec, data: dict[str, Json]) -> dict[str, Any]:
-    """A stored message's fields, but for its content and id. Those left out have their defaults."""
-    fields: dict[str, Any] = {"name": None, "additional_kwargs": {}, "response_metadata": {}}
+def _decode_fields(codec: Codec, data: dict[str, Json]) -> dict[str, Any]:
+    """A stored message's fields. Those that are left out have their defaults."""
+    fields: dict[str, Any] = {"content": "", "id": None, "name": None}
+    fields["additional_kwargs"], fields["response_metadata"] = {}, {}
     if data["$"] == "ai":
         fields["tool_calls"], fields["invalid_tool_calls"], fields["usage_metadata"] = [], [], None
     elif data["$"] == "tool":
         fields["tool_call_id"], fields["status"], fields["artifact"] = None, "success", None
-    for key in data:
-        if key not in {"$", "content", "id"}:
-            fields[key] = codec.decode(data[key])
+    for key, item in data.items():
+        if key != "$":
+            fields[key] = item if type(item) is str else codec.decode(item)
     return fields
 
 
-_DEFAULTS = {
-    tag: {"content": "", "id": None, **_other_fields(Codec(), {"$": tag})} for tag in MESSAGE_TYPES
-}
+_DEFAULTS = {tag: _decode_fields(Codec(), {"$": tag}) for tag in MESSAGE_TYPES}
 
 
 def encode_message(codec: Codec, message: Any, old: Json) -> Json:
     """A message's fields, less those at their defaults. It is `old` itself, if that still holds."""
-    defaults, fields = _DEFAULTS[message.type], vars(message)
-    was = old if type(old) is dict else {}
+    defaults, was = _DEFAULTS[message.type], old if type(old) is dict else {}
+    fields = defaults | vars(message)  # with any attribute that a program added
     old_fields = defaults | was
     if old_fields.pop("$", None) == message.type and is_plain_copy(fields, old_fields):
         return old
     data = {"$": message.type}
-    for key, item in (defaults | fields).items():  # with any attribute that a program added
+    for key, item in fields.items():
         if type(item) is not type(default := defaults.get(key, MISSING)) or item != default:
             data[key] = codec.encode(item, was.get(key))
     return old if same(data, was) else data
@@ -48,9 +47,7 @@ def encode_message(codec: Codec, message: Any, old: Json) -> Json:
 def decode_message(codec: Codec, data: dict[str, Json]) -> BaseMessage:
     """The message that was stored. It is made without __init__, which would convert some fields."""
     message = object.__new__(MESSAGE_TYPES[data["$"]])
-    message.content = codec.decode(data.get("content", ""))
-    message.id = codec.decode(data.get("id"))
-    vars(message).update(_other_fields(codec, data))
+    message.__dict__ = _decode_fields(codec, data)
     return message
 
 
@@ -59,65 +56,59 @@ def decode_message(codec: Codec, data: dict[str, Json]) -> BaseMessage:
 
 # An artifact is not left for later: if the graph has lost its class, that is better said at once.
 _LAZY_KEYS = {"$"}.union(*_DEFAULTS.values()) - {"artifact"}
-# A message of which no more has been read or set refers to just its class and the four attributes
+# A message of which no more has been read or set refers to just its class and the three attributes
 # that `decode_chat` gave it. Counting them by `vars` would make a dict for each message. Any other
 # count only sends the message the long way, as does a change of its class, which makes that dict.
-_UNREAD = 5
+_UNREAD = 4
 
 
 def decode_chat(codec: Codec, items: list[Json]) -> list[Any]:
-    """Decode a list. Its messages get their content and id now, and the rest when it is read."""
-    decoded, decode_rest, new = [], partial(_other_fields, codec), object.__new__
+    """Decode a list. Its messages get their ids now, and the rest when it is read."""
+    decoded, decode_fields, new = [], partial(_decode_fields, codec), object.__new__
     for data in items:
         try:
             message = new(MESSAGE_TYPES[data["$"]])
+            message.id = id = data.get("id")
         except (KeyError, TypeError):  # it is no message
             decoded.append(codec.decode(data))
             continue
-        message.content = text = data.get("content", "")
-        message.id = id = data.get("id")
         message._stored = data
-        message._decode = decode_rest
-        if (len(data) == 3 and type(text) is type(id) is str and text) or _can_wait(data, text, id):
+        message._decode = decode_fields
+        if (type(id) is str and len(data) == 3 and "content" in data) or _can_wait(data):
             decoded.append(message)
         else:
             decoded.append(codec.decode(data))
     return decoded
 
 
-def _can_wait(data: dict[str, Json], text: Json, id: Json) -> bool:
-    return type(text) is str and (type(id) is str or id is None) and _LAZY_KEYS.issuperset(data)
+def _can_wait(data: dict[str, Json]) -> bool:
+    return type(data.get("id", "")) is str and _LAZY_KEYS.issuperset(data)
 
 
 def encode_chat(codec: Codec, messages: list[Any], old: list[Json]) -> list[Json]:
     """Encode a list. A message that is plainly as it was keeps its encoding."""
-    items: list[Json] = []
-    was: Json
-    for message, was in zip(messages, chain(old, repeat(None)), strict=False):
+    items = old[: len(messages)]
+    for place, message, was in zip(count(), messages, old):
         try:
-            is_as_it_was = (
-                message.content is was.get("content", "")
-                and message.id is was.get("id")
-                and (
-                    (message._stored is was and len(get_referents(message)) == _UNREAD)
-                    or (len(was) == 3 and _is_bare(message, was["$"]))
-                )
-            )
+            is_unread = message._stored is was and len(get_referents(message)) == _UNREAD
+            if message.id is was.get("id") and (is_unread or _are_bare(message, was)):
+                continue
         except (KeyError, TypeError, AttributeError):  # one of the two is no message
-            is_as_it_was = False
-        items.append(was if is_as_it_was else codec.encode(message, was))
-    return items
+            pass
+        items[place] = codec.encode(message, was)
+    return items + [codec.encode(message) for message in messages[len(old) :]]
 
 
-def _is_bare(message: Any, tag: str) -> bool:
-    """Whether it is a message of this type with a text and an id, and all else at its default."""
-    fields = attributes_so_far(message)
+def _are_bare(message: Any, data: dict[str, Json]) -> bool:
+    """Whether both are of one type, and have the same text, an id, and nothing else."""
+    if len(data) != 3 or "id" not in data:
+        return False
+    fields, tag = attributes_so_far(message), data["$"]
     return bool(
         type(message) is MESSAGE_TYPES[tag]
         and tag != "tool"
         and len(fields) == len(_DEFAULTS[tag])
-        and fields["content"]
-        and fields["id"]
+        and fields["content"] is data["content"]
         and fields["name"] is None
         and fields["additional_kwargs"] == fields["response_metadata"] == {}
         and (tag != "ai" or fields["tool_calls"] == fields["invalid_tool_calls"] == [])
