@@ -51,9 +51,8 @@ old lines
 new lines
 >>>>>>> REPLACE
 Or give FILE and its whole new text in a fenced block; that adds a file too, but only SEARCH \
-removes code. Where you remove or rewrite code, put a new comment only at the end of a new line, \
-or it may seem to stand for code. Do not guess numbers: for each line `NAME = number`, even one \
-just added, you may write
+removes code. Never let a comment stand for code: where you rewrite, put comments at the ends of \
+new lines. Do not guess numbers: for each line `NAME = number`, even one just added, you may write
 TUNE FILE NAME LOW HIGH [log]
 and an optimizer spends 8+ trials on them."""
 

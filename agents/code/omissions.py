@@ -2,14 +2,14 @@
 
 Two rules go by structure, and so hold in any language:
 
-1. An edit that loses code may bring a comment only at the end of a new line of code. SEARCH quotes
-   what it removes, so there a comment may also stand right above new code that takes its place,
-   unless a function or class is lost.
+1. In an edit that loses code, a new comment must describe code. It may end a new line, or stand
+   right above a line before which nothing went. It may stand right above a new line if the new
+   code is not far shorter than the lost, and no function or class goes.
 2. A whole file quotes nothing that it removes, so it must also keep all that the file defined.
 
 In the places that rule 1 allows, nothing but its wording tells a comment that describes new code
-from one that stands for old code. There the usual words for a gap refuse it too. No wording ever
-lets a comment through.
+from one that stands for old code. So dots and the usual words for a gap refuse an edit that loses
+code, wherever they stand. No wording ever lets a comment through.
 
 A refusal costs one call. It gives the way past both rules, so that a second need not follow.
 """
@@ -41,7 +41,7 @@ _ANY_MARK = r"#(?!include|define|pragma|ifn?def|endif)|//|/\*|--|<!--|^(?:[%;!*]
 _STRING = r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'"""
 # A gap in place of code: "...", "f() { ... }", "x = 1  # ... more" or "pass  # as it was".
 _GAP = re.compile(
-    r"(?:^|\s(?:#|//|/\*|--)\s*)(?:\.\.\.|…)(?!\w)|\bpass\s*#"
+    r"(?:^|\s(?:#|//|/\*|--)\s*)(?:\.\.\.|…)(?![\w(\[{])|\bpass\s*#"
     r"|[:={\[]\s*(?:\.\.\.|…|/\*.*\*/)[\s}\];]*(?:#.*)?$"
 )
 _ELISION = re.compile(r"\.\.\.|…|^\W*[(\[]")  # how a quotation marks a gap: dots, or brackets
@@ -64,34 +64,44 @@ class Line(NamedTuple):
     code: str
     comment: str
     depth: int
+    ends_paragraph: bool  # a blank line follows
 
 
-def check_replacement(path: str, old: list[str], new: list[str], is_quoted: bool = True) -> None:
+def check_replacement(path: str, old: list[str], new: list[str]) -> None:
     """Refuse new lines in which a comment or dots may stand for old code."""
     before, after = _parsed(path, old), _parsed(path, new)
     added = Counter(line.text for line in after) - Counter(line.text for line in before)
-    old_code = {line.code for line in before if line.code}
-    brought = [line.code for line in _missing(after, before)]
-
-    def may_stand_for_code(line: Line) -> bool:
-        if line.text not in added or _uncommented(line) in old_code:
-            return False
-        is_gap = _GAP.search(line.text) or _POINTS_BACK.search(line.comment)
-        return bool(is_gap or (line.comment and line.code not in brought))
-
-    if not (remarks := [at for at, line in enumerate(after) if may_stand_for_code(line)]):
+    old_code = [line.code for line in before if line.code]
+    remarks = [
+        at
+        for at, line in enumerate(after)
+        if line.text in added and (line.comment or _GAP.search(line.text))
+        if _uncommented(line) not in old_code
+    ]
+    if not remarks:
         return
-    lost, fresh = _less_changed_lines([line.code for line in _missing(before, after)], brought)
-    is_made_up_for = len("".join(lost)) <= MAX_SHRINKING * len("".join(fresh))
-    if is_quoted and is_made_up_for and not any(map(_DEFINITION.search, lost)):
-        apart = {line.strip() for line, below in pairwise(new) if not below.strip()}
-        remarks = [i for i in remarks if after[i].text in apart or not _heads(after[i:], fresh)]
-    if lost and remarks:
-        raise InputError(
-            f"`{after[remarks[0]].text[:80]}` may stand for code that {path} would lose, such as "
-            f"`{lost[0][:80]}`. Write out all that stays. If that code is meant to go, send "
-            f"the whole reply again with {_HOW_TO_COMMENT}"
-        )
+    lost, fresh = _less_changed_lines(_missing(before, after), _missing(after, before))
+    is_far_shorter = MAX_SHRINKING * len("".join(fresh)) < len("".join(lost))
+    is_replaced = not is_far_shorter and not any(map(_DEFINITION.search, lost))
+    neighbours = set(pairwise(["", *old_code]))
+
+    def describes_code(at: int) -> bool:
+        remark = after[at]
+        if _GAP.search(remark.text) or _POINTS_BACK.search(remark.comment):
+            return False
+        if remark.code:
+            return remark.code not in old_code
+        above = next((line.code for line in reversed(after[:at]) if line.code), "")
+        below = _code_headed_by(after[at:])
+        return (above, below) in neighbours or (is_replaced and below in fresh)
+
+    for at in remarks if lost else ():
+        if not describes_code(at):
+            raise InputError(
+                f"`{after[at].text[:80]}` may stand for code that {path} would lose, such as "
+                f"`{lost[0][:80]}`. Write out all that stays. If that code is meant to go, send "
+                f"the whole reply again with {_HOW_TO_COMMENT}"
+            )
 
 
 def check_whole_file(path: str, old: list[str], new: list[str]) -> None:
@@ -101,7 +111,7 @@ def check_whole_file(path: str, old: list[str], new: list[str]) -> None:
             f"a fenced block seems not to be all of {path}: {reason}. Give the whole text with "
             f"nothing left out. To remove code, quote it in SEARCH/REPLACE, with {_HOW_TO_COMMENT}"
         )
-    check_replacement(path, old, new, is_quoted=False)
+    check_replacement(path, old, new)
 
 
 def depth_of(line: str) -> int:
@@ -110,23 +120,21 @@ def depth_of(line: str) -> int:
     return len(spaced) - len(spaced.lstrip())
 
 
-def _less_changed_lines(gone: list[str], brought: list[str]) -> tuple[list[str], list[str]]:
+def _less_changed_lines(gone: list[Line], brought: list[Line]) -> tuple[list[str], list[str]]:
     """The code that is lost and the code that is new, less each line that was only changed."""
-    lost, fresh = [], list(brought)
-    for code in gone:
-        if changed := get_close_matches(code, fresh, 1, ALIKE):
+    lost, fresh = [], [line.code for line in brought]
+    for line in gone:
+        if changed := get_close_matches(line.code, fresh, 1, ALIKE):
             fresh.remove(changed[0])
         else:
-            lost.append(code)
+            lost.append(line.code)
     return lost, fresh
 
 
-def _heads(lines: list[Line], fresh: list[str]) -> bool:
-    """Whether the first line is a comment, with no mark of a gap, right above new code."""
-    remark, below = lines[0], next((line for line in lines if line.code), None)
-    if remark.code or _ELISION.search(remark.text) or _POINTS_BACK.search(remark.text):
-        return False
-    return below is not None and below.depth == remark.depth and below.code in fresh
+def _code_headed_by(lines: list[Line]) -> str:
+    """The code that the first line, a comment with no mark of a gap, leads straight into, or ""."""
+    line = next((each for each in lines if each.code or each.ends_paragraph), lines[0])
+    return "" if line.depth != lines[0].depth or _ELISION.search(lines[0].text) else line.code
 
 
 def _what_is_lacking(path: str, old: list[str], new: list[str]) -> str:
@@ -192,17 +200,18 @@ def _parsed(path: str, lines: list[str]) -> list[Line]:
     parts = re.compile(rf"((?:{_STRING}|.)*?)((?:{mark}).*|$)", re.DOTALL)
     parsed: list[Line] = []
     in_block = False  # of a comment that began a line with /*
-    for line, below in pairwise([*filter(str.strip, lines), ""]):
-        text = line.strip()
+    filled = [(at, line) for at, line in enumerate(lines) if line.strip()]
+    for (at, line), (next_at, below) in pairwise([*filled, (len(lines), "")]):
+        text, ends_paragraph = line.strip(), next_at > at + 1
         if in_block:
-            parsed.append(Line(text, "", text, parsed[-1].depth))
+            parsed.append(Line(text, "", text, parsed[-1].depth, ends_paragraph))
             in_block = "*/" not in text
             continue
         code, comment = parts.findall(text)[0]
         in_block = not code and comment.startswith("/*") and "*/" not in comment
         if text.startswith('"""') and text[3:].endswith('"""') and depth_of(below) < depth_of(line):
             code, comment = "", text  # a docstring that is all of a body
-        parsed.append(Line(text, code.strip(), comment, depth_of(line)))
+        parsed.append(Line(text, code.strip(), comment, depth_of(line), ends_paragraph))
     return parsed
 
 

@@ -109,8 +109,9 @@ def test_no_comment_deletes_code_and_a_refusals_advice_gets_through(seed):
     if comment[0] not in "%!":  # which are operators elsewhere, and count only at a line's start
         lazy.append(bare.replace(head, f"{head} {remark}"))
     lazy = [each for new in lazy for each in replies(new)]
-    if at < len(fresh) or not (fresh or stays):  # above new code, where SEARCH may describe it
-        del lazy[0]
+    is_above_new_code = (at < len(fresh) or not (fresh or stays)) and not blanks
+    if is_above_new_code and not re.search(r"existing|\(as|…", remark):  # it may describe that code
+        del lazy[:2]
     for reply in lazy:
         with pytest.raises(InputError, match="no new comment") as refusal:
             applied(reply, path, source)
@@ -164,13 +165,15 @@ def test_an_honest_rewrite_may_be_shorter_and_have_comments(new):
 
 
 @pytest.mark.parametrize(("path", "comment", "function"), LANGUAGES)
-def test_search_may_describe_new_code_that_takes_the_place_of_old(path, comment, function):
+def test_a_comment_may_describe_new_code_that_takes_the_place_of_old(path, comment, function):
     source = function.format("tally", 200, 1)
     head, check, failure, *rest = source.splitlines()
     pad, old = re.match(" +", check)[0], f"{check}\n{failure}"
     new = f"{pad}{comment.format('One call does both.')}\n{pad}require_at_least(n, 200)"
     wanted = "\n".join([head, new, *rest, ""])
     assert applied(edit(old, new, path=path), path, source) == wanted
+    for text in (wanted, f"{comment.format('Checks n.')}\n{wanted}"):  # the second is far from it
+        assert applied(whole(path, text), path, source) == text
     for lazy in (
         new.replace("One call does both.", "..."),
         new.replace("require_at_least(n, 200)", "g()"),
