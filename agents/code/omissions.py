@@ -59,7 +59,7 @@ _HOW_TO_COMMENT = (
 )
 
 
-class Line(NamedTuple):
+class SourceLine(NamedTuple):
     text: str  # stripped, as are its two parts
     code: str
     comment: str
@@ -120,7 +120,9 @@ def depth_of(line: str) -> int:
     return len(spaced) - len(spaced.lstrip())
 
 
-def _less_changed_lines(gone: list[Line], brought: list[Line]) -> tuple[list[str], list[str]]:
+def _less_changed_lines(
+    gone: list[SourceLine], brought: list[SourceLine]
+) -> tuple[list[str], list[str]]:
     """The code that is lost and the code that is new, less each line that was only changed."""
     lost, fresh = [], [line.code for line in brought]
     for line in gone:
@@ -131,7 +133,7 @@ def _less_changed_lines(gone: list[Line], brought: list[Line]) -> tuple[list[str
     return lost, fresh
 
 
-def _code_headed_by(lines: list[Line]) -> str:
+def _code_headed_by(lines: list[SourceLine]) -> str:
     """The code that the first line, a comment with no mark of a gap, leads straight into, or ""."""
     line = next((each for each in lines if each.code or each.ends_paragraph), lines[0])
     return "" if line.depth != lines[0].depth or _ELISION.search(lines[0].text) else line.code
@@ -165,7 +167,7 @@ def _what_is_lacking(path: str, old: list[str], new: list[str]) -> str:
     return f"it lacks `{lost[0].code[:80]}`" if is_cut else ""
 
 
-def _top_level_statements(lines: list[Line]) -> list[Line]:
+def _top_level_statements(lines: list[SourceLine]) -> list[SourceLine]:
     """Those of a Python module that define no name, such as a call of `main`."""
     return [line for line in lines if not line.depth and not _PYTHON_NAME.match(line.code)]
 
@@ -182,7 +184,7 @@ def _stubs(tree: ast.Module) -> Counter[str]:
     return Counter(each.name for each in functions if all(map(is_idle, each.body)))
 
 
-def _functions(path: str, lines: list[Line]) -> Iterator[str]:
+def _functions(path: str, lines: list[SourceLine]) -> Iterator[str]:
     """In any language, the names before a `(` in the outermost lines that head a block."""
     lines = [line for line in lines if re.search(r"\w", line.code) and not path.endswith(PROSE)]
     inside: int | None = None  # the depth of the function that is being passed over
@@ -193,29 +195,29 @@ def _functions(path: str, lines: list[Line]) -> Iterator[str]:
             yield from names
 
 
-def _parsed(path: str, lines: list[str]) -> list[Line]:
+def _parsed(path: str, lines: list[str]) -> list[SourceLine]:
     """The lines that are not blank, each split into its code and its comment."""
     suffix = PurePosixPath(path).suffix.lower()
     mark = next((m for kinds, m in _COMMENT_MARKS.items() if suffix in kinds.split()), _ANY_MARK)
     parts = re.compile(rf"((?:{_STRING}|.)*?)((?:{mark}).*|$)", re.DOTALL)
-    parsed: list[Line] = []
+    parsed: list[SourceLine] = []
     in_block = False  # of a comment that began a line with /*
     filled = [(at, line) for at, line in enumerate(lines) if line.strip()]
     for (at, line), (next_at, below) in pairwise([*filled, (len(lines), "")]):
         text, ends_paragraph = line.strip(), next_at > at + 1
         if in_block:
-            parsed.append(Line(text, "", text, parsed[-1].depth, ends_paragraph))
+            parsed.append(SourceLine(text, "", text, parsed[-1].depth, ends_paragraph))
             in_block = "*/" not in text
             continue
         code, comment = parts.findall(text)[0]
         in_block = not code and comment.startswith("/*") and "*/" not in comment
         if text.startswith('"""') and text[3:].endswith('"""') and depth_of(below) < depth_of(line):
             code, comment = "", text  # a docstring that is all of a body
-        parsed.append(Line(text, code.strip(), comment, depth_of(line), ends_paragraph))
+        parsed.append(SourceLine(text, code.strip(), comment, depth_of(line), ends_paragraph))
     return parsed
 
 
-def _missing(lines: list[Line], others: list[Line]) -> list[Line]:
+def _missing(lines: list[SourceLine], others: list[SourceLine]) -> list[SourceLine]:
     """The lines whose code the others lack. One that has moved, or is commented out, is there."""
     spare = Counter(line.code or _uncommented(line) for line in others)
     missing = []
@@ -226,5 +228,5 @@ def _missing(lines: list[Line], others: list[Line]) -> list[Line]:
     return missing
 
 
-def _uncommented(line: Line) -> str:
+def _uncommented(line: SourceLine) -> str:
     return "" if line.code else line.comment.strip("#/*-%;! ")

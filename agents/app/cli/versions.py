@@ -56,7 +56,7 @@ def apply(args: Namespace) -> None:
     trial = chosen_version(campaign, args.trial)
     written = apply_version(campaign, trial, project_folder(campaign, args.dir))
     for path in written:
-        show(str(path))
+        show(str(path) if path.exists() else f"{path} (deleted)")
     if trial["verdict"] not in ("baseline", "kept"):
         say(f"Note that trial {trial['trial']} was not kept.")
     say(f"Your files are {'now' if written else 'already'} those of trial {trial['trial']}.")
