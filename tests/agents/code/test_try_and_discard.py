@@ -82,7 +82,7 @@ def test_an_added_file_is_in_its_own_versions_only(project, steploop, tmp_path):
     project.write("kit/plain.py", "")
     assert "Keep the change." in steploop("try")[1]
     added, patch = project.contents(), steploop("diff")[1]
-    steploop("apply", "--trial", "1")
+    assert "part.py (deleted)" in steploop("apply", "--trial", "1")[1]
     assert not list((project.folder / "kit").iterdir())
     subprocess.run(["git", "init", "-q"], cwd=project.folder, check=True)
     subprocess.run(["git", "apply"], cwd=project.folder, input=patch.encode(), check=True)
