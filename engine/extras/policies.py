@@ -137,7 +137,6 @@ def _handled_error(task: FullTask) -> str | None:
 
 async def _handle(handler: FullFunction, task: FullTask, error: Exception) -> None:
     task.reached = ()
-    task.routes, task.choices, task.preview = (), (), None  # a router may be what failed
     if "error" in handler.parameters[1:]:
         handler = FullFunction(partial(handler.code, error=NodeError(task.name, error)))
     await task.attempt(handler)

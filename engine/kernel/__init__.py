@@ -42,7 +42,7 @@ runs again from its top, and when it asks the same question, `interrupt` returns
 whatever a node does before it asks is done twice.
 
 A crash is a pause with no question. The lock dies with the process, and a half-written last line
-is ignored. `invoke(None, thread)` plans the open step again, so only tasks with no record are run.
+is ignored. `invoke(None, thread)` plans the open step again, and runs the tasks that were not done.
 
 The order in which to read it
 -----------------------------
@@ -69,7 +69,8 @@ A feature is a file beside the kernel. The full engine adds all of its own throu
 - To store threads elsewhere, subclass `Saver` (journal.py). To store another type of value, call
   `app.codec.add` (codec.py).
 - To wait in another way, subclass `Driver` (driver.py). `ainvoke` uses one for asyncio.
-- Subclass `Run` and `Task` for the rest. Their methods that are meant for it say so.
+- Subclass `Run` and `Task` for the rest. Their methods that are meant for it say so. To use a
+  subclass of these three, build the `Run` as `invoke` does (graph.py), and call `super_steps`.
 """
 
 from .control import END, START, Command, GraphRecursionError, Send

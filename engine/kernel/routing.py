@@ -14,7 +14,8 @@ from .state import Schema, StateRules, Values
 
 # One attempt at a task calls its node and its routers. A wrapper is an `async def` that is given
 # the Task and the attempt. It awaits `attempt()`, and may do so again, or cut it short.
-# To stand in for the node, as a cache does, it sets the task's `writes` and `goto` instead.
+# To stand in for the node, or to change its result, it assigns new `writes` and `goto` to the task.
+# The routers are then asked about those. The task's `name`, `run` and `position` say where it is.
 Attempt = Callable[[], Awaitable[None]]
 Wrapper = Callable[[Any, Attempt], Awaitable[None]]
 

@@ -118,7 +118,8 @@ Tasks = Sequence[TaskResult]
 class Watcher(Generic[AnyRun]):
     """Is told what the loop does, and changes nothing. Override the events that you want.
 
-    `position` is always the one at which the tasks were due. The input is a task named START.
+    `position` is always the one at which the tasks were due, so their step's number is
+    `position.step + 1`. The input is a task named START, in step 0.
     An override is an `async def`, yet under `invoke` it cannot wait for asyncio (driver.py).
     """
 

@@ -19,6 +19,7 @@ from .control import (
     InvalidUpdateError,
     ReplayError,
     Send,
+    Write,
     warn,
 )
 from .recorder import Progress, Recorder
@@ -37,6 +38,7 @@ class Task(TaskResult):
     wrappers: Sequence[Wrapper] = ()  # around each attempt, innermost first
     earlier: TaskResult | None = None  # what the last run of this step made of it
     reached: Sequence[str] = ()  # the ids of the questions that this attempt has come to
+    routed: Sequence[Write] | None = None  # the writes that its routers have answered for
 
     def __init__(
         self, run: Run, position: Position, name: str, slot: str = "", arg: Any = MISSING
@@ -70,9 +72,10 @@ class Task(TaskResult):
         token = current.set(self)  # this is how `interrupt` finds its task
         try:
             await attempt()
-            is_unrouted = self.preview is None and self.name in self.run.blueprint.branches
-            if is_unrouted and not (self.error or self.is_subtask):  # a wrapper stood in for it
-                await self.ask_routers()
+            if self.wrappers and self.writes is not self.routed:  # a wrapper may have set them
+                self.preview, self.routes, self.choices = None, (), ()
+                if self.name in self.run.blueprint.branches and not (self.error or self.is_subtask):
+                    await self.ask_routers()
             self.status = "done"
         except GraphInterrupt as pause:
             self.pause(pause.interrupts)
@@ -136,6 +139,7 @@ class Task(TaskResult):
             self.choices.append(choice)
             self.routes += branch.targets(choice)
         check_targets(blueprint, self.name, self.routes)
+        self.routed = self.writes
 
     def pause(self, questions: Sequence[Interrupt]) -> None:
         try:

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import textwrap
+from contextlib import suppress
 from datetime import date
 from pathlib import Path
 from typing import TypedDict
@@ -281,6 +282,22 @@ def test_routers_are_asked_when_a_cache_stands_in_for_their_node(side):
     app.wrappers.append(cache)
     assert app.invoke({}) == app.invoke({}) == {"n": 1, "log": ["b"]}
     assert calls == ["a"]
+
+
+@pytest.mark.parametrize("side", [kernel, engine])
+@pytest.mark.parametrize("written", [5, 0])
+def test_routers_and_the_state_follow_the_writes_that_a_wrapper_leaves(side, written):
+    async def correct(task, attempt):
+        with suppress(ZeroDivisionError):  # the router's
+            await attempt()
+        if task.name == "a":
+            task.writes = [("n", 1)]
+
+    builder = side.StateGraph(State).add_node("a", lambda state: {"n": written})
+    builder.add_node("b", lambda state: {"log": ["b"]}).add_edge(START, "a")
+    app = builder.add_conditional_edges("a", lambda state: ["b"] * (1 // state["n"])).compile()
+    app.wrappers.append(correct)
+    assert app.invoke({}) == {"n": 1, "log": ["b"]}
 
 
 @SIDES
