@@ -10,13 +10,24 @@ from functools import lru_cache
 from hashlib import sha256
 from inspect import getattr_static, isroutine
 from numbers import Number
-from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
+from types import (
+    BuiltinFunctionType,
+    CellType,
+    CodeType,
+    FunctionType,
+    MethodType,
+    ModuleType,
+    NoneType,
+)
 from typing import Any
+
+from ..context import Runtime
 
 _VALUE_MODULES = {"datetime", "decimal", "fractions", "pathlib", "uuid"}  # text tells their value
 _MESSAGE_FIELDS = ("type", "content", "tool_calls", "tool_call_id")  # not `id`, which is random
 _MORE_MESSAGE_FIELDS = ("name", "additional_kwargs", "artifact", "status")
 _DEEPEST = 30
+_CONSTANTS = (str, bytes, Number, Enum, tuple, frozenset, NoneType)  # shared only by chance
 
 
 class Digest:
@@ -87,57 +98,78 @@ class Digest:
         return kind.__name__, []
 
 
-# Two closures of one function differ in their variables, so those count as arguments do. But a
-# variable may also be a log or a cache, which changes as the program runs. So an object counts
-# with the data that it had when it was first seen, and one that the function assigns does not.
+# Two closures of one function differ in their variables, so those count as arguments do. But what
+# a running node has from outside, such as a key, a client or a log, is no call's data. It counts
+# only by its name.
 
-_last_seen: dict[Hashable, tuple[Any, Digest]] = {}  # by variable, its newest object
+Outside = dict[int, tuple[str, Any]]  # by id, each name. The object is kept so that its id holds
 
 
-def closure_digest(function: Any, seen: dict[Hashable, Any]) -> Digest | None:
-    """The digest of what a function holds, if anything. `seen` keeps each object's first digest."""
+def held_outside(node: Any, settings: Iterable[Any]) -> Outside:
+    """The variables and objects that a node's function holds, and the `settings` of its run."""
+    held = [("settings", each) for each in settings]
+    for path, cell, value in _variables(node, {}, set()):
+        held += [(path, cell), (path, value)]
+    return {id(each): (name, each) for name, each in held if not isinstance(each, _CONSTANTS)}
+
+
+def closure_digest(function: Any, outside: Outside, seen: dict[Hashable, Any]) -> Digest | None:
+    """The digest of what a function holds, if anything.
+
+    Calls may add to an object, so it counts with the data that it had when it was first `seen`.
+    """
     parts = []
-    for variable, value in _variables(function, set()):
-        known = seen.get((variable, id(value))) or _last_seen.get(variable)
-        if not known or known[0] is not value:
+    for path, _, value in _variables(function, outside, set()):
+        key = getattr(function, "__code__", None), path, id(value)
+        if key not in seen:
             try:
-                known = value, Digest([value])
+                seen[key] = value, Digest([value])
             except Exception:  # it is no argument, so it need not be fit to be read
-                known = value, Digest([object()])
-        seen[variable, id(value)] = _last_seen[variable] = known
-        parts.append(known[1])
+                seen[key] = value, Digest([object()])
+        parts.append(seen[key][1])
     return Digest(parts) if parts else None
 
 
-def _variables(function: Any, visited: set[int]) -> Iterator[tuple[Hashable, Any]]:
-    """Each variable with its value. A function among them counts by its name and its own."""
+def _variables(
+    function: Any, outside: Outside, visited: set[int], within: str = ""
+) -> Iterator[tuple[str, Any, Any]]:
+    """The path, cell and value of each variable, and of those of any function among them.
+
+    What is `outside` has its name there for a value.
+    """
     visited.add(id(function))
-    for variable, value in _held_by(function):
+    for name, cell, value in _held_by(function):
+        path = f"{within}.{name}"
+        if known := outside.get(id(cell)) or outside.get(id(value)):
+            value = known[0]
+        elif isinstance(value, Runtime):  # it is made anew each time, from the run's settings
+            value = "settings"
         if not isinstance(value, FunctionType):  # as a `@task` or a cache, it may wrap one
             value = getattr_static(value, "__wrapped__", value)
         if not isinstance(value, FunctionType | MethodType | type | ModuleType):
-            yield variable, value
-        elif id(value) not in visited:
-            yield variable, value.__name__
-            yield from _variables(value, visited)
+            yield path, cell, value
+        else:
+            yield path, cell, value.__name__
+            if id(value) not in visited:
+                yield from _variables(value, outside, visited, path)
 
 
-def _held_by(function: Any) -> Iterator[tuple[Hashable, Any]]:
+def _held_by(function: Any) -> Iterator[tuple[str | int, CellType | None, Any]]:
     """A method's object, or the closure and the defaults of a function that is not top-level."""
     if isinstance(function, MethodType | BuiltinFunctionType):
         if not isinstance(function.__self__, ModuleType | None):
-            yield function.__qualname__, function.__self__
+            yield "self", None, function.__self__
     elif isinstance(function, FunctionType):
         code = function.__code__
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             with suppress(ValueError):  # it has no value yet
-                if name not in _assigned_in(code):
-                    yield (code, name), cell.cell_contents
+                if name not in _assigned_in(code):  # as a counter is
+                    yield name, cell, cell.cell_contents
         if "<" in code.co_qualname:  # as in `lambda customer=customer: …`
             defaults = dict(enumerate(function.__defaults__ or ())), function.__kwdefaults__ or {}
-            yield from (((code, key), value) for each in defaults for key, value in each.items())
-    elif not (isroutine(function) or isinstance(function, type | ModuleType)):
-        yield type(function).__qualname__, function  # an object that can be called
+            yield from ((key, None, value) for each in defaults for key, value in each.items())
+    elif not (isroutine(function) or isinstance(function, type | ModuleType | None)):
+        yield "self", None, function  # an object that can be called
 
 
 @lru_cache(maxsize=1024)

@@ -22,13 +22,13 @@ from ..kernel.driver import Driver
 from ..kernel.graph import name_of
 from ..kernel.run import is_resume
 from ..kernel.snapshot import StateSnapshot
-from ..run import FullRun
+from ..run import FullRun, FullTask
 from ..savers import BaseCheckpointSaver
-from .digests import Digest, closure_digest
+from .digests import Digest, Outside, closure_digest, held_outside
 from .futures import Given, TaskCall, calling_code, is_on_loop, start
 from .matching import Identity
 from .policies import Retries, wrappers_for
-from .subtasks import Calls, calls_of
+from .subtasks import Calls, Subtask, calls_of
 
 Arguments = ParamSpec("Arguments")
 Value = TypeVar("Value")
@@ -49,9 +49,9 @@ class TaskFunction(Generic[Arguments]):
         self._older_name = name or name_of(func)
         self._wrappers = wrappers_for(self.name, FullFunction(func), retries, timeout)
         self._signature = signature_of(func)
-        # One that a running node makes is made again on resuming, so its closure is read each call.
-        self._is_made_in_run = running_task() is not None
-        self._closure = None if self._is_made_in_run else closure_digest(self._code, {})
+        maker = running_task()
+        self._outside = _outside_of(maker) if maker else None
+        self._closure = None if maker else closure_digest(self._code, {}, {})
 
     def __call__(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Any:
         caller, given = calling_code(self.name), (args, kwargs)
@@ -72,17 +72,26 @@ class TaskFunction(Generic[Arguments]):
         return start(call)
 
     def _identities(self, given: Given, calls: Calls) -> Iterator[Identity]:
-        """What a call is known by, and then what older journals know it by."""
+        """What a call is known by, and then what older journals know it by.
+
+        The closure of a task that a running node made holds the call's data, so it counts. That
+        of one made beforehand holds settings, which may change. It only tells namesakes apart.
+        """
         arguments, has_arguments = [*given, *self._bound], any(given) or bool(self._bound)
-        if self._is_made_in_run:
-            if closure := closure_digest(self._code, calls.closures):
-                yield Identity(self.name, Digest([*arguments, closure]))
+        by_name = Identity(self.name, Digest(arguments), has_arguments)
+        if self._outside is not None:
+            if closure := closure_digest(self._code, self._outside, calls.closures):
+                yield Identity(self.name, Digest([by_name.digest, closure]))
         elif closure := self._closure:
-            # An opaque variable is in doubt only once another closure looks the same.
-            is_alone = calls.closures.setdefault((self.name, closure.text), self) is self
-            digest = Digest([*arguments, closure.text if is_alone else closure])
-            yield Identity(self.name, digest, has_arguments)
-        yield Identity(self.name, Digest(arguments), has_arguments)
+            in_full = Identity(self.name, Digest([by_name.digest, closure]))
+            if calls.matchers[None].has_saved(in_full):
+                yield in_full
+            first = calls.closures.setdefault(by_name.key, closure)
+            if first.text != closure.text:
+                yield in_full
+            elif first is not closure:  # they look the same, but opaque variables leave a doubt
+                by_name.digest.is_exact &= closure.is_exact
+        yield by_name
         yield Identity(self._older_name, Digest(given, into_objects=False), has_arguments)
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
@@ -101,6 +110,13 @@ class TaskFunction(Generic[Arguments]):
     @cached_property
     def _classes(self) -> list[type]:
         return _classes_near(self.func)
+
+
+def _outside_of(maker: FullTask) -> Outside:
+    """What a running node or task has from outside its run."""
+    holder = maker if isinstance(maker, Subtask) else maker.node
+    settings = maker.config, maker.config["configurable"], maker.run.context
+    return held_outside(holder and getattr(holder.function, "code", None), settings)
 
 
 @overload

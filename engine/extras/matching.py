@@ -19,7 +19,7 @@ from collections.abc import Hashable, Iterator, Mapping
 from itertools import count
 from typing import NamedTuple
 
-from ..kernel.control import ReplayError
+from ..kernel.control import ReplayError, warn
 from ..run import FullTask
 from .digests import Digest
 
@@ -75,11 +75,15 @@ class CallMatcher:
                 if has_progress and missed.get(call.slot) != EXCUSED:
                     self._expected.add(call)
         self._made: set[CallId] = set()  # in this attempt
-        self._new: list[CallId] = []  # those that repeat none
+        self._new_names: set[str] = set()  # of those that repeat none
+        self._rival = ""  # the name of the first that may stand for a saved call of any name
         self._callers: dict[tuple[str, str], set[Hashable]] = defaultdict(set)  # if opaque
         self._next_place: dict[Hashable, tuple[int, int]] = {None: (0, first)}  # by caller
         self._new_coroutines = count(1 + max((each for each, _ in self._by_place), default=0))
         self._spare = 0  # the coroutine that the task's own code uses when a slot is taken
+
+    def has_saved(self, identity: Identity) -> bool:
+        return identity.key in self._by_identity
 
     def slot_for(self, caller: Hashable, identities: Iterator[Identity]) -> str:
         """`caller` is a coroutine or thread, or None for the task's own code.
@@ -89,19 +93,19 @@ class CallMatcher:
         place = self._next_place.get(caller) or (next(self._new_coroutines), 0)
         identity = next(identities)
         call = CallId(*place, *identity.key)
-        if self._by_identity and identity.key not in self._by_identity:
-            identity = next(
-                (each for each in identities if each.key in self._by_identity), identity
-            )
+        if self._by_identity and not self.has_saved(identity):
+            identity = next(filter(self.has_saved, identities), identity)
         equal = self._by_identity.get(identity.key, set())
-        if equal and not identity.digest.is_exact:
-            equal = self._settled_by_order(call, caller, equal)
+        if len(equal) > 1 or (equal and not identity.digest.is_exact):
+            equal = self._settled_by_order(call, caller, equal, identity.digest.is_exact)
 
         if repeated := self._repeated_by(call, equal, identity.has_arguments):
             call = repeated
         else:
             self._check_place(call)
-            self._new.append(call)
+            self._new_names.add(call.name)
+            if call.coroutine and not self._is_past_questions():
+                self._rival = self._rival or call.name
             if call in self._made or call in self._by_place.get(place, ()):
                 call = call._replace(coroutine=self._another_coroutine(caller))
         self._made.add(call)
@@ -111,6 +115,10 @@ class CallMatcher:
         coroutine, number = place if caller is None else call[:2]
         self._next_place[caller] = coroutine, number + 1
         return call.slot
+
+    def _is_past_questions(self) -> bool:
+        """After the last answer new calls are expected, whichever earlier ones were called off."""
+        return bool(self._task.asked) and self._task.asked[-1] in self._task.reached
 
     def _another_coroutine(self, caller: Hashable) -> int:
         if caller is not None:
@@ -128,7 +136,9 @@ class CallMatcher:
             left = {each for each in left if each in in_place or each.number == call.number == 0}
         return min(left, default=None)
 
-    def _settled_by_order(self, call: CallId, caller: Hashable, equal: set[CallId]) -> set[CallId]:
+    def _settled_by_order(
+        self, call: CallId, caller: Hashable, equal: set[CallId], is_exact: bool
+    ) -> set[CallId]:
         """Calls with opaque arguments may only look equal. Order tells, if one caller made all.
 
         It does not tell of an excused call, since the code may have gone another way since.
@@ -137,14 +147,22 @@ class CallMatcher:
         problem = f"The calls of {call.name!r} in {task.name!r} cannot be told apart"
         if task.earlier and problem in (task.earlier.error or ""):
             return set()  # the user has been told, and has chosen to go on
+        if is_exact:
+            return equal
         callers.add(caller)
         equal = {each for each in equal if self._missed.get(each.slot) != EXCUSED}
+        if not equal:
+            warn(
+                f"{call.name!r} runs again after an edit or a retry, as an object in its arguments "
+                "or closure counts only by its class. To keep its result, give it only data."
+            )
+            return equal
         if len(callers) == len({each.coroutine for each in equal}) == 1:
             return {each for each in equal if each.number == call.number or len(equal) == 1}
         raise ReplayError(
-            f"{problem}. An object in their arguments or closure counts only by its class, and "
-            "they are concurrent or the state was edited. Pass what identifies each, such as an "
-            "id. To run them all again, use invoke(None, config)."
+            f"{problem}. They are concurrent, and an object in their arguments or closure counts "
+            "only by its class. Pass what identifies each, such as an id, or give each task its "
+            "own name=…. To run them all again, use invoke(None, config)."
         )
 
     def _check_place(self, call: CallId) -> None:
@@ -162,9 +180,8 @@ class CallMatcher:
             if self._task.is_retry:
                 self._missed[saved.slot] = EXCUSED
             elif saved.coroutine:
-                rivals = [new.name for new in self._new if new.name == saved.name]
-                rivals += [new.name for new in self._new if new.coroutine]
-                if rival := self._missed.get(saved.slot) or next(iter(rivals), None):
+                rival = saved.name if saved.name in self._new_names else self._rival
+                if rival := self._missed.get(saved.slot) or rival:
                     self._missed[saved.slot] = rival
                     error = error or in_the_place_of(self._task, rival, saved.name)
         return error
@@ -175,5 +192,6 @@ def in_the_place_of(task: FullTask, new: str, saved: str) -> ReplayError:
     return ReplayError(
         f"On resuming, {task.name!r} called {new!r}{how} in the place of its saved call of "
         f"{saved!r}. Read the clock, randomness and outside data inside a @task, so that the calls "
-        "stay the same. To accept the new call, go on with invoke(None, config)."
+        "stay the same, and give tasks that share a name each its own name=…. To accept the new "
+        "call, go on with invoke(None, config)."
     )

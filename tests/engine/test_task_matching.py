@@ -1,8 +1,10 @@
 """A resumed call of a `@task` gets its own result, in whatever order the calls come."""
 
 import asyncio
+import gc
 import random
 import threading
+import weakref
 from array import array
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
@@ -526,6 +528,25 @@ def test_the_first_thread_to_call_is_not_taken_for_the_nodes_own_code():
     assert flow.invoke(YES, THREAD) == (["B", "A"], "yes")
 
 
+def test_a_background_call_that_is_not_needed_again_is_no_change():
+    ran = []
+    main, backup, ship = (task(name=name)(ran.append) for name in ("main", "backup", "ship"))
+
+    async def call(function):
+        await function(function.name)
+
+    @entrypoint(checkpointer=InMemorySaver())
+    async def flow(_):
+        await main("main")
+        if "backup" not in ran:  # as when `main` is slow, which it never is on resuming
+            await asyncio.gather(call(backup))
+        interrupt("?")
+        await asyncio.gather(call(ship))
+
+    going_on(flow)(0), going_on(flow)(YES)
+    assert ran == ["main", "backup", "ship"]
+
+
 # An edit during a pause
 
 
@@ -564,12 +585,9 @@ def test_an_edit_keeps_the_results_of_tasks_and_lets_new_calls_run(
 def test_after_an_edit_order_does_not_settle_an_opaque_argument():
     app, charges, edit = charging(Row)
     edit({"n": 7})
-    with pytest.raises(ReplayError, match="cannot be told apart"):
+    with pytest.warns(UserWarning, match="'charge' runs again"):
         app.invoke(YES, THREAD)
-    app.invoke(None, THREAD)
-    while app.get_state(THREAD).next:
-        app.invoke(YES, THREAD)
-    assert (app.get_state(THREAD).values["value"][0], charges) == (2, [5, 7])
+    assert (app.invoke(YES, THREAD)["value"][0], charges) == (2, [5, 7])
 
 
 def test_an_edit_of_the_past_runs_its_tasks_again():
@@ -642,7 +660,7 @@ def test_a_closure_or_a_method_of_another_customer_is_another_call(make):
 
 @pytest.mark.parametrize("is_ready", [False, True])
 def test_concurrent_closures_over_opaque_objects_are_refused(is_ready):
-    orders = ["ab", "ba"]
+    orders = ["ab", "ba", "ba"]
 
     def make(name):
         row = Row(name)
@@ -660,6 +678,7 @@ def test_concurrent_closures_over_opaque_objects_are_refused(is_ready):
     going_on(flow)(0)
     with pytest.raises(ReplayError, match="cannot be told apart"):
         going_on(flow)(YES)
+    assert going_on(flow)(None) == (["b", "a"], "yes")
 
 
 def test_a_log_or_a_counter_in_a_closure_is_no_change():
@@ -683,3 +702,67 @@ def test_a_log_or_a_counter_in_a_closure_is_no_change():
     build().invoke(0, THREAD)
     build().invoke(YES, THREAD)
     assert (log, calls) == (["outer", "inner"], 1)
+
+
+@dataclass
+class Service:
+    key: str
+    paid: list
+
+    def pay(self, n):
+        self.paid.append(n)
+
+
+def with_settings(key, paid, saver):
+    """A workflow whose tasks hold build-time settings in every usual way."""
+    service = Service(key, paid)
+    beforehand = task(lambda n: key and paid.append(n))
+    namesake = task(lambda n: service.pay(n))
+
+    def for_customer(n):
+        return task(lambda: key and paid.append(n))
+
+    @task
+    def outer(n):
+        return task(lambda: key and paid.append(n))().result()
+
+    @entrypoint(checkpointer=saver)
+    def flow(n, config, runtime):
+        inner = task(lambda: key and config and runtime and service.pay(n))
+        beforehand(1).result(), namesake(2).result(), inner().result()
+        for_customer(4)().result(), task(service.pay)(5).result(), outer(6).result()
+        return interrupt("?")
+
+    return flow
+
+
+@pytest.mark.filterwarnings("error")
+def test_settings_may_change_during_a_pause_and_leave_no_trace_in_the_journal():
+    slots = []
+    for key in ("one", "another"):
+        paid, saver = [], InMemorySaver()
+        with_settings(key, paid, saver).invoke(3, THREAD | {"key": key}, context={"key": key})
+        assert with_settings("rotated", paid, saver).invoke(YES, THREAD) == "yes"
+        assert paid == [1, 2, 3, 4, 5, 6]
+        slots.append([record.get("slot") for record in saver.records("1")])
+    assert slots[0] == slots[1]
+
+
+def test_namesakes_whose_settings_changed_are_refused_with_the_fix():
+    def build(key):
+        tasks = [task(closure(name + key, [])) for name in "ab"]
+        return entrypoint(saver)(lambda _: ([each().result() for each in tasks], interrupt("?")))
+
+    saver = InMemorySaver()
+    build("1").invoke(0, THREAD)
+    with pytest.raises(ReplayError, match="its own name="):
+        build("2").invoke(YES, THREAD)
+
+
+def test_a_task_that_is_gone_keeps_nothing_alive():
+    row = Row("a")
+    task(closure(row, []))
+    reference = weakref.ref(row)
+    del row
+    gc.collect()
+    assert reference() is None
