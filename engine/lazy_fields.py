@@ -2,12 +2,12 @@
 
 Each call of a graph gets messages of its own, and must find out which of them it has changed. Most
 of a long chat is never read beyond its text. What nobody has read need not be made, and cannot have
-been changed. None of this shows: `vars`, `copy` and `pickle` see every field.
+been changed. `vars`, `copy` and `pickle` see every field. Only `del` misses one that waits.
 """
 
-from collections.abc import Callable
-from dataclasses import MISSING
-from typing import Any
+from collections.abc import Callable, Container, Iterable
+from dataclasses import MISSING, fields
+from typing import TYPE_CHECKING, Any
 
 
 class _Ordinary:
@@ -24,29 +24,37 @@ class LazyFields(_Ordinary):
     _stored: Any = None  # it leaves out the fields that are at their defaults
     _decode: Callable[[Any], dict[str, Any]] | None = None
 
-    def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        # Objects are small and quick only with attributes that their class's first ones had too.
-        first = object.__new__(cls)
-        first._stored = first._decode = None
-
-    def __getstate__(self) -> dict[str, Any]:
+    def _attributes(self) -> dict[str, Any]:
         """Every attribute, now that all are made. Parallel tasks may do this at once."""
         attributes: dict[str, Any] = attributes_so_far(self)
-        if (stored := self._stored) and (decode := self._decode):
-            for name, value in decode(stored).items():
+        if decode := self._decode:  # it goes last, so whoever finds it gone finds the work done
+            for name, value in (decode(stored) if (stored := self._stored) else {}).items():
                 attributes.setdefault(name, value)  # it may have been set without being read
             attributes.pop("_stored", None)
             attributes.pop("_decode", None)
         return attributes
 
-    __dict__ = property(__getstate__, _ORDINARY_DICT.__set__)
+    __dict__ = property(_attributes, _ORDINARY_DICT.__set__)
+
+    def __getstate__(self) -> object:
+        self._attributes()
+        return super().__getstate__()  # which knows a subclass's slots too
+
+    if not TYPE_CHECKING:
+        # This only fails again, as usual. But without it, C code such as msgspec's takes the class
+        # for a plain one, looks past `__dict__`, and silently leaves out the fields that wait.
+        __getattr__ = object.__getattribute__
 
 
-def make_lazy(kind: type[LazyFields], *names: str) -> None:
-    """Let these fields of a dataclass wait until they are read."""
-    for name in names:
-        setattr(kind, name, _LazyField(name, getattr(kind, name, MISSING)))
+def make_lazy(kinds: Iterable[Any], but: Container[str]) -> None:
+    """Let the fields of these dataclasses wait until they are read, all `but` some."""
+    for kind in kinds:
+        for field in fields(kind):
+            if field.name not in but:
+                setattr(kind, field.name, _LazyField(field.name, field.default))
+        # Objects are small and quick only with attributes that their class's first ones had too.
+        first = object.__new__(kind)
+        first._stored = first._decode = None
 
 
 class _LazyField:
@@ -60,7 +68,7 @@ class _LazyField:
             value = stored.get(self._name, self._default)
             if type(value) is str or value is None:  # nobody can change these, so they are shared
                 return value
-        attributes = {} if instance is None else instance.__getstate__()
+        attributes = {} if instance is None else instance._attributes()
         if (value := attributes.get(self._name, self._default)) is MISSING:
             raise AttributeError(f"{kind.__name__} has no {self._name!r}.")
         return value

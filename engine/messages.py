@@ -124,15 +124,12 @@ class RemoveMessage(BaseMessage):
         super().__post_init__()
 
 
-# A message of a long, saved chat comes with only its id, and gets these when one is read.
-make_lazy(BaseMessage, "content", "name", "additional_kwargs", "response_metadata")
-make_lazy(AIMessage, "tool_calls", "invalid_tool_calls", "usage_metadata")
-make_lazy(ToolMessage, "tool_call_id", "status", "artifact")
-
 AnyMessage = BaseMessage  # LangGraph's other name for it
 MESSAGE_TYPES: dict[str, type[BaseMessage]] = {
     kind.type: kind for kind in (HumanMessage, SystemMessage, AIMessage, ToolMessage, RemoveMessage)
 }
+# A message of a long, saved chat comes with only its id, and gets the rest when it is read.
+make_lazy([BaseMessage, *MESSAGE_TYPES.values()], but=("type", "id"))
 _ARGUMENTS = {kind: {f.name for f in fields(kind) if f.init} for kind in MESSAGE_TYPES.values()}
 _ROLES = {"user": "human", "assistant": "ai", "developer": "system"}
 _MEDIA_KEYS = {

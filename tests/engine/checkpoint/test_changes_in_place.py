@@ -26,6 +26,7 @@ from steploop.engine import (
 )
 from steploop.engine.extras.values import FullCodec
 from steploop.engine.kernel.codec import LONG_LIST
+from steploop.engine.lazy_fields import attributes_so_far
 from steploop.engine.messages import BaseMessage
 from support.graphs import THREAD, graph, saved, thread
 
@@ -195,6 +196,35 @@ def test_any_attribute_that_is_set_on_an_unread_message_is_seen(name, value):
     setattr(chat[150], name, value)
     setattr(unread[150], name, value)
     assert codec.encode(unread, stored) == codec.encode(chat) != stored
+
+
+def test_an_encoder_in_c_sees_the_fields_of_an_unread_message():
+    msgspec = pytest.importorskip("msgspec")
+    codec, chat = FullCodec(), [HumanMessage("Hi", id=str(number)) for number in range(LONG_LIST)]
+    unread = codec.decode(codec.encode(chat))
+    assert msgspec.to_builtins(unread) == [each.model_dump() for each in chat]
+
+
+def test_a_task_that_reads_a_message_just_as_another_does_sees_only_its_fields():
+    codec, chat = FullCodec(), [HumanMessage("Hi", id="1")] * LONG_LIST
+    message = codec.decode(codec.encode(chat))[0]
+    attributes = attributes_so_far(message)
+    attributes |= vars(chat[0])
+    del attributes["_stored"]  # the other has got this far
+    assert vars(message) == vars(chat[0])
+
+
+def test_a_subclass_of_a_message_may_have_slots_or_guard_its_attributes():
+    @dataclasses.dataclass(slots=True, kw_only=True)
+    class Scored(HumanMessage):
+        score: int = 0
+
+        def __setattr__(self, name, value):
+            assert not name.startswith("_")
+            object.__setattr__(self, name, value)
+
+    scored = Scored("Hi", score=3)
+    assert copy.copy(scored) == copy.deepcopy(scored) == scored
 
 
 def test_the_usage_that_nobody_reads_is_not_decoded():
