@@ -14,7 +14,7 @@ from types import coroutine
 from typing import TYPE_CHECKING, Any
 
 from ..context import observable
-from ..kernel.control import START, GraphInterrupt
+from ..kernel.control import START, Command, GraphInterrupt
 from ..kernel.run import Position, Tasks, Watcher
 from ..kernel.task import describe
 from ..messages import BaseMessage, ToolMessage
@@ -141,6 +141,8 @@ class _Spans:
                 with use_span(span, record_exception=False, set_status_on_exception=False):
                     yield call
                 result = call.reply.content if isinstance(call.reply, ToolMessage) else call.reply
+                if isinstance(result, Command):  # it may write a Scratch key
+                    result = "Command"
                 self._show(span, "gen_ai.tool.call.result", lambda: result)
 
     @contextmanager
@@ -286,6 +288,9 @@ def _turn(message: BaseMessage) -> Attributes:
 def _without_scratch(run: FullRun, values: Any) -> Any:
     """A Scratch key is never saved, so it is never exported either."""
     scratch = run.blueprint.state.scratch
+    while run.parent:  # a subgraph is handed its parent's keys
+        run = run.parent.run
+        scratch = scratch | run.blueprint.state.scratch
     if isinstance(values, Mapping):
         return {key: values[key] for key in values if key not in scratch}
     return type(values).__name__ if scratch else values  # a Command or a state object may hold one

@@ -362,6 +362,24 @@ def test_any_state_can_be_shown_but_a_scratch_key_is_not(spans):
     assert "private" not in spans.text()
 
 
+def test_a_scratch_key_stays_out_of_the_spans_of_a_subgraph_and_of_a_tool(spans):
+    class State(TypedDict):
+        value: object
+        login: Annotated[str, Scratch]
+
+    @tool
+    def log_in():
+        """Log in."""
+        return Command(update={"login": "private"})
+
+    instrument(content=True, tracer_provider=spans.provider)
+    inner = graph("^>a", a=lambda state: {"value": 2}).compile()
+    nodes = {"a": lambda state: log_in.invoke({}), "b": lambda state: inner.invoke(state) and None}
+    app = graph("^>a a>b b>c", State, **nodes, c=inner).compile()
+    assert app.invoke({"value": 1}) == {"value": 2, "login": "private"}
+    assert "execute_tool" in spans.text() and "private" not in spans.text()
+
+
 # On and off
 
 
