@@ -101,6 +101,8 @@ class BaseCheckpointSaver(Saver, Closable):
 
     def list_threads(self, *, idle_for: "timedelta | None" = None) -> builtins.list[str]:
         """The ids of all threads, or of those to which nothing has been written for that long."""
+        if idle_for is not None and not hasattr(idle_for, "total_seconds"):
+            raise TypeError(f"idle_for is a timedelta, as in timedelta(days=30), not {idle_for!r}.")
         ids = []
         with self.reporting("list", "*"):
             for line in self.first_lines():
@@ -126,14 +128,21 @@ class BaseCheckpointSaver(Saver, Closable):
         if strategy not in ("keep_latest", "delete"):
             raise ValueError(f"Unknown strategy {strategy!r}. Choose keep_latest or delete.")
         prune_one = self.delete_thread if strategy == "delete" else self._keep_latest
-        busy = None
-        for thread_id in [thread_ids] if isinstance(thread_ids, str) else thread_ids:
+        is_one = isinstance(thread_ids, str | Mapping) or not isinstance(thread_ids, Iterable)
+        ids, busy = [*map(_checked_id, [thread_ids] if is_one else thread_ids)], None
+        for thread_id in ids:
             try:
-                prune_one(str(thread_id))
+                prune_one(thread_id)
             except ThreadBusyError as error:
                 busy = busy or error
+        if ids:
+            with self.reporting("clean up", "*"):
+                self._after_pruning()
         if busy:
             raise busy
+
+    def _after_pruning(self) -> None:
+        """A back end may clear away here what `remove` and `replace` have left behind."""
 
     def _keep_latest(self, thread_id: str) -> None:
         from .extras.pruning import pruned_lines
@@ -145,8 +154,8 @@ class BaseCheckpointSaver(Saver, Closable):
                 self.thread_cache.forget(name)
 
     def delete_thread(self, thread_id: Any) -> None:
-        name = storage_name(str(thread_id))
-        with self.claim(str(thread_id)), self.reporting("delete", name):
+        name = storage_name(thread_id := _checked_id(thread_id))
+        with self.claim(thread_id), self.reporting("delete", name):
             self.remove(name)
             self.thread_cache.forget(name)
 
@@ -202,6 +211,13 @@ class BaseCheckpointSaver(Saver, Closable):
 
     def setup(self) -> None:
         """Nothing to do: savers make what they need. LangGraph programs call this."""
+
+
+def _checked_id(thread_id: Any) -> str:
+    """Forgetting an unknown thread is no error, so a config in its place would pass in silence."""
+    if isinstance(thread_id, Mapping):
+        raise TypeError("Give a thread's id and not a config: config['configurable']['thread_id'].")
+    return str(thread_id)
 
 
 def id_of_line(line: bytes) -> int:

@@ -71,10 +71,16 @@ class SqliteDatabase:
     @contextmanager
     def erasing(self) -> Iterator[None]:
         """Overwrite what the block deletes, in the file and in its log."""
+        import sqlite3
+
         with self._setting("secure_delete", 1):
             yield
         with self._setting("busy_timeout", 1000 * _READER_SECONDS):
-            self.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+            try:
+                self.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+            except sqlite3.Error as error:  # the user's own query is open, and is a reader too
+                if error.sqlite_errorname != "SQLITE_LOCKED":
+                    raise
 
     @contextmanager
     def _setting(self, name: str, value: int) -> Iterator[None]:

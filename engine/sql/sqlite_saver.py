@@ -91,6 +91,11 @@ class SqliteSaver(BaseCheckpointSaver):
     def first_lines(self) -> list[bytes]:
         return self._lines(f"{_SELECT} WHERE line = 1")
 
+    def _after_pruning(self) -> None:
+        # A row that SQLite once moved to another page may have left a copy, which no DELETE finds.
+        with self._database.erasing():
+            self._database.execute("VACUUM")
+
     def close(self) -> None:
         self._database.close()
 

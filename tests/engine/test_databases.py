@@ -99,6 +99,19 @@ def test_a_child_refuses_a_connection_whose_locks_it_only_seems_to_hold(tmp_path
         assert app.invoke({}, THREAD)["log"] == ["a"]
 
 
+def test_a_program_may_delete_while_it_reads_from_the_connection_that_it_gave(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "db", check_same_thread=False)) as connection:
+        saver, store = SqliteSaver(connection), engine.SqliteStore(connection)
+        for name in "abc":
+            saved(graph("^>a"), saver).invoke({}, thread(name))
+            store.put(("users",), name, {})
+        connection.executescript("CREATE TABLE gone (name); INSERT INTO gone VALUES ('a'), ('b')")
+        for (name,) in connection.execute("SELECT name FROM gone"):
+            saver.delete_thread(name)
+            store.delete(("users",), name)
+        assert saver.list_threads() == [item.key for item in store.search(())] == ["c"]
+
+
 def test_sqlite_of_the_release_opens_at_its_keyframe_and_then_refuses_a_second_writer(tmp_path):
     path = shutil.copy(FIXTURES / "keyframes-v1.sqlite", tmp_path)
     with SqliteSaver(path) as saver:

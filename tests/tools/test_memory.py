@@ -101,6 +101,19 @@ def test_what_is_forgotten_leaves_the_file(memory):
     assert memory.add("new", user="a") > gone
 
 
+def test_no_copy_is_left_of_a_row_that_sqlite_once_moved(memory):
+    rng, kept, gone = random.Random(22), {}, []
+    for turn in range(15):
+        words = [f"word{turn}x{number}x" for number in range(20)]
+        texts = [f"{word} " * rng.choice([1, 5, 30]) for word in words]
+        kept |= zip(memory.add_many(texts, user="a"), words, strict=True)
+        ids = rng.sample(sorted(kept), 15)
+        memory.forget(*ids, user="a")
+        gone += map(kept.pop, ids)
+    held = memory.path.read_bytes()
+    assert [word for word in gone if word.encode() in held] == []
+
+
 def test_queries_stay_text(memory):
     memory.add("alpha NEAR beta", user="a")
     rng = random.Random(0)

@@ -33,14 +33,21 @@ CREATE TABLE embedder (model TEXT NOT NULL, probe BLOB NOT NULL)
 
 
 @contextmanager
-def transaction(path: Path, *, write: bool = False) -> Iterator[sqlite3.Connection]:
-    """One transaction on a connection of its own, so none is shared by threads or across a fork."""
+def transaction(
+    path: Path, *, write: bool = False, erase: bool = False
+) -> Iterator[sqlite3.Connection]:
+    """One transaction on a connection of its own, so none is shared by threads or across a fork.
+
+    To `erase`, the file is then written anew: a row that SQLite once moved may have left a copy.
+    """
     try:
         with closing(connect_privately(path, timeout=60, isolation_level=None)) as db:
             db.execute("PRAGMA cache_size = -32000")
             db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
             yield db
             db.execute("COMMIT")
+            if erase and db.total_changes:
+                db.execute("VACUUM")
     except sqlite3.DatabaseError as error:
         raise InputError(
             f"Cannot use {path} as a memory file: {error}. "

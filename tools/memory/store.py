@@ -149,7 +149,7 @@ class Memory:
 
     def forget(self, *ids: int, user: str) -> int:
         """Erase those of the entries that are the user's, and return how many that was."""
-        with transaction(self.path, write=True) as db:
+        with transaction(self.path, write=True, erase=True) as db:
             owner = _owner(db, user)
             return sum(_erase(db, owner, entry) for entry in ids if 0 < entry < 2**63)
 

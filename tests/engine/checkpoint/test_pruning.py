@@ -4,10 +4,12 @@ import asyncio
 import os
 import random
 import shutil
+import sqlite3
 import subprocess
 import sys
 import time
 import warnings
+from contextlib import closing
 from datetime import timedelta
 from pathlib import Path
 
@@ -107,6 +109,30 @@ def test_idle_threads_are_found_and_pruning_does_not_wake_them(reopen, monkeypat
     app.checkpointer.prune(["Old one"])
     assert reopen().list_threads(idle_for=timedelta(days=30)) == ["Old one"]
     assert asyncio.run(reopen().alist_threads(idle_for=timedelta(days=50))) == []
+
+
+def test_sqlite_keeps_no_copy_of_a_row_that_it_once_moved(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "db", check_same_thread=False)) as connection:
+        connection.execute("PRAGMA secure_delete = OFF")  # as most builds have it
+        app = saved(graph("^>a"), engine.SqliteSaver(connection))
+        app.invoke({"value": "secret " * 50}, THREAD)
+        for other in range(20):
+            app.invoke({}, thread(other))
+        app.checkpointer.prune(["t"], strategy="delete")
+    assert b"secret" not in (tmp_path / "db").read_bytes()
+
+
+def test_forgetting_refuses_what_it_would_silently_misread():
+    app = saved(graph("^>a"))
+    app.invoke({}, thread(7))
+    saver = app.checkpointer
+    for forget in (saver.prune, saver.delete_thread, lambda config: saver.prune([config])):
+        with pytest.raises(TypeError, match="not a config"):
+            forget(thread(7))
+    with pytest.raises(TypeError, match="is a timedelta"):
+        saver.list_threads(idle_for=30)
+    saver.prune(7, strategy="delete")
+    assert saver.list_threads() == []
 
 
 def test_a_kill_at_any_moment_leaves_the_thread_whole(reopen):
