@@ -26,7 +26,7 @@ _turns_of_given: "WeakValueDictionary[int, RLock]" = WeakValueDictionary()
 class SqliteDatabase:
     """Takes a path, or a connection opened with `check_same_thread=False`.
 
-    A connection that is given keeps its settings, and is never closed.
+    A connection that is given keeps its settings but `secure_delete`, and is never closed.
     """
 
     def __init__(self, source: "str | os.PathLike[str] | Connection") -> None:
@@ -41,6 +41,8 @@ class SqliteDatabase:
         self._inherited: Connection | None = None
         self._was_logging = False  # at the last fork. If so, the connection held a file lock
         self.path: str = self.execute("PRAGMA database_list")[0][2]  # empty when it is in memory
+        # Always, and not just while deleting: an insert may move other rows, and leave copies.
+        self.execute("PRAGMA secure_delete = ON")
         _guarded_from_forks().add(self)
 
     @property
@@ -68,29 +70,20 @@ class SqliteDatabase:
             cursor.row_factory = None
             return cursor.execute(query, values).fetchall()
 
-    @contextmanager
-    def erasing(self) -> Iterator[None]:
-        """Overwrite what the block deletes, in the file and in its log."""
+    def empty_log(self) -> None:
+        """After a deletion, remove the old pages that the write-ahead log still has."""
         import sqlite3
 
-        with self._setting("secure_delete", 1):
-            yield
-        with self._setting("busy_timeout", 1000 * _READER_SECONDS):
+        with self._turn:
+            [(usual_wait,)] = self.execute("PRAGMA busy_timeout")
+            self.execute(f"PRAGMA busy_timeout = {1000 * _READER_SECONDS}")
             try:
                 self.execute("PRAGMA wal_checkpoint(TRUNCATE)")
             except sqlite3.Error as error:  # the user's own query is open, and is a reader too
                 if error.sqlite_errorname != "SQLITE_LOCKED":
                     raise
-
-    @contextmanager
-    def _setting(self, name: str, value: int) -> Iterator[None]:
-        with self._turn:
-            [(before,)] = self.execute(f"PRAGMA {name}")
-            self.execute(f"PRAGMA {name} = {value}")
-            try:
-                yield
             finally:
-                self.execute(f"PRAGMA {name} = {before}")
+                self.execute(f"PRAGMA busy_timeout = {usual_wait}")
 
     def close(self) -> None:
         with self._turn:

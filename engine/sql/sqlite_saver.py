@@ -84,17 +84,18 @@ class SqliteSaver(BaseCheckpointSaver):
 
     def replace(self, name: str, lines: list[bytes]) -> None:
         rows = [(name, id_of_line(line), line.decode()) for line in lines]
-        with self._database.erasing(), self._database.transaction() as conn:
+        with self._database.transaction() as conn:
             conn.execute(_REMOVE, [name])
             conn.executemany("INSERT INTO steploop_records VALUES (?, ?, ?)", rows)
+        self._database.empty_log()
 
     def first_lines(self) -> list[bytes]:
         return self._lines(f"{_SELECT} WHERE line = 1")
 
     def _after_pruning(self) -> None:
         # A row that SQLite once moved to another page may have left a copy, which no DELETE finds.
-        with self._database.erasing():
-            self._database.execute("VACUUM")
+        self._database.execute("VACUUM")
+        self._database.empty_log()
 
     def close(self) -> None:
         self._database.close()

@@ -203,8 +203,9 @@ class SqliteStore(SqlStore):
                         connection.execute(statement)
 
     def _remove(self, namespace: Namespace, key: str) -> None:
-        with self._ready(), self._database.erasing():
+        with self._ready():
             super()._remove(namespace, key)
+            self._database.empty_log()
 
 
 class PostgresStore(SqlStore):

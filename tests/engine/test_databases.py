@@ -61,7 +61,7 @@ def test_deleted_text_leaves_the_file_and_its_log(tmp_path, is_given):
             assert is_on_disk()
             store.delete(("ada",), "k")
             assert not is_on_disk()
-        assert connection.execute("PRAGMA secure_delete").fetchone() == (0,)
+        assert connection.execute("PRAGMA busy_timeout").fetchone() == (5000,)
 
 
 @posix_only

@@ -111,14 +111,20 @@ def test_idle_threads_are_found_and_pruning_does_not_wake_them(reopen, monkeypat
     assert asyncio.run(reopen().alist_threads(idle_for=timedelta(days=50))) == []
 
 
-def test_sqlite_keeps_no_copy_of_a_row_that_it_once_moved(tmp_path):
+@pytest.mark.parametrize("by_pruning", [False, True])
+def test_sqlite_keeps_no_copy_of_a_row_that_it_once_moved(tmp_path, by_pruning):
     with closing(sqlite3.connect(tmp_path / "db", check_same_thread=False)) as connection:
         connection.execute("PRAGMA secure_delete = OFF")  # as most builds have it
         app = saved(graph("^>a"), engine.SqliteSaver(connection))
+        if by_pruning:  # which also clears up after writers that had it off
+            connection.execute("PRAGMA secure_delete = OFF")
         app.invoke({"value": "secret " * 50}, THREAD)
         for other in range(20):
             app.invoke({}, thread(other))
-        app.checkpointer.prune(["t"], strategy="delete")
+        if by_pruning:
+            app.checkpointer.prune(["t"], strategy="delete")
+        else:
+            app.checkpointer.delete_thread("t")
     assert b"secret" not in (tmp_path / "db").read_bytes()
 
 
