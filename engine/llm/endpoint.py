@@ -7,7 +7,6 @@ import threading
 import time
 from binascii import b2a_base64
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qsl, unquote, urlencode
@@ -129,29 +128,6 @@ class Endpoint:
                 f"{self._key_advice()} Or name your server with base_url or OPENAI_BASE_URL.",
             )
         return self.parts._replace(path=self.parts.path + path).geturl()
-
-    def choose_proxy(self) -> str | None:
-        """The proxy to use, if any.
-
-        httpx cannot be left to choose. It sends even loopback through a proxy, ignores a range in
-        NO_PROXY, and fails on an entry such as [::1].
-        """
-        if self.proxy:
-            return self.proxy
-        from ipaddress import ip_address, ip_network
-        from urllib.request import getproxies
-
-        proxies, host = getproxies(), self.parts.hostname or ""
-        direct = f"localhost,127.0.0.0/8,::1,0.0.0.0,{proxies.get('no', '')}"
-        for entry in direct.lower().replace(",", " ").split():
-            name = entry.lstrip("*.")
-            if entry in ("*", f"{host}:{self.parts.port}") or f".{host}".endswith(f".{name}"):
-                return None
-            with suppress(ValueError):
-                if ip_address(host) in ip_network(entry.strip("[]"), strict=False):
-                    return None
-        proxy = proxies.get(self.parts.scheme) or proxies.get("all")
-        return f"http://{proxy}" if proxy and "://" not in proxy else proxy
 
     def redact(self, value: Any) -> Any:
         """A copy of JSON data that is fit to store: no key, no broken text and no infinity."""

@@ -121,3 +121,25 @@ def split_url(url: str) -> SplitResult:
 def address_of(url: SplitResult) -> str:
     """A URL without its credentials and its query, which is safe to show."""
     return f"{url.scheme}://{url.netloc.rpartition('@')[2].lower()}{url.path}"
+
+
+def proxy_for(url: SplitResult) -> str | None:
+    """The proxy that the environment names for a URL, if any. Loopback is reached directly.
+
+    httpx cannot be left to choose. It sends even loopback through a proxy, ignores a range in
+    NO_PROXY, and fails on an entry such as [::1].
+    """
+    from ipaddress import ip_address, ip_network
+    from urllib.request import getproxies
+
+    proxies, host = getproxies(), url.hostname or ""
+    direct = f"localhost,127.0.0.0/8,::1,0.0.0.0,{proxies.get('no', '')}"
+    for entry in direct.lower().replace(",", " ").split():
+        name = entry.lstrip("*.")
+        if entry in ("*", f"{host}:{url.port}") or f".{host}".endswith(f".{name}"):
+            return None
+        with suppress(ValueError):
+            if ip_address(host) in ip_network(entry.strip("[]"), strict=False):
+                return None
+    proxy = proxies.get(url.scheme) or proxies.get("all")
+    return f"http://{proxy}" if proxy and "://" not in proxy else proxy

@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 from ..processes import PerProcess
 from .endpoint import Endpoint
 from .errors import ModelError, ModelTimeoutError, SetupError, StreamCutError, UnreachableError
+from .providers import proxy_for
 
 if TYPE_CHECKING:
     import httpx
@@ -235,8 +236,9 @@ def _new_client(endpoint: Endpoint, is_async: bool = False) -> Any:
         raise SetupError(f"Cannot load the certificates: {error}", advice) from None
     kind = httpx.AsyncClient if is_async else httpx.Client
     limits = httpx.Limits(max_connections=None, max_keepalive_connections=32)
+    proxy = endpoint.proxy or proxy_for(endpoint.parts)
     try:
-        return kind(verify=verify, proxy=endpoint.choose_proxy(), limits=limits, trust_env=False)
+        return kind(verify=verify, proxy=proxy, limits=limits, trust_env=False)
     except (ImportError, ValueError, httpx.InvalidURL):  # the message may hold a password
         raise SetupError("The proxy setting cannot be used", _PROXY_ADVICE) from None
 

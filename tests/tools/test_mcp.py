@@ -317,3 +317,12 @@ def test_a_real_model_calls_an_mcp_tool_and_answers_from_its_result():
     assert (result.name, result.status) == ("get_current_time", "success")
     minutes = json.loads(result.text)["datetime"][13:16]  # the hour may be given as AM or PM
     assert minutes in answer.text
+
+
+def test_a_server_on_loopback_is_not_reached_through_a_proxy(monkeypatch):
+    with Endpoint() as proxy, serving(says("Hi")) as site:
+        monkeypatch.setenv("http_proxy", proxy.origin)
+        monkeypatch.setenv("no_proxy", "fd00::/8")
+        with mcp_tools(url=site.url, headers={"Authorization": f"Bearer {TOKEN}"}) as listed:
+            assert listed[0].invoke({}) == "Hi"
+    assert not proxy.paths

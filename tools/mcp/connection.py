@@ -146,6 +146,7 @@ class Connection:
             return mcp.stdio_client(start, log)
         http = httpx2.AsyncClient(
             headers=server.headers,
+            transport=httpx2.AsyncHTTPTransport(proxy=server.proxy),
             timeout=None,  # each call has our own limit
             event_hooks={"response": [self._note_status]},
         )

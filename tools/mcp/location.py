@@ -9,7 +9,7 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from urllib.parse import parse_qsl
 
-from ...engine.llm.providers import web_address
+from ...engine.llm.providers import proxy_for, web_address
 from ..errors import InputError
 
 _SHORTEST_SECRET = 8  # a shorter value, such as "1" or "debug", would also match ordinary words
@@ -54,7 +54,7 @@ class RemoteServer:
     def __init__(self, url: str, headers: Mapping[str, str] | None) -> None:
         if not (parts := web_address(url)):
             raise InputError("An MCP server's URL must look like http://localhost:8000/mcp.")
-        self.url = url
+        self.url, self.proxy = url, proxy_for(parts)
         self.name = parts.netloc.rpartition("@")[2]  # any other part may hold a key
         self.headers = {name: str(value).strip() for name, value in (headers or {}).items()}
         for name, value in self.headers.items():

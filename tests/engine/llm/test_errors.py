@@ -15,7 +15,7 @@ import httpx
 import pytest
 
 from steploop.engine import llm
-from steploop.engine.llm import endpoint, exchange
+from steploop.engine.llm import exchange, providers
 from support.endpoint import Endpoint, Error, Raw, Reply, delta, events
 
 
@@ -218,7 +218,7 @@ def test_loopback_skips_the_environments_proxy_but_not_a_chosen_one(serve, monke
 def test_no_proxy_may_hold_ranges(monkeypatch, host, direct):
     monkeypatch.setenv("ALL_PROXY", "proxy.test:3128")
     monkeypatch.setenv("NO_PROXY", "192.0.2.0/24, fd00::/8,.lab.test")
-    chosen = endpoint.Endpoint(f"http://{host}").choose_proxy()  # nothing is sent
+    chosen = providers.proxy_for(providers.split_url(f"http://{host}"))  # nothing is sent
     assert chosen == (None if direct else "http://proxy.test:3128")
 
 
