@@ -122,3 +122,15 @@ def test_a_prefix_picks_the_embedding_provider(serve, public, monkeypatch, tmp_p
     main(["memory", "add", "Hi"])
     assert main([*command, "--embedding-model", "ollama:e"]) == 0
     assert {body["model"] for body in server.embedding_requests} == {"e"} and not public.paths
+
+
+@pytest.mark.parametrize("make", [llm.ChatModel, llm.ChatOpenAI, llm.Embeddings])
+def test_with_no_address_a_prefix_is_never_taken_to_openai(serve, monkeypatch, make):
+    (_, ollama), (_, given) = serve(), serve()
+    monkeypatch.setenv("OLLAMA_HOST", ollama.origin)
+    monkeypatch.setenv("STEPLOOP_API_KEY", "made-up-1234")
+    model = make("ollama:qwen3:8b")  # nothing is sent
+    assert (model.base_url, model.model) == (ollama.url, "qwen3:8b")
+    model.list_models()
+    assert keys(ollama) == [""]
+    assert make("ollama:qwen3:8b", base_url=given.url).model == "ollama:qwen3:8b"
