@@ -38,6 +38,12 @@ class LeaveOut:
 
     field: str
     in_messages: bool = False
+    value: str = ""  # as JSON, if the field is still sent with any other
+
+    @classmethod
+    def of(cls, field: str, value: object) -> "LeaveOut":
+        """For a field of the body. A model may take some levels of reasoning, and not others."""
+        return cls(field, value=to_json(value) if field.startswith("reasoning") else "")
 
     def __str__(self) -> str:
         return f"leave out {'messages.' * self.in_messages}{self.field}"
@@ -169,7 +175,8 @@ def _fields_named(complaint: str, body: Json) -> list[LeaveOut]:
     """In order of mention, since an error may go on to list the fields that are allowed."""
     turns = body.get("messages") or body["input"]
     fields = {key: LeaveOut(key, in_messages=True) for turn in turns for key in turn}
-    fields |= {key: LeaveOut(key) for key in body} | {"include_usage": LeaveOut("stream_options")}
+    fields |= {key: LeaveOut.of(key, body[key]) for key in body}
+    fields["include_usage"] = LeaveOut("stream_options")
     mentions = {}
     for key in sorted(fields.keys() - _ESSENTIAL_FIELDS):
         word = re.escape(key.lower()).replace("_", "[_ ]")

@@ -211,7 +211,8 @@ class ChatRequest:
         return ["\n".join(["What the parts of your JSON answer mean:", *lines])] if lines else []
 
     def _without_refused_fields(self, body: Json) -> Json:
-        return {key: body[key] for key in body if body[key] is not None and not self._omits(key)}
+        given = {key: value for key, value in body.items() if value is not None}
+        return {key: given[key] for key in given if LeaveOut.of(key, body[key]) not in self.changes}
 
     def _omits(self, name: str) -> bool:
         return LeaveOut(name) in self.changes

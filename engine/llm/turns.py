@@ -3,9 +3,10 @@
 import zlib
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from itertools import chain, groupby
 from typing import Any
 
-from ..messages import BaseMessage, ToolMessage, all_calls, openai_block, with_results
+from ..messages import BaseMessage, HumanMessage, ToolMessage, all_calls, openai_block, with_results
 from .adaptations import Adaptation, Change, LeaveOut
 from .errors import SetupError
 from .tool_calls import wire_name
@@ -44,8 +45,7 @@ class TurnWriter:
         return Change.ALTERNATE_ROLES in self.changes or not ("name" in last or "name" in turn)
 
     def _in_order(self, messages: list[BaseMessage]) -> Iterator[Json]:
-        system_first = sorted(messages, key=lambda message: message.type != "system")
-        for message, results in with_results(system_first):
+        for message, results in with_results(_system_first(messages)):
             turn, attachments = self._turn(message), []
             yield turn
             for call, result in zip(turn.get("tool_calls", ()), results, strict=True):
@@ -100,6 +100,20 @@ class TurnWriter:
         if not wire["id"] or Change.SHORT_IDS in self.changes:
             wire["id"] = f"c{zlib.crc32(ascii((wire['id'], function)).encode()):08x}"
         return wire
+
+
+def _system_first(messages: list[BaseMessage]) -> list[BaseMessage]:
+    """The system messages, then the others, since many servers take them only at the start.
+
+    One that is all the answer to a reply stays, as the user's. Moved, it would leave the model
+    nothing to respond to.
+    """
+    runs = [list(run) for _, run in groupby(messages, key=lambda message: message.type)]
+    kinds = [*(run[0].type for run in runs), "ai"]  # the last is the reply that is asked for
+    for at in range(1, len(runs)):
+        if kinds[at - 1 : at + 2] == ["ai", "system", "ai"]:
+            runs[at] = [HumanMessage(message.content) for message in runs[at]]
+    return sorted(chain(*runs), key=lambda message: message.type != "system")
 
 
 def _content(message: BaseMessage) -> Any:

@@ -399,3 +399,29 @@ def test_an_unknown_field_goes_although_its_value_is_echoed(serve):
     words = "[{'loc': ('body', 'store'), 'msg': 'Extra inputs are not permitted', 'input': False}]"
     model, _ = serve([Error(400, words), "OK"], extra_body={"store": False})
     assert model.invoke("Hi").content == "OK"
+
+
+def test_a_system_message_that_answers_a_reply_keeps_its_place(serve):
+    model, server = serve()
+    sent_back = [("system", "Be brief."), "Why?", ("ai", "So."), ("system", "Cite it.")]
+    model.invoke(sent_back)
+    model.invoke([*sent_back, ("ai", "See p. 3."), ("system", "It is May."), "Thanks."])
+    first, second = ([turn["content"] for turn in body["messages"]] for body in server.requests)
+    assert first == ["Be brief.", "Why?", "So.", "Cite it."]
+    assert roles(server.requests[0]) == ["system", "user", "assistant", "user"]
+    assert second == ["Be brief.\n\nIt is May.", *first[1:], "See p. 3.", "Thanks."]
+
+
+@pytest.mark.parametrize("responses", [False, True])
+def test_a_refused_level_of_reasoning_does_not_take_the_others_with_it(serve, responses):
+    def level(body):
+        return body.get("reasoning_effort") or body.get("reasoning", {}).get("effort")
+
+    name = "reasoning.effort" if responses else "reasoning_effort"
+    refusal = Error(400, "Unsupported value: 'minimal' is not supported.", param=name)
+    model, server = serve(
+        lambda body: refusal if level(body) == "minimal" else "OK", use_responses_api=responses
+    )
+    for wanted in ("minimal", "high", "minimal"):
+        model.invoke("Hi", reasoning_effort=wanted)
+    assert list(map(level, server.requests)) == ["minimal", None, "high", None]
