@@ -122,7 +122,7 @@ class ReplyBuilder:
         reasoning = "".join(self.reasoning) + thoughts
         if stops := self.request.unsent_stops:
             content = min((content.partition(stop)[0] for stop in stops), key=len)
-        calls = without_repeats([choice.merger for choice in choices])
+        calls = without_repeats([call for choice in choices for call in choice.merger.calls])
         if not calls and (tools := self.request.tool_parameters):
             content, calls = markup.calls_in_text(content, tools, run=self.request.text_tool_calls)
         asked_for_json = self.request.schema or "response_format" in self.request.fields

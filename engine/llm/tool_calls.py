@@ -4,7 +4,6 @@ import os
 import re
 import zlib
 from dataclasses import dataclass, field
-from itertools import combinations
 from typing import Any
 
 from .values import Json, as_dict, as_text, bracketed, from_json, is_json, json_or, to_json
@@ -64,7 +63,7 @@ class CallMerger:
 
     def __init__(self) -> None:
         self.calls: list[PartialCall] = []
-        self.by_id: dict[str, PartialCall] = {}
+        self._by_id: dict[str, PartialCall] = {}
         self._by_index: dict[int | None, PartialCall] = {}
 
     def add(self, delta: Json, streamed: bool = True) -> None:
@@ -81,7 +80,7 @@ class CallMerger:
         if text:
             call.pieces.append(text)
         call.extra_content = delta.get("extra_content") or call.extra_content
-        self.by_id[call_id] = call
+        self._by_id[call_id] = call
         if index is not None and (call_id or name or len(self.calls) == 1):
             self._by_index[index] = call
 
@@ -91,18 +90,17 @@ class CallMerger:
         if call_id:
             if at_index and at_index.id in ("", call_id):
                 return at_index
-            return self.by_id.get(call_id)
+            return self._by_id.get(call_id)
         if at_index or name or not self.calls:
             return at_index
         return self.calls[-1]
 
 
-def without_repeats(choices: list[CallMerger]) -> list[PartialCall]:
-    """The calls of a reply's choices, less those that only say the one before again."""
-    calls = [call for merger in choices for call in merger.calls]
-    for earlier, later in combinations(choices, 2):
-        for call in later.calls:
-            call.follows = call.follows or earlier.by_id.get(call.id)
+def without_repeats(calls: list[PartialCall]) -> list[PartialCall]:
+    """The calls of a reply, less those that only say an earlier one again."""
+    latest: dict[str, PartialCall] = {}
+    for call in filter(lambda call: call.id, calls):
+        call.follows, latest[call.id] = call.follows or latest.get(call.id), call
     for call in reversed(calls):
         if call.follows and call.is_repeat():
             call.follows.extra_content = call.follows.extra_content or call.extra_content

@@ -187,3 +187,9 @@ def test_a_call_that_the_server_could_not_parse_leaves_no_answer(serve):
 def test_blank_space_in_the_first_choice_does_not_hide_the_second(serve, ask):
     choices = [{"message": {"content": text}} for text in ("\n", "42")]
     assert ask(serve(Raw({"choices": choices}))[0]).content == "42"
+
+
+@pytest.mark.parametrize("ids, count", [("11", 1), ("12", 2), (["", ""], 2)])
+def test_an_equal_call_under_the_same_id_counts_once_streamed_or_whole(serve, ask, ids, count):
+    model, _ = serve(Reply("", [call("look", TEXT, id) for id in ids]))
+    assert [each["args"] for each in ask(model).tool_calls] == [LOOK["args"]] * count
