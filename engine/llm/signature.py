@@ -24,9 +24,8 @@ from .schema import (
 )
 from .validate import decode_json_text, describe_faults
 
-_SECTION = re.compile(
-    r"^(Args|Arguments|Parameters|Returns|Yields|Raises|Examples?): *$", re.MULTILINE
-)
+# The heading, and the lines that are indented under it, or else those up to a blank one.
+_ARGS_SECTION = re.compile(r"(?m)\s*^(?:Args|Arguments|Parameters): *((?:\n+ .*)+|(?:\n.+)+)")
 _FIELD_PREFIX = "field_"  # a parameter may have a name that pydantic reserves, such as `json`
 
 
@@ -206,16 +205,17 @@ def function_name(function: Any) -> str:
 
 
 def read_docstring(function: Any) -> tuple[str, dict[str, str]]:
-    """The text above a docstring's sections, and what its `Args:` says of each parameter."""
+    """A docstring without its `Args:` section, and what that says of each parameter.
+
+    A section that cannot be read whole stays in the text, so that the model misses nothing.
+    """
     texts = (inspect.getdoc(layer) for layer in _layers_of(function) if _has_own_docstring(layer))
-    summary, *sections = _SECTION.split(next(filter(None, texts), ""))
-    described = {}
-    for heading, body in zip(sections[::2], sections[1::2], strict=True):
-        if heading in ("Args", "Arguments", "Parameters"):
-            for entry in re.split(r"\n(?=\S)", textwrap.dedent(body)):
-                if match := re.fullmatch(r"(\w+) *(?:\(.*?\))? *:(.*)", entry, re.DOTALL):
-                    described[match[1]] = " ".join(match[2].split())
-    return summary.strip(), described
+    text = next(filter(None, texts), "")
+    section = "".join(_ARGS_SECTION.findall(text))
+    entries = re.split(r"\n(?=\S)", textwrap.dedent(section).strip())
+    matches = [re.fullmatch(r"(\w+) *(?:\(.*?\))? *:(.*)", entry, re.DOTALL) for entry in entries]
+    described = {match[1]: " ".join(match[2].split()) for match in matches if match}
+    return (_ARGS_SECTION.sub("", text) if all(matches) else text).strip(), described
 
 
 def _layers_of(function: Any) -> Iterator[Any]:

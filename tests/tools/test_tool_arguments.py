@@ -274,3 +274,19 @@ def test_a_parameter_that_has_no_name_to_give_is_refused_before_any_call():
 
     with pytest.raises(TypeError, match="takes 'x' only by position"):
         tool_definition(Tool(halve))
+
+
+@pytest.mark.parametrize(
+    "after",
+    ["", "\n\nReturns:\n    The balance.", "\n\nNever call it twice.", "\n\nNote: it is final."],
+)
+@pytest.mark.parametrize("indent", ["    ", ""])
+def test_the_model_reads_all_of_a_docstring(after, indent):
+    def pay(amount: int, to: str):
+        pass
+
+    pay.__doc__ = f"Pay.\n\nArgs:\n{indent}amount: In cents.\n{indent}to (str): A name.{after}"
+    assert tool(pay).description == f"Pay.{after}"
+    assert [each["description"] for each in tool(pay).args.values()] == ["In cents.", "A name."]
+    pay.__doc__ = f"Pay.\n\nArgs:\n{indent}- amount is in cents{after}"
+    assert tool(pay).description == pay.__doc__
