@@ -21,6 +21,8 @@ from ...engine import (
 from ...engine.hints import FullFunction
 from ...engine.kernel.driver import run_blocking
 from ...engine.llm import ContextOverflowError, RefusalError, ReplyError, count_tokens
+from ...engine.llm.reply import TRUNCATED
+from ...engine.llm.request import passing_tags
 from ...engine.llm.structured import AnswerSchema
 from ...engine.llm.tokens import clip_tokens
 from ...engine.messages import all_calls, to_messages
@@ -224,14 +226,15 @@ class ModelTurn:
         # A result that closes an open call is new, and belongs before the messages that followed.
         closed_calls = any(message.id is None for message in paired)
         rewritten = [RemoveMessage(id=REMOVE_ALL_MESSAGES), *paired] if closed_calls else []
-        answered = not all_calls(reply)
+        was_cut = reply.response_metadata.get("finish_reason") in TRUNCATED
+        ending = "truncated" if was_cut else "answered"
         return {
             **self.counters,
             **self._what_was_shown(reply),
             "messages": [*rewritten, reply],
             "turns": self.counters["turns"] + 1,
             "tokens": self.counters["tokens"] + _tokens_used(request, reply),
-            "stop_reason": self.stop_reason or ("answered" if answered else None),
+            "stop_reason": self.stop_reason or (None if all_calls(reply) else ending),
         }
 
     def _what_was_shown(self, reply: AIMessage) -> dict[str, Any]:
@@ -271,7 +274,8 @@ async def extend_summary(turn: ModelTurn) -> dict[str, Any] | None:
         HumanMessage(f"Summary:\n{old}\n\nNew messages:\n{clip_tokens(new, room)}"),
     ]
     try:
-        reply = await turn.ask(turn.bound.without_tools, request)
+        with passing_tags({"tags": ["nostream"]}):  # a reader would take it for the answer
+            reply = await turn.ask(turn.bound.without_tools, request)
     except RefusalError:
         return {"summarized": end}  # what was refused is not sent again
     except (ReplyError, ContextOverflowError):

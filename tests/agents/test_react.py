@@ -520,3 +520,15 @@ def test_the_blocks_of_a_system_prompt_reach_the_server_with_their_cache_control
     first, last = (body["messages"][0]["content"] for body in server.requests)
     assert first == [cached]
     assert last[0] == cached and last[1]["text"].startswith("Use no more tools")
+
+
+def test_an_answer_that_the_output_cap_cut_is_not_called_answered():
+    with Endpoint(Reply("The dose is 1", finish_reason="length")) as endpoint:
+        state = create_react_agent(ChatModel("m", endpoint.url)).invoke(HELLO)
+    assert (state["messages"][-1].text, state["stop_reason"]) == ("The dose is 1", "truncated")
+
+
+def test_a_summary_is_not_streamed_with_the_answer():
+    agent = create_react_agent(ScriptedModel(["Summary", "Answer"]), window=1, summarize=True)
+    chat = {"messages": ["a", ("ai", "b"), "c", ("ai", "d"), "e"]}
+    assert "".join(m.text for m, _ in agent.stream(chat, stream_mode="messages")) == "Answer"
