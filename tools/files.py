@@ -116,6 +116,8 @@ def file_tools(root: str | os.PathLike[str], *, hidden: bool = False) -> list[To
         shown = list(islice(found, MAX_MATCHES if text else MAX_LISTED))
         if next(found, None):
             shown.append("[There are more. Narrow the text or the glob.]")
+        if text and not shown and not any(folder.walk(glob)):  # the text may well be there
+            return "No file fits the glob, so none was searched. Write one like *.py or src/*."
         return "\n".join(shown) or "Nothing matches."
 
     return [read_file, search_files]

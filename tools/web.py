@@ -260,12 +260,15 @@ class _TextCollector(HTMLParser):
         self.hidden_by = ""  # the outermost hidden element; others inside it need not be closed
         self.depth = 0  # how many of its kind are open
         self.preformatted = False
+        self.cells = 0  # so far in this row of a table
 
     def handle_starttag(self, tag: str, attrs: object) -> None:
         if tag in _HIDDEN and (not self.depth or tag == self.hidden_by):
             self.hidden_by, self.depth = tag, self.depth + 1
         if tag == "sup":  # or 10<sup>5</sup> would read as 105
             self.handle_data("^")
+        if tag in ("td", "th"):
+            self._start_cell()
         self.preformatted |= tag == "pre"
         self._separate(tag)
 
@@ -285,11 +288,20 @@ class _TextCollector(HTMLParser):
         if data:
             self.parts.append(data)
 
-    def _separate(self, tag: str) -> None:
-        if _BLOCK.fullmatch(tag):
-            self.parts.append("\n")
-        elif tag in ("td", "th") and self.parts and self.parts[-1][-1] not in "\n\t":
+    def _start_cell(self) -> None:
+        """A tab goes before every cell but a row's first, so an empty one keeps its column."""
+        if self.cells:
+            while self.parts and self.parts[-1] == "\n":  # the end of a block in the cell before
+                self.parts.pop()
             self.parts.append("\t")
+        self.cells += 1
+
+    def _separate(self, tag: str) -> None:
+        if tag in ("tr", "table"):
+            self.cells = 0
+        opens_cell = self.cells and self.parts[-1:] == ["\t"]
+        if _BLOCK.fullmatch(tag) and not opens_cell:
+            self.parts.append("\n")
 
 
 def html_text(html: str) -> str:

@@ -138,3 +138,11 @@ def test_random_rules_ignore_what_git_ignores(tmp_path):
         kept = git("ls-files", "--others", "--exclude-per-directory=.gitignore").splitlines()
         expected = {path for path in kept if ".gitignore" not in path} or {"Nothing matches."}
         assert set(search(tmp_path).split("\n")) == expected, rules
+
+
+@pytest.mark.parametrize("glob", ["*.{py,md}", "src", "./src/*.py"])
+def test_a_glob_that_fits_no_file_does_not_say_that_the_text_is_absent(tmp_path, glob):
+    (tmp_path / "src").mkdir()
+    (tmp_path / "src" / "a.py").write_text("needle")
+    assert "none was searched" in search(tmp_path, text="needle", glob=glob)
+    assert search(tmp_path, text="thread", glob="src/*") == "Nothing matches."

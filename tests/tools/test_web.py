@@ -198,3 +198,10 @@ def test_a_search_has_the_headers_that_a_limiter_wants_and_explains_its_refusal(
     with Endpoint(get=lambda path: Raw(status=429)) as site, pytest.raises(InputError, match="lim"):
         web_tools(site.origin)[0]("tides")
     assert site.headers[0]["accept-language"] and site.headers[0]["connection"] != "close"
+
+
+def test_a_value_stays_in_its_column():
+    page = """<table><tr><th></th><th>melts</th><th>boils</th></tr>
+        <tr><td>ethanol</td> <td></td> <td>78</td></tr>
+        <tr><td><p>water</p></td> <td><div>0</div></td> <td></td></tr></table>End"""
+    assert html_text(page) == "\tmelts\tboils\nethanol \t\t78\nwater\t0\nEnd"
