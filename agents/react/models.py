@@ -18,10 +18,11 @@ class BoundModel:
     """A model with and without its tools, and the size of the requests that it may be sent."""
 
     def __init__(self, model: Any, tools: Sequence[Any], context_tokens: int | None) -> None:
-        """It is offered exactly these tools. If it has some bound, it keeps how they were bound."""
+        """It is offered these tools, as it has them bound, and keeps any that its provider runs."""
         if isinstance(model, ChatModel):  # as in LangGraph, `strict` and `tool_choice` stay
             bound = {t["function"]["name"]: t for t in model.bound_tools if "function" in t}
             tools = [bound.get(getattr(tool, "name", ""), tool) for tool in tools]
+            tools += [t for t in model.bound_tools if "function" not in t and t not in tools]
             self.with_tools, self.without_tools = model.bind(tools=tools), model.bind_tools([])
         else:
             self.with_tools = model.bind_tools(tools) if tools else model

@@ -532,3 +532,11 @@ def test_a_summary_is_not_streamed_with_the_answer():
     agent = create_react_agent(ScriptedModel(["Summary", "Answer"]), window=1, summarize=True)
     chat = {"messages": ["a", ("ai", "b"), "c", ("ai", "d"), "e"]}
     assert "".join(m.text for m, _ in agent.stream(chat, stream_mode="messages")) == "Answer"
+
+
+@pytest.mark.parametrize("listed", [[], [{"type": "web_search"}]])
+def test_a_bound_tool_that_the_provider_runs_is_kept(listed):
+    with Endpoint() as endpoint:
+        model = ChatModel("m", endpoint.url).bind_tools([double, {"type": "web_search"}])
+        create_react_agent(model, [double, *listed], own_tools=False).invoke(HELLO)
+    assert [each["type"] for each in endpoint.requests[0]["tools"]] == ["function", "web_search"]
