@@ -20,6 +20,7 @@ _END_OF_PAIR = re.compile(  # punctuation, or the space after a one-word value
     rf"(?:[,;|\t]| - ) ?{_NEXT_NAME}|(?P<value>=[^\s=,;|]+|[:=] ?[+.\d-][^\s:=,;|]*) {_NEXT_NAME}"
 )
 _TQDM = re.compile(r".*\d%\|.*\[[\d:]+<[^,\]]*,[^,\]]*,? ?(?P<fields>.*)\]")
+_BRACKETED_PAIRS = re.compile(r" ?\(([^()=]*+=(?:[^()]|\([^()]*+\))*+)\)")  # Namespace(lr=0.1, n=3)
 _COUNTER = re.compile(r"^\[[^][]*\d[^][]*\] ?")  # as in "[epoch 3] loss=0.25"
 
 
@@ -74,7 +75,7 @@ def _pairs(line: str) -> Iterator[tuple[str, Any]]:
     line = re.sub("  +", " ", without_secrets(line))  # first, as a secret's own "=" would cut it
     bar = _TQDM.fullmatch(line[:2000])
     line = bar["fields"] if bar else _COUNTER.sub("", without_log_prefix(line))
-    parts = _END_OF_PAIR.sub(r"\g<value>\n", line).split("\n")
+    parts = _END_OF_PAIR.sub(r"\g<value>\n", _BRACKETED_PAIRS.sub(r", \1", line)).split("\n")
     pairs = [pair for part in parts if (pair := PAIR.fullmatch(part.strip()))]
     if not any(BARE_NUMBER.fullmatch(pair[2]) for pair in pairs):
         # With no number among them, it is one sentence: "warning: too hot, see: manual".

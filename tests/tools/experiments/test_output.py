@@ -68,6 +68,11 @@ def offered(stdout, name="loss", stderr=""):
         ("error: no display\nloss: 0.25", {"error": "no display"}),
         ("loss: tensor([0.25])", {}),
         ("10%\r50%\rloss=0.25", {}),
+        ("Namespace(betas=(0.9, 0.99), n=3)\n0.25", {"betas": "(0.9, 0.99)", "n": 3}),
+        ("Result(loss=0.25, n=3)", {"n": 3}),
+        ("(bn): BatchNorm2d(64, eps=0.1, affine=True)\n0.25", {"eps": 0.1, "affine": "True"}),
+        ("note: call f(mode=fast) first\n0.25", {"note": "call f(mode=fast) first"}),
+        ("model: Net(a=1, b=2), n: 3\nloss: 0.25", {"model": "Net", "a": 1, "b": 2, "n": 3}),
     ],
 )
 def test_ways_to_print_a_result(output, observations):
@@ -428,10 +433,11 @@ def test_the_curve_is_the_shape_that_repeats_and_is_in_one_unit(text, pattern):
         '{"loss": 0, "timeout": true}',
         '{"loss": 0, "correct": false}',
         "loss: 0\nsuccess: 0",
+        "Result(loss=0, success=False)",
         "loss=0 exit_code=137",
         "loss: 0\nstatus: failed\n" + "".join(f"key{n}: 1\n" for n in range(2500)),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_a_result_that_disowns_itself_fails(text):
     assert read(text).cause == "reported"
