@@ -39,7 +39,9 @@ def read_related(path: str | os.PathLike[str], spec: Spec) -> Results:
 def parse_results(rows: Iterable[Mapping[str, Any]], spec: Spec) -> Results:
     """Read dicts, flat or nested as a campaign's trials are, or a pandas DataFrame."""
     if hasattr(rows, "columns") and hasattr(rows, "to_dict"):
-        rows = rows.to_dict("records")
+        frame: Any = rows  # set_index() and groupby() move columns into its index
+        moved = [name for name in frame.index.names if name and name not in frame.columns]
+        rows = frame.reset_index(moved).to_dict("records")
     records: list[dict[str, str]] = []
     for number, row in enumerate(rows, 1):
         if not isinstance(row, Mapping):

@@ -222,3 +222,11 @@ def test_earlier_data_is_known_again_with_the_fewer_digits_of_a_workbook(tmp_pat
         line_spec(), [{"x": 0.333333333333333, "y": 0.3}, {"x": 0.33333, "y": 0.3}], tmp_path
     )
     assert (told.known, told.imported) == (1, [2])
+
+
+@pytest.mark.parametrize("drop", [True, False])
+def test_a_dataframes_named_index_is_a_column(tmp_path, drop):
+    pandas = pytest.importorskip("pandas")
+    rows = [{"trial": t["trial"], **t["params"], "y": 5} for t in ask(SPEC, tmp_path, n=2)]
+    tell(SPEC, pandas.DataFrame(rows).set_index("trial", drop=drop), tmp_path)
+    assert results(tmp_path) == [("ok", 5), ("ok", 5)]
