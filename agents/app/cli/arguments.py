@@ -146,7 +146,7 @@ def _running(commands: Commands) -> None:
     steer = _command(commands, "bench:steer", summary, "dir", example)
     steer.add_argument("text", metavar="TEXT", nargs="*", default=[], help="for its model to read")
     settings = "settings to run next; those left out are the best trial's"
-    steer.add_argument("--try", dest="settings", metavar='"a=1; b=2"', help=settings)
+    steer.add_argument("--try", **REPEATED, dest="settings", metavar='"a=1; b=2"', help=settings)
 
 
 def _code_versions(commands: Commands) -> None:

@@ -29,7 +29,8 @@ def ask(args: Namespace) -> None:
         _check_output(args.output)
     say(f"Campaign folder: {folder}")
     if args.pending:
-        batch = api.load_campaign(folder).pending
+        stored = api.under_saved_spec(folder)  # an edit that it refuses must not head the columns
+        spec, batch = stored.spec, stored.pending
     else:
         options = {"trials": args.trials, "confirm": args.confirm, "progress": say}
         with explained(folder):
@@ -117,8 +118,9 @@ def tell(args: Namespace) -> None:
 
 def steer(args: Namespace) -> None:
     campaign = api.load_campaign(args.dir)
-    params = args.settings and api.whole_settings(campaign, read_assignments(args.settings))
-    api.steer(args.dir, " ".join(args.text), params or None)
+    typed = ";".join(args.settings)
+    params = api.whole_settings(campaign, read_assignments(typed)) if typed else None
+    api.steer(args.dir, " ".join(args.text), params)
     if params:  # they have been rounded to their steps, and filled in from the best trial
         say(f"To be tried: {assignments(params)}.")
     state = campaign.state

@@ -64,6 +64,11 @@ def print_outcome(campaign: BaseCampaign) -> None:
 
 def read_assignments(line: str) -> dict[str, Any]:
     """Settings as a person types them: "a=1; b=2"."""
+    settings = {}
     # A comma may also belong to a level, as in "1,4-dioxane", so it parts only before NAME=.
-    pairs = (pair.partition("=") for pair in re.split(r"[;,](?=[^;,=]+=)", line.strip(" ;\r\n")))
-    return {name.strip(): value.strip() for name, _, value in pairs}
+    for pair in re.split(r"[;,](?=[^;,=]+=)", line.strip(" ;\r\n")):
+        name, _, value = map(str.strip, pair.partition("="))
+        if name in settings:
+            raise InputError(f"{name} is given twice. Give one trial's settings at a time.")
+        settings[name] = value
+    return settings

@@ -314,3 +314,29 @@ def test_steer_shows_the_rounded_settings_and_takes_unquoted_words(cli):
     cli("ask spec.toml")
     steering = load_campaign("steploop-spec").state["steering"][0]
     assert (steering["text"], steering["params"]) == ("go up", {"x": 70})
+
+
+def test_steer_takes_the_settings_of_every_try(cli):
+    write_spec("manual = true", "x = [1, 2]\nz = [1, 2]")
+    Path("old.csv").write_text("x,z,y\n1,1,5\n", encoding="utf-8")
+    cli("tell spec.toml old.csv")
+    assert "To be tried: x=2, z=2." in cli("steer spec.toml --try x=2 --try z=2").err
+    assert "x is given twice" in cli("steer spec.toml --try x=1 --try x=2", 2).err
+
+
+@pytest.mark.parametrize(
+    ("edited", "lines"),
+    [
+        ('x = { levels = [20], unit = "K" }', ["trial,x (°C),y", "1,20,"]),
+        ("heat = [20]", ["trial,x (°C),y", "1,20,"]),
+        (
+            'x = { levels = [20], unit = "°C" }\nz = { levels = [1, 2], was = 2 }',
+            ["trial,x (°C),z,y", "1,20,2,"],
+        ),
+    ],
+)
+def test_waiting_trials_keep_their_meaning_after_the_spec_is_edited(cli, edited, lines):
+    write_spec("manual = true", 'x = { levels = [20], unit = "°C" }')
+    cli("ask spec.toml")
+    write_spec("manual = true", edited)
+    assert cli("ask spec.toml --pending").out.lstrip("\ufeff").splitlines() == lines
