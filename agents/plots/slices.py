@@ -10,6 +10,7 @@ from itertools import groupby, product
 from typing import Any
 
 from ...tools.search import Categorical, Parameter, Params, Value
+from ..campaign.labs.units import units_so_far
 from ..campaign.phrases import number
 from ..experiment.view import Campaign
 from ..experiment.wording.certainty import SURE
@@ -31,9 +32,10 @@ def line_along(campaign: Campaign, name: str, log: bool) -> list[Series]:
     # The line is broken wherever settings are ruled out.
     runs = groupby(along, key=lambda point: point[1] is None)
     stretches = [[(x, p) for x, p in run if p] for is_gap, run in runs if not is_gap]
+    low, high = _bounds(campaign)
 
     def point(x: Value, y: float) -> Point:
-        return Point(x, campaign.goal.within_reason(y))
+        return Point(x, min(max(campaign.goal.within_reason(y), low), high))
 
     bands, lines = [], []
     for stretch in stretches:
@@ -63,14 +65,16 @@ def map_over(campaign: Campaign, x: Parameter, y: Parameter) -> Heat | None:
     categories = [each.name for each in (x, y) if levels_of(each)]
     tried = {n: [t["params"][n] for t in campaign.ok if n in t["params"]] for n in categories}
     limited = {n: goal for n, goal in spec.metrics.items() if goal.has_limit and campaign.having(n)}
+    low, high = _bounds(campaign)
 
     def estimate(changes: Params) -> float | None:
         params = _moved(campaign, centre, changes)
         if not params or any(changes[name] not in tried[name] for name in categories):
             return None
         within = (goal.allows(campaign.surrogate(n).mean(params)) for n, goal in limited.items())
-        is_shown = spec.space.contains(params) and all(within)
-        return campaign.surrogate(campaign.metric).mean(params) if is_shown else None
+        if not (spec.space.contains(params) and all(within)):
+            return None
+        return min(max(campaign.surrogate(campaign.metric).mean(params), low), high)
 
     # Every level has a cell of its own, as it is nothing like its neighbours.
     cells = product(levels_of(x) or x.spread(COLUMNS), levels_of(y) or y.spread(ROWS))
@@ -86,6 +90,14 @@ def levels_of(parameter: Parameter) -> Sequence[Value]:
 def place(setting: Value) -> Value:
     """A setting as an axis takes it. A level that is None or a list goes by its text."""
     return str(setting) if setting is None or isinstance(setting, list) else setting
+
+
+def _bounds(campaign: Campaign) -> tuple[float, float]:
+    """Where the main metric ends: at 0 and 100 for a percentage, unless a result lies beyond."""
+    is_percentage = units_so_far(campaign.spec, campaign.ok).get(campaign.metric) == "%"
+    if is_percentage and all(0 <= value <= 100 for value in campaign.values(campaign.metric)):
+        return 0, 100
+    return -math.inf, math.inf
 
 
 def _centre(campaign: Campaign, *names: str) -> Params:

@@ -5,6 +5,8 @@ from itertools import product
 from random import Random
 from xml.etree import ElementTree
 
+import pytest
+
 from steploop.agents import optimize, steer, tell
 from steploop.agents.app.report.page import write_report
 from support.campaigns import act, hill, line_spec, scripted
@@ -178,3 +180,21 @@ def test_a_parameter_that_was_never_varied_gets_no_line(tmp_path):
     plots = plots_of(tmp_path)
     assert plots["y against x"].findall("g[@class='line ink']")
     assert not plots["y against heat"].findall("g[@class='line ink']")
+
+
+def percents(svg, style):
+    """The values that a line or a band passes through, by the grid lines at 0 and at 100."""
+    ticks = {t.text: float(t.get("y")) - 4 for t in svg.findall("text[@text-anchor='end']")}
+    places = svg.find(f"g[@class='{style}']/*").get("points").split()
+    ys = (float(place.split(",")[1]) for place in places)
+    return [round(100 * (y - ticks["0"]) / (ticks["100"] - ticks["0"])) for y in ys]
+
+
+@pytest.mark.parametrize(("unit", "sign"), [("%", ""), ("", "%"), ("g", "")])
+def test_the_estimate_of_a_percentage_stays_from_0_to_100(tmp_path, unit, sign):
+    results = dict(zip(range(5, 100, 10), [0, 1, 0, 3, 50, 99, 100, 40, 1, 0], strict=True))
+    spec = line_spec(goal={"goal": "maximize", "unit": unit})
+    tell(spec, [{"x": x, "y": f"{y}{sign}"} for x, y in results.items()], tmp_path)
+    svg = plots_of(tmp_path)["y against x"]
+    drawn = percents(svg, "band grey") + percents(svg, "line ink")
+    assert ((min(drawn), max(drawn)) == (0, 100)) == (unit != "g")
