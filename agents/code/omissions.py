@@ -3,13 +3,14 @@
 Two rules go by structure, and so hold in any language:
 
 1. In an edit that loses code, a new comment must describe code. It may end a new line, or stand
-   right above a line before which nothing went. It may stand right above a new line if the new
-   code is not far shorter than the lost, and no function or class goes.
-2. A whole file quotes nothing that it removes, so it must also keep all that the file defined.
+   between two lines where nothing went. It may stand right above a new line if the new code is not
+   far shorter than the lost, and no function or class goes.
+2. A whole file quotes nothing that it removes. So it must keep every name that the file defined,
+   and what else stood outside its functions may only be replaced, in the same place.
 
 In the places that rule 1 allows, nothing but its wording tells a comment that describes new code
-from one that stands for old code. So dots and the usual words for a gap refuse an edit that loses
-code, wherever they stand. No wording ever lets a comment through.
+from one that stands for old code. So dots refuse an edit that loses code, and so do the usual words
+for a gap, except at the end of a line amid new code. No wording ever lets a comment through.
 
 A refusal costs one call. It gives the way past both rules, so that a second need not follow.
 """
@@ -17,9 +18,8 @@ A refusal costs one call. It gives the way past both rules, so that a second nee
 import ast
 import re
 from collections import Counter
-from collections.abc import Iterator
-from difflib import get_close_matches
-from itertools import pairwise
+from difflib import SequenceMatcher, get_close_matches
+from itertools import chain, pairwise
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
@@ -39,11 +39,13 @@ _COMMENT_MARKS = {
 }
 _ANY_MARK = r"#(?!include|define|pragma|ifn?def|endif)|//|/\*|--|<!--|^(?:[%;!*]|\(\*|\{-)"
 _STRING = r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'"""
-# A gap in place of code: "...", "f() { ... }", "x = 1  # ... more" or "pass  # as it was".
+# A gap in place of code: "...", "x = 1  # ... more", "f() { /* same */ }" or "pass  # as it was".
 _GAP = re.compile(
-    r"(?:^|\s(?:#|//|/\*|--)\s*)(?:\.\.\.|…)(?![\w(\[{])|\bpass\s*#"
-    r"|[:={\[]\s*(?:\.\.\.|…|/\*.*\*/)[\s}\];]*(?:#.*)?$"
+    r'(?:^|^"""|(?<!\S)(?:#|//|/\*|--))\s*(?:\.\.\.|…)(?![\w(\[{])|\bpass\s*#'
+    r"|[:={\[]\s*/\*.*\*/[\s}\];]*$"
 )
+# Dots in place of a value, as in "f(...)" or "[1, ...]". A string or a subscript is passed over.
+_DOTS = re.compile(rf"{_STRING}|\w\[.*\]|[:=,(\[{{]\s*(\.\.\.|…)(?![\w(\[{{])")
 _ELISION = re.compile(r"\.\.\.|…|^\W*[(\[]")  # how a quotation marks a gap: dots, or brackets
 _POINTS_BACK = re.compile(
     r"(?i)\b(?:unchanged|existing|omitted|original|previous|as before|as above|rest of|the rest"
@@ -52,7 +54,8 @@ _POINTS_BACK = re.compile(
 _DEFINITION = re.compile(r"\b(?:def|class|fn|func|function) \w")
 _DIFF_MARKER = re.compile(r"@@( .*)?|\*\*\* Begin Patch|[<>]{7}( \w+)?|[-+]{7} (SEARCH|REPLACE)")
 _IMPORT = re.compile(r"(?:import|from|use|using|#include)\s")
-_PYTHON_NAME = re.compile(r"(?:async|def|class|import|from)\b|@|[\w, ]+[:=]")
+_FUNCTION = re.compile(r"(\w+)(?:<.*?>)?\s*\(")
+_SETTING = re.compile(r"""^["']?([\w.-]+)["']?\s*[:=](?![:=])""")
 
 _HOW_TO_COMMENT = (
     "no `...` and no new comment. A later SEARCH/REPLACE block that removes nothing may add one"
@@ -75,32 +78,43 @@ def check_replacement(path: str, old: list[str], new: list[str]) -> None:
     remarks = [
         at
         for at, line in enumerate(after)
-        if line.text in added and (line.comment or _GAP.search(line.text))
+        if line.text in added and (line.comment or _marks_gap(line))
         if _uncommented(line) not in old_code
     ]
     if not remarks:
         return
-    lost, fresh = _less_changed_lines(_missing(before, after), _missing(after, before))
+    # "f(...)" is much like "f(x)", and yet no change of it.
+    brought = [line for line in _missing(after, before) if not _marks_gap(line)]
+    lost, fresh, changed = _paired(_missing(before, after), brought)
     is_far_shorter = MAX_SHRINKING * len("".join(fresh)) < len("".join(lost))
     is_replaced = not is_far_shorter and not any(map(_DEFINITION.search, lost))
     neighbours = set(pairwise(["", *old_code]))
 
-    def describes_code(at: int) -> bool:
+    def were_neighbours(first: str, second: str) -> bool:
+        return (changed.get(first, first), changed.get(second, second)) in neighbours
+
+    def is_harmless(at: int) -> bool:
         remark = after[at]
-        if _GAP.search(remark.text) or _POINTS_BACK.search(remark.comment):
+        above, following = _first_code(after[:at][::-1]), _first_code(after[at + 1 :])
+        if _marks_gap(remark) and not remark.code:  # what follows may only look like the old lines
+            return not lost and (above, following) in neighbours
+        ends_new_line = remark.code not in ("", *old_code) and not _marks_gap(remark)
+        if not lost or (ends_new_line and following in fresh):  # no place is left for old code
+            return True
+        if _marks_gap(remark) or _POINTS_BACK.search(remark.comment):
             return False
         if remark.code:
-            return remark.code not in old_code
-        above = next((line.code for line in reversed(after[:at]) if line.code), "")
+            return ends_new_line or were_neighbours(remark.code, following)
         below = _code_headed_by(after[at:])
-        return (above, below) in neighbours or (is_replaced and below in fresh)
+        return were_neighbours(above, below) or (is_replaced and below in fresh)
 
-    for at in remarks if lost else ():
-        if not describes_code(at):
+    at_stake = [*lost, *changed.values()]
+    for at in remarks if at_stake else ():
+        if not is_harmless(at):
             raise InputError(
                 f"`{after[at].text[:80]}` may stand for code that {path} would lose, such as "
-                f"`{lost[0][:80]}`. Write out all that stays. If that code is meant to go, send "
-                f"the whole reply again with {_HOW_TO_COMMENT}"
+                f"`{at_stake[0][:80]}`. Write out all that stays. If that code is meant to go, "
+                f"send the whole reply again with {_HOW_TO_COMMENT}"
             )
 
 
@@ -120,17 +134,27 @@ def depth_of(line: str) -> int:
     return len(spaced) - len(spaced.lstrip())
 
 
-def _less_changed_lines(
+def _paired(
     gone: list[SourceLine], brought: list[SourceLine]
-) -> tuple[list[str], list[str]]:
-    """The code that is lost and the code that is new, less each line that was only changed."""
-    lost, fresh = [], [line.code for line in brought]
+) -> tuple[list[str], list[str], dict[str, str]]:
+    """The code that is lost, the code that is new, and what each line that only changed was."""
+    lost, fresh, changed = [], [line.code for line in brought], {}
     for line in gone:
-        if changed := get_close_matches(line.code, fresh, 1, ALIKE):
-            fresh.remove(changed[0])
+        if alike := get_close_matches(line.code, fresh, 1, ALIKE):
+            fresh.remove(alike[0])
+            changed[alike[0]] = line.code
         else:
             lost.append(line.code)
-    return lost, fresh
+    return lost, fresh, changed
+
+
+def _marks_gap(line: SourceLine) -> bool:
+    """Whether a line has dots, or the like, where code or the start of a comment would be."""
+    return any(_DOTS.findall(line.code)) or bool(_GAP.search(line.text))
+
+
+def _first_code(lines: list[SourceLine]) -> str:
+    return next((line.code for line in lines if line.code), "")
 
 
 def _code_headed_by(lines: list[SourceLine]) -> str:
@@ -145,31 +169,42 @@ def _what_is_lacking(path: str, old: list[str], new: list[str]) -> str:
         return "it is a diff"
     before, after = _parsed(path, old), _parsed(path, new)
     lost, brought = _missing(before, after), _missing(after, before)
+    # Python's imports are missed by name. Others may go unless all do, as from an excerpt.
+    if is_python(path) or any(_IMPORT.match(line.code) for line in after):
+        lost = [line for line in lost if not _IMPORT.match(line.code)]
+    outer, dropped = _outside_functions(path, before), []
     if is_python(path) and (old_tree := syntax_tree("\n".join(old))):
         if (tree := syntax_tree("\n".join(new))) is None:
             return "it is not valid Python"
         used = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
-        defined = definitions(path, "\n".join(old))
-        needed = [each.name for each in defined if each.kind != "import" or each.name in used]
+        needed = [
+            each.name
+            for each in definitions(path, "\n".join(old))
+            if each.kind != "import" or each.name in used or path.endswith("__init__.py")
+        ]
         kept = {each.name for each in definitions(path, "\n".join(new))}
         names = [name for name in needed if name not in kept]
         emptied = _stubs(tree) - _stubs(old_tree)
         names += (f"the body of {name}" for name in needed if name.split(".")[-1] in emptied)
-        lost, brought = _top_level_statements(lost), _top_level_statements(brought)
     else:
-        names = sorted(set(_functions(path, before)) - set(_functions(path, after)))
-        if any(_IMPORT.match(line.code) for line in after):  # an excerpt would have none
-            lost = [line for line in lost if not _IMPORT.match(line.code)]
+        kept = {*chain(*_outside_functions(path, after).values())}
+        names = sorted({*chain(*outer.values())} - kept)
+        dropped = _not_made_up_for(lost, brought)
     if names:
         return f"it lacks {', '.join(names[:8])}"
-    # What has no name to be missed by must be made up for, by new text of half its size at least.
+    # New code elsewhere does not make up for a table, a type or a call of `main`.
+    codes = [line.code for line in before], [line.code for line in after]
+    at_stake = outer.keys() & lost
+    for _, start, end, new_start, new_end in SequenceMatcher(None, *codes).get_opcodes():
+        gone = [line for line in before[start:end] if line in at_stake]
+        dropped += _not_made_up_for(gone, after[new_start:new_end])
+    return f"it lacks `{dropped[0].code[:80]}`" if dropped else ""
+
+
+def _not_made_up_for(lost: list[SourceLine], brought: list[SourceLine]) -> list[SourceLine]:
+    """The lost lines, unless new code of half their size, at least, has come."""
     is_cut = sum(len(line.code) for line in lost) > 2 * sum(len(line.code) for line in brought)
-    return f"it lacks `{lost[0].code[:80]}`" if is_cut else ""
-
-
-def _top_level_statements(lines: list[SourceLine]) -> list[SourceLine]:
-    """Those of a Python module that define no name, such as a call of `main`."""
-    return [line for line in lines if not line.depth and not _PYTHON_NAME.match(line.code)]
+    return lost if is_cut else []
 
 
 def _stubs(tree: ast.Module) -> Counter[str]:
@@ -184,15 +219,18 @@ def _stubs(tree: ast.Module) -> Counter[str]:
     return Counter(each.name for each in functions if all(map(is_idle, each.body)))
 
 
-def _functions(path: str, lines: list[SourceLine]) -> Iterator[str]:
-    """In any language, the names before a `(` in the outermost lines that head a block."""
-    lines = [line for line in lines if re.search(r"\w", line.code) and not path.endswith(PROSE)]
+def _outside_functions(path: str, lines: list[SourceLine]) -> dict[SourceLine, list[str]]:
+    """In any language, the lines that no function holds, each with the names that it defines."""
+    lines = [line for line in lines if line.code not in ("", "{") and not path.endswith(PROSE)]
+    outer = {}
     inside: int | None = None  # the depth of the function that is being passed over
-    for line, below in pairwise(lines):
-        if inside is None or line.depth <= inside:
-            names = re.findall(r"(\w+)\s*\(", line.code) if below.depth > line.depth else []
-            inside = line.depth if names else None
-            yield from names
+    for line, below in pairwise([*lines, *lines[-1:]]):
+        # ") -> int:" and "#pragma" may stand as far left as their function's name.
+        if inside is None or (line.depth <= inside and not line.code.startswith((")", "#"))):
+            functions = _FUNCTION.findall(line.code) if below.depth > line.depth else []
+            inside = line.depth if functions else None
+            outer[line] = functions or _SETTING.findall(line.code)
+    return outer
 
 
 def _parsed(path: str, lines: list[str]) -> list[SourceLine]:

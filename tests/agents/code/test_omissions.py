@@ -270,7 +270,7 @@ TABLE = "T = {\n    'a': 1,\n    'b': 2,\n    'c': 3,\n}"
 )
 def test_a_comment_where_a_description_may_stand_still_deletes_nothing(old, new):
     for reply in (edit(old, new, path="a.py"), whole("a.py", f"{new}\n")):
-        with pytest.raises(InputError, match=r"may stand for|lacks train"):
+        with pytest.raises(InputError, match=r"may stand for|lacks"):
             applied(reply, "a.py", f"{old}\n")
 
 
@@ -287,3 +287,66 @@ def test_a_comment_where_a_description_may_stand_still_deletes_nothing(old, new)
 def test_a_star_begins_a_comment_only_within_one(path, new):
     old = "  for (int i = 0; i < n; i++)\n    scale_one(p + i, k);"
     assert applied(edit(old, new, path=path), path, f"{old}\n") == f"{new}\n"
+
+
+LAYERS = "net.add(Dense(64))\nnet.add(Dense(32))"
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (TRAIN, TRAIN.replace("Net(64), data", "Net(64), ...")),
+        (TRAIN, TRAIN.replace("drop_test_rows(data)", "drop_test_rows(...)")),
+        (TRAIN, 'def train():\n    """... as it was ..."""\n    return boosted_trees(data)'),
+        ("STOP = ['a', 'of', 'the']", "STOP = frozenset({'a', ...})"),
+        (LAYERS, "# ... the layers ...\nnet.add(Dense(16))\nnet.add(Dense(8))"),
+    ],
+)
+def test_dots_delete_nothing_however_alike_the_new_lines_are(old, new):
+    for reply in (edit(old, new, path="a.py"), whole("a.py", f"{new}\n")):
+        with pytest.raises(InputError, match=r"may stand for|lacks"):
+            applied(reply, "a.py", f"{old}\n")
+
+
+SORT = "if (!v) return;\nfor (int i = 0; i < n; i++)\n  bubble_through(v, n - i);"
+
+
+@pytest.mark.parametrize(
+    "new",
+    [
+        "if (!v) return;\n// Insertion sort.\nfor (int i = 1; i < n; i++)\n  insert(v, i);",
+        "if (!v) return;  // nothing to sort\nfor (int i = 1; i < n; i++)\n  insert(v, i);",
+        "if (!v) return;\nint *last = v;  // the previous row\nmerge_runs(last, n);",
+        'if (!v) return;\nputs("sorting: ...");\nsort_all(v[0][..., 1], args...);',
+    ],
+)
+def test_a_comment_goes_through_where_no_old_code_could_have_stood(new):
+    assert applied(edit(SORT, new, path="a.c"), "a.c", f"{SORT}\n") == f"{new}\n"
+
+
+C_FUNCTION = "int f(int n)\n{\n#pragma unroll\n  return n;\n}\n"
+RUST_FUNCTION = "fn f(n: u8) -> u8 {\n  return n;\n}\n"
+PYTHON_FUNCTION = "def f(\n    n,\n) -> int:\n    return n;\n"
+
+
+@pytest.mark.parametrize(
+    ("path", "part", "rest"),
+    [
+        ("a.c", "typedef struct {\n  int key;\n} Pair;\n", C_FUNCTION),
+        ("a.c", "const int TABLE[] = {\n  1, 2,\n};\n", C_FUNCTION),
+        ("a.c", "int twice(int a) { return 2 * a; }\n", C_FUNCTION),
+        ("a.c", "#define LIMIT 100\n", C_FUNCTION),
+        ("a.rs", "fn first<T>(v: &[T]) -> &T {\n  &v[0]\n}\n", RUST_FUNCTION),
+        ("a.rs", "pub const LIMIT: u8 = 10;\n", RUST_FUNCTION),
+        ("a.py", "if __name__ == '__main__':\n    main()\n", PYTHON_FUNCTION),
+        ("a.py", "random.seed(0)\n", PYTHON_FUNCTION),
+        ("a/__init__.py", "from .b import helper\n", PYTHON_FUNCTION),
+        ("a.yaml", "layers:\n  - 64\n", "step: return n;\n"),
+        ("a.toml", "layers = 3\n", "step = 'return n;'\n"),
+    ],
+)
+def test_new_code_in_a_whole_file_does_not_make_up_for_another_part(path, part, rest):
+    longer = rest.replace("return n;", f"return {' + '.join(['much_more(n)'] * 5)};")
+    assert applied(whole(path, part + longer), path, part + rest) == part + longer
+    with pytest.raises(InputError, match="it lacks"):
+        applied(whole(path, longer), path, part + rest)
