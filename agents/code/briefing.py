@@ -83,6 +83,9 @@ class Briefing:
         files = self.project.context | self.campaign.files_of(self.start.trial)
         return Reader(self.campaign, self.start.trial, files, self.project.context.keys())
 
+    def may_add(self, path: str) -> bool:
+        return self.project.may_add(self.campaign.code, path)
+
     def messages(self) -> list[BaseMessage]:
         profile = self._profile()
         feedback = [*ledger(self.campaign, self._cap(MAX_LEDGER)), *self._diffs()]

@@ -64,7 +64,7 @@ def propose(campaign: CodeCampaign, session: CodeSession) -> Update:
         update = _spent(campaign, answer.usage_metadata or {})
         if answer.response_metadata.get("finish_reason") == "length":
             raise InputError("it was cut off. Make a smaller edit")
-        reply = read_reply(answer.text, list(campaign.digests_of(start.trial)))
+        reply = read_reply(answer.text, list(campaign.digests_of(start.trial)), briefing.may_add)
         if reply.note is not None:
             update["memo"] = shorten(reply.note, MAX_NOTE)
         update |= from_reply(campaign, reply, briefing)

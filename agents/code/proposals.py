@@ -5,7 +5,6 @@ In a TUNE the surrogate chooses the numbers of named constants, and no model is 
 
 import math
 import re
-from functools import partial
 from typing import Any
 
 from ...tools.errors import InputError
@@ -53,8 +52,8 @@ def from_reply(campaign: CodeCampaign, reply: Reply, briefing: Briefing) -> Upda
 
 
 def _from_changes(campaign: CodeCampaign, reply: Reply, idea: str, briefing: Briefing) -> Update:
-    parent, may_add = briefing.start.trial, partial(briefing.project.may_add, campaign.code)
-    files = apply_edits(campaign.files_of(parent), reply.edits, may_add)
+    parent = briefing.start.trial
+    files = apply_edits(campaign.files_of(parent), reply.edits, briefing.may_add)
     update: Update = {}
     version = campaign.trial_with(files)
     if version is None or campaign.may_check_again(version):

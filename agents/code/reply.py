@@ -5,7 +5,7 @@ This file only reads. Whether a change fits the files is for edits.py and propos
 """
 
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from itertools import takewhile
 
@@ -49,9 +49,11 @@ def split_lines(text: str) -> list[str]:
     return re.findall(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+", text)
 
 
-def read_reply(text: str, paths: list[str]) -> Reply:
+def read_reply(
+    text: str, paths: list[str], may_add: Callable[[str], bool] = lambda path: False
+) -> Reply:
     """`paths` are the files that may be edited. Raises InputError if a block never ends."""
-    return _Reader([line.rstrip("\r\n") for line in split_lines(text)], paths).read()
+    return _Reader([line.rstrip("\r\n") for line in split_lines(text)], paths, may_add).read()
 
 
 def paths_meant(name: str, paths: Collection[str]) -> list[str]:
@@ -65,8 +67,8 @@ class _Reader:
     A method that takes a line's index `at` returns that of the last line which it has used.
     """
 
-    def __init__(self, lines: list[str], paths: list[str]) -> None:
-        self.lines, self.paths = lines, paths
+    def __init__(self, lines: list[str], paths: list[str], may_add: Callable[[str], bool]) -> None:
+        self.lines, self.paths, self.may_add = lines, paths, may_add
         self.reply = Reply()
         self.prose: list[str] = []
         self.path: str | None = None  # the file that was named last
@@ -168,9 +170,10 @@ class _Reader:
         mentioned = {path for word in words for path in paths_meant(word, self.paths)}
         # A bare word, such as "run", is not taken for the file bin/run.
         mentioned = {path for path in mentioned if path in words or _PATH.fullmatch(path)}
-        if len(mentioned) == 1:
-            # Beside SEARCH blocks, a fenced block under a mere mention only illustrates.
-            self.path, self.path_is_free = mentioned.pop(), not self.has_replacements
+        new = {word for word in words if _PATH.fullmatch(word) and self.may_add(word)}
+        if len(meant := mentioned or new) == 1:
+            # Beside SEARCH blocks, a fenced block under an old file's mention only illustrates.
+            self.path, self.path_is_free = min(meant), not (mentioned and self.has_replacements)
 
     def _is_prose(self, line: str) -> bool:
         forms = (_SEARCH, _FENCE, _LABEL, _TUNE, _LOOKUP)

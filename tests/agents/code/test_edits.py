@@ -235,3 +235,11 @@ def test_a_note_may_be_a_list():
 def test_what_does_not_fit_is_refused_with_the_reason(reply, words):
     with pytest.raises(InputError, match=words):
         applied(reply)
+
+
+@pytest.mark.parametrize("sentence", ["Create `fast.py`:", "**fast.py** (a new file)"])
+def test_a_new_file_that_a_sentence_names_is_added_beside_a_replacement(sentence):
+    files, may_add = {"program.py": SOURCE}, "fast.py".__eq__
+    reply = f"{edit(OLD, NEW)}\n{sentence}\n```python\nX = 1\n```"
+    edited = apply_edits(files, read_reply(reply, list(files), may_add).edits, may_add)
+    assert edited == {"program.py": EDITED, "fast.py": "X = 1\n"}
