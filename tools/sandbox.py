@@ -147,9 +147,10 @@ class Sandbox:
         """
         refused = _refused_paths(output)
         read = [path for path in refused if self.hides(path)]
-        # A file that does not exist yet needs its folder.
+        # A new file needs its folder. A new folder does not, and its parent may be the whole home.
+        makes_folder = "mkdir" in output or "makedirs" in output
         write = [
-            path if os.path.exists(path) else os.path.dirname(path)
+            path if makes_folder or os.path.exists(path) else os.path.dirname(path)
             for path in refused
             if not _lies_in(path, [*self.write, *read])
         ]

@@ -148,8 +148,18 @@ def test_the_allow_line_for_a_failure_lets_it_run(home, sandbox, monkeypatch, pr
     program = [word.replace("HOME", str(home)) for word in program]
     allow = tomllib.loads(sandbox.allow_line_for(run(sandbox, program), program[-1]))["allow"]
     assert list(allow) == [key]
+    for path in allow.get("write", ()):
+        if not os.path.exists(path):
+            os.mkdir(path)  # as a code experiment does
     opened = {key: allow[key] if key == "network" else tuple(allow[key])}
     assert run(replace(sandbox, **opened), program) == ""
+
+
+def test_the_allow_line_for_a_new_folder_opens_no_credentials_beside_it(home, sandbox):
+    folder = str(home / ".tool")
+    for program in (f"import os; os.makedirs({folder!r} + '/cache')", ["/bin/mkdir", folder]):
+        line = sandbox.allow_line_for(run(sandbox, program))
+        assert tomllib.loads(line)["allow"] == {"write": [folder]}
 
 
 def test_a_variable_of_the_env_file_asks_for_that_file_and_a_plain_bug_for_nothing(home, sandbox):
