@@ -46,7 +46,8 @@ def guard(campaign: CodeCampaign, session: CodeSession) -> Update:
         "target": campaign.at_best_possible,
         "stuck": campaign.state["wasted_replies"] >= MAX_WASTED_REPLIES,
     }
-    return check_budget(campaign, session, next((name for name in rules if rules[name]), None))
+    update = check_budget(campaign, session, next((name for name in rules if rules[name]), None))
+    return update if session.model else update | {"stop_reason": None}  # a `try` has no budget
 
 
 def propose(campaign: CodeCampaign, session: CodeSession) -> Update:

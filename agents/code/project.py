@@ -95,6 +95,9 @@ def _walk(folder: Path, closed: set[Path]) -> Iterator[Path]:
     """Each file and folder outside `closed`. Links are followed, so that a copy has none."""
     for name in sorted(set(os.listdir(folder)) - _VERSION_CONTROL - _CACHES):
         path = folder / name
+        # What the user may not read, such as a container's data, no run of theirs can need.
+        if not os.access(path, os.R_OK | (os.X_OK if os.path.isdir(path) else 0)):
+            continue
         if path.is_file():
             yield path
         elif path.is_dir() and not any((path / marker).exists() for marker in _MARKERS):
@@ -118,8 +121,8 @@ def _matching(spec: Spec, key: str, patterns: tuple[str, ...], paths: set[str]) 
         if not found:
             raise InputError(
                 f"code.{key}: {pattern} matches no file of the project, which leaves out campaign "
-                "folders, version control and virtual environments. A * also skips hidden files "
-                "and the spec. Name a file of your own."
+                "folders, version control, virtual environments and what you may not read. A * "
+                "also skips hidden files and the spec. Name a file of your own."
             )
         files |= {path: min(len(found), files.get(path, len(found))) for path in found}
     return files

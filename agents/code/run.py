@@ -6,6 +6,7 @@ import shutil
 import tempfile
 from contextlib import ExitStack
 from dataclasses import replace
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ from ..campaign.kind import Kind
 from ..campaign.labs.outage import Outage
 from ..campaign.labs.pool import Pool
 from ..campaign.phrases import plural
-from ..campaign.result import common_result
+from ..campaign.result import Result, common_result
 from ..campaign.run import CampaignRun
 from ..campaign.session import Approver
 from ..campaign.state import Update, upgrade
@@ -43,6 +44,13 @@ _ADVICE = {  # by the cause of a baseline's failure
 }
 
 logger = logging.getLogger("steploop.campaign")
+
+
+def _result(campaign: CodeCampaign) -> Result:
+    """Nothing built in can write an edit, so without a model they all came through `try`."""
+    return replace(
+        common_result(campaign), planner="model" if campaign.state["model"] else "person"
+    )
 
 
 def _details(campaign: CodeCampaign) -> list[str]:
@@ -75,7 +83,7 @@ CODE = Kind(
     trial_fields=("verdict", "parent", "source"),
     build_graph=build_code_graph,
     view=CodeCampaign,
-    result=common_result,
+    result=_result,
     standing=standing,
     conclusion=write_conclusion,
     details=_details,
@@ -205,9 +213,11 @@ def _sandbox_for(spec: Spec, project: Project, is_attended: bool) -> Sandbox | N
     for path in secret:
         if is_env_file(path) and not sandbox.hides(path):
             hide_variables(variables_in(Path(path)), spec.public_names)
-    for path in write:
-        if not os.path.exists(path):  # only what exists can be opened
-            os.makedirs(path)
+    for path in filterfalse(os.path.exists, write):  # only what exists can be opened
+        try:
+            os.makedirs(path, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"code.allow.write: cannot make {path}: {error.strerror}.") from None
     return sandbox
 
 

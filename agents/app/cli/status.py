@@ -32,8 +32,15 @@ def status(args: Namespace) -> None:
     counts = Counter(trial["status"] for trial in campaign.trials)
     tally = ", ".join(f"{count} {word}" for word, count in counts.items()) or "no trials yet"
     spent = f"{len(campaign.budgeted)} of {campaign.spec.budget.trials}"
-    standing = "Ended" if ended else "Not ended"
-    show(f"{campaign.spec.objective}\n{standing}: {tally}; budget used: {spent}.")
+    standing = "Ended" if ended and campaign.state["stop_reason"] else "Not ended"
+    show(campaign.spec.objective)
+    if campaign.spec.code and not campaign.state["model"]:  # it has no planner, budget or end
+        show(f"Your own edits, judged by `steploop try`: {tally}.")
+        show("\n".join(describe_run(args.dir, ended, manual=True)), end="\n\n")
+        kind = kind_of(campaign.spec)
+        show("\n".join([*kind.standing(campaign), *kind.details(campaign)]))
+        return
+    show(f"{standing}: {tally}; budget used: {spent}.")
     show("\n".join(describe_run(args.dir, ended, campaign.spec.manual)), end="\n\n")
     print_outcome(campaign)
 

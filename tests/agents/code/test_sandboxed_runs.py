@@ -96,3 +96,10 @@ def test_allow_is_stored_with_the_spec_and_a_value_in_place_of_a_name_is_not_ech
     with pytest.raises(InputError, match=r"code\.allow\.env") as refusal:
         load_spec(project.spec)
     assert "made-up" not in str(refusal.value)
+
+
+@needs_sandbox
+def test_a_folder_to_write_to_that_cannot_be_made_is_named_with_its_key(project):
+    project.configure(f"unattended = true\nallow.write = [{str(project.calls / 'cache')!r}]")
+    with pytest.raises(InputError, match=r"code\.allow\.write: cannot make .*cache"):
+        project.run([set_score(11)])

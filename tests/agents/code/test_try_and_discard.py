@@ -1,6 +1,7 @@
 """A person or a coding agent edits the files and has them judged, or takes a keep back."""
 
 import json
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -51,6 +52,34 @@ def test_a_campaign_has_a_report_between_two_tries(steploop):
     steploop("try")
     status, out, _ = steploop("report")
     assert status == 0 and "For the next try." in Path(out.strip()).read_text(encoding="utf-8")
+
+
+def test_a_campaign_of_tries_has_no_planner_and_no_end(project, steploop):
+    project.configure(budget="trials = 1")
+    for value in (10, 11, 12):
+        scoring(project, value)
+        steploop("try")
+    result = json.loads(steploop("status", "--json")[1])
+    assert (result["planner"], result["stop_reason"]) == ("person", None)
+    before = steploop("status")[1]
+    steploop("discard", "--trial", "3")
+    for out, best in ((before, 3), (steploop("status")[1], 2)):
+        assert "`steploop try`: 3 ok" in out and f"Best: trial {best}" in out
+        assert not re.search("(?i)ended|planner|budget|resume", out)
+    project.run([set_score(13)], trials=3)
+    assert re.search("(?s)Ended: 4 ok.*Planner: the model", steploop("status")[1])
+
+
+def test_what_the_user_may_not_read_is_left_out_of_the_project(project, steploop):
+    project.write("database/data", "")
+    project.write("server.log", "")
+    closed = [project.folder / "database", project.folder / "server.log"]
+    for path in closed:
+        path.chmod(0)
+    try:
+        assert "The baseline is recorded" in steploop("try")[1]
+    finally:
+        closed[0].chmod(0o700)
 
 
 def test_try_runs_files_again_that_have_failed(project, steploop, tmp_path):
