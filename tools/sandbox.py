@@ -147,16 +147,15 @@ class Sandbox:
         """
         refused = _refused_paths(output)
         read = [path for path in refused if self.hides(path)]
-        # A new file needs its folder. A new folder does not, and its parent may be the whole home.
+        write = [path for path in refused if not _lies_in(path, [*self.write, *read])]
         makes_folder = "mkdir" in output or "makedirs" in output
-        write = [
-            path if makes_folder or os.path.exists(path) else os.path.dirname(path)
-            for path in refused
-            if not _lies_in(path, [*self.write, *read])
-        ]
+        new_files = [path for path in write if not (makes_folder or os.path.exists(path))]
+        # A new file needs its folder, but to open a folder such as the home opens its secrets too.
+        folders = {path: os.path.dirname(path) for path in new_files}
+        folders = {path: each for path, each in folders.items() if not self._holds_a_secret(each)}
         wanted = replace(
             self._with_variables_of(output),
-            write=(*self.write, *write),
+            write=(*self.write, *(folders.get(path, path) for path in write)),
             network=self.network or bool(_NETWORK_TROUBLE.search(output)),
         )
         wanted = replace(wanted, read=(*wanted.read, *read))
@@ -164,7 +163,12 @@ class Sandbox:
             return ""
         lists = {"read": wanted.read, "write": wanted.write, "env": wanted.env}
         keys = [f"{key} = {json.dumps(sorted(set(each)))}" for key, each in lists.items() if each]
-        return f"allow = {{ {', '.join(keys + ['network = true'] * wanted.network)} }}"
+        line = f"allow = {{ {', '.join(keys + ['network = true'] * wanted.network)} }}"
+        to_create = ", ".join(map(json.dumps, sorted({*new_files} - folders.keys())))
+        return f"{line}  # first create the empty file {to_create}" if to_create else line
+
+    def _holds_a_secret(self, folder: str) -> bool:
+        return any(_lies_in(path, [os.path.realpath(folder)]) for path in self.secret)
 
     def _with_variables_of(self, text: str) -> "Sandbox":
         """This sandbox, with the withheld variables that a text names, or their .env files."""

@@ -135,7 +135,7 @@ def test_a_process_outside_cannot_be_signalled_and_keeps_its_variables(sandbox):
         ("open('HOME/.ssh/id')", "read"),
         ("open('HOME/notes.txt', 'a')", "write"),
         ("import os; os.makedirs('HOME/.cache/torch/hub')", "write"),
-        (["/bin/sh", "-c", "echo x > HOME/.cache/new.txt"], "write"),
+        (["/bin/sh", "-c", "echo x > HOME/results/new.txt"], "write"),
         ("import os; os.environ['DATA_ROOT']", "env"),
         ("import os; raise SystemExit(not os.getenv('DATA_ROOT'))", "env"),
         ("import socket; socket.create_server(('127.0.0.1', 0))", "network"),
@@ -143,6 +143,7 @@ def test_a_process_outside_cannot_be_signalled_and_keeps_its_variables(sandbox):
 )
 def test_the_allow_line_for_a_failure_lets_it_run(home, sandbox, monkeypatch, program, key):
     monkeypatch.setenv("DATA_ROOT", "somewhere")
+    (home / "results").mkdir()
     if isinstance(program, str):
         program = [sys.executable, "-S", "-c", program]
     program = [word.replace("HOME", str(home)) for word in program]
@@ -160,6 +161,16 @@ def test_the_allow_line_for_a_new_folder_opens_no_credentials_beside_it(home, sa
     for program in (f"import os; os.makedirs({folder!r} + '/cache')", ["/bin/mkdir", folder]):
         line = sandbox.allow_line_for(run(sandbox, program))
         assert tomllib.loads(line)["allow"] == {"write": [folder]}
+
+
+@pytest.mark.parametrize("name", [".toolrc", ".cache/new.txt", "project/cache.db"])
+def test_the_allow_line_for_a_new_file_opens_no_secret_beside_it(home, sandbox, name):
+    program = f"open({str(home / name)!r}, 'w+')"
+    line = sandbox.allow_line_for(run(sandbox, program))
+    assert tomllib.loads(line)["allow"] == {"write": [str(home / name)]}
+    assert line.endswith(f'first create the empty file "{home / name}"')
+    (home / name).touch()
+    assert run(replace(sandbox, write=(str(home / name),)), program) == ""
 
 
 def test_a_variable_of_the_env_file_asks_for_that_file_and_a_plain_bug_for_nothing(home, sandbox):

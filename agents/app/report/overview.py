@@ -110,7 +110,8 @@ def _spending(campaign: BaseCampaign) -> Iterator[Markup]:
         spent += f" of {budget.cost:g}" if budget.cost else ""
     else:
         spent = "No tokens were spent"
-    yield _tile("Planner", state["model"] or "Built-in", spent + ".")
+    planner = state["model"] or ("You" if campaign.spec.code else "Built-in")
+    yield _tile("Planner", planner, spent + ".")
 
     decisions = plural(campaign.decisions, "decision")
     allowed = f" of {duration(budget.seconds)}" if budget.seconds else ""

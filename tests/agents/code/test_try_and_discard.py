@@ -51,7 +51,8 @@ def test_try_judges_the_files_as_they_stand_and_never_touches_them(project, step
 def test_a_campaign_has_a_report_between_two_tries(steploop):
     steploop("try")
     status, out, _ = steploop("report")
-    assert status == 0 and "For the next try." in Path(out.strip()).read_text(encoding="utf-8")
+    page = Path(out.strip()).read_text(encoding="utf-8")
+    assert status == 0 and "For the next try." in page and "Built-in" not in page
 
 
 def test_a_campaign_of_tries_has_no_planner_and_no_end(project, steploop):
