@@ -41,7 +41,7 @@ progress_listeners: ContextVar[tuple[Callable[[bool], None], ...]] = ContextVar(
 
 def get_stream_writer() -> StreamWriter:
     """A function that sends any value to the `custom` stream at once."""
-    return partial(_write_custom, _running("get_stream_writer"))
+    return partial(write_custom, _running("get_stream_writer"))
 
 
 def get_config() -> dict[str, Any]:
@@ -66,7 +66,7 @@ def _running(caller: str) -> FullTask:
     raise RuntimeError(f"{caller}() works only inside a running node, router or tool.")
 
 
-def _write_custom(task: FullTask, chunk: Any) -> None:
+def write_custom(task: FullTask, chunk: Any) -> None:
     note_progress()
     if task.run.audience:
         task.run.audience.post("custom", chunk)

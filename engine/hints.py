@@ -76,7 +76,7 @@ def hints_of(owner: Any) -> dict[str, Any]:
         return {}
     written = {name: parameter.annotation for name, parameter in signature.parameters.items()}
     written["return"] = signature.return_annotation
-    scope = _scope_of(owner)
+    scope = scope_of(owner)
     return {
         name: _resolve(annotation, scope)
         for name, annotation in written.items()
@@ -112,11 +112,11 @@ def _class_hints(kind: type) -> dict[str, Any]:
     return hints
 
 
-def _scope_of(function: Any) -> dict[str, Any]:
+def scope_of(function: Any) -> dict[str, Any]:
     """The global names of the code that was annotated, under any wrappers around it."""
     function = inspect.unwrap(function)
     if isinstance(function, functools.partial):
-        return _scope_of(function.func)
+        return scope_of(function.func)
     if not (inspect.isroutine(function) or isinstance(function, type)):
         function = inspect.unwrap(type(function).__call__)
     return getattr(function, "__globals__", None) or _module_names(function)

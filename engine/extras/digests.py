@@ -2,11 +2,11 @@
 
 import dis
 from collections import deque
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from enum import Enum
-from functools import lru_cache
+from functools import lru_cache, partial
 from hashlib import sha256
 from inspect import getattr_static, isroutine
 from numbers import Number
@@ -21,7 +21,7 @@ from types import (
 )
 from typing import Any
 
-from ..context import Runtime
+from ..hints import scope_of
 
 _VALUE_MODULES = {"datetime", "decimal", "fractions", "pathlib", "uuid"}  # text tells their value
 _MESSAGE_FIELDS = ("type", "content", "tool_calls", "tool_call_id")  # not `id`, which is random
@@ -105,25 +105,39 @@ class Digest:
 Outside = dict[int, tuple[str, Any]]  # by id, each name. The object is kept so that its id holds
 
 
-def held_outside(node: Any, settings: Iterable[Any]) -> Outside:
-    """The variables and objects that a node's function holds, and the `settings` of its run."""
-    held = [("settings", each) for each in settings]
-    for path, cell, value in _variables(node, {}, set()):
-        held += [(path, cell), (path, value)]
-    return {id(each): (name, each) for name, each in held if not isinstance(each, _CONSTANTS)}
+def held_outside(node: Any, context: Any) -> Outside:
+    """The run's context, and all that a node's function holds or names in its own module."""
+    outside: Outside = {}
+    module, waiting = scope_of(node), [("context", context), ("node", node)]
+    for path, value in waiting:
+        if id(value) in outside or isinstance(value, _CONSTANTS):
+            continue
+        outside[id(value)] = path, value
+        for name, cell, held in _held_by(value := _unwrapped(value)):
+            waiting += [(f"{path}.{name}", cell), (f"{path}.{name}", held)]
+        if isinstance(value, MethodType):
+            waiting.append((f"{path}.method", value.__func__))
+        elif isinstance(value, FunctionType) and value.__globals__ is module:
+            waiting += [(name, module.get(name)) for name in _names(value.__code__, "LOAD_GLOBAL")]
+    return outside
 
 
-def closure_digest(function: Any, outside: Outside, seen: dict[Hashable, Any]) -> Digest | None:
+def closure_digest(
+    function: Any,
+    outside: Outside,
+    seen: dict[Hashable, Any],
+    data_in: Callable[[Any], Any] = lambda value: value,
+) -> Digest | None:
     """The digest of what a function holds, if anything.
 
     Calls may add to an object, so it counts with the data that it had when it was first `seen`.
     """
     parts = []
-    for path, _, value in _variables(function, outside, set()):
+    for path, value in _variables(function, outside, set()):
         key = getattr(function, "__code__", None), path, id(value)
         if key not in seen:
             try:
-                seen[key] = value, Digest([value])
+                seen[key] = value, Digest([data_in(value)])
             except Exception:  # it is no argument, so it need not be fit to be read
                 seen[key] = value, Digest([object()])
         parts.append(seen[key][1])
@@ -132,38 +146,42 @@ def closure_digest(function: Any, outside: Outside, seen: dict[Hashable, Any]) -
 
 def _variables(
     function: Any, outside: Outside, visited: set[int], within: str = ""
-) -> Iterator[tuple[str, Any, Any]]:
-    """The path, cell and value of each variable, and of those of any function among them.
+) -> Iterator[tuple[str, Any]]:
+    """The path and value of each variable, and of those of any function among them.
 
     What is `outside` has its name there for a value.
     """
     visited.add(id(function))
     for name, cell, value in _held_by(function):
         path = f"{within}.{name}"
-        if known := outside.get(id(cell)) or outside.get(id(value)):
-            value = known[0]
-        elif isinstance(value, Runtime):  # it is made anew each time, from the run's settings
-            value = "settings"
-        if not isinstance(value, FunctionType):  # as a `@task` or a cache, it may wrap one
-            value = getattr_static(value, "__wrapped__", value)
+        known = outside.get(id(cell)) or outside.get(id(value))
+        value = known[0] if known else _unwrapped(value)
         if not isinstance(value, FunctionType | MethodType | type | ModuleType):
-            yield path, cell, value
+            yield path, value
         else:
-            yield path, cell, value.__name__
+            yield path, value.__name__
             if id(value) not in visited:
                 yield from _variables(value, outside, visited, path)
 
 
+def _unwrapped(value: Any) -> Any:
+    """The function inside a `@task` or a cache, or else the value itself."""
+    return value if isinstance(value, FunctionType) else getattr_static(value, "__wrapped__", value)
+
+
 def _held_by(function: Any) -> Iterator[tuple[str | int, CellType | None, Any]]:
-    """A method's object, or the closure and the defaults of a function that is not top-level."""
-    if isinstance(function, MethodType | BuiltinFunctionType):
+    """A method's object, a partial's parts, or the closure and defaults of an inner function."""
+    if isinstance(function, partial):
+        parts = dict(enumerate([function.func, *function.args])) | function.keywords
+        yield from ((key, None, value) for key, value in parts.items())
+    elif isinstance(function, MethodType | BuiltinFunctionType):
         if not isinstance(function.__self__, ModuleType | None):
             yield "self", None, function.__self__
     elif isinstance(function, FunctionType):
         code = function.__code__
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             with suppress(ValueError):  # it has no value yet
-                if name not in _assigned_in(code):  # as a counter is
+                if name not in _names(code, "STORE_DEREF"):  # it assigns a counter
                     yield name, cell, cell.cell_contents
         if "<" in code.co_qualname:  # as in `lambda customer=customer: …`
             defaults = dict(enumerate(function.__defaults__ or ())), function.__kwdefaults__ or {}
@@ -173,5 +191,10 @@ def _held_by(function: Any) -> Iterator[tuple[str | int, CellType | None, Any]]:
 
 
 @lru_cache(maxsize=1024)
-def _assigned_in(code: CodeType) -> set[str]:
-    return {each.argval for each in dis.get_instructions(code) if each.opname == "STORE_DEREF"}
+def _names(code: CodeType, operation: str) -> list[str]:
+    """The variables to which the code, or any that is nested in it, does this."""
+    names = [each.argval for each in dis.get_instructions(code) if each.opname == operation]
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            names += [name for name in _names(inner, operation) if name not in inner.co_cellvars]
+    return names

@@ -6,7 +6,7 @@ crash. What must not happen twice goes in a task, whose result is saved (futures
 
 import inspect
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial, update_wrapper, wraps
@@ -14,14 +14,16 @@ from itertools import islice
 from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, overload
 
 from ..compiled import CompiledStateGraph, RunOptions
-from ..context import RunnableConfig, running_task
+from ..context import RunnableConfig, Runtime, running_task, write_custom
 from ..graph import StateGraph
 from ..hints import INJECTED, FullFunction, classes_in, hints_of, is_async, signature_of
+from ..injection import ToolRuntime
 from ..kernel.control import END, START, Config
 from ..kernel.driver import Driver
 from ..kernel.graph import name_of
 from ..kernel.run import is_resume
 from ..kernel.snapshot import StateSnapshot
+from ..kernel.state import pairs
 from ..run import FullRun, FullTask
 from ..savers import BaseCheckpointSaver
 from .digests import Digest, Outside, closure_digest, held_outside
@@ -45,7 +47,7 @@ class TaskFunction(Generic[Arguments]):
         bound = func if isinstance(func, partial) else None
         self._code = bound.func if bound else func
         self.func, self.name = func, name or name_of(self._code)
-        self._bound = [bound.args, bound.keywords] if bound else []  # they count as arguments
+        self._bound = [(bound.args, bound.keywords)] if bound else []  # they count as arguments
         self._older_name = name or name_of(func)
         self._wrappers = wrappers_for(self.name, FullFunction(func), retries, timeout)
         self._signature = signature_of(func)
@@ -77,10 +79,13 @@ class TaskFunction(Generic[Arguments]):
         The closure of a task that a running node made holds the call's data, so it counts. That
         of one made beforehand holds settings, which may change. It only tells namesakes apart.
         """
-        arguments, has_arguments = [*given, *self._bound], any(given) or bool(self._bound)
+        data_in, has_arguments = partial(_data_in, calls.task), any(given) or bool(self._bound)
+        arguments: list[Any] = []
+        for args, kwargs in [given, *self._bound]:
+            arguments += [list(map(data_in, args)), {key: data_in(kwargs[key]) for key in kwargs}]
         by_name = Identity(self.name, Digest(arguments), has_arguments)
         if self._outside is not None:
-            if closure := closure_digest(self._code, self._outside, calls.closures):
+            if closure := closure_digest(self._code, self._outside, calls.closures, data_in):
                 yield Identity(self.name, Digest([by_name.digest, closure]))
         elif closure := self._closure:
             in_full = Identity(self.name, Digest([by_name.digest, closure]))
@@ -115,8 +120,27 @@ class TaskFunction(Generic[Arguments]):
 def _outside_of(maker: FullTask) -> Outside:
     """What a running node or task has from outside its run."""
     holder = maker if isinstance(maker, Subtask) else maker.node
-    settings = maker.config, maker.config["configurable"], maker.run.context
-    return held_outside(holder and getattr(holder.function, "code", None), settings)
+    return held_outside(holder and getattr(holder.function, "code", None), maker.run.context)
+
+
+def _data_in(caller: FullTask, value: Any) -> Any:
+    """An argument or a closure's variable, less what each run supplies afresh."""
+    is_writer = type(value) is partial and value.func is write_custom
+    if is_writer or isinstance(value, Runtime | ToolRuntime) or _is_setting(caller, value):
+        return None
+    scratch = caller.run.blueprint.state.scratch  # such as the steps that remain
+    is_state_object = caller.node and type(value) is caller.node.schema.kind
+    if scratch and (is_state_object or isinstance(value, Mapping)):
+        return {key: item for key, item in pairs(value, caller.name) if key not in scratch}
+    return value
+
+
+def _is_setting(task: FullTask, value: Any) -> bool:
+    """Whether it is the store, or the config of this task or of one that called it."""
+    config = task.config
+    settings = task.run.store, config, config["configurable"], config["metadata"]
+    is_inherited = isinstance(task, Subtask) and _is_setting(task.caller, value)
+    return is_inherited or any(value is each for each in settings)
 
 
 @overload

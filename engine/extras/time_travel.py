@@ -1,25 +1,29 @@
 """`get_state`, `get_state_history` and `update_state`: seeing and editing any checkpoint."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from itertools import chain
 from typing import Any
 
 from ..context import RunnableConfig
-from ..kernel.control import END, START, Config, GraphInterrupt, InvalidUpdateError, node_of, warn
+from ..kernel.control import END, MISSING, START, Config, GraphInterrupt, InvalidUpdateError, warn
 from ..kernel.journal import Record
 from ..kernel.recorder import RestoredCheckpoint
 from ..kernel.routing import (
     Agenda,
+    TaskKey,
     TaskResult,
     advance_joins,
     arrange,
     complete_joins,
     hold_deferred,
     open_joins,
+    tasks_due,
 )
 from ..kernel.run import BEFORE_INPUT, Position, restore
 from ..kernel.snapshot import PregelTask, StateSnapshot, snapshot_of
 from ..run import FullBlueprint, FullRecorder, FullRun, FullTask
+from .digests import Digest
 from .history import address, address_of, history_of, iso_time, locate, metadata_of, results_of
 from .index import HistoryIndex, inside
 from .matching import SLOT
@@ -127,14 +131,31 @@ def _finished_calls(
     Those of `as_node` are left behind, as its run is over. So is all that was done in the past.
     """
     assert run.recorder
-    thread, due = run.recorder.journal.thread, set(map(node_of, agenda.due)) - {as_node}
+    thread = run.recorder.journal.thread
     if not position.checkpoint or thread.heads[run.namespace] != position.checkpoint:
         return []
-    return [
-        {key: value for key, value in record.items() if key not in ("id", "crc")}
-        for record in thread.progress.get(position.checkpoint, ())
-        if record["node"] in due and "status" not in record and SLOT.search(record.get("slot", ""))
-    ]
+    slots, calls = _new_slots(position.agenda, agenda), []
+    for record in thread.progress.get(position.checkpoint, ()):
+        node, (slot, *call) = record["node"], record.get("slot", "").partition("p")
+        is_finished = "status" not in record and SLOT.search(record.get("slot", ""))
+        if is_finished and node != as_node and (node, slot) in slots:
+            fields = {key: value for key, value in record.items() if key not in ("id", "crc")}
+            calls.append(fields | {"slot": slots[node, slot] + "".join(call)})
+    return calls
+
+
+def _new_slots(before: Agenda, after: Agenda) -> dict[TaskKey, str]:
+    """The slot of each task that is due again. Equal Sends pair up first, and the rest in order."""
+    slots: dict[TaskKey, str] = {}
+    for label in (lambda arg: Digest([arg]).text, lambda arg: arg is MISSING):
+        free, taken = defaultdict(list), {(name, slot) for (name, _), slot in slots.items()}
+        for name, slot, arg in tasks_due(after):
+            if (name, slot) not in taken:
+                free[name, label(arg)].append(slot)
+        for name, slot, arg in tasks_due(before):
+            if (name, slot) not in slots and (left := free[name, label(arg)]):
+                slots[name, slot] = left.pop(0)
+    return slots
 
 
 async def _open(run: FullRun) -> tuple[FullRun, Position]:

@@ -15,6 +15,7 @@ from datetime import date
 from functools import partial
 from itertools import count
 from types import SimpleNamespace
+from typing import Annotated, TypedDict
 
 import pytest
 from pydantic import BaseModel
@@ -24,10 +25,14 @@ from steploop.engine import (
     Command,
     HumanMessage,
     InMemorySaver,
+    InMemoryStore,
     MessagesState,
     NodeTimeoutError,
+    RemainingSteps,
     ReplayError,
     RetryPolicy,
+    Scratch,
+    Send,
     entrypoint,
     interrupt,
     task,
@@ -590,6 +595,28 @@ def test_after_an_edit_order_does_not_settle_an_opaque_argument():
     assert (app.invoke(YES, THREAD)["value"][0], charges) == (2, [5, 7])
 
 
+@pytest.mark.parametrize("queue", ["b", "ba", "cab", "ac"])
+def test_an_edit_that_moves_a_send_leaves_it_its_own_results(queue):
+    tickets = count()
+    ticket, charge = task(name="ticket")(lambda: next(tickets)), task(lambda who: next(tickets))
+
+    def serve(who):
+        interrupt([who, ticket().result(), charge(who).result()])
+
+    def shown(result):
+        return {who: numbers for who, *numbers in questions(result)}
+
+    builder = graph("^>x", serve=serve)
+    app = saved(
+        builder.add_conditional_edges("x", lambda s: [Send("serve", w) for w in s["value"]])
+    )
+    before = shown(app.invoke({"value": "ab"}, THREAD))
+    app.update_state(THREAD, {"value": queue})
+    after = shown(app.invoke(None, THREAD))
+    assert all(after[who] == before[who] for who in queue if who in before)
+    assert "c" not in queue or after["c"][1] >= 4
+
+
 def test_an_edit_of_the_past_runs_its_tasks_again():
     app, charges, _ = charging()
     paused = app.get_state(THREAD).config
@@ -746,6 +773,75 @@ def test_settings_may_change_during_a_pause_and_leave_no_trace_in_the_journal():
         assert paid == [1, 2, 3, 4, 5, 6]
         slots.append([record.get("slot") for record in saver.records("1")])
     assert slots[0] == slots[1]
+
+
+SERVICE = Service("", [])
+
+
+def pay_through(state, service):
+    return task(lambda: service.pay(state["n"]))().result(), interrupt("?")
+
+
+def paying_by_a_global(state):
+    return [task(SERVICE.pay)(n).result() for n in [state["n"]]], interrupt("?")
+
+
+def paying_by_a_helper(state):
+    return pay_through(state, SERVICE)
+
+
+@pytest.mark.parametrize(
+    "node", [paying_by_a_global, partial(pay_through, service=SERVICE), paying_by_a_helper]
+)
+def test_a_global_or_a_bound_service_may_change_during_a_pause(node):
+    SERVICE.paid.clear()
+    app = saved(graph("^>a", a=lambda state: {"value": node(state)}))
+    app.invoke({"n": 5}, THREAD)
+    assert (app.invoke(YES, THREAD)["value"][1], SERVICE.paid) == ("yes", [5])
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("edits", [False, True])
+def test_what_the_run_supplies_is_no_data_of_a_call(edits):
+    paid = []
+    pay = task(name="pay")(lambda n, *rest, config: paid.append(n))
+    outer = task(name="outer")(lambda given: (pay(3, config=given).result(), interrupt("?")))
+
+    def node(state, config, runtime, writer, store):
+        pay(1, runtime, writer, store, config["configurable"], config=config).result()
+        task(lambda: writer(store) or paid.append(2))().result()
+        return {"value": outer(config).result()[1]}
+
+    app = saved(graph("^>x x>a", a=node), store=InMemoryStore())
+    app.invoke({"n": 0}, THREAD | {"metadata": {"request": 1}}, context={"key": "one"})
+    if edits:
+        app.update_state(THREAD, {"n": 1})
+    assert (app.invoke(YES, THREAD)["value"], paid) == ("yes", [1, 2, 3])
+
+
+class Counted(TypedDict, total=False):
+    n: int
+    connection: Annotated[str | None, Scratch]
+    remaining_steps: RemainingSteps
+
+
+class CountedModel(BaseModel):
+    n: int
+    connection: Annotated[str | None, Scratch] = None
+    remaining_steps: RemainingSteps = 0
+
+
+@pytest.mark.parametrize("schema", [Counted, CountedModel])
+def test_the_keys_of_the_state_that_are_never_saved_do_not_count(schema):
+    ran = []
+
+    def node(state):
+        task(ran.append)(state).result(), task(lambda: ran.append(state))().result()
+        return {"n": interrupt("?")}
+
+    app = saved(graph("^>x x>a", schema, x=lambda state: None, a=node))
+    app.invoke({"n": 1, "connection": "open"}, THREAD)
+    assert (app.invoke(Command(resume=2), THREAD)["n"], len(ran)) == (2, 2)
 
 
 def test_namesakes_whose_settings_changed_are_refused_with_the_fix():
