@@ -1,6 +1,8 @@
 """What code inside a node can reach of the run around it, and who observes that code."""
 
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial, wraps
 from typing import Annotated, Any, Generic, NamedTuple, TypeVar, cast
@@ -99,10 +101,34 @@ def streams_messages() -> bool:
     return bool(task and task.run.audience and "messages" in task.run.audience.modes)
 
 
-def running_tags() -> list[str]:
-    """The tags in the running node's config, which a model call inherits."""
-    task = running_task()
-    return task.config["tags"] if task else []
+_passed_down: ContextVar[tuple[str, ...]] = ContextVar("steploop_tags", default=())
+
+
+@contextmanager
+def passing_tags(config: Any) -> Iterator[None]:
+    """Within this, every model call inherits the config's tags, such as `nostream`."""
+    token = _passed_down.set((*_passed_down.get(), *tags_in(config)))
+    try:
+        yield
+    finally:
+        _passed_down.reset(token)
+
+
+def inherited_tags() -> list[str]:
+    """The tags of any node, tool or LangChain chain around the running code."""
+    task, langchain = running_task(), sys.modules.get("langchain_core.runnables.config")
+    chain = langchain and langchain.var_child_runnable_config.get()
+    return [*tags_in(task and task.config), *_passed_down.get(), *tags_in(chain)]
+
+
+def tags_in(config: Any) -> list[str]:
+    tags = (config.get("tags") if isinstance(config, Mapping) else None) or ()
+    return [tags] if isinstance(tags, str) else list(tags)
+
+
+def is_private(tags: Collection[str]) -> bool:
+    """Whether a call with these tags must be kept out of a graph's `messages` stream."""
+    return TAG_NOSTREAM in tags or "langsmith:nostream" in tags
 
 
 def emit_message(message: Any, metadata: dict[str, Any] | None = None) -> None:

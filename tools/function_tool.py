@@ -9,11 +9,10 @@ from functools import cached_property
 from typing import Any, Literal, get_args, overload
 
 from ..engine import Command, Runtime, ToolMessage
-from ..engine.context import get_runtime, observable, running_task
+from ..engine.context import get_runtime, observable, passing_tags, running_task
 from ..engine.extras.batches import Configs, in_asyncio_tasks, in_threads
 from ..engine.hints import is_async
 from ..engine.injection import ToolRuntime
-from ..engine.llm.request import passing_tags
 from ..engine.llm.signature import ToolArgumentError, ToolSignature, function_name, read_docstring
 from ..engine.llm.values import MEDIA_BLOCKS
 from ..engine.messages import messages_in, openai_block

@@ -18,11 +18,11 @@ from ...engine import (
     RemoveMessage,
     SystemMessage,
 )
+from ...engine.context import passing_tags
 from ...engine.hints import FullFunction
 from ...engine.kernel.driver import run_blocking
 from ...engine.llm import ContextOverflowError, RefusalError, ReplyError, count_tokens
 from ...engine.llm.reply import TRUNCATED
-from ...engine.llm.request import passing_tags
 from ...engine.llm.structured import AnswerSchema
 from ...engine.llm.tokens import clip_tokens
 from ...engine.messages import all_calls, to_messages

@@ -5,6 +5,7 @@ from collections.abc import Generator, Iterator, Mapping, Sequence
 from types import coroutine
 from typing import Any, Literal, get_args
 
+from ..context import inherited_tags, is_private
 from ..kernel.control import INTERRUPT, START, Overwrite, Write, warn
 from ..kernel.driver import Driver, Job
 from ..kernel.loop import with_finished, with_interrupts
@@ -46,6 +47,8 @@ class Audience:
         outer = run.parent.run.audience if run.parent else None
         assert isinstance(outer, Audience | None)
         inherited = [each for each in outer.listeners if each.subgraphs] if outer else []
+        # A graph that is called under `nostream` hides even the messages that its nodes return.
+        self.is_private = bool(outer) and is_private([*run.config["tags"], *inherited_tags()])
         self.listeners: list[Listener] = [*inherited, own] if own else inherited
         self.modes = {mode for listener in self.listeners for mode in listener.modes}
         # Whether its own listener gets chunks from inside a node, while that node runs.
@@ -125,7 +128,7 @@ class StateStream(Watcher[FullRun]):
     async def task_ends(self, run: FullRun, position: Position, task: TaskResult) -> None:
         if task.status != "done" or task.name == START:
             return
-        if "messages" in self._audience.modes:
+        if "messages" in self._audience.modes and not self._audience.is_private:
             for message in _new_messages(run, position, task, self._audience.streamed_ids):
                 metadata = run.config_of(position, task)["metadata"]
                 await self._audience.emit("messages", (message, metadata))

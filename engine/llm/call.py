@@ -6,7 +6,7 @@ from copy import copy
 from dataclasses import replace
 from typing import Any, Generic, Self
 
-from ..context import emit_message, observable, record_event
+from ..context import emit_message, is_private, observable, record_event
 from ..messages import AIMessage, all_calls, new_message_id
 from .adaptations import FOR_ONE_CALL, changes_for, worth_remembering
 from .endpoint import Endpoint
@@ -189,7 +189,7 @@ class ChatCall:
     def _show(self, chunk: AIMessageChunk) -> AIMessageChunk:
         """Send a chunk to the graph's `messages` stream, on its way to the caller."""
         self.has_shown_chunks = True
-        if not self.request.is_private:
+        if not is_private(self.request.tags):
             tags = {"tags": list(self.request.tags)} if self.request.tags else {}
             emit_message(chunk, self.request.metadata | tags)
         return chunk

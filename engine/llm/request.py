@@ -1,14 +1,11 @@
 """One question to a model, and the body that asks it."""
 
-import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
-from ..context import TAG_NOSTREAM, running_tags, streams_messages, warn_of_callbacks
+from ..context import inherited_tags, is_private, streams_messages, tags_in, warn_of_callbacks
 from ..messages import BaseMessage, SystemMessage, to_messages
 from . import responses
 from .adaptations import OUTPUT_CAPS, TUNING_FIELDS, Adaptation, Change, LeaveOut, StepDown
@@ -21,22 +18,6 @@ from .values import Json, as_dict, as_list, as_text, to_json
 
 _KNOWN = {*TUNING_FIELDS, *OUTPUT_CAPS, "tools", "response_format", "user", "extra_body"}
 _RETURNED_FIELDS = ("reasoning_details", "extra_content")  # of a reply, which go back with it
-_passed_down: ContextVar[tuple[str, ...]] = ContextVar("steploop_tags", default=())
-
-
-@contextmanager
-def passing_tags(config: Any) -> Iterator[None]:
-    """Within this, every model call inherits the config's tags, such as `nostream`."""
-    token = _passed_down.set((*_passed_down.get(), *_tags_in(config)))
-    try:
-        yield
-    finally:
-        _passed_down.reset(token)
-
-
-def _tags_in(config: Any) -> list[str]:
-    tags = (config.get("tags") if isinstance(config, Mapping) else None) or ()
-    return [tags] if isinstance(tags, str) else list(tags)
 
 
 @dataclass(frozen=True)
@@ -69,7 +50,7 @@ class ChatRequest:
         if not config or not isinstance(config, Mapping):
             return self
         warn_of_callbacks(config.get("callbacks"))
-        tags = tuple(dict.fromkeys([*self.tags, *_tags_in(config)]))
+        tags = tuple(dict.fromkeys([*self.tags, *tags_in(config)]))
         metadata = {**self.metadata, **(config.get("metadata") or {})}
         return replace(self, tags=tags, metadata=metadata)
 
@@ -77,17 +58,10 @@ class ChatRequest:
         """The request of one call. It inherits the tags of any node, tool or chain around it."""
         if not (messages := to_messages(input)):
             raise SetupError("There are no messages to send", "Give at least one.")
-        langchain = sys.modules.get("langchain_core.runnables.config")
-        chain = langchain and langchain.var_child_runnable_config.get()
-        inherited = [*running_tags(), *_passed_down.get(), *_tags_in(chain)]
-        request = self.with_params(params).with_labels(config).with_labels({"tags": inherited})
-        stream = stream or (streams_messages() and not request.is_private)
+        inherited = {"tags": inherited_tags()}
+        request = self.with_params(params).with_labels(config).with_labels(inherited)
+        stream = stream or (streams_messages() and not is_private(request.tags))
         return replace(request, messages=messages, stream=stream)
-
-    @property
-    def is_private(self) -> bool:
-        """Whether the call must be kept out of a graph's `messages` stream."""
-        return TAG_NOSTREAM in self.tags or "langsmith:nostream" in self.tags
 
     @property
     def form(self) -> StepDown:

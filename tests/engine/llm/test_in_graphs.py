@@ -212,3 +212,26 @@ def test_the_tags_of_a_tools_call_reach_its_model_and_no_later_call():
     graph = StateGraph(MessagesState).add_node(node).add_edge(START, "node").compile()
     chunks = graph.stream({"messages": []}, stream_mode="messages")
     assert "".join(chunk.content for chunk, _ in chunks) == "public"
+
+
+@pytest.mark.parametrize("subgraphs", [False, True])
+def test_an_agent_that_a_node_consults_in_private_streams_nothing(subgraphs):
+    agent = create_react_agent(llm.ScriptedModel(lambda messages: messages[-1].text), [])
+    private = {"tags": ["nostream"]}
+
+    @tool
+    def consult(text: str) -> str:
+        """Ask the agent."""
+        return agent.invoke({"messages": [text]})["messages"][-1].text
+
+    def node(state):
+        agent.invoke({"messages": ["secret"]}, private)
+        asyncio.run(agent.ainvoke({"messages": ["secret"]}, private))
+        agent.with_config(private).invoke({"messages": ["secret"]})
+        consult.invoke("secret", private)
+        asyncio.run(consult.ainvoke("secret", private))
+        consult.invoke("public")
+
+    items = chat_graph(node).stream({"messages": []}, stream_mode="messages", subgraphs=subgraphs)
+    shown = [item[1][0].content if subgraphs else item[0].content for item in items]
+    assert "".join(shown) == ("public" if subgraphs else "")
