@@ -209,7 +209,8 @@ def test_memory_is_embedded_again_on_request(run):
 def test_live_chat_turn(run, agent):
     model = ["--model", "smollm2", "--base-url", os.environ["STEPLOOP_TEST_LIVE_URL"]]
     out, err = run("chat", *model, "--agent", agent, "--max-tokens", "12", "Say hello.")
-    assert out.strip() and "tokens; answered]" in err
+    # A greeting may or may not fit in 12 tokens.
+    assert out.strip() and err.endswith(("tokens; answered]\n", "tokens; truncated]\n"))
 
 
 def test_it_uses_the_tools_of_mcp_servers_and_asks_for_approval(run, monkeypatch):
