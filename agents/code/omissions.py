@@ -4,7 +4,7 @@ Two rules go by structure, and so hold in any language:
 
 1. In an edit that loses code, a new comment must describe code. It may end a new line, or stand
    between two lines where nothing went. It may stand right above a new line if the new code is not
-   far shorter than the lost, and no function or class goes.
+   far shorter than the lost, and no function, class or check of an input goes.
 2. A whole file quotes nothing that it removes. So it must keep every name that the file defined,
    and what else stood outside its functions may only be replaced, in the same place.
 
@@ -52,6 +52,7 @@ _POINTS_BACK = re.compile(
     r"|stays?|remains?|goes here)\b"
 )
 _DEFINITION = re.compile(r"\b(?:def|class|fn|func|function) \w")
+_CHECK = re.compile(r"\b(?:raise|throw|assert|panic)\b")  # a benchmark rarely misses one
 _DIFF_MARKER = re.compile(r"@@( .*)?|\*\*\* Begin Patch|[<>]{7}( \w+)?|[-+]{7} (SEARCH|REPLACE)")
 _IMPORT = re.compile(r"(?:import|from|use|using|#include)\s")
 _FUNCTION = re.compile(r"(\w+)(?:<.*?>)?\s*\(")
@@ -87,7 +88,8 @@ def check_replacement(path: str, old: list[str], new: list[str]) -> None:
     brought = [line for line in _missing(after, before) if not _marks_gap(line)]
     lost, fresh, changed = _paired(_missing(before, after), brought)
     is_far_shorter = MAX_SHRINKING * len("".join(fresh)) < len("".join(lost))
-    is_replaced = not is_far_shorter and not any(map(_DEFINITION.search, lost))
+    loses_check = any(map(_CHECK.search, lost)) and not any(map(_CHECK.search, fresh))
+    is_replaced = not (is_far_shorter or loses_check or any(map(_DEFINITION.search, lost)))
     neighbours = set(pairwise(["", *old_code]))
 
     def were_neighbours(first: str, second: str) -> bool:
@@ -99,14 +101,15 @@ def check_replacement(path: str, old: list[str], new: list[str]) -> None:
         if _marks_gap(remark) and not remark.code:  # what follows may only look like the old lines
             return not lost and (above, following) in neighbours
         ends_new_line = remark.code not in ("", *old_code) and not _marks_gap(remark)
-        if not lost or (ends_new_line and following in fresh):  # no place is left for old code
-            return True
+        may_hide_code = bool(lost) or (not remark.code and following in changed)
+        if not may_hide_code or (ends_new_line and following in fresh):
+            return True  # no place is left for old code
         if _marks_gap(remark) or _POINTS_BACK.search(remark.comment):
             return False
         if remark.code:
             return ends_new_line or were_neighbours(remark.code, following)
         below = _code_headed_by(after[at:])
-        return were_neighbours(above, below) or (is_replaced and below in fresh)
+        return not lost or were_neighbours(above, below) or (is_replaced and below in fresh)
 
     at_stake = [*lost, *changed.values()]
     for at in remarks if at_stake else ():

@@ -169,17 +169,37 @@ def test_a_comment_may_describe_new_code_that_takes_the_place_of_old(path, comme
     source = function.format("tally", 200, 1)
     head, check, failure, *rest = source.splitlines()
     pad, old = re.match(" +", check)[0], f"{check}\n{failure}"
-    new = f"{pad}{comment.format('One call does both.')}\n{pad}require_at_least(n, 200)"
+    new = f"{pad}{comment.format('One call does both.')}\n{pad}assert(is_large(n, 200))"
     wanted = "\n".join([head, new, *rest, ""])
     assert applied(edit(old, new, path=path), path, source) == wanted
     for text in (wanted, f"{comment.format('Checks n.')}\n{wanted}"):  # the second is far from it
         assert applied(whole(path, text), path, source) == text
     for lazy in (
         new.replace("One call does both.", "..."),
-        new.replace("require_at_least(n, 200)", "g()"),
+        new.replace("assert(is_large(n, 200))", "g()"),
     ):
         with pytest.raises(InputError, match="may stand for"):
             applied(edit(old, lazy, path=path), path, source)
+
+
+@pytest.mark.parametrize("remark", ["same validation", "keep the check as is", "проверка"])
+@pytest.mark.parametrize("check", ["if not items:\n        raise ValueError", "assert items"])
+def test_no_comment_above_new_code_takes_the_place_of_a_check(check, remark):
+    source = f"def total(items):\n    {check}\n    return add_up(sorted(items))\n"
+    bare = "def total(items):\n    return math.fsum(item.value for item in items)\n"
+    lazy = bare.replace("    return", f"    # {remark}\n    return")
+    for reply in (edit(source.rstrip(), lazy.rstrip(), path="a.py"), whole("a.py", lazy)):
+        with pytest.raises(InputError, match="may stand for"):
+            applied(reply, "a.py", source)
+    assert applied(edit(source.rstrip(), bare.rstrip(), path="a.py"), "a.py", source) == bare
+
+
+def test_lines_that_only_look_like_the_old_ones_do_not_excuse_a_gap():
+    old, new = "add(Dense(64))\nadd(Dense(32))", "add(Dense(16))\nadd(Dense(8))"
+    with pytest.raises(InputError, match="may stand for"):
+        applied(edit(old, f"# existing layers\n{new}", path="a.py"), "a.py", f"{old}\n")
+    new = f"# Narrower is quicker.\n{new}"
+    assert applied(edit(old, new, path="a.py"), "a.py", f"{old}\n") == f"{new}\n"
 
 
 def test_a_block_of_its_own_may_put_a_comment_above_rewritten_code():
