@@ -279,9 +279,7 @@ class FullTask(Task):
     run: FullRun
     events: list[dict[str, Any]]
     calls: Unfinished | None = None
-    missed: dict[str, str] | None = (
-        None  # saved calls that it has not repeated (extras/matching.py)
-    )
+    missed: dict[str, str] | None = None  # saved calls not yet repeated (extras/matching.py)
     thread = 0  # the operating-system thread of its attempt
 
     async def attempt(self, handler: Function | None = None) -> None:

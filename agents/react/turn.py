@@ -22,7 +22,7 @@ from ...engine.context import passing_tags
 from ...engine.hints import FullFunction
 from ...engine.kernel.driver import run_blocking
 from ...engine.llm import ContextOverflowError, RefusalError, ReplyError, count_tokens
-from ...engine.llm.reply import TRUNCATED
+from ...engine.llm.reply import was_cut
 from ...engine.llm.structured import AnswerSchema
 from ...engine.llm.tokens import clip_tokens
 from ...engine.messages import all_calls, to_messages
@@ -226,8 +226,7 @@ class ModelTurn:
         # A result that closes an open call is new, and belongs before the messages that followed.
         closed_calls = any(message.id is None for message in paired)
         rewritten = [RemoveMessage(id=REMOVE_ALL_MESSAGES), *paired] if closed_calls else []
-        was_cut = reply.response_metadata.get("finish_reason") in TRUNCATED
-        ending = "truncated" if was_cut else "answered"
+        ending = "truncated" if was_cut(reply) else "answered"
         return {
             **self.counters,
             **self._what_was_shown(reply),

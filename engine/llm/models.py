@@ -11,7 +11,7 @@ from .call import ChatCall, Invokable
 from .endpoint import Endpoint
 from .errors import SetupError, check_number
 from .exchange import Exchange
-from .providers import OPENAI, split_prefix
+from .providers import provider_and_model
 from .reply import AIMessageChunk
 from .request import ChatRequest, merge_params
 from .responses import UNSUPPORTED_FIELDS, ResponsesExchange
@@ -35,8 +35,8 @@ class ModelClient:
         if not isinstance(model, str) or not model.strip():
             raise SetupError("The model has no name", "Give the name that the server knows it by.")
         connection = {key: settings.pop(key) for key in _CONNECTION_SETTINGS & settings.keys()}
-        if not (base_url or connection.get("provider") or OPENAI.urls_in_environment()):
-            connection["provider"], model = split_prefix(model)  # or OpenAI would get the prompt
+        if not connection.get("provider"):
+            connection["provider"], model = provider_and_model(model, base_url)
         self.model = model
         self._endpoint = Endpoint(base_url, api_key, **connection)
         self._transport = Transport(self._endpoint)

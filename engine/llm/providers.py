@@ -86,6 +86,11 @@ def split_prefix(name: str) -> tuple[Provider | None, str]:
     return (PROVIDERS[prefix], model) if prefix in PROVIDERS and model else (None, name)
 
 
+def provider_and_model(name: str, base_url: str | None) -> tuple[Provider | None, str]:
+    """An address of the user's own gets the name as it is. Otherwise a prefix picks a provider."""
+    return (None, name) if base_url or OPENAI.urls_in_environment() else split_prefix(name)
+
+
 def locate(base_url: str | None, provider: Provider | None) -> tuple[SplitResult, list[str]]:
     """The URL to call, and the variables whose keys were given for it, the closest first."""
     is_picked_by_prefix, provider = provider and not base_url, provider or OPENAI

@@ -146,6 +146,11 @@ class ReplyBuilder:
         return AIMessage(**self.endpoint.redact(fields))
 
 
+def was_cut(reply: AIMessage) -> bool:
+    """Whether a limit on tokens ended the reply before the model had finished."""
+    return reply.response_metadata.get("finish_reason") in TRUNCATED
+
+
 def check_reply(message: AIMessage, endpoint: Endpoint) -> None:
     """Raise if a reply that arrived whole is a failure all the same."""
     reason = message.response_metadata.get("finish_reason", "")

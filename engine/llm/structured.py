@@ -9,7 +9,7 @@ from ..messages import AIMessage, HumanMessage, all_calls
 from .adaptations import Change, StepDown
 from .call import ChatCall, Invokable, Sender
 from .errors import ModelError, SetupError, StructuredOutputError, TruncatedError
-from .reply import TRUNCATED
+from .reply import was_cut
 from .request import ChatRequest, schema_instruction
 from .schema import for_pydantic, json_schema, resolve, rewrite, strict_schema, wrap_in_object
 from .tokens import add_usage, make_usage
@@ -59,7 +59,7 @@ class StructuredModel(Invokable[Any]):
                 raise
             usage = add_usage(usage, call.usage)
             reply, text = replace(reply, usage_metadata=usage), _answer_text(reply)
-            if reply.response_metadata.get("finish_reason") in TRUNCATED and not is_json(text):
+            if was_cut(reply) and not is_json(text):
                 failure = TruncatedError("The output limit cut the answer short")
                 break
             try:

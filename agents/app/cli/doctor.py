@@ -8,8 +8,8 @@ from functools import partial
 from typing import Literal, NamedTuple
 
 from ....engine import llm
-from ....engine.llm.reply import TRUNCATED
-from ....engine.messages import AIMessage, HumanMessage, ToolMessage
+from ....engine.llm.reply import was_cut
+from ....engine.messages import HumanMessage, ToolMessage
 from ....tools.errors import InputError
 from ....tools.experiments import load_spec
 from ....tools.search import Candidate
@@ -136,13 +136,9 @@ def _with_room(check: Callable[[llm.ChatModel], CheckResult], model: llm.ChatMod
 def _is_about_the_cap(error: llm.ModelError) -> bool:
     if isinstance(error, llm.TruncatedError | llm.EmptyReplyError | llm.ContextOverflowError):
         return True
-    if error.reply and _was_cut(error.reply):
+    if error.reply and was_cut(error.reply):
         return True
     return bool(re.search(r"max.?(completion.|output.)?tokens|budget.tokens", error.cause, re.I))
-
-
-def _was_cut(reply: AIMessage) -> bool:
-    return reply.response_metadata.get("finish_reason") in TRUNCATED
 
 
 def _chat(model: llm.ChatModel) -> CheckResult:
@@ -153,7 +149,7 @@ def _streaming(model: llm.ChatModel) -> CheckResult:
     chunks = list(model.stream("Count from one to five in words."))
     if (pieces := sum(bool(chunk.text) for chunk in chunks)) > 1:
         return CheckResult("ok", f"the reply came in {pieces} pieces")
-    if _was_cut(chunks[-1]):
+    if was_cut(chunks[-1]):
         raise llm.TruncatedError("The output limit cut the reply short")
     return CheckResult("partly", "the reply came in one piece", "Turn off buffering in any proxy.")
 
@@ -186,7 +182,7 @@ def _refusals_of_campaign_schemas(model: llm.ChatModel) -> list[str]:
 def _tool_calls(model: llm.ChatModel) -> CheckResult:
     question = HumanMessage("Use the tool to read the temperature in the room named lab.")
     reply = model.bind_tools([_TOOL], tool_choice="required").invoke([question])
-    if not reply.tool_calls and _was_cut(reply):
+    if not reply.tool_calls and was_cut(reply):
         raise llm.TruncatedError("The output limit cut the call short")
     if not reply.tool_calls:
         fix = "Use a model that is trained to call tools, and the server's tool parser for it."

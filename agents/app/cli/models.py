@@ -5,7 +5,7 @@ from argparse import Namespace
 from typing import Any, TypeVar
 
 from ....engine.llm import ChatModel, Embeddings
-from ....engine.llm.providers import OPENAI, split_prefix
+from ....engine.llm.providers import provider_and_model
 from ....tools.errors import InputError
 
 Client = TypeVar("Client", ChatModel, Embeddings)
@@ -36,7 +36,6 @@ def model_place(args: Namespace) -> dict[str, Any] | None:
 
 
 def place_of(name: str, base_url: str | None) -> dict[str, Any]:
-    """An address of the user's own gets the name as it is. Otherwise a prefix picks a provider."""
-    has_address = base_url or OPENAI.urls_in_environment()
-    provider, name = (None, name) if has_address else split_prefix(name)
+    """A client's settings that say which model it asks, and where."""
+    provider, name = provider_and_model(name, base_url)
     return {"model": name, "base_url": base_url, "provider": provider}
