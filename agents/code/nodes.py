@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from ...engine.llm import ChatModel, ModelError, ReplyError
+from ...engine.llm.reply import was_cut
 from ...tools.errors import InputError
 from ..campaign.budget import add_calls, call_of, check_budget
 from ..campaign.labs.pool import JobResult
@@ -63,7 +64,7 @@ def propose(campaign: CodeCampaign, session: CodeSession) -> Update:
             answer = session.model.invoke(messages)
         session.outage.answered()
         update = _spent(campaign, answer.usage_metadata or {})
-        if answer.response_metadata.get("finish_reason") == "length":
+        if was_cut(answer):
             raise InputError("it was cut off. Make a smaller edit")
         reply = read_reply(answer.text, list(campaign.digests_of(start.trial)), briefing.may_add)
         if reply.note is not None:

@@ -304,8 +304,9 @@ def test_even_with_no_sandbox_the_models_code_gets_no_key(project, monkeypatch, 
     assert "secret" not in (tmp_path / "env").read_text()
 
 
-def test_an_outage_and_a_cut_off_reply_cost_no_trial(project):
-    cut_off = Reply("IDEA: x\nprogram.py\n```\nSCORE = 99\n```", finish_reason="length")
+@pytest.mark.parametrize("reason", ["length", "max_tokens", "model_length"])
+def test_an_outage_and_a_cut_off_reply_cost_no_trial(project, reason):
+    cut_off = Reply(edit("SCORE = 10", "SCORE = 99"), finish_reason=reason)
     script = [cut_off, Error(503), edit("SCORE = 10", "SCORE = 11")]
     with Endpoint(script) as endpoint:
         result = optimize(project.spec, model=ChatModel("m", endpoint.url, max_retries=0), trials=1)
